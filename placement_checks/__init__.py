@@ -1,0 +1,1 @@
+"""Proves on which GPU each Ray Tune trial really ran."""

@@ -1,0 +1,13 @@
+"""Errors whose message is written for the user; the fronts print them without a traceback."""
+
+
+class PlacementChecksError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class UsageError(PlacementChecksError):
+    """The user's input is wrong: a scenario, an evidence file or an option."""
+
+
+class HarnessError(PlacementChecksError):
+    """The machine or the harness cannot do its job, so nothing can be said about placement."""

@@ -1,0 +1,18 @@
+"""Gets the probe and the simulator into every Python process of a run, through `PYTHONPATH`.
+
+Everything that runs at start-up keeps to the standard library, and to the cheap parts of it.
+"""
+
+import os
+from collections.abc import Mapping
+
+SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
+
+SIMULATOR_VARIABLE = "PLACEMENT_CHECKS_SIMULATED_MACHINE"
+PROBE_VARIABLE = "PLACEMENT_CHECKS_RUN"
+
+
+def python_path(environment: Mapping[str, str]) -> str:
+    """The environment's `PYTHONPATH`, with the start-up code in front."""
+    others = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry and entry != SITE_FOLDER]
+    return os.pathsep.join([SITE_FOLDER, *others])

@@ -1,0 +1,1 @@
+"""What a scenario will ask of Ray, and whether that can be placed, worked out before anything starts."""

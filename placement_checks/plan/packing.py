@@ -1,0 +1,348 @@
+"""Packs bundles onto nodes and cards, in Ray's fixed-point units.
+
+Equal cards, nodes and bundles are counted, not listed. That keeps large clusters cheap, and it is also the symmetry
+pruning: two arrangements that differ only in which of two equal things was picked are the same value.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+WHOLE = 10_000
+"""Units in one GPU, or in one of any other resource."""
+
+Cards = tuple[tuple[int, int], ...]
+"""Pairs of free units and the number of cards that have so many free, fullest first. Full cards are left out."""
+
+
+def to_units(quantity: float) -> int:
+    """Truncates the float product as Ray does: 1/3 is 3333, and so is 0.3334, whose product is 3333.99..."""
+    return int(quantity * WHOLE)
+
+
+class Bundle(NamedTuple):
+    """What must sit on one node. `gpu` is a part of one card, or a number of whole cards."""
+
+    gpu: int
+    others: tuple[int, ...]
+
+
+class Room(NamedTuple):
+    """What one node has free. `others` is in the same order as the bundles'."""
+
+    cards: Cards
+    others: tuple[int, ...]
+
+    @classmethod
+    def idle(cls, gpus: int, others: tuple[int, ...]) -> "Room":
+        return cls(((WHOLE, gpus),) if gpus else (), others)
+
+    @property
+    def gpu(self) -> int:
+        return sum(free * count for free, count in self.cards)
+
+
+Holder = tuple[Bundle, ...]
+Rooms = Mapping[Room, int]
+
+
+@dataclass
+class Budget:
+    """Search steps left. Steps, not seconds, so that the answer does not depend on the machine's load."""
+
+    steps: int
+
+    def spend(self, steps: int) -> bool:
+        self.steps -= steps
+        return self.steps >= 0
+
+
+@dataclass(frozen=True)
+class Peak:
+    """A mix of holders that fits together; `proven` if no larger one does."""
+
+    mix: Mapping[Holder, int]
+    proven: bool
+
+    @property
+    def size(self) -> int:
+        return sum(self.mix.values())
+
+
+def bundles_of(mix: Mapping[Holder, int]) -> Counter[Bundle]:
+    bundles: Counter[Bundle] = Counter()
+    for holder, count in mix.items():
+        for bundle in holder:
+            bundles[bundle] += count
+    return bundles
+
+
+def fits(bundles: Mapping[Bundle, int], rooms: Rooms, budget: Budget) -> bool | None:
+    """Whether some arrangement holds all the bundles. None if the budget ran out; True and False are certain."""
+    largest_first = sorted(
+        ((bundle, count) for bundle, count in bundles.items() if count and (bundle.gpu or any(bundle.others))),
+        reverse=True,
+    )
+    budget.spend(len(largest_first) * len(rooms))
+    if _fits_greedily(largest_first, rooms):
+        return True
+    if _ruled_out_by_counting(largest_first, rooms):
+        return False
+    if sum(count for _, count in largest_first) > budget.steps:
+        return None
+    return _search([bundle for bundle, count in largest_first for _ in range(count)], rooms, budget)
+
+
+def fits_in_order(runs: Iterable[tuple[int, int]], gpus: int) -> bool:
+    """Whether Ray places these runs of (GPU units, copies) on one idle node.
+
+    Ray takes bundles as they are listed, gives each the fullest card that has room, and never moves one.
+    """
+    room = Room.idle(gpus, ())
+    for gpu, copies in runs:
+        if gpu:
+            if _copies_that_fit(Bundle(gpu, ()), room) < copies:
+                return False
+            room = _after(room, Bundle(gpu, ()), copies)
+    return True
+
+
+def most_at_once(waiting: Mapping[Holder, int], rooms: Rooms, limit: int, budget: Budget) -> Peak:
+    """The largest mix of at most `limit` holders that fits, or the largest found within the budget."""
+    capacity = _capacity(rooms)
+    needs = {holder: _total(Counter(holder).items(), len(capacity)) for holder in waiting}
+
+    def bulk(holder: Holder) -> tuple[float, Sequence[Bundle]]:
+        return sum(need / have for need, have in zip(needs[holder], capacity, strict=True) if have), sorted(holder)
+
+    smallest_first = {holder: waiting[holder] for holder in sorted(waiting, key=bulk)}
+    mix = _admit_in_turn(smallest_first, rooms, limit, Budget(budget.steps))
+    while (size := sum(mix.values())) < min(limit, sum(waiting.values())):
+        search = _MixSearch(smallest_first, needs, rooms, budget)
+        larger = search.find(size + 1)
+        if larger is None:
+            return Peak(mix, proven=search.complete)
+        mix = larger
+    return Peak(mix, proven=True)
+
+
+def _capacity(rooms: Rooms) -> list[int]:
+    width = 1 + max((len(room.others) for room in rooms), default=0)
+    return _total(rooms.items(), width)
+
+
+def _total(counted: Iterable[tuple[Bundle | Room, int]], width: int) -> list[int]:
+    """The sum of each resource, GPU first."""
+    total = [0] * width
+    for item, count in counted:
+        for index, amount in enumerate((item.gpu, *item.others)):
+            total[index] += amount * count
+    return total
+
+
+def _copies_that_fit(bundle: Bundle, room: Room) -> int:
+    limits = [free // need for need, free in zip(bundle.others, room.others, strict=True) if need]
+    if bundle.gpu > WHOLE:
+        limits.append(dict(room.cards).get(WHOLE, 0) * WHOLE // bundle.gpu)
+    elif bundle.gpu:
+        limits.append(sum(free // bundle.gpu * count for free, count in room.cards))
+    return min(limits)
+
+
+def _after(room: Room, bundle: Bundle, copies: int, card_with: int = 0) -> Room:
+    """The room left by copies that are known to fit, each on the fullest card with at least `card_with` free."""
+    others = tuple(free - need * copies for need, free in zip(bundle.others, room.others, strict=True))
+    if not bundle.gpu:
+        return Room(room.cards, others)
+    piece = min(bundle.gpu, WHOLE)
+    pieces = copies * (bundle.gpu // piece)
+    cards: dict[int, int] = {}
+    for free, count in room.cards:
+        if not pieces or free < max(piece, card_with):
+            cards[free] = cards.get(free, 0) + count
+            continue
+        for taken, alike in _fill(pieces, free // piece, count):
+            cards[free - taken * piece] = cards.get(free - taken * piece, 0) + alike
+            pieces -= taken * alike
+    cards.pop(0, None)
+    return Room(tuple(sorted(cards.items())), others)
+
+
+def _fill(items: int, each: int, bins: int) -> Iterator[tuple[int, int]]:
+    """Fills equal bins one after another; yields how many items a bin took, and how many bins took that many."""
+    full = min(bins, items // each)
+    rest = items - full * each if full < bins else 0
+    partial = 1 if rest else 0
+    for taken, alike in ((each, full), (rest, partial), (0, bins - full - partial)):
+        if alike:
+            yield taken, alike
+
+
+def _fits_greedily(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
+    for bundle, left in bundles:
+        filled: Counter[Room] = Counter()
+        for room, count in rooms.items():
+            each = _copies_that_fit(bundle, room) if left else 0
+            if not each:
+                filled[room] += count
+                continue
+            for taken, alike in _fill(left, each, count):
+                filled[_after(room, bundle, taken) if taken else room] += alike
+                left -= taken * alike
+        if left:
+            return False
+        rooms = filled
+    return True
+
+
+def _ruled_out_by_counting(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
+    if not rooms:
+        return True
+    capacity = _capacity(rooms)
+    if any(need > have for need, have in zip(_total(bundles, len(capacity)), capacity, strict=True)):
+        return True
+    for bundle, _ in bundles:
+        # Cut every bundle into as many copies of this one as it contains: those copies must fit too.
+        copies = 0
+        for other, count in bundles:
+            cards = ((min(other.gpu, WHOLE), max(1, other.gpu // WHOLE)),)
+            footprint = Room(cards, other.others)
+            copies += count * _copies_that_fit(bundle, footprint)
+        if copies > sum(count * _copies_that_fit(bundle, room) for room, count in rooms.items()):
+            return True
+    return False
+
+
+def _search(bundles: Sequence[Bundle], rooms: Rooms, budget: Budget) -> bool | None:
+    """Tries every distinct place for each bundle, depth first."""
+    smallest = min((min(bundle.gpu, WHOLE) for bundle in bundles if bundle.gpu), default=0)
+    spare = _capacity(rooms)[0] - sum(bundle.gpu for bundle in bundles)
+    stack = [(0, frozenset(rooms.items()))]
+    seen = set(stack)
+    while stack:
+        placed, state = stack.pop()
+        if placed == len(bundles):
+            return True
+        for following in _placements(bundles[placed], dict(state)):
+            if not budget.spend(len(following)):
+                return None
+            wasted = sum(f * n * alike for room, alike in following.items() for f, n in room.cards if f < smallest)
+            step = (placed + 1, frozenset(following.items()))
+            if wasted <= spare and step not in seen:
+                seen.add(step)
+                stack.append(step)
+    return False
+
+
+def _placements(bundle: Bundle, rooms: Rooms) -> Iterator[Rooms]:
+    """Yields the tightest fit last, so that a stack tries it first."""
+    for room in sorted(rooms, reverse=True):
+        if not _copies_that_fit(bundle, room):
+            continue
+        choices = [free for free, _ in room.cards if free >= min(bundle.gpu, WHOLE)] if bundle.gpu else [0]
+        for free in reversed(choices):
+            following = dict(rooms)
+            following[room] -= 1
+            if not following[room]:
+                del following[room]
+            changed = _after(room, bundle, 1, card_with=free)
+            following[changed] = following.get(changed, 0) + 1
+            yield following
+
+
+def _admit_in_turn(waiting: Mapping[Holder, int], rooms: Rooms, limit: int, budget: Budget) -> dict[Holder, int]:
+    """A good mix, found cheaply: as many of the first kind as fit, then of the second, and so on."""
+    everyone = list(waiting.items())
+
+    def first(size: int) -> dict[Holder, int]:
+        mix = {}
+        for holder, count in everyone:
+            mix[holder] = min(count, size)
+            size -= mix[holder]
+        return mix
+
+    admitted = 0
+    while True:
+        low, high = admitted, min(limit, sum(count for _, count in everyone))
+        # After the first round the very next holder seldom fits, so that is tried before bisecting.
+        size = low + 1 if admitted else high
+        while low < high:
+            if fits(bundles_of(first(size)), rooms, Budget(0)):
+                low = size
+            else:
+                high = size - 1
+            size = (low + high + 1) // 2
+        admitted, mix = low, first(low)
+        blocked = next((index for index, (holder, count) in enumerate(everyone) if mix[holder] < count), None)
+        if blocked is None or admitted == limit or not budget.spend(len(everyone) * len(rooms)):
+            return mix
+        holder, _ = everyone[blocked]
+        everyone[blocked] = (holder, mix[holder])
+
+
+class _MixSearch:
+    """Looks through the mixes of one size for one that fits. `complete` is False if any was left undecided."""
+
+    def __init__(
+        self, waiting: Mapping[Holder, int], needs: Mapping[Holder, Sequence[int]], rooms: Rooms, budget: Budget
+    ) -> None:
+        self._waiting, self._needs, self._rooms, self._budget = waiting, needs, rooms, budget
+        self._capacity = _capacity(rooms)
+        self.complete = True
+
+    def find(self, size: int) -> dict[Holder, int] | None:
+        stack = [iter([(dict[Holder, int](), list(self._waiting))])]
+        while stack:
+            step = next(stack[-1], None)
+            if step is None:
+                stack.pop()
+                continue
+            mix, undecided = step
+            missing = size - sum(mix.values())
+            if not self._budget.spend(len(self._waiting)):
+                self.complete = False
+                return None
+            if not self._totals_allow(mix, undecided, missing):
+                continue
+            if missing:
+                stack.append(self._choices(mix, undecided, missing))
+            elif (verdict := fits(bundles_of(mix), self._rooms, self._budget)) is None:
+                self.complete = False
+            elif verdict:
+                return mix
+        return None
+
+    def _choices(
+        self, mix: Mapping[Holder, int], undecided: Sequence[Holder], missing: int
+    ) -> Iterator[tuple[dict[Holder, int], list[Holder]]]:
+        holder, *rest = undecided
+        # While one of these waits, it could take the place of any holder that needs at least as much.
+        unlike = [other for other in rest if not _needs_no_more(holder, other)]
+        elsewhere = sum(self._waiting[other] for other in unlike)
+        for count in range(min(missing, self._waiting[holder]), -1, -1):
+            if count == self._waiting[holder]:
+                yield {**mix, holder: count}, rest
+            elif count + elsewhere >= missing:
+                yield {**mix, holder: count}, unlike
+            else:
+                return
+
+    def _totals_allow(self, mix: Mapping[Holder, int], undecided: Sequence[Holder], missing: int) -> bool:
+        """Whether each resource, taken alone, suffices for the mix and the `missing` holders that need least of it."""
+        for index, free in enumerate(self._capacity):
+            free -= sum(self._needs[holder][index] * count for holder, count in mix.items())
+            left = missing
+            for need, count in sorted((self._needs[holder][index], self._waiting[holder]) for holder in undecided):
+                free -= need * min(left, count)
+                left -= min(left, count)
+            if left or free < 0:
+                return False
+        return True
+
+
+def _needs_no_more(holder: Holder, other: Holder) -> bool:
+    return len(holder) <= len(other) and all(
+        mine.gpu <= theirs.gpu and all(a <= b for a, b in zip(mine.others, theirs.others, strict=True))
+        for mine, theirs in zip(sorted(holder, reverse=True), sorted(other, reverse=True), strict=False)
+    )

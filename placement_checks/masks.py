@@ -1,0 +1,53 @@
+"""What a value of `CUDA_VISIBLE_DEVICES` means to the driver.
+
+The driver's parser is closed. These rules follow NVIDIA's documentation and, where that is silent, PyTorch's tests.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+# As C's strtoul: leading blanks and a sign are allowed, and whatever follows the digits is ignored.
+_INDEX = re.compile(r"\s*([+-]?)0*([0-9]{1,18})", re.ASCII)
+_UUID_PREFIXES = ("GPU-", "MIG-")
+
+
+def resolve(mask: str | None, uuids: Sequence[str], mig_paths: Mapping[str, str] | None = None) -> list[str]:
+    """The devices that the driver makes visible under `mask`, in ordinal order.
+
+    `uuids` are in CUDA's order, with their `GPU-` or `MIG-` prefix. `mig_paths` maps the older spelling of a MIG
+    instance, `MIG-GPU-<card uuid>/<GPU instance>/<compute instance>`, to its UUID.
+
+    The first item decides whether the list holds indices or UUIDs. An item that names no device ends the list, and a
+    device that is named twice voids it.
+    """
+    if mask is None:
+        return list(uuids)
+    by_uuid = mask.startswith(_UUID_PREFIXES)
+    visible: list[str] = []
+    for item in mask.split(","):
+        device = _by_uuid(item, uuids, mig_paths or {}) if by_uuid else _by_index(item, uuids)
+        if device is None:
+            break
+        if device in visible:
+            return []
+        visible.append(device)
+    return visible
+
+
+def _by_index(item: str, uuids: Sequence[str]) -> str | None:
+    match = _INDEX.match(item)
+    if match is None:
+        return None
+    index = int(match[1] + match[2])
+    return uuids[index] if 0 <= index < len(uuids) else None
+
+
+def _by_uuid(item: str, uuids: Sequence[str], mig_paths: Mapping[str, str]) -> str | None:
+    if not item.startswith(_UUID_PREFIXES) or item in _UUID_PREFIXES:
+        return None
+    if item.startswith("MIG-GPU-"):
+        card, _, ids = item.partition("/")
+        matches = [uuid for path, uuid in mig_paths.items() if path.startswith(card) and path.partition("/")[2] == ids]
+    else:
+        matches = [uuid for uuid in uuids if uuid.startswith(item)]
+    return matches[0] if len(matches) == 1 else None

@@ -1,0 +1,34 @@
+"""The scenario format: YAML files in, validated `Scenario` objects out. Imports neither Ray nor the user's code."""
+
+from placement_checks.scenario.actors import ActorSpec
+from placement_checks.scenario.devices import CardRequest, DeviceSelector
+from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS, Expectations
+from placement_checks.scenario.files import find_files
+from placement_checks.scenario.loading import from_mapping, load
+from placement_checks.scenario.model import Scenario
+from placement_checks.scenario.problems import ScenarioError
+from placement_checks.scenario.schedulers import SchedulerSpec
+from placement_checks.scenario.schema import json_schema
+from placement_checks.scenario.search import search_form
+from placement_checks.scenario.targets import Target, parse_target
+from placement_checks.scenario.tune import TuneSpec
+
+__all__ = [
+    "DEFAULT_CHECKS",
+    "REQUESTED_CHECKS",
+    "ActorSpec",
+    "CardRequest",
+    "DeviceSelector",
+    "Expectations",
+    "Scenario",
+    "ScenarioError",
+    "SchedulerSpec",
+    "Target",
+    "TuneSpec",
+    "find_files",
+    "from_mapping",
+    "json_schema",
+    "load",
+    "parse_target",
+    "search_form",
+]

@@ -1,0 +1,89 @@
+"""The cards that a scenario asks for, and ways to name one of them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from placement_checks import cards
+from placement_checks.scenario.limits import MAX_GPUS
+from placement_checks.scenario.problems import Problem, describe, nearest
+from placement_checks.scenario.scalars import Count, Index, Name, Size, whole_number
+from placement_checks.scenario.section import Section, Surroundings
+from placement_checks.units import format_size
+
+
+class CardRequest(Section):
+    """One GPU: what a real card must be to stand for it, and what the simulator builds."""
+
+    model: Name | None = Field(default=None, description="A part of the card's name in NVML, such as `RTX 3090`.")
+    memory: Size | None = Field(default=None, description="The card's memory. Needed for a model that is not known.")
+    context: Size | None = Field(default=None, description="What one CUDA context costs on the simulated card.")
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, int | str) and len(str(value)) < 3 and str(value).isdigit():
+            raise ValueError(
+                f"{describe(value)} is not a model; `gpus` is a count or a list of cards, never of indices"
+            )
+        return {"model": value} if isinstance(value, str) else value
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
+        model = given.get("model")
+        if isinstance(model, str) and model.strip() and "memory" not in given and not cards.find(model):
+            short_names = (card.name.removeprefix("NVIDIA ").removeprefix("GeForce ") for card in cards.KNOWN_CARDS)
+            match = nearest(model, short_names)
+            advice = f"give its size, as in {{model: {model}, memory: 24GiB}}"
+            yield Problem(("model",), f"unknown model {model!r}; {advice}" + (f", or use {match!r}" if match else ""))
+
+    @field_validator("context")
+    @classmethod
+    def _fits_on_the_card(cls, context: int, info: ValidationInfo) -> int:
+        if {"model", "memory"} <= info.data.keys():
+            card = cards.find(info.data["model"] or "") or cards.DEFAULT_CARD
+            if context >= (memory := info.data["memory"] or card.memory):
+                raise ValueError(f"a context of {format_size(context)} does not fit a card of {format_size(memory)}")
+        return context
+
+
+def _check_uuid(uuid: str) -> str:
+    if uuid[:4].upper() not in ("GPU-", "MIG-") or not uuid[4:]:
+        raise ValueError(f"expected GPU-... or MIG-..., as `nvidia-smi -L` prints it, got {describe(uuid)}")
+    return uuid[:4].upper() + uuid[4:].lower().replace("gpu-", "GPU-")
+
+
+class DeviceSelector(Section):
+    """A card by exactly one of its model, its UUID and its index."""
+
+    model: Name | None = Field(default=None, description="A part of the card's name in NVML, such as `RTX 3090`.")
+    uuid: Annotated[Name, AfterValidator(_check_uuid)] | None = Field(
+        default=None, description="The card's UUID, as `nvidia-smi -L` prints it."
+    )
+    index: Index | None = Field(default=None, description="NVML's index of the card, as nvidia-smi shows it.")
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise ValueError(f"expected {{model: ...}}, {{uuid: ...}} or {{index: ...}}, got {describe(value)}")
+        return value
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
+        if len(given) != 1:
+            yield Problem((), "give exactly one of model, uuid and index")
+
+
+def _expand_count(value: object) -> object:
+    if isinstance(value, list | tuple):
+        if not 1 <= len(value) <= MAX_GPUS:
+            raise ValueError(f"a scenario needs from 1 to {MAX_GPUS:,} GPUs, got {len(value):,}")
+        return value
+    if isinstance(value, Mapping) or (isinstance(value, str) and (value[:1].isalpha() or "," in value)):
+        raise ValueError(f"expected a count, or a list of cards such as [V100, T4], got {describe(value)}")
+    return [CardRequest()] * whole_number(1, MAX_GPUS)(value)
+
+
+Cards = Annotated[
+    tuple[CardRequest, ...], BeforeValidator(_expand_count, json_schema_input_type=Count | list[str | CardRequest])
+]

@@ -1,0 +1,137 @@
+"""From a file or a mapping to scenarios, or to one error that lists every problem."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from placement_checks.scenario import matrix
+from placement_checks.scenario.files import read_text
+from placement_checks.scenario.limits import MAX_DEPTH, MAX_EXPANDED_VALUES, MAX_VALUES
+from placement_checks.scenario.model import Scenario
+from placement_checks.scenario.problems import Fault, Position, ScenarioError, UnreadableError, describe, nearest
+from placement_checks.scenario.section import Surroundings, problems_of
+from placement_checks.scenario.tree import PlacedDict, canonical, locate, written_key
+from placement_checks.scenario.yaml_reader import Document, read_documents
+
+ANCHOR_PREFIX = "x-"
+"""Top-level keys that start with this are ignored, and so give anchors a place to live."""
+
+
+class _Item(NamedTuple):
+    """One scenario as written, its matrix settings made."""
+
+    labels: list[str]
+    mapping: PlacedDict
+    position: Position
+
+
+def load(path: str | os.PathLike[str]) -> list[Scenario]:
+    """The scenarios of a file: one for each document, or for each item of its matrix. Raises `ScenarioError`."""
+    path = Path(path)
+    faults: list[Fault] = []
+    try:
+        items = list(_items(read_documents(read_text(path), faults), faults))
+    except UnreadableError as error:
+        items = []
+        faults.append(error.fault)
+    stem = re.sub(r"(?<=.)(\.placement)?\.ya?ml$", "", path.name, flags=re.IGNORECASE)
+    folder = Path(os.path.realpath(path.parent))
+    scenarios = []
+    for labels, mapping, position in items:
+        name = f"{stem}[{','.join(labels)}]" if labels else stem
+        try:
+            scenarios.append(Scenario.model_validate(mapping, context=Surroundings(name, path, folder)))
+        except ValidationError as error:
+            faults += (Fault(locate(problem, mapping, position), str(problem)) for problem in problems_of(error))
+    if faults:
+        lines = (f"{path}:{line}:{column}: {_one_line(cause)}" for (line, column), cause in sorted(set(faults)))
+        raise ScenarioError("\n".join(lines))
+    return scenarios
+
+
+def from_mapping(mapping: Mapping[str, Any], *, folder: Path, name: str, path: Path | None = None) -> Scenario:
+    """One scenario from Python data in the file's layout. Its `path` is `folder / name` unless given."""
+    if cause := _size_fault(mapping):
+        raise ScenarioError(f"{name}: {cause}")
+    around = Surroundings(name, path or Path(folder, name), Path(os.path.realpath(folder)))
+    try:
+        return Scenario.model_validate(mapping, context=around)
+    except ValidationError as error:
+        raise ScenarioError("\n".join(f"{name}: {_one_line(str(each))}" for each in problems_of(error))) from None
+
+
+def _items(documents: list[Document], faults: list[Fault]) -> Iterator[_Item]:
+    if not documents:
+        faults.append(Fault(Position(1, 1), "the file holds no scenario"))
+    expanded_size = 0
+    for number, (root, position, size) in enumerate(documents, start=1):
+        if not isinstance(root, PlacedDict):
+            faults.append(Fault(position, f"a scenario is a mapping with `gpus` and `tune`, got {describe(root)}"))
+            continue
+        labels = [str(number)] if len(documents) > 1 else []
+        matrix_key = written_key(root, "matrix")
+        mapping = root.without(matrix_key, *(key for key in root if key.startswith(ANCHOR_PREFIX)))
+        mapping = _with_experiment_as_tune(mapping, faults)
+        if matrix_key is None:
+            yield _Item(labels, mapping, position)
+            continue
+        items = matrix.read_matrix(root[matrix_key], root.key_positions[matrix_key], faults)
+        expanded_size += size * len(items)
+        if expanded_size > MAX_EXPANDED_VALUES:
+            cause = f"matrix: the items hold more than the limit of {MAX_EXPANDED_VALUES:,} keys and values in all"
+            raise UnreadableError(root.key_positions[matrix_key], cause)
+        seen = set()
+        for settings in items:
+            item_labels = matrix.label(settings)
+            if (joined := ",".join(item_labels)) in seen:
+                faults.append(Fault(root.key_positions[matrix_key], f"matrix: two items are both [{joined}]"))
+            seen.add(joined)
+            yield _Item(labels + item_labels, matrix.apply(mapping, settings, faults), position)
+
+
+def _with_experiment_as_tune(mapping: PlacedDict, faults: list[Fault]) -> PlacedDict:
+    """Ray's experiment files have `NAME: {run: ...}` where a scenario has `tune: {run: ...}`."""
+    keys = Scenario.keys_in_yaml()
+    if any(canonical(key) in ("tune", "actors") for key in mapping):
+        return mapping
+    names = [
+        key
+        for key, value in mapping.items()
+        if isinstance(value, PlacedDict) and "run" in value and not nearest(key, keys, cutoff=0.75)
+    ]
+    if not names:
+        return mapping
+    for name in names[1:]:
+        cause = f"{name!r} is a second experiment; give each a document of its own, after a line ---"
+        faults.append(Fault(mapping.key_positions[name], cause))
+    name, position = names[0], mapping.key_positions[names[0]]
+    tune = mapping[name].without()
+    if written_key(tune, "name") is None:
+        tune.put("name", name, position, position)
+    result = mapping.without(*names)
+    result.put("tune", tune, position, mapping.positions[name])
+    return result
+
+
+def _size_fault(mapping: object) -> str | None:
+    """Python data can hold itself, or share a part as often as YAML's aliases do."""
+    level, size = [mapping], 0
+    for _ in range(3 * MAX_DEPTH):  # room for the escapes of `as_document`
+        below: list[object] = []
+        for value in level:
+            if isinstance(value, Mapping | list | tuple):
+                size += len(value)
+                if size > MAX_VALUES:
+                    return f"more than the limit of {MAX_VALUES:,} values"
+                below += value.values() if isinstance(value, Mapping) else value
+        if not (level := below):
+            return None
+    return f"nested deeper than the limit of {MAX_DEPTH} levels"
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -1,0 +1,142 @@
+"""`matrix:` turns one document into several, each with some values replaced."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from placement_checks.scenario.limits import MAX_DEPTH, MAX_MATRIX_ITEMS
+from placement_checks.scenario.model import Scenario
+from placement_checks.scenario.problems import Fault, Position, describe, nearest
+from placement_checks.scenario.tree import PlacedDict, PlacedList, canonical, is_blank, written_key
+
+_LONGEST_LABEL = 40
+
+
+class Setting(NamedTuple):
+    """One value for one dotted path."""
+
+    path: str
+    value: Any
+    path_position: Position
+    position: Position
+    number: int
+    """Its place among the alternatives, from 1; it names a value too long to show."""
+
+
+class MatrixError(Exception):
+    """A setting has nowhere to go."""
+
+
+def read_matrix(matrix: object, position: Position, faults: list[Fault]) -> list[tuple[Setting, ...]]:
+    """The settings of each item: every combination of a mapping's lists, or the mappings of a list one by one."""
+    faults_before = len(faults)
+    items: Iterable[tuple[Setting, ...]]
+    if isinstance(matrix, PlacedDict) and matrix:
+        axes = [list(_axis(matrix, path, faults)) for path in matrix]
+        faults += _path_faults([axis[0] for axis in axes if axis])
+        count, items = math.prod(map(len, axes)), itertools.product(*axes)
+    elif isinstance(matrix, PlacedList) and matrix and all(isinstance(row, PlacedDict) and row for row in matrix):
+        count, items = len(matrix), [_row(row, number) for number, row in enumerate(matrix, start=1)]
+        faults += (fault for item in items for fault in _path_faults(item))
+    else:
+        faults.append(Fault(position, "matrix: expected paths with lists of values, as in {tune.config.lr: [1, 2]}"))
+        return []
+    if count > MAX_MATRIX_ITEMS:
+        faults.append(Fault(position, f"matrix: more than the limit of {MAX_MATRIX_ITEMS} items"))
+    return list(items) if len(faults) == faults_before else []
+
+
+def label(settings: tuple[Setting, ...]) -> list[str]:
+    """`["lr=0.1"]` for `tune.config.lr`; a path is shown whole only if another ends in the same key."""
+    endings = [setting.path.rpartition(".")[2] for setting in settings]
+    uses = Counter(endings)
+    labels = []
+    for setting, ending in zip(settings, endings, strict=True):
+        shown = _show(setting.value)
+        if len(shown) > _LONGEST_LABEL or not shown.isprintable():
+            shown = f"#{setting.number}"
+        labels.append(f"{ending if uses[ending] == 1 else setting.path}={shown}")
+    return labels
+
+
+def apply(document: PlacedDict, settings: tuple[Setting, ...], faults: list[Fault]) -> PlacedDict:
+    """A copy of the document with the settings made. What an alias shares with another place is left alone."""
+    for setting in settings:
+        try:
+            document = _replace(document, setting.path.split("."), setting)
+        except MatrixError as error:
+            faults.append(Fault(setting.path_position, f"matrix: cannot set {setting.path!r}: {error}"))
+    return document
+
+
+def _axis(matrix: PlacedDict, path: str, faults: list[Fault]) -> Iterator[Setting]:
+    values = matrix[path]
+    if not isinstance(values, PlacedList) or not values:
+        got = "an empty one" if values == [] else describe(values)
+        faults.append(Fault(matrix.key_positions[path], f"matrix: {path!r} needs a list of values, got {got}"))
+        return
+    for index, value in enumerate(values):
+        yield Setting(str(path), value, matrix.key_positions[path], values.positions[index], index + 1)
+
+
+def _row(row: PlacedDict, number: int) -> tuple[Setting, ...]:
+    return tuple(Setting(str(path), row[path], row.key_positions[path], row.positions[path], number) for path in row)
+
+
+def _path_faults(settings: Sequence[Setting]) -> Iterator[Fault]:
+    paths = {setting.path for setting in settings}
+    for setting in settings:
+        steps = setting.path.split(".")
+        if not all(steps) or len(steps) > MAX_DEPTH // 2:
+            cause = f"is not a path of 1 to {MAX_DEPTH // 2} keys joined by dots"
+        elif canonical(steps[0]) not in Scenario.keys_in_yaml():
+            match = nearest(steps[0], Scenario.keys_in_yaml(), cutoff=0.7)
+            example = ".".join([match, *steps[1:]]) if match else f"tune.config.{steps[-1]}"
+            cause = f"is not a path from the top of the scenario; did you mean {example!r}?"
+        elif outer := paths.intersection(".".join(steps[:end]) for end in range(1, len(steps))):
+            cause = f"lies inside {min(outer)!r}, which the matrix also sets"
+        else:
+            continue
+        yield Fault(setting.path_position, f"matrix: {setting.path!r} {cause}")
+
+
+def _replace(node: object, steps: list[str], setting: Setting) -> Any:
+    if not steps:
+        return setting.value
+    step, rest = steps[0], steps[1:]
+    if isinstance(node, PlacedList):
+        return _replace_item(node, step, rest, setting)
+    if node is None or is_blank(node):
+        node = PlacedDict()
+    if not isinstance(node, PlacedDict):
+        raise MatrixError(f"{step!r} would be inside {describe(node)}")
+    if (key := written_key(node, step)) not in (None, step):
+        raise MatrixError(f"the scenario spells {step!r} as {key!r}")
+    copy = node.without()
+    value = _replace(node.get(step), rest, setting)
+    if rest and step in node:
+        copy[step] = value
+    else:
+        copy.put(step, value, setting.path_position, setting.position)
+    return copy
+
+
+def _replace_item(items: PlacedList, step: str, rest: list[str], setting: Setting) -> PlacedList:
+    if step not in map(str, range(len(items))):
+        raise MatrixError(f"{step!r} is not an index, from 0, of a list of {len(items)}")
+    copy = PlacedList()
+    for index, (item, position) in enumerate(zip(items, items.positions, strict=True)):
+        if index == int(step):
+            item, position = _replace(item, rest, setting), position if rest else setting.position
+        copy.add(item, position)
+    return copy
+
+
+def _show(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_show(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "(" + ",".join(map(_show, value)) + ")"
+    return "null" if value is None else str(value)

@@ -1,0 +1,154 @@
+"""A whole scenario."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+
+from placement_checks.scenario.actors import ActorSpec
+from placement_checks.scenario.data import as_json
+from placement_checks.scenario.devices import Cards
+from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_on_masks
+from placement_checks.scenario.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
+from placement_checks.scenario.limits import MAX_GPUS
+from placement_checks.scenario.problems import Problem
+from placement_checks.scenario.scalars import Boolean, Count, Duration, Name, Text, whole_number
+from placement_checks.scenario.schedulers import SchedulerSpec
+from placement_checks.scenario.section import Section, Surroundings, problems_of, refuse
+from placement_checks.scenario.targets import Target
+from placement_checks.scenario.tree import written_key
+from placement_checks.scenario.tune import TuneSpec
+
+
+class Scenario(Section):
+    """A machine, a workload to run on it, and what must hold of where the workload runs."""
+
+    may_be_blank = frozenset({"description", "env", "runtime_env", "expect", "reproduces"})
+
+    name: str = Field(exclude=True, description="The file's stem, with the document and matrix item in brackets.")
+    path: Path = Field(exclude=True, description="The file, as it was given.")
+    folder: Path = Field(exclude=True, description="The absolute folder that relative paths start from.")
+
+    description: Text = Field(default="", description="What the scenario shows.")
+    gpus: Cards = Field(description="A count, or a list of cards: what it gets of real hardware, or has simulated.")
+    cpus: Count | None = Field(default=None, description="CPUs that Ray has. By default, enough not to be the limit.")
+    ray_gpus: Annotated[int, BeforeValidator(whole_number(0, MAX_GPUS))] | None = Field(
+        default=None, description="Tell Ray that it has this many GPUs, whatever the machine has."
+    )
+    env: Variables = Field(default={}, description="Variables that Ray starts with, exactly as typed.")
+    runtime_env: RuntimeEnv = Field(default={}, description="Handed to `ray.init`.")
+    timeout: Duration = Field(default=240.0, description="How long the run may take, such as `90s` or `4m`.")
+    tune: TuneSpec | None = Field(default=None, description="The arguments of `tune.run`. Give this or `actors`.")
+    actors: dict[Name, ActorSpec] | None = Field(default=None, description="Ray actors by name. Give this or `tune`.")
+    exclusive: Boolean = Field(
+        default=False,
+        validate_default=True,
+        description="Whether it needs the whole machine. Implied by `ray_gpus` and by variables that bear on masks.",
+    )
+    expect: Expectations = Field(default_factory=Expectations, description="Checks to add, to require or to turn off.")
+    reproduces: tuple[str, ...] = Field(
+        default=(), description='Checks that it is known to fail: a list, or `{checks: [...], ray: ">=2.56"}`.'
+    )
+    reproduces_on_ray: str | None = Field(
+        default=None, exclude=True, description="The versions of Ray that `reproduces` holds for, as in PEP 440."
+    )
+
+    @property
+    def import_folders(self) -> list[Path]:
+        """The scenario's folder, then that of every file named in a target."""
+        targets = [actor.run for actor in (self.actors or {}).values()]
+        if self.tune:
+            targets += [self.tune.run, *self.tune.config_targets.values()]
+        return list(dict.fromkeys([self.folder, *(target.file.parent for target in targets if target.file)]))
+
+    def as_document(self) -> dict[str, Any]:
+        """The scenario as it was understood, in strict JSON's types. `from_mapping` reads it back."""
+        document = {**self.written(), "timeout": self.timeout, "exclusive": self.exclusive}
+        if not any(card.written() for card in self.gpus):
+            document["gpus"] = len(self.gpus)
+        if self.reproduces_on_ray:
+            document["reproduces"] = {"checks": self.reproduces, "ray": self.reproduces_on_ray}
+        return {key: as_json(_plain(document[key])) for key in self.keys_in_yaml() if key in document}
+
+    def __eq__(self, other: object) -> bool:
+        """`path` is left out: it is one of many spellings of the same place."""
+        return isinstance(other, Scenario) and dict(self) | {"path": None} == dict(other) | {"path": None}
+
+    @classmethod
+    def advice(cls, key: str) -> str | None:
+        if key == "name":
+            return "a scenario is named after its file; say more in 'description'"
+        if key in ("script", "nodes"):
+            return "this version does not support it"
+        for parent, section in (("expect", Expectations), ("tune", TuneSpec)):
+            if key in section.keys_in_yaml():
+                return f"it belongs under {parent!r}"
+        return None
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
+        given.update(name=around.name, path=around.path, folder=around.folder)
+        around.has_trials = "tune" in given
+        if isinstance(actors := given.get("actors"), Mapping):
+            around.actors = actors
+            if not actors:
+                yield Problem(("actors",), "needs at least one actor")
+            elif len({str(name).strip() for name in actors}) < len(actors):
+                yield Problem(("actors",), "two actors have the same name")
+        if "tune" in given and "actors" in given:
+            yield Problem(("actors",), "give either 'tune' or 'actors', not both", at_key=True)
+        elif "tune" not in given and "actors" not in given:
+            yield Problem((), "a scenario needs 'tune' or 'actors', to say what it runs")
+        if isinstance(known := given.get("reproduces"), Mapping):
+            versions = known.get(written_key(known, "ray"))
+            given["reproduces_on_ray"] = None if versions is None else str(versions).strip()
+
+    @field_validator("exclusive")
+    @classmethod
+    def _implied_by_masks(cls, exclusive: bool, info: ValidationInfo) -> bool:
+        """Such a scenario can reach cards beyond its own, whatever the file says."""
+        actors = (info.data.get("actors") or {}).values()
+        variables = list(info.data.get("env", {}))
+        for runtime_env in (info.data.get("runtime_env"), *(actor.runtime_env for actor in actors)):
+            variables += (runtime_env or {}).get("env_vars", {})
+        return exclusive or info.data.get("ray_gpus") is not None or bears_on_masks(variables)
+
+    @field_validator("reproduces", mode="before", json_schema_input_type=list[CheckName] | KnownFailure)
+    @classmethod
+    def _names_checks_that_run(cls, value: Any, info: ValidationInfo) -> tuple[str, ...]:
+        is_short = not isinstance(value, Mapping)
+        written = {"checks": [value] if isinstance(value, str) else value} if is_short else value
+        checks: tuple[str, ...] = ()
+        try:
+            checks = KnownFailure.model_validate(written).checks
+            problems = list(_checks_that_cannot_fail(checks, info.data.get("expect")))
+        except ValidationError as error:
+            problems = list(problems_of(error))
+        if not is_short and not checks and not problems:
+            problems.append(Problem(("checks",), "needs at least one check"))
+        refuse(problem._replace(path=problem.path[1:]) if is_short else problem for problem in problems)
+        return tuple(dict.fromkeys(checks))
+
+
+def _checks_that_cannot_fail(checks: tuple[str, ...], expect: Expectations | None) -> Iterator[Problem]:
+    for index, check in enumerate(checks):
+        if expect is not None and not expect.runs(check):
+            is_off = check in DEFAULT_CHECKS or check in expect.model_fields_set
+            reason = "is turned off under `expect`" if is_off else "runs only when `expect` asks for it"
+            yield Problem(("checks", index), f"{check} cannot fail: it {reason}")
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Target():
+            return value.text
+        case SchedulerSpec():
+            return {"name": value.name, **value.options}
+        case Section():
+            return _plain(value.written())
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case tuple():
+            return [_plain(item) for item in value]
+    return value

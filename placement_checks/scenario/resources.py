@@ -1,0 +1,139 @@
+"""Requests for resources, and the bundles that Ray reserves for them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from placement_checks.scenario.problems import Problem, describe, nearest
+from placement_checks.scenario.scalars import Amount, Memory, Name, read_amount, read_memory, read_name
+from placement_checks.scenario.section import Section, refuse
+from placement_checks.scenario.tree import canonical
+
+Bundle = dict[str, float]
+
+_RAY_NAMES = {"cpu": "CPU", "gpu": "GPU", "memory": "memory", "accelerator_type": "accelerator_type"}
+_ACCELERATOR_SHARE = 0.001  # what Ray itself reserves of a node's accelerator_type resource
+
+
+def make_bundle(
+    *, cpu: float, gpu: float, memory: float, accelerator_type: str | None, custom: Mapping[str, float]
+) -> Bundle:
+    """A bundle under Ray's names, without the zeros that Ray drops."""
+    bundle = {"CPU": cpu, "GPU": gpu, "memory": memory, **custom}
+    if accelerator_type:
+        bundle[f"accelerator_type:{accelerator_type}"] = _ACCELERATOR_SHARE
+    return _without_zeros(bundle)
+
+
+def _without_zeros(bundle: Mapping[str, float]) -> Bundle:
+    return {name: float(amount) for name, amount in bundle.items() if amount}
+
+
+def _resembled_resource(name: str) -> str | None:
+    """The resource of Ray's that `name` is probably meant for. As a custom resource it would reserve none of it."""
+    key = canonical(name).removeprefix("num_").removeprefix("extra_")
+    if ":" in key or key[-1:].isdigit():
+        return None
+    match = nearest(key, _RAY_NAMES, cutoff=0.85)
+    return _RAY_NAMES[match] if match else None
+
+
+def _read_custom_name(value: object) -> str:
+    name = read_name(value)
+    if resource := _resembled_resource(name):
+        raise ValueError(f"{name!r} is not a custom resource; ask for {resource} with its own key")
+    return name
+
+
+CustomResources = dict[Annotated[str, BeforeValidator(_read_custom_name)], Amount]
+
+
+class TrialResources(Section):
+    """What one trial reserves, as a single bundle."""
+
+    cpu: Amount = Field(default=0, description="CPUs. None are reserved if only other resources are given.")
+    gpu: Amount = Field(default=0, description="GPUs: a whole number, or a fraction of one.")
+    memory: Memory = Field(default=0, description="The host's memory, not the GPU's.")
+    accelerator_type: Name | None = Field(default=None, description="A node's type of GPU, as Ray labels it.")
+    custom_resources: CustomResources = Field(default={}, description="Amounts of custom resources, by name.")
+
+    @classmethod
+    def advice(cls, key: str) -> str | None:
+        if key.startswith("extra_") or key == "bundles":
+            return "write resources_per_trial as a list of bundles, such as [{CPU: 1}, {GPU: 1}]"
+        resource = _resembled_resource(key)
+        return f"did you mean {resource.lower()!r}?" if resource else None
+
+
+def bundles_of(resources: Mapping[str, Any] | list[Bundle]) -> tuple[Bundle, ...]:
+    """What Tune reserves for a validated `resources_per_trial`."""
+    if isinstance(resources, list):
+        return tuple(map(_without_zeros, resources))
+    if not resources:
+        return ({"CPU": 1.0},)
+    bundle = make_bundle(
+        cpu=resources.get("cpu", 0),
+        gpu=resources.get("gpu", 0),
+        memory=resources.get("memory", 0),
+        accelerator_type=resources.get("accelerator_type"),
+        custom=resources.get("custom_resources", {}),
+    )
+    return (bundle,)
+
+
+def _read_entry(name: str, value: object) -> tuple[str, float]:
+    match _RAY_NAMES.get(canonical(name)):
+        case "accelerator_type":
+            return f"accelerator_type:{read_name(value)}", _ACCELERATOR_SHARE
+        case "memory":
+            return "memory", float(read_memory(value))
+        case str() as resource:
+            return resource, read_amount(value)
+    if resembled := _resembled_resource(name):
+        raise ValueError(f"Ray would take {name!r} for a custom resource; did you mean {resembled!r}?")
+    return read_name(name), read_amount(value)
+
+
+def _read_bundle(written: object, index: int, problems: list[Problem]) -> Bundle:
+    if not isinstance(written, Mapping):
+        problems.append(Problem((index,), f"expected a bundle such as {{CPU: 1, GPU: 1}}, got {describe(written)}"))
+        return {}
+    bundle = {}
+    for key, value in written.items():
+        try:
+            name, amount = _read_entry(str(key), value)
+        except ValueError as error:
+            problems.append(Problem((index, str(key)), str(error)))
+            continue
+        if name in bundle:
+            problems.append(Problem((index, str(key)), f"{key!r} repeats {name!r}", at_key=True))
+        bundle[name] = amount
+    return bundle
+
+
+def _read_resources(value: object) -> dict[str, Any] | list[Bundle]:
+    resources: dict[str, Any] | list[Bundle]
+    if isinstance(value, list | tuple):
+        problems: list[Problem] = []
+        resources = [_read_bundle(bundle, index, problems) for index, bundle in enumerate(value)]
+        refuse(problems)
+    elif isinstance(value, Mapping):
+        resources = TrialResources.model_validate(value).written()
+    else:
+        raise ValueError(f"expected a mapping such as {{cpu: 1, gpu: 1}} or a list of bundles, got {describe(value)}")
+    bundles = bundles_of(resources)
+    if not any(bundles):
+        raise ValueError("reserves nothing, which Tune refuses")
+    refuse(
+        Problem((index,), "only the first bundle may be empty")
+        for index, bundle in enumerate(bundles)
+        if index and not bundle
+    )
+    return resources
+
+
+ResourcesPerTrial = Annotated[
+    dict[str, Any] | list[Bundle],
+    BeforeValidator(_read_resources, json_schema_input_type=TrialResources | list[dict[str, Amount]]),
+]

@@ -1,0 +1,51 @@
+"""The parts of an RLlib config that are more than data: amounts of resources, and the user's classes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from placement_checks.scenario.problems import KeyPath, Problem
+from placement_checks.scenario.scalars import read_amount
+from placement_checks.scenario.search import leaves, parameter_of
+from placement_checks.scenario.targets import MODULE_TARGET, Target, read_target
+
+_ENV_PARAMETERS = (("env",), ("evaluation_config", "env"))
+_AMOUNT_PREFIXES = ("num_gpus", "num_cpus")
+
+
+def with_amounts_read(value: Any, problems: list[Problem], path: KeyPath = ()) -> Any:
+    """A config as written, with `num_gpus...` and `num_cpus...` read as amounts, so that `1/8` and `"1"` work."""
+    if isinstance(value, Mapping):
+        return {key: with_amounts_read(item, problems, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_amounts_read(item, problems, (*path, index)) for index, item in enumerate(value)]
+    *parents, name = parameter_of(path) or ("",)
+    if parents not in ([], ["evaluation_config"]) or not str(name).startswith(_AMOUNT_PREFIXES):
+        return value
+    if value is None or value == "auto":
+        return value
+    try:
+        amount = read_amount(value)
+    except ValueError as error:
+        problems.append(Problem(path, str(error)))
+        return None
+    return int(amount) if amount.is_integer() else amount
+
+
+def find_targets(config: dict[str, Any], folder: Path, problems: list[Problem]) -> dict[KeyPath, Target]:
+    """The strings of a config that name the user's code, by their paths."""
+    targets = {}
+    for path, value in leaves(config):
+        if isinstance(value, str) and _names_code(value, is_env=parameter_of(path) in _ENV_PARAMETERS):
+            try:
+                targets[path] = read_target(value, folder)
+            except ValueError as error:
+                problems.append(Problem(path, str(error)))
+    return targets
+
+
+def _names_code(text: str, *, is_env: bool) -> bool:
+    if ".py:" in text and "://" not in text:
+        return True
+    # Gymnasium's `module:Name-v0` and `module:Namespace/Name` do not end in a Python name.
+    return is_env and (text.endswith(".py") or MODULE_TARGET.fullmatch(text) is not None)

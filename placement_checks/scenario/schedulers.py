@@ -1,0 +1,107 @@
+"""Tune's trial schedulers, by name."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from placement_checks.scenario.data import read_data, read_data_mapping
+from placement_checks.scenario.problems import Problem, describe, suggestion
+from placement_checks.scenario.scalars import one_of, read_boolean, read_name, read_number
+from placement_checks.scenario.search import search_problems
+from placement_checks.scenario.section import refuse
+from placement_checks.scenario.tree import canonical, written_key
+
+# `create_scheduler` drops options that it does not know without a word, so they are checked here.
+_COMMON = ("time_attr", "metric", "mode")
+_HALVING = (*_COMMON, "max_t", "reduction_factor", "stop_last_trials")
+_POPULATION = (*_COMMON, "perturbation_interval", "quantile_fraction", "log_config", "require_attrs", "synch")
+_OPTIONS = {
+    "fifo": (),
+    "async_hyperband": (*_HALVING, "grace_period", "brackets"),
+    "hyperband": _HALVING,
+    "median_stopping_rule": (*_COMMON, "grace_period", "min_samples_required", "min_time_slice", "hard_stop"),
+    "pbt": (*_POPULATION, "burn_in_period", "hyperparam_mutations", "resample_probability", "perturbation_factors"),
+    "pb2": (*_POPULATION, "hyperparam_bounds"),
+}
+_REQUIRED_OPTION = {"pbt": "hyperparam_mutations", "pb2": "hyperparam_bounds"}
+_BOOLEAN_OPTIONS = {"stop_last_trials", "hard_stop", "log_config", "require_attrs", "synch"}
+_NAME_BY_SPELLING = {name.replace("_", ""): name for name in _OPTIONS} | {
+    "asha": "async_hyperband",
+    "median": "median_stopping_rule",
+    "medianstopping": "median_stopping_rule",
+    "populationbasedtraining": "pbt",
+}
+_SHOWN_NAMES = ("ASHA", "PBT", "PB2", "HyperBand", "median_stopping_rule", "FIFO")
+
+
+class SchedulerSpec(BaseModel):
+    """The arguments of `ray.tune.create_scheduler`."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str = Field(description="The scheduler's name as `create_scheduler` knows it.")
+    options: dict[str, Any] = Field(
+        default={}, description="Its keyword arguments. `hyperparam_mutations` may hold sampling forms."
+    )
+
+
+def _read_scheduler_name(value: object) -> str:
+    written = read_name(value)
+    if name := _NAME_BY_SPELLING.get(canonical(written).replace("_", "").removesuffix("scheduler")):
+        return name
+    raise ValueError(f"unknown scheduler {written!r}; {suggestion(written, _SHOWN_NAMES, noun='schedulers')}")
+
+
+def _read_option(option: str, value: object, problems: list[Problem]) -> Any:
+    if option in _BOOLEAN_OPTIONS:
+        return read_boolean(value)
+    match option:
+        case "time_attr" | "metric":
+            return read_name(value)
+        case "mode":
+            return one_of("min", "max")(value)
+        case "perturbation_factors":
+            return read_data(value, problems, (option,))
+        case "hyperparam_mutations" | "hyperparam_bounds":
+            space = read_data_mapping(value, problems, (option,))
+            problems += (problem.under(option) for problem in search_problems(space))
+            return space
+    number = read_number(value)
+    return int(number) if number.is_integer() else number
+
+
+def _read_scheduler(value: object) -> SchedulerSpec:
+    if isinstance(value, SchedulerSpec):
+        return value
+    if not isinstance(value, str | Mapping):
+        raise ValueError(f"expected a name such as ASHA, or a mapping with a name, got {describe(value)}")
+    written = {"name": value} if isinstance(value, str) else dict(value)
+    if (name_key := written_key(written, "name")) is None:
+        raise ValueError("the key 'name' is required")
+    name = _read_scheduler_name(written.pop(name_key))
+    options: dict[str, Any] = {}
+    problems: list[Problem] = []
+    for key, item in written.items():
+        if (option := canonical(key)) not in _OPTIONS[name]:
+            advice = suggestion(option, _OPTIONS[name], noun="options") if _OPTIONS[name] else "it takes none"
+            problems.append(Problem((str(key),), f"{name} has no option {key!r}; {advice}", at_key=True))
+        elif option in options:
+            problems.append(Problem((str(key),), f"{key!r} repeats {option!r}", at_key=True))
+        else:
+            try:
+                options[option] = _read_option(option, item, problems)
+            except ValueError as error:
+                problems.append(Problem((str(key),), str(error)))
+    if (required := _REQUIRED_OPTION.get(name)) and written_key(written, required) is None:
+        problems.append(Problem((), f"{name} needs the option {required!r}"))
+    refuse(problems)
+    return SchedulerSpec(name=name, options=options)
+
+
+_NAME_SCHEMA = {"type": "string", "examples": list(_SHOWN_NAMES)}
+WrittenScheduler = Annotated[
+    SchedulerSpec,
+    BeforeValidator(_read_scheduler),
+    WithJsonSchema({"anyOf": [_NAME_SCHEMA, {"type": "object", "properties": {"name": _NAME_SCHEMA}}]}),
+]

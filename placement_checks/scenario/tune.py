@@ -1,0 +1,171 @@
+"""The `tune:` form: the arguments of one `tune.run`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from placement_checks.scenario.data import read_data_mapping
+from placement_checks.scenario.limits import MAX_TRIALS
+from placement_checks.scenario.problems import KeyPath, Problem
+from placement_checks.scenario.resources import Bundle, ResourcesPerTrial, bundles_of
+from placement_checks.scenario.rllib_config import find_targets, with_amounts_read
+from placement_checks.scenario.scalars import Boolean, Count, Duration, Index, Mode, Name, Number, Retries
+from placement_checks.scenario.schedulers import SchedulerSpec, WrittenScheduler
+from placement_checks.scenario.search import count_variants, search_problems
+from placement_checks.scenario.section import Section, Surroundings, as_mapping
+from placement_checks.scenario.targets import Target, WrittenTarget, read_target
+
+_NOT_PASSED_THROUGH = {"run", "config", "resources_per_trial", "scheduler", "checkpoint_config"}
+_ADVICE = {
+    "checkpoint_freq": "write checkpoint_config: {checkpoint_frequency: N}",
+    "checkpoint_at_end": "it belongs under checkpoint_config",
+    "keep_checkpoints_num": "write checkpoint_config: {num_to_keep: N}",
+    "param_space": "tune.run calls it 'config'",
+    "run_or_experiment": "write 'run'",
+    "trainable": "write 'run'",
+    "search_alg": "search algorithms are not supported; use the search forms in config",
+    **dict.fromkeys(("local_dir", "storage_path", "verbose", "log_to_file"), "remove it, as the run sets it"),
+    **dict.fromkeys(
+        ("gpu", "gpus", "num_gpus"), "ask for GPUs in resources_per_trial, or in config for an RLlib algorithm"
+    ),
+    **dict.fromkeys(("expect", "reproduces", "timeout", "runtime_env"), "it belongs at the top level"),
+}
+
+
+class CheckpointKeys(Section):
+    """The arguments of Tune's `CheckpointConfig`."""
+
+    num_to_keep: Count | None = Field(default=None, description="How many checkpoints a trial keeps.")
+    checkpoint_score_attribute: Name | None = Field(default=None, description="The metric that ranks checkpoints.")
+    checkpoint_score_order: Mode | None = Field(default=None, description="Whether the best is its `min` or `max`.")
+    checkpoint_frequency: Index | None = Field(default=None, description="Iterations between checkpoints.")
+    checkpoint_at_end: Boolean | None = Field(default=None, description="Whether a trial saves as it ends.")
+
+
+class TuneSpec(Section):
+    """The keyword arguments of `tune.run`, spelt as in Ray's experiment files."""
+
+    may_be_blank = frozenset({"config", "stop", "checkpoint_config"})
+    other_keys = ("env",)
+
+    run: WrittenTarget = Field(
+        description="`hold_gpu`, an RLlib algorithm, `file.py:name` relative to this file, or `pkg.module:name`."
+    )
+    config: dict[str, Any] = Field(
+        default={},
+        description="Each trial's config. A value at any depth may be `{grid_search: [...]}`, `{choice: [...]}`, "
+        "`{uniform: [a, b]}`, `{loguniform: [a, b]}` or `{randint: [a, b]}`.",
+    )
+    config_targets: dict[KeyPath, Target] = Field(
+        default={}, exclude=True, description="The user's classes that an RLlib config names, by their paths in it."
+    )
+    num_samples: Count = Field(default=1, description="How many times the grid is run.")
+    stop: dict[Name, Number] | None = Field(
+        default=None, description="A trial stops once any metric reaches its value."
+    )
+    resources_per_trial: ResourcesPerTrial | None = Field(
+        default=None, description="What a trial reserves: `{cpu: 1, gpu: 1}`, or a list of bundles. Not for RLlib."
+    )
+    reuse_actors: Boolean = Field(default=False, description="Whether one process may serve several trials in turn.")
+    max_failures: Retries = Field(default=0, description="How often a failed trial is retried; -1 is without end.")
+    fail_fast: Boolean = Field(default=False, description="Whether the first failed trial ends the run.")
+    max_concurrent_trials: Count | None = Field(default=None, description="The most trials that run at once.")
+    time_budget_s: Duration | None = Field(default=None, description="Tune stops all trials after this long.")
+    metric: Name | None = Field(default=None, description="The metric that the scheduler compares trials by.")
+    mode: Mode | None = Field(default=None, description="Whether the metric is best at its `min` or its `max`.")
+    name: Name | None = Field(default=None, description="The experiment's name.")
+    checkpoint_config: Annotated[dict[str, Any], as_mapping(CheckpointKeys)] | None = Field(
+        default=None, description="When trials save checkpoints."
+    )
+    scheduler: WrittenScheduler | None = Field(
+        default=None, description="A name such as `ASHA` or `PBT`, or a mapping of `name` and the scheduler's options."
+    )
+
+    @property
+    def bundles(self) -> tuple[Bundle, ...] | None:
+        """What Ray reserves for `resources_per_trial`, under Ray's names; None if that was not given."""
+        return None if self.resources_per_trial is None else bundles_of(self.resources_per_trial)
+
+    @property
+    def trial_count(self) -> int:
+        return self.num_samples * count_variants(self.config)
+
+    @property
+    def env_target(self) -> Target | None:
+        """The user's class that an RLlib config has for its `env`. Those in a grid are in `config_targets` only."""
+        return self.config_targets.get(("env",))
+
+    def keyword_arguments(self) -> dict[str, Any]:
+        """The arguments that were given and that `tune.run` takes as they are."""
+        return {key: value for key, value in self.written().items() if key not in _NOT_PASSED_THROUGH}
+
+    @classmethod
+    def advice(cls, key: str) -> str | None:
+        return _ADVICE.get(key)
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
+        is_rllib = _is_rllib(given.get("run"), around)
+        if is_rllib and "resources_per_trial" in given:
+            cause = "an RLlib algorithm refuses resources_per_trial; ask in config, as with num_gpus_per_learner"
+            yield Problem(("resources_per_trial",), cause, at_key=True)
+        config, env = given.get("config", {}), given.pop("env", None)
+        moves_env = env is not None and isinstance(config, Mapping)
+        if moves_env and "env" in config:
+            yield Problem(("env",), "'env' is given both here and in config", at_key=True)
+        elif moves_env and isinstance(env, Mapping) and not is_rllib:
+            yield Problem(("env",), "'env' here is RLlib's environment; variables belong at the top level", at_key=True)
+        elif moves_env:
+            given["config"] = {"env": env, **config}
+        if "config" in given:
+            for problem in _read_config(given, around, is_rllib=is_rllib):
+                yield problem if moves_env and problem.path[:1] == ("env",) else problem.under("config")
+
+    @field_validator("config")
+    @classmethod
+    def _grid_within_limit(cls, config: dict[str, Any]) -> dict[str, Any]:
+        if count_variants(config) > MAX_TRIALS:
+            raise ValueError(f"the grid makes more than the limit of {MAX_TRIALS:,} trials")
+        return config
+
+    @field_validator("num_samples")
+    @classmethod
+    def _trials_within_limit(cls, num_samples: int, info: ValidationInfo) -> int:
+        if (trials := num_samples * count_variants(info.data.get("config"))) > MAX_TRIALS:
+            raise ValueError(f"{trials:,} trials are more than the limit of {MAX_TRIALS:,}")
+        return num_samples
+
+    @field_validator("fail_fast")
+    @classmethod
+    def _excludes_retries(cls, fail_fast: bool, info: ValidationInfo) -> bool:
+        if fail_fast and info.data.get("max_failures"):
+            raise ValueError("Tune refuses fail_fast together with max_failures")
+        return fail_fast
+
+    @field_validator("scheduler")
+    @classmethod
+    def _can_compare_trials(cls, scheduler: SchedulerSpec, info: ValidationInfo) -> SchedulerSpec:
+        for key in ("metric", "mode"):
+            if key in scheduler.options and info.data.get(key):
+                raise ValueError(f"{key!r} is given both here and beside `run`, which Tune refuses")
+        if scheduler.name != "fifo" and "mode" not in scheduler.options and info.data.get("mode", "faulty") is None:
+            raise ValueError("a scheduler needs `metric` and `mode` beside `run`, to compare trials")
+        return scheduler
+
+
+def _is_rllib(run: object, around: Surroundings) -> bool:
+    try:
+        return read_target(run, around.folder).kind == "rllib"
+    except ValueError:
+        return False  # the field reports it
+
+
+def _read_config(given: dict[str, Any], around: Surroundings, *, is_rllib: bool) -> list[Problem]:
+    problems: list[Problem] = []
+    written = with_amounts_read(given["config"], problems) if is_rllib else given["config"]
+    given["config"] = config = read_data_mapping(written, problems)
+    problems += search_problems(config)
+    if is_rllib:
+        given["config_targets"] = find_targets(config, around.folder, problems)
+    return problems

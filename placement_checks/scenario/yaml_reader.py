@@ -1,0 +1,240 @@
+"""YAML text to trees with positions.
+
+Built on the parser's events rather than its loader: no tag can construct anything, an alias is counted before it
+is followed, and scalars reach the fields as they were typed.
+"""
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from placement_checks.scenario.limits import MAX_DEPTH, MAX_VALUES
+from placement_checks.scenario.problems import Fault, Position, UnreadableError, describe
+from placement_checks.scenario.tree import PlacedDict, PlacedList, Unquoted, is_blank
+
+_TAG_PREFIX = "tag:yaml.org,2002:"
+_HARMLESS_TAGS = {"str", "int", "float", "bool", "null", "map", "seq"}
+_NULLS = {"null", "Null", "NULL", "~"}
+_COLON = re.compile(r"\s*:")
+_INNER_TAB = re.compile(r"\t(?=[\t ]*(?:#|$))|(?<=\S)[\t ]*\t", re.MULTILINE)
+_LOOKALIKE_SPACES = "\u00a0\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
+
+
+class Document(NamedTuple):
+    root: Any
+    position: Position
+    size: int
+    """Its keys and values, with aliases counted in full."""
+
+
+class _Node(NamedTuple):
+    value: Any
+    position: Position
+    start: int
+    end: int
+    height: int = 0
+
+
+def read_documents(text: str, faults: list[Fault]) -> list[Document]:
+    """The documents of `text` that are not empty. Faults that leave the rest readable are added to `faults`."""
+    # The parser refuses some tabs that YAML allows between tokens. Spaces keep every position as it is.
+    spaced = _INNER_TAB.sub(lambda match: " " * len(match[0]), text) if "\t" in text else text
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return list(_Reader(text, YAML(typ="safe", pure=True).parse(spaced), faults).documents())
+    except MarkedYAMLError as error:
+        raise _syntax_error(error, spaced) from None
+    except ReaderError as error:
+        cause = f"the control character U+{error.character:04X} is not allowed; is this a text file?"
+        raise UnreadableError(Position.after(text[: error.position]), cause) from None
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        # The parser's own checks of `%YAML` versions and `\U` escapes carry no position.
+        raise UnreadableError(Position(1, 1), f"invalid YAML: {' '.join(str(error).split())}") from None
+
+
+class _Reader:
+    def __init__(self, text: str, stream: Iterator[Any], faults: list[Fault]) -> None:
+        self._text = text
+        self._stream = stream
+        self._faults = faults
+        self._anchors: dict[str, tuple[_Node, int]] = {}
+        self._size = 0
+
+    def documents(self) -> Iterator[Document]:
+        for event in self._stream:
+            if isinstance(event, events.DocumentStartEvent):
+                self._anchors.clear()
+                size_before = self._size
+                root = self._node(next(self._stream), depth=0)
+                if not is_blank(root.value):
+                    yield Document(root.value, root.position, self._size - size_before)
+
+    def _node(self, event: Any, depth: int) -> _Node:
+        position = _position(event.start_mark)
+        if isinstance(event, events.AliasEvent):
+            return self._alias(event, position, depth)
+        size_before = self._size
+        self._count(1, depth, position)
+        value: Any
+        if isinstance(event, events.ScalarEvent):
+            value, height = self._scalar(event, position), 0
+        else:
+            self._tag(event, position)
+            children = list(self._children(depth + 1))
+            build = self._mapping if isinstance(event, events.MappingStartEvent) else self._list
+            value = build(children, bool(event.flow_style))
+            height = 1 + max((child.height for child in children), default=0)
+        node = _Node(value, position, event.start_mark.index, event.end_mark.index, height)
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._size - size_before
+        return node
+
+    def _children(self, depth: int) -> Iterator[_Node]:
+        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
+            yield self._node(event, depth)
+
+    def _alias(self, event: Any, position: Position, depth: int) -> _Node:
+        if event.anchor not in self._anchors:
+            raise UnreadableError(
+                position, f"*{event.anchor} needs a finished &{event.anchor} above it in this document"
+            )
+        node, size = self._anchors[event.anchor]
+        self._count(size, depth + node.height, position)
+        return _Node(node.value, position, event.start_mark.index, event.end_mark.index, node.height)
+
+    def _count(self, size: int, depth: int, position: Position) -> None:
+        self._size += size
+        if depth > MAX_DEPTH:
+            raise UnreadableError(position, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if self._size > MAX_VALUES:
+            raise UnreadableError(position, f"more than the limit of {MAX_VALUES:,} keys and values, counting aliases")
+
+    def _tag(self, event: Any, position: Position) -> str | None:
+        if event.tag is None:
+            return None
+        name = str(event.tag).removeprefix(_TAG_PREFIX)
+        if name not in _HARMLESS_TAGS:
+            written = str(event.tag).replace(_TAG_PREFIX, "!!")
+            self._faults.append(Fault(position, f"the tag {written} is not allowed; a scenario holds plain data only"))
+        return name
+
+    def _scalar(self, event: Any, position: Position) -> str | None:
+        value: str = event.value
+        tag = self._tag(event, position)
+        if event.style not in ("|", ">") and "\t" in self._text[event.start_mark.index : event.end_mark.index]:
+            self._faults.append(Fault(position, 'a tab inside a value; write a space, or \\t within "double quotes"'))
+        if not value.isascii() and re.search("[\ud800-\udfff]", value):
+            value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON's escaped pairs
+        if tag == "str" or (event.style and tag is None):
+            return value
+        if tag == "float" and value.lstrip("+-").isdecimal():
+            value += ".0"
+        if cause := _lookalike(value):
+            self._faults.append(Fault(position, cause))
+        return None if value in _NULLS or tag == "null" else Unquoted(value)
+
+    def _list(self, items: list[_Node], flow: bool) -> PlacedList:
+        result = PlacedList()
+        for item in items:
+            result.add(item.value, item.position)
+        if flow:
+            self._check_decimal_commas(items)
+        return result
+
+    def _check_decimal_commas(self, items: list[_Node]) -> None:
+        """`[0,5]` is two numbers, but whoever typed `[0,5, 0,25]` did not mean four."""
+        gaps = [(self._text[left.end : right.start], left, right) for left, right in itertools.pairwise(items)]
+        if any(gap != "," and "\n" not in gap for gap, _, _ in gaps):
+            for gap, left, right in gaps:
+                if gap == "," and self._text[left.end - 1].isdigit() and self._text[right.start].isdigit():
+                    cause = "is ambiguous; write decimals with a point, or put a space after every comma"
+                    self._faults.append(Fault(left.position, f"{self._text[left.start : right.end]!r} {cause}"))
+
+    def _mapping(self, children: list[_Node], flow: bool) -> PlacedDict:
+        pairs = list(zip(children[::2], children[1::2], strict=True))
+        result = PlacedDict()
+        merges = []
+        for key, value in self._rejoin_commas(pairs) if flow else pairs:
+            if not isinstance(key.value, str) or is_blank(key.value):
+                self._faults.append(Fault(key.position, f"a key must be a name, not {describe(key.value)}"))
+            elif key.value == "<<" and isinstance(key.value, Unquoted):
+                merges.append(value)
+            elif key.value in result:
+                first = result.key_positions[key.value].line
+                self._faults.append(Fault(key.position, f"duplicate key {key.value!r}; it is also on line {first}"))
+            else:
+                result.put(key.value, value.value, key.position, value.position)
+        for merge in merges[1:]:
+            self._faults.append(Fault(merge.position, "duplicate key '<<'; merge several with <<: [*first, *second]"))
+        for merge in merges:
+            self._merge(result, merge)
+        return result
+
+    def _merge(self, result: PlacedDict, merge: _Node) -> None:
+        for source in merge.value if isinstance(merge.value, list) else [merge.value]:
+            if not isinstance(source, PlacedDict):
+                self._faults.append(Fault(merge.position, f"<< merges mappings, not {describe(source)}"))
+                continue
+            for key in source:
+                if key not in result:
+                    result.take(source, key)
+
+    def _rejoin_commas(self, pairs: list[tuple[_Node, _Node]]) -> list[tuple[_Node, _Node]]:
+        """To YAML, `{MASK: 0,1}` is `MASK: 0` and a key `1` without a value. To its author it is one mask."""
+        joined: list[tuple[_Node, _Node]] = []
+        for key, value in pairs:
+            if not is_blank(value.value) or _COLON.match(self._text, key.end) or not isinstance(key.value, str):
+                joined.append((key, value))
+            elif joined and self._continues(joined[-1][1], key):
+                previous_key, previous = joined.pop()
+                whole = Unquoted(f"{previous.value},{key.value}")
+                joined.append((previous_key, previous._replace(value=whole, end=key.end)))
+            else:
+                fix = "put a space after the colon" if ":" in key.value else "quote a value that holds a comma"
+                self._faults.append(Fault(key.position, f"{key.value!r} is a key without a value; {fix}"))
+        return joined
+
+    def _continues(self, value: _Node, key: _Node) -> bool:
+        unquoted = isinstance(value.value, Unquoted) and isinstance(key.value, Unquoted)
+        is_mask_entry = re.match(r"-?\d|GPU-|MIG-", key.value) is not None and ":" not in key.value
+        return unquoted and is_mask_entry and self._text[value.end : key.start] == ","
+
+
+def _lookalike(value: str) -> str | None:
+    """What a word processor or a web page left in an unquoted scalar, where YAML takes it for part of the text."""
+    if value.isascii():
+        return None
+    if value[0] in _LOOKALIKE_SPACES or value[-1] in _LOOKALIKE_SPACES or re.search(f":[{_LOOKALIKE_SPACES}]", value):
+        return f"{describe(value)} holds a no-break or zero-width space; write a plain space"
+    if value[0] in _CURLY_QUOTES and value[-1] in _CURLY_QUOTES:
+        return f"{value} is in curly quotes, which YAML takes for text; write straight ones"
+    if re.match(r"[\u2212\u2013][\d.]|[\d.]+[eE][\u2212\u2013]\d", value):
+        return f"{describe(value)} holds a typographic minus; write a plain -"
+    return None
+
+
+def _position(mark: Any) -> Position:
+    return Position(mark.line + 1, mark.column + 1)
+
+
+def _syntax_error(error: MarkedYAMLError, text: str) -> UnreadableError:
+    mark = error.problem_mark or error.context_mark
+    line = text[text.rfind("\n", 0, mark.index) + 1 :].partition("\n")[0]
+    if re.match(r" *\t", line):
+        cause = "a tab in the indentation; YAML is indented with spaces"
+    elif any(space in line for space in _LOOKALIKE_SPACES):
+        cause = "invalid YAML: this line holds a no-break or zero-width space; write a plain space"
+    elif "mapping values are not allowed" in str(error.problem):
+        cause = "invalid YAML: unexpected ':'; check the indentation and the line above, or quote text that holds ': '"
+    else:
+        context = f" {error.context} that starts on line {error.context_mark.line + 1}" if error.context_mark else ""
+        cause = f"invalid YAML: {error.problem}{context}"
+    return UnreadableError(_position(mark), cause)

@@ -1,0 +1,1 @@
+"""A stand-in NVIDIA driver for machines without GPUs. See docs/simulator.md."""

@@ -1,0 +1,79 @@
+"""Presents Python functions as a shared library that `ctypes` has loaded.
+
+Calls really pass through C, so a caller's `argtypes`, `restype` and pointers work as they do on the real library.
+"""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+_UNKNOWN_ERROR = 999  # the same in NVML and in CUDA
+
+
+class Export(NamedTuple):
+    function: Callable[..., int]
+    argument_types: tuple[Any, ...] = ()
+    result_type: Any = ctypes.c_int
+
+
+class _Outcome(threading.local):
+    finished = False
+    interruption: BaseException | None = None
+
+
+_outcome = _Outcome()
+
+
+class _Function(ctypes._CFuncPtr):  # type: ignore[name-defined,misc]
+    _flags_ = ctypes._FUNCFLAG_CDECL  # type: ignore[attr-defined]
+    _restype_ = ctypes.c_int
+
+    def __call__(self, *arguments: Any) -> Any:
+        # ctypes drops an exception that leaves a callback and returns junk, which could read as success.
+        _outcome.finished = False
+        result = super().__call__(*arguments)
+        interruption, _outcome.interruption = _outcome.interruption, None
+        if interruption is not None:
+            raise interruption
+        return result if _outcome.finished else _UNKNOWN_ERROR
+
+
+def _callback(export: Export) -> Any:
+    def call(*arguments: Any) -> int:
+        try:
+            result = export.function(*arguments)
+        except OSError:  # the machine's folder is gone or unwritable
+            result = _UNKNOWN_ERROR
+        except BaseException as interruption:  # what a signal handler raises, say
+            _outcome.interruption = interruption
+            return 0
+        _outcome.finished = True
+        return result
+
+    return ctypes.CFUNCTYPE(export.result_type, *export.argument_types)(call)
+
+
+class Library(ctypes.CDLL):
+    """Looks symbols up with `find`, which gives None for one that does not exist."""
+
+    def __init__(self, name: str, find: Callable[[str], Export | None]) -> None:
+        self._name = name
+        self._handle = 0
+        self._find = find
+
+    def __getitem__(self, name: str) -> Any:
+        export = self._find(name)
+        if export is None:
+            raise AttributeError(f"{self._name}: undefined symbol: {name} (the simulated driver does not model it)")
+        callback = _callback(export)
+        function = _Function(ctypes.cast(callback, ctypes.c_void_p).value)
+        function.__name__ = name
+        function.keep_alive = callback
+        return function
+
+
+def write_string(address: int, capacity: int, text: str) -> None:
+    """Copy `text` into a C buffer, cut to fit."""
+    content = text.encode()[: capacity - 1] + b"\0"
+    ctypes.memmove(address, content, len(content))

@@ -1,0 +1,178 @@
+"""The CUDA driver's state in one process: the devices that it sees, its contexts and their memory."""
+
+import ctypes
+import enum
+import os
+import threading
+from pathlib import Path
+
+from placement_checks import masks
+from placement_checks.simulator import ledger
+from placement_checks.simulator.machine import Device, Machine
+
+# Reading every other process's figure for each small tensor would be slow, so each look clears this much more.
+_HEADROOM = 2**20
+
+
+class Status(enum.IntEnum):
+    """The values of `CUresult` that the simulator gives."""
+
+    SUCCESS = 0
+    INVALID_VALUE = 1
+    OUT_OF_MEMORY = 2
+    NOT_INITIALIZED = 3
+    NO_DEVICE = 100
+    INVALID_DEVICE = 101
+    INVALID_CONTEXT = 201
+    SYSTEM_DRIVER_MISMATCH = 803
+
+
+class DriverError(Exception):
+    def __init__(self, status: Status) -> None:
+        super().__init__(status)
+        self.status = status
+
+
+class Context:
+    """A primary context, listed on its device from creation until `close`."""
+
+    def __init__(self, folder: Path, device: Device, thread: int, lock: threading.RLock) -> None:
+        self.device = device
+        self.references = 0
+        self.allocated = 0
+        self.peak = 0
+        self._folder = folder
+        self._lock = lock
+        self._cleared = 0
+        with ledger.exclusive(folder):
+            if self.free_memory() < device.card.context:
+                raise DriverError(Status.OUT_OF_MEMORY)
+            self._entry: ledger.Entry | None = ledger.Entry(folder, device.uuid, thread, device.card.context)
+
+    def free_memory(self) -> int:
+        """What no process on the device has taken."""
+        return max(0, self.device.memory - sum(row.memory for row in ledger.rows(self._folder, self.device.uuid)))
+
+    def allocate(self, size: int) -> None:
+        with self._lock:
+            if size <= self._cleared:
+                self._cleared -= size
+                self._add(size)
+                return
+            with ledger.exclusive(self._folder):
+                left = self.free_memory() - size
+                if left < 0:
+                    raise DriverError(Status.OUT_OF_MEMORY)
+                self._cleared = min(left, _HEADROOM)
+                self._add(size)
+
+    def free(self, size: int) -> None:
+        with self._lock:
+            self._add(-size)
+
+    def close(self) -> None:
+        if self._entry is not None:
+            self._entry.remove()
+        self._entry = None
+
+    def disown(self) -> None:
+        if self._entry is not None:
+            self._entry.disown()
+        self._entry = None
+
+    def _add(self, size: int) -> None:
+        self.allocated += size
+        self.peak = max(self.peak, self.allocated)
+        published = None
+        # The garbage collector may free a tensor on this very thread, in the middle of a write.
+        while self._entry is not None and published != self.allocated:
+            published = self.allocated
+            self._entry.update(self.device.card.context + published)
+
+
+class Driver:
+    """One a process. Readings take no lock, so an observer never waits for the workload."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.loaded = False
+        self._status: Status | None = None
+        self._visible: list[Device] = []
+        self._thread = 0
+        self._contexts: dict[int, Context] = {}
+        self._lock = threading.RLock()
+        # Held across a fork, so that no child inherits a half-made entry or the machine-wide lock.
+        os.register_at_fork(
+            before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._enter_child
+        )
+
+    def initialise(self) -> None:
+        """`cuInit`: the first call fixes the visible devices, or the failure, for good."""
+        with self._lock:
+            self.loaded = True
+            if self._status is None:
+                self._status = self._start()
+        if self._status is not Status.SUCCESS:
+            raise DriverError(self._status)
+
+    def devices(self) -> list[Device]:
+        if self._status is not Status.SUCCESS:
+            raise DriverError(Status.NOT_INITIALIZED)
+        return self._visible
+
+    def device(self, ordinal: int) -> Device:
+        if not 0 <= ordinal < len(self.devices()):
+            raise DriverError(Status.INVALID_DEVICE)
+        return self._visible[ordinal]
+
+    def context(self, ordinal: int) -> Context | None:
+        """The device's primary context, if it is active."""
+        self.device(ordinal)
+        return self._contexts.get(ordinal)
+
+    def retain(self, ordinal: int) -> Context:
+        with self._lock:
+            device = self.device(ordinal)
+            if ordinal not in self._contexts:
+                self._contexts[ordinal] = Context(self.machine.contexts_folder, device, self._thread, self._lock)
+            self._contexts[ordinal].references += 1
+            return self._contexts[ordinal]
+
+    def release(self, ordinal: int) -> None:
+        with self._lock:
+            context = self.context(ordinal)
+            if context is None:
+                raise DriverError(Status.INVALID_CONTEXT)
+            context.references -= 1
+            if context.references == 0:
+                self._contexts.pop(ordinal).close()
+
+    def _start(self) -> Status:
+        if self.machine.quirks.driver_mismatch:
+            return Status.SYSTEM_DRIVER_MISMATCH
+        devices = {device.uuid: device for device in self.machine.cuda_devices(_getenv("CUDA_DEVICE_ORDER"))}
+        mig_paths = {
+            f"MIG-{self.machine.uuids[device.card_index]}/{device.instance}/0": uuid
+            for uuid, device in devices.items()
+            if device.instance is not None
+        }
+        visible = masks.resolve(_getenv("CUDA_VISIBLE_DEVICES"), list(devices), mig_paths)
+        self._visible = [devices[uuid] for uuid in visible]
+        self._thread = threading.get_native_id()
+        return Status.SUCCESS if visible else Status.NO_DEVICE
+
+    def _enter_child(self) -> None:
+        for context in self._contexts.values():
+            context.disown()
+        self._contexts.clear()
+        if self._status is Status.SUCCESS:
+            self._status = Status.NOT_INITIALIZED
+        self._lock.release()
+
+
+def _getenv(name: str) -> str | None:
+    """Asks libc, as the driver does: `os.environ` misses what native code writes."""
+    getenv = ctypes.PyDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    value: bytes | None = getenv(name.encode())
+    return None if value is None else os.fsdecode(value)

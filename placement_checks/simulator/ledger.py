@@ -1,0 +1,82 @@
+"""The machine-wide record of who has a context on which device, and with how much memory.
+
+Each context is a file that its process keeps locked. The kernel drops the lock however the process ends, so an
+unlocked file is a dead context and nobody has to clean up.
+"""
+
+import contextlib
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_RECORD = struct.Struct("qqq")
+
+
+class Row(NamedTuple):
+    pid: int
+    thread: int
+    memory: int
+
+
+class Entry:
+    """This process's row on one device."""
+
+    def __init__(self, folder: Path, uuid: str, thread: int, memory: int) -> None:
+        self._owner = (os.getpid(), thread)
+        name = f"{uuid}.{os.getpid()}.{os.urandom(6).hex()}"
+        self._path = folder / name
+        # Readers only ever see the file locked and filled in.
+        draft = folder / f"draft.{name}"
+        self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        self.update(memory)
+        draft.rename(self._path)
+
+    def update(self, memory: int) -> None:
+        os.pwrite(self._descriptor, _RECORD.pack(*self._owner, memory), 0)
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
+        os.close(self._descriptor)
+
+    def disown(self) -> None:
+        """In a forked child: stop keeping the parent's row alive."""
+        os.close(self._descriptor)
+
+
+def rows(folder: Path, uuid: str) -> list[Row]:
+    """The live contexts on a device, by PID."""
+    found = (_read(os.path.join(folder, name)) for name in os.listdir(folder) if name.startswith(uuid))
+    return sorted(row for row in found if row is not None)
+
+
+def _read(path: str) -> Row | None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    try:
+        # A shared lock, so that one reader never makes a dead context look alive to another.
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return Row(*_RECORD.unpack(os.pread(descriptor, _RECORD.size, 0)))
+    else:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        return None
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other processes from taking memory, so that two cannot both be given the last of it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

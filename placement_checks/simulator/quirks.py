@@ -1,0 +1,46 @@
+"""The ways in which real drivers depart from the ideal one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Above Linux's largest PID, so that a shifted PID never names a local process.
+HOST_PID_OFFSET = 5_000_000
+MPS_SERVER_PID = 4_999_999
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """All off by default. Cards are named by their NVML index."""
+
+    host_pids: bool = False
+    """Rows carry PIDs of another namespace (`HOST_PID_OFFSET` higher), as in a container."""
+    thread_ids: bool = False
+    """Rows carry the id of the thread that initialised CUDA."""
+    no_memory_figure: bool = False
+    """Rows say that the process's memory is not available."""
+    zero_rows: bool = False
+    """A process with a context is also listed, with 0 bytes, on every device that it does not use."""
+    duplicate_rows: bool = False
+    """Every row appears twice."""
+    graphics_pids: tuple[int, ...] = ()
+    """These PIDs are in every card's graphics list, as Xorg is."""
+    compute_also_graphics: bool = False
+    """Every compute process is in the graphics list too."""
+    mps: Literal["clients", "server"] | None = None
+    """The compute list holds only `MPS_SERVER_PID`. Clients are in the MPS list, or are credited to the server."""
+    growing_list: int = 0
+    """A process list outgrows the caller's buffer this many times before each successful read."""
+    no_v3_queries: bool = False
+    """NVML lacks the `_v3` process queries, as before driver 510. pynvml remembers a symbol once it has found it."""
+    process_query_unsupported: bool = False
+    """Process queries give NOT_SUPPORTED."""
+    no_permission: tuple[int, ...] = ()
+    """These cards are counted, but their handles and every query on them give NO_PERMISSION."""
+    lost: tuple[int, ...] = ()
+    """These cards give GPU_IS_LOST, and so does any look-up by UUID."""
+    driver_mismatch: bool = False
+    """`nvmlInit` gives LIB_RM_VERSION_MISMATCH, and `cuInit` SYSTEM_DRIVER_MISMATCH."""
+    hang: Literal["init", "process_query"] | None = None
+    """This NVML call blocks until the quirk is lifted."""
+    opaque_libcuda: bool = False
+    """Opening libcuda with `RTLD_NOLOAD` always fails, so it cannot be read passively."""

@@ -1,0 +1,96 @@
+"""Functions that make a tensor and take a `device`."""
+
+import functools
+import math
+import mmap
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._device
+
+from placement_checks.simulator.torch_cuda.patching import wrap, wrap_constructor
+from placement_checks.simulator.torch_cuda.runtime import runtime
+from placement_checks.simulator.torch_cuda.tensors import Tensor, create_on, ordinal_of, place
+from placement_checks.simulator.torch_cuda.transfers import pin
+
+Original = Callable[..., Any]
+
+_CONVERTERS = ("tensor", "as_tensor", "asarray")
+_SHAPED = ("empty", "zeros", "ones", "rand", "randn")
+_DERIVED = ("normal", *(f"{kind}_like" for kind in (*_SHAPED, "full", "randint")))
+_METHODS = tuple(f"new_{kind}" for kind in ("empty", "empty_strided", "zeros", "ones", "full", "tensor"))
+_LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+
+_LARGE = 64 * 2**20
+_MAP_NORESERVE = 0x4000  # Linux's value; the mmap module names it only from Python 3.13
+
+
+def install() -> None:
+    # Torch caches this set, and must do so now, while it still holds the functions that its C++ side reports.
+    constructors = torch.utils._device._device_constructors()
+    for module in (torch, torch.fft, torch.nested):
+        for name, value in list(vars(module).items()):
+            if any(value is constructor for constructor in constructors):
+                wrap(module, name, functools.partial(_construct, name))
+    for name in _DERIVED:
+        wrap(torch, name, _create)
+    for name in _METHODS:
+        wrap(torch.Tensor, name, _create)
+    for name in _LEGACY_TYPES:
+        wrap_constructor(torch.cuda, f"{name}Tensor", functools.partial(_legacy, getattr(torch, f"{name}Tensor")))
+
+
+def _construct(name: str, original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
+    if kwargs.get("device") is None and (default := _default_device()) is not None:
+        kwargs["device"] = default
+    if name in _CONVERTERS and args:
+        return _convert(original, *args, **kwargs)
+    if name in _SHAPED and (ordinal := runtime.ordinal(kwargs.get("device"))) is not None:
+        shape = kwargs.get("size", args[0] if args and isinstance(args[0], (list, tuple)) else args)
+        dtype = kwargs.get("dtype") or torch.get_default_dtype()
+        size = math.prod(map(int, shape)) * (dtype.itemsize if isinstance(dtype, torch.dtype) else 0)
+        if size >= _LARGE:
+            runtime.allocate(ordinal, size)  # given back at once: run out of device memory before spending the host's
+            if name in ("empty", "zeros") and kwargs.keys() <= {"size", "dtype", "device", "requires_grad"}:
+                return place(_untouched_zeros(shape, dtype, size), ordinal).requires_grad_(
+                    kwargs.get("requires_grad", False)
+                )
+    return _create(original, *args, **kwargs)
+
+
+def _create(original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
+    if kwargs.get("pin_memory"):
+        return pin(_create(original, *args, **{**kwargs, "pin_memory": False}))
+    return create_on(kwargs.get("device"), original, args, kwargs)
+
+
+def _convert(original: Original, data: Any, /, *args: Any, **kwargs: Any) -> Tensor:
+    """These may hand back their argument's memory, and leave a tensor where it is unless told otherwise."""
+    device = kwargs.get("device")
+    if device is None and ordinal_of(data) is not None:
+        device = data.device
+    if ordinal_of(data) is None and runtime.ordinal(device) is None:
+        return _create(original, data, *args, **kwargs)
+    requires_grad = kwargs.pop("requires_grad", False)
+    converted = original(data, *args, **{**kwargs, "device": "cpu"}).to(device)
+    return converted.requires_grad_() if requires_grad else converted
+
+
+def _default_device() -> Any:
+    """What `torch.set_default_device`, or a `with torch.device(...)` block, has chosen on this thread."""
+    if torch._C._len_torch_function_stack():
+        for mode in torch.overrides._get_current_function_mode_stack():
+            if isinstance(mode, torch.utils._device.DeviceContext) and mode.device.type == "cuda":
+                return mode.device
+    return None
+
+
+def _untouched_zeros(shape: Any, dtype: Any, size: int) -> Tensor:
+    """Takes the host's memory only as it is written to, so a small machine can fill a large card."""
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    return torch.frombuffer(pages, dtype=dtype).view(*shape).detach()
+
+
+def _legacy(cpu_type: Any, original: Any, *args: Any, device: Any = None) -> Tensor:
+    return cpu_type(*args).cuda(device)

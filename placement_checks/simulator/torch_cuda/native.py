@@ -1,0 +1,164 @@
+"""Stands in for torch's native CUDA functions, so that `torch.cuda` and `torch.accelerator` keep their own logic."""
+
+import uuid
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from placement_checks.simulator.torch_cuda.patching import unsupported, wrap, wrap_constructor
+from placement_checks.simulator.torch_cuda.runtime import runtime
+from placement_checks.startup.import_hooks import when_imported
+
+_WITHOUT_EFFECT = (
+    "_cuda_emptyCache",
+    "_cuda_ipc_collect",
+    "_cuda_resetAccumulatedMemoryStats",
+    "_cuda_clearCublasWorkspaces",
+    "_cuda_sleep",
+    "_accelerator_emptyCache",
+    "_accelerator_emptyHostCache",
+    "_accelerator_resetAccumulatedStats",
+)
+_UNSUPPORTED = {
+    "_cuda_cudaCachingAllocator_raw_alloc": "raw device pointers",
+    "_cuda_changeCurrentAllocator": "custom allocators",
+    "_cuda_getCurrentBlasHandle": "cuBLAS handles",
+    "_cuda_getCurrentRawStream": "custom kernels",
+    "_cuda_memorySnapshot": "allocator snapshots",
+    "_cuda_record_memory_history": "allocator snapshots",
+}
+
+
+def install() -> None:
+    for name, function in _native_functions().items():
+        setattr(torch._C, name, function)
+    # torch.cuda bound these as it was imported.
+    torch.cuda._is_in_bad_fork = lambda: runtime.in_bad_fork
+    torch.cuda._exchange_device = runtime.exchange_device
+    torch.cuda._maybe_exchange_device = runtime.exchange_device_lazily
+    torch.cuda._get_device_properties = _properties
+    torch.cuda._cudart = _Cudart()
+    torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
+    torch.cuda.CUDAGraph.__new__ = unsupported("CUDA graphs")
+    torch.cuda.memory_summary = torch.cuda.memory.memory_summary = _memory_summary
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        setattr(torch.cuda.nvtx, name, lambda *args: 0)
+
+    wrap_constructor(torch, "device", _device)
+    wrap_constructor(torch, "Generator", _generator)
+    wrap(torch.backends.cudnn, "is_acceptable", lambda original, tensor: False)
+    # A compiler would generate kernels for a GPU that is not there.
+    when_imported("torch._dynamo", lambda dynamo: setattr(dynamo.config, "disable", True))
+
+
+def _native_functions() -> dict[str, Callable[..., Any]]:
+    return {
+        "_cuda_init": _initialise,
+        "_cuda_getDeviceCount": runtime.device_count,
+        "_cuda_getArchFlags": lambda: None,
+        "_cuda_getDevice": runtime.current,
+        "_cuda_setDevice": runtime.set_device,
+        "_cuda_exchangeDevice": runtime.exchange_device,
+        "_cuda_maybeExchangeDevice": runtime.exchange_device_lazily,
+        "_cuda_hasPrimaryContext": lambda ordinal: torch.cuda.is_initialized() and _has_context(ordinal),
+        "_cuda_canDeviceAccessPeer": lambda device, peer: False,
+        "_cuda_synchronize": lambda: _synchronise(runtime.current()),
+        "_cuda_memoryStats": _memory_statistics,
+        "_cuda_resetPeakMemoryStats": _reset_peak,
+        "_cuda_setMemoryFraction": _set_fraction,
+        "_cuda_getMemoryFraction": lambda ordinal: runtime.fractions.get(ordinal, 1.0),
+        "_cuda_getAllocatorBackend": lambda: "native",
+        "_accelerator_getAccelerator": lambda: torch.device("cuda"),
+        "_accelerator_deviceCount": runtime.device_count,
+        "_accelerator_getDeviceIndex": runtime.current,
+        "_accelerator_setDeviceIndex": lambda ordinal: runtime.set_device(ordinal) if ordinal >= 0 else None,
+        "_accelerator_exchangeDevice": runtime.exchange_device,
+        "_accelerator_maybeExchangeDevice": runtime.exchange_device_lazily,
+        "_accelerator_synchronizeDevice": _synchronise,
+        "_accelerator_isAllocatorInitialized": torch.cuda.is_initialized,
+        "_accelerator_getDeviceStats": _memory_statistics,
+        "_accelerator_resetPeakStats": _reset_peak,
+        "_accelerator_getMemoryInfo": _Cudart.cudaMemGetInfo,
+        **dict.fromkeys(_WITHOUT_EFFECT, lambda *args: None),
+        **{name: unsupported(feature) for name, feature in _UNSUPPORTED.items()},
+    }
+
+
+class _Cudart:
+    @staticmethod
+    def cudaMemGetInfo(ordinal: int) -> tuple[int, int]:
+        context = runtime.context(ordinal)
+        return context.free_memory(), context.device.memory
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return unsupported(f"the CUDA runtime's {name}")
+
+
+def _initialise() -> None:
+    runtime.initialise()
+    torch.cuda.default_generators = tuple(torch.Generator() for _ in range(runtime.device_count()))
+
+
+def _device(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """A bare index means the accelerator, which the CPU build of torch does not have."""
+    if len(args) == 1 and not kwargs and hasattr(args[0], "__index__"):
+        return original("cuda", args[0])
+    return original(*args, **kwargs)
+
+
+def _generator(original: Any, device: Any = "cpu") -> Any:
+    return original("cpu" if torch.device(device).type == "cuda" else device)
+
+
+def _properties(ordinal: int) -> SimpleNamespace:
+    device = runtime.driver.device(ordinal)
+    return SimpleNamespace(
+        name=device.name,
+        total_memory=device.memory,
+        uuid=uuid.UUID(device.uuid.partition("-")[2]),
+        major=device.card.capability[0],
+        minor=device.card.capability[1],
+        multi_processor_count=80,
+        max_threads_per_multi_processor=2048,
+        warp_size=32,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        pci_domain_id=0,
+        pci_bus_id=device.card_index + 1,
+        pci_device_id=0,
+    )
+
+
+def _has_context(ordinal: int) -> bool:
+    return runtime.driver.context(ordinal) is not None
+
+
+def _synchronise(ordinal: int) -> None:
+    if torch.cuda.is_initialized():
+        runtime.context(ordinal)
+
+
+def _memory_statistics(ordinal: int) -> dict[str, Any]:
+    runtime.device(ordinal)
+    context = runtime.driver.context(ordinal)
+    figures = {"current": context.allocated, "peak": context.peak} if context else {"current": 0, "peak": 0}
+    return {f"{kind}_bytes": {"all": figures} for kind in ("allocated", "reserved", "active", "requested")}
+
+
+def _memory_summary(device: Any = None, abbreviated: bool = False) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in torch.cuda.memory_stats(device).items())
+
+
+def _reset_peak(ordinal: int) -> None:
+    runtime.device(ordinal)
+    if context := runtime.driver.context(ordinal):
+        context.peak = context.allocated
+
+
+def _set_fraction(fraction: float, ordinal: int) -> None:
+    runtime.device(ordinal)
+    runtime.fractions[ordinal] = fraction

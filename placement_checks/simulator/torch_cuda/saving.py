@@ -1,0 +1,82 @@
+"""Saving, pickling, copying and printing placed tensors.
+
+A file is written as real torch would write it, so loading one opens a context on the device that it names.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from placement_checks.simulator.torch_cuda.patching import wrap
+from placement_checks.simulator.torch_cuda.runtime import runtime
+from placement_checks.simulator.torch_cuda.tensors import Tensor, allocation_of, as_cpu_tensors, book, label, place
+
+_BEFORE_CPU = 5  # torch asks its own handler for CPU storages at priority 10
+
+
+def install() -> None:
+    torch.serialization.register_package(_BEFORE_CPU, _location, lambda storage, location: None)
+    wrap(torch.storage, "_to", _move_storage)
+    wrap(torch._utils, "_rebuild_tensor", _rebuild)
+    wrap(torch._utils, "_rebuild_tensor_v3", _rebuild)
+
+
+def reduce_for_sharing(tensor: Tensor) -> tuple[Any, ...]:
+    """For `torch.multiprocessing`: the receiver shares the values, and needs a context of its own."""
+    return _receive, (_unplaced(tensor), tensor._ordinal)
+
+
+def _receive(tensor: Tensor, ordinal: int) -> Tensor:
+    runtime.context(ordinal)
+    return label(tensor, ordinal)
+
+
+def _location(storage: Any) -> str | None:
+    allocation = allocation_of(storage)
+    return None if allocation is None else f"cuda:{allocation.ordinal}"
+
+
+def _move_storage(original: Callable[..., Any], storage: Any, device: Any, non_blocking: bool = False) -> Any:
+    ordinal = runtime.ordinal(device)
+    if ordinal is None:
+        return original(storage, device, non_blocking)
+    moved = storage.clone()
+    book(moved, ordinal)
+    return moved
+
+
+def _rebuild(original: Callable[..., Any], storage: Any, *args: Any, **kwargs: Any) -> Tensor:
+    tensor = original(storage, *args, **kwargs)
+    allocation = allocation_of(storage._untyped_storage)
+    return tensor if allocation is None else label(tensor, allocation.ordinal)
+
+
+def _unplaced(tensor: Tensor) -> Tensor:
+    """The same memory and attributes, under the tensor's own class."""
+    with as_cpu_tensors():
+        twin = torch.Tensor._make_subclass(tensor._plain_class, tensor, tensor.requires_grad)
+    twin.__dict__.update(tensor.__dict__)
+    return twin
+
+
+def _reduce(tensor: Tensor, protocol: int) -> Any:
+    return _unplaced(tensor).__reduce_ex__(protocol)
+
+
+def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not tensor.is_leaf:
+        raise RuntimeError("Only Tensors created explicitly by the user (graph leaves) support the deepcopy protocol")
+    duplicate = place(copy.deepcopy(_unplaced(tensor), memo), tensor._ordinal)
+    if tensor.grad is not None and not isinstance(tensor, torch.nn.Parameter):
+        duplicate.grad = copy.deepcopy(tensor.grad, memo)
+    return duplicate
+
+
+def _repr(tensor: Tensor, **options: Any) -> str:
+    text = _unplaced(tensor).__repr__(**options)
+    return f"{text[:-1]}, device='cuda:{tensor._ordinal}')" if text.endswith(")") else text
+
+
+METHODS = {"__reduce_ex__": _reduce, "__deepcopy__": _deepcopy, "__repr__": _repr}

@@ -1,0 +1,133 @@
+"""Moving tensors, parameters and modules between the host and the devices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from placement_checks.simulator.torch_cuda.patching import wrap
+from placement_checks.simulator.torch_cuda.runtime import runtime
+from placement_checks.simulator.torch_cuda.tensors import (
+    Tensor,
+    as_cpu_tensors,
+    label,
+    ordinal_of,
+    place,
+    plain_class,
+)
+
+Original = Callable[..., Any]
+
+
+def install() -> None:
+    wrap(torch.Tensor, "to", _to)
+    wrap(torch.Tensor, "cuda", _cuda)
+    wrap(torch.Tensor, "cpu", _cpu)
+    wrap(torch.Tensor, "type", _type)
+    wrap(torch.Tensor, "type_as", _type_as)
+    wrap(torch.Tensor, "pin_memory", lambda original, tensor, device=None: pin(tensor))
+    wrap(torch.Tensor, "is_pinned", lambda original, tensor, device=None: _is_pinned(tensor))
+    wrap(torch.Tensor, "record_stream", lambda original, tensor, stream: None)
+    wrap(torch._C._nn, "_parse_to", _parse_to)
+    wrap(torch.nn.Parameter, "__new__", _new_parameter)
+    wrap(torch.nn.parameter.UninitializedTensorMixin, "materialize", _materialise)
+
+    data = torch.Tensor.data
+
+    def set_data(tensor: Tensor, value: Tensor) -> None:
+        """This is how a module moves its parameters."""
+        with as_cpu_tensors():
+            data.__set__(tensor, value)
+        label(tensor, ordinal_of(value))
+
+    torch.Tensor.data = property(data.__get__, set_data)
+
+
+def pin(tensor: Tensor) -> Tensor:
+    if ordinal_of(tensor) is not None:
+        raise RuntimeError(f"cannot pin '{tensor.type()}' only dense CPU tensors can be pinned")
+    if _is_pinned(tensor):
+        return tensor
+    runtime.need_any_context()
+    pinned = tensor.clone()
+    pinned.untyped_storage()._simulated_pinned = True
+    return pinned
+
+
+def _is_pinned(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and hasattr(tensor.untyped_storage(), "_simulated_pinned")
+
+
+def _to(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if args and isinstance(args[0], torch.Tensor):
+        if ordinal_of(tensor) is None and ordinal_of(args[0]) is None:
+            return original(tensor, *args, **kwargs)
+        args = (args[0].device, args[0].dtype, *args[1:])
+    positional = bool(args) and not isinstance(args[0], torch.dtype)
+    device = args[0] if positional else kwargs.get("device")
+    source, destination = ordinal_of(tensor), runtime.ordinal(device)
+    if device is None or (source is None and destination is None):
+        return original(tensor, *args, **kwargs)
+
+    if destination is not None and positional:
+        args = ("cpu", *args[1:])
+    elif destination is not None:
+        kwargs["device"] = "cpu"
+    with as_cpu_tensors():
+        moved = original(tensor, *args, **kwargs)
+        if moved is tensor and source != destination:
+            moved = tensor.clone()
+    return moved if destination is None else place(moved, destination)
+
+
+def _cuda(original: Original, tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
+    if device is not None and torch.device(device).type != "cuda":
+        raise RuntimeError("Invalid device, must be cuda device")
+    return tensor.to("cuda" if device is None else device, **options)
+
+
+def _cpu(original: Original, tensor: Tensor, **options: Any) -> Tensor:
+    return original(tensor, **options) if ordinal_of(tensor) is None else tensor.to("cpu", **options)
+
+
+def _type(original: Original, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    placed = ordinal_of(tensor) is not None
+    if dtype is None:
+        with as_cpu_tensors():
+            return original(tensor).replace("torch.", "torch.cuda.") if placed else original(tensor)
+    if isinstance(dtype, torch.dtype):
+        return original(tensor, dtype, *args, **kwargs)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    if not name.startswith("torch.cuda."):
+        return original(tensor.cpu() if placed else tensor, dtype, *args, **kwargs)
+    return tensor.to(tensor.device if placed else "cuda", getattr(torch, name.removeprefix("torch.cuda.")).dtype)
+
+
+def _type_as(original: Original, tensor: Tensor, other: Tensor) -> Tensor:
+    return original(tensor, other) if ordinal_of(tensor) == ordinal_of(other) else tensor.to(other)
+
+
+def _parse_to(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """Reads the arguments of `Module.to`."""
+    if args and ordinal_of(args[0]) is not None:
+        args = (args[0].device, args[0].dtype, *args[1:])
+    elif args and isinstance(args[0], int):
+        args = (torch.device(args[0]), *args[1:])
+    elif isinstance(kwargs.get("device"), int):
+        kwargs["device"] = torch.device(kwargs["device"])
+    return original(*args, **kwargs)
+
+
+def _new_parameter(original: Original, cls: type, data: Tensor = None, requires_grad: bool = True) -> Tensor:
+    ordinal = ordinal_of(data)
+    if ordinal is None:
+        return original(plain_class(cls), data, requires_grad)
+    with as_cpu_tensors():
+        return label(original(plain_class(cls), data.detach(), requires_grad), ordinal)
+
+
+def _materialise(original: Original, tensor: Tensor, shape: Any, device: Any = None, dtype: Any = None) -> None:
+    """A lazy module sets its parameter's class as it gives it a shape."""
+    device = tensor.device if device is None else device
+    original(tensor, shape, device, dtype)
+    label(tensor, runtime.ordinal(device))

@@ -80,11 +80,8 @@ def bundles_of(mix: Mapping[Holder, int]) -> Counter[Bundle]:
 
 def fits(bundles: Mapping[Bundle, int], rooms: Rooms, budget: Budget) -> bool | None:
     """Whether some arrangement holds all the bundles. None if the budget ran out; True and False are certain."""
-    largest_first = sorted(
-        ((bundle, count) for bundle, count in bundles.items() if count and (bundle.gpu or any(bundle.others))),
-        reverse=True,
-    )
-    budget.spend(len(largest_first) * len(rooms))
+    largest_first = _largest_first(bundles)
+    budget.spend(len(largest_first) * (len(largest_first) + len(rooms)))
     if _fits_greedily(largest_first, rooms):
         return True
     if _ruled_out_by_counting(largest_first, rooms):
@@ -125,6 +122,10 @@ def most_at_once(waiting: Mapping[Holder, int], rooms: Rooms, limit: int, budget
             return Peak(mix, proven=search.complete)
         mix = larger
     return Peak(mix, proven=True)
+
+
+def _largest_first(bundles: Mapping[Bundle, int]) -> list[tuple[Bundle, int]]:
+    return sorted(((b, count) for b, count in bundles.items() if count and (b.gpu or any(b.others))), reverse=True)
 
 
 def _capacity(rooms: Rooms) -> list[int]:
@@ -180,6 +181,13 @@ def _fill(items: int, each: int, bins: int) -> Iterator[tuple[int, int]]:
 
 
 def _fits_greedily(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
+    if _first_fit(bundles, rooms):
+        return True
+    # Across nodes it may be the CPUs that are hard to pack, not the GPUs.
+    return sum(rooms.values()) > 1 and _first_fit(sorted(bundles, key=lambda run: run[0].others, reverse=True), rooms)
+
+
+def _first_fit(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
     for bundle, left in bundles:
         filled: Counter[Room] = Counter()
         for room, count in rooms.items():
@@ -225,7 +233,7 @@ def _search(bundles: Sequence[Bundle], rooms: Rooms, budget: Budget) -> bool | N
         if placed == len(bundles):
             return True
         for following in _placements(bundles[placed], dict(state)):
-            if not budget.spend(len(following)):
+            if not budget.spend(sum(1 + len(room.cards) // 4 for room in following)):
                 return None
             wasted = sum(f * n * alike for room, alike in following.items() for f, n in room.cards if f < smallest)
             step = (placed + 1, frozenset(following.items()))
@@ -268,7 +276,7 @@ def _admit_in_turn(waiting: Mapping[Holder, int], rooms: Rooms, limit: int, budg
         # After the first round the very next holder seldom fits, so that is tried before bisecting.
         size = low + 1 if admitted else high
         while low < high:
-            if fits(bundles_of(first(size)), rooms, Budget(0)):
+            if _fits_greedily(_largest_first(bundles_of(first(size))), rooms):
                 low = size
             else:
                 high = size - 1

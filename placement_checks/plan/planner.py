@@ -118,7 +118,7 @@ class _Cluster:
 
     def __init__(self, nodes: Sequence[Node], demands: Sequence[Demand]) -> None:
         self._nodes = nodes
-        self._demands = demands
+        self._share_lists = {_shares(demand) for demand in demands}
         self._budget = Budget(2 * _SEARCH_STEPS)
         self._rooms: dict[tuple[str, ...], Counter[Room]] = {}
         self.gpus = sum(node.gpus for node in nodes)
@@ -160,10 +160,8 @@ class _Cluster:
         # Another holder's fraction changes which card is fullest, and several nodes change who meets whom.
         spare = self.gpus * WHOLE - sum(_shares(demand))
         may_be_nudged = any(
-            _shares(other) != _shares(demand)
-            and sum(_shares(other)) <= spare
-            and any(share % WHOLE for share in _shares(other))
-            for other in self._demands
+            sum(other) <= spare and any(share % WHOLE for share in other)
+            for other in self._share_lists - {_shares(demand)}
         )
         if may_be_nudged or len(self._nodes) > 1:
             warnings.append(f"{reason}, or it may never start.")
@@ -330,8 +328,8 @@ def _one_of(demand: Demand) -> Demand:
     return Demand(demand.label, demand.bundles, 1)
 
 
-def _shares(demand: Demand) -> list[int]:
-    return [to_units(bundle.get("GPU", 0)) for bundle in demand.bundles]
+def _shares(demand: Demand) -> tuple[int, ...]:
+    return tuple(to_units(bundle.get("GPU", 0)) for bundle in demand.bundles)
 
 
 def _asked(demands: Sequence[Demand], name: str) -> int:

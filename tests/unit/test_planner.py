@@ -160,6 +160,14 @@ def test_many_equal_holders_need_no_search(monkeypatch, nodes, count, at_once):
     assert (result.at_once, result.cpus_at_once, result.at_once_is_exact) == (at_once, at_once, True)
 
 
+def test_a_packing_is_found_that_needs_the_cpu_bundles_placed_first():
+    trials = demand({"GPU": 0.3, "CPU": 1}, {"CPU": 4}, {"CPU": 4}, count=51)
+
+    result = plan([trials], [node(4, 30)] * 16)
+
+    assert (result.at_once, result.limited_by) == (51, "nothing")
+
+
 def brute_force_fits(bundles, nodes, names):
     """Tries every node and every set of cards for each bundle. Quantities are multiples of 0.05."""
     cards = [[20] * n.gpus for n in nodes]

@@ -1,0 +1,218 @@
+"""The one module that touches Ray's private API. Importing it does not import Ray.
+
+`self_test` names whatever is missing from a Ray that these hooks do not fit.
+"""
+
+import functools
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from placement_checks import startup
+from placement_checks.errors import HarnessError
+from placement_checks.startup.import_hooks import when_imported
+
+Facts = dict[str, Any]
+
+_CONTROLLER = "ray.tune.execution.tune_controller"
+_CORE_NAMES = (
+    "ray._private.node:Node.start_api_server",
+    "ray._private.runtime_env.context:update_envs",
+    "ray._private.utils:set_visible_accelerator_ids",
+    "ray._private.worker:Worker.record_task_log_end",
+    "ray._raylet:CoreWorker.resource_ids",
+    "ray.actor:ActorClass._remote",
+    "ray.experimental.internal_kv:_internal_kv_put",
+    "ray.experimental.internal_kv:_internal_kv_list",
+    "ray.remote_function:RemoteFunction._remote",
+)
+_TUNE_NAMES = (
+    f"{_CONTROLLER}:TuneController.add_trial",
+    f"{_CONTROLLER}:TuneController._maybe_cache_trial_actor",
+    f"{_CONTROLLER}:TuneController._remove_actor",
+    f"{_CONTROLLER}:Trial.handle_error",
+    f"{_CONTROLLER}:Trial.set_ray_actor",
+    f"{_CONTROLLER}:Trial.set_status",
+)
+# Inside a placement group a GPU is booked twice, with and without the bundle's index. This is the latter.
+_GPU_RESOURCE = re.compile(r"GPU(_group_[0-9a-f]+)?")
+
+
+def self_test(*, tune: bool) -> None:
+    """Raise `HarnessError` unless the installed Ray has every private name that is used here."""
+    for name in _CORE_NAMES + (_TUNE_NAMES if tune else ()):
+        module, _, attribute = name.partition(":")
+        try:
+            functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+        except (ImportError, AttributeError) as error:
+            version = getattr(sys.modules.get("ray"), "__version__", "?")
+            raise HarnessError(f"Ray {version} cannot be observed: it lacks {name} ({error})") from error
+
+
+def skip_api_server() -> None:
+    """Even without a dashboard or usage statistics, Ray's API server asks cloud metadata services where it is."""
+    from ray._private.node import Node
+
+    Node.start_api_server = lambda *arguments, **keywords: None
+
+
+def keep_startup_code_in_workers() -> None:
+    """A `PYTHONPATH` in a `runtime_env` replaces the node's, which would take the probe out of the worker."""
+
+    def restore(*_: Any, **__: Any) -> None:
+        os.environ["PYTHONPATH"] = startup.python_path(os.environ)
+
+    when_imported("ray._private.runtime_env.context", lambda module: _after(module, "update_envs", restore))
+
+
+def on_assignment(callback: Callable[[Facts], None]) -> None:
+    """Report each task or actor creation in this worker, once Ray has set the mask and before the user's code loads."""
+
+    def assigned(*_: Any, **__: Any) -> None:
+        callback(_assignment())
+
+    when_imported("ray._private.utils", lambda module: _after(module, "set_visible_accelerator_ids", assigned))
+
+
+def on_call_end(callback: Callable[[], None]) -> None:
+    """Report the end of each task, actor creation or method call, before its caller can hear of it."""
+
+    def ended(*_: Any, **__: Any) -> None:
+        callback()
+
+    when_imported("ray._private.worker", lambda module: _after(module.Worker, "record_task_log_end", ended))
+
+
+def on_submission(callback: Callable[[str, str | None], None]) -> None:
+    """Report the id of each task and actor that this process asks for, and the trial's id if it is a trainable."""
+
+    def actor_created(handle: Any, _class: Any, args: Any = None, kwargs: Any = None, **_: Any) -> None:
+        config = (kwargs or {}).get("config")
+        trial = config.get("__trial_info__") if isinstance(config, dict) else None
+        callback(actor_id(handle), getattr(trial, "trial_id", None))
+
+    def task_submitted(result: Any, *_: Any, **__: Any) -> None:
+        reference = result[0] if isinstance(result, list) else result
+        if hasattr(reference, "completed"):  # a streaming generator
+            reference = reference.completed()
+        if reference is not None:
+            callback(reference.task_id().hex(), None)
+
+    when_imported("ray.actor", lambda module: _after(module.ActorClass, "_remote", actor_created))
+    when_imported("ray.remote_function", lambda module: _after(module.RemoteFunction, "_remote", task_submitted))
+
+
+def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
+    """Report `(change, trial, detail)` from Tune's loop.
+
+    Tune's callbacks would not do: they are silent on pauses, on trials that die in set-up and on kept actors.
+    """
+    kept: dict[Any, Any] = {}
+
+    def patch(module: ModuleType) -> None:
+        controller, trial_class = module.TuneController, module.Trial
+
+        def given_actor(_: None, trial: Any, handle: Any) -> None:
+            if handle is not None:
+                callback("actor", trial, actor_id(handle))
+
+        def failed(_: None, trial: Any, exc: BaseException | None = None) -> None:
+            callback("error", trial, exc)
+
+        def removed(_: None, _controller: Any, tracked_actor: Any) -> None:
+            if tracked_actor in kept:
+                callback("dropped", kept.pop(tracked_actor), None)
+
+        def cache(original: Callable[..., bool], tune: Any, trial: Any) -> bool:
+            tracked_actor = tune._trial_to_actor.get(trial)
+            kept.pop(tracked_actor, None)
+            if is_kept := original(tune, trial):
+                kept[tracked_actor] = trial
+                callback("kept", trial, None)
+            return is_kept
+
+        _after(controller, "add_trial", lambda _, _controller, trial: callback("added", trial, None))
+        _after(controller, "_remove_actor", removed)
+        _around(controller, "_maybe_cache_trial_actor", cache)
+        _after(trial_class, "set_status", lambda _, trial, status: callback("status", trial, status))
+        _after(trial_class, "set_ray_actor", given_actor)
+        _after(trial_class, "handle_error", failed)
+
+    when_imported(_CONTROLLER, patch)
+
+
+def actor_id(handle: Any) -> str:
+    return str(handle._actor_id.hex())
+
+
+def post_notice(board: str, notice: str) -> None:
+    """Leave a word that every process of the cluster can read, without the cost of an actor."""
+    from ray.experimental import internal_kv
+
+    internal_kv._internal_kv_put(notice.encode(), b"", namespace=board.encode())
+
+
+def notices(board: str) -> set[str]:
+    from ray.experimental import internal_kv
+
+    return {key.decode() for key in internal_kv._internal_kv_list(b"", namespace=board.encode())}
+
+
+def gpu_slots() -> dict[int, float]:
+    """This worker's entry in Ray's books: how much it holds of which of the node's GPU slots."""
+    resources = sys.modules["ray._private.worker"].global_worker.core_worker.resource_ids()
+    return {slot: share for name, slots in resources.items() if _GPU_RESOURCE.fullmatch(name) for slot, share in slots}
+
+
+def _assignment() -> Facts:
+    import ray
+
+    worker = ray._private.worker.global_worker
+    context = ray.get_runtime_context()
+    actor = context.get_actor_id()
+    runtime_env = context.runtime_env
+    return {
+        "work": actor or context.get_task_id(),
+        "kind": "actor" if actor else "task",
+        "function": worker.current_task_function_name,
+        "node": context.get_node_id(),
+        "group": context.get_placement_group_id(),
+        "slots": list(gpu_slots().items()),
+        "ray_ids": context.get_accelerator_ids().get("GPU", []),
+        "runtime_env_mask": (runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
+    }
+
+
+def _around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    original = getattr(owner, name, None)
+    if original is None:
+        return  # `self_test` reports it, where the user will see it
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        return replacement(original, *arguments, **keywords)
+
+    setattr(owner, name, wrapper)
+
+
+def _after(owner: Any, name: str, observer: Callable[..., None]) -> None:
+    """Call `observer(result, *arguments)` after each call. Its failure is recorded, and never reaches Ray."""
+
+    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        result = original(*arguments, **keywords)
+        try:
+            observer(result, *arguments, **keywords)
+        except Exception as error:
+            for report in _fault_reporters:
+                report(f"the hook on Ray's {name} failed: {error!r}")
+        return result
+
+    _around(owner, name, observed)
+
+
+_fault_reporters: list[Callable[[str], None]] = []
+on_fault = _fault_reporters.append

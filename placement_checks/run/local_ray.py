@@ -1,0 +1,43 @@
+"""A private Ray that stays on loopback and writes nothing outside its own folder."""
+
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from placement_checks import ray_internals
+
+# These would send the run to another cluster, or its files elsewhere.
+_NOT_INHERITED = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_CONFIG_JSON_ENV_VAR")
+
+
+def environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """The environment of a process that will call `start`. Ray reads most of it as it is imported."""
+    token = folder / "auth_token"  # Ray would otherwise make one in the user's home
+    token.touch(mode=0o600)
+    token.write_text(secrets.token_hex(32))
+    return {
+        **{name: value for name, value in base.items() if name not in _NOT_INHERITED},
+        "RAY_AUTH_TOKEN_PATH": str(token),
+        "RAY_TMPDIR": str(folder),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled://none",
+        # Despite its name, this is what stops Ray on Linux from swapping 127.0.0.1 for the machine's address.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+
+
+def start(folder: Path, **ray_init_arguments: Any) -> None:
+    """Start Ray and connect to it. `folder` must have a short path, as Ray keeps its sockets there."""
+    import ray
+
+    ray_internals.skip_api_server()
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        _node_ip_address="127.0.0.1",
+        _temp_dir=str(folder / "ray"),
+        **ray_init_arguments,
+    )

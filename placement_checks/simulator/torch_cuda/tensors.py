@@ -5,6 +5,7 @@ on every thread, and its C++ side goes on seeing a CPU tensor. The memory is boo
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 
 from placement_checks.simulator.torch_cuda.patching import wrap
 from placement_checks.simulator.torch_cuda.runtime import Allocation, runtime
+from placement_checks.startup.import_hooks import when_imported
 
 Tensor = Any
 as_cpu_tensors = torch._C.DisableTorchFunctionSubclass
@@ -36,10 +38,8 @@ class Placed:
                 return create_on(kwargs["device"], function, args, kwargs)
             result = function(*args, **kwargs)
             if function is torch.autograd.grad:
-                for gradient, source in zip(result, args[1], strict=False):
-                    follow(gradient, [source])
-            else:
-                follow(result[0] if function in _LENGTHS_STAY_ON_CPU else result, (*args, *kwargs.values()))
+                return tuple(map(_beside, result, args[1]))
+            follow(result[0] if function in _LENGTHS_STAY_ON_CPU else result, (*args, *kwargs.values()))
             return result
 
 
@@ -114,9 +114,12 @@ def install() -> None:
     # These run outside the reach of `__torch_function__`.
     wrap(torch._C.ScriptFunction, "__call__", _following)
     wrap(torch._C.ScriptMethod, "__call__", _following)
-    apply = torch.autograd.Function.apply.__func__
-    torch.autograd.Function.apply = classmethod(lambda *args, **kwargs: _following(apply, *args, **kwargs))
+    apply = inspect.getattr_static(torch.autograd.Function, "apply")
+    torch.autograd.Function.apply = classmethod(
+        lambda cls, /, *args, **kwargs: _following(apply.__get__(None, cls), *args, **kwargs)
+    )
     wrap(torch.autograd, "_engine_run_backward", _run_backward)
+    when_imported("torch.utils.checkpoint", _ignore_devices)
 
 
 @functools.cache
@@ -146,10 +149,22 @@ def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
             yield from _tensors(value)
 
 
-def _following(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _following(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
     follow(result, (*args, *kwargs.values()))
     return result
+
+
+def _beside(gradient: Tensor, source: Tensor) -> Tensor:
+    ordinal = ordinal_of(source)
+    return None if gradient is None else gradient.to("cpu" if ordinal is None else ordinal)
+
+
+def _ignore_devices(checkpoint: Any) -> None:
+    """A checkpoint notes its tensors' devices in the middle of an operation, where they all look like the CPU."""
+    checks = checkpoint._allowed_determinism_checks_to_fns
+    describe = checks["default"]
+    checks["default"] = lambda tensor: {**describe(tensor), "device": None}
 
 
 def _run_backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

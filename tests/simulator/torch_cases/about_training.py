@@ -1,0 +1,121 @@
+import copy
+import os
+
+import torch
+import torch.distributed as dist
+from readings import forked, succeeded, used_cards
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+SECOND = torch.device("cuda:1")
+
+
+def _train(device, make_optimiser):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1)).to(device)
+    optimiser, inputs = make_optimiser(model.parameters()), torch.randn(16, 4, device=device)
+    for _ in range(3):
+        optimiser.zero_grad()
+        loss = model(inputs).square().mean()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+    optimiser.load_state_dict(copy.deepcopy(optimiser.state_dict()))
+    parameter = next(model.parameters())
+    assert {loss.device, parameter.device, parameter.grad.device, next(model.buffers()).device} == {device}
+    return loss.item()
+
+
+def optimisers_give_the_cpus_numbers():
+    for make in (
+        lambda parameters: torch.optim.SGD(parameters, 0.1, momentum=0.9),
+        torch.optim.RMSprop,
+        torch.optim.Adam,
+        lambda parameters: torch.optim.AdamW(parameters, foreach=True),
+        lambda parameters: torch.optim.Adam(parameters, fused=True),
+    ):
+        assert _train(SECOND, make) == _train(torch.device("cpu"), make)
+    assert used_cards() == [1]
+
+
+def mixed_precision_runs():
+    model = nn.Linear(4, 1).to(SECOND)
+    before, optimiser, scaler = model.bias.item(), torch.optim.SGD(model.parameters(), 1.0), torch.amp.GradScaler()
+    with torch.autocast("cuda", dtype=torch.float16):
+        loss = model(torch.ones(4, device=SECOND)).sum()
+    scaler.scale(loss).backward()
+    scaler.step(optimiser)
+    scaler.update()
+    assert scaler.is_enabled()
+    assert abs(model.bias.item() - (before - 1)) < 1e-5
+    assert used_cards() == [1]
+
+
+def streams_and_events_run():
+    torch.cuda.set_device(1)
+    side, start, end = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True), torch.Event(enable_timing=True)
+    start.record()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        assert torch.cuda.current_stream() == torch.accelerator.current_stream() == side
+        torch.ones(1, device="cuda").record_stream(side)
+    end.record()
+    torch.accelerator.synchronize()
+    assert torch.cuda.current_stream() != side
+    assert start.elapsed_time(end) > 0
+    assert used_cards() == [1]
+
+
+def _scriptable(tensor: torch.Tensor, device: torch.device):
+    return tensor + torch.zeros(1, device=torch.device("cpu")).to(device)
+
+
+def layers_of_every_kind_run():
+    sequence = torch.randn(3, 2, 4, device=SECOND, requires_grad=True)
+    packed = nn.utils.rnn.pack_padded_sequence(sequence, [3, 2])
+    lazy, linear = nn.LazyLinear(2).to(SECOND), nn.Linear(4, 4).to(SECOND)
+    outputs = [
+        nn.utils.rnn.pad_packed_sequence(nn.LSTM(4, 4).to(SECOND)(packed)[0])[0],
+        nn.TransformerEncoderLayer(4, 2, 8, device=SECOND)(sequence),
+        nn.Conv1d(2, 2, 1).cuda(1)(sequence),
+        nn.Embedding(3, 2).to(SECOND)(torch.tensor([1], device=SECOND)),
+        lazy(sequence),
+        torch.distributions.Categorical(logits=sequence).entropy(),
+        checkpoint(lambda x: linear(x) * torch.ones(1, device=x.device), sequence, use_reentrant=False),
+        checkpoint(linear, sequence, use_reentrant=True),
+        torch.compile(linear)(sequence),
+        torch.jit.script(linear)(sequence),
+        torch.jit.script(_scriptable)(sequence, torch.device("cpu")),
+    ]
+    assert [index for index, output in enumerate(outputs) if output.device != SECOND] == []
+    sum(output.sum() for output in outputs).backward()
+    assert lazy.weight.grad.device == sequence.grad.device == SECOND
+    assert used_cards() == [1]
+
+
+def data_parallel_takes_every_visible_card():
+    model = nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1d(1), nn.Linear(1, 1)).cuda()
+    output = nn.DataParallel(model)(torch.randn(4, 1))
+    output.sum().backward()
+    assert (output.device.index, model[2].bias.grad.item()) == (0, 4)
+    assert used_cards() == [0, 1]
+
+
+def nccl_ranks_average_their_gradients():
+    def rank(number):
+        torch.cuda.set_device(number)
+        dist.init_process_group("nccl", f"file://{os.path.abspath('store')}", rank=number, world_size=2)
+        model = nn.parallel.DistributedDataParallel(nn.Linear(1, 1).cuda(), device_ids=[number])
+        for _ in range(2):
+            model.zero_grad()
+            model(torch.tensor([[number * 2.0]])).sum().backward()
+        assert model.module.weight.grad.item() == 1
+        total, names = torch.ones(1, device="cuda"), [None, None]
+        dist.all_reduce(total, group=dist.new_group(backend="nccl"))
+        dist.all_gather_object(names, number)
+        dist.barrier(device_ids=[number])
+        assert (total.item(), total.device.index, names, used_cards()) == (2, number, [0, 1], [number])
+        dist.destroy_process_group()
+
+    ranks = [forked(rank, number) for number in (0, 1)]
+    assert all(map(succeeded, ranks))

@@ -1,0 +1,34 @@
+"""What an outside observer sees."""
+
+import multiprocessing
+import os
+
+import pynvml
+
+MIB = 2**20
+CONTEXT = 100 * MIB
+
+
+def rows(card):
+    pynvml.nvmlInit()
+    listed = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(card))
+    return {row.pid: row.usedGpuMemory for row in listed}
+
+
+def used_cards():
+    return [card for card in (0, 1) if os.getpid() in rows(card)]
+
+
+def tensor_bytes(card):
+    return rows(card)[os.getpid()] - CONTEXT
+
+
+def forked(function, *arguments):
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments, daemon=True)
+    process.start()
+    return process
+
+
+def succeeded(process):
+    process.join()
+    return process.exitcode == 0

@@ -51,6 +51,13 @@ def read_data(value: Any, problems: list[Problem], path: KeyPath = ()) -> Any:
         return None
 
 
+def unquote(value: object) -> object:
+    """Take the quotes off a number or a boolean, where text cannot be meant."""
+    if isinstance(value, str) and (value.lower() in ("true", "false") or _FLOAT.fullmatch(value)):
+        return Unquoted(value)
+    return value
+
+
 def as_json(value: Any) -> Any:
     """Plain data in a form that strict JSON holds and `read_data` reads back."""
     if isinstance(value, Mapping):

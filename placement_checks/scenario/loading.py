@@ -14,7 +14,7 @@ from placement_checks.scenario.limits import MAX_DEPTH, MAX_EXPANDED_VALUES, MAX
 from placement_checks.scenario.model import Scenario
 from placement_checks.scenario.problems import Fault, Position, ScenarioError, UnreadableError, describe, nearest
 from placement_checks.scenario.section import Surroundings, problems_of
-from placement_checks.scenario.tree import PlacedDict, canonical, locate, written_key
+from placement_checks.scenario.tree import PlacedDict, canonical, is_written, locate, written_key
 from placement_checks.scenario.yaml_reader import Document, read_documents
 
 ANCHOR_PREFIX = "x-"
@@ -27,6 +27,8 @@ class _Item(NamedTuple):
     labels: list[str]
     mapping: PlacedDict
     position: Position
+    is_whole: bool = True
+    """False if its matrix is faulty, and so may have been meant to supply what is missing."""
 
 
 def load(path: str | os.PathLike[str]) -> list[Scenario]:
@@ -41,12 +43,13 @@ def load(path: str | os.PathLike[str]) -> list[Scenario]:
     stem = re.sub(r"(?<=.)(\.placement)?\.ya?ml$", "", path.name, flags=re.IGNORECASE)
     folder = Path(os.path.realpath(path.parent))
     scenarios = []
-    for labels, mapping, position in items:
+    for labels, mapping, position, is_whole in items:
         name = f"{stem}[{','.join(labels)}]" if labels else stem
         try:
             scenarios.append(Scenario.model_validate(mapping, context=Surroundings(name, path, folder)))
         except ValidationError as error:
-            faults += (Fault(locate(problem, mapping, position), str(problem)) for problem in problems_of(error))
+            problems = (each for each in problems_of(error) if is_whole or is_written(each.path, mapping))
+            faults += (Fault(locate(problem, mapping, position), str(problem)) for problem in problems)
     if faults:
         lines = (f"{path}:{line}:{column}: {_one_line(cause)}" for (line, column), cause in sorted(set(faults)))
         raise ScenarioError("\n".join(lines))
@@ -80,6 +83,8 @@ def _items(documents: list[Document], faults: list[Fault]) -> Iterator[_Item]:
             yield _Item(labels, mapping, position)
             continue
         items = matrix.read_matrix(root[matrix_key], root.key_positions[matrix_key], faults)
+        if not items:
+            yield _Item(labels, mapping, position, is_whole=False)
         expanded_size += size * len(items)
         if expanded_size > MAX_EXPANDED_VALUES:
             cause = f"matrix: the items hold more than the limit of {MAX_EXPANDED_VALUES:,} keys and values in all"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from placement_checks.scenario.limits import MAX_DEPTH, MAX_MATRIX_ITEMS
+from placement_checks.scenario.limits import MAX_DEPTH, MAX_MATRIX_ITEMS, MAX_MATRIX_PATHS
 from placement_checks.scenario.model import Scenario
 from placement_checks.scenario.problems import Fault, Position, describe, nearest
 from placement_checks.scenario.tree import PlacedDict, PlacedList, canonical, is_blank, written_key
@@ -86,6 +86,11 @@ def _row(row: PlacedDict, number: int) -> tuple[Setting, ...]:
 
 
 def _path_faults(settings: Sequence[Setting]) -> Iterator[Fault]:
+    if len(settings) > MAX_MATRIX_PATHS:
+        yield Fault(
+            settings[MAX_MATRIX_PATHS].path_position, f"matrix: more than the limit of {MAX_MATRIX_PATHS} paths"
+        )
+        return
     paths = {setting.path for setting in settings}
     for setting in settings:
         steps = setting.path.split(".")

@@ -60,14 +60,15 @@ class UnreadableError(Exception):
 def suggestion(word: str, choices: Iterable[str], *, noun: str = "keys") -> str:
     """The end of a message about an unknown `word`: the nearest choice or, if none is near, all of them."""
     choices = list(choices)
-    if match := nearest(word, choices):
+    longer = [choice for choice in choices if len(word) > 3 and choice.startswith(word)]
+    if match := nearest(word, longer, cutoff=0) or nearest(word, choices):
         return f"did you mean {match!r}?"
     return f"valid {noun}: {', '.join(choices)}"
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    matches = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from placement_checks.scenario.data import unquote
 from placement_checks.scenario.problems import KeyPath, Problem
 from placement_checks.scenario.scalars import read_amount
 from placement_checks.scenario.search import leaves, parameter_of
@@ -13,17 +14,20 @@ _ENV_PARAMETERS = (("env",), ("evaluation_config", "env"))
 _AMOUNT_PREFIXES = ("num_gpus", "num_cpus")
 
 
-def with_amounts_read(value: Any, problems: list[Problem], path: KeyPath = ()) -> Any:
-    """A config as written, with `num_gpus...` and `num_cpus...` read as amounts, so that `1/8` and `"1"` work."""
+def with_settings_read(value: Any, problems: list[Problem], path: KeyPath = ()) -> Any:
+    """A config as written, with RLlib's own settings read by what they are.
+
+    None of them is a number as text, and RLlib would take `"false"` for true. Amounts may be fractions such as `1/8`.
+    """
     if isinstance(value, Mapping):
-        return {key: with_amounts_read(item, problems, (*path, key)) for key, item in value.items()}
+        return {key: with_settings_read(item, problems, (*path, key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [with_amounts_read(item, problems, (*path, index)) for index, item in enumerate(value)]
+        return [with_settings_read(item, problems, (*path, index)) for index, item in enumerate(value)]
     *parents, name = parameter_of(path) or ("",)
-    if parents not in ([], ["evaluation_config"]) or not str(name).startswith(_AMOUNT_PREFIXES):
+    if parents not in ([], ["evaluation_config"]):
         return value
-    if value is None or value == "auto":
-        return value
+    if not str(name).startswith(_AMOUNT_PREFIXES) or value is None or value == "auto":
+        return unquote(value)
     try:
         amount = read_amount(value)
     except ValueError as error:

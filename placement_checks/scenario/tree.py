@@ -6,7 +6,7 @@ Scalars stay text until a field reads them, since only the field knows whether `
 from collections.abc import Mapping
 from typing import Any
 
-from placement_checks.scenario.problems import Position, Problem
+from placement_checks.scenario.problems import KeyPath, Position, Problem
 
 
 class Unquoted(str):
@@ -67,6 +67,18 @@ def written_key(mapping: Mapping[Any, Any], key: object) -> Any:
     if key in mapping:
         return key
     return next((written for written in mapping if canonical(written) == canonical(key)), None)
+
+
+def is_written(path: KeyPath, node: object) -> bool:
+    """Whether the path leads to something below the top of the tree `node`."""
+    for step in path:
+        if isinstance(node, dict) and (key := written_key(node, step)) is not None:
+            node = node[key]
+        elif isinstance(node, list) and isinstance(step, int) and step < len(node):
+            node = node[step]
+        else:
+            return False
+    return bool(path)
 
 
 def locate(problem: Problem, node: object, position: Position) -> Position:

@@ -9,7 +9,7 @@ from placement_checks.scenario.data import read_data_mapping
 from placement_checks.scenario.limits import MAX_TRIALS
 from placement_checks.scenario.problems import KeyPath, Problem
 from placement_checks.scenario.resources import Bundle, ResourcesPerTrial, bundles_of
-from placement_checks.scenario.rllib_config import find_targets, with_amounts_read
+from placement_checks.scenario.rllib_config import find_targets, with_settings_read
 from placement_checks.scenario.scalars import Boolean, Count, Duration, Index, Mode, Name, Number, Retries
 from placement_checks.scenario.schedulers import SchedulerSpec, WrittenScheduler
 from placement_checks.scenario.search import count_variants, search_problems
@@ -163,7 +163,7 @@ def _is_rllib(run: object, around: Surroundings) -> bool:
 
 def _read_config(given: dict[str, Any], around: Surroundings, *, is_rllib: bool) -> list[Problem]:
     problems: list[Problem] = []
-    written = with_amounts_read(given["config"], problems) if is_rllib else given["config"]
+    written = with_settings_read(given["config"], problems) if is_rllib else given["config"]
     given["config"] = config = read_data_mapping(written, problems)
     problems += search_problems(config)
     if is_rllib:

@@ -22,7 +22,6 @@ _TAG_PREFIX = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {"str", "int", "float", "bool", "null", "map", "seq"}
 _NULLS = {"null", "Null", "NULL", "~"}
 _COLON = re.compile(r"\s*:")
-_INNER_TAB = re.compile(r"\t(?=[\t ]*(?:#|$))|(?<=\S)[\t ]*\t", re.MULTILINE)
 _LOOKALIKE_SPACES = "\u00a0\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
@@ -44,8 +43,7 @@ class _Node(NamedTuple):
 
 def read_documents(text: str, faults: list[Fault]) -> list[Document]:
     """The documents of `text` that are not empty. Faults that leave the rest readable are added to `faults`."""
-    # The parser refuses some tabs that YAML allows between tokens. Spaces keep every position as it is.
-    spaced = _INNER_TAB.sub(lambda match: " " * len(match[0]), text) if "\t" in text else text
+    spaced = "\n".join(map(_without_inner_tabs, text.split("\n"))) if "\t" in text else text
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -58,6 +56,13 @@ def read_documents(text: str, faults: list[Fault]) -> list[Document]:
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         # The parser's own checks of `%YAML` versions and `\U` escapes carry no position.
         raise UnreadableError(Position(1, 1), f"invalid YAML: {' '.join(str(error).split())}") from None
+
+
+def _without_inner_tabs(line: str) -> str:
+    """The parser refuses some tabs that YAML allows between tokens. Spaces keep every position as it is."""
+    content = line.lstrip(" \t")
+    indentation = line[: len(line) - len(content)] if content[:1] not in ("", "#") else ""
+    return indentation + line[len(indentation) :].replace("\t", " ")
 
 
 class _Reader:
@@ -129,7 +134,7 @@ class _Reader:
     def _scalar(self, event: Any, position: Position) -> str | None:
         value: str = event.value
         tag = self._tag(event, position)
-        if event.style not in ("|", ">") and "\t" in self._text[event.start_mark.index : event.end_mark.index]:
+        if "\t" in self._text[event.start_mark.index : event.end_mark.index]:
             self._faults.append(Fault(position, 'a tab inside a value; write a space, or \\t within "double quotes"'))
         if not value.isascii() and re.search("[\ud800-\udfff]", value):
             value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON's escaped pairs
@@ -227,11 +232,18 @@ def _position(mark: Any) -> Position:
 
 def _syntax_error(error: MarkedYAMLError, text: str) -> UnreadableError:
     mark = error.problem_mark or error.context_mark
-    line = text[text.rfind("\n", 0, mark.index) + 1 :].partition("\n")[0]
+    start = text.rfind("\n", 0, mark.index) + 1
+    line = text[start:].partition("\n")[0]
+    # The parser often stumbles only on the line after such a space.
+    if space := re.search(f"(?m)^[^#\n'\"]*?(?:^|(?<=[-: ]))([{_LOOKALIKE_SPACES}])", text[: start + len(line)]):
+        cause = "invalid YAML: a no-break or zero-width space; write a plain space"
+        return UnreadableError(Position.after(text[: space.start(1)]), cause)
     if re.match(r" *\t", line):
         cause = "a tab in the indentation; YAML is indented with spaces"
-    elif any(space in line for space in _LOOKALIKE_SPACES):
-        cause = "invalid YAML: this line holds a no-break or zero-width space; write a plain space"
+    elif line.startswith("```"):
+        cause = "invalid YAML: a Markdown fence; remove the lines with ```"
+    elif re.search(r": >=? ?\d", line):
+        cause = 'invalid YAML: quote a value that starts with >, as in ">=2.56"'
     elif "mapping values are not allowed" in str(error.problem):
         cause = "invalid YAML: unexpected ':'; check the indentation and the line above, or quote text that holds ': '"
     else:

@@ -3,7 +3,6 @@
 import os
 import sys
 from types import ModuleType
-from typing import Any
 
 from placement_checks.startup.import_hooks import when_imported
 
@@ -19,7 +18,7 @@ def install(machine_folder: str) -> None:
 def _intercept_loading(ctypes: ModuleType, folder: str) -> None:
     load_real = ctypes.CDLL.__init__
 
-    def load(self: Any, name: Any, mode: int = ctypes.DEFAULT_MODE, *args: Any, **kwargs: Any) -> None:
+    def load(self: object, name: str | None, mode: int = ctypes.DEFAULT_MODE, *args: object, **kwargs: object) -> None:
         path = "" if name is None else os.fsdecode(name)
         if not os.path.basename(path).startswith(_LIBRARIES):
             load_real(self, name, mode, *args, **kwargs)

@@ -37,6 +37,7 @@ def install() -> None:
         wrap(torch, name, _create)
     for name in _METHODS:
         wrap(torch.Tensor, name, _create)
+    wrap(torch, "set_default_tensor_type", _set_default_type)
     for name in _LEGACY_TYPES:
         wrap_constructor(torch.cuda, f"{name}Tensor", functools.partial(_legacy, getattr(torch, f"{name}Tensor")))
 
@@ -53,9 +54,8 @@ def _construct(name: str, original: Original, /, *args: Any, **kwargs: Any) -> T
         if size >= _LARGE:
             runtime.allocate(ordinal, size)  # given back at once: run out of device memory before spending the host's
             if name in ("empty", "zeros") and kwargs.keys() <= {"size", "dtype", "device", "requires_grad"}:
-                return place(_untouched_zeros(shape, dtype, size), ordinal).requires_grad_(
-                    kwargs.get("requires_grad", False)
-                )
+                tensor = place(_untouched_zeros(shape, dtype, size), ordinal)
+                return tensor.requires_grad_(kwargs.get("requires_grad", False))
     return _create(original, *args, **kwargs)
 
 
@@ -90,6 +90,15 @@ def _untouched_zeros(shape: Any, dtype: Any, size: int) -> Tensor:
     """Takes the host's memory only as it is written to, so a small machine can fill a large card."""
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
     return torch.frombuffer(pages, dtype=dtype).view(*shape).detach()
+
+
+def _set_default_type(original: Original, t: Any) -> None:
+    name = t if isinstance(t, str) else f"{t.__module__}.{t.__name__}"
+    original(name.replace("torch.cuda.", "torch."))
+    if name.startswith("torch.cuda."):
+        torch.set_default_device("cuda")
+    elif _default_device() is not None:
+        torch.set_default_device(None)
 
 
 def _legacy(cpu_type: Any, original: Any, *args: Any, device: Any = None) -> Tensor:

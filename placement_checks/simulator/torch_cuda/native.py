@@ -70,6 +70,7 @@ def _native_functions() -> dict[str, Callable[..., Any]]:
         "_cuda_setMemoryFraction": _set_fraction,
         "_cuda_getMemoryFraction": lambda ordinal: runtime.fractions.get(ordinal, 1.0),
         "_cuda_getAllocatorBackend": lambda: "native",
+        "_get_accelerator": lambda check=False: torch.device("cuda"),
         "_accelerator_getAccelerator": lambda: torch.device("cuda"),
         "_accelerator_deviceCount": runtime.device_count,
         "_accelerator_getDeviceIndex": runtime.current,

@@ -21,6 +21,7 @@ def install() -> None:
     wrap(torch.storage, "_to", _move_storage)
     wrap(torch._utils, "_rebuild_tensor", _rebuild)
     wrap(torch._utils, "_rebuild_tensor_v3", _rebuild)
+    wrap(torch.jit, "load", _load_script)
 
 
 def reduce_for_sharing(tensor: Tensor) -> tuple[Any, ...]:
@@ -53,6 +54,13 @@ def _rebuild(original: Callable[..., Any], storage: Any, *args: Any, **kwargs: A
     return tensor if allocation is None else label(tensor, allocation.ordinal)
 
 
+def _load_script(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+    ordinal = runtime.ordinal(map_location)
+    if ordinal is None:
+        return original(f, map_location, *args, **kwargs)
+    return original(f, "cpu", *args, **kwargs).to(ordinal)
+
+
 def _unplaced(tensor: Tensor) -> Tensor:
     """The same memory and attributes, under the tensor's own class."""
     with as_cpu_tensors():
@@ -79,4 +87,8 @@ def _repr(tensor: Tensor, **options: Any) -> str:
     return f"{text[:-1]}, device='cuda:{tensor._ordinal}')" if text.endswith(")") else text
 
 
-METHODS = {"__reduce_ex__": _reduce, "__deepcopy__": _deepcopy, "__repr__": _repr}
+def _format(tensor: Tensor, specification: str) -> str:
+    return format(tensor.item() if tensor.dim() == 0 else repr(tensor), specification)
+
+
+METHODS = {"__reduce_ex__": _reduce, "__deepcopy__": _deepcopy, "__repr__": _repr, "__format__": _format}

@@ -18,6 +18,9 @@ from placement_checks.simulator.torch_cuda.tensors import (
 
 Original = Callable[..., Any]
 
+# A torch function mode, such as the default device's, would send the call back through the wrapper that made it.
+_without_overrides = torch._C.DisableTorchFunction
+
 
 def install() -> None:
     wrap(torch.Tensor, "to", _to)
@@ -73,7 +76,7 @@ def _to(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor
         args = ("cpu", *args[1:])
     elif destination is not None:
         kwargs["device"] = "cpu"
-    with as_cpu_tensors():
+    with _without_overrides():
         moved = original(tensor, *args, **kwargs)
         if moved is tensor and source != destination:
             moved = tensor.clone()
@@ -93,7 +96,7 @@ def _cpu(original: Original, tensor: Tensor, **options: Any) -> Tensor:
 def _type(original: Original, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
     placed = ordinal_of(tensor) is not None
     if dtype is None:
-        with as_cpu_tensors():
+        with _without_overrides():
             return original(tensor).replace("torch.", "torch.cuda.") if placed else original(tensor)
     if isinstance(dtype, torch.dtype):
         return original(tensor, dtype, *args, **kwargs)

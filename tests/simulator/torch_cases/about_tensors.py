@@ -44,6 +44,7 @@ def factories_and_transfers_reach_the_device():
     assert [(index, tensor.device) for index, tensor in enumerate(made) if tensor.device != SECOND] == []
     assert used_cards() == [1]
     assert (there.type(), repr(there)) == ("torch.cuda.FloatTensor", "tensor([1., 1.], device='cuda:1')")
+    assert f"{there.sum():.2f}" == "2.00"
 
 
 def what_belongs_on_the_host_stays_there():
@@ -85,7 +86,12 @@ def the_default_device_is_followed():
     assert torch.tensor([1]).device == torch.get_default_device() == SECOND
     assert torch.ones(1, device="cpu").is_cpu
     assert torch.ones(1).cpu().is_cpu
+    assert (tensor := torch.ones(1)).to(SECOND) is tensor
     assert used_cards() == [1]
+    torch.set_default_tensor_type(torch.cuda.DoubleTensor)
+    assert torch.ones(1).type() == "torch.cuda.DoubleTensor"
+    torch.set_default_tensor_type("torch.FloatTensor")
+    assert torch.ones(1).type() == "torch.FloatTensor"
 
 
 def a_checkpoint_remembers_its_device():
@@ -106,6 +112,12 @@ def a_checkpoint_remembers_its_device():
     for location in ("cuda", {"cuda:1": "cuda:0"}, torch.device(0), lambda storage, _: storage.cuda(0)):
         assert (load(map_location=location).index, used_cards()) == (0, [0])
     assert (load(), used_cards()) == (SECOND, [0, 1])
+
+
+def a_script_module_loads_onto_a_device():
+    torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), "script")
+    model = torch.jit.load("script", map_location=SECOND)
+    assert (model.weight.device, tensor_bytes(1)) == (SECOND, 24)
 
 
 def copies_keep_their_device_class_and_sharing():

@@ -1,0 +1,218 @@
+"""Every cause that a finding can name, with its remedy. The ids are stable: scripts match on them."""
+
+import re
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    text: str
+    remedy: str
+
+
+_HIDE_GPUS = "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1"
+_PIN = "Pin it to a card with placement_checks.pin(...), or with an actor's `pin:` key."
+
+CAUSES = {
+    # What was asked for
+    "ignored_key": Cause(
+        "This RLlib API stack ignores the key, without a warning.",
+        "Use the key that it reads: num_gpus_per_learner on the new stack, num_gpus on the old.",
+    ),
+    "renamed_key": Cause("RLlib has renamed the key and rejects the old name.", "Use the new name."),
+    "unknown_key": Cause("RLlib does not know the key, and accepts unknown keys silently.", "Correct its spelling."),
+    "request_changed": Cause(
+        "Something between the scenario and Ray replaced the request.",
+        "Look for tune.with_resources, default_resource_request or a scheduler that changes resources.",
+    ),
+    # Scheduling
+    "too_many_gpus": Cause(
+        "The request needs more GPUs than the cluster, or one node, has.", "Ask for fewer GPUs, or offer more."
+    ),
+    "fractions_do_not_pack": Cause(
+        "A fraction must fit on one card, and these do not, whatever their sum.",
+        "Choose fractions that add up to at most 1 on each card, such as 0.5 or 0.25.",
+    ),
+    "fraction_above_one": Cause(
+        "Above one GPU, Ray takes only whole numbers.", "Round the request, or split it into several bundles."
+    ),
+    "missing_accelerator_type": Cause(
+        "No node has that accelerator type. Ray labels a node by its first card only.",
+        "Ask for a type that a node has. To choose among the cards of a node, use placement_checks.pin(...).",
+    ),
+    "missing_resource": Cause(
+        "The cluster has too little of a resource other than GPUs.", "Ask for less of it, or offer more."
+    ),
+    "never_placed": Cause(
+        "Ray found no room for it before the run ended.",
+        "Lower the request, or raise `timeout` or time_budget_s if it was only waiting for its turn.",
+    ),
+    "too_few_at_once": Cause(
+        "Some resource ran out first, or trials ended before the others had started.",
+        "`placement-checks validate` shows what limits concurrency. Trials must outlast each other's start-up.",
+    ),
+    "too_many_at_once": Cause(
+        "The requests leave room for more trials than expected.",
+        "Reserve more for each trial, or set max_concurrent_trials.",
+    ),
+    # Errors
+    "ray_id_as_index": Cause(
+        "Ray's GPU id is used as a torch index. Under the mask, a worker's own cards count from 0.",
+        'Use "cuda" or "cuda:0", not the value of ray.get_gpu_ids().',
+    ),
+    "hard_coded_index": Cause(
+        "The code names a CUDA index that its mask does not show. A worker's own cards count from 0.",
+        'Use "cuda", and choose the card with placement_checks.pin(...) or an actor\'s `pin:` key.',
+    ),
+    "out_of_memory": Cause(
+        "The card ran out of memory. A fraction of a GPU is book-keeping, not a limit.",
+        "Reserve a larger share so that fewer run at once, or call placement_checks.cap_memory_to_share() in each.",
+    ),
+    "no_visible_gpu": Cause(
+        "The code needs CUDA in a process that sees no GPU.",
+        "Reserve a GPU for that worker and leave its mask alone, or keep its work on the CPU.",
+    ),
+    "workload_error": Cause("The workload raised an error, or its process died.", "Ray's log has the traceback."),
+    "timed_out": Cause("The deadline passed before the run ended.", "Raise `timeout`, or stop the trials sooner."),
+    # Placement
+    "double_booked": Cause(
+        "Ray's scheduler gave out one slot of one node beyond its capacity.",
+        "That is a fault in Ray: report it with the evidence file.",
+    ),
+    "mask_in_runtime_env": Cause(
+        "runtime_env sets CUDA_VISIBLE_DEVICES. Ray maps each worker's GPUs through that mask, whatever its books say.",
+        "Take the variable out of runtime_env. To limit Ray to some cards, set it before Ray starts.",
+    ),
+    "nodes_share_card": Cause(
+        "Two Ray nodes on one host both count the card as theirs.",
+        "Start each node under a CUDA_VISIBLE_DEVICES of its own.",
+    ),
+    "masks_not_set": Cause(
+        "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES tells Ray not to set masks, so every worker sees every card.",
+        "Unset it, or have the code select the card that ray.get_gpu_ids() names.",
+    ),
+    "cuda_started_early": Cause(
+        "CUDA started before Ray set the mask, so the mask had no effect. torch.cuda.is_available() is enough.",
+        "Keep CUDA calls out of setup hooks and preloaded modules, or set PYTORCH_NVML_BASED_CUDA_CHECK=1.",
+    ),
+    "mask_overwritten": Cause(
+        "The code overwrote the CUDA_VISIBLE_DEVICES that Ray had set.",
+        'Leave the variable alone and use "cuda". To choose a card, use placement_checks.pin(...).',
+    ),
+    "widened_mask": Cause(
+        "The mask was widened to other workers' cards, as Ray Train does, so cuda:0 is no longer the worker's own.",
+        'Use ray.train.torch.get_device(), not "cuda:0", and do not widen the mask yourself.',
+    ),
+    "reused_worker": Cause(
+        "Ray reused a worker that had started CUDA for earlier work; a new mask does not move it.",
+        "Give tasks that touch CUDA max_calls=1, so that their worker exits.",
+    ),
+    "device_order": Cause(
+        "CUDA numbers the cards in another order than NVML and nvidia-smi, so one index names two cards.",
+        "Set CUDA_DEVICE_ORDER=PCI_BUS_ID before Ray starts and nowhere else, or name cards by UUID.",
+    ),
+    "accelerator_type_picks_node": Cause(
+        "accelerator_type picks a node, not a card: Ray labels a node by its first card and then gives out any.",
+        _PIN,
+    ),
+    "not_pinned": Cause(
+        "Ray gives out any card with room; no option of its own picks one (accelerator_type picks a node).", _PIN
+    ),
+    "no_such_device": Cause(
+        "No card that the scenario was given fits the description.", "Correct `on_device`, or add the card to `gpus`."
+    ),
+    # Use
+    "never_used": Cause(
+        "The code never puts anything on the GPU that it reserved.",
+        'Move the model and data to "cuda", or drop the reservation.',
+    ),
+    "partly_used": Cause(
+        "The code uses only some of the GPUs that it reserved.", "Spread the work over them all, or reserve fewer."
+    ),
+    "empty_bundle": Cause(
+        "A bundle reserves a GPU, but no worker asked for it.",
+        "Give the child actor or task num_gpus, or take the GPU out of the bundle.",
+    ),
+    "zero_gpu_worker_sees_all": Cause(
+        "A worker that reserves no GPU can still see them, and its code takes one.",
+        f"Since Ray 2.56, set {_HIDE_GPUS} to hide them; before, that is the default. Or reserve a share for it.",
+    ),
+    "driver_uses_gpu": Cause(
+        "The driver, or a process that it started, opened a context. Ray reserves nothing for the driver.",
+        'Move that work into a task with num_gpus, and load checkpoints with map_location="cpu".',
+    ),
+    "use_outside_work": Cause(
+        "A process opened a context outside any task or actor, as a setup hook or a preloaded module can.",
+        "Touch CUDA only in tasks and actors that reserve a GPU.",
+    ),
+    "detached_child": Cause(
+        "A child process was left running, and Ray has since counted its GPU as free.",
+        "End child processes, and wait for them, before the trial or actor ends.",
+    ),
+    "idle_worker": Cause(
+        "The worker that ran a task stays alive for reuse, and keeps its context.",
+        "Give tasks that touch CUDA max_calls=1, so that their worker exits.",
+    ),
+    "lingering_actor": Cause(
+        "An actor did not exit: it is detached, or its clean-up hangs.",
+        "End it with ray.kill, and see that cleanup() and its threads return.",
+    ),
+    # Memory
+    "share_is_no_limit": Cause(
+        "A fraction of a GPU is only book-keeping: Ray does not limit memory.",
+        "Reserve the honest fraction, or call placement_checks.cap_memory_to_share() before allocating.",
+    ),
+    "memory_over_limit": Cause(
+        "Contexts, tensors and torch's cache together exceed the limit.",
+        "Use smaller batches or fewer GPU processes, or cap the allocator with placement_checks.cap_memory_to_share().",
+    ),
+    "context_per_process": Cause(
+        "Every process pays for a CUDA context of its own, however small its tensors.",
+        "Put several agents in one actor, so that they share one context.",
+    ),
+    "undecided": Cause(
+        "The evidence does not decide the cause.",
+        "Compare assigned, mask and device in the table, and look for code that touches CUDA or its variables early.",
+    ),
+    # Missing evidence
+    "no_subject": Cause(
+        "The run held nothing for the check to judge.", "Change the scenario so that it does, or drop the check."
+    ),
+    "no_overlap": Cause(
+        "Only holders that run at the same time can be shown to be on different devices.",
+        "Offer enough GPUs and CPUs for two at once, and let each outlast the other's start-up.",
+    ),
+    "use_not_seen": Cause(
+        "Assignments and masks say where work should run; only a context shows where it did.",
+        "Have the workload put a tensor on its GPU.",
+    ),
+    "observation_gap": Cause(
+        "Use could not be observed for a time.", "Run `placement-checks doctor`, mend what it finds, and run again."
+    ),
+    "doubtful_context": Cause(
+        "NVML listed the process with 0 MiB, as some drivers do for cards that it never used.",
+        "Run again with the workload holding its memory for longer, or on another driver.",
+    ),
+    "unattributed_process": Cause(
+        "A GPU process could not be tied to a trial or actor, so it may be any one's.",
+        "Keep other jobs off these cards. In a container, use --pid=host so that NVML's PIDs match.",
+    ),
+    "unresolved_assignment": Cause(
+        "Ray gave the worker GPU ids that name no device.",
+        "Let Ray count the GPUs itself, and check the CUDA_VISIBLE_DEVICES that it starts under.",
+    ),
+    "no_memory_figures": Cause(
+        "The driver, or torch's allocator, gave no memory figure for the process.",
+        "Run where nvidia-smi shows memory by process (in a container, with --pid=host), and hold it for longer.",
+    ),
+    "ended_too_soon": Cause("Observation ended before the answer was known.", "Run again, and let the run finish."),
+}
+
+
+def remedy_for(cause: str, ray_version: str) -> str:
+    """The remedy, fitted to the Ray that ran where that matters and is known."""
+    version = re.match(r"(\d{1,9})\.(\d{1,9})", ray_version)
+    if cause != "zero_gpu_worker_sees_all" or not version:
+        return CAUSES[cause].remedy
+    if (int(version[1]), int(version[2])) >= (2, 56):
+        return f"Ray {ray_version} hides them only if {_HIDE_GPUS} is set: set it. Or reserve a share for that worker."
+    return f"Ray {ray_version} hides them by default: restore {_HIDE_GPUS}. Or reserve a share for that worker."

@@ -1,0 +1,116 @@
+"""Searches and sweeps over stretches of time, none of which compares all pairs."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from operator import attrgetter
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+
+class Timed(Protocol):
+    @property
+    def start(self) -> float: ...
+    @property
+    def end(self) -> float: ...
+
+
+_T = TypeVar("_T", bound=Timed)
+_C = TypeVar("_C", bound="Weighted")
+_START, _END = attrgetter("start"), attrgetter("end")
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+
+
+class Weighted(Timed, Protocol):
+    """A load on something shared. Loads of one owner have one weight, which counts once however they overlap."""
+
+    @property
+    def owner(self) -> Hashable: ...
+    @property
+    def weight(self) -> int: ...
+
+
+class Timeline(Generic[_T]):
+    """Intervals in order of start, searchable by time."""
+
+    __slots__ = ("_reach", "items")
+
+    def __init__(self, items: Iterable[_T]) -> None:
+        self.items = sorted(items, key=_START)
+        self._reach: list[float] = list(accumulate(map(_END, self.items), max))
+
+    def touching(self, start: float, end: float) -> Iterator[_T]:
+        """Those that share at least an instant with the stretch."""
+        for position in range(bisect_left(self._reach, start), bisect_right(self.items, end, key=_START)):
+            if self.items[position].end >= start:
+                yield self.items[position]
+
+    def touches(self, start: float, end: float) -> bool:
+        return next(self.touching(start, end), None) is not None
+
+
+def overlap(one: Timed, other: Timed) -> bool:
+    """Whether two touching intervals share more than a boundary. An instant has nothing more to share."""
+    return (one.start < other.end and other.start < one.end) or one.start == one.end or other.start == other.end
+
+
+def within(start: float, end: float, bounds: Timed) -> Span:
+    """The part inside `bounds`. An instant is given the least possible length, inwards, so that sweeps see it."""
+    start, end = max(start, bounds.start), min(end, bounds.end)
+    if start < end:
+        return Span(start, end)
+    if start >= bounds.end:
+        return Span(math.nextafter(bounds.end, -math.inf), bounds.end)
+    return Span(start, math.nextafter(start, math.inf))
+
+
+def merged(intervals: Iterable[Timed]) -> list[Span]:
+    spans: list[Span] = []
+    for interval in sorted(intervals, key=_START):
+        if not spans or interval.start > spans[-1].end:
+            spans.append(Span(interval.start, interval.end))
+        elif interval.end > spans[-1].end:
+            spans[-1] = Span(spans[-1].start, interval.end)
+    return spans
+
+
+def peak(loads: Iterable[tuple[float, float, int]]) -> int:
+    """The highest sum of (start, end, weight) at one moment. A load is gone at its end."""
+    changes = sorted(change for start, end, weight in loads for change in ((start, weight), (end, -weight)))
+    return max(accumulate((weight for _, weight in changes), initial=0))
+
+
+def edges(intervals: Sequence[_T]) -> Iterator[tuple[bool, int]]:
+    """(whether it begins, its position) in order of time. Ends come first, and empty intervals not at all."""
+    events = []
+    for position, interval in enumerate(intervals):
+        if interval.start < interval.end:
+            events += [(interval.start, True, position), (interval.end, False, position)]
+    events.sort()
+    return ((begins, position) for _, begins, position in events)
+
+
+def crowds(loads: Sequence[_C], limit: int) -> Iterator[list[_C]]:
+    """For each stretch in which the owners' weights add up to more than `limit`, the loads present in it."""
+    held: dict[Hashable, int] = {}
+    total = 0
+    present: dict[int, _C] = {}
+    crowd: list[_C] = []
+    for begins, position in edges(loads):
+        load = loads[position]
+        count = held[load.owner] = held.get(load.owner, 0) + (1 if begins else -1)
+        if begins:
+            total += load.weight if count == 1 else 0
+            present[position] = load
+            if total > limit:
+                crowd += [load] if crowd else present.values()
+        else:
+            total -= load.weight if count == 0 else 0
+            del present[position]
+            if crowd and total <= limit:
+                yield crowd
+                crowd = []

@@ -1,0 +1,111 @@
+"""Checks that hold what was used against what was reserved."""
+
+import math
+from collections.abc import Iterable
+
+from placement_checks.checks import diagnosis, wording
+from placement_checks.checks.doubts import Doubts, unresolved_among
+from placement_checks.checks.findings import Judgement, finding, findings
+from placement_checks.checks.record import WHOLE, Record, Tenure, unresolved
+from placement_checks.checks.result import Finding
+from placement_checks.checks.rows import bare_row
+from placement_checks.evidence.model import Assignment, Context, Holder
+
+
+def uses_assigned_device(record: Record, doubts: Doubts) -> Judgement:
+    def describe(stray: tuple[Assignment, list[Context]]) -> Finding:
+        work, contexts = stray
+        stint = record.whole(work, max(work.start, contexts[0].start))
+        given = wording.devices(record, work.assigned)
+        used = wording.devices(record, (context.device for context in contexts))
+        causes = diagnosis.of_displacement(record, work, contexts[0].device)
+        return finding(record, f"{wording.who(record, stint)} was assigned {given}, but used {used}.", causes, [stint])
+
+    reserving = [work for work in record.assignments.values() if work.reserved > 0]
+    users = _users(record, reserving)
+    strays = [
+        (work, elsewhere)
+        for work, contexts in users
+        if (elsewhere := [context for context in contexts if context.device not in work.assigned])
+        and not unresolved(work)
+    ]
+    unknown = (record.whole(work, work.start) for work in reserving if unresolved(work))
+    processes = wording.counted(len({work.process for work, _ in users}), "process", "processes")
+    return Judgement(
+        failures=findings(strays, describe),
+        doubts=doubts.during(reserving) + unresolved_among(record, unknown),
+        proven=f"{processes} used only what Ray had assigned." if users else None,
+    )
+
+
+def no_unreserved_use(record: Record, doubts: Doubts) -> Judgement:
+    def describe(user: tuple[Assignment, list[Context]]) -> Finding:
+        work, contexts = user
+        stint = record.whole(work, max(work.start, contexts[0].start))
+        used = wording.devices(record, (context.device for context in contexts))
+        causes = diagnosis.of_unreserved_use(record, work, contexts[0].device)
+        return finding(record, f"{wording.who(record, stint)} reserved no GPU, but used {used}.", causes, [stint])
+
+    def describe_bare(context: Context) -> Finding:
+        who, used = wording.process(record, context.process), wording.devices(record, [context.device])
+        message = f"{who} ran no task or actor, but used {used}."
+        return finding(record, message, "use_outside_work", rows=[bare_row(record, context)])
+
+    everything = record.assignments.values()
+    users = _users(record, (work for work in everything if work.reserved <= 0))
+    bare = [context for context in record.own_contexts if _before_any_work(record, context)]
+    return Judgement(
+        failures=findings(users, describe) + findings(bare, describe_bare),
+        doubts=doubts.during(everything),
+        proven="No process used a GPU without a reservation." if everything else None,
+    )
+
+
+def _users(record: Record, work: Iterable[Assignment]) -> list[tuple[Assignment, list[Context]]]:
+    return [(one, list(contexts)) for one in work if (contexts := record.seen(one.process, one.start, one.end))]
+
+
+def _before_any_work(record: Record, context: Context) -> bool:
+    work = record.work_of.get(context.process)
+    return not work or (work[0].kind != "subprocess" and context.end < work[0].start)
+
+
+def reserved_gpus_used(record: Record, doubts: Doubts) -> Judgement:
+    def describe(tenure: Tenure) -> Finding:
+        given, used = wording.devices(record, tenure.assigned), wording.devices(record, tenure.used)
+        needed = wording.counted(_devices_needed(tenure), "GPU")
+        message = f"{tenure.holder.name} had a reservation on {needed} and was assigned {given}, but used {used}."
+        stints = [stint for stint in tenure.stints if stint.work.reserved or stint.contexts] or tenure.stints
+        return finding(record, message, diagnosis.of_disuse(record, tenure), stints, holders=[tenure.holder])
+
+    attempts = (tenure for holder in record.evidence.holders for tenure in _ended_well(record, holder))
+    needs = {tenure: needed for tenure in attempts if (needed := _devices_needed(tenure))}
+    idle = [tenure for tenure, needed in needs.items() if len(tenure.used) < needed]
+    holders = wording.counted(len({tenure.holder.id for tenure in needs}), "holder")
+    workers = (stint for tenure in needs for stint in tenure.workers)
+    return Judgement(
+        failures=findings([tenure for tenure in idle if not doubts.could_hide_use_by(tenure)], describe),
+        doubts=doubts.during(needs) + unresolved_among(record, workers),
+        proven=f"{holders} used every reserved GPU." if needs else None,
+    )
+
+
+def _ended_well(record: Record, holder: Holder) -> list[Tenure]:
+    if holder.status != "completed":
+        return []
+    tenures = record.tenures_of[holder.id]
+    # A resume that is stopped at once has had no chance to use anything.
+    progressed = any(tenure.attempt.progressed for tenure in tenures)
+    return [
+        tenure
+        for tenure in tenures
+        if tenure.attempt.ending in ("completed", "paused") and (tenure.attempt.progressed or not progressed)
+    ]
+
+
+def _devices_needed(tenure: Tenure) -> int:
+    shares = [math.floor(bundle.get("GPU", 0) * WHOLE + 1e-6) for bundle in tenure.holder.bundles]
+    by_sum = math.ceil(sum(shares) / WHOLE)
+    unshareable = sum(units // WHOLE + (units % WHOLE > WHOLE // 2) for units in shares)
+    largest_worker = max((math.ceil(stint.work.reserved) for stint in tenure.stints), default=0)
+    return max(len(tenure.assigned), by_sum, unshareable, largest_worker)

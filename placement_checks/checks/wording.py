@@ -1,0 +1,52 @@
+"""Phrases that findings and notes share."""
+
+import re
+from collections.abc import Iterable
+
+from placement_checks.checks.record import Record, Stint
+from placement_checks.evidence.model import DeviceId, Holder, ProcessId
+
+_LONGEST_ERROR = 200
+_EXCEPTION_LINE = re.compile(r"[\w.]*(Error|Exception)\b")
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def gpus(amount: float) -> str:
+    return f"{amount:.4g} GPU{'' if amount == 1 else 's'}"
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """`a, b, c and 5 more`, without repeats."""
+    unique = list(dict.fromkeys(names))
+    if len(unique) > most:
+        return f"{', '.join(unique[:most])} and {len(unique) - most:,} more"
+    return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))
+
+
+def holders(named: Iterable[Holder]) -> str:
+    return some((holder.name for holder in named), most=2)
+
+
+def devices(record: Record, ids: Iterable[DeviceId]) -> str:
+    labels = sorted({record.label(device) for device in ids}, key=lambda label: (len(label), label))
+    return f"GPU{'s' if len(labels) > 1 else ''} {some(labels, most=4)}" if labels else "no GPU"
+
+
+def process(record: Record, process_id: ProcessId) -> str:
+    known = record.processes.get(process_id)
+    return f"PID {known.pid} ({known.name})" if known else f"process {process_id}"
+
+
+def who(record: Record, stint: Stint) -> str:
+    pid = f"PID {record.pid(stint.work.process) or 'unknown'}"
+    return f"{stint.holder.name} ({stint.work.role}, {pid})" if stint.holder else f"{stint.work.role} ({pid})"
+
+
+def gist(error: str | None) -> str:
+    """The line of a traceback that says what went wrong."""
+    lines = [line.strip() for line in (error or "").splitlines() if line.strip()] or ["no error was recorded"]
+    line = next((line for line in reversed(lines) if _EXCEPTION_LINE.match(line)), lines[-1])
+    return line.rstrip(".") if len(line) <= _LONGEST_ERROR else line[:_LONGEST_ERROR] + "..."

@@ -1,0 +1,47 @@
+"""A result as one element of the `results` that `--json` prints."""
+
+from pathlib import Path
+from typing import Any
+
+from placement_checks.checks.result import CheckResult, Finding, Result, Row
+
+
+def as_json(result: Result, evidence_path: Path | None) -> dict[str, Any]:
+    return {
+        "scenario": result.scenario.path,
+        "name": result.scenario.name,
+        "verdict": result.verdict,
+        "gpus": result.gpus,
+        "message": result.message,
+        "reproduced": result.reproduced,
+        "exit_status": result.exit_status,
+        "evidence": None if evidence_path is None else str(evidence_path),
+        "checks": [_check(check) for check in result.checks],
+        "notes": list(result.notes),
+        "placements": [_row(row) for row in result.placements],
+    }
+
+
+def _check(check: CheckResult) -> dict[str, Any]:
+    return {
+        "name": check.name,
+        "verdict": check.verdict,
+        "message": check.message,
+        "findings": [_finding(finding) for finding in check.findings],
+        "omitted": check.omitted,
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "message": finding.message,
+        "cause": finding.cause,
+        "cause_text": finding.cause_text,
+        "remedy": finding.remedy,
+        "holders": list(finding.holders),
+        "rows": [_row(row) for row in finding.rows],
+    }
+
+
+def _row(row: Row) -> dict[str, Any]:
+    return row._asdict() | {"assigned": list(row.assigned)}

@@ -1,0 +1,114 @@
+"""A result for a terminal, in under a screen."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from placement_checks.checks.result import CheckResult, Finding, Result, Row
+from placement_checks.report.table import table
+from placement_checks.report.text import plain, shorten, wrap
+
+_SCREEN = 24
+_NARROWEST = 30
+_COLOURS = {"PASS": 32, "REPRODUCED": 36, "INCONCLUSIVE": 33, "FAIL": 31, "ERROR": 35}
+
+
+class _Detail(NamedTuple):
+    """The most of each thing that a report shows."""
+
+    rows: int
+    checks: int
+    lines_a_check: int
+    causes: int
+    notes: int
+
+
+_FULLEST_FIRST = (
+    _Detail(rows=16, checks=16, lines_a_check=4, causes=3, notes=4),
+    _Detail(rows=8, checks=16, lines_a_check=3, causes=3, notes=3),
+    _Detail(rows=4, checks=6, lines_a_check=3, causes=3, notes=2),
+    _Detail(rows=4, checks=4, lines_a_check=2, causes=2, notes=1),
+    _Detail(rows=3, checks=3, lines_a_check=2, causes=1, notes=1),
+)
+
+
+def render(
+    result: Result, *, width: int, colour: bool = False, placements: bool = False, evidence_path: Path | None = None
+) -> str:
+    """The report, without a final newline. `placements` adds where each trial ran, if no finding has a table."""
+    width = max(width, _NARROWEST)
+    # A narrow terminal gets more lines, not fewer facts.
+    room = max(_SCREEN, _SCREEN * 80 // width)
+    head = _headline(result, width, colour)
+    # A path is never wrapped, so that it can be copied.
+    foot = [f"  Evidence: {plain(str(evidence_path))}"] if evidence_path else []
+    for detail in _FULLEST_FIRST:
+        lines = head + _body(result, width, detail, placements) + foot
+        if len(lines) <= room:
+            break
+    return "\n".join(lines)
+
+
+def _headline(result: Result, width: int, colour: bool) -> list[str]:
+    word = "REPRODUCED" if result.reproduced else result.verdict.upper()
+    gpus = f"({result.gpus} GPUs)"
+    shown = f"\x1b[1;{_COLOURS[word]}m{word}\x1b[0m" if colour else word
+    name, room = plain(result.scenario.name), width - len(word) - len(gpus) - 2
+    if room < min(len(name), 20):
+        return [f"{shown} {gpus}", f"  {shorten(name, width - 2)}"]
+    return [f"{shown} {shorten(name, room)} {gpus}"]
+
+
+def _body(result: Result, width: int, detail: _Detail, placements: bool) -> list[str]:
+    failed = [check for check in result.checks if check.verdict == "fail"]
+    undecided = [check for check in result.checks if check.verdict == "inconclusive"]
+    found = [finding for check in failed or undecided for finding in check.findings]
+    lines = wrap(result.message, width, most=10 if result.verdict == "error" else 4)
+    lines += _checks(failed or undecided, width, detail)
+    if failed and undecided:
+        lines += wrap(f"Inconclusive: {', '.join(check.name for check in undecided)}.", width, most=2)
+    rows = _rows(found) or (result.placements if placements else ())
+    if rows:
+        lines += ["", *table(rows, width, most=detail.rows)]
+    if found:
+        lines += ["", *_causes(found, width, detail, ("Likely cause", "Remedy") if failed else ("Why", "What to do"))]
+    for note in result.notes[: detail.notes]:
+        lines += wrap(f"Note: {note}", width, most=max(2, 200 // width))
+    return lines + _more(len(result.notes) - detail.notes, "notes")
+
+
+def _checks(checks: Sequence[CheckResult], width: int, detail: _Detail) -> list[str]:
+    """One entry for all the checks that say the same, as they do after a gap."""
+    names: dict[str, list[str]] = {}
+    for check in checks:
+        names.setdefault(check.message, []).append(check.name)
+    lines = []
+    for message, same in list(names.items())[: detail.checks]:
+        label = same[0] if len(same) == 1 else f"{same[0]} and {len(same) - 1} more"
+        lines += wrap(f"{label}: {message}", width, most=detail.lines_a_check * max(1, round(100 / width)))
+    return lines + _more(len(names) - detail.checks, "checks")
+
+
+def _rows(found: Iterable[Finding]) -> list[Row]:
+    """One for each process and device, however many findings are about it."""
+    rows: dict[tuple[object, ...], Row] = {}
+    for row in (row for finding in found for row in finding.rows):
+        key = (row.holder, row.role, row.pid, row.assigned, row.device)
+        if key not in rows or row.overhead is not None:
+            rows[key] = row
+    return list(rows.values())
+
+
+def _causes(found: Iterable[Finding], width: int, detail: _Detail, labels: tuple[str, str]) -> list[str]:
+    causes = list(dict.fromkeys((finding.cause_text, finding.remedy) for finding in found))
+    lines, given = [], set()
+    for text, remedy in causes[: detail.causes]:
+        lines += wrap(f"{labels[0]}: {text}", width)
+        if remedy not in given:
+            lines += wrap(f"{labels[1]}: {remedy}", width)
+            given.add(remedy)
+    return lines + _more(len(causes) - detail.causes, "causes")
+
+
+def _more(count: int, things: str) -> list[str]:
+    return [f"  and {count:,} more {things if count > 1 else things[:-1]} (--json)"] if count > 0 else []

@@ -1,7 +1,7 @@
 """Checks on which card named holders are on. An assignment can fail them, but only use passes them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from placement_checks.cards import model_matches
@@ -50,7 +50,7 @@ def on_device(record: Record, doubts: Doubts, wanted: Mapping[str, Mapping[str, 
 
 
 def _fits(device: Device, selector: Mapping[str, Any]) -> bool:
-    tests = {
+    tests: dict[str, Callable[[Any], bool]] = {
         "model": lambda model: model_matches(str(model), device.name),
         "uuid": lambda prefix: device.uuid.casefold().startswith(str(prefix).casefold()),
         "index": lambda index: device.index == index,

@@ -20,6 +20,11 @@ class Doubts:
         reserved = {device for work in record.assignments.values() for device in work.assigned}
         foreign = {device.id for device in evidence.devices if not device.offered} - reserved
         general: list[Gap | Context] = [gap for gap in evidence.gaps if gap.device not in foreign]
+        general += [
+            Gap(device=None, start=tenure.start, end=tenure.end, reason=f"no worker of {tenure.holder.name} reported")
+            for tenure in record.tenures
+            if not tenure.stints
+        ]
         self._doubtful: dict[ProcessId, list[Context]] = {}
         for context in evidence.contexts:
             origin = record.origin(context.process)
@@ -58,9 +63,9 @@ class Doubts:
             message = f"Use of {where} was not observed from {source.start:.1f} s to {source.end:.1f} s"
             return finding(record, f"{message}: {source.reason.rstrip('.')}.", "observation_gap")
         who, where = wording.process(record, source.process), wording.devices(record, [source.device])
-        rows = [bare_row(record, source)]
         if source.doubtful:
             return finding(record, f"{who} may or may not have used {where}.", "doubtful_context")
+        rows = [bare_row(record, source)]
         return finding(record, f"{who} used {where} and has no known holder.", "unattributed_process", rows=rows)
 
 

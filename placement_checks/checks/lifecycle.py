@@ -20,10 +20,10 @@ _FATES = {"ignored": "this API stack ignores", "renamed": "RLlib has renamed", "
 def request_honoured(record: Record) -> Judgement:
     evidence = record.evidence
     if evidence.outcome.kind == "refused":
-        rejected = [_unread(ask) for ask in evidence.outcome.asks if ask.fate != "read"]
+        rejected = [_unread(ask) for ask in evidence.outcome.asks if ask.fate == "renamed" or _is_lost(ask)]
         return Judgement(failures=findings(rejected, lambda it: finding(record, f"The config {it[0]}.", it[1])))
-    subjects = [holder for holder in evidence.holders if holder.bundles or holder.asks]
-    mismatches = ((holder, complaint) for holder in subjects for complaint in _mismatches(record, holder))
+    subjects = [holder for holder in evidence.holders if holder.bundles or (holder.asks and holder.attempts)]
+    mismatches = ((holder, complaint) for holder in evidence.holders for complaint in _mismatches(record, holder))
     return Judgement(
         failures=_grouped(record, mismatches),
         proven=f"Ray reserved what {_count(subjects)} asked for." if subjects else None,
@@ -32,7 +32,7 @@ def request_honoured(record: Record) -> Judgement:
 
 def _mismatches(record: Record, holder: Holder) -> Iterator[_Complaint]:
     asks = holder.asks or ()
-    yield from (_unread(ask) for ask in asks if ask.fate != "read" and ask.gpus > 0)
+    yield from (_unread(ask) for ask in asks if _is_lost(ask))
     if not holder.bundles and not holder.attempts:
         return  # it never got as far as a request, which `scheduled` reports
     asked = sum(ask.gpus for ask in asks if ask.fate == "read")
@@ -47,6 +47,10 @@ def _mismatches(record: Record, holder: Holder) -> Iterator[_Complaint]:
 
 def _differ(asked: float, booked: float, *, roundings: int) -> bool:
     return (asked > 0) != (booked > 0) or abs(asked - booked) * WHOLE > roundings + 1e-6
+
+
+def _is_lost(ask: Ask) -> bool:
+    return ask.fate != "read" and ask.gpus > 0
 
 
 def _unread(ask: Ask) -> _Complaint:
@@ -88,7 +92,7 @@ def completed(record: Record) -> Judgement:
     for holder, error in failed:
         cause = diagnosis.of_error(record, error, record.tenures_of[holder.id], index_is_fixed)
         complaints.append((holder, (f"failed: {wording.gist(error)}", cause)))
-    unended = [holder for holder in subjects if holder.status not in ("completed", "failed")]
+    unended = [holder for holder in subjects if holder.status != "failed" and not record.ended_well(holder)]
     if record.evidence.outcome.kind == "timeout":
         complaints += [(holder, (f"still {holder.status} at the timeout", "timed_out")) for holder in unended]
     unknown = ((holder, (f"still {holder.status} when the run ended", "ended_too_soon")) for holder in unended)

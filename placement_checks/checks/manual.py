@@ -183,7 +183,7 @@ _INTRODUCTION = """\
 A run records four facts about each process: what it **reserved** in Ray's books, which devices it was **assigned**,
 what its mask (`CUDA_VISIBLE_DEVICES`) made **visible**, and where it held a CUDA context, which is **use**. The checks
 judge that record. `placement-checks explain CHECK` prints one section of this page, which is generated from
-`placement_checks/checks/manual.py` and `causes.py`.
+`placement_checks/checks/manual.py` and `causes.py` by `manual.markdown()`.
 """
 
 _RULES = """\

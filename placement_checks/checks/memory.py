@@ -82,7 +82,7 @@ def _peak_memory(record: Record, tenure: Tenure, devices: Collection[DeviceId]) 
     uses = [(stint, context) for stint in tenure.stints for context in stint.contexts if context.device in devices]
     sampled = peak(step for stint, context in uses for step in _steps(stint, context))
     highest = (size for stint, context in uses for _, size in figures(context, stint))
-    return max([sampled, *highest, *(_spike(record, stint, context) for stint, context in uses)])
+    return max([sampled, *highest, *(_spike(record, tenure, stint, context) for stint, context in uses)])
 
 
 def _steps(stint: Stint, context: Context) -> Iterator[tuple[float, float, int]]:
@@ -97,10 +97,13 @@ def _steps(stint: Stint, context: Context) -> Iterator[tuple[float, float, int]]
             yield start, end, size
 
 
-def _spike(record: Record, stint: Stint, context: Context) -> int:
+def _spike(record: Record, tenure: Tenure, stint: Stint, context: Context) -> int:
     """What the allocator's own peak shows, if it rose in this stint: that catches a spike between two samples."""
-    readings = record.readings.get(stint.work.process, [])
-    first, last = (bisect_right(readings, at, key=reading_time) - 1 for at in (stint.start, stint.end))
+    work = stint.work
+    readings = record.readings.get(work.process, [])
+    # The closing reading may come after Tune has called the trial complete.
+    end = work.end if record.tenure_at(work, work.end) is tenure else stint.end
+    first, last = (bisect_right(readings, at, key=reading_time) - 1 for at in (stint.start, end))
     inherited = first > 0 or (first == 0 and readings[0].at < stint.start)
     before = readings[first].allocator.get(context.device, 0) if inherited else 0
     after = max((it.allocator.get(context.device, 0) for it in readings[max(first, 0) : last + 1]), default=0)
@@ -111,8 +114,14 @@ def _unmeasured(record: Record) -> Findings:
     def describe(stint: Stint) -> Finding:
         return finding(record, f"No memory figure for {wording.who(record, stint)}.", "no_memory_figures", [stint])
 
-    held = (stint for tenure in record.tenures for stint in tenure.stints)
-    return findings([stint for stint in held if not all(figures(it, stint) for it in stint.contexts)], describe)
+    def lacks_figures(stint: Stint) -> bool:
+        measured = {context.device for context in stint.contexts if figures(context, stint)}
+        return any(
+            not figures(context, stint) and not (context.source == "libcuda" and context.device in measured)
+            for context in stint.contexts
+        )
+
+    return findings([stint for tenure in record.tenures for stint in tenure.stints if lacks_figures(stint)], describe)
 
 
 def max_context_overhead(record: Record, doubts: Doubts, limit: int) -> Judgement:
@@ -124,7 +133,8 @@ def max_context_overhead(record: Record, doubts: Doubts, limit: int) -> Judgemen
     for context in record.own_contexts:
         if (context.overhead or 0) > limit:
             costly[context.device].append(context)
-    unknown = [context for context in record.own_contexts if context.overhead is None]
+    measured = {(context.process, context.device) for context in record.own_contexts if context.overhead is not None}
+    unknown = [context for context in record.own_contexts if (context.process, context.device) not in measured]
     highest = max((context.overhead or 0 for context in record.own_contexts), default=None)
     return Judgement(
         failures=findings(costly.values(), lambda contexts: _overhead(record, contexts, limit)),

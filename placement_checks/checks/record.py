@@ -135,6 +135,10 @@ class Record:
                 tenure.stints.append(Stint(work, tenure.holder, start, end, self.seen(work.process, start, end)))
                 yield tenure.stints[-1]
 
+    def ended_well(self, holder: Holder) -> bool:
+        """A scheduler may leave a trial paused for good."""
+        return holder.status == "completed" or (holder.status == "paused" and self.evidence.outcome.kind == "finished")
+
     def origin(self, process: ProcessId) -> str:
         if process in self.processes:
             return self.processes[process].origin

@@ -21,7 +21,7 @@ class Row(NamedTuple):
     reserved: float
     assigned: tuple[str, ...]
     mask: str | None
-    """None if unset, or never read."""
+    """None if unset, `?` if never read."""
     device: str | None
     """Where it was seen holding a context; None if nowhere."""
     uuid: str | None = None

@@ -9,6 +9,8 @@ from placement_checks.checks.record import Record, Stint
 from placement_checks.checks.result import Row
 from placement_checks.evidence.model import Context, DeviceId
 
+_NEVER_READ = "?"
+
 
 def figures(context: Context, during: Timed) -> tuple[tuple[float, int], ...]:
     """NVML's figures for a stretch of the context, from the one in force at its start."""
@@ -27,7 +29,7 @@ def rows_of(record: Record, stints: Iterable[Stint]) -> Iterator[Row]:
             record.pid(work.process),
             work.reserved,
             tuple(map(record.label, work.assigned)),
-            readings[-1].mask if readings else None,
+            readings[-1].mask if readings else _NEVER_READ,
         )
         sizes: dict[DeviceId, list[int]] = {}
         for context in stint.contexts:
@@ -48,7 +50,7 @@ def bare_row(record: Record, context: Context) -> Row:
         pid=record.pid(context.process),
         reserved=0,
         assigned=(),
-        mask=readings[-1].mask if readings else None,
+        mask=readings[-1].mask if readings else _NEVER_READ,
         device=record.label(context.device),
         uuid=_uuid(record, context.device),
         memory=max((size for _, size in context.memory), default=None),

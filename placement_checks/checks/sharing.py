@@ -1,13 +1,13 @@
 """Checks on who had a device at the same time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from placement_checks.checks import diagnosis, wording
 from placement_checks.checks.doubts import Doubts, unresolved_among
 from placement_checks.checks.findings import MOST_ROWS, NOTHING, Judgement, finding, findings, one
-from placement_checks.checks.intervals import crowds, edges, peak, within
+from placement_checks.checks.intervals import Span, crowds, edges, peak, within
 from placement_checks.checks.record import WHOLE, Record, Stint, narrowed, share, unresolved
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import DeviceId
@@ -21,7 +21,7 @@ class _Claim(NamedTuple):
 
     start: float
     end: float
-    owner: str
+    owner: Hashable
     weight: int
     device: DeviceId
     stint: Stint
@@ -50,22 +50,24 @@ def distinct_devices(record: Record, doubts: Doubts) -> Judgement:
 
 
 def _claims(record: Record, stint: Stint) -> Iterator[_Claim]:
-    work = stint.work
+    work, worker = stint.work, record.worker_of(stint.work)
     weight = _EXCLUSIVE if work.reserved >= 1 else 1
-    if work.kind != "subprocess":
-        for device in work.assigned:
-            yield _Claim(stint.start, stint.end, work.worker, weight, device, stint)
-    # An assignment covers the whole stint, so other signs add something only on other devices.
+    owner = (worker.process, weight)  # a task does not collide with what an earlier task of its process left running
+    # An assignment covers the whole stint, so the other signs add something only on other devices.
     covered = work.assigned if work.kind != "subprocess" else ()
-    readings = record.readings_during(work, stint.start, stint.end)
+    for device in covered:
+        yield _Claim(stint.start, stint.end, owner, weight, device, stint)
+    # Helper processes outlive tasks harmlessly, so an inherited mask says nothing once the worker has ended.
+    masked = Span(stint.start, min(stint.end, worker.end))
+    readings = record.readings_during(work, *masked) if masked.start < masked.end else []
     for position, reading in enumerate(readings, start=1):
+        until = readings[position].at if position < len(readings) else masked.end
         for device in reading.visible if narrowed(reading, work) else ():
             if device not in covered:
-                until = readings[position].at if position < len(readings) else stint.end
-                yield _Claim(*within(reading.at, until, stint), work.worker, weight, device, stint)
+                yield _Claim(*within(reading.at, until, masked), owner, weight, device, stint)
     for context in stint.contexts:
         if context.device not in covered:
-            yield _Claim(*within(context.start, context.end, stint), work.worker, weight, context.device, stint)
+            yield _Claim(*within(context.start, context.end, stint), owner, weight, context.device, stint)
 
 
 def _crowds(claims: Sequence[_Claim], limit: int) -> list[list[_Claim]]:
@@ -97,12 +99,15 @@ def _side_by_side(stints: Sequence[Stint]) -> tuple[Stint, Stint] | None:
 
 def _collision(record: Record, crowd: list[_Claim]) -> Finding:
     device = crowd[0].device
-    stints = list(dict.fromkeys(claim.stint for claim in crowd))
-    strays = [stint for stint in stints if device not in stint.work.assigned]
+    # A subprocess that only inherited its worker's mask would be noise in the table.
+    telling = (it.stint for it in crowd if it.stint.work.kind != "subprocess" or it.stint.contexts or _strays(it))
+    stints = list(dict.fromkeys(telling))
+    strays = list(dict.fromkeys(claim.stint for claim in crowd if _strays(claim)))
     names = wording.some((wording.who(record, stint) for stint in stints), most=2)
     where = wording.devices(record, [device])
     if not strays:
-        return finding(record, f"Ray assigned {where} to {names} at once.", _overbooking(record, crowd), stints)
+        message = f"{names} had {where} at once, and Ray assigned it to each."
+        return finding(record, message, _overbooking(record, crowd), stints)
     causes = {
         cause
         for stint in strays[:MOST_ROWS]
@@ -114,6 +119,10 @@ def _collision(record: Record, crowd: list[_Claim]) -> Finding:
     culprit = stray.holder.name if stray.holder else stray.work.role
     message = f"{names} had {where} at once: {culprit} was assigned {given}, but {sign} {where}."
     return finding(record, message, causes, stints)
+
+
+def _strays(claim: _Claim) -> bool:
+    return claim.device not in claim.stint.work.assigned
 
 
 def _overbooking(record: Record, crowd: list[_Claim]) -> set[str]:

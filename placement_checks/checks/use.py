@@ -74,7 +74,7 @@ def reserved_gpus_used(record: Record, doubts: Doubts) -> Judgement:
     def describe(tenure: Tenure) -> Finding:
         given, used = wording.devices(record, tenure.assigned), wording.devices(record, tenure.used)
         needed = wording.counted(_devices_needed(tenure), "GPU")
-        message = f"{tenure.holder.name} had a reservation on {needed} and was assigned {given}, but used {used}."
+        message = f"{tenure.holder.name} reserved room on {needed}, was assigned {given} and used {used}."
         stints = [stint for stint in tenure.stints if stint.work.reserved or stint.contexts] or tenure.stints
         return finding(record, message, diagnosis.of_disuse(record, tenure), stints, holders=[tenure.holder])
 
@@ -91,7 +91,7 @@ def reserved_gpus_used(record: Record, doubts: Doubts) -> Judgement:
 
 
 def _ended_well(record: Record, holder: Holder) -> list[Tenure]:
-    if holder.status != "completed":
+    if not record.ended_well(holder):
         return []
     tenures = record.tenures_of[holder.id]
     # A resume that is stopped at once has had no chance to use anything.

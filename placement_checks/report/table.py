@@ -14,11 +14,12 @@ _NARROWEST_CUT = 11
 _GUTTER = "  "
 
 
-def table(rows: Sequence[Row], width: int, *, most: int) -> list[str]:
+def table(rows: Sequence[Row], width: int, *, most: int, complete: bool = True) -> list[str]:
+    """`complete`: the rows are all that there are, so that those left out can be counted."""
     if not rows:
         return []
     body = [_cells(row) for row in rows[:most]]
-    more = [f"  and {len(rows) - most:,} more"] if len(rows) > most else []
+    more = [f"  and {'' if complete else 'at least '}{len(rows) - most:,} more"] if len(rows) > most else []
     widths = [max(map(cell_len, column)) for column in zip(_HEADINGS, *body, strict=True)]
     while sum(widths) + len(_GUTTER) * len(widths) > width:
         widest = max(_ELASTIC, key=widths.__getitem__)

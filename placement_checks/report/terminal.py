@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from placement_checks.checks.findings import MOST_ROWS
 from placement_checks.checks.result import CheckResult, Finding, Result, Row
 from placement_checks.report.table import table
 from placement_checks.report.text import plain, shorten, wrap
@@ -29,6 +30,8 @@ _FULLEST_FIRST = (
     _Detail(rows=4, checks=6, lines_a_check=3, causes=3, notes=2),
     _Detail(rows=4, checks=4, lines_a_check=2, causes=2, notes=1),
     _Detail(rows=3, checks=3, lines_a_check=2, causes=1, notes=1),
+    _Detail(rows=2, checks=2, lines_a_check=2, causes=1, notes=1),
+    _Detail(rows=2, checks=1, lines_a_check=2, causes=1, notes=1),
 )
 
 
@@ -69,7 +72,8 @@ def _body(result: Result, width: int, detail: _Detail, placements: bool) -> list
         lines += wrap(f"Inconclusive: {', '.join(check.name for check in undecided)}.", width, most=2)
     rows = _rows(found) or (result.placements if placements else ())
     if rows:
-        lines += ["", *table(rows, width, most=detail.rows)]
+        capped = any(check.omitted for check in failed or undecided) or any(len(it.rows) == MOST_ROWS for it in found)
+        lines += ["", *table(rows, width, most=detail.rows, complete=not capped)]
     if found:
         lines += ["", *_causes(found, width, detail, ("Likely cause", "Remedy") if failed else ("Why", "What to do"))]
     for note in result.notes[: detail.notes]:

@@ -1,0 +1,86 @@
+import pytest
+
+from placement_checks.evidence.model import Attempt
+from placement_checks.units import GIB
+from tests.unit.records import Run, card, overwritten_mask, two_trials
+
+NEED_USE = (
+    "distinct_devices",
+    "uses_assigned_device",
+    "reserved_gpus_used",
+    "no_unreserved_use",
+    "released",
+    "memory_within_share",
+    "max_memory",
+    "max_context_overhead",
+)
+DOUBTS = [
+    ("observation_gap", lambda run: run.gap(3, 4)),
+    ("observation_gap", lambda run: run.gap(3, 4, index=1)),
+    ("doubtful_context", lambda run: run.use(run.assignments[0], 0, doubtful=True)),
+    ("unattributed_process", lambda run: run.use(run.process(origin="unknown"), 0)),
+    ("unattributed_process", lambda run: run.work([2], root=None)),
+]
+
+
+@pytest.mark.parametrize(("cause", "spoil"), DOUBTS)
+def test_doubt_undoes_every_pass_that_rests_on_use(cause, spoil):
+    run = two_trials(cards=3, memory_within_share=True, max_memory=GIB, max_context_overhead=GIB)
+    assert {check.verdict for check in run.judged().checks} == {"pass"}
+    spoil(run)
+    undecided = {check.name: check.findings[0].cause for check in run.judged().checks if check.verdict != "pass"}
+    assert undecided == dict.fromkeys(NEED_USE, cause)
+
+
+@pytest.mark.parametrize("spoil", [spoil for _, spoil in DOUBTS])
+def test_doubt_undoes_a_failure_that_rests_on_absence(spoil):
+    run = Run(3)
+    run.trial("a", [0], uses=[])
+    spoil(run)
+    assert run.judged().verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("spoil", [spoil for _, spoil in DOUBTS])
+def test_doubt_never_hides_a_failure_that_was_seen(spoil):
+    run = overwritten_mask(cards=3)
+    spoil(run)
+    assert (run.verdict("distinct_devices"), run.verdict("uses_assigned_device")) == ("fail", "fail")
+
+
+def test_a_doubtful_context_is_no_evidence_of_a_fault():
+    run = two_trials()
+    run.use(run.assignments[0], 1, doubtful=True)
+    assert run.judged().verdict == "inconclusive"
+
+
+def test_a_gap_at_another_time_or_on_a_card_not_offered_is_harmless():
+    run = two_trials(cards=[card(0), card(1), card(2, offered=False)])
+    run.gap(0, 0.5)
+    run.gap(index=2)
+    assert run.judged().verdict == "pass"
+
+
+def test_a_trial_whose_worker_was_never_observed_is_not_blamed():
+    run = two_trials()
+    run.holder("c", Attempt(root="missing", start=10, end=12, ending="completed"))
+    assert run.judged().verdict == "inconclusive"
+
+
+def test_bystanders_are_listed_and_not_blamed():
+    run = two_trials(cards=3)
+    run.use(run.process("Xorg", origin="before"), 0, 0, 30, still_open=True)
+    run.use(run.process("miner", origin="unknown"), 2)
+    result = run.judged()
+    assert result.verdict == "pass"
+    assert [note.partition(": ")[2] for note in result.notes] == [
+        "PID 102 (Xorg) on GPU 0.",
+        "PID 103 (miner) on GPU 2.",
+    ]
+
+
+def test_libcuda_is_evidence_and_a_note_says_so():
+    run = Run()
+    run.use(run.trial("a", [0], uses=[]), 0, source="libcuda")
+    result = run.judged()
+    assert result.verdict == "pass"
+    assert "--pid=host" in result.notes[0]

@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import pytest
+
+from placement_checks.checks.findings import MOST_FINDINGS
+from placement_checks.checks.result import exit_status
+from placement_checks.evidence.model import Outcome
+from placement_checks.scenario.expectations import DEFAULT_CHECKS
+from tests.unit.records import Run, overwritten_mask, two_trials
+
+
+def summary(result):
+    return result.verdict, result.exit_status, result.reproduced
+
+
+def test_a_healthy_run_passes_every_default_check():
+    result = two_trials().judged()
+    assert summary(result) == ("pass", 0, None)
+    assert [(check.name, check.verdict) for check in result.checks] == [(name, "pass") for name in DEFAULT_CHECKS]
+
+
+def test_a_failure_outranks_a_doubt():
+    run = overwritten_mask()
+    run.gap()
+    assert summary(run.judged()) == ("fail", 1, None)
+
+
+@pytest.mark.parametrize("name", DEFAULT_CHECKS)
+def test_a_default_check_without_a_subject_is_inconclusive_when_named(name):
+    assert Run().verdict(name, "refused") == "not_applicable"
+    assert Run(**{name: True}).verdict(name, "refused") == "inconclusive"
+
+
+def test_a_check_that_is_off_is_listed_and_not_run():
+    run = overwritten_mask(distinct_devices=False, uses_assigned_device=False, max_memory=False)
+    assert (run.verdict("distinct_devices"), run.verdict("max_memory")) == ("not_applicable", "not_applicable")
+    assert run.judged().verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "expect", [{"distinct_device": True}, {"max_memory": "1GiB"}, {"together": True}, {"on_device": {"a": 1}}], ids=str
+)
+def test_an_expectation_that_is_not_understood_never_passes(expect):
+    assert summary(two_trials(**expect).judged()) == ("inconclusive", 3, None)
+
+
+@pytest.mark.parametrize(
+    ("expect", "verdict"),
+    [({}, "inconclusive"), ({"concurrent_trials": 1}, "inconclusive"), ({"no_unreserved_use": True}, "pass")],
+)
+def test_a_run_without_gpus_passes_only_if_that_was_the_claim(expect, verdict):
+    run = Run(**expect)
+    run.trial("a")
+    assert run.judged().verdict == verdict
+
+
+def test_a_timeout_never_passes_whatever_is_turned_off():
+    assert two_trials(completed=False, released=False).judged("timeout").verdict == "inconclusive"
+
+
+def test_no_holder_never_passes_whatever_is_turned_off():
+    run = Run(scheduled=False)
+    run.work([0])
+    assert run.judged().verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("kind", "status"), [("bad_scenario", 2), ("interrupted", 4), ("broken", 4)])
+def test_after_an_error_nothing_passes_and_nothing_is_reproduced(kind, status):
+    run = overwritten_mask()
+    run.holder("waiting", status="pending")
+    result = run.judged(Outcome(kind=kind, message="It broke."), reproduces=["distinct_devices"])
+    assert (*summary(result), result.message) == ("error", status, False, "It broke.")
+    others = {check.name: check.verdict for check in result.checks if check.verdict != "error"}
+    assert others == {"distinct_devices": "fail", "uses_assigned_device": "fail"}
+
+
+def test_reproduced():
+    assert summary(overwritten_mask().judged(reproduces=["distinct_devices"])) == ("fail", 0, True)
+
+
+@pytest.mark.parametrize("run", [two_trials(), overwritten_mask(), Run()], ids=["pass", "fail", "inconclusive"])
+def test_not_reproduced(run):
+    result = run.judged(reproduces=["distinct_devices", "released"])
+    assert summary(result) == ("fail", 1, False)
+    assert "released (" in result.message
+
+
+@pytest.mark.parametrize(
+    ("statuses", "worst"), [([0, 0], 0), ([0, 3], 3), ([3, 1], 1), ([1, 2], 2), ([4, 2, 1], 4), ([], 3)]
+)
+def test_the_worst_exit_status(statuses, worst):
+    result = two_trials().judged()
+    assert exit_status(replace(result, exit_status=status) for status in statuses) == worst
+
+
+def test_findings_are_capped_and_counted():
+    run = Run(50)
+    for index in range(50):
+        run.trial(f"t{index}", [index], uses=[])
+    check = run.check("reserved_gpus_used")
+    assert (len(check.findings), check.omitted) == (MOST_FINDINGS, 50 - MOST_FINDINGS)
+    assert check.message.endswith("(and 49 more)")

@@ -1,0 +1,171 @@
+import pytest
+
+from tests.unit.records import Run, attempt, overwritten_mask, reading, two_trials
+
+
+def test_a_collision_names_both_processes_and_blames_the_displaced_one():
+    (finding,) = overwritten_mask().check("distinct_devices").findings
+    assert [(row.holder, row.pid, row.assigned, row.device) for row in finding.rows] == [
+        ("a", 100, ("0",), "0"),
+        ("b", 101, ("1",), "0"),
+    ]
+    assert "b was assigned GPU 1, but it used GPU 0" in finding.message
+
+
+def test_taking_turns_is_no_collision_and_no_proof():
+    run = Run(distinct_devices=True)
+    run.trial("a", [0])
+    run.trial("b", [0], start=9, end=17)
+    assert (run.verdict("distinct_devices"), run.verdict("within_capacity")) == ("inconclusive", "pass")
+    assert run.check("distinct_devices").findings[0].cause == "no_overlap"
+
+
+def test_masks_alone_never_pass():
+    run = Run()
+    run.trial("a", [0])
+    run.trial("b", [1], uses=[])
+    assert run.verdict("distinct_devices") == "inconclusive"
+
+
+def test_the_two_that_were_seen_must_be_the_two_that_overlapped():
+    run = Run()
+    run.trial("a", [0])
+    run.trial("b", [1], uses=[], end=17)
+    run.trial("c", [0], start=9, end=17)
+    assert run.verdict("distinct_devices") == "inconclusive"
+
+
+@pytest.mark.parametrize(("visible", "verdict"), [([0], "fail"), ([0, 1], "pass"), ([], "pass")])
+def test_only_a_narrowed_mask_is_evidence(visible, verdict):
+    run = Run()
+    run.trial("a", [0])
+    run.read(run.trial("b", [1]), reading(5, visible))
+    assert run.verdict("distinct_devices") == verdict
+
+
+def test_two_that_stray_to_a_card_of_neither_collide():
+    run = Run(3)
+    run.trial("a", [1], uses=[0])
+    run.trial("b", [2], uses=[0])
+    assert run.verdict("distinct_devices") == "fail"
+
+
+@pytest.mark.parametrize("at", [1, 5, 9])
+def test_a_context_of_one_instant_collides(at):
+    run = Run()
+    run.trial("a", [0])
+    run.use(run.trial("b", [1]), 0, at, at)
+    assert run.verdict("distinct_devices") == "fail"
+
+
+def test_a_closing_reading_does_not_collide_with_the_successor():
+    run = Run()
+    run.use(run.trial("a", [1]), 0, 9, 9)
+    run.trial("b", [0], start=9, end=17)
+    assert run.verdict("distinct_devices") == "not_applicable"
+
+
+def test_a_lingering_context_is_no_collision():
+    run = two_trials()
+    run.use(run.assignments[0], 0, 8.5, 14)
+    run.trial("c", [0], start=10, end=18)
+    assert run.judged().verdict == "pass"
+
+
+def test_reused_actors_are_attributed_by_interval():
+    run = Run(distinct_devices=True)
+    for index in (0, 1):
+        work = run.work([index], end=17)
+        run.holder(f"first-{index}", attempt(work, 1, 9, kept_until=9))
+        run.holder(f"second-{index}", attempt(work, 9, 17))
+    result = run.judged()
+    assert result.verdict == "pass"
+    assert [(row.holder, row.pid) for row in result.placements[:2]] == [("first-0", 100), ("second-0", 100)]
+
+
+def test_two_ranks_of_one_trial_on_one_card():
+    run = Run()
+    trial = run.trial("a")
+    for index in (0, 1):
+        run.read(run.child(trial, [index], uses=[0], role="train worker"), reading(1.5, [0, 1]))
+    assert run.verdict("distinct_devices") == "fail"
+    assert run.causes() == {"widened_mask"}
+
+
+def test_a_subprocess_shares_its_workers_card_and_adds_no_share():
+    run = Run()
+    run.subprocess(run.trial("a", [0], uses=[]), uses=[0])
+    run.trial("b", [1])
+    assert (run.verdict("distinct_devices"), run.judged().verdict) == ("pass", "pass")
+
+
+def test_a_subprocess_collides_for_its_worker():
+    run = two_trials()
+    run.subprocess(run.assignments[1], uses=[0], first=reading(1, [0]))
+    assert run.verdict("distinct_devices") == "fail"
+    assert run.causes() == {"mask_overwritten"}
+
+
+@pytest.mark.parametrize(("uses", "causes"), [([], set()), ([0], {"detached_child"})])
+def test_a_child_that_outlives_its_task_collides_only_by_use(uses, causes):
+    run = Run()
+    trial = run.trial("a")
+    run.subprocess(run.child(trial, [0], kind="task", end=4), uses=uses)
+    run.child(trial, [0], kind="task", start=5)
+    assert run.causes() == causes
+
+
+def test_a_tasks_mask_ends_with_the_task():
+    run = Run()
+    trial = run.trial("a")
+    first = run.child(trial, [0], kind="task", uses=[], end=4)
+    run.child(trial, [1], kind="task", process=first.process, start=4)
+    run.trial("b", [0], start=4)
+    run.trial("c", [1], end=4)
+    assert run.verdict("distinct_devices") == "pass"
+
+
+def test_work_without_a_holder_collides():
+    run = two_trials()
+    run.work([0], root=None)
+    assert (run.verdict("distinct_devices"), run.verdict("within_capacity")) == ("fail", "fail")
+
+
+def test_the_probe_of_pin_is_not_counted():
+    run = two_trials()
+    run.work([0], uses=[], kind="task", counted=False)
+    assert run.judged().verdict == "pass"
+
+
+def test_a_fraction_on_a_whole_card_collides():
+    run = Run()
+    run.trial("a", [0])
+    run.trial("b", [1], reserved=0.01, uses=[0])
+    assert run.verdict("distinct_devices") == "fail"
+
+
+@pytest.mark.parametrize(
+    ("shares", "verdict"),
+    [([0.5, 0.5], "pass"), ([0.1] * 10, "pass"), ([0.1667] * 6, "pass"), ([0.5, 0.501], "fail"), ([0.3] * 4, "fail")],
+)
+def test_shares_of_one_card(shares, verdict):
+    run = Run()
+    for number, share in enumerate(shares):
+        run.trial(f"t{number}", [0], reserved=share)
+    assert (run.verdict("within_capacity"), run.verdict("distinct_devices")) == (verdict, "not_applicable")
+
+
+def test_two_gpus_are_one_share_on_each():
+    run = Run()
+    run.trial("a", [0, 1])
+    assert run.judged().verdict == "pass"
+
+
+@pytest.mark.parametrize("name", ["distinct_devices", "within_capacity", "uses_assigned_device", "reserved_gpus_used"])
+@pytest.mark.parametrize("ray_ids", [(), ("7",)])
+def test_an_assignment_that_names_no_device_decides_nothing(name, ray_ids):
+    run = Run()
+    run.trial("a", [0])
+    run.trial("b", [1], assigned=(), ray_ids=ray_ids)
+    check = run.check(name)
+    assert (check.verdict, check.findings[0].cause) == ("inconclusive", "unresolved_assignment")

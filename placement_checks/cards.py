@@ -1,7 +1,7 @@
 """Real NVIDIA cards, and how a model as people write it matches NVML's name for one."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from placement_checks.units import GIB, MIB
 
@@ -59,6 +59,13 @@ KNOWN_CARDS = (
 def find(model: str) -> KnownCard | None:
     """The first known card whose name matches `model`."""
     return next((card for card in KNOWN_CARDS if model_matches(model, card.name)), None)
+
+
+def described(model: str | None) -> KnownCard:
+    """The card that a scenario means by `model`. An unknown one is like the default card but for its name."""
+    if model is None:
+        return DEFAULT_CARD
+    return find(model) or replace(DEFAULT_CARD, name=f"NVIDIA {model.removeprefix('NVIDIA ')}")
 
 
 def model_matches(model: str, nvml_name: str) -> bool:

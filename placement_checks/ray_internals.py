@@ -20,10 +20,13 @@ Facts = dict[str, Any]
 
 _CONTROLLER = "ray.tune.execution.tune_controller"
 _CORE_NAMES = (
+    "ray._private.accelerators.nvidia_gpu:NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type",
     "ray._private.node:Node.start_api_server",
     "ray._private.runtime_env.context:update_envs",
+    "ray._private.utils:reset_visible_accelerator_env_vars",
     "ray._private.utils:set_visible_accelerator_ids",
     "ray._private.worker:Worker.record_task_log_end",
+    "ray._private.worker:Worker.current_task_function_name",
     "ray._raylet:CoreWorker.resource_ids",
     "ray.actor:ActorClass._remote",
     "ray.experimental.internal_kv:_internal_kv_put",
@@ -85,6 +88,8 @@ def on_call_end(callback: Callable[[], None]) -> None:
         callback()
 
     when_imported("ray._private.worker", lambda module: _after(module.Worker, "record_task_log_end", ended))
+    # A task that cannot even be loaded gets only this far.
+    when_imported("ray._private.utils", lambda module: _after(module, "reset_visible_accelerator_env_vars", ended))
 
 
 def on_submission(callback: Callable[[str, str | None], None]) -> None:
@@ -149,8 +154,31 @@ def actor_id(handle: Any) -> str:
     return str(handle._actor_id.hex())
 
 
+def declared_gpus(actor_class: Any) -> float:
+    """The `num_gpus` in a class's `@ray.remote(...)`."""
+    return float(actor_class._default_options.get("num_gpus") or 0)
+
+
+def plain_class(actor_class: Any) -> Any:
+    """The class under a `@ray.remote`."""
+    return actor_class.__ray_metadata__.modified_class.__ray_actor_class__
+
+
+def accelerator_type(card_name: str) -> str | None:
+    """The label that Ray gives a node whose first card has this name."""
+    from ray._private.accelerators.nvidia_gpu import NvidiaGPUAcceleratorManager
+
+    label: str | None = NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type(card_name)
+    return label
+
+
+def last_report_time(trial: Any) -> float:
+    """Changes with each result. The public `last_result` may block on the trial's actor."""
+    return max(0.0, float(trial.run_metadata.last_result_time))
+
+
 def post_notice(board: str, notice: str) -> None:
-    """Leave a word that every process of the cluster can read, without the cost of an actor."""
+    """Leave a word that every process of the cluster can read, without the cost of an actor. No colon in `board`."""
     from ray.experimental import internal_kv
 
     internal_kv._internal_kv_put(notice.encode(), b"", namespace=board.encode())

@@ -4,7 +4,7 @@ from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.devices import CardRequest, DeviceSelector
 from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS, Expectations
 from placement_checks.scenario.files import find_files
-from placement_checks.scenario.loading import from_mapping, load
+from placement_checks.scenario.loading import from_mapping, load, load_all
 from placement_checks.scenario.model import Scenario
 from placement_checks.scenario.problems import ScenarioError
 from placement_checks.scenario.schedulers import SchedulerSpec
@@ -29,6 +29,7 @@ __all__ = [
     "from_mapping",
     "json_schema",
     "load",
+    "load_all",
     "parse_target",
     "search_form",
 ]

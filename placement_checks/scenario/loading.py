@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from placement_checks.scenario import matrix
-from placement_checks.scenario.files import read_text
+from placement_checks.scenario.files import find_files, read_text
 from placement_checks.scenario.limits import MAX_DEPTH, MAX_EXPANDED_VALUES, MAX_VALUES
 from placement_checks.scenario.model import Scenario
 from placement_checks.scenario.problems import Fault, Position, ScenarioError, UnreadableError, describe, nearest
@@ -53,6 +53,19 @@ def load(path: str | os.PathLike[str]) -> list[Scenario]:
     if faults:
         lines = (f"{path}:{line}:{column}: {_one_line(cause)}" for (line, column), cause in sorted(set(faults)))
         raise ScenarioError("\n".join(lines))
+    return scenarios
+
+
+def load_all(paths: Iterable[Path]) -> list[Scenario]:
+    """Every scenario in these files and folders. Raises one `ScenarioError` with all their problems."""
+    scenarios, problems = [], []
+    for file in find_files(paths):
+        try:
+            scenarios += load(file)
+        except ScenarioError as error:
+            problems.append(str(error))
+    if problems:
+        raise ScenarioError("\n".join(problems))
     return scenarios
 
 

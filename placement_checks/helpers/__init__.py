@@ -1,0 +1,1 @@
+"""Remedies that users call from their own Ray code."""

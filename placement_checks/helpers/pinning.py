@@ -1,0 +1,121 @@
+"""Puts an actor on a chosen card, with Ray's books right.
+
+Ray has no option for that. So `pin` reserves, asks where the reservation landed, and holds on to the misses
+until one lands on the card.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from placement_checks import cards
+from placement_checks.errors import UsageError
+from placement_checks.helpers.assigned_cards import assigned_cards, node_inventory
+from placement_checks.observe.inventory import Card
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A reservation on one card, for one actor. As a context manager it releases itself."""
+
+    uuid: str
+    options: dict[str, Any]
+    """For `Actor.options(**pin.options)`."""
+    group: Any = field(repr=False)
+
+    def release(self) -> None:
+        """Give the reservation back, which ends an actor that is still in it."""
+        _remove(self.group)
+
+    def __enter__(self) -> "Pin":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def pin(
+    *,
+    uuid: str | None = None,
+    model: str | None = None,
+    index: int | None = None,
+    num_gpus: float = 1,
+    resources: Mapping[str, float] | None = None,
+    timeout: float = 60,
+) -> Pin:
+    """Reserve `num_gpus` of the card with this UUID, model or NVML index. Ray must be running.
+
+    `resources` are reserved beside it, under Ray's names, such as `{"CPU": 2}`. Raises `UsageError` if there is no
+    such card, or if it has no room within `timeout` seconds. Meanwhile other cards' free shares are held too.
+    """
+    given = {name: value for name, value in (("uuid", uuid), ("model", model), ("index", index)) if value is not None}
+    if len(given) != 1:
+        raise UsageError("pin() needs exactly one of uuid, model and index")
+    if not 0 < num_gpus <= 1:
+        raise UsageError(f"pin() reserves a part of one card, so num_gpus must be in (0, 1], not {num_gpus}")
+
+    def is_wanted(card: Card) -> bool:
+        by_uuid = uuid is not None and card.uuid.startswith(uuid)
+        return by_uuid or card.index == index or (model is not None and cards.model_matches(model, card.name))
+
+    [(name, value)] = given.items()
+    search = _Search(is_wanted, f"{name} {value!r}", time.monotonic() + timeout)
+    others = {resource: amount for resource, amount in (resources or {}).items() if amount and resource != "GPU"}
+    try:
+        group, card = search.reserve({"GPU": num_gpus})
+        if others:  # only now, since misses that held CPUs could leave none for the hit
+            search.held.remove(group)
+            _remove(group)
+            group, card = search.reserve({"GPU": num_gpus, **others})
+        search.held.remove(group)
+    finally:
+        for miss in search.held:
+            _remove(miss)
+    options = {"num_gpus": num_gpus, "num_cpus": others.pop("CPU", 0), "scheduling_strategy": _inside(group)}
+    if "memory" in others:
+        options["memory"] = others.pop("memory")
+    return Pin(card.uuid, {**options, "resources": others}, group)
+
+
+class _Search:
+    def __init__(self, is_wanted: Callable[[Card], bool], wanted: str, deadline: float) -> None:
+        self._is_wanted = is_wanted
+        self._wanted = wanted
+        self._deadline = deadline
+        self.held: list[Any] = []
+
+    def reserve(self, bundle: dict[str, float]) -> tuple[Any, Card]:
+        import ray
+
+        # `max_calls=0` lets one worker answer every time; it never starts CUDA.
+        ask = ray.remote(num_cpus=0, num_gpus=bundle["GPU"], max_calls=0)(_where_am_i)
+        is_only_node = sum(1 for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")) == 1
+        while True:
+            self.held.append(group := ray.util.placement_group([bundle]))
+            answer = ask.options(scheduling_strategy=_inside(group)).remote()
+            if not ray.wait([answer], timeout=max(0, self._deadline - time.monotonic()))[0]:
+                ray.cancel(answer)
+                raise UsageError(f"Ray found no room for {bundle} on a card with {self._wanted} in time")
+            assigned, on_node = ray.get(answer)
+            if assigned and self._is_wanted(assigned[0]):
+                return group, assigned[0]
+            if is_only_node and not any(map(self._is_wanted, on_node)):
+                listed = ", ".join(f"{card.index}: {card.name}" for card in on_node)
+                raise UsageError(f"No card has {self._wanted}; the node has {listed}")
+
+
+def _where_am_i() -> tuple[list[Card], tuple[Card, ...]]:
+    return assigned_cards(), node_inventory().cards
+
+
+def _inside(group: Any) -> Any:
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+    return PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=0)
+
+
+def _remove(group: Any) -> None:
+    import ray
+
+    ray.util.remove_placement_group(group)

@@ -1,0 +1,41 @@
+"""The processes that matter to placement: those that did work of the run, and any that was on a card."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from placement_checks.evidence.model import Assignment, Context, Process, Reading
+from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.journal import Event
+
+
+def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence[Context]) -> Iterator[Process]:
+    first_word: dict[str, Event] = {}
+    for event in log.of("process") + log.of("sighted"):
+        first_word.setdefault(event["process"], event)
+    for process in dict.fromkeys([work.process for work in assignments] + [each.process for each in contexts]):
+        event = first_word.get(process, {})
+        yield Process(
+            id=process,
+            host=log.host.name,
+            pid=int(process.rsplit("/", 2)[1]),
+            name=event.get("name", ""),
+            origin="run" if process in log.readings else _origin(event),
+            readings=tuple(_reading(log, reading) for reading in log.readings.get(process, ())),
+        )
+
+
+def _origin(sighting: Event) -> Literal["run", "before", "unknown"]:
+    if sighting.get("before"):
+        return "before"
+    return "run" if sighting.get("of_run") else "unknown"
+
+
+def _reading(log: Log, event: Event) -> Reading:
+    return Reading(
+        at=event["at"],
+        mask=event["mask"],
+        visible=log.host.visible(event["mask"], event["order"]),
+        order=event["order"],
+        fixed=None if event.get("fixed") is None else log.from_cuda(event["fixed"]),
+        allocator={device: peak for device, peak in log.by_device(event, "peak").items() if peak},
+    )

@@ -1,0 +1,66 @@
+"""The driver's account of each holder's life, for the journal."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from placement_checks import ray_internals
+from placement_checks.evidence.model import Ask
+from placement_checks.observe.journal import Journal
+
+_STATUS = {"PENDING": "pending", "RUNNING": "running", "PAUSED": "paused", "TERMINATED": "completed", "ERROR": "failed"}
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_LONGEST_ERROR = 600
+
+
+def added(journal: Journal, holder: str, *, name: str, kind: str, group: str, bundles: Sequence[Any]) -> None:
+    amounts = [{resource: float(amount) for resource, amount in bundle.items()} for bundle in bundles]
+    journal.write("holder_added", holder=holder, name=name, kind=kind, group=group, bundles=amounts)
+
+
+def asked(journal: Journal, holder: str, asks: Sequence[Ask]) -> None:
+    journal.write("holder_asked", holder=holder, asks=[dataclasses.asdict(ask) for ask in asks])
+
+
+def given_actor(journal: Journal, holder: str, actor_id: str) -> None:
+    journal.write("holder_actor", holder=holder, work=actor_id)
+
+
+def status_changed(journal: Journal, holder: str, status: str, last_report: float | None = None) -> None:
+    journal.write("holder_status", holder=holder, status=status, last_report=last_report)
+
+
+def failed(journal: Journal, holder: str, error: BaseException | None) -> None:
+    journal.write("holder_error", holder=holder, error=summary(error))
+
+
+def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> None:
+    holder = trial.trial_id
+    match change:
+        case "added":
+            added(journal, holder, name=str(trial), kind="trial", group="trials", bundles=bundles_of(trial))
+        case "actor":
+            given_actor(journal, holder, detail)
+        case "status":
+            status_changed(journal, holder, _STATUS[detail], ray_internals.last_report_time(trial))
+        case "error":
+            failed(journal, holder, detail)
+        case "kept" | "dropped":
+            journal.write(f"holder_{change}", holder=holder)
+
+
+def bundles_of(trial: Any) -> list[dict[str, float]]:
+    """The trainable's own bundle first, even if it is empty, in which case Tune leaves it out."""
+    request = trial.placement_group_factory
+    return [{}, *request.bundles] if request.head_bundle_is_empty else list(request.bundles)
+
+
+def summary(error: BaseException | None) -> str:
+    """The innermost error's type and words, without the tracebacks that Ray wraps it in."""
+    if error is None:
+        return "Tune gave no reason"
+    lines = _COLOUR.sub("", str(error)).splitlines()
+    frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
+    words = [line for line in lines[frames[-1] :] if line and not line[0].isspace()] if frames else []
+    return " ".join(words or [f"{type(error).__name__}:", *filter(None, map(str.strip, lines))])[:_LONGEST_ERROR]

@@ -1,0 +1,69 @@
+"""The one file that every process of a run appends its events to, a JSON object a line.
+
+An append of one line is atomic, so the journal stays readable whoever is killed. Times come from the monotonic
+clock, which all processes of a host share and which no time service steps.
+"""
+
+import json
+import os
+import time
+from typing import Any
+
+Event = dict[str, Any]
+
+FILE_NAME = "journal.jsonl"
+WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
+"""Names the assignment that a process descends from. It survives daemonising, which the parent's PID does not."""
+DRIVER = "driver"
+
+now = time.monotonic
+
+
+class Journal:
+    def __init__(self, run_folder: str | os.PathLike[str]) -> None:
+        self._path = os.path.join(run_folder, FILE_NAME)
+        self._read_up_to = 0
+        self.damaged_lines = 0
+
+    def create(self) -> None:
+        os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600))
+
+    def write(self, event: str, **fields: Any) -> None:
+        """Append an event. If that fails the journal is marked, so that it is never taken for whole."""
+        line = (json.dumps({"event": event, "at": now(), **fields}) + "\n").encode()
+        try:
+            # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            try:
+                if os.write(descriptor, line) < len(line):
+                    raise OSError("short write")
+            finally:
+                os.close(descriptor)
+        except OSError:
+            self._mark_incomplete()
+
+    @property
+    def is_complete(self) -> bool:
+        """False once any process has failed to write an event."""
+        return not self.damaged_lines and not os.stat(self._path).st_mode & 0o100
+
+    def _mark_incomplete(self) -> None:
+        # A mode bit needs neither free space nor a free descriptor.
+        try:  # noqa: SIM105 - contextlib is slow to import
+            os.chmod(self._path, 0o700)
+        except OSError:
+            pass
+
+    def read_new(self) -> list[Event]:
+        """The events since the last call."""
+        with open(self._path, "rb") as file:
+            file.seek(self._read_up_to)
+            whole_lines, newline, _ = file.read().rpartition(b"\n")
+        self._read_up_to += len(whole_lines) + len(newline)
+        events = []
+        for line in whole_lines.splitlines():
+            try:
+                events.append(json.loads(line))
+            except ValueError:
+                self.damaged_lines += 1
+        return events

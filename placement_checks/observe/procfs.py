@@ -1,0 +1,52 @@
+"""What /proc says of a process. A key, `PID/start time`, names one process even after its PID is reused."""
+
+
+def key(pid: int) -> str | None:
+    """None if there is no such process."""
+    fields = _stat(pid)
+    return f"{pid}/{fields[19]}" if fields else None
+
+
+def pid_of(process: str) -> int:
+    return int(process.partition("/")[0])
+
+
+def is_alive(process: str) -> bool:
+    pid = pid_of(process)
+    fields = _stat(pid)
+    return bool(fields) and fields[0] not in "ZX" and process == f"{pid}/{fields[19]}"
+
+
+def parent(pid: int) -> int:
+    """0 if it has none, or is gone."""
+    fields = _stat(pid)
+    return int(fields[1]) if fields else 0
+
+
+def process_of_thread(thread_id: int) -> int | None:
+    """The PID that a thread id belongs to. A PID gives itself."""
+    for line in _read(thread_id, "status").splitlines():
+        if line.startswith("Tgid:"):
+            return int(line.split()[1])
+    return None
+
+
+def name(pid: int) -> str:
+    return _read(pid, "comm").strip()
+
+
+def initial_environment(pid: int) -> dict[str, str]:
+    """As at the last exec; later changes do not show."""
+    return {name: value for name, _, value in (entry.partition("=") for entry in _read(pid, "environ").split("\0"))}
+
+
+def _stat(pid: int) -> list[str]:
+    return _read(pid, "stat").rpartition(")")[2].split()
+
+
+def _read(pid: int, file_name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{file_name}", "rb") as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

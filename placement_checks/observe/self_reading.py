@@ -1,0 +1,42 @@
+"""What a process can see of its own GPU state without changing it."""
+
+import ctypes
+import sys
+from typing import Any
+
+from placement_checks.observe import libcuda
+
+# PyDLL keeps the GIL, so that no Python thread changes the environment under the call.
+_getenv = ctypes.PyDLL(None).getenv
+_getenv.restype = ctypes.c_char_p
+
+
+def read(*, ask_cuda: bool = True) -> dict[str, Any]:
+    """`held` and `peak` are the figures of torch's allocator, by ordinal."""
+    fixed, contexts = (libcuda.read_passively() if ask_cuda else None) or (None, [])
+    held, peak = _allocator(fixed) if ask_cuda else ([], [])
+    return {
+        "mask": variable("CUDA_VISIBLE_DEVICES"),
+        "order": variable("CUDA_DEVICE_ORDER"),
+        "fixed": fixed,
+        "contexts": contexts,
+        "held": held,
+        "peak": peak,
+    }
+
+
+def variable(name: str) -> str | None:
+    """As CUDA would read it; `os.environ` misses what C code sets."""
+    value = _getenv(name.encode())
+    return None if value is None else str(value.decode(errors="replace"))
+
+
+def _allocator(fixed: list[str] | None) -> tuple[list[int], list[int]]:
+    cuda: Any = sys.modules.get("torch.cuda")
+    try:
+        if not cuda.is_initialized():
+            return [], []
+        ordinals = range(cuda.device_count() if fixed is None else len(fixed))
+        return [cuda.memory_reserved(i) for i in ordinals], [cuda.max_memory_reserved(i) for i in ordinals]
+    except Exception:  # torch is absent, half imported or half gone, or its allocator keeps no figures
+        return [], []

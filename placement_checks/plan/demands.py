@@ -1,0 +1,92 @@
+"""What a scenario's trials or actors will ask Ray for."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from placement_checks.errors import UsageError
+from placement_checks.evidence.model import Ask
+from placement_checks.plan import rllib
+from placement_checks.plan.planner import Demand
+from placement_checks.scenario import Scenario, TuneSpec, search_form
+
+_BEARS_ON_RESOURCES = re.compile(r"gpu|cpu|num_\w*(runner|worker|learner)|resources|evaluation|^enable_")
+_TUNES_DEFAULT = ({"CPU": 1.0},)
+_MOST_VARIANTS = 256
+
+
+class RenamedKeysError(UsageError):
+    """RLlib refuses the config, and GPU keys that it has renamed are in it."""
+
+    def __init__(self, asks: tuple[Ask, ...]) -> None:
+        super().__init__("; ".join(f"RLlib has renamed {ask.key} to {ask.instead}" for ask in asks))
+        self.asks = asks
+
+
+def demands_of(scenario: Scenario, trainable: Any = None) -> list[Demand] | None:
+    """None where the request is only known as the trials are made. `trainable` is the user's, if it is loaded."""
+    if scenario.tune is None:
+        return [Demand(name, (actor.bundle,), actor.count) for name, actor in (scenario.actors or {}).items()]
+    tune = scenario.tune
+    if tune.bundles is not None or tune.run.kind == "builtin":
+        return [Demand("trials", tune.bundles or _TUNES_DEFAULT, tune.trial_count)]
+    if tune.run.kind == "rllib":
+        trainable = rllib.algorithm(tune.run.name)
+    return _rllib_demands(tune, trainable) if rllib.is_algorithm(trainable) else None
+
+
+def _rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
+    # The user's classes are named by text here, which RLlib would not accept. None of them bears on resources.
+    config = {key: value for key, value in tune.config.items() if key not in {path[0] for path in tune.config_targets}}
+    searched = {key: value for key, value in config.items() if _BEARS_ON_RESOURCES.search(key)}
+    rest = _first_choice({"env": "unread", **config})
+    variants = list(itertools.islice(_grid(searched), _MOST_VARIANTS + 1))
+    if _is_sampled(searched) or len(variants) > _MOST_VARIANTS:
+        _bundles(algorithm, rest)  # a config that RLlib refuses is still found
+        return None
+    counted = Counter(_bundles(algorithm, {**rest, **variant}) for variant in variants)
+    return [
+        Demand(
+            "trials" if len(counted) == 1 else f"trials of kind {number}",
+            tuple(map(dict, bundles)),
+            max(1, round(tune.trial_count * count / len(variants))),
+        )
+        for number, (bundles, count) in enumerate(counted.items(), start=1)
+    ]
+
+
+def _bundles(algorithm: Any, config: dict[str, Any]) -> tuple[tuple[tuple[str, float], ...], ...]:
+    try:
+        request = algorithm.default_resource_request(config)
+    except Exception as error:  # RLlib refuses configs with every kind of error
+        if renamed := rllib.renamed_keys(config):
+            raise RenamedKeysError(renamed) from error
+        raise UsageError(f"{algorithm.__name__} refuses the config: {' '.join(str(error).split())}") from error
+    return tuple(tuple(bundle.items()) for bundle in request.bundles)
+
+
+def _grid(value: Any) -> Iterator[Any]:
+    if (form := search_form(value)) and form[0] == "grid_search":
+        for option in form[1]:
+            yield from _grid(option)
+    elif isinstance(value, Mapping):
+        for values in itertools.product(*map(_grid, value.values())):
+            yield dict(zip(value, values, strict=True))
+    else:
+        yield value
+
+
+def _is_sampled(value: Any) -> bool:
+    if form := search_form(value):
+        return form[0] != "grid_search" or any(map(_is_sampled, form[1]))
+    return isinstance(value, Mapping) and any(map(_is_sampled, value.values()))
+
+
+def _first_choice(value: Any) -> Any:
+    if form := search_form(value):
+        return _first_choice(form[1][0])
+    if isinstance(value, Mapping):
+        return {key: _first_choice(item) for key, item in value.items()}
+    return [_first_choice(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,73 @@
+"""What an RLlib config asks for, and what the installed RLlib makes of it."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from placement_checks.evidence.model import Ask
+
+_RENAMED = {"num_gpus_per_worker": "num_gpus_per_env_runner", "num_gpus_per_learner_worker": "num_gpus_per_learner"}
+_GPU_KEYS = ("num_gpus", "num_gpus_per_learner", "num_gpus_per_env_runner")
+
+
+def algorithm(name: str) -> Any:
+    from ray.tune.registry import get_trainable_cls
+
+    return get_trainable_cls(name)
+
+
+def is_algorithm(trainable: Any) -> bool:
+    """Whether it is an RLlib algorithm that leaves its resources to RLlib."""
+    return getattr(getattr(trainable, "default_resource_request", None), "__module__", "").startswith("ray.rllib.")
+
+
+def renamed_keys(config: Mapping[str, Any]) -> tuple[Ask, ...]:
+    return tuple(
+        Ask(key=key, gpus=_amount(config[key]), fate="renamed", instead=_RENAMED[key])
+        for key in _RENAMED
+        if key in config
+    )
+
+
+def asks(algorithm_class: Any, config: Mapping[str, Any]) -> tuple[Ask, ...]:
+    """Every request for GPUs in one trial's config, whether or not RLlib reads it."""
+    settings = algorithm_class.get_default_config().update_from_dict(dict(config))
+    found = [*_learner_asks(settings), *_runner_asks(settings)]
+    if algorithm_class.__module__.startswith("ray.rllib."):  # a subclass may have keys of its own
+        found += _unknown_keys(algorithm_class.get_default_config(), config)
+    return tuple(ask for ask in found if ask.gpus > 0)
+
+
+def _learner_asks(settings: Any) -> Iterator[Ask]:
+    gpus = {
+        "num_gpus": 0 if settings.get("_fake_gpus", False) else settings.num_gpus,
+        "num_gpus_per_learner": settings.num_gpus_per_learner * max(1, settings.num_learners),
+    }
+    ignored, read = gpus if settings.enable_rl_module_and_learner else reversed(gpus)
+    yield Ask(key=read, gpus=gpus[read])
+    if gpus[ignored] > gpus[read]:  # a config may well say the same thing to both stacks
+        yield Ask(key=ignored, gpus=gpus[ignored], fate="ignored", instead=read)
+
+
+def _runner_asks(settings: Any) -> Iterator[Ask]:
+    key, each = "num_gpus_per_env_runner", settings.num_gpus_per_env_runner
+    evaluation = settings.get_evaluation_config_object()
+    yield Ask(key=key, gpus=each * settings.num_env_runners)
+    yield Ask(key=f"{key} (evaluation)", gpus=evaluation.num_gpus_per_env_runner * settings.evaluation_num_env_runners)
+    offline = "num_gpus_per_offline_eval_runner"
+    yield Ask(key=offline, gpus=evaluation.get(offline, 0) * evaluation.get("num_offline_eval_runners", 0))
+    if not settings.num_env_runners:  # the only env runner then lives in the trainable, on that one's GPU
+        local_learner = 0 if settings.num_learners else settings.num_gpus_per_learner
+        if not (local_learner if settings.enable_rl_module_and_learner else settings.num_gpus):
+            yield Ask(key=key, gpus=each, fate="ignored", instead="num_env_runners")
+
+
+def _unknown_keys(defaults: Any, config: Mapping[str, Any]) -> Iterator[Ask]:
+    for key, value in config.items():
+        if "gpu" in key.lower() and not hasattr(defaults, key):
+            [nearest] = difflib.get_close_matches(key.lower(), _GPU_KEYS, n=1, cutoff=0)
+            yield Ask(key=key, gpus=_amount(value), fate="unknown", instead=nearest)
+
+
+def _amount(value: object) -> float:
+    return float(value) if isinstance(value, int | float) else 0.0

@@ -1,0 +1,44 @@
+"""The environment of a run's driver, which Ray's daemons and workers inherit."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from placement_checks import startup
+from placement_checks.observe.journal import WORKER_VARIABLE
+from placement_checks.run import local_ray
+from placement_checks.scenario import Scenario
+
+# None of these changes where work is placed, and the scenario's `env` can set each back.
+_DEFAULTS = {
+    "PYTHONUNBUFFERED": "1",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working folder
+    "RAY_enable_worker_prestart": "0",  # one idle Python for each logical CPU, which trials never use
+    "RAY_prestart_worker_first_driver": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # their files would be thrown away
+    "TUNE_GLOBAL_CHECKPOINT_S": "3600",
+}
+
+
+def driver_environment(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:
+    environment = local_ray.environment({**_DEFAULTS, **node}, folder)
+    environment.pop(WORKER_VARIABLE, None)
+    inherited = [os.path.abspath(entry) for entry in node.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    search_path = [*_listable(scenario.import_folders, folder), *inherited]
+    if os.pathsep not in os.getcwd():
+        search_path.append(os.getcwd())  # where `python -m` would look for a `pkg.module:name`
+    return {
+        **environment,
+        "PYTHONPATH": startup.python_path({"PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}),
+        startup.PROBE_VARIABLE: str(folder),
+    }
+
+
+def _listable(import_folders: list[Path], run_folder: Path) -> Iterator[str]:
+    """`PYTHONPATH` cannot hold a name with a colon in it, so such a folder gets a link."""
+    for number, import_folder in enumerate(import_folders):
+        if os.pathsep in str(import_folder):
+            (link := run_folder / f"code{number}").symlink_to(import_folder)
+            yield str(link)
+        else:
+            yield str(import_folder)

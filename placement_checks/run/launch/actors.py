@@ -1,0 +1,114 @@
+"""Launches the `actors:` form. All actors stay up until every one has finished starting."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from placement_checks import ray_internals
+from placement_checks.errors import UsageError
+from placement_checks.evidence.model import Ask
+from placement_checks.helpers.pinning import pin
+from placement_checks.observe import holder_events
+from placement_checks.observe.journal import Journal
+from placement_checks.run.launch import user_code
+from placement_checks.scenario import ActorSpec
+from placement_checks.workloads.function_actor import Actor
+
+
+class ActorLauncher:
+    def __init__(self, specs: Mapping[str, ActorSpec], journal: Journal) -> None:
+        from placement_checks.workloads.hold_gpu import open_contexts
+
+        self._specs = specs
+        self._journal = journal
+        self._handles: dict[str, Any] = {}
+        self._code: dict[str, Any] = {
+            group: open_contexts if spec.run.kind == "builtin" else user_code.load(spec.run)
+            for group, spec in specs.items()
+        }
+        self._group_of = {
+            group if spec.count == 1 else f"{group}[{number}]": group
+            for group, spec in specs.items()
+            for number in range(spec.count)
+        }
+
+    def run(self) -> None:
+        import ray
+
+        for holder, group in self._group_of.items():
+            self._announce(holder, group)
+        # All pins come first: they need the other cards' free shares while they search.
+        options = {holder: self._options(self._specs[group]) for holder, group in self._group_of.items()}
+        up = self._survivors({holder: self._start(holder, options[holder]) for holder in self._group_of})
+        for holder in self._survivors({holder: self._handles[holder].__ray_ready__.remote() for holder in up}):
+            holder_events.status_changed(self._journal, holder, "completed")
+        for handle in self._handles.values():
+            ray.kill(handle)
+
+    def _announce(self, holder: str, group: str) -> None:
+        spec, code = self._specs[group], self._code[group]
+        bundle = dict(spec.bundle)
+        if spec.num_gpus is None and _is_actor_class(code):
+            bundle["GPU"] = ray_internals.declared_gpus(code)
+        holder_events.added(self._journal, holder, name=holder, kind="actor", group=group, bundles=[bundle])
+        if spec.num_gpus is not None:
+            holder_events.asked(self._journal, holder, [Ask(key="num_gpus", gpus=spec.num_gpus)])
+
+    def _options(self, spec: ActorSpec) -> dict[str, Any]:
+        if spec.pin is None:
+            return spec.options()
+        pinned = pin(**spec.pin.written(), num_gpus=spec.num_gpus or 1, resources=spec.bundle)
+        # The bundle has the accelerator type among its resources already.
+        return {**spec.options(), "accelerator_type": None, **pinned.options}
+
+    def _start(self, holder: str, options: dict[str, Any]) -> Any:
+        """Gives a reference that is ready when the actor has finished starting."""
+        import ray
+
+        group = self._group_of[holder]
+        spec, code = self._specs[group], self._code[group]
+        plain = ray_internals.plain_class(code) if _is_actor_class(code) else code
+        try:
+            arguments = [spec.config] if _takes_config(plain, spec.config) else []
+            if inspect.isclass(plain):
+                handle = (code if _is_actor_class(code) else ray.remote(code)).options(**options).remote(*arguments)
+                ready = getattr(handle, spec.method or "__ray_ready__").remote()
+            else:
+                handle = ray.remote(Actor).options(**options).remote()
+                ready = handle.run.remote(code, *arguments)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise UsageError(f"The actor {group} cannot be started: {error}") from error
+        holder_events.given_actor(self._journal, holder, ray_internals.actor_id(handle))
+        self._handles[holder] = handle
+        return ready
+
+    def _survivors(self, calls: dict[str, Any]) -> list[str]:
+        """Waits for each holder's call, and writes down the failures as they come."""
+        import ray
+
+        waiting = {call: holder for holder, call in calls.items()}
+        survivors = []
+        while waiting:
+            [call], _ = ray.wait(list(waiting))
+            holder = waiting.pop(call)
+            try:
+                ray.get(call)
+                survivors.append(holder)
+            except ray.exceptions.RayError as error:
+                holder_events.failed(self._journal, holder, error)
+                holder_events.status_changed(self._journal, holder, "failed")
+                ray.kill(self._handles[holder])
+        return survivors
+
+
+def _is_actor_class(code: Any) -> bool:
+    import ray
+
+    return isinstance(code, ray.actor.ActorClass)
+
+
+def _takes_config(code: Any, config: dict[str, Any]) -> bool:
+    """A required parameter always gets it, and an optional one only if there is something in it."""
+    parameters = list(inspect.signature(code).parameters.values())
+    named = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return bool(named) and (bool(config) or named[0].default is named[0].empty)

@@ -1,0 +1,46 @@
+"""How far a run has come, read from its journal."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from placement_checks.observe.journal import Journal
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    holders: dict[str, int]
+    """How many trials or actors have each status."""
+    contexts: int = 0
+
+    def __str__(self) -> str:
+        counts = [f"{count} {status}" for status, count in self.holders.items()]
+        return ", ".join([self.stage, *counts, *([f"{self.contexts} on a GPU"] if self.contexts else [])])
+
+
+class ProgressReader:
+    def __init__(self, run_folder: Path) -> None:
+        self._journal = Journal(run_folder)
+        self._stage = "starting Ray"
+        self._status: dict[str, str] = {}
+        self._rows: set[tuple[str, str]] = set()
+
+    def read(self) -> Progress:
+        try:
+            events = self._journal.read_new()
+        except FileNotFoundError:  # the keeper has cleaned up
+            events = []
+        for event in events:
+            match event["event"]:
+                case "ray_started":
+                    self._stage = "running"
+                case "finished":
+                    self._stage = "waiting for contexts to close"
+                case "holder_added" | "holder_status":
+                    self._status[event["holder"]] = event.get("status", "pending")
+                case "row":
+                    self._rows.add((event["device"], event["process"]))
+                case "row_gone":
+                    self._rows.discard((event["device"], event["process"]))
+        return Progress(self._stage, dict(Counter(self._status.values())), len(self._rows))

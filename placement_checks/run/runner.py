@@ -1,0 +1,124 @@
+"""Runs one scenario and saves its evidence. It judges nothing."""
+
+import contextlib
+import dataclasses
+import datetime
+import importlib.metadata
+import os
+import pickle
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from placement_checks.errors import HarnessError
+from placement_checks.evidence import files
+from placement_checks.evidence.model import Evidence, Outcome, Subject
+from placement_checks.evidence.secrets import without_secrets
+from placement_checks.observe.journal import Journal, now
+from placement_checks.run import sites, sweep
+from placement_checks.run.environment import driver_environment
+from placement_checks.run.job import SCENARIO_FILE, Job, command
+from placement_checks.run.progress import Progress, ProgressReader
+from placement_checks.run.record import save_evidence
+from placement_checks.scenario import Scenario
+
+OnProgress = Callable[[Progress], None]
+
+_LONGEST_TEMPORARY_PARENT = 20  # Ray adds some 75 characters, and a socket's path can have 107
+
+
+def record(scenario: Scenario, mode: sites.GpuMode, out: Path, on_progress: OnProgress) -> Path:
+    """Gives the evidence file, in the existing folder `out`. Raises `HarnessError` only if none can be written."""
+    heading = _heading(scenario, mode)
+    path = out / files.FILE_NAME
+    try:
+        try:
+            with _temporary_folder() as folder, contextlib.ExitStack() as held:
+                claim = sites.claim(scenario, mode, folder, lambda: on_progress(Progress("waiting for GPUs", {})))
+                site = held.enter_context(claim)
+                _keep(_prepare(scenario, site, heading, folder, out.absolute()), site, on_progress)
+        except HarnessError as error:
+            files.save(dataclasses.replace(heading, outcome=Outcome(kind="broken", message=str(error))), path)
+    except OSError as error:
+        raise HarnessError(f"The run's files cannot be written: {error}") from error
+    return path
+
+
+def _heading(scenario: Scenario, mode: sites.GpuMode) -> Evidence:
+    versions = {name: importlib.metadata.version(name) for name in ("ray", "torch", "placement-checks")}
+    is_known_here = SpecifierSet(scenario.reproduces_on_ray or "").contains(versions["ray"], prereleases=True)
+    return Evidence(
+        scenario=Subject(
+            name=scenario.name,
+            path=str(scenario.path),
+            expect=scenario.expect.as_dict(),
+            reproduces=scenario.reproduces if is_known_here else (),
+            document=without_secrets(scenario.as_document()),
+        ),
+        gpus="simulated" if mode == "simulated" else "real",
+        outcome=Outcome(kind="interrupted"),
+        started=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        versions={**versions, "python": platform.python_version()},
+    )
+
+
+@contextlib.contextmanager
+def _temporary_folder() -> Iterator[Path]:
+    parent = tempfile.gettempdir()
+    is_short = len(os.fsencode(parent)) <= _LONGEST_TEMPORARY_PARENT
+    folder = Path(tempfile.mkdtemp(prefix="pc-", dir=parent if is_short else "/tmp"))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _prepare(scenario: Scenario, site: sites.Site, heading: Evidence, folder: Path, out: Path) -> Job:
+    versions = {**heading.versions, "driver": site.host.inventory.driver}
+    job = Job(
+        folder=folder,
+        out=out,
+        heading=dataclasses.replace(heading, gpus=site.gpus, versions=versions),
+        host=site.host,
+        timeout=scenario.timeout,
+        working_folder=scenario.folder,
+        node_environment=site.environment,
+        driver_environment=driver_environment(scenario, site.environment, folder),
+        began=now(),
+    )
+    job.save()
+    (folder / SCENARIO_FILE).write_bytes(pickle.dumps(scenario))
+    Journal(folder).create()
+    return job
+
+
+def _keep(job: Job, site: sites.Site, on_progress: OnProgress) -> None:
+    progress = ProgressReader(job.folder)
+    keeper = subprocess.Popen(
+        command("placement_checks.run.keeper", job.folder),
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        pass_fds=site.lease_descriptors,
+        start_new_session=True,
+    )
+    try:
+        while keeper.poll() is None:
+            on_progress(progress.read())
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                keeper.wait(0.2)
+    finally:
+        # Closing its input tells a keeper that is still running to stop.
+        complaint = keeper.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
+        if keeper.returncode < 0 and job.folder.exists():
+            ended = now()
+            sweep.end_strays(job.folder)
+            save_evidence(job, Outcome(kind="broken", message="The process that kept the run was killed."), ended)
+    if not (job.out / files.FILE_NAME).exists():
+        raise HarnessError(f"The run left no evidence: {complaint}")

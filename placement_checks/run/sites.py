@@ -1,0 +1,85 @@
+"""Where a scenario runs: on cards of this machine, or on a simulated one."""
+
+import contextlib
+import os
+import socket
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from placement_checks import cards, startup
+from placement_checks.errors import HarnessError
+from placement_checks.observe import inventory
+from placement_checks.observe.assemble import Host
+from placement_checks.run import leases
+from placement_checks.run.real_cards import MASK, ORDER, RealCards
+from placement_checks.scenario import CardRequest, Scenario
+from placement_checks.simulator.machine import Card, Machine
+
+GpuMode = Literal["auto", "real", "simulated"]
+
+
+@dataclass(frozen=True)
+class Site:
+    gpus: Literal["real", "simulated"]
+    host: Host
+    environment: dict[str, str]
+    """What Ray starts in."""
+    lease_descriptors: tuple[int, ...] = ()
+
+
+@contextlib.contextmanager
+def claim(scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[], None]) -> Iterator[Site]:
+    """Raises `HarnessError` if the driver is broken, or if the mode is `real` and the machine does not suffice."""
+    found = None if mode == "simulated" else inventory.take(os.environ)
+    if found and found.faults and not found.cards:
+        raise HarnessError(found.faults[0])
+    real = RealCards(scenario, found, os.environ) if found else None
+    shortfall = real.shortfall() if real else "this machine has no NVIDIA driver"
+    if real and not shortfall:
+        with leases.lease(real.to_lease, real.allowed, on_wait=on_wait) as lease:
+            offered, environment = real.given(lease.uuids)
+            # A stand-in driver that the caller set up is used like a real one, but never called one.
+            gpus: Literal["real", "simulated"] = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
+            host = Host(socket.gethostname(), real.inventory, offered, environment.get(ORDER))
+            yield Site(gpus, host, environment, lease.descriptors)
+    elif mode == "real" or (found and found.faults):
+        raise HarnessError(
+            f"It cannot run on real GPUs: {'; '.join([str(shortfall), *(found.faults if found else ())])}."
+        )
+    else:
+        yield _simulated(scenario, folder / "machine", os.environ)
+
+
+def describe(mode: GpuMode) -> str:
+    """In a few words, what kind of GPUs this mode means on this machine."""
+    if mode == "simulated":
+        return "GPUs are simulated"
+    try:
+        found = inventory.take(os.environ)
+    except HarnessError as error:
+        return f"the NVIDIA driver is broken: {error}"
+    if found is None:
+        return "no NVIDIA driver, so " + ("GPUs are simulated" if mode == "auto" else "there are no real GPUs")
+    kind = "simulated" if startup.SIMULATOR_VARIABLE in os.environ else "real"
+    names = ", ".join(f"{count} x {name}" for name, count in Counter(card.name for card in found.cards).items())
+    return f"{kind} GPUs ({names or 'none'})" + (", and simulated ones where those do not suffice" * (mode == "auto"))
+
+
+def _simulated_card(request: CardRequest) -> Card:
+    like = cards.described(request.model)
+    context = like.context if request.context is None else request.context
+    return Card(like.name, request.memory or like.memory, context, like.speed)
+
+
+def _simulated(scenario: Scenario, folder: Path, caller: Mapping[str, str]) -> Site:
+    machine = Machine.create(folder, [_simulated_card(request) for request in scenario.gpus])
+    # The caller's mask is about the caller's cards.
+    inherited = {name: value for name, value in caller.items() if name not in (MASK, ORDER)}
+    environment = machine.environment({**inherited, **scenario.env})
+    found = inventory.take(environment)
+    if found is None:
+        raise HarnessError("The simulated driver did not start: this Python ignores sitecustomize on PYTHONPATH.")
+    return Site("simulated", Host("simulated", found, tuple(machine.uuids), environment.get(ORDER)), environment)

@@ -1,0 +1,37 @@
+"""The built-in workload: it opens a context on each of its GPUs, as ordinary training code would."""
+
+import time
+from typing import Any
+
+import ray
+
+from placement_checks import ray_internals
+from placement_checks.observe import probe
+
+_BOARD = "placement_checks_observed"
+_POLL_SECONDS = 0.05
+
+
+def open_contexts() -> list[Any]:
+    """A small tensor on as many devices as Ray gave this worker."""
+    import torch
+
+    wanted = len(ray.get_gpu_ids())
+    # If none is visible, torch gets to say why.
+    return [torch.zeros(1024, device=f"cuda:{i}") for i in range(min(wanted, max(1, torch.cuda.device_count())))]
+
+
+def hold_gpu(config: dict[str, Any]) -> dict[str, int]:
+    """Hold until every trial that has its resources now has been seen, so that trials which can overlap do."""
+    tensors = open_contexts()
+    if probe.current:
+        probe.current.look()
+    ray_internals.post_notice(_BOARD, ray.get_runtime_context().get_placement_group_id() or "")
+    awaited = _placed_groups()
+    while awaited := (awaited & _placed_groups()) - ray_internals.notices(_BOARD):
+        time.sleep(_POLL_SECONDS)
+    return {"devices": len(tensors)}
+
+
+def _placed_groups() -> set[str]:
+    return {group for group, entry in ray.util.placement_group_table().items() if entry["state"] == "CREATED"}

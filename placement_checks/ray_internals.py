@@ -29,6 +29,7 @@ _CORE_NAMES = (
     "ray._private.worker:Worker.current_task_function_name",
     "ray._raylet:CoreWorker.resource_ids",
     "ray.actor:ActorClass._remote",
+    "ray.experimental.internal_kv:_internal_kv_del",
     "ray.experimental.internal_kv:_internal_kv_put",
     "ray.experimental.internal_kv:_internal_kv_list",
     "ray.remote_function:RemoteFunction._remote",
@@ -188,6 +189,12 @@ def notices(board: str) -> set[str]:
     from ray.experimental import internal_kv
 
     return {key.decode() for key in internal_kv._internal_kv_list(b"", namespace=board.encode())}
+
+
+def clear_notices(board: str) -> None:
+    from ray.experimental import internal_kv
+
+    internal_kv._internal_kv_del(b"", del_by_prefix=True, namespace=board.encode())
 
 
 def gpu_slots() -> dict[int, float]:

@@ -15,6 +15,8 @@ FILE_NAME = "journal.jsonl"
 WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
 """Names the assignment that a process descends from. It survives daemonising, which the parent's PID does not."""
 DRIVER = "driver"
+HOST_VARIABLE = "PLACEMENT_CHECKS_HOST"
+"""Tells apart the simulated hosts of one machine. An event without a host is from the driver's."""
 
 now = time.monotonic
 
@@ -22,6 +24,7 @@ now = time.monotonic
 class Journal:
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
         self._path = os.path.join(run_folder, FILE_NAME)
+        self.host = os.environ.get(HOST_VARIABLE)
         self._read_up_to = 0
         self.damaged_lines = 0
 
@@ -30,7 +33,7 @@ class Journal:
 
     def write(self, event: str, **fields: Any) -> None:
         """Append an event. If that fails the journal is marked, so that it is never taken for whole."""
-        line = (json.dumps({"event": event, "at": now(), **fields}) + "\n").encode()
+        line = (json.dumps({"event": event, "at": now(), "host": self.host, **fields}) + "\n").encode()
         try:
             # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)

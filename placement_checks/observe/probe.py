@@ -98,7 +98,7 @@ class Probe:
     def sample(self) -> None:
         from placement_checks.observe.sample_requests import request_sample
 
-        if journal.now() >= self._sampler_rests_until and request_sample(self._run_folder) is None:
+        if journal.now() >= self._sampler_rests_until and not request_sample(self._run_folder):
             self._sampler_rests_until = journal.now() + _REST_AFTER_SILENCE
 
     def ending(self) -> None:

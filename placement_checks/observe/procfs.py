@@ -1,5 +1,11 @@
 """What /proc says of a process. A key, `PID/start time`, names one process even after its PID is reused."""
 
+import os
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
 
 def key(pid: int) -> str | None:
     """None if there is no such process."""

@@ -1,10 +1,8 @@
 """The node's one NVML sampler, a process of its own. It journals changes, not samples."""
 
 import contextlib
-import json
 import os
 import select
-import signal
 import socket
 import sys
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from typing import Any
 from placement_checks import startup
 from placement_checks.observe import nvml, procfs
 from placement_checks.observe.journal import WORKER_VARIABLE, Journal, now
-from placement_checks.observe.sample_requests import PATIENCE, SOCKET_NAME
+from placement_checks.observe.sample_requests import PATIENCE, socket_path
 
 INTERVAL = 0.25
 """Seconds. Much faster polling stalls workloads on the driver's lock."""
@@ -24,7 +22,6 @@ class _Row:
     process: str
     memory: int | None
     last_seen: float
-    was_there_before: bool
 
 
 class Sampler:
@@ -36,6 +33,7 @@ class Sampler:
         self._unreadable: set[str] = set()
         self._alive: dict[str, float] = {}
         self._sampled_at: float | None = None
+        self.is_told_to_stop = False
 
     def sample(self) -> None:
         for gpu in self._gpus:
@@ -44,9 +42,6 @@ class Sampler:
             self._journal.write("stalled", since=self._sampled_at)
         self._sampled_at = now()
         self._follow_processes()
-
-    def newcomers(self) -> list[str]:
-        return [row.process for rows in self._rows.values() for row in rows.values() if not row.was_there_before]
 
     def note_graphics(self) -> None:
         """Displays are no subject of any check, but their memory is part of what the user sees in nvidia-smi."""
@@ -76,8 +71,7 @@ class Sampler:
                 self._journal.write("row_gone", device=gpu.uuid, process=gone.process, last_seen=gone.last_seen)
         for pid, memory in listed.items():
             if (row := rows.get(pid)) is None:
-                is_first_sample = self._sampled_at is None
-                row = rows[pid] = _Row(self._identify(pid, is_first_sample), -1, asked_at, is_first_sample)
+                row = rows[pid] = _Row(self._identify(pid, was_there_before=self._sampled_at is None), -1, asked_at)
             row.last_seen = asked_at
             if row.memory != memory:
                 row.memory = memory
@@ -104,11 +98,13 @@ class Sampler:
             ancestors.append(procfs.key(pid))
         if environment.get(startup.PROBE_VARIABLE) == self._run_folder:
             return {"of_run": True, "worker": environment.get(WORKER_VARIABLE), "ancestors": ancestors}
-        return {"of_run": True, "ancestors": ancestors} if pid else {}
+        descends = pid or any(ancestor in self._alive for ancestor in ancestors)
+        return {"of_run": True, "ancestors": ancestors} if descends else {}
 
     def _follow_processes(self) -> None:
         for event in self._journal.read_new():
-            if event["event"] == "process" or (event["event"] == "sighted" and event.get("of_run")):
+            self.is_told_to_stop |= event["event"] == "stop"
+            if event["host"] == self._journal.host and (event["event"] == "process" or event.get("of_run")):
                 self._alive.setdefault(event["process"], event["at"])
         checked_at = now()
         for process, last_seen in list(self._alive.items()):
@@ -120,37 +116,32 @@ class Sampler:
 
 
 def main() -> None:
-    """Sample at every interval and on request, until SIGTERM."""
+    """Sample at every interval and on request, until the journal says stop."""
     run_folder = sys.argv[1]
     journal = Journal(run_folder)
-    stop_requests: list[int] = []
-    wake_reader, wake_writer = socket.socketpair()
-    wake_writer.setblocking(False)
-    signal.set_wakeup_fd(wake_writer.fileno())
-    signal.signal(signal.SIGTERM, lambda number, _: stop_requests.append(number))
     try:
         nvml.start()
         gpus, _ = nvml.gpus()
     except nvml.NvmlError as error:
-        journal.write("sampler_failed", message=str(error))
-        return
+        if not error.means_no_driver:
+            journal.write("sampler_failed", message=str(error))
+            return
+        gpus = []  # a cluster's node without cards still has processes to follow; a card that it lacks is a gap
     sampler = Sampler(run_folder, gpus)
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(os.path.join(run_folder, SOCKET_NAME))
+        listener.bind(socket_path(run_folder))
         listener.listen(socket.SOMAXCONN)
         listener.setblocking(False)
         sampler.sample()
         sampler.note_graphics()
         journal.write("sampler_started", process=procfs.key(os.getpid()), devices=[gpu.uuid for gpu in gpus])
-        is_last = False
-        while not is_last:
-            select.select([listener, wake_reader], [], [], INTERVAL)
-            is_last = bool(stop_requests)
+        while not sampler.is_told_to_stop:
+            select.select([listener], [], [], INTERVAL)
             waiting = _accept_all(listener)  # first, so that each gets a sample that began after it asked
             sampler.sample()
             for connection in waiting:
                 with connection, contextlib.suppress(OSError):
-                    connection.sendall(json.dumps(sampler.newcomers()).encode())
+                    connection.sendall(b".")
     journal.write("sampler_stopped")
 
 

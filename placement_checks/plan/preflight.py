@@ -1,65 +1,99 @@
 """Holds a scenario's demands against the Ray node that it will get."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from placement_checks import ray_internals
+from placement_checks.cards import described
 from placement_checks.plan.planner import Demand, Node, Plan, plan
 from placement_checks.scenario import Scenario
 
 _CPUS_FOR_AN_UNKNOWN_TRIAL = 8
+_ON_LOOPBACK = {"node:127.0.0.1": 1.0, "node:__internal_head__": 1.0}
+
+
+@dataclass(frozen=True)
+class Raylet:
+    gpus: int
+    cpus: float | None
+    """None until the default is worked out."""
+    resources: Mapping[str, float]
+    first_card: str | None = None
+    """Ray labels a node by the card at NVML's index 0, whatever the mask."""
 
 
 @dataclass(frozen=True)
 class Preflight:
-    gpus: int
-    cpus: int
-    first_card: str | None
-    """Ray labels a node by the card at NVML's index 0, whatever the mask."""
+    raylets: tuple[Raylet, ...]
     plan: Plan | None
     """None where the user's code decides what a trial asks for."""
 
+    @property
+    def gpus(self) -> int:
+        return sum(raylet.gpus for raylet in self.raylets)
+
+    @property
+    def cpus(self) -> int:
+        return int(sum(raylet.cpus or 0 for raylet in self.raylets))
+
     def plan_for(self, demand: Demand) -> Plan:
-        return plan([demand], [_node([demand], self.gpus, self.cpus, self.first_card)])
+        return plan([demand], [_node([demand], raylet) for raylet in self.raylets])
 
 
 def preflight(scenario: Scenario, demands: Sequence[Demand] | None, cards: int, first_card: str | None) -> Preflight:
-    """`cards` is how many Ray finds before the scenario's own mask."""
-    gpus = _gpus_in_rays_books(scenario, cards)
+    """For the scenario's own Ray. `cards` is how many Ray finds before the scenario's mask, if it has one node."""
+    if scenario.nodes:
+        raylets = [
+            Raylet(
+                _gpus_found({**scenario.env, **node.env}, len(node.gpus)),
+                node.cpus or scenario.cpus,
+                {**_ON_LOOPBACK, **node.resources},
+                described(node.gpus[0].model).name,
+            )
+            for node in scenario.nodes
+        ]
+    else:
+        gpus = _gpus_found(scenario.env, cards) if scenario.ray_gpus is None else scenario.ray_gpus
+        raylets = [Raylet(gpus, scenario.cpus, _ON_LOOPBACK, first_card)]
+    cpus = _default_cpus(scenario, demands, raylets) if any(raylet.cpus is None for raylet in raylets) else None
+    return preflight_on([replace(raylet, cpus=raylet.cpus or cpus) for raylet in raylets], scenario, demands)
+
+
+def preflight_on(raylets: Sequence[Raylet], scenario: Scenario, demands: Sequence[Demand] | None) -> Preflight:
+    limit = scenario.tune.max_concurrent_trials if scenario.tune else None
+    return Preflight(tuple(raylets), None if demands is None else _plan(scenario, demands, raylets, limit))
+
+
+def _default_cpus(scenario: Scenario, demands: Sequence[Demand] | None, raylets: Sequence[Raylet]) -> int:
+    gpus = sum(raylet.gpus for raylet in raylets)
     spare = 4 + 2 * gpus  # for work that leaves its trial's placement group
     if demands is None:
-        return Preflight(gpus, scenario.cpus or _CPUS_FOR_AN_UNKNOWN_TRIAL * max(gpus, 1) + spare, first_card, None)
-
-    def planned(cpus: float, limit: int | None) -> Plan:
-        node = _node(demands, gpus, cpus, first_card)
-        return plan(demands, [node], all_at_once=scenario.tune is None, max_concurrent=limit)
-
+        return _CPUS_FOR_AN_UNKNOWN_TRIAL * max(gpus, 1) + spare
     limit = scenario.tune.max_concurrent_trials if scenario.tune else None
-    cpus = scenario.cpus
-    if cpus is None:
-        # Where no GPU bounds the trials, a large grid must still not start all at once.
-        unbounded = scenario.tune and not all(any(b.get("GPU") for b in demand.bundles) for demand in demands)
-        needed = planned(math.inf, limit or (max(2, gpus) if unbounded else None)).cpus_at_once
-        largest = max(sum(bundle.get("CPU", 0) for bundle in demand.bundles) for demand in demands)
-        cpus = math.ceil(max(needed, largest)) + spare
-    return Preflight(gpus, cpus, first_card, planned(cpus, limit))
+    # Where no GPU bounds the trials, a large grid must still not start all at once.
+    if scenario.tune and not all(any(bundle.get("GPU") for bundle in demand.bundles) for demand in demands):
+        limit = limit or max(2, gpus)
+    largest = max(sum(bundle.get("CPU", 0) for bundle in demand.bundles) for demand in demands)
+    return math.ceil(max(_plan(scenario, demands, raylets, limit).cpus_at_once, largest)) + spare
 
 
-def _gpus_in_rays_books(scenario: Scenario, cards: int) -> int:
-    if scenario.ray_gpus is not None:
-        return scenario.ray_gpus
-    mask = scenario.env.get("CUDA_VISIBLE_DEVICES")
+def _plan(scenario: Scenario, demands: Sequence[Demand], raylets: Sequence[Raylet], limit: int | None) -> Plan:
+    nodes = [_node(demands, raylet) for raylet in raylets]
+    return plan(demands, nodes, all_at_once=scenario.tune is None, max_concurrent=limit)
+
+
+def _gpus_found(variables: Mapping[str, str], cards: int) -> int:
+    mask = variables.get("CUDA_VISIBLE_DEVICES")
     if mask is None:
         return cards
     return 0 if mask in ("", "NoDevFiles") else min(cards, len(mask.split(",")))  # Ray counts items, valid or not
 
 
-def _node(demands: Sequence[Demand], gpus: int, cpus: float, first_card: str | None) -> Node:
-    resources = {"CPU": cpus}
+def _node(demands: Sequence[Demand], raylet: Raylet) -> Node:
+    resources = {**raylet.resources, "CPU": math.inf if raylet.cpus is None else raylet.cpus}
     names = {name for demand in demands for bundle in demand.bundles for name in bundle}
-    resources |= {name: 1 for name in names if name in ("node:127.0.0.1", "node:__internal_head__")}
     # Asking for the label imports Ray.
-    if gpus and first_card and any(name.startswith("accelerator_type:") for name in names):
-        resources[f"accelerator_type:{ray_internals.accelerator_type(first_card)}"] = 1
-    return Node(gpus, resources)
+    if raylet.gpus and raylet.first_card and any(name.startswith("accelerator_type:") for name in names):
+        resources[f"accelerator_type:{ray_internals.accelerator_type(raylet.first_card)}"] = 1
+    return Node(raylet.gpus, resources)

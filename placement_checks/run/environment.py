@@ -20,8 +20,12 @@ _DEFAULTS = {
 }
 
 
-def driver_environment(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:
-    environment = local_ray.environment({**_DEFAULTS, **node}, folder)
+def of_own_ray(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:
+    return local_ray.environment(of_driver(scenario, node, folder), folder)
+
+
+def of_driver(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:
+    environment = {**_DEFAULTS, **node}
     environment.pop(WORKER_VARIABLE, None)
     inherited = [os.path.abspath(entry) for entry in node.get("PYTHONPATH", "").split(os.pathsep) if entry]
     search_path = [*_listable(scenario.import_folders, folder), *inherited]
@@ -38,7 +42,8 @@ def _listable(import_folders: list[Path], run_folder: Path) -> Iterator[str]:
     """`PYTHONPATH` cannot hold a name with a colon in it, so such a folder gets a link."""
     for number, import_folder in enumerate(import_folders):
         if os.pathsep in str(import_folder):
-            (link := run_folder / f"code{number}").symlink_to(import_folder)
+            if not (link := run_folder / f"code{number}").is_symlink():
+                link.symlink_to(import_folder)
             yield str(link)
         else:
             yield str(import_folder)

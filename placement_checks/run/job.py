@@ -6,11 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from placement_checks.evidence.model import Evidence
-from placement_checks.observe.assemble import Host
+from placement_checks.observe.host import Host
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "ray.log"
 _JOB_FILE = "job.pickle"
+
+
+@dataclass(frozen=True)
+class LocalNode:
+    host: Host
+    environment: dict[str, str]
+    """Without the probe, for the host's sampler."""
+    ray_environment: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -21,10 +29,12 @@ class Job:
     """Where the evidence and the log go."""
     heading: Evidence
     """The evidence as far as it is known beforehand."""
-    host: Host
+    nodes: tuple[LocalNode, ...]
+    """The raylets to start, the head first. None at all with an `address`."""
+    address: str | None
+    mode: str
     timeout: float
     working_folder: Path
-    node_environment: dict[str, str]
     driver_environment: dict[str, str]
     began: float
 

@@ -9,21 +9,25 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from placement_checks.evidence.model import RELEASE_GRACE, Ask, Obstacle, Outcome
-from placement_checks.observe import procfs
-from placement_checks.observe.journal import Event, Journal, now
-from placement_checks.observe.sample_requests import PATIENCE, request_sample
+from placement_checks.evidence.model import RELEASE_GRACE, Outcome
+from placement_checks.observe.journal import now
+from placement_checks.observe.sample_requests import PATIENCE
 from placement_checks.run import sweep
 from placement_checks.run.job import LOG_FILE, Job, command
-from placement_checks.run.record import save_evidence
+from placement_checks.run.record import LOST_OBSERVATIONS, save_evidence
+from placement_checks.run.run_state import RunState
 
 _TICK = 0.05
 _SAMPLER_START = 60.0
 _BEYOND_GRACE = 1.0
+_RELAY_DELAY = 0.5
+_SAMPLER = "placement_checks.observe.sampler"
+_DRIVER = "placement_checks.run.launch.driver"
 
 
 class _RunEndedError(Exception):
@@ -35,31 +39,34 @@ class Keeper:
     def __init__(self, job: Job, log: IO[bytes]) -> None:
         self._job = job
         self._log = log
-        self._journal = Journal(job.folder)
-        self._latest: dict[str, Event] = {}
-        self._has_context: dict[str, bool] = {}
+        self._state = RunState(job.folder)
+        self._driver: subprocess.Popen[bytes] | None = None
         self._signals: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: self._signals.append(number))
 
-    def run(self) -> Outcome:
+    def observe(self) -> Outcome:
         """Returns once observation has ended, with the run's processes still there."""
-        sampler = self._start("placement_checks.observe.sampler", self._job.node_environment, Path("/"))
+        job = self._job
+        environments = {node.host.name: node.environment for node in job.nodes}.values()
         try:
-            self._await_sampler(sampler)
-            job = self._job
-            outcome = self._await_outcome(
-                self._start("placement_checks.run.launch.driver", job.driver_environment, job.working_folder)
-            )
+            self._await_samplers([self._start(_SAMPLER, environment, Path("/")) for environment in environments])
+            self._driver = self._start(_DRIVER, job.driver_environment, job.working_folder)
+            outcome = self._await_outcome(self._driver)
             if outcome.kind == "finished":
                 self._await_release()
             return outcome
         except _RunEndedError as ending:
             return ending.outcome
         finally:
-            sampler.terminate()
+            self._stop_samplers()
+
+    def leave_cluster(self) -> None:
+        """On somebody else's Ray, the driver gets a moment to take back what it left there."""
+        if self._job.address and self._driver:
+            self._driver.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                sampler.wait(PATIENCE)
+                self._driver.wait(PATIENCE)
 
     def _start(self, module: str, environment: dict[str, str], folder: Path) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
@@ -71,49 +78,51 @@ class Keeper:
             stderr=self._log,
         )
 
-    def _ticks(self, until: float) -> Iterator[None]:
+    def _ticks(self, seconds: float) -> Iterator[None]:
+        until = now() + seconds
         while now() < until:
-            for event in self._journal.read_new():
-                self._latest[event["event"]] = event
-                if "contexts" in event:
-                    self._has_context[event["process"]] = bool(event["contexts"])
+            self._state.update()
+            if self._state.failure:
+                raise _broken(self._state.failure)
+            if not self._state.journal.is_complete:
+                raise _broken(LOST_OBSERVATIONS)
             yield
             if select.select([sys.stdin], [], [], _TICK)[0] or self._signals:
                 raise _RunEndedError(Outcome(kind="interrupted", message="The run was interrupted."))
 
-    def _await_sampler(self, sampler: "subprocess.Popen[bytes]") -> None:
-        for _ in self._ticks(now() + min(_SAMPLER_START, max(self._job.timeout, PATIENCE))):
-            if "sampler_started" in self._latest:
+    def _await_samplers(self, samplers: "list[subprocess.Popen[bytes]]") -> None:
+        for _ in self._ticks(min(_SAMPLER_START, max(self._job.timeout, PATIENCE))):
+            if len(self._state.samplers) == len(samplers):
                 return
-            if "sampler_failed" in self._latest:
-                raise _broken(self._latest["sampler_failed"]["message"])
-            if sampler.poll():
+            if any(sampler.poll() for sampler in samplers):
                 raise _broken(f"The NVML sampler died as it started; see {LOG_FILE}.")
         raise _broken("NVML does not answer.")
 
     def _await_outcome(self, driver: "subprocess.Popen[bytes]") -> Outcome:
-        for _ in self._ticks(now() + self._job.timeout):
-            if "finished" in self._latest:
-                told = self._latest["finished"]["outcome"]
-                obstacles = tuple(Obstacle(**obstacle) for obstacle in told["obstacles"])
-                return Outcome(**{**told, "obstacles": obstacles, "asks": tuple(Ask(**ask) for ask in told["asks"])})
-            if not self._journal.is_complete:
-                return Outcome(kind="finished")  # `save_evidence` says why that is an error
-            for name, daemon in self._latest.get("ray_started", {}).get("daemons", {}).items():
-                if not procfs.is_alive(daemon) and driver.poll() is None:
-                    raise _broken(f"Ray's {name} died during the run; see {LOG_FILE}.")
+        for _ in self._ticks(self._job.timeout):
+            dead = self._state.dead_daemon()
             if (status := driver.poll()) is not None:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
                 raise _broken(f"The Ray driver {how} before the workload ended; see {LOG_FILE}.")
+            if dead:
+                raise _broken(f"Ray's {dead} died during the run; see {LOG_FILE}.")
+            if self._state.outcome:
+                return self._state.outcome
         return Outcome(kind="timeout", message=f"The run did not end within its timeout of {self._job.timeout:g} s.")
 
     def _await_release(self) -> None:
         """Watch for as long as a context lingers, up to a little more than the grace."""
-        driver = self._latest.get("driver", {}).get("process")
-        for _ in self._ticks(now() + RELEASE_GRACE + _BEYOND_GRACE):
-            claimed = {process for process, has in self._has_context.items() if has and procfs.is_alive(process)}
-            if not (claimed | set(request_sample(self._job.folder) or ())) - {driver}:
+        settled_at = now() + (_RELAY_DELAY if self._job.address else 0)
+        for _ in self._ticks(RELEASE_GRACE + _BEYOND_GRACE):
+            if now() >= settled_at and not self._state.has_lingering_context():
                 return
+
+    def _stop_samplers(self) -> None:
+        self._state.journal.write("stop")
+        until = now() + PATIENCE
+        while self._state.samplers and now() < until:
+            time.sleep(_TICK / 2)
+            self._state.update()
 
 
 def _broken(message: str) -> _RunEndedError:
@@ -125,8 +134,10 @@ def main() -> None:
     sweep.adopt_orphans()
     try:
         with (job.out / LOG_FILE).open("ab") as log:
-            outcome = Keeper(job, log).run()
+            keeper = Keeper(job, log)
+            outcome = keeper.observe()
         ended = now()
+        keeper.leave_cluster()
     finally:
         sweep.end_descendants()
     try:

@@ -1,11 +1,16 @@
 """A private Ray that stays on loopback and writes nothing outside its own folder."""
 
+import json
 import secrets
-from collections.abc import Mapping
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from placement_checks import ray_internals
+from placement_checks.errors import HarnessError
 
 # These would send the run to another cluster, or its files elsewhere.
 _NOT_INHERITED = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_CONFIG_JSON_ENV_VAR")
@@ -14,8 +19,9 @@ _NOT_INHERITED = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB
 def environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
     """The environment of a process that will call `start`. Ray reads most of it as it is imported."""
     token = folder / "auth_token"  # Ray would otherwise make one in the user's home
-    token.touch(mode=0o600)
-    token.write_text(secrets.token_hex(32))
+    if not token.exists():
+        token.touch(mode=0o600)
+        token.write_text(secrets.token_hex(32))
     return {
         **{name: value for name, value in base.items() if name not in _NOT_INHERITED},
         "RAY_AUTH_TOKEN_PATH": str(token),
@@ -41,3 +47,28 @@ def start(folder: Path, **ray_init_arguments: Any) -> None:
         _temp_dir=str(folder / "ray"),
         **ray_init_arguments,
     )
+
+
+def add_node(variables: Mapping[str, str], cpus: int, resources: Mapping[str, float]) -> "subprocess.Popen[bytes]":
+    """Start one more raylet for the Ray that `start` started. `variables` come from `environment`."""
+    import ray
+
+    options = {
+        "address": ray.get_runtime_context().gcs_address,
+        "node-ip-address": "127.0.0.1",
+        "num-cpus": cpus,
+        "resources": json.dumps(resources),
+        # Left to the system, or the raylets of one machine would fight over the defaults.
+        **dict.fromkeys(("min-worker-port", "max-worker-port", "dashboard-agent-listen-port"), 0),
+    }
+    arguments = [f"--{name}={value}" for name, value in options.items()]
+    return subprocess.Popen([sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *arguments], env=variables)
+
+
+def await_nodes(added: Sequence["subprocess.Popen[bytes]"]) -> None:
+    import ray
+
+    while sum(node["Alive"] for node in ray.nodes()) <= len(added):
+        if any(node.poll() is not None for node in added):
+            raise HarnessError("A raylet of the scenario's `nodes` did not start; see ray.log.")
+        time.sleep(0.1)

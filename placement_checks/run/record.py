@@ -8,6 +8,8 @@ from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal import Event, Journal
 from placement_checks.run.job import Job
 
+LOST_OBSERVATIONS = "Observations were lost, as the temporary folder could not be written. Is its disk full?"
+
 
 def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
     journal = Journal(job.folder)
@@ -15,7 +17,7 @@ def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
     if outcome.kind not in ("broken", "interrupted") and (fault := _fault(journal, events, ended)):
         outcome = Outcome(kind="broken", message=fault)
     evidence = assemble(
-        dataclasses.replace(job.heading, outcome=outcome), events, job.host, began=job.began, ended=ended
+        dataclasses.replace(job.heading, outcome=outcome), events, began=job.began, ended=ended
     )
     files.save(evidence, job.out / files.FILE_NAME)
 
@@ -23,7 +25,7 @@ def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
 def _fault(journal: Journal, events: list[Event], ended: float) -> str | None:
     """Why the record cannot be trusted, if it cannot."""
     if not journal.is_complete:
-        return "Observations were lost, as the temporary folder could not be written. Is its disk full?"
+        return LOST_OBSERVATIONS
     for event in events:
         if event["event"] == "fault" and event["at"] <= ended:
             return f"The probe does not fit this Ray or this process: {event['message']}"

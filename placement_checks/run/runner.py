@@ -10,7 +10,7 @@ import platform
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -19,10 +19,10 @@ from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.secrets import without_secrets
-from placement_checks.observe.journal import Journal, now
-from placement_checks.run import sites, sweep
-from placement_checks.run.environment import driver_environment
-from placement_checks.run.job import SCENARIO_FILE, Job, command
+from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
+from placement_checks.run import environment, sites, sweep
+from placement_checks.run.cluster import simulated_nodes
+from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, command
 from placement_checks.run.progress import Progress, ProgressReader
 from placement_checks.run.record import save_evidence
 from placement_checks.scenario import Scenario
@@ -32,16 +32,26 @@ OnProgress = Callable[[Progress], None]
 _LONGEST_TEMPORARY_PARENT = 20  # Ray adds some 75 characters, and a socket's path can have 107
 
 
-def record(scenario: Scenario, mode: sites.GpuMode, out: Path, on_progress: OnProgress) -> Path:
-    """Gives the evidence file, in the existing folder `out`. Raises `HarnessError` only if none can be written."""
+def record(
+    scenario: Scenario, mode: sites.GpuMode, out: Path, on_progress: OnProgress, address: str | None = None
+) -> Path:
+    """Gives the evidence file, in the existing folder `out`. Raises `HarnessError` only if none can be written.
+
+    With an `address` it runs on that cluster, and otherwise on a Ray of its own.
+    """
     heading = _heading(scenario, mode)
     path = out / files.FILE_NAME
     try:
         try:
             with _temporary_folder() as folder, contextlib.ExitStack() as held:
-                claim = sites.claim(scenario, mode, folder, lambda: on_progress(Progress("waiting for GPUs", {})))
-                site = held.enter_context(claim)
-                _keep(_prepare(scenario, site, heading, folder, out.absolute()), site, on_progress)
+                places: list[sites.Site] = []
+                if address is None and scenario.nodes:
+                    places = simulated_nodes.build(scenario, mode, folder)
+                elif address is None:
+                    claim = sites.claim(scenario, mode, folder, lambda: on_progress(Progress("waiting for GPUs", {})))
+                    places = [held.enter_context(claim)]
+                job = _prepare(scenario, heading, places, folder=folder, out=out.absolute(), address=address, mode=mode)
+                _keep(job, [lock for place in places for lock in place.lease_descriptors], on_progress)
         except HarnessError as error:
             files.save(dataclasses.replace(heading, outcome=Outcome(kind="broken", message=str(error))), path)
     except OSError as error:
@@ -78,26 +88,43 @@ def _temporary_folder() -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _prepare(scenario: Scenario, site: sites.Site, heading: Evidence, folder: Path, out: Path) -> Job:
-    versions = {**heading.versions, "driver": site.host.inventory.driver}
+def _prepare(
+    scenario: Scenario,
+    heading: Evidence,
+    places: Sequence[sites.Site],
+    *,
+    folder: Path,
+    out: Path,
+    address: str | None,
+    mode: sites.GpuMode,
+) -> Job:
+    nodes = tuple(
+        LocalNode(place.host, place.environment, environment.of_own_ray(scenario, place.environment, folder))
+        for place in places
+    )
     job = Job(
         folder=folder,
         out=out,
-        heading=dataclasses.replace(heading, gpus=site.gpus, versions=versions),
-        host=site.host,
+        heading=dataclasses.replace(heading, gpus=places[0].gpus) if places else heading,
+        nodes=nodes,
+        address=address,
+        mode=mode,
         timeout=scenario.timeout,
         working_folder=scenario.folder,
-        node_environment=site.environment,
-        driver_environment=driver_environment(scenario, site.environment, folder),
+        driver_environment=nodes[0].ray_environment if nodes else environment.of_driver(scenario, os.environ, folder),
         began=now(),
     )
     job.save()
     (folder / SCENARIO_FILE).write_bytes(pickle.dumps(scenario))
-    Journal(folder).create()
+    journal = Journal(folder)
+    journal.create()
+    for number, place in enumerate(places):
+        tags = [place.environment.get(HOST_VARIABLE), *([None] if number == 0 else [])]
+        journal.write("host", described=place.host.as_json(), tags=tags, simulated=place.gpus == "simulated")
     return job
 
 
-def _keep(job: Job, site: sites.Site, on_progress: OnProgress) -> None:
+def _keep(job: Job, lease_descriptors: Sequence[int], on_progress: OnProgress) -> None:
     progress = ProgressReader(job.folder)
     keeper = subprocess.Popen(
         command("placement_checks.run.keeper", job.folder),
@@ -105,7 +132,7 @@ def _keep(job: Job, site: sites.Site, on_progress: OnProgress) -> None:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        pass_fds=site.lease_descriptors,
+        pass_fds=lease_descriptors,
         start_new_session=True,
     )
     try:

@@ -5,10 +5,8 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-
-import psutil
 
 from placement_checks import startup
 from placement_checks.observe import procfs
@@ -24,44 +22,40 @@ def adopt_orphans() -> None:
 
 
 def end_descendants() -> None:
-    def find() -> list[psutil.Process]:
+    def find() -> set[int]:
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-        return psutil.Process().children(recursive=True)
+        return _with_descendants({os.getpid()}) - {os.getpid()}
 
     _kill_until_gone(find)
 
 
 def end_strays(run_folder: Path) -> None:
-    """For when the keeper was killed: finds the run's processes by its journal and by their environment."""
-    journalled = {event["process"] for event in Journal(run_folder).read_new() if _is_own_word(event["event"])}
+    """For processes that are not this one's descendants: finds them by the journal and by their environment."""
+    # Other events can name a stranger that the sampler saw on a card.
+    own_words = (event for event in Journal(run_folder).read_new() if event["event"] in ("process", "sampler_started"))
+    journalled = {event["process"] for event in own_words if not event.get("relayed")}
 
     def belongs(pid: int) -> bool:
         key = procfs.key(pid)
         marked = procfs.initial_environment(pid).get(startup.PROBE_VARIABLE) == str(run_folder)
         return key is not None and procfs.is_alive(key) and (marked or key in journalled)
 
-    def find() -> list[psutil.Process]:
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if belongs(process.pid):
-                    found += [process, *process.children(recursive=True)]
-        return found
-
-    _kill_until_gone(find)
+    _kill_until_gone(lambda: _with_descendants(set(filter(belongs, procfs.pids()))))
 
 
-def _is_own_word(event: str) -> bool:
-    """Other events can name a stranger that the sampler saw on a card."""
-    return event in ("process", "sampler_started")
+def _with_descendants(pids: set[int]) -> set[int]:
+    parents = {pid: procfs.parent(pid) for pid in procfs.pids()}
+    while more := {pid for pid, parent in parents.items() if parent in pids} - pids:
+        pids = pids | more
+    return pids
 
 
-def _kill_until_gone(find: Callable[[], Iterable[psutil.Process]]) -> None:
+def _kill_until_gone(find: Callable[[], set[int]]) -> None:
     deadline = time.monotonic() + _PATIENCE
-    while (found := list(find())) and time.monotonic() < deadline:
-        for process in found:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL)  # psutil first checks that the PID was not reused
+    while (found := find()) and time.monotonic() < deadline:
+        for pid in found:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)

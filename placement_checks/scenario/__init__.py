@@ -6,6 +6,7 @@ from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHE
 from placement_checks.scenario.files import find_files
 from placement_checks.scenario.loading import from_mapping, load, load_all
 from placement_checks.scenario.model import Scenario
+from placement_checks.scenario.nodes import NodeSpec, cards_by_host, host_names
 from placement_checks.scenario.problems import ScenarioError
 from placement_checks.scenario.schedulers import SchedulerSpec
 from placement_checks.scenario.schema import json_schema
@@ -20,13 +21,16 @@ __all__ = [
     "CardRequest",
     "DeviceSelector",
     "Expectations",
+    "NodeSpec",
     "Scenario",
     "ScenarioError",
     "SchedulerSpec",
     "Target",
     "TuneSpec",
+    "cards_by_host",
     "find_files",
     "from_mapping",
+    "host_names",
     "json_schema",
     "load",
     "load_all",

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, ValidatorFunctionWrapHandler, field_validator
 
 from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.data import as_json
-from placement_checks.scenario.devices import Cards
+from placement_checks.scenario.devices import CardRequest, Cards
 from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_on_masks
 from placement_checks.scenario.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
 from placement_checks.scenario.limits import MAX_GPUS
+from placement_checks.scenario.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.problems import Problem
 from placement_checks.scenario.scalars import Boolean, Count, Duration, Name, Text, whole_number
 from placement_checks.scenario.schedulers import SchedulerSpec
@@ -19,6 +20,8 @@ from placement_checks.scenario.section import Section, Surroundings, problems_of
 from placement_checks.scenario.targets import Target
 from placement_checks.scenario.tree import written_key
 from placement_checks.scenario.tune import TuneSpec
+
+_FROM_NODES: Any = object()
 
 
 class Scenario(Section):
@@ -31,7 +34,12 @@ class Scenario(Section):
     folder: Path = Field(exclude=True, description="The absolute folder that relative paths start from.")
 
     description: Text = Field(default="", description="What the scenario shows.")
-    gpus: Cards = Field(description="A count, or a list of cards: what it gets of real hardware, or has simulated.")
+    nodes: tuple[NodeSpec, ...] | None = Field(default=None, description="Several Ray nodes. Give this or `gpus`.")
+    gpus: Cards = Field(
+        default_factory=lambda: _FROM_NODES,
+        validate_default=True,
+        description="A count, or a list of cards: what it gets of real hardware, or has simulated.",
+    )
     cpus: Count | None = Field(default=None, description="CPUs that Ray has. By default, enough not to be the limit.")
     ray_gpus: Annotated[int, BeforeValidator(whole_number(0, MAX_GPUS))] | None = Field(
         default=None, description="Tell Ray that it has this many GPUs, whatever the machine has."
@@ -65,7 +73,7 @@ class Scenario(Section):
     def as_document(self) -> dict[str, Any]:
         """The scenario as it was understood, in strict JSON's types. `from_mapping` reads it back."""
         document = {**self.written(), "timeout": self.timeout, "exclusive": self.exclusive}
-        if not any(card.written() for card in self.gpus):
+        if not self.nodes and not any(card.written() for card in self.gpus):
             document["gpus"] = len(self.gpus)
         if self.reproduces_on_ray:
             document["reproduces"] = {"checks": self.reproduces, "ray": self.reproduces_on_ray}
@@ -79,7 +87,7 @@ class Scenario(Section):
     def advice(cls, key: str) -> str | None:
         if key == "name":
             return "a scenario is named after its file; say more in 'description'"
-        if key in ("script", "nodes"):
+        if key == "script":
             return "this version does not support it"
         for parent, section in (("expect", Expectations), ("tune", TuneSpec)):
             if key in section.keys_in_yaml():
@@ -90,6 +98,11 @@ class Scenario(Section):
     def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
         given.update(name=around.name, path=around.path, folder=around.folder)
         around.has_trials = "tune" in given
+        if "nodes" in given:
+            for key in sorted({"gpus", "ray_gpus"} & given.keys()):
+                yield Problem((key,), f"{key!r} cannot stand beside 'nodes'; each node has its own gpus", at_key=True)
+        elif "gpus" not in given:
+            yield Problem(("gpus",), "the key 'gpus' is required", at_key=True)
         if isinstance(actors := given.get("actors"), Mapping):
             around.actors = actors
             if not actors:
@@ -103,6 +116,22 @@ class Scenario(Section):
         if isinstance(known := given.get("reproduces"), Mapping):
             versions = known.get(written_key(known, "ray"))
             given["reproduces_on_ray"] = None if versions is None else str(versions).strip()
+
+    @field_validator("nodes")
+    @classmethod
+    def _make_a_cluster(cls, nodes: tuple[NodeSpec, ...]) -> tuple[NodeSpec, ...]:
+        cards_by_host(nodes)
+        return nodes
+
+    @field_validator("gpus", mode="wrap")
+    @classmethod
+    def _or_those_of_the_nodes(
+        cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> tuple[CardRequest, ...]:
+        if value is not _FROM_NODES:
+            return tuple(handler(value))
+        nodes = info.data.get("nodes")
+        return tuple(card for cards in cards_by_host(nodes).values() for card in cards) if nodes else ()
 
     @field_validator("exclusive")
     @classmethod

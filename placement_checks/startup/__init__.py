@@ -10,6 +10,8 @@ SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
 
 SIMULATOR_VARIABLE = "PLACEMENT_CHECKS_SIMULATED_MACHINE"
 PROBE_VARIABLE = "PLACEMENT_CHECKS_RUN"
+NODE_FOLDERS_VARIABLE = "PLACEMENT_CHECKS_NODE_FOLDERS"
+"""On an existing cluster, in place of the two above: how the names of the nodes' folders begin."""
 
 
 def python_path(environment: Mapping[str, str]) -> str:

@@ -8,7 +8,6 @@ import ray
 from placement_checks import ray_internals
 from placement_checks.observe import probe
 
-_BOARD = "placement_checks_observed"
 _POLL_SECONDS = 0.05
 
 
@@ -26,12 +25,19 @@ def hold_gpu(config: dict[str, Any]) -> dict[str, int]:
     tensors = open_contexts()
     if probe.current:
         probe.current.look()
-    ray_internals.post_notice(_BOARD, ray.get_runtime_context().get_placement_group_id() or "")
+    ray_internals.post_notice(board(), ray.get_runtime_context().get_placement_group_id() or "")
     awaited = _placed_groups()
-    while awaited := (awaited & _placed_groups()) - ray_internals.notices(_BOARD):
+    while awaited := (awaited & _placed_groups()) - ray_internals.notices(board()):
         time.sleep(_POLL_SECONDS)
     return {"devices": len(tensors)}
 
 
+def board() -> str:
+    """Where this job's trials say that they have been seen."""
+    return f"placement_checks_{ray.get_runtime_context().get_job_id()}"
+
+
 def _placed_groups() -> set[str]:
-    return {group for group, entry in ray.util.placement_group_table().items() if entry["state"] == "CREATED"}
+    job = ray.get_runtime_context().get_job_id()  # a group's id ends in its job's
+    table = ray.util.placement_group_table()
+    return {group for group, entry in table.items() if entry["state"] == "CREATED" and group.endswith(job)}

@@ -1,49 +1,36 @@
 """Turns a journal into evidence. It works on whatever was written, so a run that was cut short still has a record."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from placement_checks.evidence.model import Device, Evidence
+from placement_checks.evidence.model import Evidence
 from placement_checks.observe.assemble.assignments import assignments_of
 from placement_checks.observe.assemble.contexts import contexts_of
 from placement_checks.observe.assemble.gaps import gaps_of
 from placement_checks.observe.assemble.holders import holders_of
-from placement_checks.observe.assemble.log import Host, Log
+from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.host import Host
 from placement_checks.observe.assemble.processes import processes_of
 from placement_checks.observe.journal import Event
 
 __all__ = ["Host", "assemble"]
 
 
-def assemble(heading: Evidence, events: Iterable[Event], host: Host, *, began: float, ended: float) -> Evidence:
+def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended: float) -> Evidence:
     """Fill `heading` with what was observed between two readings of the journal's clock."""
-    log = Log(events, host, began, ended)
+    log = Log(events, began, ended)
     contexts = contexts_of(log)
     assignments = assignments_of(log, contexts)
+    drivers = sorted({host.inventory.driver for host in log.hosts.values()} - {""})
     return dataclasses.replace(
         heading,
+        gpus="simulated" if any(event["simulated"] for event in log.of("host")) else heading.gpus,
+        versions=heading.versions | ({"driver": ", ".join(drivers)} if drivers else {}),
         duration=log.end,
-        devices=tuple(_devices(host)),
+        devices=tuple(log.devices.values()),
         holders=tuple(holders_of(log, assignments)),
         processes=tuple(processes_of(log, assignments, contexts)),
         assignments=tuple(assignments),
         contexts=tuple(contexts),
         gaps=tuple(gaps_of(log)),
     )
-
-
-def _devices(host: Host) -> Sequence[Device]:
-    order = host.inventory.cuda_order(host.order)
-    return [
-        Device(
-            id=host.name_of(card.uuid),
-            host=host.name,
-            uuid=card.uuid,
-            name=card.name,
-            memory=card.memory,
-            index=card.index,
-            cuda_index=order.index(card.uuid) if card.uuid in order else None,
-            offered=card.uuid in host.offered,
-        )
-        for card in host.inventory.cards
-    ]

@@ -57,11 +57,10 @@ def _ray_workers(log: Log, last_use: dict[str, float]) -> Iterator[Assignment]:
         is_root = submission.get("by") == DRIVER or bool(submission.get("holder"))
         roots[event["id"]] = event["id"] if is_root else roots.get(submission.get("by", ""))
         end = ends.get(event["id"]) or max(log.last_alive(event["process"]), last_use.get(event["process"], 0))
-        yield _ray_worker(log, event, end, roots[event["id"]], is_trainable=bool(submission.get("holder")))
+        yield _ray_worker(event, end, roots[event["id"]], is_trainable=bool(submission.get("holder")))
 
 
-def _ray_worker(log: Log, event: Event, end: float, root: str | None, *, is_trainable: bool) -> Assignment:
-    named = (log.host.visible(ray_id, event["order"]) for ray_id in event["ray_ids"])
+def _ray_worker(event: Event, end: float, root: str | None, *, is_trainable: bool) -> Assignment:
     return Assignment(
         id=event["id"],
         process=event["process"],
@@ -73,7 +72,7 @@ def _ray_worker(log: Log, event: Event, end: float, root: str | None, *, is_trai
         worker=event["id"],
         reserved=round(sum(share for _, share in event["slots"]), 4),
         ray_ids=tuple(event["ray_ids"]),
-        assigned=tuple(dict.fromkeys(device for devices in named for device in devices)),
+        assigned=event["assigned"],
         node=event["node"],
         slots=tuple(slot for slot, _ in event["slots"]),
         group=event["group"],
@@ -105,7 +104,7 @@ def _subprocesses(log: Log, workers: dict[str, Assignment], last_use: dict[str, 
         if process in seen:
             continue
         seen.add(process)
-        worker = workers.get(event.get("worker") or "") or _worker_by_ancestry(log, event, work_of_process)
+        worker = workers.get(event.get("worker") or "") or _worker_by_ancestry(event, work_of_process)
         # Ray's own daemons and idle workers descend from the driver too. They matter only if they use a GPU.
         if worker and (worker.kind != "driver" or process in last_use):
             yield dataclasses.replace(
@@ -119,9 +118,9 @@ def _subprocesses(log: Log, workers: dict[str, Assignment], last_use: dict[str, 
             )
 
 
-def _worker_by_ancestry(log: Log, event: Event, work_of_process: dict[str, list[Assignment]]) -> Assignment | None:
+def _worker_by_ancestry(event: Event, work_of_process: dict[str, list[Assignment]]) -> Assignment | None:
     for ancestor in event.get("ancestors", ()):
-        begun = [work for work in work_of_process.get(log.host.name_of(ancestor), ()) if work.start <= event["at"]]
+        begun = [work for work in work_of_process.get(ancestor, ()) if work.start <= event["at"]]
         if begun:
             return begun[-1]
     return None

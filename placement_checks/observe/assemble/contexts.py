@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from placement_checks.evidence.model import Context, DeviceId, ProcessId
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.log import Log, host_of
 
 _SKEW = 2.0
 """Seconds by which the sampler's sight of a context and its process's own may differ."""
@@ -26,7 +26,7 @@ def contexts_of(log: Log) -> list[Context]:
     ]
     settled: dict[_Place, list[tuple[float, int]]] = defaultdict(list)
     for event in log.of("settled"):
-        for device, held in log.by_device(event, "held").items():
+        for device, held in event["held"].items():
             settled[event["process"], device].append((event["at"], held))
     contexts = [_with_overhead(log, context, settled[_place(context)]) for context in _paired(log, rows, unlisted)]
     return sorted(contexts, key=lambda context: context.start)
@@ -51,33 +51,29 @@ def _rows(log: Log) -> Iterator[Context]:
         )
 
     for event in log.of("row", "row_gone"):
-        place = event["process"], log.host.name_of(event["device"])
+        place = event["process"], event["device"]
         if event["event"] == "row":
             open_rows.setdefault(place, []).append((event["at"], event["memory"]))
         elif place in open_rows:
             yield close(place, event["last_seen"], still_open=False)
-    unreadable = {}
-    for event in log.of("unreadable", "readable"):
-        unreadable[log.host.name_of(event["device"])] = event["event"] == "unreadable"
-    sampler_lasted = bool(log.of("sampler_stopped"))
+    unreadable = {event["device"]: event["event"] == "unreadable" for event in log.of("unreadable", "readable")}
     for place in list(open_rows):
-        was_watched = sampler_lasted and not unreadable.get(place[1])
+        was_watched = host_of(place[0]) in log.watched_to_the_end and not unreadable.get(place[1])
         yield close(place, log.end if was_watched else 0, still_open=was_watched)
 
 
 def _claimed(log: Log) -> Iterator[Context]:
     """The contexts that processes found in their own libcuda."""
-    knows_who_lives = bool(log.of("sampler_stopped"))
     for process, readings in log.readings.items():
         since: dict[DeviceId, float] = {}
         seen_at = 0.0
         for reading in readings:
-            active = log.from_cuda(reading.get("contexts", ()))
+            active = reading["contexts"]
             for device in since.keys() - set(active):
                 yield Context(process=process, device=device, start=since.pop(device), end=seen_at, source="libcuda")
             seen_at = reading["at"]
             since = {device: since.get(device, seen_at) for device in active}
-        still_open = knows_who_lives and not log.is_gone(process)
+        still_open = host_of(process) in log.watched_to_the_end and not log.is_gone(process)
         end = log.last_alive(process) if still_open or log.is_gone(process) else seen_at
         for device, start in since.items():
             yield Context(process=process, device=device, start=start, end=end, source="libcuda", still_open=still_open)
@@ -89,7 +85,7 @@ def _is_empty(row: Context) -> bool:
 
 def _is_phantom(log: Log, row: Context, claimed_places: set[_Place]) -> bool:
     """A row of 0 MiB on a card where the process's own libcuda, which could be read, has no context."""
-    was_readable = any(reading.get("fixed") is not None for reading in log.readings.get(row.process, ()))
+    was_readable = any(reading["fixed"] is not None for reading in log.readings.get(row.process, ()))
     return _is_empty(row) and was_readable and _place(row) not in claimed_places
 
 
@@ -131,5 +127,5 @@ def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int]])
     if not excesses:
         return context
     # Kernels load lazily, so the context may have grown since: the highest figure is at least this far above any peak.
-    peak = max(log.by_device(reading, "peak").get(context.device, 0) for reading in log.readings[context.process])
+    peak = max(reading["peak"].get(context.device, 0) for reading in log.readings[context.process])
     return dataclasses.replace(context, overhead=max(0, *excesses, max(size for _, size in context.memory) - peak))

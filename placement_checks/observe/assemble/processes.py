@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from placement_checks.evidence.model import Assignment, Context, Process, Reading
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.log import Log, host_of
 from placement_checks.observe.journal import Event
 
 
@@ -16,11 +16,11 @@ def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence
         event = first_word.get(process, {})
         yield Process(
             id=process,
-            host=log.host.name,
+            host=host_of(process),
             pid=int(process.rsplit("/", 2)[1]),
             name=event.get("name", ""),
             origin="run" if process in log.readings else _origin(event),
-            readings=tuple(_reading(log, reading) for reading in log.readings.get(process, ())),
+            readings=tuple(map(_reading, log.readings.get(process, ()))),
         )
 
 
@@ -30,12 +30,12 @@ def _origin(sighting: Event) -> Literal["run", "before", "unknown"]:
     return "run" if sighting.get("of_run") else "unknown"
 
 
-def _reading(log: Log, event: Event) -> Reading:
+def _reading(event: Event) -> Reading:
     return Reading(
         at=event["at"],
         mask=event["mask"],
-        visible=log.host.visible(event["mask"], event["order"]),
+        visible=event["visible"],
         order=event["order"],
-        fixed=None if event.get("fixed") is None else log.from_cuda(event["fixed"]),
-        allocator={device: peak for device, peak in log.by_device(event, "peak").items() if peak},
+        fixed=event["fixed"],
+        allocator={device: peak for device, peak in event["peak"].items() if peak},
     )

@@ -15,12 +15,17 @@ def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
 
 
 def _start() -> None:
-    # By path, because a worker may run in a virtual environment that lacks the package.
-    package = os.path.dirname(os.path.dirname(_HERE))
-    _execute(importlib.util.spec_from_file_location("placement_checks", os.path.join(package, "__init__.py")))
+    if os.path.basename(_HERE) == "site":  # on a cluster this file travels alone, and the package is on the path
+        # By path, because a worker may run in a virtual environment that lacks the package.
+        package = os.path.dirname(os.path.dirname(_HERE))
+        _execute(importlib.util.spec_from_file_location("placement_checks", os.path.join(package, "__init__.py")))
 
     from placement_checks import startup
 
+    if prefix := os.environ.pop(startup.NODE_FOLDERS_VARIABLE, None):
+        from placement_checks.startup import shipped
+
+        shipped.settle_in(prefix)
     if machine := os.environ.get(startup.SIMULATOR_VARIABLE):
         from placement_checks.simulator import install
 
@@ -31,5 +36,7 @@ def _start() -> None:
         probe.install(run_folder)
 
 
-_start()
-_execute(importlib.machinery.PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != _HERE]))
+if "placement_checks.startup" not in sys.modules:  # the path can hold this file twice
+    _start()
+_later = sys.path[sys.path.index(_HERE) + 1 :] if _HERE in sys.path else []
+_execute(importlib.machinery.PathFinder.find_spec("sitecustomize", [entry for entry in _later if entry != _HERE]))

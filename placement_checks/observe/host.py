@@ -1,0 +1,32 @@
+"""A machine that a run has cards on."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from placement_checks.observe.inventory import Card, Inventory
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    inventory: Inventory
+    offered: tuple[str, ...]
+    """The UUIDs of the cards that the scenario was given."""
+    order: str | None = None
+    """The `CUDA_DEVICE_ORDER` that Ray starts under."""
+    kernel: str | None = None
+    """Containers with different host names share their cards if they share this."""
+
+    def as_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Host":
+        listed = fields["inventory"]
+        inventory = Inventory(
+            driver=listed["driver"],
+            cards=tuple(Card(**card) for card in listed["cards"]),
+            **{name: tuple(listed[name]) for name in ("fastest_first", "by_bus", "faults")},
+        )
+        return Host(**{**fields, "inventory": inventory, "offered": tuple(fields["offered"])})

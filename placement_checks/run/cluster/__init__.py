@@ -1,0 +1,1 @@
+"""The Ray that a run uses: its own, of one node or several, or an existing cluster."""

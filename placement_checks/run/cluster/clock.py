@@ -1,0 +1,24 @@
+"""Reads another node's monotonic clock in terms of this one's. Wall clocks, and their skew, play no part."""
+
+_DRIFT = 2e-4
+"""Seconds a second; more than two quartz clocks part by."""
+
+
+class RemoteClock:
+    """It errs on the early side, and by less than one round trip.
+
+    So what a worker did before the driver heard of its end is never dated after that end, where a check would miss it.
+    An early start does no harm: an attempt cannot begin before the driver, by its own clock, asked for it.
+    """
+
+    def __init__(self) -> None:
+        self._offset = -float("inf")
+        self._learnt_at = 0.0
+
+    def learn(self, asked_at: float, remote_time: float) -> None:
+        """The node read `remote_time` at some moment after this side's `asked_at`."""
+        self._offset = max(asked_at - remote_time, self._offset - _DRIFT * (asked_at - self._learnt_at))
+        self._learnt_at = asked_at
+
+    def local(self, remote_time: float) -> float:
+        return remote_time + self._offset

@@ -1,0 +1,75 @@
+"""The private Ray of a run, as its driver starts it."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+
+from placement_checks.errors import HarnessError, UsageError
+from placement_checks.observe import holder_events, procfs
+from placement_checks.plan.planner import Demand
+from placement_checks.plan.preflight import Preflight, preflight
+from placement_checks.run import local_ray
+from placement_checks.run.job import Job
+from placement_checks.scenario import Scenario
+
+CALLS_INIT = "The scenario's code calls ray.init() as it is imported; put that under a __main__ guard"
+
+
+class OwnRay:
+    def __init__(self, job: Job, scenario: Scenario) -> None:
+        self._job = job
+        self._scenario = scenario
+
+    def preflight(self, demands: Sequence[Demand] | None) -> Preflight:
+        cards = self._job.nodes[0].host.inventory.cards
+        return preflight(self._scenario, demands, len(self._scenario.gpus), cards[0].name if cards else None)
+
+    def start(self, checked: Preflight) -> dict[str, str]:
+        """Gives the names of the processes without which Ray cannot go on, by their keys."""
+        import ray
+
+        if ray.is_initialized():
+            raise UsageError(CALLS_INIT)
+        head, *others = checked.raylets
+        resources = [node.resources for node in self._scenario.nodes or ()] or [{}]
+        # Ray finds its cards by itself, as it does for users, but it does not count MIG instances.
+        has_instances = any(uuid.startswith("MIG-") for uuid in self._job.nodes[0].host.offered)
+        try:
+            local_ray.start(
+                self._job.folder,
+                num_cpus=head.cpus,
+                num_gpus=head.gpus if self._scenario.ray_gpus is not None or has_instances else None,
+                resources=dict(resources[0]),
+                runtime_env=self._runtime_env(),
+            )
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"Ray refuses the scenario: {holder_events.summary(error)}") from error
+        further = zip(self._job.nodes[1:], others, resources[1:], strict=True)
+        local_ray.await_nodes(
+            [local_ray.add_node(node.ray_environment, int(raylet.cpus or 0), custom) for node, raylet, custom in further]
+        )
+        if (found := sum(node["Resources"].get("GPU", 0) for node in ray.nodes())) != checked.gpus:
+            raise HarnessError(f"Ray found {found:g} GPUs where the scenario has {checked.gpus}")
+        return _daemons()
+
+    def _runtime_env(self) -> dict[str, Any] | None:
+        runtime_env = dict(self._scenario.runtime_env)
+        variables = runtime_env.get("env_vars", {})
+        if "PYTHONPATH" in variables:  # it replaces the node's, which has the scenario's folders
+            search_path = os.pathsep.join([variables["PYTHONPATH"], os.environ["PYTHONPATH"]])
+            runtime_env["env_vars"] = {**variables, "PYTHONPATH": search_path}
+        return runtime_env or None
+
+
+def _daemons() -> dict[str, str]:
+    daemons = {}
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            # Between fork and exec, a worker too bears the raylet's name.
+            is_daemon = child.name() in ("raylet", "gcs_server") and procfs.name(child.ppid()) != "raylet"
+            if is_daemon and (key := procfs.key(child.pid)):
+                daemons[key] = child.name()
+    return daemons

@@ -1,0 +1,48 @@
+"""What travels to an existing cluster by `runtime_env`: this package, pynvml and the user's files."""
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from placement_checks import startup
+from placement_checks.errors import UsageError
+from placement_checks.startup.shipped import CARGO_FOLDER
+from placement_checks.units import MIB, format_size
+
+_LARGEST = 100 * MIB
+
+
+def stage(import_folders: Sequence[Path], folder: Path, leave_out: Path) -> list[str]:
+    """Copies it all into `folder`, and gives the `py_modules` that carry it."""
+    package = folder / "placement_checks"
+    shutil.copytree(Path(startup.__file__).parent.parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    copied = 0
+
+    def copy(source: str, target: str) -> None:
+        nonlocal copied
+        copied += os.path.getsize(source)
+        if copied > _LARGEST:
+            raise UsageError(
+                f"The scenario's folders hold more than {format_size(_LARGEST)}, which is too much to send to a "
+                "cluster; keep the scenario and its code in a folder of their own"
+            )
+        shutil.copy(source, target)
+
+    def not_code(parent: str, names: list[str]) -> list[str]:
+        return [name for name in names if _is_left_out(Path(parent, name), leave_out)]
+
+    for number, import_folder in enumerate(import_folders):
+        shutil.copytree(import_folder, package / CARGO_FOLDER / str(number), ignore=not_code, copy_function=copy)
+    (bindings := package / CARGO_FOLDER / str(len(import_folders))).mkdir()
+    if (pynvml := importlib.util.find_spec("pynvml")) and pynvml.origin:
+        shutil.copy(pynvml.origin, bindings)
+    return [os.path.join(startup.SITE_FOLDER, "sitecustomize.py"), str(package)]
+
+
+def _is_left_out(path: Path, results: Path) -> bool:
+    if path.is_dir():
+        is_generated = path.name == "__pycache__" or (path / "pyvenv.cfg").exists() or path == results
+        return is_generated or path.name.startswith(".") or path.is_symlink()
+    return path.name.startswith(".") or not path.is_file()

@@ -1,0 +1,56 @@
+"""Copies the journal of a cluster's host into the driver's, in the driver's time."""
+
+import threading
+import time
+from typing import Any
+
+from placement_checks.observe.journal import Journal, now
+from placement_checks.run.cluster.clock import RemoteClock
+
+_INTERVAL = 0.1
+_FIRST_READINGS = 10
+
+
+class Relay:
+    def __init__(self, agent: Any, host: str, journal: Journal, stop: threading.Event) -> None:
+        self._agent = agent
+        self._host = host
+        self._journal = journal
+        self._stop = stop
+        self._clock = RemoteClock()
+        self.is_sampling = threading.Event()
+        self.failure: str | None = None
+        self.thread = threading.Thread(target=self._run, daemon=True)
+
+    def _run(self) -> None:
+        import ray
+
+        try:
+            for _ in range(_FIRST_READINGS):  # the quickest round trip sets the clock
+                self._copy()
+            while self._copy():
+                time.sleep(_INTERVAL)
+        except ray.exceptions.RayError:
+            self.failure = f"The agent on {self._host} was lost; did its node die?"
+        if self.failure:
+            self._journal.write("node_failed", message=self.failure)
+        self.is_sampling.set()
+
+    def _copy(self) -> bool:
+        """Whether there is more to come."""
+        import ray
+
+        asked_at = now()
+        remote_time, events, is_complete = ray.get(self._agent.fetch.remote(self._stop.is_set()))
+        self._clock.learn(asked_at, remote_time)
+        if not is_complete:
+            self.failure = f"Observations were lost on {self._host}. Is its disk full?"
+        for event in events:
+            times = {name: self._clock.local(event[name]) for name in ("at", "last_seen", "since") if name in event}
+            if event["event"] == "sampler_failed":
+                self.failure = f"{self._host}: {event['message']}"
+            elif event["event"] != "stop":
+                self._journal.write(**{**event, **times, "host": self._host, "relayed": True})
+            if event["event"] == "sampler_started":
+                self.is_sampling.set()
+        return not self.failure and all(event["event"] != "sampler_stopped" for event in events)

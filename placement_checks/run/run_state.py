@@ -1,0 +1,68 @@
+"""What the keeper needs to know of a run, followed through its journal."""
+
+from pathlib import Path
+
+from placement_checks.evidence.model import Ask, Obstacle, Outcome
+from placement_checks.observe import procfs
+from placement_checks.observe.journal import Event, Journal
+
+_Process = tuple[str | None, str]
+
+
+class RunState:
+    def __init__(self, run_folder: Path) -> None:
+        self.journal = Journal(run_folder)
+        self.outcome: Outcome | None = None
+        """What the driver said as it finished."""
+        self.failure: str | None = None
+        self.samplers: set[str | None] = set()
+        """The hosts whose sampler has started and not stopped."""
+        self._daemons: dict[str, str] = {}
+        self._driver: str | None = None
+        self._exempt: set[_Process] = set()
+        self._rows: set[tuple[_Process, str]] = set()
+        self._claims: set[_Process] = set()
+
+    def update(self) -> None:
+        for event in self.journal.read_new():
+            self._follow_run(event)
+            if "process" in event:
+                self._follow_contexts(event, (event["host"], event["process"]))
+
+    def dead_daemon(self) -> str | None:
+        return next((name for key, name in self._daemons.items() if not procfs.is_alive(key)), None)
+
+    def has_lingering_context(self) -> bool:
+        """Other than the driver's, and those that were there before the run."""
+        present = self._claims | {process for process, _ in self._rows}
+        return any(key != self._driver for _, key in present - self._exempt)
+
+    def _follow_run(self, event: Event) -> None:
+        match event["event"]:
+            case "driver":
+                self._driver = event["process"]
+            case "sampler_started":
+                self.samplers.add(event["host"])
+            case "sampler_stopped":
+                self.samplers.discard(event["host"])
+            case "sampler_failed" | "node_failed":
+                self.failure = event["message"]
+            case "ray_started":
+                self._daemons = event["daemons"]
+            case "finished":
+                told = event["outcome"]
+                obstacles = tuple(Obstacle(**obstacle) for obstacle in told["obstacles"])
+                self.outcome = Outcome(**told | {"obstacles": obstacles, "asks": tuple(Ask(**a) for a in told["asks"])})
+
+    def _follow_contexts(self, event: Event, process: _Process) -> None:
+        match event["event"]:
+            case "sighted" if event["before"]:
+                self._exempt.add(process)
+            case "row":
+                self._rows.add((process, event["device"]))
+            case "row_gone":
+                self._rows.discard((process, event["device"]))
+            case "reading" | "assigned" if event["contexts"]:
+                self._claims.add(process)
+            case "reading" | "gone":
+                self._claims.discard(process)

@@ -1,0 +1,45 @@
+"""The `nodes:` form of a machine: several raylets, on one host or on many."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from placement_checks.scenario.devices import CardRequest, Cards
+from placement_checks.scenario.environment import Variables
+from placement_checks.scenario.resources import CustomResources
+from placement_checks.scenario.scalars import Count, Name
+from placement_checks.scenario.section import Section
+
+MAX_NODES = 16
+
+
+class NodeSpec(Section):
+    """One Ray node."""
+
+    may_be_blank = frozenset({"env", "resources"})
+
+    gpus: Cards = Field(description="Its host's cards: a count, or a list.")
+    host: Name | None = Field(default=None, description="Nodes that name the same host share its cards.")
+    cpus: Count | None = Field(default=None, description="Its CPUs. By default, the scenario's `cpus`.")
+    resources: CustomResources = Field(default={}, description="Amounts of custom resources, by name.")
+    env: Variables = Field(default={}, description="Variables that its raylet starts with, over the scenario's.")
+
+
+def host_names(nodes: Sequence[NodeSpec]) -> list[str]:
+    """Each node's host. A node that names none has one to itself."""
+    named = {node.host for node in nodes}
+    unused = (name for number in range(1, 2 * len(nodes) + 1) if (name := f"host-{number}") not in named)
+    return [node.host or next(unused) for node in nodes]
+
+
+def cards_by_host(nodes: Sequence[NodeSpec]) -> dict[str, tuple[CardRequest, ...]]:
+    """Raises `ValueError` if the nodes do not make a cluster."""
+    if not 1 <= len(nodes) <= MAX_NODES:
+        raise ValueError(f"a scenario can have from 1 to {MAX_NODES} nodes, got {len(nodes):,}")
+    cards: dict[str, tuple[CardRequest, ...]] = {}
+    for host, node in zip(host_names(nodes), nodes, strict=True):
+        if not all(character.isalnum() or character in "-_." for character in host):
+            raise ValueError(f"the host name {host!r} may hold only letters, digits, '-', '_' and '.'")
+        if cards.setdefault(host, node.gpus) != node.gpus:
+            raise ValueError(f"the nodes of host {host!r} must give the same `gpus`; divide them with a mask in `env`")
+    return cards

@@ -11,3 +11,7 @@ class UsageError(PlacementChecksError):
 
 class HarnessError(PlacementChecksError):
     """The machine or the harness cannot do its job, so nothing can be said about placement."""
+
+
+class UnmetError(PlacementChecksError):
+    """The machine lacks what a scenario needs."""

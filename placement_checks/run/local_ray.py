@@ -62,7 +62,9 @@ def add_node(variables: Mapping[str, str], cpus: int, resources: Mapping[str, fl
         **dict.fromkeys(("min-worker-port", "max-worker-port", "dashboard-agent-listen-port"), 0),
     }
     arguments = [f"--{name}={value}" for name, value in options.items()]
-    return subprocess.Popen([sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *arguments], env=variables)
+    return subprocess.Popen(
+        [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *arguments], env=variables
+    )
 
 
 def await_nodes(added: Sequence["subprocess.Popen[bytes]"]) -> None:

@@ -16,9 +16,7 @@ def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
     events = journal.read_new()
     if outcome.kind not in ("broken", "interrupted") and (fault := _fault(journal, events, ended)):
         outcome = Outcome(kind="broken", message=fault)
-    evidence = assemble(
-        dataclasses.replace(job.heading, outcome=outcome), events, began=job.began, ended=ended
-    )
+    evidence = assemble(dataclasses.replace(job.heading, outcome=outcome), events, began=job.began, ended=ended)
     files.save(evidence, job.out / files.FILE_NAME)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,7 +12,7 @@ from typing import Literal
 from placement_checks import cards, startup
 from placement_checks.errors import HarnessError
 from placement_checks.observe import inventory
-from placement_checks.observe.assemble import Host
+from placement_checks.observe.host import Host
 from placement_checks.run import leases
 from placement_checks.run.real_cards import MASK, ORDER, RealCards
 from placement_checks.scenario import CardRequest, Scenario
@@ -50,7 +50,7 @@ def claim(scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[],
             f"It cannot run on real GPUs: {'; '.join([str(shortfall), *(found.faults if found else ())])}."
         )
     else:
-        yield _simulated(scenario, folder / "machine", os.environ)
+        yield simulated(scenario.gpus, scenario.env, folder / "machine")
 
 
 def describe(mode: GpuMode) -> str:
@@ -68,18 +68,21 @@ def describe(mode: GpuMode) -> str:
     return f"{kind} GPUs ({names or 'none'})" + (", and simulated ones where those do not suffice" * (mode == "auto"))
 
 
-def _simulated_card(request: CardRequest) -> Card:
-    like = cards.described(request.model)
-    context = like.context if request.context is None else request.context
-    return Card(like.name, request.memory or like.memory, context, like.speed)
-
-
-def _simulated(scenario: Scenario, folder: Path, caller: Mapping[str, str]) -> Site:
-    machine = Machine.create(folder, [_simulated_card(request) for request in scenario.gpus])
+def simulated(
+    requests: Sequence[CardRequest], variables: Mapping[str, str], folder: Path, name: str = "simulated"
+) -> Site:
+    """A site on the simulated machine in `folder`, which is built unless another node of that host has built it."""
+    machine = Machine(folder) if folder.exists() else Machine.create(folder, [_card(each, name) for each in requests])
     # The caller's mask is about the caller's cards.
-    inherited = {name: value for name, value in caller.items() if name not in (MASK, ORDER)}
-    environment = machine.environment({**inherited, **scenario.env})
+    inherited = {key: value for key, value in os.environ.items() if key not in (MASK, ORDER)}
+    environment = machine.environment({**inherited, **variables})
     found = inventory.take(environment)
     if found is None:
         raise HarnessError("The simulated driver did not start: this Python ignores sitecustomize on PYTHONPATH.")
-    return Site("simulated", Host("simulated", found, tuple(machine.uuids), environment.get(ORDER)), environment)
+    return Site("simulated", Host(name, found, tuple(machine.uuids), environment.get(ORDER)), environment)
+
+
+def _card(request: CardRequest, host: str) -> Card:
+    like = cards.described(request.model)
+    context = like.context if request.context is None else request.context
+    return Card(like.name, request.memory or like.memory, context, like.speed, serial=host.removeprefix("simulated"))

@@ -9,11 +9,8 @@ from placement_checks.observe.assemble.contexts import contexts_of
 from placement_checks.observe.assemble.gaps import gaps_of
 from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.host import Host
 from placement_checks.observe.assemble.processes import processes_of
 from placement_checks.observe.journal import Event
-
-__all__ = ["Host", "assemble"]
 
 
 def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended: float) -> Evidence:

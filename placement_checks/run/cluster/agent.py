@@ -43,7 +43,9 @@ class Agent:
             raise HarnessError(f"{socket.gethostname()} has real GPUs, which a running cluster cannot be kept off")
         if found is None and self._gpus:
             if mode == "real":
-                raise HarnessError(f"Ray counts {self._gpus} GPUs on {socket.gethostname()}, which has no NVIDIA driver")
+                raise HarnessError(
+                    f"Ray counts {self._gpus} GPUs on {socket.gethostname()}, which has no NVIDIA driver"
+                )
             self._environment = self._simulated_machine().environment(self._environment)
             found = inventory.take(self._environment)
         found = found or inventory.Inventory("", (), (), ())
@@ -82,4 +84,6 @@ class Agent:
         indices = [int(item) for item in self._raylet.get(_MASK, "").split(",") if item.isdigit()]
         like = cards.DEFAULT_CARD
         card = Card(like.name, like.memory, like.context, serial=str(self._folder))
-        return Machine.create(self._folder / shipped.MACHINE_FOLDER, [card] * max([self._gpus, *(i + 1 for i in indices)]))
+        return Machine.create(
+            self._folder / shipped.MACHINE_FOLDER, [card] * max([self._gpus, *(i + 1 for i in indices)])
+        )

@@ -48,7 +48,9 @@ class ExistingRay:
         ]
         checked = preflight_on(raylets, self._scenario, demands)
         if checked.gpus < len(self._scenario.gpus):
-            raise HarnessError(f"The scenario needs {len(self._scenario.gpus)} GPUs, and the cluster has {checked.gpus}.")
+            raise HarnessError(
+                f"The scenario needs {len(self._scenario.gpus)} GPUs, and the cluster has {checked.gpus}."
+            )
         return checked
 
     def start(self, checked: Preflight) -> dict[str, str]:

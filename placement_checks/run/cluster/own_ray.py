@@ -49,7 +49,10 @@ class OwnRay:
             raise UsageError(f"Ray refuses the scenario: {holder_events.summary(error)}") from error
         further = zip(self._job.nodes[1:], others, resources[1:], strict=True)
         local_ray.await_nodes(
-            [local_ray.add_node(node.ray_environment, int(raylet.cpus or 0), custom) for node, raylet, custom in further]
+            [
+                local_ray.add_node(node.ray_environment, int(raylet.cpus or 0), custom)
+                for node, raylet, custom in further
+            ]
         )
         if (found := sum(node["Resources"].get("GPU", 0) for node in ray.nodes())) != checked.gpus:
             raise HarnessError(f"Ray found {found:g} GPUs where the scenario has {checked.gpus}")

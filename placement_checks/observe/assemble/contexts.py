@@ -71,7 +71,7 @@ def _claimed(log: Log) -> Iterator[Context]:
             active = reading["contexts"]
             for device in since.keys() - set(active):
                 yield Context(process=process, device=device, start=since.pop(device), end=seen_at, source="libcuda")
-            seen_at = reading["at"]
+            seen_at = float(reading["at"])
             since = {device: since.get(device, seen_at) for device in active}
         still_open = host_of(process) in log.watched_to_the_end and not log.is_gone(process)
         end = log.last_alive(process) if still_open or log.is_gone(process) else seen_at

@@ -1,0 +1,24 @@
+"""Trainables that waste a GPU without raising an error."""
+
+import subprocess
+import sys
+
+SERVER = """
+import os, signal
+if os.fork():
+    os._exit(0)
+import torch
+model = torch.nn.Linear(8, 8).to("cuda")
+print("ready", flush=True)
+signal.pause()
+"""
+
+
+def stay_on_the_cpu(config):
+    return {"loss": 1 / sum(range(1000))}
+
+
+def leave_a_server_running(config):
+    server = subprocess.Popen([sys.executable, "-c", SERVER], stdout=subprocess.PIPE, start_new_session=True)
+    server.stdout.readline()
+    return {"loss": 0.0}

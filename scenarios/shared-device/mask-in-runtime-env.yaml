@@ -1,0 +1,9 @@
+description: A one-card mask in runtime_env makes Ray assign that card to both trials, while its books show two.
+gpus: 2
+runtime_env:
+  env_vars: {CUDA_VISIBLE_DEVICES: "0"}
+tune:
+  run: hold_gpu
+  resources_per_trial: {cpu: 1, gpu: 1}
+  num_samples: 2
+reproduces: [distinct_devices, within_capacity]

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from placement_checks.errors import UsageError
@@ -38,8 +38,7 @@ def demands_of(scenario: Scenario, trainable: Any = None) -> list[Demand] | None
 
 
 def _rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
-    # The user's classes are named by text here, which RLlib would not accept. None of them bears on resources.
-    config = {key: value for key, value in tune.config.items() if key not in {path[0] for path in tune.config_targets}}
+    config = _without_classes(tune.config, list(tune.config_targets))
     searched = {key: value for key, value in config.items() if _BEARS_ON_RESOURCES.search(key)}
     rest = _first_choice({"env": "unread", **config})
     variants = list(itertools.islice(_grid(searched), _MOST_VARIANTS + 1))
@@ -55,6 +54,15 @@ def _rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
         )
         for number, (bundles, count) in enumerate(counted.items(), start=1)
     ]
+
+
+def _without_classes(config: Mapping[str, Any], paths: Sequence[tuple[str | int, ...]]) -> dict[str, Any]:
+    """The user's classes are named by text here, which RLlib would not accept. None of them bears on resources."""
+    kept = {key: value for key, value in config.items() if key not in {path[0] for path in paths}}
+    if isinstance(evaluation := config.get("evaluation_config"), Mapping):  # a config itself, with requests of its own
+        inner = [path[1:] for path in paths if path[0] == "evaluation_config"]
+        kept["evaluation_config"] = _without_classes(evaluation, inner)
+    return kept
 
 
 def _bundles(algorithm: Any, config: dict[str, Any]) -> tuple[tuple[tuple[str, float], ...], ...]:

@@ -1,6 +1,7 @@
 """The driver's account of each holder's life, for the journal."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -62,5 +63,6 @@ def summary(error: BaseException | None) -> str:
         return "Tune gave no reason"
     lines = _COLOUR.sub("", str(error)).splitlines()
     frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
-    words = [line for line in lines[frames[-1] :] if line and not line[0].isspace()] if frames else []
-    return " ".join(words or [f"{type(error).__name__}:", *filter(None, map(str.strip, lines))])[:_LONGEST_ERROR]
+    words = list(itertools.dropwhile(lambda line: not line[:1].strip(), lines[frames[-1] :])) if frames else []
+    text = " ".join(filter(None, map(str.strip, words or [f"{type(error).__name__}:", *lines])))
+    return text.removesuffix(":")[:_LONGEST_ERROR]

@@ -9,6 +9,7 @@ from placement_checks.evidence.model import DeviceId, ProcessId
 
 _ON_THE_CARDS = {
     "before": "On the GPUs before the run",
+    "mps": "The MPS server",
     "unknown": "Appeared during the run, with nothing to tie them to it",
     "run": "Part of the run, but of no trial or actor",
 }

@@ -55,8 +55,9 @@ class Process:
     pid: int
     name: str
     """The program's name, without arguments."""
-    origin: Literal["run", "before", "unknown"] = "run"
-    """It belongs to the run; it was on a card before the run; or it came later and nothing ties it to the run."""
+    origin: Literal["run", "before", "mps", "unknown"] = "run"
+    """It belongs to the run; it was on a card before the run; it is the MPS server, whose clients are listed
+    apart; or it came later and nothing ties it to the run."""
     readings: tuple[Reading, ...] = ()
 
 

@@ -73,13 +73,19 @@ def gpus() -> tuple[list[Gpu], list[str]]:
 
 def compute_processes(gpu: Gpu) -> dict[int, int | None]:
     """Bytes by PID, or None where the driver gives no figure. Clients of MPS are included."""
-    rows = _rows(gpu, "Compute")
+    return compute_processes_and_mps_server(gpu)[0]
+
+
+def compute_processes_and_mps_server(gpu: Gpu) -> tuple[dict[int, int | None], int | None]:
+    """While MPS lists clients, their server is in the compute list; it is known if nobody else is."""
+    rows, clients = _rows(gpu, "Compute"), []
     try:
-        rows += _rows(gpu, "MPSCompute")
+        clients = _rows(gpu, "MPSCompute")
     except NvmlError as error:
         if error.code not in _ABSENT:
             raise
-    return _merge(rows)
+    others = {row.pid for row in rows} - {client.pid for client in clients}
+    return _merge(rows + clients), others.pop() if clients and len(others) == 1 else None
 
 
 def graphics_processes(gpu: Gpu) -> dict[int, int | None]:

@@ -31,6 +31,7 @@ class Sampler:
         self._gpus = gpus
         self._rows: dict[str, dict[int, _Row]] = {gpu.uuid: {} for gpu in gpus}
         self._unreadable: set[str] = set()
+        self._mps_servers: set[str] = set()
         self._alive: dict[str, float] = {}
         self._sampled_at: float | None = None
         self.is_told_to_stop = False
@@ -55,7 +56,7 @@ class Sampler:
     def _read(self, gpu: nvml.Gpu) -> None:
         asked_at = now()
         try:
-            listed = nvml.compute_processes(gpu)
+            listed, mps_server = nvml.compute_processes_and_mps_server(gpu)
         except nvml.NvmlError as error:
             if gpu.uuid not in self._unreadable:
                 self._unreadable.add(gpu.uuid)
@@ -64,6 +65,12 @@ class Sampler:
         if gpu.uuid in self._unreadable:
             self._unreadable.remove(gpu.uuid)
             self._journal.write("readable", device=gpu.uuid)
+        self._update_rows(gpu, listed, asked_at)
+        if mps_server is not None and (server := self._rows[gpu.uuid][mps_server].process) not in self._mps_servers:
+            self._mps_servers.add(server)
+            self._journal.write("mps_server", process=server)
+
+    def _update_rows(self, gpu: nvml.Gpu, listed: dict[int, int | None], asked_at: float) -> None:
         rows = self._rows[gpu.uuid]
         for pid in rows.keys() - listed.keys():
             gone = rows.pop(pid)

@@ -92,7 +92,7 @@ class Keeper:
 
     def _await_samplers(self, samplers: "list[subprocess.Popen[bytes]]") -> None:
         for _ in self._ticks(min(_SAMPLER_START, max(self._job.timeout, PATIENCE))):
-            if len(self._state.samplers) == len(samplers):
+            if self._state.samplers_started == len(samplers):
                 return
             if any(sampler.poll() for sampler in samplers):
                 raise _broken(f"The NVML sampler died as it started; see {LOG_FILE}.")
@@ -100,12 +100,14 @@ class Keeper:
 
     def _await_outcome(self, driver: "subprocess.Popen[bytes]") -> Outcome:
         for _ in self._ticks(self._job.timeout):
-            dead = self._state.dead_daemon()
+            if dead := self._state.dead_daemon():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    driver.wait(0.5)  # Ray's daemons share the driver's fate, and may go first
+                if driver.returncode != -signal.SIGKILL:
+                    raise _broken(f"Ray's {dead} died during the run; see {LOG_FILE}.")
             if (status := driver.poll()) is not None:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
                 raise _broken(f"The Ray driver {how} before the workload ended; see {LOG_FILE}.")
-            if dead:
-                raise _broken(f"Ray's {dead} died during the run; see {LOG_FILE}.")
             if self._state.outcome:
                 return self._state.outcome
         return Outcome(kind="timeout", message=f"The run did not end within its timeout of {self._job.timeout:g} s.")
@@ -114,13 +116,13 @@ class Keeper:
         """Watch for as long as a context lingers, up to a little more than the grace."""
         settled_at = now() + (_RELAY_DELAY if self._job.address else 0)
         for _ in self._ticks(RELEASE_GRACE + _BEYOND_GRACE):
-            if now() >= settled_at and not self._state.has_lingering_context():
+            if now() >= settled_at and not (self._state.is_sampling() and self._state.has_lingering_context()):
                 return
 
     def _stop_samplers(self) -> None:
         self._state.journal.write("stop")
         until = now() + PATIENCE
-        while self._state.samplers and now() < until:
+        while self._state.is_sampling() and now() < until:
             time.sleep(_TICK / 2)
             self._state.update()
 

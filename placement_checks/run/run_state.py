@@ -15,8 +15,9 @@ class RunState:
         self.outcome: Outcome | None = None
         """What the driver said as it finished."""
         self.failure: str | None = None
-        self.samplers: set[str | None] = set()
-        """The hosts whose sampler has started and not stopped."""
+        self.samplers_started = 0
+        self._samplers: dict[str | None, str | None] = {}
+        """By host, those that have not stopped; with the process, if it is on this machine."""
         self._daemons: dict[str, str] = {}
         self._driver: str | None = None
         self._exempt: set[_Process] = set()
@@ -32,6 +33,9 @@ class RunState:
     def dead_daemon(self) -> str | None:
         return next((name for key, name in self._daemons.items() if not procfs.is_alive(key)), None)
 
+    def is_sampling(self) -> bool:
+        return any(process is None or procfs.is_alive(process) for process in self._samplers.values())
+
     def has_lingering_context(self) -> bool:
         """Other than the driver's, and those that were there before the run."""
         present = self._claims | {process for process, _ in self._rows}
@@ -42,11 +46,14 @@ class RunState:
             case "driver":
                 self._driver = event["process"]
             case "sampler_started":
-                self.samplers.add(event["host"])
+                self.samplers_started += 1
+                self._samplers[event["host"]] = None if event.get("relayed") else event["process"]
             case "sampler_stopped":
-                self.samplers.discard(event["host"])
+                self._samplers.pop(event["host"], None)
             case "sampler_failed" | "node_failed":
                 self.failure = event["message"]
+            case "unreadable":
+                self._rows = {row for row in self._rows if row[1] != event["device"]}
             case "ray_started":
                 self._daemons = event["daemons"]
             case "finished":
@@ -57,6 +64,8 @@ class RunState:
     def _follow_contexts(self, event: Event, process: _Process) -> None:
         match event["event"]:
             case "sighted" if event["before"]:
+                self._exempt.add(process)
+            case "mps_server":
                 self._exempt.add(process)
             case "row":
                 self._rows.add((process, event["device"]))

@@ -48,8 +48,7 @@ def json_schema() -> dict[str, Any]:
     # A matrix may supply what is otherwise required.
     schema["if"] = {"not": {"required": ["matrix"]}}
     schema["then"] = {
-        "required": schema.pop("required"),
-        "oneOf": [{"required": ["tune"]}, {"required": ["actors"]}],
+        "allOf": [{"oneOf": [{"required": [key]} for key in pair]} for pair in (("gpus", "nodes"), ("tune", "actors"))],
         "properties": {"tune": {"required": schema["$defs"]["TuneSpec"].pop("required")}},
     }
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "placement-checks scenario"}

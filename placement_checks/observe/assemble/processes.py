@@ -12,6 +12,7 @@ def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence
     first_word: dict[str, Event] = {}
     for event in log.of("process") + log.of("sighted"):
         first_word.setdefault(event["process"], event)
+    mps_servers = {event["process"] for event in log.of("mps_server")}
     for process in dict.fromkeys([work.process for work in assignments] + [each.process for each in contexts]):
         event = first_word.get(process, {})
         yield Process(
@@ -19,7 +20,7 @@ def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence
             host=host_of(process),
             pid=int(process.rsplit("/", 2)[1]),
             name=event.get("name", ""),
-            origin="run" if process in log.readings else _origin(event),
+            origin="run" if process in log.readings else "mps" if process in mps_servers else _origin(event),
             readings=tuple(map(_reading, log.readings.get(process, ()))),
         )
 

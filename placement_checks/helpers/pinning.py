@@ -5,7 +5,7 @@ until one lands on the card.
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,15 +49,21 @@ def pin(
     `resources` are reserved beside it, under Ray's names, such as `{"CPU": 2}`. Raises `UsageError` if there is no
     such card, or if it has no room within `timeout` seconds. Meanwhile other cards' free shares are held too.
     """
-    given = {name: value for name, value in (("uuid", uuid), ("model", model), ("index", index)) if value is not None}
+    import ray
+
+    selectors = {"uuid": uuid, "model": model, "index": index}
+    given = {name: value for name, value in selectors.items() if value not in (None, "")}
     if len(given) != 1:
         raise UsageError("pin() needs exactly one of uuid, model and index")
     if not 0 < num_gpus <= 1:
         raise UsageError(f"pin() reserves a part of one card, so num_gpus must be in (0, 1], not {num_gpus}")
+    if not ray.is_initialized():  # Ray would start a cluster of its own accord
+        raise UsageError("pin() needs a running Ray; call ray.init() first")
 
     def is_wanted(card: Card) -> bool:
-        by_uuid = uuid is not None and card.uuid.startswith(uuid)
-        return by_uuid or card.index == index or (model is not None and cards.model_matches(model, card.name))
+        if uuid:
+            return card.uuid.casefold().startswith(uuid.casefold())
+        return cards.model_matches(model, card.name) if model else card.index == index
 
     [(name, value)] = given.items()
     search = _Search(is_wanted, f"{name} {value!r}", time.monotonic() + timeout)
@@ -83,6 +89,7 @@ class _Search:
         self._is_wanted = is_wanted
         self._wanted = wanted
         self._deadline = deadline
+        self._missed: dict[str, Card] = {}
         self.held: list[Any] = []
 
     def reserve(self, bundle: dict[str, float]) -> tuple[Any, Card]:
@@ -90,8 +97,8 @@ class _Search:
 
         # `max_calls=0` lets one worker answer every time; it never starts CUDA.
         ask = ray.remote(num_cpus=0, num_gpus=bundle["GPU"], max_calls=0)(_where_am_i)
-        is_only_node = sum(1 for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")) == 1
-        while True:
+        gpus_by_node = [gpus for node in ray.nodes() if node["Alive"] and (gpus := node["Resources"].get("GPU"))]
+        while len(self._missed) < sum(gpus_by_node):
             self.held.append(group := ray.util.placement_group([bundle]))
             answer = ask.options(scheduling_strategy=_inside(group)).remote()
             if not ray.wait([answer], timeout=max(0, self._deadline - time.monotonic()))[0]:
@@ -100,9 +107,14 @@ class _Search:
             assigned, on_node = ray.get(answer)
             if assigned and self._is_wanted(assigned[0]):
                 return group, assigned[0]
-            if is_only_node and not any(map(self._is_wanted, on_node)):
-                listed = ", ".join(f"{card.index}: {card.name}" for card in on_node)
-                raise UsageError(f"No card has {self._wanted}; the node has {listed}")
+            if len(gpus_by_node) == 1 and not any(map(self._is_wanted, on_node)):
+                raise UsageError(f"No card has {self._wanted}; the node has {_listed(on_node)}")
+            self._missed |= {card.uuid: card for card in assigned}
+        raise UsageError(f"No card that Ray was given has {self._wanted}; it has {_listed(self._missed.values())}")
+
+
+def _listed(some_cards: Iterable[Card]) -> str:
+    return ", ".join(f"{card.index}: {card.name}" for card in some_cards) or "none"
 
 
 def _where_am_i() -> tuple[list[Card], tuple[Card, ...]]:

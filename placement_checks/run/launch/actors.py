@@ -38,7 +38,8 @@ class ActorLauncher:
         for holder, group in self._group_of.items():
             self._announce(holder, group)
         # All pins come first: they need the other cards' free shares while they search.
-        options = {holder: self._options(self._specs[group]) for holder, group in self._group_of.items()}
+        specs = {holder: self._specs[group] for holder, group in self._group_of.items()}
+        options = {holder: self._options(specs[holder]) for holder in sorted(specs, key=lambda it: _leeway(specs[it]))}
         up = self._survivors({holder: self._start(holder, options[holder]) for holder in self._group_of})
         for holder in self._survivors({holder: self._handles[holder].__ray_ready__.remote() for holder in up}):
             holder_events.status_changed(self._journal, holder, "completed")
@@ -99,6 +100,11 @@ class ActorLauncher:
                 holder_events.status_changed(self._journal, holder, "failed")
                 ray.kill(self._handles[holder])
         return survivors
+
+
+def _leeway(spec: ActorSpec) -> tuple[bool, float]:
+    """A pin by model may take any of several cards, so it must not take one that a pin by UUID or index needs."""
+    return spec.pin is None or "model" in spec.pin.written(), -(spec.num_gpus or 0)
 
 
 def _is_actor_class(code: Any) -> bool:

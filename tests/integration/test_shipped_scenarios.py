@@ -1,0 +1,63 @@
+"""Every file under scenarios/ ends as it declares, for the right cause and with no other complaint."""
+
+from pathlib import Path
+
+import pytest
+
+from placement_checks import api, scenario
+from placement_checks.checks import manual
+from tests.integration.observed import Observed
+
+SCENARIOS = Path(__file__).parents[2] / "scenarios"
+NAMES = sorted(str(path.relative_to(SCENARIOS).with_suffix("")) for path in SCENARIOS.rglob("*.yaml"))
+
+CAUSES = {
+    "basics/daemon-outlives-trial": "detached_child",
+    "basics/fractions-do-not-pack": "fractions_do_not_pack",
+    "basics/gpu-never-used": "never_used",
+    "context-overhead/actor-per-agent": "context_per_process",
+    "memory-share/ppo": "share_is_no_limit",
+    "mixed-cards/accelerator-type": "accelerator_type_picks_node",
+    "mixed-cards/second-gpu": "hard_coded_index",
+    "shared-device/cuda-before-mask": "cuda_started_early",
+    "shared-device/mask-in-runtime-env": "mask_in_runtime_env",
+    "shared-device/masks-not-set": "masks_not_set",
+    "shared-device/num-gpus-ignored": "ignored_key",
+    "unreserved-workers/impala": "zero_gpu_worker_sees_all",
+}
+BLAMED_ROLES = {"basics/daemon-outlives-trial": "child of trainable", "unreserved-workers/impala": "env runner"}
+ENV_RUNNERS = {
+    "shared-device/ppo-grid": 2,
+    "shared-device/ppo-grid-old-api-stack": 2,
+    "unreserved-workers/impala-gpus-hidden": 1,
+}
+
+
+def load(name):
+    [loaded] = scenario.load(SCENARIOS / f"{name}.yaml")
+    return loaded
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("name", NAMES)
+def test_it_ends_as_declared(name, tmp_path):
+    run = Observed(api.run_scenario(load(name), out=tmp_path, gpus="simulated"))
+    if failing := run.evidence.scenario.reproduces:
+        run.assert_only(**dict.fromkeys(failing, CAUSES[name]))
+        if name in BLAMED_ROLES:
+            assert [row.role for finding in run.findings(failing[0]) for row in finding.rows] == [BLAMED_ROLES[name]]
+    else:
+        run.assert_passed("uses_assigned_device", "reserved_gpus_used")
+    assert run.result.exit_status == 0
+    for holder in run.holders if name in ENV_RUNNERS else ():
+        assert [work.role for work in run.work(holder)].count("env runner") == ENV_RUNNERS[name]
+        assert run.user_roles(holder) == ["trainable"]
+
+
+def test_every_reproduction_has_its_cause_listed():
+    assert {name for name in NAMES if load(name).reproduces} == set(CAUSES)
+
+
+def test_every_check_is_required_or_reproduced_somewhere():
+    named = {check for each in map(load, NAMES) for check in (*each.reproduces, *each.expect.as_dict())}
+    assert named == set(manual.CHECKS)

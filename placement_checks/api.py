@@ -1,25 +1,37 @@
 """What the command and the pytest plugin are thin fronts over."""
 
-import itertools
-import re
+import contextlib
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from placement_checks.checks.judge import judge
-from placement_checks.checks.result import Result
-from placement_checks.errors import UsageError
+from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError
 from placement_checks.evidence import files
+from placement_checks.report import artifacts
+from placement_checks.report.standing import Judged, Standing
 from placement_checks.run import runner
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario
 
-_LONGEST_FOLDER_NAME = 80
+__all__ = ["Judged", "Options", "RunInterrupted", "Standing", "assess", "check_evidence", "run_scenario"]
+
+_BAD_SCENARIO = 2
 
 
-@dataclass(frozen=True)
-class Judged:
-    result: Result
-    evidence: Path
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    out: Path
+    gpus: GpuMode = "auto"
+    address: str | None = None
+    repeat: int = 1
+
+    def for_rerun(self) -> dict[str, str]:
+        """Those that bear on the verdict and are not at their default."""
+        names = ("gpus", "address", "repeat")
+        return {name: str(getattr(self, name)) for name in names if getattr(self, name) != getattr(Options, name)}
 
 
 class RunInterrupted(KeyboardInterrupt):
@@ -31,34 +43,70 @@ class RunInterrupted(KeyboardInterrupt):
 
 
 def run_scenario(
-    scenario: Scenario, *, out: Path, gpus: GpuMode = "auto", on_progress: runner.OnProgress = lambda _: None
+    scenario: Scenario,
+    *,
+    out: Path,
+    gpus: GpuMode = "auto",
+    on_progress: runner.OnProgress = lambda _: None,
+    address: str | None = None,
 ) -> Judged:
-    """Run it and judge the evidence, which goes into a new folder under `out`."""
-    folder = _new_folder(out, scenario.name)
+    """Run it once and judge the evidence, which goes into a new folder under `out`.
+
+    Raises `UnmetError` if the real GPUs are not those that it needs.
+    """
+    folder = artifacts.new_folder(out, scenario.name)
+    cluster: dict[str, Any] = {} if address is None else {"address": address}
     try:
-        return check_evidence(runner.record(scenario, gpus, folder, on_progress))
-    except KeyboardInterrupt:
-        if (folder / files.FILE_NAME).exists():
-            raise RunInterrupted(check_evidence(folder / files.FILE_NAME)) from None
+        return _reported(runner.record(scenario, gpus, folder, on_progress, **cluster))
+    except UnmetError:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
         raise
+    except KeyboardInterrupt:
+        if os.path.exists(folder / files.FILE_NAME):
+            raise RunInterrupted(_reported(folder / files.FILE_NAME)) from None
+        raise
+
+
+def assess(
+    scenario: Scenario,
+    options: Options,
+    *,
+    on_progress: Callable[[str], None] = lambda _: None,
+    on_interrupt: Callable[[Standing], None] = lambda _: None,
+) -> Standing:
+    """Run it as often as asked. Skips and errors are in the answer; only an interruption is raised."""
+    runs: list[Judged] = []
+
+    def standing(stopped_by: PlacementChecksError | None = None) -> Standing:
+        return Standing(scenario.name, str(scenario.path), tuple(runs), stopped_by)
+
+    def show(progress: object) -> None:
+        on_progress(f"run {len(runs) + 1} of {options.repeat}, {progress}" if options.repeat > 1 else str(progress))
+
+    try:
+        for _ in range(options.repeat):
+            runs.append(
+                run_scenario(scenario, out=options.out, gpus=options.gpus, on_progress=show, address=options.address)
+            )
+            if runs[-1].result.exit_status == _BAD_SCENARIO:
+                break
+    except PlacementChecksError as error:
+        return standing(error)
+    except KeyboardInterrupt as interruption:
+        if isinstance(interruption, RunInterrupted):
+            runs.append(interruption.judged)
+        says_so = isinstance(interruption, RunInterrupted) and interruption.judged.result.verdict == "error"
+        on_interrupt(standing(None if says_so else HarnessError("Interrupted.")))
+        raise
+    return standing()
 
 
 def check_evidence(path: Path) -> Judged:
     return Judged(judge(files.load(path)), path)
 
 
-def _new_folder(parent: Path, name: str) -> Path:
-    """Never an earlier run's: the evidence of a rare fault must survive the rerun."""
-    stem = re.sub(r"[^\w.=-]+", "_", name)[:_LONGEST_FOLDER_NAME].strip("._") or "scenario"
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            folder = parent / (stem if number == 1 else f"{stem}.{number}")
-            try:
-                folder.mkdir()
-                break
-            except FileExistsError:
-                continue
-    except OSError as error:
-        raise UsageError(f"{parent}: results cannot be written there: {error.strerror}") from None
-    return folder
+def _reported(evidence: Path) -> Judged:
+    judged = check_evidence(evidence)
+    artifacts.write_reports(judged)
+    return judged

@@ -11,3 +11,7 @@ class UsageError(PlacementChecksError):
 
 class HarnessError(PlacementChecksError):
     """The machine or the harness cannot do its job, so nothing can be said about placement."""
+
+
+class UnmetError(PlacementChecksError):
+    """The GPUs work, but are not the ones that the scenario needs. The fronts skip it, and give this reason."""

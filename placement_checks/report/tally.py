@@ -4,18 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from placement_checks.checks.result import Result
+from placement_checks.report.entry import Entry
 
 
 def word(result: Result) -> str:
     return "reproduced" if result.reproduced else result.verdict
 
 
-def render(runs: Iterable[tuple[str, str]]) -> str:
-    """From each run's `word` and kind of GPUs."""
-    words_by_gpus: dict[str, Counter[str]] = defaultdict(Counter)
-    for verdict, gpus in runs:
-        words_by_gpus[gpus][verdict] += 1
+def render(entries: Iterable[Entry]) -> str:
+    words_by_place: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in entries:
+        words_by_place[f"on {entry.gpus} GPUs" if entry.gpus else "without a run"][entry.word] += 1
     return "; ".join(
-        f"on {gpus} GPUs: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(words.items()))
-        for gpus, words in sorted(words_by_gpus.items())
+        f"{place}: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(words.items()))
+        for place, words in sorted(words_by_place.items())
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from placement_checks.checks.findings import MOST_ROWS
 from placement_checks.checks.result import CheckResult, Finding, Result, Row
 from placement_checks.report.table import table
-from placement_checks.report.text import plain, shorten, wrap
+from placement_checks.report.text import plain, printable, shorten, wrap
 
 _SCREEN = 24
 _NARROWEST = 30
@@ -44,7 +44,7 @@ def render(
     room = max(_SCREEN, _SCREEN * 80 // width)
     head = _headline(result, width, colour)
     # A path is never wrapped, so that it can be copied.
-    foot = [f"  Evidence: {plain(str(evidence_path))}"] if evidence_path else []
+    foot = [f"  Evidence: {printable(str(evidence_path))}"] if evidence_path else []
     for detail in _FULLEST_FIRST:
         lines = head + _body(result, width, detail, placements) + foot
         if len(lines) <= room:

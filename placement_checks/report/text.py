@@ -36,3 +36,8 @@ def wrap(text: str, width: int, *, most: int | None = None) -> list[str]:
         max_lines=most,
         placeholder=" ...",
     )
+
+
+def printable(text: str) -> str:
+    """For a path, whose spaces must stay as they are."""
+    return "".join(char if char.isprintable() else "?" for char in text)

@@ -1,10 +1,12 @@
 """Which of a machine's cards a scenario gets: those that it asks for, inside the caller's own mask."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from placement_checks import cards
 from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.scenario import CardRequest, Scenario
+from placement_checks.units import format_size
 
 MASK = "CUDA_VISIBLE_DEVICES"
 ORDER = "CUDA_DEVICE_ORDER"
@@ -22,12 +24,22 @@ class RealCards:
 
     def shortfall(self) -> str | None:
         """Why the machine does not meet the scenario, if it does not."""
-        if self._choose(self.allowed) is None:
-            wanted = ", ".join(filter(None, (request.model for request in self._scenario.gpus)))
-            had = ", ".join(self._cards[uuid].name for uuid in self.allowed) or "none"
-            return f"it needs {len(self._scenario.gpus)} GPUs{f' ({wanted})' if wanted else ''}, and may use {had}"
-        if self._reached() - set(self.allowed):
+        scenario = self._scenario
+        if not self.allowed:
+            return (
+                f"{MASK}={self._caller.get(MASK)!r} leaves no usable GPU" if self._cards else "there is no usable GPU"
+            )
+        chosen = self._choose(self.allowed)
+        if chosen is None:
+            needs = f"{len(scenario.gpus)} GPU{'s' * (len(scenario.gpus) > 1)}"
+            wanted = _listed(filter(None, (_named(request.model, request.memory) for request in scenario.gpus)))
+            had = _listed(_named(self._cards[uuid].name, self._cards[uuid].memory) for uuid in self.allowed)
+            return f"it needs {needs}{f' ({wanted})' if wanted else ''}, and may use {had}"
+        if self._reached(chosen) - set(self.allowed):
             return f"its own masks would reach a card outside the caller's {MASK}"
+        # Written out, the key is how a scenario says that its code sets masks, and those may name any card.
+        if scenario.exclusive and "exclusive" in scenario.model_fields_set and set(self._cards) - set(self.allowed):
+            return f"it needs the whole machine, which has a card outside the caller's {MASK}"
         return None
 
     def to_lease(self, free: Sequence[str]) -> Sequence[str] | None:
@@ -38,30 +50,32 @@ class RealCards:
     def given(self, leased: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
         """The cards that the run may touch, and the environment that confines Ray to its own."""
         chosen = self._choose(leased) or []
-        offered = tuple(dict.fromkeys([*chosen, *sorted(self._reached())]))
+        offered = tuple(dict.fromkeys([*chosen, *sorted(self._reached(chosen))]))
         environment = dict(self._environment)
         if MASK not in self._scenario.env:
             environment.pop(MASK, None)
-            # Ray refuses to have more GPUs than its mask has items.
-            if self._scenario.ray_gpus is None and set(chosen) != set(self.inventory.by_bus):
-                environment[MASK] = self._mask(chosen)
+            if (mask := self._mask(chosen)) is not None:
+                environment[MASK] = mask
         return offered, environment
 
-    def _mask(self, uuids: Sequence[str]) -> str:
+    def _mask(self, uuids: Sequence[str]) -> str | None:
+        """None where Ray is to see the whole machine."""
         order = self.inventory.cuda_order(self._environment.get(ORDER))
         by_uuid = self._caller.get(MASK, "").startswith(("GPU-", "MIG-")) or any(u.startswith("MIG-") for u in uuids)
+        # Ray refuses to have more GPUs than its mask has items.
+        if self._scenario.ray_gpus is not None or (set(uuids) == set(order) and not by_uuid):
+            return None
         return ",".join(uuid if by_uuid else str(order.index(uuid)) for uuid in sorted(uuids, key=order.index))
 
-    def _reached(self) -> set[str]:
-        """The cards that masks written in the scenario name."""
+    def _reached(self, chosen: Sequence[str]) -> set[str]:
+        """The cards that masks written in the scenario name, and that Ray's ids name under an order written there."""
         scenario = self._scenario
         runtime_envs = [scenario.runtime_env, *(actor.runtime_env or {} for actor in (scenario.actors or {}).values())]
         reached = set(self.inventory.by_bus) if scenario.ray_gpus is not None else set()
         for variables in (scenario.env, *(runtime_env.get("env_vars", {}) for runtime_env in runtime_envs)):
-            if MASK in variables:
-                reached.update(
-                    self.inventory.visible(variables[MASK], variables.get(ORDER, self._environment.get(ORDER)))
-                )
+            if MASK in variables or ORDER in variables:
+                mask = variables.get(MASK, scenario.env.get(MASK, self._mask(chosen)))
+                reached.update(self.inventory.visible(mask, variables.get(ORDER, self._environment.get(ORDER))))
         return reached
 
     def _choose(self, free: Sequence[str]) -> list[str] | None:
@@ -79,6 +93,14 @@ class RealCards:
             return False
 
         return list(taken_by) if all(place(request, set()) for request in range(len(requests))) else None
+
+
+def _named(model: str | None, memory: int | None) -> str:
+    return " of ".join(filter(None, (model, format_size(memory) if memory else None)))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
 
 
 def _meets(card: Card, request: CardRequest) -> bool:

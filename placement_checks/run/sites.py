@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from placement_checks import cards, startup
-from placement_checks.errors import HarnessError
+from placement_checks.errors import HarnessError, UnmetError
 from placement_checks.observe import inventory
 from placement_checks.observe.assemble import Host
 from placement_checks.run import leases
@@ -32,7 +32,11 @@ class Site:
 
 @contextlib.contextmanager
 def claim(scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[], None]) -> Iterator[Site]:
-    """Raises `HarnessError` if the driver is broken, or if the mode is `real` and the machine does not suffice."""
+    """Waits for the scenario's cards, and holds them.
+
+    Raises `HarnessError` if the driver is broken. In the mode `real` it also does so if there is no usable GPU at all,
+    and raises `UnmetError` if those that there are do not suffice.
+    """
     found = None if mode == "simulated" else inventory.take(os.environ)
     if found and found.faults and not found.cards:
         raise HarnessError(found.faults[0])
@@ -45,10 +49,10 @@ def claim(scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[],
             gpus: Literal["real", "simulated"] = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
             host = Host(socket.gethostname(), real.inventory, offered, environment.get(ORDER))
             yield Site(gpus, host, environment, lease.descriptors)
-    elif mode == "real" or (found and found.faults):
-        raise HarnessError(
-            f"It cannot run on real GPUs: {'; '.join([str(shortfall), *(found.faults if found else ())])}."
-        )
+    elif found and found.faults:
+        raise HarnessError(f"It cannot run on real GPUs: {'; '.join([str(shortfall), *found.faults])}.")
+    elif mode == "real":
+        raise (UnmetError if real and real.allowed else HarnessError)(f"It cannot run on real GPUs: {shortfall}.")
     else:
         yield _simulated(scenario, folder / "machine", os.environ)
 
@@ -64,7 +68,9 @@ def describe(mode: GpuMode) -> str:
     if found is None:
         return "no NVIDIA driver, so " + ("GPUs are simulated" if mode == "auto" else "there are no real GPUs")
     kind = "simulated" if startup.SIMULATOR_VARIABLE in os.environ else "real"
-    names = ", ".join(f"{count} x {name}" for name, count in Counter(card.name for card in found.cards).items())
+    allowed = found.visible(os.environ.get(MASK), os.environ.get(ORDER))
+    counts = Counter(card.name for card in found.cards if card.uuid in allowed)
+    names = ", ".join(f"{count} x {name}" for name, count in counts.items())
     return f"{kind} GPUs ({names or 'none'})" + (", and simulated ones where those do not suffice" * (mode == "auto"))
 
 

@@ -1,0 +1,120 @@
+"""The `placement-checks` command. Each subcommand imports what it needs, so that `--help` stays quick."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from placement_checks.cli import output, running
+from placement_checks.errors import PlacementChecksError, UsageError
+
+_BAD_USAGE, _HARNESS_ERROR = 2, 4
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        # click would end an interrupted command with status 1, which here means a fault was found.
+        try:
+            return super().invoke(ctx)
+        except PlacementChecksError as error:
+            click.echo(error, err=True)
+            sys.exit(_BAD_USAGE if isinstance(error, UsageError) else _HARNESS_ERROR)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(_HARNESS_ERROR)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="placement-checks")
+def main() -> None:
+    """Prove on which GPU each Ray Tune trial really ran.
+
+    Exit status: 0 pass (or reproduced as declared), 1 fail, 2 bad usage or scenario, 3 inconclusive, 4 harness error.
+    """
+
+
+main.add_command(running.run)
+
+
+@main.command()
+@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
+@output.json_option
+def validate(paths: Sequence[Path], as_json: bool) -> None:
+    """Check scenario files and print their plans, without starting Ray.
+
+    Exits with 1 if a request can never be placed, unless the scenario declares that under `reproduces`.
+    """
+    from placement_checks.plan.preview import preview
+    from placement_checks.report import plan
+    from placement_checks.scenario import load_all
+
+    previews = [preview(scenario) for scenario in load_all(paths)]
+    if as_json:
+        click.echo(json.dumps({"scenarios": [each.as_json() for each in previews]}, indent=2))
+    else:
+        click.echo("\n".join(map(plan.render, previews)))
+    sys.exit(int(any(each.will_be_refused for each in previews)))
+
+
+@main.command()
+@click.argument("evidence", type=Path)
+@output.json_option
+def check(evidence: Path, as_json: bool) -> None:
+    """Judge a saved evidence file again, without Ray."""
+    from placement_checks import api
+    from placement_checks.report.conclusion import conclude
+
+    standing = api.Standing.of(api.check_evidence(evidence))
+    conclusion = conclude([standing.entry(width=output.width())])
+    if as_json:
+        output.print_json([standing], conclusion)
+    else:
+        output.print_report(standing)
+    sys.exit(conclusion.status)
+
+
+@main.command()
+@click.option(
+    "--gpus",
+    type=click.Choice(["auto", "real"]),
+    default="auto",
+    help="With real, a machine that can only simulate GPUs is an error.",
+)
+@click.option(
+    "--patience",
+    type=click.IntRange(1, 3600),
+    default=20,
+    metavar="SECONDS",
+    help="How long to wait for each answer of the driver. Default: 20.",
+)
+@output.json_option
+def doctor(gpus: str, patience: int, as_json: bool) -> None:
+    """Say what this machine can prove.
+
+    Exits with 3 if runs would be inconclusive here, and with 4 if something is broken.
+    """
+    from placement_checks.doctor import examine
+
+    examination = examine(needs_gpus=gpus == "real", patience=patience)
+    click.echo(json.dumps(examination.as_json(), indent=2) if as_json else examination.text(output.width()))
+    sys.exit(examination.exit_status)
+
+
+@main.command()
+@click.argument("name", metavar="[CHECK]", required=False)
+def explain(name: str | None) -> None:
+    """Give a check's meaning, usual causes and remedies, or list the checks."""
+    from placement_checks.checks import manual
+
+    click.echo(manual.explain(name) if name else "\n".join(manual.names()))
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for an editor's completion."""
+    from placement_checks.scenario import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,48 @@
+"""What the subcommands print."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from placement_checks.report.conclusion import Conclusion
+    from placement_checks.report.standing import Standing
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+
+
+def width() -> int:
+    return shutil.get_terminal_size((120, 24)).columns
+
+
+def print_report(standing: "Standing", rerun: str | None = None) -> None:
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    click.echo(standing.text(width=width(), colour=colour, rerun=rerun) + "\n")
+
+
+def print_json(standings: Sequence["Standing"], conclusion: "Conclusion") -> None:
+    results = [standing.as_json() for standing in standings]
+    document = {"results": results, "exit_status": conclusion.status, "conclusion": str(conclusion)}
+    click.echo(json.dumps(document, indent=2))
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[[str], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    from placement_checks.report.text import plain
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as display:
+        task = display.add_task(plain(title))
+        yield lambda stage: display.update(task, description=plain(f"{title}: {stage}"))

@@ -1,0 +1,124 @@
+"""`placement-checks run`."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from placement_checks.cli import output
+from placement_checks.errors import UsageError
+
+if TYPE_CHECKING:
+    from placement_checks.api import Options, Standing
+    from placement_checks.scenario import Scenario
+
+_HARNESS_ERROR = 4
+_COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
+@click.option(
+    "--gpus",
+    type=click.Choice(["auto", "real", "simulated"]),
+    default="auto",
+    help="auto, the default, simulates GPUs where the machine does not meet the scenario. real never simulates.",
+)
+@click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
+@click.option("--only", multiple=True, metavar="NAME", help="Run only the scenario or matrix item of this name.")
+@click.option("--min-gpus", type=_COUNT, default=1, metavar="N", help="Leave out scenarios that need fewer GPUs.")
+@click.option("--max-gpus", type=_COUNT, metavar="N", help="Leave out scenarios that need more GPUs.")
+@click.option("--repeat", type=_COUNT, default=1, metavar="N", help="Run each N times, and count how often it fails.")
+@click.option("--allow-skips", is_flag=True, help="A scenario that the real GPUs do not meet does not fail the job.")
+@click.option("--allow-inconclusive", is_flag=True, help="An inconclusive scenario does not fail the job.")
+@click.option("--out", type=Path, default="placement-results", metavar="DIR", help="Where evidence and logs go.")
+@click.option("--summary", type=Path, metavar="FILE", help="Append a Markdown summary to this file.")
+@output.json_option
+def run(
+    paths: Sequence[Path],
+    only: Sequence[str],
+    min_gpus: int,
+    max_gpus: int | None,
+    allow_skips: bool,
+    allow_inconclusive: bool,
+    summary: Path | None,
+    as_json: bool,
+    **of_each_run: Any,
+) -> None:
+    """Run scenarios and judge where their work was placed."""
+    from placement_checks import api
+    from placement_checks.report import artifacts, markdown, tally
+    from placement_checks.report.conclusion import Conclusion, conclude
+    from placement_checks.scenario import load_all
+
+    options = api.Options(**of_each_run)
+    if options.address is not None and not options.address.strip():
+        raise UsageError("--address is empty")  # an unset variable in CI must not turn into a local run
+    named = _named(load_all(paths), only)
+    scenarios = [each for each in named if min_gpus <= len(each.gpus) <= (max_gpus or len(each.gpus))]
+    if summary:
+        markdown.append(summary)
+
+    done, was_interrupted = _assess_all(scenarios, options, quiet=as_json)
+
+    entries = [standing.entry(width=artifacts.WIDTH, rerun=_rerun(standing, options)) for standing in done]
+    conclusion = conclude(entries, allow_skips=allow_skips, allow_inconclusive=allow_inconclusive)
+    if was_interrupted:
+        conclusion = Conclusion(_HARNESS_ERROR, "the job was interrupted.")
+    if as_json:
+        output.print_json(done, conclusion)
+    elif len(named) > 1 or not done or entries[0].word == "skipped" or allow_inconclusive or was_interrupted:
+        left_out = len(named) - len(scenarios)
+        counts = [tally.render(entries), f"{left_out} left out by their number of GPUs" if left_out else ""]
+        click.echo("\n".join(filter(None, ["; ".join(filter(None, counts)), str(conclusion)])))
+    if summary:
+        markdown.append(summary, markdown.render(entries, conclusion))
+    sys.exit(conclusion.status)
+
+
+def _named(scenarios: list["Scenario"], only: Sequence[str]) -> list["Scenario"]:
+    from placement_checks.checks.wording import some
+
+    names = [scenario.name for scenario in scenarios]
+    for name in only:
+        if name not in names:
+            raise UsageError(f"--only: no scenario is named {name!r}, only {some(map(repr, names), most=10)}")
+    return [scenario for scenario in scenarios if not only or scenario.name in only]
+
+
+def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: bool) -> tuple[list["Standing"], bool]:
+    """How each stands, and whether the job was interrupted."""
+    from placement_checks import api
+
+    done: list[Standing] = []
+    try:
+        with _sigterm_as_interrupt():
+            for number, scenario in enumerate(scenarios, start=1):
+                try:
+                    with output.progress(f"[{number}/{len(scenarios)}] {scenario.name}") as show:
+                        done.append(api.assess(scenario, options, on_progress=show, on_interrupt=done.append))
+                finally:
+                    if len(done) == number and not quiet:
+                        output.print_report(done[-1], _rerun(done[-1], options))
+    except KeyboardInterrupt:
+        return done, True
+    return done, False
+
+
+@contextlib.contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _rerun(standing: "Standing", options: "Options") -> str:
+    from placement_checks.report import rerun
+
+    return rerun.with_command(standing.path, standing.name, options.for_rerun())

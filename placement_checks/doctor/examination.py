@@ -1,0 +1,54 @@
+"""What the doctor found, and what follows from it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from placement_checks.report.text import wrap
+
+Level = Literal["ok", "note", "inconclusive", "error"]
+
+
+class Remark(NamedTuple):
+    topic: str
+    level: Level
+    message: str
+
+
+@dataclass
+class Examination:
+    gpus: Literal["real", "simulated"] | None = None
+    """None without a working driver."""
+    versions: dict[str, str | None] = field(default_factory=dict)
+    cards: list[dict[str, Any]] = field(default_factory=list)
+    tenants: list[dict[str, Any]] = field(default_factory=list)
+    pid_matching: Literal["pid", "thread", "foreign", "unlisted", "unreadable"] | None = None
+    """This and the next two are None where they were not tried."""
+    libcuda_readable: bool | None = None
+    memory_by_process: bool | None = None
+    remarks: list[Remark] = field(default_factory=list)
+
+    def say(self, topic: str, level: Level, message: str) -> None:
+        self.remarks.append(Remark(topic, level, message))
+
+    @property
+    def exit_status(self) -> int:
+        levels = {remark.level for remark in self.remarks}
+        return 4 if "error" in levels else 3 if "inconclusive" in levels else 0
+
+    @property
+    def conclusion(self) -> str:
+        if self.exit_status == 4:
+            return "This machine is not fit for runs until the errors above are mended."
+        if self.exit_status == 3:
+            return "It is not shown that this machine can prove placement: expect inconclusive runs."
+        if self.gpus != "real":
+            return "This machine can prove placement on simulated GPUs only."
+        return "This machine can prove placement on its real GPUs."
+
+    def text(self, width: int) -> str:
+        lines = [line for it in self.remarks for line in wrap(f"[{it.level}] {it.topic}: {it.message}", width)]
+        return "\n".join([*lines, self.conclusion])
+
+    def as_json(self) -> dict[str, Any]:
+        remarks = [remark._asdict() for remark in self.remarks]
+        return {**vars(self), "remarks": remarks, "conclusion": self.conclusion, "exit_status": self.exit_status}

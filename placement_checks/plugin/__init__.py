@@ -1,0 +1,91 @@
+"""The pytest plugin: one item for each scenario. It imports little more until it meets one."""
+
+import os
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+import pytest
+
+from placement_checks.plugin import options
+from placement_checks.plugin.items import ScenarioFile, ScenarioItem
+from placement_checks.plugin.job import Job
+
+_SUFFIXES = (".placement.yaml", ".placement.yml")
+_ANNOUNCED = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_to(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "placement(gpus): a placement scenario, and how many GPUs it needs")
+    config.addinivalue_line("markers", "named_cards: a placement scenario that names a model or a size of card")
+    if hasattr(config, "workerinput"):
+        config.stash[_ANNOUNCED] = True  # nobody reads an xdist worker's header
+    else:
+        config.pluginmanager.register(Job(config), "placement-checks-job")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    return ScenarioFile.from_parent(parent, path=file_path) if _is_scenario(file_path, parent.config) else None
+
+
+def _is_scenario(path: Path, config: pytest.Config) -> bool:
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return False
+    folders = config.getini("placement_scenarios")
+    return path.name.lower().endswith(_SUFFIXES) or any(path.is_relative_to(_normal(folder)) for folder in folders)
+
+
+def _normal(path: Path) -> Path:
+    """As pytest spells the paths that it collects: without `..`, and with links left alone."""
+    return Path(os.path.abspath(path))
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    fewest, most = config.option.placement_min_gpus, config.option.placement_max_gpus
+
+    def is_wanted(item: pytest.Item) -> bool:
+        if not isinstance(item, ScenarioItem):
+            return True
+        needed = len(item.scenario.gpus)
+        return bool(fewest <= needed <= (most or needed))
+
+    if unwanted := [item for item in items if not is_wanted(item)]:
+        config.hook.pytest_deselected(items=unwanted)
+        items[:] = filter(is_wanted, items)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if isinstance(item, ScenarioItem) and report.when != "teardown":
+        item.annotate(report)
+    return report
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    """Only where scenarios are in sight, so that other projects' output stays as it was."""
+    targets = [config.invocation_params.dir / argument.partition("::")[0] for argument in config.args]
+    in_sight = config.getini("placement_scenarios") or any(
+        target.name.endswith(_SUFFIXES) or (os.path.isdir(target) and any(target.glob("*.placement.y*ml")))
+        for target in targets
+    )
+    return _announcement(config) if in_sight else []
+
+
+def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
+    is_due = config.get_verbosity() >= 0 and any(isinstance(item, ScenarioItem) for item in items)
+    return _announcement(config) if is_due else []
+
+
+def _announcement(config: pytest.Config) -> list[str]:
+    if config.stash.get(_ANNOUNCED, False):
+        return []
+    config.stash[_ANNOUNCED] = True
+    if address := config.option.placement_address:
+        return [f"placement-checks: on the Ray cluster at {address}"]
+    from placement_checks.run import sites
+
+    return [f"placement-checks: {sites.describe(config.option.placement_gpus)}"]

@@ -1,0 +1,92 @@
+"""Scenario files as pytest collectors, and scenarios as items."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from placement_checks.report.entry import Entry
+    from placement_checks.scenario import Scenario
+
+
+class ScenarioFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from placement_checks.scenario import ScenarioError, load
+
+        try:
+            scenarios = load(_shortest(self.path, Path.cwd()))
+        except ScenarioError as error:
+            raise self.CollectError(str(error)) from None
+        for scenario in scenarios:
+            yield ScenarioItem.from_parent(self, name=scenario.name, scenario=scenario)
+
+
+class ScenarioItem(pytest.Item):
+    def __init__(self, *, scenario: "Scenario", **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.scenario = scenario
+        self._entry: Entry | None = None
+        self.add_marker(pytest.mark.placement(gpus=len(scenario.gpus)))
+        if any(card.model or card.memory for card in scenario.gpus):
+            self.add_marker(pytest.mark.named_cards)
+
+    def runtest(self) -> None:
+        from placement_checks import api
+        from placement_checks.report import artifacts, rerun
+
+        given, began_in = self.config.option, self.config.invocation_params.dir
+        options = api.Options(
+            # An earlier test may have changed the working folder.
+            out=_shortest(began_in / given.placement_out, Path.cwd()),
+            gpus=given.placement_gpus,
+            address=given.placement_address,
+            repeat=given.placement_repeat,
+        )
+        line = rerun.with_pytest(str(_shortest(self.path, began_in)), self.name, options.for_rerun())
+        entry = self._entry = api.assess(self.scenario, options).entry(width=artifacts.WIDTH, rerun=line)
+        for name, value in (
+            ("verdict", entry.word),
+            ("finding", entry.finding),
+            ("gpus", entry.gpus),
+            ("evidence", entry.evidence),
+        ):
+            if value:
+                self.user_properties.append((f"placement_{name}", value))
+        if entry.word == "skipped":
+            pytest.skip(entry.finding)
+        if entry.word == "inconclusive" and given.placement_allow_inconclusive:
+            pytest.skip(f"Inconclusive: {entry.finding}")
+        if entry.word == "reproduced":
+            pytest.xfail(f"reproduces {', '.join(self.scenario.reproduces)}")  # it returns under --runxfail
+        if entry.word != "pass":
+            pytest.fail(entry.text, pytrace=False)
+
+    def annotate(self, report: pytest.TestReport) -> None:
+        """Put the outcome on the report, which is all that xdist's controller gets."""
+        from placement_checks.report.entry import Entry
+        from placement_checks.report.text import plain, printable
+
+        entry, self._entry = self._entry, None
+        reason = plain(report.longrepr[2]) if isinstance(report.longrepr, tuple) else None
+        if reason is not None:
+            report.longrepr = (str(self.path), 1, reason)  # the scenario's place, not this file's
+        if entry is None and not report.passed:  # a mark skipped it, or something raised
+            word, status = ("skipped", 3) if report.skipped else ("error", 4)
+            name, finding = plain(self.name), reason or plain(report.longreprtext.strip().rpartition("\n")[2])
+            text = f"{word.upper()} {name}\n  {finding}"
+            entry = Entry(
+                name=name, path=printable(str(self.path)), word=word, status=status, finding=finding, text=text
+            )
+        if entry:
+            vars(report)["placement"] = dataclasses.asdict(entry)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name  # without a line number, a skip mark would abort pytest
+
+
+def _shortest(path: Path, here: Path) -> Path:
+    return Path(os.path.relpath(path, here)) if path.is_relative_to(here) and ".." not in path.parts else path

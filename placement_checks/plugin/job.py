@@ -1,0 +1,92 @@
+"""The pytest session as a CI job: whether it is green, and its summaries. Under xdist this is the controller's."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from placement_checks.errors import UsageError
+
+if TYPE_CHECKING:
+    from placement_checks.report.conclusion import Conclusion
+    from placement_checks.report.entry import Entry
+
+
+class Job:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._reports: list[pytest.TestReport] = []
+        self._meant_to_run = False
+        self._conclusion: Conclusion | None = None
+        summary = config.option.placement_summary
+        self._summary: Path | None = summary and config.invocation_params.dir / summary
+        if problem := self._append_to_summary(""):
+            raise pytest.UsageError(problem)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        self._meant_to_run = not (self._config.option.collectonly or self._config.getoption("setuponly", False))
+        return (yield)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "placement"):
+            self._reports.append(report)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        given = self._config.option
+        # These options promise scenarios, so other tests that pass do not make up for their absence.
+        expects_scenarios = given.placement_gpus == "real" or given.placement_address or self._summary
+        if not self._meant_to_run or not (self._reports or expects_scenarios):
+            return
+        from placement_checks.report import markdown
+        from placement_checks.report.conclusion import Conclusion, conclude
+
+        entries = [_entry(report) for report in self._reports]
+        conclusion = conclude(
+            entries,
+            allow_skips=given.placement_allow_skips,
+            allow_inconclusive=given.placement_allow_inconclusive,
+            prefix="--placement-",
+        )
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED and not (entries and conclusion.status):
+            conclusion = Conclusion(session.exitstatus, "pytest stopped early; its log says why.")
+        elif session.exitstatus and not conclusion.status:
+            conclusion = Conclusion(session.exitstatus, "pytest failed for another reason; its log says why.")
+        if problem := self._append_to_summary(markdown.render(entries, conclusion)):
+            conclusion = Conclusion(pytest.ExitCode.USAGE_ERROR, problem)
+        if conclusion.status and not session.exitstatus:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        self._conclusion = conclusion
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._conclusion is None:
+            return
+        from placement_checks.report import tally
+
+        terminalreporter.section("GPU placement")
+        for report in sorted(self._reports, key=lambda report: str(report.nodeid)):
+            entry = _entry(report)
+            # Failures have their own section. The reason of a skip is needed even under -q.
+            if not report.failed and (entry.status or self._config.get_verbosity() >= 0):
+                terminalreporter.line(entry.text + "\n")
+        if self._reports:
+            terminalreporter.line(tally.render(map(_entry, self._reports)))
+        terminalreporter.line(str(self._conclusion), red=bool(self._conclusion.status))
+
+    def _append_to_summary(self, text: str) -> str | None:
+        """What went wrong, if anything did."""
+        if self._summary:
+            from placement_checks.report import markdown
+
+            try:
+                markdown.append(self._summary, text)
+            except UsageError as error:
+                return str(error)
+        return None
+
+
+def _entry(report: pytest.TestReport) -> "Entry":
+    from placement_checks.report.entry import Entry
+
+    return Entry(**vars(report)["placement"])

@@ -1,0 +1,51 @@
+"""A job's summary in Markdown, as CI services show it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from placement_checks.errors import UsageError
+from placement_checks.report import tally
+from placement_checks.report.conclusion import Conclusion
+from placement_checks.report.entry import Entry
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
+_WORST_FIRST = ("error", "fail", "inconclusive", "skipped", "reproduced", "pass")
+# GitHub drops a summary of more than 1 MiB.
+_MOST_ROWS, _MOST_REPORTS, _LONGEST_CELL = 500, 50, 400
+
+
+def render(entries: Sequence[Entry], conclusion: Conclusion) -> str:
+    entries = sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))
+    blocks = ["## GPU placement", f"**{_text(str(conclusion))}**"]
+    if entries:
+        rows = ["| Verdict | Scenario | GPUs | Finding | Evidence |", "| --- | --- | --- | --- | --- |"]
+        for entry in entries[:_MOST_ROWS]:
+            cells = entry.word, entry.name, entry.gpus or "-", entry.finding, entry.evidence or "-"
+            rows.append(f"| {' | '.join(map(_text, cells))} |")
+        blocks += [tally.render(entries), "\n".join(rows)]
+    if len(entries) > _MOST_ROWS:
+        blocks.append(f"and {len(entries) - _MOST_ROWS:,} more")
+    for entry in [entry for entry in entries if entry.status and entry.word != "skipped"][:_MOST_REPORTS]:
+        blocks += [f"### {_text(entry.name)}", _verbatim(entry.text)]
+    return "\n\n".join(blocks) + "\n\n"
+
+
+def append(path: Path, text: str = "") -> None:
+    """Several commands of a job may share the file. Without text, this only finds out early that it is writable."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"{path}: the summary cannot be written there: {error.strerror}") from None
+
+
+def _text(text: str) -> str:
+    text = text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + " ..."
+    return _MARKUP.sub(r"\\\g<0>", text)
+
+
+def _verbatim(text: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

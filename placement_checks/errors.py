@@ -14,4 +14,4 @@ class HarnessError(PlacementChecksError):
 
 
 class UnmetError(PlacementChecksError):
-    """The machine lacks what a scenario needs."""
+    """The GPUs work, but are not the ones that the scenario needs. The fronts skip it, and give this reason."""

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError
@@ -55,9 +54,8 @@ def run_scenario(
     Raises `UnmetError` if the real GPUs are not those that it needs.
     """
     folder = artifacts.new_folder(out, scenario.name)
-    cluster: dict[str, Any] = {} if address is None else {"address": address}
     try:
-        return _reported(runner.record(scenario, gpus, folder, on_progress, **cluster))
+        return _reported(runner.record(scenario, gpus, folder, on_progress, address))
     except UnmetError:
         with contextlib.suppress(OSError):
             folder.rmdir()

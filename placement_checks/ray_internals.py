@@ -22,6 +22,7 @@ _CONTROLLER = "ray.tune.execution.tune_controller"
 _CORE_NAMES = (
     "ray._private.accelerators.nvidia_gpu:NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type",
     "ray._private.node:Node.start_api_server",
+    "ray._private.parameter:RayParams",
     "ray._private.runtime_env.context:update_envs",
     "ray._private.utils:reset_visible_accelerator_env_vars",
     "ray._private.utils:set_visible_accelerator_ids",
@@ -62,6 +63,17 @@ def skip_api_server() -> None:
     from ray._private.node import Node
 
     Node.start_api_server = lambda *arguments, **keywords: None
+
+
+def start_raylet(gcs_address: str, **parameters: Any) -> object:
+    """Add a node on loopback, which `ray start` refuses to do. It lives as long as this process."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    # Ports are left to the system, or the raylets of one machine would fight over the defaults.
+    ports = {"node_manager_port": 0, "min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+    place = {"gcs_address": gcs_address, "node_ip_address": "127.0.0.1", "include_log_monitor": False}
+    return Node(RayParams(**place, **ports, **parameters), head=False)
 
 
 def keep_startup_code_in_workers() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -49,22 +50,25 @@ def start(folder: Path, **ray_init_arguments: Any) -> None:
     )
 
 
-def add_node(variables: Mapping[str, str], cpus: int, resources: Mapping[str, float]) -> "subprocess.Popen[bytes]":
-    """Start one more raylet for the Ray that `start` started. `variables` come from `environment`."""
+def add_node(
+    variables: Mapping[str, str], *, launcher: Sequence[str] = (), **resources: Any
+) -> "subprocess.Popen[bytes]":
+    """Start one more raylet for the Ray that `start` started, with `ray.init`'s arguments for resources.
+
+    `variables` come from `environment`. `launcher` is a command that runs the rest of its line.
+    """
     import ray
 
-    options = {
-        "address": ray.get_runtime_context().gcs_address,
-        "node-ip-address": "127.0.0.1",
-        "num-cpus": cpus,
-        "resources": json.dumps(resources),
-        # Left to the system, or the raylets of one machine would fight over the defaults.
-        **dict.fromkeys(("min-worker-port", "max-worker-port", "dashboard-agent-listen-port"), 0),
-    }
-    arguments = [f"--{name}={value}" for name, value in options.items()]
-    return subprocess.Popen(
-        [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *arguments], env=variables
-    )
+    request = json.dumps({"gcs_address": ray.get_runtime_context().gcs_address, **resources})
+    code = f"from {__name__} import serve_node; serve_node()"
+    return subprocess.Popen([*launcher, sys.executable, "-c", code, request], env=variables, stdout=sys.stderr)
+
+
+def serve_node() -> None:
+    """What `add_node`'s process runs."""
+    _node = ray_internals.start_raylet(**json.loads(sys.argv[1]))
+    while True:
+        signal.pause()
 
 
 def await_nodes(added: Sequence["subprocess.Popen[bytes]"]) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
@@ -70,7 +71,7 @@ def _heading(scenario: Scenario, mode: sites.GpuMode) -> Evidence:
             reproduces=scenario.reproduces if is_known_here else (),
             document=without_secrets(scenario.as_document()),
         ),
-        gpus="simulated" if mode == "simulated" else "real",
+        gpus="simulated" if mode == "simulated" or startup.SIMULATOR_VARIABLE in os.environ else "real",
         outcome=Outcome(kind="interrupted"),
         started=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         versions={**versions, "python": platform.python_version()},

@@ -48,12 +48,11 @@ class OwnRay:
         except (ValueError, TypeError) as error:
             raise UsageError(f"Ray refuses the scenario: {holder_events.summary(error)}") from error
         further = zip(self._job.nodes[1:], others, resources[1:], strict=True)
-        local_ray.await_nodes(
-            [
-                local_ray.add_node(node.ray_environment, int(raylet.cpus or 0), custom)
-                for node, raylet, custom in further
-            ]
-        )
+        added = [
+            local_ray.add_node(node.ray_environment, num_cpus=raylet.cpus, resources=custom)
+            for node, raylet, custom in further
+        ]
+        local_ray.await_nodes(added)
         if (found := sum(node["Resources"].get("GPU", 0) for node in ray.nodes())) != checked.gpus:
             raise HarnessError(f"Ray found {found:g} GPUs where the scenario has {checked.gpus}")
         return _daemons()

@@ -18,10 +18,8 @@ SKEWED = ["unshare", "--time", "--fork", "--monotonic", "86400"]
 
 def add_far_node():
     can_skew = subprocess.run([*SKEWED, "true"], capture_output=True).returncode == 0
-    options = ["--node-ip-address=127.0.0.1", "--num-cpus=3", "--num-gpus=1", '--resources={"far": 2}', "--block"]
-    ports = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-    start = [sys.executable, "-m", "ray.scripts.scripts", "start", f"--address={ADDRESS}", *options, *ports]
-    local_ray.await_nodes([subprocess.Popen([*SKEWED * can_skew, *start], stdout=sys.stderr)])
+    far = local_ray.add_node(os.environ, launcher=SKEWED * can_skew, num_cpus=3, num_gpus=1, resources={"far": 2})
+    local_ray.await_nodes([far])
 
 
 def state():

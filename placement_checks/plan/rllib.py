@@ -32,20 +32,21 @@ def renamed_keys(config: Mapping[str, Any]) -> tuple[Ask, ...]:
 def asks(algorithm_class: Any, config: Mapping[str, Any]) -> tuple[Ask, ...]:
     """Every request for GPUs in one trial's config, whether or not RLlib reads it."""
     settings = algorithm_class.get_default_config().update_from_dict(dict(config))
-    found = [*_learner_asks(settings), *_runner_asks(settings)]
+    found = [*_learner_asks(settings, config), *_runner_asks(settings)]
     if algorithm_class.__module__.startswith("ray.rllib."):  # a subclass may have keys of its own
         found += _unknown_keys(algorithm_class.get_default_config(), config)
     return tuple(ask for ask in found if ask.gpus > 0)
 
 
-def _learner_asks(settings: Any) -> Iterator[Ask]:
+def _learner_asks(settings: Any, config: Mapping[str, Any]) -> Iterator[Ask]:
     gpus = {
         "num_gpus": 0 if settings.get("_fake_gpus", False) else settings.num_gpus,
         "num_gpus_per_learner": settings.num_gpus_per_learner * max(1, settings.num_learners),
     }
     ignored, read = gpus if settings.enable_rl_module_and_learner else reversed(gpus)
     yield Ask(key=read, gpus=gpus[read])
-    if gpus[ignored] > gpus[read]:  # a config may well say the same thing to both stacks
+    # A default is no request (IMPALA's is num_gpus=1), and a config may well say the same thing to both stacks.
+    if ignored in config and gpus[ignored] > gpus[read]:
         yield Ask(key=ignored, gpus=gpus[ignored], fate="ignored", instead=read)
 
 

@@ -46,6 +46,13 @@ def test_each_stack_ignores_the_others_key():
     )
 
 
+@pytest.mark.parametrize("name", ["IMPALA", "APPO"])
+def test_an_algorithms_default_for_the_ignored_key_is_no_request(name):
+    assert rllib.asks(rllib.algorithm(name), {"num_gpus_per_learner": 0.5}) == (
+        Ask(key="num_gpus_per_learner", gpus=0.5),
+    )
+
+
 def test_a_config_may_say_the_same_to_both_stacks():
     assert asks(num_gpus=1, num_gpus_per_learner=1) == (Ask(key="num_gpus_per_learner", gpus=1),)
     assert asks(num_gpus=1, num_gpus_per_learner=1, **OLD_STACK) == (Ask(key="num_gpus", gpus=1),)

@@ -8,6 +8,7 @@ import importlib
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -36,6 +37,7 @@ _CORE_NAMES = (
 _TUNE_NAMES = (
     f"{_CONTROLLER}:TuneController.add_trial",
     f"{_CONTROLLER}:TuneController._maybe_cache_trial_actor",
+    f"{_CONTROLLER}:TuneController._process_trial_result",
     f"{_CONTROLLER}:TuneController._remove_actor",
     f"{_CONTROLLER}:Trial.handle_error",
     f"{_CONTROLLER}:Trial.set_ray_actor",
@@ -142,6 +144,7 @@ def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
 
         _after(controller, "add_trial", lambda _, _controller, trial: callback("added", trial, None))
         _after(controller, "_remove_actor", removed)
+        _around(controller, "_process_trial_result", _count_result)
         _around(controller, "_maybe_cache_trial_actor", cache)
         _after(trial_class, "set_status", lambda _, trial, status: callback("status", trial, status))
         _after(trial_class, "set_ray_actor", given_actor)
@@ -172,9 +175,17 @@ def accelerator_type(card_name: str) -> str | None:
     return label
 
 
-def last_report_time(trial: Any) -> float:
-    """Changes with each result. The public `last_result` may block on the trial's actor."""
-    return max(0.0, float(trial.run_metadata.last_result_time))
+_results: Counter[str] = Counter()
+
+
+def progress(trial: Any) -> int:
+    """Rises with each result, and when a function returns without one, of which the trial itself keeps no trace."""
+    return _results[trial.trial_id]
+
+
+def _count_result(original: Callable[..., Any], controller: Any, trial: Any, *arguments: Any, **keywords: Any) -> Any:
+    _results[trial.trial_id] += 1  # first, since the result may end the trial
+    return original(controller, trial, *arguments, **keywords)
 
 
 def post_notice(board: str, notice: str) -> None:

@@ -90,7 +90,8 @@ CHECKS = {
         None,
         "a holder that ended well used fewer devices than it was assigned, or than its bundles need",
         "Each completed or paused attempt is judged, except one without a result where another has one. The failure"
-        " rests on absence, so evidence that could hide the use makes it inconclusive instead.",
+        " rests on absence, so evidence that could hide the use makes it inconclusive instead. So does a trial that"
+        " Tune stopped before its first result.",
         "No holder that reserved a GPU ended well.",
         ("never_used", "partly_used", "empty_bundle", "mask_in_runtime_env", "mask_overwritten"),
     ),

@@ -78,14 +78,20 @@ def reserved_gpus_used(record: Record, doubts: Doubts) -> Judgement:
         stints = [stint for stint in tenure.stints if stint.work.reserved or stint.contexts] or tenure.stints
         return finding(record, message, diagnosis.of_disuse(record, tenure), stints, holders=[tenure.holder])
 
+    def describe_cut_off(tenure: Tenure) -> Finding:
+        message = f"{tenure.holder.name} was stopped before its first result, and had not yet used its GPUs."
+        return finding(record, message, "ended_too_soon", tenure.workers, holders=[tenure.holder])
+
     attempts = (tenure for holder in record.evidence.holders for tenure in _ended_well(record, holder))
     needs = {tenure: needed for tenure in attempts if (needed := _devices_needed(tenure))}
     idle = [tenure for tenure, needed in needs.items() if len(tenure.used) < needed]
+    cut_off = [tenure for tenure in idle if not tenure.attempt.progressed]  # by a time budget, or by fail_fast
+    blamed = [tenure for tenure in idle if tenure.attempt.progressed and not doubts.could_hide_use_by(tenure)]
     holders = wording.counted(len({tenure.holder.id for tenure in needs}), "holder")
     workers = (stint for tenure in needs for stint in tenure.workers)
     return Judgement(
-        failures=findings([tenure for tenure in idle if not doubts.could_hide_use_by(tenure)], describe),
-        doubts=doubts.during(needs) + unresolved_among(record, workers),
+        failures=findings(blamed, describe),
+        doubts=doubts.during(needs) + unresolved_among(record, workers) + findings(cut_off, describe_cut_off),
         proven=f"{holders} used every reserved GPU." if needs else None,
     )
 

@@ -148,7 +148,7 @@ class Attempt:
     ending: Literal["completed", "failed", "paused", "unfinished"]
     error: str | None = None
     progressed: bool = True
-    """Whether it reported a result."""
+    """Whether it reported a result or returned, and so was not cut off in its first step."""
     kept_until: float | None = None
     """If Tune kept its process for reuse: when that went to the next trial, or was dropped."""
 

@@ -44,7 +44,7 @@ def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> Non
         case "actor":
             given_actor(journal, holder, detail)
         case "status":
-            status_changed(journal, holder, _STATUS[detail], ray_internals.last_report_time(trial))
+            status_changed(journal, holder, _STATUS[detail], ray_internals.progress(trial))
         case "error":
             failed(journal, holder, detail)
         case "kept" | "dropped":

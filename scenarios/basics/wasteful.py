@@ -15,7 +15,7 @@ signal.pause()
 
 
 def stay_on_the_cpu(config):
-    return {"loss": 1 / sum(range(1000))}
+    print("loss:", 1 / sum(range(1000)))
 
 
 def leave_a_server_running(config):

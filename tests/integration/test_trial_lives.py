@@ -92,6 +92,20 @@ def test_retries_and_deaths_in_set_up_blame_only_the_trial_that_never_recovers(o
     assert run.user_roles(hopeless) == ["trainable"] * 2
 
 
+def test_a_trial_that_tune_cuts_off_is_not_blamed_for_its_idle_gpu(observe):
+    run = observe("""
+        gpus: 1
+        tune:
+          run: workloads/children.py:fail_or_hang
+          resources_per_trial: {cpu: 1, gpu: 1/2}
+          fail_fast: true
+          config: {fails: {grid_search: [true, false]}}
+    """)
+    assert [check.name for check in run.result.checks if check.verdict == "fail"] == ["completed"]
+    doubts = [(finding.cause, finding.holders) for finding in run.findings("reserved_gpus_used")]
+    assert doubts == [("ended_too_soon", (run.holders[1].name,))]
+
+
 def test_of_two_trials_with_two_gpus_only_the_one_that_uses_one_is_blamed(observe):
     run = observe("""
         gpus: 4

@@ -82,5 +82,12 @@ def host_a_stranger(config):
     return {"done": True}
 
 
+def fail_or_hang(config):
+    board.meet(2)
+    if config["fails"]:
+        raise ArithmeticError("the loss is NaN")
+    hang(config)
+
+
 def hang(config):
     board.wait_for("a note that nobody writes")

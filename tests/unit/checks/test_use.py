@@ -75,10 +75,11 @@ def test_a_resume_without_progress_need_not_use_its_gpu(progressed, verdict):
     assert run.verdict("reserved_gpus_used") == verdict
 
 
-def test_an_only_attempt_is_judged_without_progress():
+@pytest.mark.parametrize(("uses", "verdict"), [([], "inconclusive"), ([0], "pass")])
+def test_a_trial_cut_off_in_its_first_step_is_neither_blamed_nor_cleared_for_an_idle_gpu(uses, verdict):
     run = Run()
-    run.holder("a", attempt(run.work([0], uses=[]), progressed=False))
-    assert run.verdict("reserved_gpus_used") == "fail"
+    run.holder("a", attempt(run.work([0], uses=uses), progressed=False))
+    assert run.verdict("reserved_gpus_used") == verdict
 
 
 def test_a_failed_holder_is_not_blamed_for_an_idle_gpu():

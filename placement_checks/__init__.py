@@ -1,26 +1,62 @@
-"""Proves on which GPU each Ray Tune trial really ran."""
+"""Proves on which GPU each Ray Tune trial really ran. These names are the public API; docs/api.md describes them."""
 
 import importlib
 
 TYPE_CHECKING = False  # not from `typing`: every process of a run imports this package as it starts
 if TYPE_CHECKING:
-    from placement_checks.errors import HarnessError, PlacementChecksError, UsageError
+    from placement_checks.api import Judged, build_scenario, load_evidence, load_scenarios, run_scenario
+    from placement_checks.check_registry import Answer, register_check
+    from placement_checks.checks.judge import judge
+    from placement_checks.checks.result import CheckResult, Finding, Result
+    from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
+    from placement_checks.evidence.model import Evidence
     from placement_checks.helpers.memory_cap import cap_memory_to_share
     from placement_checks.helpers.pinning import Pin, pin
+    from placement_checks.scenario import Scenario
+    from placement_checks.watching import Observed, observe_function, watch
 
-__all__ = ["HarnessError", "Pin", "PlacementChecksError", "UsageError", "cap_memory_to_share", "pin"]
+__all__ = [
+    "Answer",
+    "CheckResult",
+    "Evidence",
+    "Finding",
+    "HarnessError",
+    "Judged",
+    "Observed",
+    "Pin",
+    "PlacementChecksError",
+    "Result",
+    "Scenario",
+    "UnmetError",
+    "UsageError",
+    "build_scenario",
+    "cap_memory_to_share",
+    "judge",
+    "load_evidence",
+    "load_scenarios",
+    "observe_function",
+    "pin",
+    "register_check",
+    "run_scenario",
+    "watch",
+]
 
-_HOMES = {
-    "HarnessError": "errors",
-    "Pin": "helpers.pinning",
-    "PlacementChecksError": "errors",
-    "UsageError": "errors",
-    "cap_memory_to_share": "helpers.memory_cap",
-    "pin": "helpers.pinning",
+_NAMES_BY_MODULE = {
+    "api": ("Judged", "build_scenario", "load_evidence", "load_scenarios", "run_scenario"),
+    "check_registry": ("Answer", "register_check"),
+    "checks.judge": ("judge",),
+    "checks.result": ("CheckResult", "Finding", "Result"),
+    "errors": ("HarnessError", "PlacementChecksError", "UnmetError", "UsageError"),
+    "evidence.model": ("Evidence",),
+    "helpers.memory_cap": ("cap_memory_to_share",),
+    "helpers.pinning": ("Pin", "pin"),
+    "scenario": ("Scenario",),
+    "watching": ("Observed", "observe_function", "watch"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

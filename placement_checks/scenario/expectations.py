@@ -23,26 +23,6 @@ from placement_checks.scenario.scalars import Boolean, Count, Name, Size, boolea
 from placement_checks.scenario.section import Section, Surroundings, surroundings
 from placement_checks.scenario.tree import canonical, written_key
 
-DEFAULT_CHECKS = (
-    "request_honoured",
-    "scheduled",
-    "completed",
-    "distinct_devices",
-    "within_capacity",
-    "uses_assigned_device",
-    "reserved_gpus_used",
-    "no_unreserved_use",
-    "released",
-)
-REQUESTED_CHECKS = (
-    "concurrent_trials",
-    "memory_within_share",
-    "max_memory",
-    "max_context_overhead",
-    "on_device",
-    "together",
-    "apart",
-)
 _ALL_TRIALS = "trials"
 
 

@@ -1,0 +1,42 @@
+"""The `placement` fixture, for tests that call Ray themselves."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from placement_checks.watching import Observed
+
+
+class Placement:
+    def __init__(self, request: pytest.FixtureRequest) -> None:
+        self._request = request
+
+    def __call__(self, function: Callable[[], Any], *, check: bool = True, **options: Any) -> "Observed":
+        """Observe `function`, as `observe_function` does. With `check`, all but a pass fails the test."""
+        __tracebackhide__ = True
+        from placement_checks import api, watching
+        from placement_checks.errors import PlacementChecksError
+        from placement_checks.report import artifacts
+
+        config, test = self._request.config, self._request.node
+        if config.option.placement_address:
+            pytest.fail("The placement fixture starts its own Ray; it cannot use --placement-address.", pytrace=False)
+        out = config.invocation_params.dir / config.option.placement_out
+        try:
+            observed = watching.observe_function(
+                function, **{"out": out, "gpus": config.option.placement_gpus, "name": test.name, **options}
+            )
+        except PlacementChecksError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        test.user_properties += [("placement_gpus", observed.result.gpus), ("placement_evidence", str(observed.evidence))]
+        if check and observed.result.exit_status:
+            pytest.fail(api.Standing.of(observed).text(width=artifacts.WIDTH), pytrace=False)
+        return observed
+
+
+@pytest.fixture
+def placement(request: pytest.FixtureRequest) -> Placement:
+    """Call it with a function that runs Tune or Ray; it judges where the work was placed."""
+    return Placement(request)

@@ -1,0 +1,102 @@
+"""Observes code that is not written as a scenario: a command, or a function."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from placement_checks import api
+from placement_checks.errors import HarnessError, UsageError
+from placement_checks.observe import inventory
+from placement_checks.run import job
+from placement_checks.run.launch import function as carrier
+from placement_checks.run.real_cards import MASK, ORDER
+from placement_checks.run.sites import GpuMode
+from placement_checks.scenario import Scenario, from_mapping
+from placement_checks.scenario.environment import bears_on_masks
+
+_SIMULATED_CARDS = 2
+_NO_DEADLINE = 30 * 24 * 3600
+
+Cards = int | Sequence[str | Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Observed(api.Judged):
+    value: Any = None
+    """What the function returned."""
+
+
+def watch(
+    command: Sequence[str],
+    *,
+    cards: Cards | None = None,
+    gpus: GpuMode = "auto",
+    out: Path = api.DEFAULT_OUT,
+    timeout: float | str | None = None,
+    expect: Mapping[str, Any] | None = None,
+    streams: tuple[int, int, int] | None = None,
+) -> api.Judged:
+    """Run a command under observation, in the working folder.
+
+    `cards` is like a scenario's `gpus`; by default all the caller's real cards, or two simulated ones. `streams` are
+    the descriptors of its input, output and error; without them its output goes to the log.
+    """
+    if not command or not shutil.which(command[0]):
+        raise UsageError(f"There is no such command: {' '.join(command[:1])!r}; write, say, `-- python train.py`")
+    position = next((i for i, word in enumerate(command) if i and word.endswith(".py") and os.path.isfile(word)), None)
+    script: dict[str, Any] = {"command": list(command[:position])}
+    if position is not None:
+        script |= {"file": os.path.abspath(command[position]), "args": list(command[position + 1 :])}
+    name = command[0] if position is None else command[position]
+    keys = {"timeout": timeout or _NO_DEADLINE, "expect": expect or {}}
+    scenario = _scenario(script, Path(name).stem, Path(name), cards, gpus, keys)
+    return api.run_scenario(scenario, out=out, gpus=gpus, streams=streams)
+
+
+def observe_function(
+    function: Callable[[], Any],
+    *,
+    cards: Cards = _SIMULATED_CARDS,
+    gpus: GpuMode = "auto",
+    out: Path = api.DEFAULT_OUT,
+    name: str | None = None,
+    **scenario_keys: Any,
+) -> Observed:
+    """Call a function that uses Ray, in a process of its own. `scenario_keys` are such as `expect` and `timeout`."""
+    name = name or getattr(function, "__name__", "function")
+    with tempfile.TemporaryDirectory(prefix="placement-checks-") as folder:
+        carrier.pack(function, Path(folder))
+        search_path = os.pathsep.join(entry for entry in map(os.path.abspath, sys.path) if os.pathsep not in entry)
+        scenario_keys["env"] = {"PYTHONPATH": search_path, **scenario_keys.get("env", {})}
+        script = {"command": job.command(carrier.__name__, Path(folder))}
+        scenario = from_mapping({"gpus": cards, "script": script, **scenario_keys}, folder=Path.cwd(), name=name)
+        judged = api.run_scenario(scenario, out=out, gpus=gpus)
+        return Observed(judged.result, judged.evidence, carrier.value(Path(folder)))
+
+
+def _scenario(
+    script: dict[str, Any], name: str, path: Path, cards: Cards | None, gpus: GpuMode, keys: dict[str, Any]
+) -> Scenario:
+    real = 0 if gpus == "simulated" else _usable_cards()
+    # What the caller's shell says of masks may be the very fault, so it is part of the scenario. On real cards the
+    # mask and the order say which cards those are, and the lease deals with them.
+    variables = {
+        variable: value
+        for variable, value in os.environ.items()
+        if bears_on_masks([variable]) and not (real and variable in (MASK, ORDER, "NVIDIA_VISIBLE_DEVICES"))
+    }
+    mapping = {"gpus": cards or real or _SIMULATED_CARDS, "script": script, "env": variables, **keys}
+    return from_mapping(mapping, folder=Path.cwd(), name=name, path=path)
+
+
+def _usable_cards() -> int:
+    try:
+        found = inventory.take(os.environ)
+    except HarnessError:
+        return 0  # the run finds the same, and leaves evidence that says so
+    return len(found.visible(os.environ.get(MASK), os.environ.get(ORDER))) if found else 0

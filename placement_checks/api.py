@@ -2,21 +2,36 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, get_args
 
 from placement_checks.checks.judge import judge
-from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError
+from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
 from placement_checks.evidence import files
+from placement_checks.evidence.model import Evidence
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Judged, Standing
 from placement_checks.run import runner
 from placement_checks.run.sites import GpuMode
-from placement_checks.scenario import Scenario
+from placement_checks.scenario import Scenario, from_mapping, load_all
 
-__all__ = ["Judged", "Options", "RunInterrupted", "Standing", "assess", "check_evidence", "run_scenario"]
+__all__ = [
+    "DEFAULT_OUT",
+    "Judged",
+    "Options",
+    "RunInterrupted",
+    "Standing",
+    "assess",
+    "build_scenario",
+    "check_evidence",
+    "load_evidence",
+    "load_scenarios",
+    "run_scenario",
+]
 
+DEFAULT_OUT = Path("placement-results")
 _BAD_SCENARIO = 2
 
 
@@ -41,21 +56,41 @@ class RunInterrupted(KeyboardInterrupt):
         self.judged = judged
 
 
+def load_scenarios(*paths: str | os.PathLike[str]) -> list[Scenario]:
+    """Every scenario in these files and folders. Raises `UsageError`, with each problem's file, line and column."""
+    return load_all(map(Path, paths))
+
+
+def build_scenario(
+    mapping: Mapping[str, Any], *, name: str = "scenario", folder: str | os.PathLike[str] = "."
+) -> Scenario:
+    """A scenario from data in a file's layout. The user's files are looked for in `folder`. Raises `UsageError`."""
+    return from_mapping(mapping, folder=Path(folder), name=name)
+
+
+def load_evidence(path: str | os.PathLike[str]) -> Evidence:
+    """An evidence file, or the one in a run's folder. Raises `UsageError`."""
+    return files.load(Path(path))
+
+
 def run_scenario(
     scenario: Scenario,
     *,
-    out: Path,
+    out: Path = DEFAULT_OUT,
     gpus: GpuMode = "auto",
     on_progress: runner.OnProgress = lambda _: None,
     address: str | None = None,
+    streams: tuple[int, int, int] | None = None,
 ) -> Judged:
     """Run it once and judge the evidence, which goes into a new folder under `out`.
 
     Raises `UnmetError` if the real GPUs are not those that it needs.
     """
-    folder = artifacts.new_folder(out, scenario.name)
+    if gpus not in get_args(GpuMode):
+        raise UsageError(f"gpus must be auto, real or simulated, not {gpus!r}")
+    folder = artifacts.new_folder(Path(out), runner.public_name(scenario))
     try:
-        return _reported(runner.record(scenario, gpus, folder, on_progress, address))
+        return _reported(runner.record(scenario, gpus, folder, on_progress, address, streams))
     except UnmetError:
         with contextlib.suppress(OSError):
             folder.rmdir()
@@ -77,7 +112,7 @@ def assess(
     runs: list[Judged] = []
 
     def standing(stopped_by: PlacementChecksError | None = None) -> Standing:
-        return Standing(scenario.name, str(scenario.path), tuple(runs), stopped_by)
+        return Standing(runner.public_name(scenario), str(scenario.path), tuple(runs), stopped_by)
 
     def show(progress: object) -> None:
         on_progress(f"run {len(runs) + 1} of {options.repeat}, {progress}" if options.repeat > 1 else str(progress))

@@ -60,11 +60,23 @@ def self_test(*, tune: bool) -> None:
             raise HarnessError(f"Ray {version} cannot be observed: it lacks {name} ({error})") from error
 
 
-def skip_api_server() -> None:
+def skip_api_server(instead: Callable[[], object] = lambda: None) -> None:
     """Even without a dashboard or usage statistics, Ray's API server asks cloud metadata services where it is."""
-    from ray._private.node import Node
 
-    Node.start_api_server = lambda *arguments, **keywords: None
+    def patch(module: ModuleType) -> None:
+        module.Node.start_api_server = lambda *arguments, **keywords: instead()
+
+    when_imported("ray._private.node", patch)
+
+
+def before_init(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Pass the arguments of each `ray.init` that will connect through `adjust`, Ray's own implicit call included."""
+
+    def init(original: Callable[..., Any], address: str | None = None, **keywords: Any) -> Any:
+        arguments = {"address": address, **keywords}
+        return original(**(arguments if sys.modules["ray"].is_initialized() else adjust(arguments)))
+
+    when_imported("ray._private.worker", lambda module: _around(module, "init", init))
 
 
 def start_raylet(gcs_address: str, **parameters: Any) -> object:

@@ -72,6 +72,7 @@ CAUSES = {
         "Reserve a GPU for that worker and leave its mask alone, or keep its work on the CPU.",
     ),
     "workload_error": Cause("The workload raised an error, or its process died.", "Ray's log has the traceback."),
+    "script_failed": Cause("The script raised an error, or was killed.", "Its own output says why."),
     "timed_out": Cause("The deadline passed before the run ended.", "Raise `timeout`, or stop the trials sooner."),
     # Placement
     "double_booked": Cause(

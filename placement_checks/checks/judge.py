@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from placement_checks.checks import affinity, lifecycle, manual, memory, release, sharing, use, wording
+from placement_checks import check_registry
+from placement_checks.checks import affinity, custom, lifecycle, manual, memory, release, sharing, use, wording
 from placement_checks.checks.doubts import Doubts
 from placement_checks.checks.findings import Findings, Judgement, finding, one
 from placement_checks.checks.notes import notes
@@ -35,7 +36,7 @@ _NOT_ABOUT_GPUS = ("request_honoured", "scheduled", "completed", "concurrent_tri
 _NEED_A_WHOLE_RUN = ("scheduled", "reserved_gpus_used", "concurrent_trials")
 """Their failures say that something never happened, which a run that broke off cannot show."""
 _ERROR_STATUS = {"bad_scenario": 2, "interrupted": 4, "broken": 4}
-_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3, "error": 4}
 
 
 def judge(evidence: Evidence) -> Result:
@@ -67,11 +68,13 @@ def judge(evidence: Evidence) -> Result:
 
 def _run(name: str, record: Record, doubts: Doubts) -> CheckResult:
     expect = record.evidence.scenario.expect
-    if name not in _CHECKS:
+    if name not in _CHECKS and not check_registry.is_known(name):
         return CheckResult(name, "inconclusive", f"Not judged: {manual.unknown_check(name)}")
     argument = expect.get(name)
     if argument is False:
         return CheckResult(name, "not_applicable", "Turned off.")
+    if name not in _CHECKS:
+        return custom.run(name, record, doubts)
     if not _understood(name, argument):
         return CheckResult(name, "inconclusive", f"Not judged: expected {name}: {manual.CHECKS[name].argument}.")
     judgement = _CHECKS[name](record, doubts, argument)
@@ -113,8 +116,12 @@ def _broken_off(check: CheckResult) -> CheckResult:
 def _weigh(evidence: Evidence, checks: Sequence[CheckResult]) -> tuple[Verdict, str]:
     verdict = worst(check.verdict for check in checks)
     names = wording.some((check.name for check in checks if check.verdict == verdict), most=len(checks))
+    if verdict == "error":
+        return verdict, next(check.message for check in checks if check.verdict == verdict)
     if verdict == "fail":
         return verdict, f"{names} failed."
+    if evidence.outcome.kind == "finished" and evidence.outcome.message:  # a script failed, or did nothing to judge
+        return "inconclusive", evidence.outcome.message
     if verdict == "inconclusive":
         return verdict, f"{names} could not be decided."
     if evidence.outcome.kind == "timeout":

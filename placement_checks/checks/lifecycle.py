@@ -97,10 +97,15 @@ def completed(record: Record) -> Judgement:
         complaints += [(holder, (f"still {holder.status} at the timeout", "timed_out")) for holder in unended]
     unknown = ((holder, (f"still {holder.status} when the run ended", "ended_too_soon")) for holder in unended)
     return Judgement(
-        failures=_grouped(record, complaints),
+        failures=_grouped(record, complaints) + _failed_script(record),
         doubts=cut_short(record) + _grouped(record, unknown),
         proven=f"{_count(subjects)} ended well." if subjects else None,
     )
+
+
+def _failed_script(record: Record) -> Findings:
+    outcome = record.evidence.outcome
+    return one(finding(record, outcome.message, "script_failed")) if outcome.script_status else Findings()
 
 
 def _last_error(holder: Holder) -> str:

@@ -60,7 +60,15 @@ CHECKS = {
         "a trial or actor ends in an error, or has not ended at the timeout",
         "An attempt that failed and was retried successfully is only a note.",
         _NOBODY,
-        ("ray_id_as_index", "hard_coded_index", "out_of_memory", "no_visible_gpu", "workload_error", "timed_out"),
+        (
+            "ray_id_as_index",
+            "hard_coded_index",
+            "out_of_memory",
+            "no_visible_gpu",
+            "workload_error",
+            "script_failed",
+            "timed_out",
+        ),
     ),
     "distinct_devices": Entry(
         None,

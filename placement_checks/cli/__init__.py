@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import output, running
+from placement_checks.cli import output, running, watching
 from placement_checks.errors import PlacementChecksError, UsageError
 
 _BAD_USAGE, _HARNESS_ERROR = 2, 4
@@ -37,6 +37,7 @@ def main() -> None:
 
 
 main.add_command(running.run)
+main.add_command(watching.watch)
 
 
 @main.command()
@@ -65,15 +66,8 @@ def validate(paths: Sequence[Path], as_json: bool) -> None:
 def check(evidence: Path, as_json: bool) -> None:
     """Judge a saved evidence file again, without Ray."""
     from placement_checks import api
-    from placement_checks.report.conclusion import conclude
 
-    standing = api.Standing.of(api.check_evidence(evidence))
-    conclusion = conclude([standing.entry(width=output.width())])
-    if as_json:
-        output.print_json([standing], conclusion)
-    else:
-        output.print_report(standing)
-    sys.exit(conclusion.status)
+    output.conclude_one(api.Standing.of(api.check_evidence(evidence)), as_json)
 
 
 @main.command()

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -30,6 +30,17 @@ def print_json(standings: Sequence["Standing"], conclusion: "Conclusion") -> Non
     results = [standing.as_json() for standing in standings]
     document = {"results": results, "exit_status": conclusion.status, "conclusion": str(conclusion)}
     click.echo(json.dumps(document, indent=2))
+
+
+def conclude_one(standing: "Standing", as_json: bool) -> NoReturn:
+    from placement_checks.report.conclusion import conclude
+
+    conclusion = conclude([standing.entry(width=width())])
+    if as_json:
+        print_json([standing], conclusion)
+    else:
+        print_report(standing)
+    sys.exit(conclusion.status)
 
 
 @contextlib.contextmanager

@@ -19,15 +19,20 @@ if TYPE_CHECKING:
 _HARNESS_ERROR = 4
 _COUNT = click.IntRange(min=1)
 
-
-@click.command()
-@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
-@click.option(
+gpus_option = click.option(
     "--gpus",
     type=click.Choice(["auto", "real", "simulated"]),
     default="auto",
     help="auto, the default, simulates GPUs where the machine does not meet the scenario. real never simulates.",
 )
+out_option = click.option(
+    "--out", type=Path, default="placement-results", metavar="DIR", help="Where evidence and logs go."
+)
+
+
+@click.command()
+@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
+@gpus_option
 @click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
 @click.option("--only", multiple=True, metavar="NAME", help="Run only the scenario or matrix item of this name.")
 @click.option("--min-gpus", type=_COUNT, default=1, metavar="N", help="Leave out scenarios that need fewer GPUs.")
@@ -35,7 +40,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--repeat", type=_COUNT, default=1, metavar="N", help="Run each N times, and count how often it fails.")
 @click.option("--allow-skips", is_flag=True, help="A scenario that the real GPUs do not meet does not fail the job.")
 @click.option("--allow-inconclusive", is_flag=True, help="An inconclusive scenario does not fail the job.")
-@click.option("--out", type=Path, default="placement-results", metavar="DIR", help="Where evidence and logs go.")
+@out_option
 @click.option("--summary", type=Path, metavar="FILE", help="Append a Markdown summary to this file.")
 @output.json_option
 def run(
@@ -53,12 +58,11 @@ def run(
     from placement_checks import api
     from placement_checks.report import artifacts, markdown, tally
     from placement_checks.report.conclusion import Conclusion, conclude
-    from placement_checks.scenario import load_all
 
     options = api.Options(**of_each_run)
     if options.address is not None and not options.address.strip():
         raise UsageError("--address is empty")  # an unset variable in CI must not turn into a local run
-    named = _named(load_all(paths), only)
+    named = _named(api.load_scenarios(*paths), only)
     scenarios = [each for each in named if min_gpus <= len(each.gpus) <= (max_gpus or len(each.gpus))]
     if summary:
         markdown.append(summary)
@@ -96,7 +100,7 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
 
     done: list[Standing] = []
     try:
-        with _sigterm_as_interrupt():
+        with sigterm_as_interrupt():
             for number, scenario in enumerate(scenarios, start=1):
                 try:
                     with output.progress(f"[{number}/{len(scenarios)}] {scenario.name}") as show:
@@ -110,7 +114,7 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
 
 
 @contextlib.contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
+def sigterm_as_interrupt() -> Iterator[None]:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

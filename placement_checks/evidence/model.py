@@ -156,11 +156,11 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Holder:
-    """A trial, or one actor of an `actors:` scenario."""
+    """A trial, one actor of an `actors:` scenario, or an actor or task that a script asked for."""
 
     id: str
     name: str
-    kind: Literal["trial", "actor"]
+    kind: Literal["trial", "actor", "task"]
     group: str
     """The name that `expect` knows it by: the actors' name, or `trials`."""
     status: Literal["completed", "failed", "paused", "running", "pending"]
@@ -196,6 +196,8 @@ class Outcome:
     message: str = ""
     obstacles: tuple[Obstacle, ...] = ()
     asks: tuple[Ask, ...] = ()
+    script_status: int | None = None
+    """The exit status of a `script:` that ended by itself; negative for a signal."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -47,8 +47,12 @@ class Probe:
         self._last = {}
         self._begin()
 
+    @property
+    def is_driver_side(self) -> bool:
+        """Whether it is neither a Ray worker nor a worker's child."""
+        return self._worker == DRIVER
+
     def become_driver(self) -> None:
-        self._worker = os.environ[WORKER_VARIABLE] = DRIVER
         self._write("driver")
         self.look()
         self._keep_looking()
@@ -138,7 +142,7 @@ class Probe:
 current: Probe | None = None
 
 
-def install(run_folder: str) -> None:
+def install(run_folder: str) -> Probe:
     global current
     probe = current = Probe(run_folder)
     os.register_at_fork(after_in_child=probe.forked)
@@ -149,6 +153,7 @@ def install(run_folder: str) -> None:
     ray_internals.on_submission(probe.submitted)
     ray_internals.on_trial_change(probe.trial_changed)
     ray_internals.keep_startup_code_in_workers()
+    return probe
 
 
 def _watch_endings(probe: Probe) -> None:

@@ -27,6 +27,8 @@ class RenamedKeysError(UsageError):
 
 def demands_of(scenario: Scenario, trainable: Any = None) -> list[Demand] | None:
     """None where the request is only known as the trials are made. `trainable` is the user's, if it is loaded."""
+    if scenario.script:
+        return None
     if scenario.tune is None:
         return [Demand(name, (actor.bundle,), actor.count) for name, actor in (scenario.actors or {}).items()]
     tune = scenario.tune

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from placement_checks.plugin import options
+from placement_checks.plugin.fixture import placement as placement
 from placement_checks.plugin.items import ScenarioFile, ScenarioItem
 from placement_checks.plugin.job import Job
 

@@ -30,7 +30,10 @@ class Placement:
             )
         except PlacementChecksError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        test.user_properties += [("placement_gpus", observed.result.gpus), ("placement_evidence", str(observed.evidence))]
+        test.user_properties += [
+            ("placement_gpus", observed.result.gpus),
+            ("placement_evidence", str(observed.evidence)),
+        ]
         if check and observed.result.exit_status:
             pytest.fail(api.Standing.of(observed).text(width=artifacts.WIDTH), pytrace=False)
         return observed

@@ -12,6 +12,10 @@ from placement_checks.report.text import plain
 def render(preview: Preview) -> str:
     scenario, checked = preview.scenario, preview.preflight
     where = str(scenario.path) + (f" ({scenario.name})" if "[" in scenario.name else "")
+    if scenario.script:
+        return (
+            f"{plain(where)}\n  a script on {counted(checked.gpus, 'GPU')}; what it reserves is known only as it runs"
+        )
     holders = counted(preview.holders, "trial" if scenario.tune else "actor")
     lines = [f"{holders} on {counted(checked.gpus, 'GPU')} and {counted(checked.cpus, 'CPU')}"]
     if preview.renamed_keys:

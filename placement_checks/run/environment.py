@@ -1,11 +1,12 @@
 """The environment of a run's driver, which Ray's daemons and workers inherit."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from placement_checks import startup
-from placement_checks.observe.journal import WORKER_VARIABLE
+from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE
 from placement_checks.run import local_ray
 from placement_checks.scenario import Scenario
 
@@ -25,17 +26,23 @@ def of_own_ray(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dic
 
 
 def of_driver(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:
-    environment = {**_DEFAULTS, **node}
-    environment.pop(WORKER_VARIABLE, None)
+    environment = {**(_for_script(scenario) if scenario.script else _DEFAULTS), **node, WORKER_VARIABLE: DRIVER}
     inherited = [os.path.abspath(entry) for entry in node.get("PYTHONPATH", "").split(os.pathsep) if entry]
     search_path = [*_listable(scenario.import_folders, folder), *inherited]
-    if os.pathsep not in os.getcwd():
+    if os.pathsep not in os.getcwd() and not scenario.script:
         search_path.append(os.getcwd())  # where `python -m` would look for a `pkg.module:name`
     return {
         **environment,
         "PYTHONPATH": startup.python_path({"PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}),
         startup.PROBE_VARIABLE: str(folder),
     }
+
+
+def _for_script(scenario: Scenario) -> dict[str, str]:
+    """None of the defaults: a script's own logs and files must be what they always are."""
+    counts = {"num_cpus": scenario.cpus, "num_gpus": scenario.ray_gpus}
+    given = {name: count for name, count in counts.items() if count is not None}
+    return {startup.SCRIPT_VARIABLE: json.dumps({**given, "runtime_env": scenario.runtime_env})}
 
 
 def _listable(import_folders: list[Path], run_folder: Path) -> Iterator[str]:

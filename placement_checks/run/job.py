@@ -37,6 +37,11 @@ class Job:
     working_folder: Path
     driver_environment: dict[str, str]
     began: float
+    script: tuple[str, ...] = ()
+    """The command that takes the place of the harness's own driver."""
+    streams: tuple[int, int, int] | None = None
+    """Descriptors that the keeper inherits, for the script's input, output and error."""
+    secrets: tuple[str, ...] = ()
 
     def save(self) -> None:
         (self.folder / _JOB_FILE).write_bytes(pickle.dumps(self))

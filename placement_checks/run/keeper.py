@@ -50,8 +50,8 @@ class Keeper:
         job = self._job
         environments = {node.host.name: node.environment for node in job.nodes}.values()
         try:
-            self._await_samplers([self._start(_SAMPLER, environment, Path("/")) for environment in environments])
-            self._driver = self._start(_DRIVER, job.driver_environment, job.working_folder)
+            self._await_samplers([self._start_sampler(environment) for environment in environments])
+            self._driver = self._start_driver()
             outcome = self._await_outcome(self._driver)
             if outcome.kind == "finished":
                 self._await_release()
@@ -61,22 +61,31 @@ class Keeper:
         finally:
             self._stop_samplers()
 
-    def leave_cluster(self) -> None:
-        """On somebody else's Ray, the driver gets a moment to take back what it left there."""
-        if self._job.address and self._driver:
-            self._driver.terminate()
+    def let_driver_tidy_up(self, outcome: Outcome) -> None:
+        """On somebody else's Ray it takes back what it left there, and an interrupted script may have work to save."""
+        if self._driver and (self._job.address or (self._job.script and outcome.kind == "interrupted")):
+            self._driver.send_signal(signal.SIGINT if self._job.script else signal.SIGTERM)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._driver.wait(PATIENCE)
 
-    def _start(self, module: str, environment: dict[str, str], folder: Path) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(
-            command(module, self._job.folder),
-            env=environment,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-        )
+    def _start_sampler(self, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+        sampler = command(_SAMPLER, self._job.folder)
+        return subprocess.Popen(sampler, env=environment, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+
+    def _start_driver(self) -> "subprocess.Popen[bytes]":
+        job = self._job
+        given, output, error = job.streams or (subprocess.DEVNULL, self._log.fileno(), self._log.fileno())
+        try:
+            return subprocess.Popen(
+                job.script or command(_DRIVER, job.folder),
+                env=job.driver_environment,
+                cwd=job.working_folder,
+                stdin=given,
+                stdout=output,
+                stderr=error,
+            )
+        except OSError as failure:
+            raise _RunEndedError(Outcome(kind="bad_scenario", message=f"It cannot be started: {failure}")) from None
 
     def _ticks(self, seconds: float) -> Iterator[None]:
         until = now() + seconds
@@ -106,11 +115,19 @@ class Keeper:
                 if driver.returncode != -signal.SIGKILL:
                     raise _broken(f"Ray's {dead} died during the run; see {LOG_FILE}.")
             if (status := driver.poll()) is not None:
-                how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-                raise _broken(f"The Ray driver {how} before the workload ended; see {LOG_FILE}.")
+                return self._after_exit(status)
             if self._state.outcome:
                 return self._state.outcome
         return Outcome(kind="timeout", message=f"The run did not end within its timeout of {self._job.timeout:g} s.")
+
+    def _after_exit(self, status: int) -> Outcome:
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        if not self._job.script:
+            return Outcome(kind="broken", message=f"The Ray driver {how} before the workload ended; see {LOG_FILE}.")
+        self._state.update()
+        remarks = [how] * bool(status) + ["never started Ray"] * (self._state.driver is None)
+        message = f"The script {' and '.join(remarks)}." if remarks else ""
+        return self._state.outcome or Outcome(kind="finished", message=message, script_status=status)
 
     def _await_release(self) -> None:
         """Watch for as long as a context lingers, up to a little more than the grace."""
@@ -139,7 +156,7 @@ def main() -> None:
             keeper = Keeper(job, log)
             outcome = keeper.observe()
         ended = now()
-        keeper.leave_cluster()
+        keeper.let_driver_tidy_up(outcome)
     finally:
         sweep.end_descendants()
     try:

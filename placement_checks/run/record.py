@@ -4,11 +4,14 @@ import dataclasses
 
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
+from placement_checks.evidence.secrets import scrub
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal import Event, Journal
-from placement_checks.run.job import Job
+from placement_checks.run.job import LOG_FILE, Job
 
 LOST_OBSERVATIONS = "Observations were lost, as the temporary folder could not be written. Is its disk full?"
+_TEXTS = ("error", "name")
+"""The fields of events that can repeat the scenario's values."""
 
 
 def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
@@ -16,8 +19,24 @@ def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
     events = journal.read_new()
     if outcome.kind not in ("broken", "interrupted") and (fault := _fault(journal, events, ended)):
         outcome = Outcome(kind="broken", message=fault)
+    outcome = dataclasses.replace(outcome, message=scrub(outcome.message, job.secrets))
+    if job.secrets:
+        events = [event | {key: scrub(event[key], job.secrets) for key in _TEXTS if key in event} for event in events]
+        _scrub_log(job)
     evidence = assemble(dataclasses.replace(job.heading, outcome=outcome), events, began=job.began, ended=ended)
     files.save(evidence, job.out / files.FILE_NAME)
+
+
+def _scrub_log(job: Job) -> None:
+    log, draft = job.out / LOG_FILE, job.out / f".{LOG_FILE}.part"
+    if not log.exists():
+        return
+    try:
+        with log.open(errors="replace") as lines, draft.open("w") as scrubbed:
+            scrubbed.writelines(scrub(line, job.secrets) for line in lines)
+    finally:
+        log.unlink()  # better no log than one with secrets
+    draft.replace(log)
 
 
 def _fault(journal: Journal, events: list[Event], ended: float) -> str | None:

@@ -19,7 +19,7 @@ class RunState:
         self._samplers: dict[str | None, str | None] = {}
         """By host, those that have not stopped; with the process, if it is on this machine."""
         self._daemons: dict[str, str] = {}
-        self._driver: str | None = None
+        self.driver: str | None = None
         self._exempt: set[_Process] = set()
         self._rows: set[tuple[_Process, str]] = set()
         self._claims: set[_Process] = set()
@@ -39,12 +39,12 @@ class RunState:
     def has_lingering_context(self) -> bool:
         """Other than the driver's, and those that were there before the run."""
         present = self._claims | {process for process, _ in self._rows}
-        return any(key != self._driver for _, key in present - self._exempt)
+        return any(key != self.driver for _, key in present - self._exempt)
 
     def _follow_run(self, event: Event) -> None:
         match event["event"]:
             case "driver":
-                self._driver = event["process"]
+                self.driver = event["process"]
             case "sampler_started":
                 self.samplers_started += 1
                 self._samplers[event["host"]] = None if event.get("relayed") else event["process"]

@@ -16,10 +16,10 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from placement_checks import startup
-from placement_checks.errors import HarnessError
+from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
-from placement_checks.evidence.secrets import without_secrets
+from placement_checks.evidence.secrets import scrub, secret_values, without_secrets
 from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
 from placement_checks.run import environment, sites, sweep
 from placement_checks.run.cluster import simulated_nodes
@@ -34,12 +34,20 @@ _LONGEST_TEMPORARY_PARENT = 20  # Ray adds some 75 characters, and a socket's pa
 
 
 def record(
-    scenario: Scenario, mode: sites.GpuMode, out: Path, on_progress: OnProgress, address: str | None = None
+    scenario: Scenario,
+    mode: sites.GpuMode,
+    out: Path,
+    on_progress: OnProgress,
+    address: str | None = None,
+    streams: tuple[int, int, int] | None = None,
 ) -> Path:
     """Gives the evidence file, in the existing folder `out`. Raises `HarnessError` only if none can be written.
 
-    With an `address` it runs on that cluster, and otherwise on a Ray of its own.
+    With an `address` it runs on that cluster, and otherwise on a Ray of its own. `streams` are the descriptors
+    of a script's input, output and error; without them its output goes to the log.
     """
+    if address and scenario.script:
+        raise UsageError(f"{scenario.path}: a script starts its own Ray, so it cannot be run at an address")
     heading = _heading(scenario, mode)
     path = out / files.FILE_NAME
     try:
@@ -52,6 +60,8 @@ def record(
                     claim = sites.claim(scenario, mode, folder, lambda: on_progress(Progress("waiting for GPUs", {})))
                     places = [held.enter_context(claim)]
                 job = _prepare(scenario, heading, places, folder=folder, out=out.absolute(), address=address, mode=mode)
+                if streams:  # as copies, since the keeper has standard streams of its own
+                    job = dataclasses.replace(job, streams=_copies(streams, held))
                 _keep(job, [lock for place in places for lock in place.lease_descriptors], on_progress)
         except HarnessError as error:
             files.save(dataclasses.replace(heading, outcome=Outcome(kind="broken", message=str(error))), path)
@@ -60,12 +70,17 @@ def record(
     return path
 
 
+def public_name(scenario: Scenario) -> str:
+    """A matrix item is named after its values, of which one may be a secret."""
+    return scrub(scenario.name, secret_values(scenario.as_document()))
+
+
 def _heading(scenario: Scenario, mode: sites.GpuMode) -> Evidence:
     versions = {name: importlib.metadata.version(name) for name in ("ray", "torch", "placement-checks")}
     is_known_here = SpecifierSet(scenario.reproduces_on_ray or "").contains(versions["ray"], prereleases=True)
     return Evidence(
         scenario=Subject(
-            name=scenario.name,
+            name=public_name(scenario),
             path=str(scenario.path),
             expect=scenario.expect.as_dict(),
             reproduces=scenario.reproduces if is_known_here else (),
@@ -114,8 +129,9 @@ def _prepare(
         working_folder=scenario.folder,
         driver_environment=nodes[0].ray_environment if nodes else environment.of_driver(scenario, os.environ, folder),
         began=now(),
+        secrets=secret_values(scenario.as_document()),
+        script=tuple(scenario.script.argv if scenario.script else ()),
     )
-    job.save()
     (folder / SCENARIO_FILE).write_bytes(pickle.dumps(scenario))
     journal = Journal(folder)
     journal.create()
@@ -125,7 +141,15 @@ def _prepare(
     return job
 
 
+def _copies(streams: tuple[int, int, int], held: contextlib.ExitStack) -> tuple[int, int, int]:
+    given, output, error = copies = [os.dup(descriptor) for descriptor in streams]
+    for copy in copies:
+        held.callback(os.close, copy)
+    return given, output, error
+
+
 def _keep(job: Job, lease_descriptors: Sequence[int], on_progress: OnProgress) -> None:
+    job.save()
     progress = ProgressReader(job.folder)
     keeper = subprocess.Popen(
         command("placement_checks.run.keeper", job.folder),
@@ -133,7 +157,7 @@ def _keep(job: Job, lease_descriptors: Sequence[int], on_progress: OnProgress) -
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        pass_fds=lease_descriptors,
+        pass_fds=[*lease_descriptors, *(job.streams or ())],
         start_new_session=True,
     )
     try:

@@ -1,8 +1,9 @@
 """The scenario format: YAML files in, validated `Scenario` objects out. Imports neither Ray nor the user's code."""
 
+from placement_checks.check_registry import DEFAULT_CHECKS, REQUESTED_CHECKS
 from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.devices import CardRequest, DeviceSelector
-from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS, Expectations
+from placement_checks.scenario.expectations import Expectations
 from placement_checks.scenario.files import find_files
 from placement_checks.scenario.loading import from_mapping, load, load_all
 from placement_checks.scenario.model import Scenario

@@ -17,6 +17,9 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
+from placement_checks import check_registry
+from placement_checks.check_registry import DEFAULT_CHECKS, REQUESTED_CHECKS
+from placement_checks.scenario.data import Data
 from placement_checks.scenario.devices import DeviceSelector
 from placement_checks.scenario.problems import Problem, describe, suggestion
 from placement_checks.scenario.scalars import Boolean, Count, Name, Size, boolean_or_none, read_name, read_number
@@ -90,6 +93,14 @@ class Expectations(Section):
     )
     together: _OrOff[tuple[_Holder, ...]] | None = Field(default=None, description="Actors that all share one device.")
     apart: _OrOff[tuple[_Holder, ...]] | None = Field(default=None, description="Names of which no two share a device.")
+    custom: dict[str, Data] = Field(default={}, exclude=True, description="The user's own checks, by name.")
+
+    @classmethod
+    def is_key(cls, key: str) -> bool:
+        return super().is_key(key) or check_registry.is_known(key)
+
+    def written(self) -> dict[str, Any]:
+        return {**super().written(), **self.custom}
 
     def as_dict(self) -> dict[str, Any]:
         """The checks that were written, with their arguments as JSON holds them; sizes are in bytes."""
@@ -100,7 +111,7 @@ class Expectations(Section):
 
     def runs(self, check: str) -> bool:
         """Whether the check judges the scenario, by default or on request."""
-        value = getattr(self, check)
+        value = self.written().get(check)
         return check in DEFAULT_CHECKS if value is None else value is not False
 
     @classmethod
@@ -111,6 +122,8 @@ class Expectations(Section):
 
     @classmethod
     def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
+        if custom := {key: given.pop(key) for key in list(given) if key not in cls.keys_in_yaml()}:
+            given["custom"] = custom
         for check in ("together", "apart"):
             if around.has_trials and around.actors is None and boolean_or_none(given.get(check, False)) is not False:
                 del given[check]
@@ -144,7 +157,7 @@ def _is_one_actor(name: str, around: Surroundings) -> bool:
 
 def _read_check_name(value: object) -> str:
     checks = DEFAULT_CHECKS + REQUESTED_CHECKS
-    if (name := canonical(read_name(value))) not in checks:
+    if (name := canonical(read_name(value))) not in checks and not check_registry.is_known(name):
         raise ValueError(f"unknown check {value!r}; {suggestion(name, checks, noun='checks')}")
     return name
 

@@ -13,16 +13,18 @@ from pydantic import (
     field_validator,
 )
 
+from placement_checks.check_registry import DEFAULT_CHECKS
 from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.data import as_json
 from placement_checks.scenario.devices import CardRequest, Cards
 from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_on_masks
-from placement_checks.scenario.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
+from placement_checks.scenario.expectations import CheckName, Expectations, KnownFailure
 from placement_checks.scenario.limits import MAX_GPUS
 from placement_checks.scenario.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.problems import Problem
 from placement_checks.scenario.scalars import Boolean, Count, Duration, Name, Text, whole_number
 from placement_checks.scenario.schedulers import SchedulerSpec
+from placement_checks.scenario.script import ScriptSpec
 from placement_checks.scenario.section import Section, Surroundings, problems_of, refuse
 from placement_checks.scenario.targets import Target
 from placement_checks.scenario.tree import written_key
@@ -56,6 +58,9 @@ class Scenario(Section):
     timeout: Duration = Field(default=240.0, description="How long the run may take, such as `90s` or `4m`.")
     tune: TuneSpec | None = Field(default=None, description="The arguments of `tune.run`. Give this or `actors`.")
     actors: dict[Name, ActorSpec] | None = Field(default=None, description="Ray actors by name. Give this or `tune`.")
+    script: ScriptSpec | None = Field(
+        default=None, description="An unedited Python file, in place of `tune` or `actors`."
+    )
     exclusive: Boolean = Field(
         default=False,
         validate_default=True,
@@ -94,8 +99,6 @@ class Scenario(Section):
     def advice(cls, key: str) -> str | None:
         if key == "name":
             return "a scenario is named after its file; say more in 'description'"
-        if key == "script":
-            return "this version does not support it"
         for parent, section in (("expect", Expectations), ("tune", TuneSpec)):
             if key in section.keys_in_yaml():
                 return f"it belongs under {parent!r}"
@@ -105,21 +108,18 @@ class Scenario(Section):
     def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
         given.update(name=around.name, path=around.path, folder=around.folder)
         around.has_trials = "tune" in given
-        if "nodes" in given:
-            for key in sorted({"gpus", "ray_gpus"} & given.keys()):
-                yield Problem((key,), f"{key!r} cannot stand beside 'nodes'; each node has its own gpus", at_key=True)
-        elif "gpus" not in given:
-            yield Problem(("gpus",), "the key 'gpus' is required", at_key=True)
+        yield from _machine_problems(given)
         if isinstance(actors := given.get("actors"), Mapping):
             around.actors = actors
             if not actors:
                 yield Problem(("actors",), "needs at least one actor")
             elif len({str(name).strip() for name in actors}) < len(actors):
                 yield Problem(("actors",), "two actors have the same name")
-        if "tune" in given and "actors" in given:
-            yield Problem(("actors",), "give either 'tune' or 'actors', not both", at_key=True)
-        elif "tune" not in given and "actors" not in given:
-            yield Problem((), "a scenario needs 'tune' or 'actors', to say what it runs")
+        forms = [form for form in ("tune", "actors", "script") if form in given]
+        if len(forms) > 1:
+            yield Problem((forms[1],), f"give either {forms[0]!r} or {forms[1]!r}, not both", at_key=True)
+        elif not forms:
+            yield Problem((), "a scenario needs 'tune' or 'actors' or 'script', to say what it runs")
         if isinstance(known := given.get("reproduces"), Mapping):
             versions = known.get(written_key(known, "ray"))
             given["reproduces_on_ray"] = None if versions is None else str(versions).strip()
@@ -167,6 +167,16 @@ class Scenario(Section):
         return tuple(dict.fromkeys(checks))
 
 
+def _machine_problems(given: Mapping[str, Any]) -> Iterator[Problem]:
+    if "nodes" in given:
+        if "script" in given:
+            yield Problem(("nodes",), "a script starts its own Ray, so 'nodes' cannot be set", at_key=True)
+        for key in sorted({"gpus", "ray_gpus"} & given.keys()):
+            yield Problem((key,), f"{key!r} cannot stand beside 'nodes'; each node has its own gpus", at_key=True)
+    elif "gpus" not in given:
+        yield Problem(("gpus",), "the key 'gpus' is required", at_key=True)
+
+
 def _checks_that_cannot_fail(checks: tuple[str, ...], expect: Expectations | None) -> Iterator[Problem]:
     for index, check in enumerate(checks):
         if expect is not None and not expect.runs(check):
@@ -177,6 +187,8 @@ def _checks_that_cannot_fail(checks: tuple[str, ...], expect: Expectations | Non
 
 def _plain(value: Any) -> Any:
     match value:
+        case Path():
+            return str(value)
         case Target():
             return value.text
         case SchedulerSpec():

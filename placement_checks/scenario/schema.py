@@ -45,10 +45,15 @@ def json_schema() -> dict[str, Any]:
     schema["properties"]["matrix"] = _MATRIX
     schema["patternProperties"] = {f"^{ANCHOR_PREFIX}": {"description": "Ignored; a place for YAML anchors."}}
     schema["$defs"]["TuneSpec"]["properties"]["env"] = _TUNE_ENV
+    script = schema["properties"]["script"]
+    script["anyOf"] = [{"type": "string"}, {"$ref": script.pop("$ref")}]
     # A matrix may supply what is otherwise required.
     schema["if"] = {"not": {"required": ["matrix"]}}
     schema["then"] = {
-        "allOf": [{"oneOf": [{"required": [key]} for key in pair]} for pair in (("gpus", "nodes"), ("tune", "actors"))],
+        "allOf": [
+            {"oneOf": [{"required": [key]} for key in keys]}
+            for keys in (("gpus", "nodes"), ("tune", "actors", "script"))
+        ],
         "properties": {"tune": {"required": schema["$defs"]["TuneSpec"].pop("required")}},
     }
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "placement-checks scenario"}

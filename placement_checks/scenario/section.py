@@ -54,6 +54,10 @@ class Section(BaseModel):
         return (*(name for name, field in cls.model_fields.items() if not field.exclude), *cls.other_keys)
 
     @classmethod
+    def is_key(cls, key: str) -> bool:
+        return key in cls.keys_in_yaml()
+
+    @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
         """Turn a short way to write the section into its mapping."""
         return value
@@ -97,7 +101,7 @@ class Section(BaseModel):
         problems = []
         for written, value in mapping.items():
             key, written = canonical(written), str(written)
-            if key not in cls.keys_in_yaml():
+            if not cls.is_key(key):
                 advice = cls.advice(key) or suggestion(key, cls.keys_in_yaml())
                 problems.append(Problem((written,), f"unknown key {written!r}; {advice}", at_key=True))
             elif spellings.setdefault(key, written) != written:

@@ -10,8 +10,10 @@ SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
 
 SIMULATOR_VARIABLE = "PLACEMENT_CHECKS_SIMULATED_MACHINE"
 PROBE_VARIABLE = "PLACEMENT_CHECKS_RUN"
+SCRIPT_VARIABLE = "PLACEMENT_CHECKS_SCRIPT"
+"""Set under `script:` and `watch`, to the arguments of `ray.init` that the scenario supplies, as JSON."""
 NODE_FOLDERS_VARIABLE = "PLACEMENT_CHECKS_NODE_FOLDERS"
-"""On an existing cluster, in place of the two above: how the names of the nodes' folders begin."""
+"""On an existing cluster, in place of the first two: how the names of the nodes' folders begin."""
 
 
 def python_path(environment: Mapping[str, str]) -> str:

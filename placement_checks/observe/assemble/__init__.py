@@ -9,6 +9,7 @@ from placement_checks.observe.assemble.contexts import contexts_of
 from placement_checks.observe.assemble.gaps import gaps_of
 from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.plain_work import plain_holders
 from placement_checks.observe.assemble.processes import processes_of
 from placement_checks.observe.journal import Event
 
@@ -18,6 +19,8 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
     log = Log(events, began, ended)
     contexts = contexts_of(log)
     assignments = assignments_of(log, contexts)
+    is_script = "script" in heading.scenario.document
+    plain = plain_holders(log, assignments, contexts, heading.outcome) if is_script else ()
     drivers = sorted({host.inventory.driver for host in log.hosts.values()} - {""})
     return dataclasses.replace(
         heading,
@@ -25,7 +28,7 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
         versions=heading.versions | ({"driver": ", ".join(drivers)} if drivers else {}),
         duration=log.end,
         devices=tuple(log.devices.values()),
-        holders=tuple(holders_of(log, assignments)),
+        holders=(*holders_of(log, assignments), *plain),
         processes=tuple(processes_of(log, assignments, contexts)),
         assignments=tuple(assignments),
         contexts=tuple(contexts),

@@ -27,7 +27,10 @@ def assignments_of(log: Log, contexts: Sequence[Context]) -> list[Assignment]:
     last_use: dict[str, float] = defaultdict(float)
     for context in contexts:
         last_use[context.process] = max(last_use[context.process], context.end)
-    workers = {worker.id: worker for worker in with_handovers(list(_ray_workers(log, last_use)), log.end)}
+    told = {event["work"] for event in log.of("submitted", "holder_actor") if event["holder"]}
+    ended_by_driver = {event["id"] for event in log.of("assigned") if event["work"] in told}
+    ray_workers = with_handovers(list(_ray_workers(log, last_use)), log.end, ended_by_driver)
+    workers = {worker.id: worker for worker in ray_workers}
     for event in log.of("driver"):
         workers[DRIVER] = Assignment(
             id=DRIVER,

@@ -9,7 +9,7 @@ _LONGEST_EXIT = 10.0
 _ROUNDING = 1e-3
 
 
-def with_handovers(workers: list[Assignment], end_of_run: float) -> list[Assignment]:
+def with_handovers(workers: list[Assignment], end_of_run: float, ended_by_driver: set[str]) -> list[Assignment]:
     """Ends a dying actor's assignment where Ray gave its slot to the next worker.
 
     Ray frees a slot as an actor starts to exit, and the process may take seconds more. Holders' own actors are left
@@ -28,7 +28,7 @@ def with_handovers(workers: list[Assignment], end_of_run: float) -> list[Assignm
                 if excess > _ROUNDING:
                     excess -= _share(worker)
                     present.remove(worker)
-                    if worker.root != worker.id:
+                    if worker.id not in ended_by_driver:
                         ends[worker.id] = newcomer.start
             occupants[newcomer.node, slot] = [*present, newcomer]
     return [dataclasses.replace(worker, end=ends[worker.id]) for worker in workers]

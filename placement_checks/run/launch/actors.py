@@ -8,7 +8,7 @@ from placement_checks import ray_internals
 from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Ask
 from placement_checks.helpers.pinning import pin
-from placement_checks.observe import holder_events
+from placement_checks.observe import holder_events, probe
 from placement_checks.observe.journal import Journal
 from placement_checks.run.launch import user_code
 from placement_checks.scenario import ActorSpec
@@ -41,6 +41,8 @@ class ActorLauncher:
         specs = {holder: self._specs[group] for holder, group in self._group_of.items()}
         options = {holder: self._options(specs[holder]) for holder in sorted(specs, key=lambda it: _leeway(specs[it]))}
         up = self._survivors({holder: self._start(holder, options[holder]) for holder in self._group_of})
+        if probe.current:
+            probe.current.sample()  # while they are all up, whatever their own probes could see
         for holder in self._survivors({holder: self._handles[holder].__ray_ready__.remote() for holder in up}):
             holder_events.status_changed(self._journal, holder, "completed")
         for handle in self._handles.values():

@@ -33,7 +33,11 @@ def _start() -> None:
     if run_folder := os.environ.get(startup.PROBE_VARIABLE):
         from placement_checks.observe import probe
 
-        probe.install(run_folder)
+        installed = probe.install(run_folder)
+        if given := os.environ.get(startup.SCRIPT_VARIABLE):
+            from placement_checks.run.launch import script
+
+            script.install(installed, run_folder, given)
 
 
 if "placement_checks.startup" not in sys.modules:  # the path can hold this file twice

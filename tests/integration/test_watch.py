@@ -1,0 +1,115 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"]
+
+
+@pytest.fixture
+def watch(tmp_path):
+    shutil.copytree(HERE / "scripts", tmp_path, dirs_exist_ok=True)
+    shutil.copy(HERE / "machines" / "light_work.py", tmp_path)
+
+    def watch(*arguments, options=("--json",), stdin=""):
+        command = [
+            *COMMAND,
+            "watch",
+            "--gpus",
+            "simulated",
+            "--timeout",
+            "3m",
+            *options,
+            "--",
+            sys.executable,
+            *arguments,
+        ]
+        return subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True, text=True, timeout=400)
+
+    return watch
+
+
+def result_of(done):
+    [result] = json.loads(done.stdout)["results"]
+    return result
+
+
+def causes(result):
+    failed = (check for check in result["checks"] if check["verdict"] == "fail")
+    return {check["name"]: {finding["cause"] for finding in check["findings"]} for check in failed}
+
+
+KINDS = [
+    pytest.param("plain.py", "actors", "distinct_devices", "mask_overwritten", marks=pytest.mark.compat, id="actors"),
+    pytest.param("plain.py", "tasks", "distinct_devices", "mask_overwritten", id="tasks"),
+    pytest.param("tuning.py", "tune.run", "distinct_devices", "mask_in_runtime_env", id="tune.run"),
+    pytest.param("tuning.py", "Tuner", "distinct_devices", "mask_in_runtime_env", marks=pytest.mark.slow, id="Tuner"),
+    pytest.param("ppo.py", "PPO", "request_honoured", "ignored_key", marks=pytest.mark.slow, id="RLlib"),
+    pytest.param("training.py", "Train", "distinct_devices", "widened_mask", marks=pytest.mark.slow, id="Train"),
+]
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("mode", ["fault", "mended"])
+@pytest.mark.parametrize(("script", "kind", "check", "cause"), KINDS)
+def test_a_planted_fault_is_flagged_and_its_mended_twin_passes(watch, script, kind, check, cause, mode):
+    done = watch(script, kind, mode)
+    result = result_of(done)
+    if mode == "fault":
+        assert (done.returncode, causes(result).get(check)) == (1, {cause}), result["message"]
+        assert "completed" not in causes(result), done.stderr[-2000:]
+    else:
+        assert (done.returncode, result["verdict"]) == (0, "pass"), result["message"] + done.stderr[-2000:]
+    if script == "tuning.py":
+        assert done.stderr.count("callback saw hook: yes") == 2
+
+
+@pytest.mark.ray
+def test_a_trial_that_can_never_be_placed_ends_the_script(watch):
+    assert causes(result_of(watch("tuning.py", "Tuner", "too-large"))) == {"scheduled": {"too_many_gpus"}}
+
+
+@pytest.mark.ray
+def test_a_script_that_places_all_well_and_then_fails_is_no_pass(watch, tmp_path):
+    with (tmp_path / "plain.py").open("a") as script:
+        script.write("sys.exit(7)\n")
+    assert causes(result_of(watch("plain.py", "tasks", "mended"))) == {"completed": {"script_failed"}}
+
+
+def test_streams_and_arguments_pass_through_and_a_script_without_ray_is_told_so(watch, tmp_path):
+    (tmp_path / "echo.py").write_text("import sys; print(sys.argv[1:], input()); print('noise', file=sys.stderr)")
+    done = watch("echo.py", "--json", "a b", "", options=(), stdin="typed\n")
+    assert done.stdout.startswith("['--json', 'a b', ''] typed\n")
+    assert done.stderr == "noise\n"
+    assert "The script never started Ray." in done.stdout
+    assert done.returncode == 3
+
+
+def test_a_command_that_does_not_exist_is_bad_usage(tmp_path):
+    done = subprocess.run([*COMMAND, "watch", "--", "train.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "no such command: 'train.py'" in done.stderr
+
+
+@pytest.mark.ray
+def test_the_script_form_gives_the_scenarios_runtime_env_to_the_scripts_ray(watch, run_yaml):
+    result = run_yaml("""
+        gpus: 2
+        script: {file: plain.py, args: [actors, mended]}
+        runtime_env: {env_vars: {CUDA_VISIBLE_DEVICES: "1"}}
+    """).result
+    [check] = (check for check in result.checks if check.name == "distinct_devices")
+    assert [finding.cause for finding in check.findings] == ["mask_in_runtime_env"]
+
+
+def test_secrets_reach_the_script_and_no_file(run_yaml):
+    judged = run_yaml(
+        "gpus: 1\nenv: {API_KEY: hunter2hunter2}\nscript: user_code.py",
+        "import os; print('key', os.environ['API_KEY'])",
+    )
+    assert (judged.evidence.parent / "ray.log").read_text() == "key <masked>\n"
+    assert not [file for file in judged.evidence.parent.iterdir() if "hunter2" in file.read_text()]

@@ -1,0 +1,36 @@
+import json
+
+import pytest
+
+import placement_checks as pc
+from placement_checks.evidence import files
+from tests.unit.saved import SAVED
+
+
+def holds(saved_again, saved):
+    """Later releases may add keys, and may lose none."""
+    if isinstance(saved, dict):
+        return all(key in saved_again and holds(saved_again[key], value) for key, value in saved.items())
+    if isinstance(saved, list):
+        return len(saved) == len(saved_again) and all(map(holds, saved_again, saved))
+    return saved == saved_again
+
+
+@pytest.mark.parametrize(
+    ("name", "failed"), [("version-1-pass", []), ("version-1-collision", ["distinct_devices", "uses_assigned_device"])]
+)
+def test_version_1_opens_whole_and_keeps_its_verdict(tmp_path, name, failed):
+    evidence = pc.load_evidence(SAVED / f"{name}.json")
+    result = pc.judge(evidence)
+    assert result.verdict == ("fail" if failed else "pass")
+    assert [check.name for check in result.checks if check.verdict == "fail"] == failed
+    files.save(evidence, tmp_path / "again.json")
+    assert holds(json.loads((tmp_path / "again.json").read_text()), json.loads((SAVED / f"{name}.json").read_text()))
+
+
+@pytest.mark.parametrize(("change", "words"), [({"gaps": None}, "gaps"), ({"processes": []}, "does not describe")])
+def test_a_record_with_a_part_taken_out_is_refused(tmp_path, change, words):
+    document = json.loads((SAVED / "version-1-pass.json").read_text()) | change
+    (tmp_path / "e.json").write_text(json.dumps({key: value for key, value in document.items() if value is not None}))
+    with pytest.raises(pc.UsageError, match=words):
+        pc.load_evidence(tmp_path / "e.json")

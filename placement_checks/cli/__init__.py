@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import output, running
+from placement_checks.cli import output, reporting, running
 from placement_checks.errors import PlacementChecksError, UsageError
 
 _BAD_USAGE, _HARNESS_ERROR = 2, 4
@@ -37,6 +37,7 @@ def main() -> None:
 
 
 main.add_command(running.run)
+main.add_command(reporting.report)
 
 
 @main.command()

@@ -1,6 +1,7 @@
 """The pytest session as a CI job: whether it is green, and its summaries. Under xdist this is the controller's."""
 
-from collections.abc import Generator
+import os
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ class Job:
         self._reports: list[pytest.TestReport] = []
         self._meant_to_run = False
         self._conclusion: Conclusion | None = None
+        self._about_index: str | None = None
         summary = config.option.placement_summary
         self._summary: Path | None = summary and config.invocation_params.dir / summary
         if problem := self._append_to_summary(""):
@@ -58,6 +60,7 @@ class Job:
         if conclusion.status and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         self._conclusion = conclusion
+        self._about_index = self._write_index(entries, conclusion)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._conclusion is None:
@@ -70,9 +73,27 @@ class Job:
             # Failures have their own section. The reason of a skip is needed even under -q.
             if not report.failed and (entry.status or self._config.get_verbosity() >= 0):
                 terminalreporter.line(entry.text + "\n")
+        if self._about_index:
+            terminalreporter.line(self._about_index)
         if self._reports:
             terminalreporter.line(tally.render(map(_entry, self._reports)))
         terminalreporter.line(str(self._conclusion), red=bool(self._conclusion.status))
+
+    def _write_index(self, entries: Sequence["Entry"], conclusion: "Conclusion") -> str | None:
+        """The line that says where it is, or why there is none."""
+        from placement_checks.report.html import index, location
+        from placement_checks.report.text import printable
+
+        out = self._config.option.placement_out
+        folder = self._config.invocation_params.dir / out
+        # An earlier session's green index must not stand for one in which nothing ran.
+        if not entries and not os.path.exists(folder / location.INDEX):
+            return None
+        try:
+            index.write(entries, conclusion, folder)
+        except UsageError as error:
+            return printable(f"No index: {error}")
+        return printable(f"Index: {out / location.INDEX}")
 
     def _append_to_summary(self, text: str) -> str | None:
         """What went wrong, if anything did."""

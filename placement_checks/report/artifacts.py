@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 from placement_checks.errors import HarnessError, UsageError
+from placement_checks.evidence import files
 from placement_checks.report import json_report, terminal
+from placement_checks.report.html import location
 from placement_checks.report.standing import Judged
 
 WIDTH = 110
@@ -34,9 +36,14 @@ def new_folder(parent: Path, name: str) -> Path:
 
 def write_reports(judged: Judged) -> None:
     folder = judged.evidence.parent
-    text = terminal.render(judged.result, width=WIDTH, placements=True, evidence_path=judged.evidence)
     document = {"results": [json_report.as_json(judged.result, judged.evidence)]}
     try:
+        if judged.result.verdict != "pass":
+            from placement_checks.report.html import page  # a job that passes needs no template engine
+
+            page.write(files.load(judged.evidence), judged.result, location.page_for(judged.evidence))
+        # After the page, which it names.
+        text = terminal.render(judged.result, width=WIDTH, placements=True, evidence_path=judged.evidence)
         (folder / "report.txt").write_text(text + "\n", encoding="utf-8")
         (folder / "report.json").write_text(json.dumps(document, indent=2) + "\n")
     except OSError as error:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from placement_checks.checks.findings import MOST_ROWS
 from placement_checks.checks.result import CheckResult, Finding, Result, Row
+from placement_checks.report.html.location import existing_page
 from placement_checks.report.table import table
 from placement_checks.report.text import plain, printable, shorten, wrap
 
@@ -45,6 +46,8 @@ def render(
     head = _headline(result, width, colour)
     # A path is never wrapped, so that it can be copied.
     foot = [f"  Evidence: {printable(str(evidence_path))}"] if evidence_path else []
+    if evidence_path and (page := existing_page(evidence_path)):
+        foot.append(f"  Page: {printable(str(page))}")
     for detail in _FULLEST_FIRST:
         lines = head + _body(result, width, detail, placements) + foot
         if len(lines) <= room:

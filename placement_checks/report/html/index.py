@@ -1,0 +1,40 @@
+"""The index of a suite."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from placement_checks.errors import UsageError
+from placement_checks.report import tally
+from placement_checks.report.conclusion import Conclusion
+from placement_checks.report.entry import Entry
+from placement_checks.report.html import location, rendering
+
+_WORST_FIRST = ("error", "fail", "inconclusive", "skipped", "reproduced", "pass")
+
+
+def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> None:
+    """Replaces an earlier index, but nobody else's file. Raises `UsageError`."""
+    path = folder / location.INDEX
+    entries = sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))
+    rows = [(entry, _links(entry, folder)) for entry in entries]
+    text = rendering.fill("index.html", rows=rows, conclusion=conclusion, tally=tally.render(entries))
+    try:
+        if path.exists() and (old := path.read_bytes()) and rendering.SIGNATURE.encode() not in old:
+            raise UsageError(f"{path}: is not an index of placement-checks, so it was left as it is")
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"{path}: the index cannot be written there: {error.strerror}") from None
+
+
+def _links(entry: Entry, folder: Path) -> dict[str, str]:
+    """Relative, so that they work in a downloaded copy of the folder."""
+    if entry.evidence is None:
+        return {}
+    evidence = Path(entry.evidence)
+    files = {"page": location.page_for(evidence), "text": evidence.with_name("report.txt"), "evidence": evidence}
+    return {
+        name: quote(os.fsencode(os.path.relpath(path, folder))) for name, path in files.items() if os.path.isfile(path)
+    }

@@ -1,0 +1,57 @@
+"""Fills the templates. Every value is escaped here, and the policy lets a page load and run nothing."""
+
+import base64
+import functools
+import hashlib
+import re
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from placement_checks.units import format_size
+
+SIGNATURE = '<meta name="generator" content="placement-checks">'
+
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_LONGEST_TEXT = 4000
+
+
+def fill(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_legible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    style = (resources.files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+    environment.globals.update(style=Markup(style), policy=Markup(policy), signature=Markup(SIGNATURE))
+    environment.filters.update(size=format_size, count="{:,}".format, prose=_prose)
+    return environment
+
+
+def _legible(value: object) -> object:
+    """Spells out what is invisible, reorders its neighbours or cannot be encoded. Ray's colours are dropped."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    if len(value) > _LONGEST_TEXT:  # a traceback's point is at its end
+        value = f"{value[: _LONGEST_TEXT // 2]} [...] {value[-_LONGEST_TEXT // 2 :]}"
+    if value.isprintable():
+        return value
+    text = _TERMINAL_COLOUR.sub("", value)
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
+
+
+def _prose(text: str) -> Markup:
+    """For causes and remedies, whose backticks mark code."""
+    parts = re.split(r"`([^`]+)`", str(_legible(text)))
+    return Markup().join(Markup("<code>{}</code>").format(it) if at % 2 else it for at, it in enumerate(parts))

@@ -31,4 +31,5 @@ class Axis:
         least = self._length / (_TICKS * zoom)
         step = next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY)
         for number in range(max(0, math.ceil(self._start / step)), math.ceil((self._start + self._length) / step)):
-            yield self.at(number * step), f"{round(number * step, 2):,.10g} s"
+            if (100 - (place := self.at(number * step))) * zoom > 5:  # or its label would be cut off
+                yield place, f"{round(number * step, 2):,.10g} s"

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from placement_checks.checks import wording
-from placement_checks.checks.intervals import Span, Timeline, merged
+from placement_checks.checks.intervals import Span, Timeline, merged, within
 from placement_checks.checks.record import Record, Stint, narrowed
-from placement_checks.evidence.model import Context, DeviceId, Holder, ProcessId
+from placement_checks.evidence.model import Assignment, Context, DeviceId, Holder, ProcessId
 from placement_checks.report.html.blame import Worker
 
 Kind = Literal["assigned", "masked", "used", "stray", "outside", "doubtful", "stranger", "tenant"]
@@ -40,6 +40,7 @@ class Bar:
     label: str = ""
     holder: Holder | None = None
     worker: Worker | None = None
+    work: Assignment | None = None
     pieces: list[Piece] = field(default_factory=list)
 
     @property
@@ -72,13 +73,12 @@ def _at_work(record: Record, stint: Stint) -> Iterator[Bar]:
     for context in stint.contexts:
         # Where Ray's ids could not be resolved, this says too much rather than too little.
         kind: Kind = "used" if context.device in work.assigned else "stray"
-        pieces[context.device].append(Piece(max(context.start, stint.start), min(context.end, stint.end), kind))
+        pieces[context.device].append(Piece(*within(context.start, context.end, stint), kind))
     name = stint.holder.name if stint.holder else f"PID {record.pid(work.process)}"
     label = name if work.role in ("trainable", "actor") else f"{name} ({work.role})"
+    who, worker = wording.who(record, stint), Worker.of_stint(record, stint)
     for device, own in pieces.items():
-        yield Bar(
-            device, work.process, wording.who(record, stint), label, stint.holder, Worker.of_stint(record, stint), own
-        )
+        yield Bar(device, work.process, who, label, stint.holder, worker, work, own)
 
 
 def _masked_elsewhere(record: Record, stint: Stint) -> dict[DeviceId, list[Span]]:
@@ -91,7 +91,7 @@ def _masked_elsewhere(record: Record, stint: Stint) -> dict[DeviceId, list[Span]
         until = readings[position].at if position < len(readings) else end
         for device in reading.visible if narrowed(reading, work) else ():
             if device not in work.assigned:
-                spans[device].append(Span(max(reading.at, stint.start), until))
+                spans[device].append(within(reading.at, until, Span(stint.start, end)))
     return spans
 
 

@@ -59,12 +59,13 @@ class Blame:
     @property
     def causes(self) -> list[Cause]:
         causes: dict[tuple[Verdict, str, str], Cause] = {}
-        for check in self.checks:
-            for finding in check.findings:
-                key = check.verdict, finding.cause_text, finding.remedy
-                sayers = causes.setdefault(key, Cause(*key)).messages.setdefault(finding.message, [])
-                if check.name not in sayers:
-                    sayers.append(check.name)
+        # The checks take turns, so that each is among the few messages that are not folded away.
+        numbered = ((number, check, it) for check in self.checks for number, it in enumerate(check.findings))
+        for _, check, finding in sorted(numbered, key=lambda it: (it[1].verdict != "fail", it[0])):
+            key = check.verdict, finding.cause_text, finding.remedy
+            sayers = causes.setdefault(key, Cause(*key)).messages.setdefault(finding.message, [])
+            if check.name not in sayers:
+                sayers.append(check.name)
         return list(causes.values())
 
     @property
@@ -81,8 +82,12 @@ class Blame:
             for check in self._failed()
         )
 
-    def failures_of(self, worker: Worker) -> list[str]:
-        return [name for name, verdict in self.named.get(worker, {}).items() if verdict == "fail"]
+    @property
+    def omits_collisions(self) -> bool:
+        return any(check.omitted for check in self._failed() if check.name in _ABOUT_SHARING)
+
+    def failures_of(self, worker: Worker | None) -> list[str]:
+        return [name for name, verdict in self.named.get(worker, {}).items() if verdict == "fail"] if worker else []
 
     def _failed(self) -> Iterator[CheckResult]:
         return (check for check in self.checks if check.verdict == "fail")

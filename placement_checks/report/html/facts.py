@@ -12,7 +12,9 @@ class Fact(NamedTuple):
 
     @property
     def strays(self) -> bool:
-        return self.row.device is not None and self.row.device not in self.row.assigned
+        """Not said of a stranger or of an unknown assignment, about which the judge has only doubts."""
+        only_doubted = set(self.named_by.values()) == {"inconclusive"}
+        return self.row.device is not None and self.row.device not in self.row.assigned and not only_doubted
 
 
 def facts(result: Result, blame: Blame) -> list[Fact]:

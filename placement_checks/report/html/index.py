@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,7 +20,8 @@ def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> Non
     path = folder / location.INDEX
     entries = sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))
     rows = [(entry, _links(entry, folder)) for entry in entries]
-    text = rendering.fill("index.html", rows=rows, conclusion=conclusion, tally=tally.render(entries))
+    written = datetime.now().astimezone().isoformat(" ", "seconds")
+    text = rendering.fill("index.html", rows=rows, conclusion=conclusion, tally=tally.render(entries), written=written)
     try:
         if path.exists() and (old := path.read_bytes()) and rendering.SIGNATURE.encode() not in old:
             raise UsageError(f"{path}: is not an index of placement-checks, so it was left as it is")

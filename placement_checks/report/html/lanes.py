@@ -2,28 +2,19 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from placement_checks.checks.intervals import Span, edges, merged, within
 from placement_checks.checks.record import Record
 from placement_checks.evidence.model import Device, DeviceId, Gap, ProcessId
 from placement_checks.report.html.axis import Axis
 from placement_checks.report.html.bars import MEANINGS, Bar, Kind, bars_of
-from placement_checks.report.html.blame import Blame, Collision, Worker
+from placement_checks.report.html.blame import Blame, Worker
+from placement_checks.report.html.clashes import Clash, locate
 
 MOST_BARS = 10_000
 _MOST_GAPS = 200
 _TALLEST_TRACK, _TALLEST_LANE, _ROOM_FOR_TEXT = 26, 208, 16  # pixels
-
-
-class Clash(NamedTuple):
-    """Where the workers of one finding met."""
-
-    start: float
-    end: float
-    collision: Collision
 
 
 @dataclass
@@ -62,7 +53,7 @@ def chart(record: Record, blame: Blame) -> Chart:
         of[bar.worker].append(bar)
     clashes = defaultdict(list)
     for collision in blame.collisions:
-        for device, clash in _clashes(collision, [bar for worker in collision.workers for bar in of[worker]]):
+        for device, clash in locate(collision, [bar for worker in collision.workers for bar in of[worker]]):
             clashes[device].append(clash)
     known = sorted(record.devices.values(), key=lambda device: (device.host, device.index))
     ids = [device.id for device in known if device.offered or device.id in on] + sorted(on.keys() - record.devices)
@@ -100,33 +91,6 @@ def _tracks(bars: Sequence[Bar]) -> list[list[Bar]]:
         tracks[number] += own
         heapq.heappush(busy, (max(bar.end for bar in own), number))
     return tracks
-
-
-def _clashes(collision: Collision, bars: Sequence[Bar]) -> Iterator[tuple[DeviceId, Clash]]:
-    """A finding has no times. It lies on the device that all its workers have in common, while two are there."""
-    stays: dict[DeviceId, dict[Worker | None, list[Span]]] = defaultdict(lambda: defaultdict(list))
-    # Shares are a matter of assignment alone, and what lingers is for `released`.
-    kinds = ("assigned",) if collision.check == "within_capacity" else ("assigned", "masked", "used", "stray")
-    for bar in bars:
-        for piece in bar.pieces:
-            if piece.kind in kinds:
-                stays[bar.device][bar.worker].append(within(piece.start, piece.end, piece))
-    most = max(map(len, stays.values()), default=0)
-    for device, workers in stays.items():
-        if len(workers) == most:
-            for span in _shared([span for spans in workers.values() for span in merged(spans)]):
-                yield device, Clash(*span, collision)
-
-
-def _shared(spans: Sequence[Span]) -> list[Span]:
-    shared, present, since = [], 0, 0.0
-    for begins, position in edges(spans):
-        present += 1 if begins else -1
-        if begins and present == 2:
-            since = spans[position].start
-        elif not begins and present == 1:
-            shared.append(Span(since, spans[position].end))
-    return merged(shared)
 
 
 def _gaps(record: Record, device: DeviceId) -> list[Gap]:

@@ -49,7 +49,7 @@ def memory_within_share(record: Record, doubts: Doubts) -> Judgement:
                 continue
             own = (stint for stint in tenure.workers if device in stint.work.assigned)
             units = peak((*within(stint.start, stint.end, stint), share(stint.work)) for stint in own)
-            most = min(_peak_memory(record, tenure, [device]), sizes[device])
+            most = min(peak_memory(record, tenure, [device]), sizes[device])
             usages.append(_Usage(tenure, device, most, units / WHOLE, sizes[device]))
     unknown = findings(sorted(unsized), describe_unsized) + unresolved_among(record, record.workers)
     return Judgement(
@@ -66,7 +66,7 @@ def max_memory(record: Record, doubts: Doubts, limit: int) -> Judgement:
         message = f"{tenure.holder.name} peaked at {format_size(peaks[tenure])}, above {format_size(limit)}."
         return finding(record, message, "memory_over_limit", _on_gpus(tenure))
 
-    peaks = {tenure: _peak_memory(record, tenure, used) for tenure in record.tenures if (used := tenure.used)}
+    peaks = {tenure: peak_memory(record, tenure, used) for tenure in record.tenures if (used := tenure.used)}
     return Judgement(
         failures=findings([tenure for tenure, most in peaks.items() if most > limit], describe),
         doubts=doubts.during(record.tenures) + _unmeasured(record),
@@ -78,7 +78,7 @@ def _on_gpus(tenure: Tenure) -> list[Stint]:
     return [stint for stint in tenure.stints if stint.contexts]
 
 
-def _peak_memory(record: Record, tenure: Tenure, devices: Collection[DeviceId]) -> int:
+def peak_memory(record: Record, tenure: Tenure, devices: Collection[DeviceId]) -> int:
     uses = [(stint, context) for stint in tenure.stints for context in stint.contexts if context.device in devices]
     sampled = peak(step for stint, context in uses for step in _steps(stint, context))
     highest = (size for stint, context in uses for _, size in figures(context, stint))

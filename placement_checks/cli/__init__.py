@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import output, reporting, running, watching
+from placement_checks.cli import output, reporting, reproducing, running, simulating, watching
 from placement_checks.errors import PlacementChecksError, UsageError
 
 _BAD_USAGE, _HARNESS_ERROR = 2, 4
@@ -37,6 +37,8 @@ def main() -> None:
 
 
 main.add_command(running.run)
+main.add_command(reproducing.repro)
+main.add_command(simulating.simulate)
 main.add_command(watching.watch)
 main.add_command(reporting.report)
 

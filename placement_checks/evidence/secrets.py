@@ -87,7 +87,11 @@ def _occurrences(text: str, spelling: str) -> Iterable[tuple[int, int]]:
     # A URL's or a path's beginning is shared with harmless ones.
     beginning = spelling if "/" in spelling[: 2 * _TELLING] else spelling[: 2 * _TELLING]
     starts = (match.start() for match in re.finditer(f"(?={re.escape(beginning)})", text))
-    return ((at, at + len(os.path.commonprefix([spelling, text[at : at + len(spelling)]]))) for at in starts)
+    return ((at, at + _shared_length(spelling, text[at : at + len(spelling)])) for at in starts)
+
+
+def _shared_length(one: str, other: str) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))
 
 
 def _walk(value: Any, hide: _Hide, unrelated: _Hide, key: str = "") -> Any:

@@ -1,0 +1,48 @@
+"""`placement-checks simulate`."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from placement_checks.errors import UsageError
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--like", type=Path, metavar="SCENARIO", help="Simulate the cards of this scenario file.")
+@click.option("--cards", "count", type=click.IntRange(1, 1024), metavar="N", help="Simulate N V100s. Default: 2.")
+@click.argument("command", nargs=-1, required=True)
+def simulate(like: Path | None, count: int | None, command: Sequence[str]) -> None:
+    """Run COMMAND on simulated GPUs, and exit with its status. It observes and judges nothing."""
+    from placement_checks import cards
+    from placement_checks.run import sweep
+    from placement_checks.scenario import CardRequest, load
+    from placement_checks.simulator.machine import Card, Machine
+
+    if like and count:
+        raise UsageError("give either --like or --cards, not both")
+    machines = {scenario.gpus for scenario in load(like)} if like else {(CardRequest(),) * (count or 2)}
+    if len(machines) > 1:
+        raise UsageError(f"{like}: its scenarios differ in their cards")
+    built = []
+    for request in machines.pop():
+        known = cards.described(request.model)
+        built.append(Card(known.name, request.memory or known.memory, request.context or known.context, known.speed))
+    # The caller's mask is about the caller's cards.
+    inherited = {key: it for key, it in os.environ.items() if key not in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="pc-") as folder:
+        environment = Machine.create(Path(folder), built).environment(inherited)
+        sweep.adopt_orphans()
+        try:
+            status = subprocess.call(command, env=environment)
+        except OSError as error:
+            raise UsageError(f"{command[0]}: cannot be run: {error.strerror}") from None
+        finally:
+            sweep.end_descendants()  # the machine goes with its folder
+    sys.exit(status if status >= 0 else 128 - status)

@@ -1,0 +1,86 @@
+"""Takes host names, addresses, user names and home paths out of evidence that is to be published."""
+
+import contextlib
+import dataclasses
+import getpass
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import Iterable
+from typing import Any
+
+from placement_checks.evidence.model import Evidence
+from placement_checks.evidence.secrets import scrub
+
+_HOME = re.compile(r"(?<![\w.])/(?:(?:home|Users)/([^/\s'\":]+)|root\b)")
+# After == or the like, four numbers are a package's version.
+_ADDRESS = re.compile(
+    r"(?<![\w.])(?<![=<>~]=)\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)|(?<![\w:])[\da-fA-F]*(?::[\da-fA-F]*){2,7}(?![\w:])"
+)
+# These name nobody, and as words they are everywhere.
+_COMMON_NAMES = {"root", "user", "admin", "ubuntu", "runner", "ray", "python", "host", "localhost", "simulated"}
+_IDS = {"id", "process", "device", "visible", "fixed", "assigned", "allocator", "root", "worker"}
+_FREE_TEXT = {"name", "path", "role", "error", "message", "reason", "label", "bundles", "document"}
+
+
+class Anonymiser:
+    def __init__(self, evidence: Evidence, secrets: Iterable[str] = ()) -> None:
+        self._secrets = tuple(secrets)
+        recorded = [each.host for each in evidence.devices] + [each.host for each in evidence.processes]
+        hosts = dict.fromkeys(host for host in [*recorded, socket.gethostname()] if host and host != "simulated")
+        self._hosts = {host: f"host-{number}" for number, host in enumerate(hosts, start=1)}
+        users = set(_HOME.findall(repr(evidence)))
+        with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+            users.add(getpass.getuser())
+        short_hosts = {host.split(".")[0]: alias for host, alias in self._hosts.items() if not host[0].isdigit()}
+        names = {**dict.fromkeys(users, "user"), **short_hosts, **self._hosts}
+        self._names = {name: alias for name, alias in names.items() if name and name not in _COMMON_NAMES}
+        words = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True))) or "(?!)"
+        self._name = re.compile(rf"(?<![^\W_])({words})(?:(?:\.[a-z][\w-]*){{2,}})?(?![^\W_])")
+        self._addresses: dict[str, str] = {}
+
+    def text(self, text: str) -> str:
+        text = scrub(text, self._secrets)
+        if len(home := os.path.expanduser("~").rstrip("/")) > 1:
+            text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w-])", "/home/user", text)
+        text = _ADDRESS.sub(self._address, _HOME.sub("/home/user", text))
+        return self._name.sub(lambda match: self._names[match[1]], text)
+
+    def data(self, value: Any) -> Any:
+        """Plain data, with its keys left as they are."""
+        if isinstance(value, dict):
+            return {key: self.data(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.data(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
+    def evidence(self, evidence: Evidence) -> Evidence:
+        anonymous: Evidence = self._field("", evidence)
+        return anonymous
+
+    def _field(self, name: str, value: Any) -> Any:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = (field.name for field in dataclasses.fields(value))
+            return dataclasses.replace(value, **{field: self._field(field, getattr(value, field)) for field in fields})
+        if isinstance(value, tuple):
+            return tuple(self._field(name, item) for item in value)
+        if name == "document":
+            return self.data(value)
+        if isinstance(value, dict) and name in ("allocator", "bundles"):
+            return {self._field(name, key): item for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        if name == "host" or name in _IDS:
+            host, slash, rest = value.partition("/")
+            return self._hosts.get(host, host) + slash + rest if slash or name == "host" else value
+        return self.text(value) if name in _FREE_TEXT else value
+
+    def _address(self, match: re.Match[str]) -> str:
+        try:
+            address = ipaddress.ip_address(match[0])
+        except ValueError:
+            return match[0]
+        if address.is_loopback or address.is_unspecified or not any(map(str.isdigit, match[0])):
+            return match[0]
+        return self._addresses.setdefault(match[0], f"address-{len(self._addresses) + 1}")

@@ -1,0 +1,1 @@
+"""From a failing run to a bug report that a maintainer can run."""

@@ -1,0 +1,85 @@
+"""A failing run, with the scenario that gave it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from placement_checks.checks.judge import judge
+from placement_checks.checks.result import CheckResult, Result
+from placement_checks.errors import HarnessError, UsageError
+from placement_checks.evidence import files
+from placement_checks.evidence.model import Evidence
+from placement_checks.evidence.secrets import MASKED
+from placement_checks.repro.documents import KeyPath, variable_tables, without
+from placement_checks.scenario import Scenario, ScenarioError, from_mapping
+
+_HARNESS_ERROR = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    scenario: Scenario
+    evidence: Evidence
+    result: Result
+    left_out: tuple[str, ...] = ()
+    """Variables that the run had and the scenario lacks, since the evidence does not hold their values."""
+
+    @property
+    def failed(self) -> list[CheckResult]:
+        return [check for check in self.result.checks if check.verdict == "fail"]
+
+
+def of_run(scenario: Scenario, evidence_file: Path, left_out: tuple[str, ...] = ()) -> Case:
+    evidence = files.load(evidence_file)
+    return Case(scenario, evidence, judge(evidence), left_out)
+
+
+def from_evidence(path: Path, code: Path | None = None) -> Case:
+    """`code` is where the scenario's folder is now. Raises `UsageError`."""
+    evidence = files.load(path)
+    result = judge(evidence)
+    require_failure(result)
+    subject = evidence.scenario
+    if not subject.document:
+        raise UsageError(f"{path}: does not hold its scenario; give the scenario file instead")
+    document, left_out = without_masked_variables(subject.document)
+    beside = path if path.is_dir() else path.parent
+    problems = []
+    for folder in [code] if code else [Path(subject.path).parent, beside]:
+        try:
+            scenario = from_mapping(_moved(document, code), folder=folder, name=subject.name, path=Path(subject.path))
+            return Case(scenario, evidence, result, left_out)
+        except ScenarioError as error:
+            problems.append(str(error))
+    raise UsageError(
+        f"{path}: its scenario cannot be rebuilt:\n{problems[0]}\n"
+        "If its files have moved, name the scenario's folder with --code; or give the scenario file instead."
+    )
+
+
+def require_failure(result: Result) -> None:
+    if result.verdict == "error":
+        kind = HarnessError if result.exit_status == _HARNESS_ERROR else UsageError
+        raise kind(f"There is nothing to reproduce: the run ended in an error. {result.message}")
+    if not any(check.verdict == "fail" for check in result.checks):
+        raise UsageError(f"There is nothing to reproduce: no check failed. {result.message}")
+
+
+def without_masked_variables(document: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """And their names. A stand-in value would be worse than none, which lets the caller's own through."""
+    masked: list[KeyPath] = [
+        (*path, name)
+        for path, table in variable_tables(document)
+        for name, value in table.items()
+        if MASKED in str(value)
+    ]
+    return without(document, masked), tuple(dict.fromkeys(str(path[-1]) for path in masked))
+
+
+def _moved(document: dict[str, Any], code: Path | None) -> dict[str, Any]:
+    """`watch` records its script by an absolute path, which no folder would change."""
+    script = document.get("script")
+    script = {"file": script} if isinstance(script, str) else script
+    if code and isinstance(script, dict) and Path(str(script.get("file"))).is_absolute():
+        return {**document, "script": {**script, "file": Path(script["file"]).name}}
+    return document

@@ -1,0 +1,77 @@
+"""Runs the search for a smaller scenario on Ray."""
+
+from collections.abc import Callable
+
+from placement_checks.checks.result import CheckResult
+from placement_checks.errors import UsageError
+from placement_checks.evidence.secrets import scrub, secret_values
+from placement_checks.report.text import plain, shorten
+from placement_checks.repro.case import Case
+from placement_checks.repro.documents import Document, without
+from placement_checks.repro.shrink import Cut, shrink
+from placement_checks.scenario import Scenario, ScenarioError, from_mapping
+
+_SYMPTOMS = ("completed", "scheduled")
+"""These often fail in the wake of another check."""
+
+
+def minimise(
+    case: Case,
+    run: Callable[[Scenario], Case],
+    *,
+    budget: int,
+    check: str | None = None,
+    say: Callable[[str], None] = lambda _: None,
+) -> Case:
+    """The smallest case found in which `check` fails for the same cause, and no check fails that did not before."""
+    target = chosen_check(case, check)
+    allowed = {each.name for each in case.failed}
+    document = without(case.scenario.as_document(), [("reproduces",)])
+    secrets = secret_values(document)
+    smallest, runs = case, 0
+
+    def build(document: Document) -> Scenario:
+        return from_mapping(document, folder=case.scenario.folder, name=case.scenario.name, path=case.scenario.path)
+
+    def is_valid(document: Document) -> bool:
+        try:
+            build(document)
+        except ScenarioError:
+            return False
+        return True
+
+    def still_fails(cut: Cut) -> bool:
+        nonlocal smallest, runs
+        runs += 1
+        say(f"Run {runs} of at most {budget}: {shorten(plain(scrub(cut.label, secrets)), 90)}")
+        tried = run(build(cut.document))
+        failed = {each.name: each for each in tried.failed if tried.result.verdict != "error"}
+        is_same = target.name in failed and _cause(target) in _causes(failed[target.name]) and set(failed) <= allowed
+        say("  still fails" if is_same else "  does not fail in the same way")
+        smallest = tried if is_same else smallest
+        return is_same
+
+    say(f"Minimising while {target.name} fails for the cause {_cause(target)[0]}.")
+    bundles = next((holder.bundles for holder in case.evidence.holders if holder.bundles), ())
+    shrunk = shrink(document, still_fails, budget=budget, is_valid=is_valid, bundles=bundles)
+    ending = "no other cut keeps the fault" if shrunk.is_minimal else "a larger --budget may cut more"
+    say(f"Done after {shrunk.runs} of {budget} runs: {ending}.")
+    return smallest
+
+
+def chosen_check(case: Case, name: str | None) -> CheckResult:
+    for check in sorted(case.failed, key=lambda check: check.name in _SYMPTOMS):
+        if name in (None, check.name):
+            return check
+    raise UsageError(f"--check: {name!r} did not fail, only {', '.join(check.name for check in case.failed)}")
+
+
+def _cause(check: CheckResult) -> tuple[str, str]:
+    return _causes(check)[0]
+
+
+def _causes(check: CheckResult) -> list[tuple[str, str]]:
+    """Any error at all has the cause `workload_error`, even that of a key which was cut, so its words count too."""
+    return [
+        (it.cause, it.message.partition(": ")[2] if it.cause == "workload_error" else "") for it in check.findings
+    ] or [("undecided", "")]

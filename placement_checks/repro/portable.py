@@ -1,0 +1,126 @@
+"""A case's scenario as it can be published: with its own files, the recorded cards and nothing private."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from placement_checks.errors import UsageError
+from placement_checks.evidence.anonymise import Anonymiser
+from placement_checks.evidence.model import Device, Evidence
+from placement_checks.evidence.secrets import secret_values, without_secrets
+from placement_checks.repro.case import Case, without_masked_variables
+from placement_checks.repro.documents import Document, KeyPath, at, runtime_envs, with_value
+from placement_checks.repro.user_files import UserFiles
+from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario, Target
+from placement_checks.scenario.search import leaves
+from placement_checks.units import MIB
+
+_STAND_INS = ("<masked>", "/home/user")
+
+
+@dataclass(frozen=True)
+class Portable:
+    document: Document
+    files: UserFiles
+    left_out: tuple[str, ...]
+    """Variables, by name."""
+    altered: tuple[str, ...]
+    """Settings and files that no longer say what they said in the run."""
+
+
+def portable(case: Case, anonymiser: Anonymiser) -> Portable:
+    scenario = case.scenario
+    original = scenario.as_document()
+    document, left_out = without_masked_variables(without_secrets(original, keep_plain=True))
+    document = anonymiser.data(document)
+    document = _with_recorded_cards(document, case.evidence)
+    document = _with_files(document, scenario, files := UserFiles(_folders(scenario), secret_values(original)))
+    document["reproduces"] = [check.name for check in case.failed if check.name in DEFAULT_CHECKS + REQUESTED_CHECKS]
+    altered = [
+        ".".join(map(str, path))
+        for path, value in leaves(document)
+        if path[0] in ("env", "runtime_env", "tune", "actors", "script") and isinstance(value, str)
+        if any(it in value for it in _STAND_INS) or (_is_data(path, scenario) and value != at(original, path))
+    ]
+    return Portable(document, files, tuple(dict.fromkeys([*case.left_out, *left_out])), (*altered, *files.masked))
+
+
+def offered_cards(evidence: Evidence) -> list[Device]:
+    return sorted((device for device in evidence.devices if device.offered), key=lambda it: (it.host, it.index))
+
+
+def _is_data(path: KeyPath, scenario: Scenario) -> bool:
+    """As opposed to the name of a file, which changes harmlessly."""
+    is_target = scenario.tune is not None and path[2:] in scenario.tune.config_targets
+    return bool({"config", "env", "env_vars", "args"} & set(path)) and not is_target
+
+
+def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
+    cards = offered_cards(evidence)
+    if "nodes" in document or not cards:
+        return document
+    written = document["gpus"] if isinstance(document["gpus"], list) else []
+    gpus = []
+    for position, card in enumerate(cards):
+        entry: dict[str, Any] = {"model": card.name}
+        if card.memory:
+            entry["memory"] = f"{card.memory // MIB}MiB"
+        overheads = [it.overhead for it in evidence.contexts if it.device == card.id and (it.overhead or 0) >= MIB]
+        if evidence.gpus == "real" and overheads:
+            entry["context"] = f"{min(filter(None, overheads)) // MIB}MiB"
+        elif context := at(written, (position, "context")):
+            entry["context"] = context
+        gpus.append(entry)
+    document = {**document, "gpus": gpus}
+    # On another machine, a card is known only by its place among the scenario's.
+    selectors: list[KeyPath] = [("expect", "on_device", name) for name in at(document, ("expect", "on_device")) or {}]
+    for path in [*selectors, *(("actors", name, "pin") for name in document.get("actors", {}))]:
+        selector = at(document, path) or {}
+        for position, card in enumerate(cards):
+            if card.index == selector.get("index") or card.uuid.startswith(selector.get("uuid", "-")):
+                document = with_value(document, path, {"index": position})
+    return document
+
+
+def _folders(scenario: Scenario) -> list[Path]:
+    uploaded = (at(table, ("working_dir",)) for _, table in runtime_envs(scenario.as_document()))
+    return [*scenario.import_folders, *(Path(it) for it in uploaded if it and "://" not in it), Path.cwd()]
+
+
+def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Document:
+    targets: dict[KeyPath, Target] = {("actors", name, "run"): it.run for name, it in (scenario.actors or {}).items()}
+    if scenario.tune:
+        targets["tune", "run"] = scenario.tune.run
+        targets |= {("tune", "config", *path): target for path, target in scenario.tune.config_targets.items()}
+    for path, target in targets.items():
+        if target.module:
+            files.add_module(target.module)
+        if at(document, path) is not None:
+            text = f"{files.add_file(target.file)}:{target.name}" if target.file else target.text
+            document = with_value(document, path, text)
+    if script := getattr(scenario, "script", None):
+        arguments = at(document, ("script", "args"))
+        document["script"] = {"file": files.add_file(script.file), **({"args": arguments} if arguments else {})}
+    for path, table in runtime_envs(scenario.as_document()):
+        document = _with_uploads(document, path, table, files)
+    return document
+
+
+def _with_uploads(document: Document, path: KeyPath, table: Document, files: UserFiles) -> Document:
+    if hook := table.get("worker_process_setup_hook"):
+        files.add_module(hook.rpartition(".")[0] or hook)
+        document = with_value(document, (*path, "worker_process_setup_hook"), hook)
+    preloaded = table.get("preload_modules")
+    for module in preloaded if isinstance(preloaded, list) else ():
+        files.add_module(str(module))
+    if "://" not in table.get("working_dir", "://"):
+        document = with_value(document, (*path, "working_dir"), ".")
+    for number, location in enumerate(table.get("py_modules", ())):
+        if "://" in location:
+            continue
+        if not (root := Path(location)).is_dir() and root.suffix != ".py":
+            raise UsageError(f"py_modules: {json.dumps(root.name)} cannot go into a report, which holds only source")
+        files.add_tree(root)
+        document = with_value(document, (*path, "py_modules", number), root.name)
+    return document

@@ -1,0 +1,138 @@
+"""The user's Python files that a scenario needs, found by their imports and never run."""
+
+import ast
+import io
+import os
+import tokenize
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from placement_checks.errors import UsageError
+from placement_checks.evidence.secrets import scrub, secret_values
+
+SCRIPT_NAME = "repro.py"
+_LONG_ENOUGH = 8
+"""A shorter secret is not looked for in code, where it would match ordinary strings."""
+
+
+class UserFiles:
+    """All land in one folder, as all their folders were importable."""
+
+    def __init__(self, folders: Sequence[Path], secrets: Iterable[str]) -> None:
+        self._folders = list(folders)
+        self._secrets = tuple(secrets)
+        self._sources: dict[str, Path] = {}
+        self.contents: dict[str, bytes] = {}
+        self.masked: list[str] = []
+        self.imports: set[str] = set()
+        """The top-level names that the files import."""
+
+    def add_file(self, file: Path) -> str:
+        """Gives its name in the folder. That is its own, unless it is taken or cannot be imported."""
+        self._folders.append(file.parent)
+        name = f"{file.stem.replace('.', '_')}.py"
+        while name in (SCRIPT_NAME, "__main__.py") or not _same(self._sources.get(name, file), file):
+            name = f"user_{name}"
+        self._add(name, file)
+        return name
+
+    def add_module(self, module: str) -> bool:
+        """Whether it is a local one. Installed modules are left where they are."""
+        parts = module.split(".")
+        for folder in self._folders:
+            found = [
+                file
+                for end in range(1, len(parts) + 1)
+                for file in (Path(*parts[:end], "__init__.py"), Path(*parts[: end - 1], f"{parts[end - 1]}.py"))
+                if os.path.isfile(folder / file)
+            ]
+            if found and parts[0] != "placement_checks":
+                for file in found:
+                    self._add(str(file), folder / file)
+                return True
+        return False
+
+    def add_tree(self, root: Path) -> None:
+        """A package, or a single module."""
+        for file in sorted(root.rglob("*.py")) if root.is_dir() else [root]:
+            if not any(part.startswith(".") for part in file.relative_to(root).parts):
+                self._add(str(file.relative_to(root.parent)), file)
+
+    def _add(self, name: str, file: Path) -> None:
+        if name == SCRIPT_NAME or not _same(self._sources.get(name, file), file):
+            raise UsageError(f"{file}: the report would hold two files named {name}; rename this one")
+        if name in self._sources:
+            return
+        self._sources[name] = file
+        try:
+            content = file.read_bytes()
+            tree = ast.parse(content)
+        except OSError as error:
+            raise UsageError(f"{file}: cannot be read: {error.strerror}") from None
+        except (SyntaxError, ValueError, RecursionError) as error:
+            raise UsageError(f"{file}: is not valid Python: {error}") from None
+        secrets = [*self._secrets, *secret_values(list(_literals(tree)))]
+        self.contents[name] = _masked(content, [secret for secret in secrets if len(secret) >= _LONG_ENOUGH])
+        if self.contents[name] != content:
+            self.masked.append(name)
+        for module in _imports(tree, package=Path(name).parts[:-1]):
+            self.imports.add(module.partition(".")[0])
+            self.add_module(module)
+
+
+def _same(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = [*(package[: len(package) - node.level + 1] if node.level else ()), *filter(None, [node.module])]
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
+def _literals(tree: ast.AST) -> Iterator[object]:
+    """Each string, and each also under the name that the code gives it, as a scenario would hold it."""
+    for node in ast.walk(tree):
+        pairs: list[tuple[object, object]] = []
+        match node:
+            case ast.Constant(value=str() as text):
+                yield text
+            case ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=value):
+                pairs = [(target, value)]
+            case ast.keyword(arg=name, value=value):
+                pairs = [(name, value)]
+            case ast.Dict(keys=keys, values=values):
+                pairs = list(zip(keys, values, strict=True))
+            case ast.Call(func=ast.Attribute(attr="setdefault" | "get" | "getenv" | "putenv"), args=[first, second]):
+                pairs = [(first, second)]
+        for key, item in pairs:
+            if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                yield {_name(key): item.value}
+
+
+def _name(node: object) -> str:
+    match node:
+        case str(name) | ast.Name(id=name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)):
+            return name
+        case ast.Subscript(slice=key):
+            return _name(key)
+    return ""
+
+
+def _masked(content: bytes, secrets: Sequence[str]) -> bytes:
+    """Only strings and comments change, so the code stays code."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+    text = content.decode(encoding)
+    starts = [0]
+    for line in io.StringIO(text, newline=""):
+        starts.append(starts[-1] + len(line))
+    if scrub(text, secrets) == text:
+        return content
+    for token in reversed(list(tokenize.generate_tokens(io.StringIO(text, newline="").readline))):
+        if tokenize.tok_name[token.type] in ("STRING", "COMMENT", "FSTRING_MIDDLE"):
+            start, end = (starts[row - 1] + column for row, column in (token.start, token.end))
+            text = text[:start] + scrub(text[start:end], secrets) + text[end:]
+    return text.encode(encoding)

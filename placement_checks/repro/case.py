@@ -1,5 +1,6 @@
 """A failing run, with the scenario that gave it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,10 @@ def from_evidence(path: Path, code: Path | None = None) -> Case:
     document, left_out = without_masked_variables(subject.document)
     beside = path if path.is_dir() else path.parent
     problems = []
-    for folder in [code] if code else [Path(subject.path).parent, beside]:
+    # The recorded path may be relative to a folder that is not known, and a report has its files beside its evidence.
+    is_there = os.path.exists(subject.path) and not os.path.exists(beside / subject.path)
+    recorded = [Path(subject.path).parent, beside]
+    for folder in [code] if code else recorded if is_there or os.path.isabs(subject.path) else recorded[::-1]:
         try:
             scenario = from_mapping(_moved(document, code), folder=folder, name=subject.name, path=Path(subject.path))
             return Case(scenario, evidence, result, left_out)

@@ -45,7 +45,7 @@ def judging(scenario: Scenario, evidence: Evidence, failed: list[CheckResult]) -
 
 
 def _not_the_same_run(scenario: Scenario, evidence: Evidence) -> str | None:
-    if getattr(scenario, "nodes", None) or len({work.node for work in evidence.assignments if work.node}) > 1:
+    if scenario.nodes or len({work.node for work in evidence.assignments if work.node}) > 1:
         return "it starts one Ray node where the run had several"
     if any(actor.pin for actor in (scenario.actors or {}).values()):
         return "plain Ray cannot pin an actor to a card"
@@ -54,19 +54,19 @@ def _not_the_same_run(scenario: Scenario, evidence: Evidence) -> str | None:
 
 def _constants(check: str, scenario: Scenario, evidence: Evidence) -> dict[str, Any] | None:
     """What the script's check needs to know. None if it has no such check for this kind of workload."""
-    is_script = not scenario.tune and not scenario.actors
     if check == "uses_assigned_device":  # on the first card alone, a worker that ignores its mask looks right
         return {"CARDS_IN_USE": min(2, len({device for work in evidence.assignments for device in work.assigned}))}
     if check in _OF_ANY_WORKER or check == "reserved_gpus_used":
         return {}
-    if is_script:  # its trials and their fates are not known, only its workers
+    are_trials = all(holder.kind == "trial" for holder in evidence.holders)
+    if scenario.script and not (evidence.holders and are_trials):  # of a script's actors, only the GPUs are known
         return None
     argument = scenario.expect.as_dict().get(check)
     match check:
         case "request_honoured":
             asked = {_asked(holder) for holder in evidence.holders}
             is_plain = len(asked) == 1 and all(_booked(holder) not in asked for holder in evidence.holders)
-            return {"ASKED": asked.pop()} if scenario.tune and is_plain and 0 not in asked else None
+            return {"ASKED": asked.pop()} if are_trials and is_plain and 0 not in asked else None
         case "scheduled" | "completed" | "memory_within_share":
             return {}
         case "concurrent_trials" | "max_memory" | "together" | "apart":

@@ -95,11 +95,11 @@ def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Doc
         targets |= {("tune", "config", *path): target for path, target in scenario.tune.config_targets.items()}
     for path, target in targets.items():
         if target.module:
-            files.add_module(target.module)
+            files.require_module(target.module)
         if at(document, path) is not None:
             text = f"{files.add_file(target.file)}:{target.name}" if target.file else target.text
             document = with_value(document, path, text)
-    if script := getattr(scenario, "script", None):
+    if script := scenario.script:
         arguments = at(document, ("script", "args"))
         document["script"] = {"file": files.add_file(script.file), **({"args": arguments} if arguments else {})}
     for path, table in runtime_envs(scenario.as_document()):
@@ -109,7 +109,9 @@ def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Doc
 
 def _with_uploads(document: Document, path: KeyPath, table: Document, files: UserFiles) -> Document:
     if hook := table.get("worker_process_setup_hook"):
-        files.add_module(hook.rpartition(".")[0] or hook)
+        # Only workers import it, so it may come with a package or an archive that they get.
+        may_be_elsewhere = table.keys() - {"worker_process_setup_hook", "env_vars"}
+        (files.add_module if may_be_elsewhere else files.require_module)(hook.rpartition(".")[0] or hook)
         document = with_value(document, (*path, "worker_process_setup_hook"), hook)
     preloaded = table.get("preload_modules")
     for module in preloaded if isinstance(preloaded, list) else ():

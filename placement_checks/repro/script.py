@@ -71,8 +71,8 @@ def _parts() -> dict[str, str]:
 
 def _workload(scenario: Scenario, evidence: Evidence) -> tuple[list[str], list[str]]:
     """Its statements, and the parts that they call."""
-    if script := getattr(scenario, "script", None):
-        return [_call("run_script", script.file.name, *script.args)], ["run_script"]
+    if script := scenario.script:
+        return [_call("run_script", script.file.name, *script.args)], ["run_script", "watch_trials"]
     imports: dict[Target, tuple[str, _Code]] = {}
 
     def code(target: Target) -> Any:
@@ -81,15 +81,17 @@ def _workload(scenario: Scenario, evidence: Evidence) -> tuple[list[str], list[s
         return imports.setdefault(target, _import(target, len(imports)))[1]
 
     if scenario.tune:
-        run, used = _call("run_trials", code(scenario.tune.run), **_tune_arguments(scenario.tune, code)), ["run_trials"]
-        used = ["hold_gpu", *used] if scenario.tune.run.kind == "builtin" else used
+        arguments = _tune_arguments(scenario.tune, code)
+        quiet = {"storage_path": _Code("SCRATCH"), "raise_on_failed_trial": False, "verbose": 0}
+        run = "watch_trials()\n" + _call("tune.run", code(scenario.tune.run), **arguments, **quiet)
+        used = ["hold_gpu"] * (scenario.tune.run.kind == "builtin") + ["watch_trials"]
     else:
         actors = scenario.actors or {}
         groups = [[name, it.count, code(it.run), it.config, it.method, it.options()] for name, it in actors.items()]
         run = "# Each is a name, a count, the code, its config, a method to call, and Ray's options.\n"
         run += _call("run_actors", *groups)
         used = ["open_contexts"] * any(it.run.kind == "builtin" for it in actors.values()) + ["run_actors"]
-    lines = ["from ray import tune"] * ("tune." in run) + [statement for statement, _ in imports.values()]
+    lines = ["from ray import tune"] * bool(scenario.tune) + [statement for statement, _ in imports.values()]
     size: dict[str, Any] = {"num_cpus": scenario.cpus or _cpus(scenario, evidence)}
     if scenario.ray_gpus is not None or "CUDA_VISIBLE_DEVICES" not in scenario.env:
         size["num_gpus"] = len(scenario.gpus) if scenario.ray_gpus is None else scenario.ray_gpus

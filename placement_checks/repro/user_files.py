@@ -1,6 +1,7 @@
 """The user's Python files that a scenario needs, found by their imports and never run."""
 
 import ast
+import importlib.util
 import io
 import os
 import tokenize
@@ -51,6 +52,15 @@ class UserFiles:
                     self._add(str(file), folder / file)
                 return True
         return False
+
+    def require_module(self, module: str) -> None:
+        """For one that the scenario names, and so cannot do without."""
+        top = module.partition(".")[0]
+        if not self.add_module(module) and not (top.isidentifier() and importlib.util.find_spec(top)):
+            raise UsageError(
+                f"The module {module!r} is neither in the scenario's folder nor installed. "
+                "With evidence whose files have moved, name that folder with --code."
+            )
 
     def add_tree(self, root: Path) -> None:
         """A package, or a single module."""

@@ -47,6 +47,8 @@ def judging(scenario: Scenario, evidence: Evidence, failed: list[CheckResult]) -
 def _not_the_same_run(scenario: Scenario, evidence: Evidence) -> str | None:
     if scenario.nodes or len({work.node for work in evidence.assignments if work.node}) > 1:
         return "it starts one Ray node where the run had several"
+    if scenario.script and scenario.script.command:
+        return "it runs the file with plain Python where the run had another command"
     if any(actor.pin for actor in (scenario.actors or {}).values()):
         return "plain Ray cannot pin an actor to a card"
     return None

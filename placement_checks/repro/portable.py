@@ -1,6 +1,7 @@
 """A case's scenario as it can be published: with its own files, the recorded cards and nothing private."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.model import Device, Evidence
 from placement_checks.evidence.secrets import secret_values, without_secrets
 from placement_checks.repro.case import Case, without_masked_variables
-from placement_checks.repro.documents import Document, KeyPath, at, runtime_envs, with_value
+from placement_checks.repro.documents import Document, KeyPath, at, runtime_envs, with_value, without
 from placement_checks.repro.user_files import UserFiles
 from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario, Target
 from placement_checks.scenario.search import leaves
 from placement_checks.units import MIB
 
+_PLAIN_PYTHON = re.compile(r"(.*/)?python[\d.]*( -[uB]+)*")
 _STAND_INS = ("<masked>", "/home/user")
 
 
@@ -85,7 +87,8 @@ def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
 
 def _folders(scenario: Scenario) -> list[Path]:
     uploaded = (at(table, ("working_dir",)) for _, table in runtime_envs(scenario.as_document()))
-    return [*scenario.import_folders, *(Path(it) for it in uploaded if it and "://" not in it), Path.cwd()]
+    own = [scenario.script.file.parent] if scenario.script and scenario.script.file else []
+    return [*own, *scenario.import_folders, *(Path(it) for it in uploaded if it and "://" not in it), Path.cwd()]
 
 
 def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Document:
@@ -100,8 +103,11 @@ def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Doc
             text = f"{files.add_file(target.file)}:{target.name}" if target.file else target.text
             document = with_value(document, path, text)
     if script := scenario.script:
-        arguments = at(document, ("script", "args"))
-        document["script"] = {"file": files.add_file(script.file), **({"args": arguments} if arguments else {})}
+        if script.file is None:
+            raise UsageError("A report needs the script's file, and this run has only a command; watch `python FILE`.")
+        document = with_value(document, ("script", "file"), files.add_file(script.file))
+        if _PLAIN_PYTHON.fullmatch(" ".join(script.command)):  # its path means nothing on another machine
+            document = without(document, [("script", "command")])
     for path, table in runtime_envs(scenario.as_document()):
         document = _with_uploads(document, path, table, files)
     return document

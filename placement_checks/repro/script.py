@@ -71,7 +71,7 @@ def _parts() -> dict[str, str]:
 
 def _workload(scenario: Scenario, evidence: Evidence) -> tuple[list[str], list[str]]:
     """Its statements, and the parts that they call."""
-    if script := scenario.script:
+    if (script := scenario.script) and script.file:
         return [_call("run_script", script.file.name, *script.args)], ["run_script", "watch_trials"]
     imports: dict[Target, tuple[str, _Code]] = {}
 

@@ -174,6 +174,16 @@ def test_a_setup_hook_that_is_gone(case, repro):
     assert "'vanished' is neither in the scenario's folder nor installed" in done.stderr
 
 
+def test_a_watched_command(case, repro, out, tmp_path):
+    assert "only a command" in repro(case(script={"command": ["python", "-m", "train"]})).stderr
+
+    (file := tmp_path / "train.py").touch()
+    script = {"command": [sys.executable, "-u"], "file": str(file), "args": ["--token", SECRET]}
+    assert repro(case(script=script)).exit_code == 0
+    assert written(out).script.argv[1:] == [str(out / "train.py"), "--token", "<masked>"]
+    assert SECRET not in everything(out)
+
+
 def only_a_mask():
     run = Run()
     run.trial("a", [0])

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from placement_checks.evidence.model import Assignment, Context
 from placement_checks.observe.assemble.handovers import with_handovers
+from placement_checks.observe.assemble.holders import wanted_until
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.journal import DRIVER, Event
 
@@ -27,8 +28,9 @@ def assignments_of(log: Log, contexts: Sequence[Context]) -> list[Assignment]:
     last_use: dict[str, float] = defaultdict(float)
     for context in contexts:
         last_use[context.process] = max(last_use[context.process], context.end)
-    told = {event["work"] for event in log.of("submitted", "holder_actor") if event["holder"]}
-    ended_by_driver = {event["id"] for event in log.of("assigned") if event["work"] in told}
+    # An actor that Tune gave up before it had started is in no attempt, so no word of the driver's ends it.
+    wanted = wanted_until(log)
+    ended_by_driver = {event["id"] for event in log.of("assigned") if event["at"] <= wanted.get(event["work"], -1)}
     ray_workers = with_handovers(list(_ray_workers(log, last_use)), log.end, ended_by_driver)
     workers = {worker.id: worker for worker in ray_workers}
     for event in log.of("driver"):

@@ -74,6 +74,15 @@ def holders_of(log: Log, assignments: Sequence[Assignment]) -> list[Holder]:
     return holders
 
 
+def wanted_until(log: Log) -> dict[str, float]:
+    """For each Ray actor that was a holder's, when the driver last had a use for it."""
+    ends: dict[str, float] = {}
+    for life in _lives(log):
+        for turn in life.turns:
+            ends[turn.actor] = max(turn.end, ends.get(turn.actor, turn.end))
+    return ends
+
+
 def _lives(log: Log) -> list[_Life]:
     lives: dict[str, _Life] = {}
     kept: dict[str, _Turn] = {}

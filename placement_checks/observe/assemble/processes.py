@@ -13,22 +13,26 @@ def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence
     for event in log.of("process") + log.of("sighted"):
         first_word.setdefault(event["process"], event)
     mps_servers = {event["process"] for event in log.of("mps_server")}
+    # An orphan with a clean environment could be any holder's, unless it is on a card that none of them had.
+    reserved = {device for work in assignments for device in work.assigned}
+    certain = {work.process for work in assignments} | {it.process for it in contexts if it.device not in reserved}
     for process in dict.fromkeys([work.process for work in assignments] + [each.process for each in contexts]):
         event = first_word.get(process, {})
+        origin = _origin(event, may_be_a_holders=process not in certain)
         yield Process(
             id=process,
             host=host_of(process),
             pid=int(process.rsplit("/", 2)[1]),
             name=event.get("name", ""),
-            origin="run" if process in log.readings else "mps" if process in mps_servers else _origin(event),
+            origin="run" if process in log.readings else "mps" if process in mps_servers else origin,
             readings=tuple(map(_reading, log.readings.get(process, ()))),
         )
 
 
-def _origin(sighting: Event) -> Literal["run", "before", "unknown"]:
+def _origin(sighting: Event, *, may_be_a_holders: bool) -> Literal["run", "before", "unknown"]:
     if sighting.get("before"):
         return "before"
-    return "run" if sighting.get("of_run") else "unknown"
+    return "run" if sighting.get("of_run") and not may_be_a_holders else "unknown"
 
 
 def _reading(event: Event) -> Reading:

@@ -59,6 +59,9 @@ class Story:
         heading = Evidence(scenario=Subject(name="s", path="s"), gpus="real", outcome=Outcome(kind="finished"))
         return assemble(heading, sorted(self.events, key=lambda event: event["at"]), began=0, ended=50)
 
+    def verdict(self, name):
+        return next(check.verdict for check in judge(self.evidence()).checks if check.name == name)
+
     def work(self, process):
         return next(each for each in self.evidence().assignments if each.process == f"h/{process}")
 
@@ -180,3 +183,29 @@ def test_containers_on_one_kernel_share_its_cards_whatever_their_names(story, ke
     story.trial(1, "b", "10/1", host="pod2", node="m")
     checks = {check.name: check.verdict for check in judge(story.evidence((None, "pod1", "pod2"))).checks}
     assert (checks["distinct_devices"] == "fail") == (verdict == "fail")
+
+
+def test_an_actor_that_tune_gave_up_as_it_started_does_not_collide_with_its_successor(story):
+    story.trial(1, "a", "10/1")
+    story.trial(5, "b", "11/1", ids=("1",))
+    story.status(4.92, "a", "completed")
+    story.add(4.95, "holder_actor", holder="b", work="actor of a")
+    story.trial(6, "c", "12/1", ids=("1",))
+    story.add(7, "gone", process="11/1", last_seen=7)
+    assert story.work("11/1").end == 6
+    assert story.verdict("distinct_devices") != "fail"
+
+
+def test_two_trials_that_ray_gives_one_slot_collide_however_soon_the_first_ends(story):
+    story.trial(1, "a", "10/1")
+    story.trial(5, "b", "11/1")
+    story.status(6, "a", "completed")
+    story.add(7, "gone", process="10/1", last_seen=7)
+    assert story.verdict("distinct_devices") == "fail"
+
+
+@pytest.mark.parametrize(("device", "verdict"), [(FAST, "inconclusive"), (SLOW, "fail")], ids=["reserved", "free"])
+def test_an_orphan_with_a_clean_environment_may_be_a_trials_if_a_trial_had_its_card(story, device, verdict):
+    story.trial(1, "a", "10/1")
+    story.row(2, 3, "20/1", device, of_run=True, ancestors=[])
+    assert story.verdict("no_unreserved_use") == verdict

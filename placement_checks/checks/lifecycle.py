@@ -113,15 +113,18 @@ def _last_error(holder: Holder) -> str:
 
 
 def concurrent_trials(record: Record, wanted: int) -> Judgement:
-    if not record.tenures:
+    # A script may have actors and tasks of its own beside its trials.
+    has_trials = any(holder.kind == "trial" for holder in record.evidence.holders)
+    tenures = [tenure for tenure in record.tenures if tenure.holder.kind == "trial" or not has_trials]
+    if not tenures:
         return Judgement()
-    most = peak((tenure.start, tenure.end, 1) for tenure in record.tenures)
+    most = peak((tenure.start, tenure.end, 1) for tenure in tenures)
     message = f"At most {most:,} held their resources at once"
     doubts = cut_short(record)
     if most == wanted or (most < wanted and doubts):
         return Judgement(doubts=doubts, proven=f"{message}.")
     cause = "too_few_at_once" if most < wanted else "too_many_at_once"
-    stints = [stint for tenure in record.tenures[:MOST_ROWS] for stint in tenure.workers]
+    stints = [stint for tenure in tenures[:MOST_ROWS] for stint in tenure.workers]
     return Judgement(failures=one(finding(record, f"{message}, not {wanted:,}.", cause, stints)))
 
 

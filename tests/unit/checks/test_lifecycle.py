@@ -159,3 +159,11 @@ def test_concurrency_is_exact_and_taking_turns_does_not_count(wanted, causes):
 @pytest.mark.parametrize(("wanted", "verdict"), [(1, "fail"), (2, "inconclusive"), (3, "inconclusive")])
 def test_after_a_timeout_only_too_many_is_known(wanted, verdict):
     assert two_trials(concurrent_trials=wanted).verdict("concurrent_trials", "timeout") == verdict
+
+
+@pytest.mark.parametrize(("wanted", "verdict"), [(1, "pass"), (2, "fail")])
+def test_a_scripts_other_actors_are_not_counted_among_its_trials(wanted, verdict):
+    run = Run(concurrent_trials=wanted)
+    run.trial("a", [0])
+    run.actor("server", [1])
+    assert run.verdict("concurrent_trials") == verdict

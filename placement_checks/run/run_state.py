@@ -21,6 +21,7 @@ class RunState:
         self._daemons: dict[str, str] = {}
         self.driver: str | None = None
         self._exempt: set[_Process] = set()
+        self._probed: set[_Process] = set()
         self._rows: set[tuple[_Process, str]] = set()
         self._claims: set[_Process] = set()
 
@@ -37,9 +38,9 @@ class RunState:
         return any(process is None or procfs.is_alive(process) for process in self._samplers.values())
 
     def has_lingering_context(self) -> bool:
-        """Other than the driver's, and those that were there before the run."""
+        """Other than the driver's, and those of strangers, such as a run on the machine's other cards."""
         present = self._claims | {process for process, _ in self._rows}
-        return any(key != self.driver for _, key in present - self._exempt)
+        return any(key != self.driver for _, key in present - (self._exempt - self._probed))
 
     def _follow_run(self, event: Event) -> None:
         match event["event"]:
@@ -63,7 +64,9 @@ class RunState:
 
     def _follow_contexts(self, event: Event, process: _Process) -> None:
         match event["event"]:
-            case "sighted" if event["before"]:
+            case "process":
+                self._probed.add(process)
+            case "sighted" if event["before"] or (event["is_local"] and not event.get("of_run")):
                 self._exempt.add(process)
             case "mps_server":
                 self._exempt.add(process)

@@ -32,6 +32,7 @@ class Probe:
         self._assignments = 0
         self._running_task: str | None = None
         self._is_polling = False
+        self._is_settled = True
         self._worker = os.environ.get(WORKER_VARIABLE)
         self._write(
             "process",
@@ -64,6 +65,8 @@ class Probe:
             self._running_task = self._worker if facts["kind"] == "task" else None
             no_masks = os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "")
             self._last = self._read()
+            # A setup hook may have opened a context already.
+            self._is_settled = not (self._last["contexts"] or self._last["peak"])
             self._write("assigned", id=self._worker, no_masks=no_masks, **facts, **self._last)
         self._keep_looking()
 
@@ -89,15 +92,17 @@ class Probe:
         with self._lock:
             reading, last = self._read(), self._last
             changed = {name for name, value in reading.items() if value != last.get(name)}
-            if changed <= {"held"}:
-                return
-            self._last = reading
-            self._write("reading", **reading)
-            if changed & {"contexts", "peak"} and (reading["contexts"] or reading["peak"]):
+            if changed - {"held", "freed"}:
+                self._last = reading
+                self._write("reading", **reading)
+            if changed & {"contexts", "peak"}:
+                self._is_settled = not (reading["contexts"] or reading["peak"])
+            if not self._is_settled:  # a busy workload can spoil many tries, but it rests at the end of a call
                 self.sample()
                 sampled_at = journal.now()
                 if self._read() == reading:  # so NVML's figure and the allocator's are of one moment
                     self._write("settled", at=sampled_at, **reading)
+                    self._is_settled = True
 
     def sample(self) -> None:
         from placement_checks.observe.sample_requests import request_sample

@@ -12,16 +12,17 @@ _getenv.restype = ctypes.c_char_p
 
 
 def read(*, ask_cuda: bool = True) -> dict[str, Any]:
-    """`held` and `peak` are the figures of torch's allocator, by ordinal."""
+    """`held`, `peak` and `freed` (so far) are the figures of torch's allocator, by ordinal."""
     fixed, contexts = (libcuda.read_passively() if ask_cuda else None) or (None, [])
-    held, peak = _allocator(fixed) if ask_cuda else ([], [])
+    figures = _allocator(fixed) if ask_cuda else []
     return {
         "mask": variable("CUDA_VISIBLE_DEVICES"),
         "order": variable("CUDA_DEVICE_ORDER"),
         "fixed": fixed,
         "contexts": contexts,
-        "held": held,
-        "peak": peak,
+        "held": [each["current"] for each in figures],
+        "peak": [each["peak"] for each in figures],
+        "freed": [each.get("freed", 0) for each in figures],
     }
 
 
@@ -31,12 +32,12 @@ def variable(name: str) -> str | None:
     return None if value is None else str(value.decode(errors="replace"))
 
 
-def _allocator(fixed: list[str] | None) -> tuple[list[int], list[int]]:
+def _allocator(fixed: list[str] | None) -> list[dict[str, int]]:
     cuda: Any = sys.modules.get("torch.cuda")
     try:
         if not cuda.is_initialized():
-            return [], []
+            return []
         ordinals = range(cuda.device_count() if fixed is None else len(fixed))
-        return [cuda.memory_reserved(i) for i in ordinals], [cuda.max_memory_reserved(i) for i in ordinals]
+        return [cuda.memory_stats_as_nested_dict(ordinal)["reserved_bytes"]["all"] for ordinal in ordinals]
     except Exception:  # torch is absent, half imported or half gone, or its allocator keeps no figures
-        return [], []
+        return []

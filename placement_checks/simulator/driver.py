@@ -41,6 +41,8 @@ class Context:
         self.references = 0
         self.allocated = 0
         self.peak = 0
+        self.freed = 0
+        self._listed = 0
         self._folder = folder
         self._lock = lock
         self._cleared = 0
@@ -48,6 +50,11 @@ class Context:
             if self.free_memory() < device.card.context:
                 raise DriverError(Status.OUT_OF_MEMORY)
             self._entry: ledger.Entry | None = ledger.Entry(folder, device.uuid, thread, device.card.context)
+
+    @property
+    def reserved(self) -> int:
+        """As on a real driver, NVML never shows more than this beyond the context, even in the middle of a free."""
+        return max(self.allocated, self._listed)
 
     def free_memory(self) -> int:
         """What no process on the device has taken."""
@@ -69,6 +76,7 @@ class Context:
     def free(self, size: int) -> None:
         with self._lock:
             self._add(-size)
+            self.freed += size
 
     def close(self) -> None:
         if self._entry is not None:
@@ -88,6 +96,7 @@ class Context:
         while self._entry is not None and published != self.allocated:
             published = self.allocated
             self._entry.update(self.device.card.context + published)
+        self._listed = self.allocated
 
 
 class Driver:

@@ -146,7 +146,8 @@ def _synchronise(ordinal: int) -> None:
 def _memory_statistics(ordinal: int) -> dict[str, Any]:
     runtime.device(ordinal)
     context = runtime.driver.context(ordinal)
-    figures = {"current": context.allocated, "peak": context.peak} if context else {"current": 0, "peak": 0}
+    amounts = (context.reserved, context.peak, context.freed) if context else (0, 0, 0)
+    figures = dict(zip(("current", "peak", "freed"), amounts, strict=True))
     return {f"{kind}_bytes": {"all": figures} for kind in ("allocated", "reserved", "active", "requested")}
 
 

@@ -24,6 +24,7 @@ def memory_is_the_live_storages():
     del view
     assert tensor_bytes(0) == 0
     assert torch.cuda.max_memory_reserved(0) >= 8000
+    assert torch.cuda.memory_stats(0)["reserved_bytes.all.freed"] >= 8000
     torch.cuda.reset_peak_memory_stats()
     assert torch.cuda.max_memory_allocated() == 0
 

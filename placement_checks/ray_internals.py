@@ -182,9 +182,10 @@ def actor_id(handle: Any) -> str:
     return str(handle._actor_id.hex())
 
 
-def declared_gpus(actor_class: Any) -> float:
-    """The `num_gpus` in a class's `@ray.remote(...)`."""
-    return float(actor_class._default_options.get("num_gpus") or 0)
+def declared_resources(actor_class: Any) -> dict[str, Any]:
+    """The options in a class's `@ray.remote(...)` that reserve something."""
+    names = ("num_gpus", "num_cpus", "memory", "resources", "accelerator_type")
+    return {name: value for name in names if (value := actor_class._default_options.get(name)) is not None}
 
 
 def plain_class(actor_class: Any) -> Any:

@@ -58,3 +58,13 @@ def test_the_cap_allows_a_trial_its_share_and_raises_past_it(observe):
     assert [holder.status for holder in run.holders] == ["completed", "failed"]
     assert run.notes("allowed") == [(1024 - 300 - 128) * MIB] * 2
     assert ["leaves nothing" in refusal for refusal in run.notes("refusals")] == [True, True]
+
+
+def test_gpus_that_a_class_declares_are_planned_before_launch(observe):
+    run = observe("""
+        gpus: 1
+        timeout: 30s
+        actors: {decorated: {run: workloads/actor_forms.py:Decorated, count: 3}}
+    """)
+    assert run.evidence.outcome.kind == "refused"
+    run.assert_only(scheduled="too_many_gpus")

@@ -10,6 +10,7 @@ from placement_checks.evidence.model import Ask
 from placement_checks.helpers.pinning import pin
 from placement_checks.observe import holder_events, probe
 from placement_checks.observe.journal import Journal
+from placement_checks.plan.planner import Demand
 from placement_checks.run.launch import user_code
 from placement_checks.scenario import ActorSpec
 from placement_checks.workloads.function_actor import Actor
@@ -26,11 +27,15 @@ class ActorLauncher:
             group: open_contexts if spec.run.kind == "builtin" else user_code.load(spec.run)
             for group, spec in specs.items()
         }
+        self._bundles = {group: _bundle(spec, self._code[group]) for group, spec in specs.items()}
         self._group_of = {
             group if spec.count == 1 else f"{group}[{number}]": group
             for group, spec in specs.items()
             for number in range(spec.count)
         }
+
+    def demands(self) -> list[Demand]:
+        return [Demand(group, (self._bundles[group],), spec.count) for group, spec in self._specs.items()]
 
     def run(self) -> None:
         import ray
@@ -49,10 +54,7 @@ class ActorLauncher:
             ray.kill(handle)
 
     def _announce(self, holder: str, group: str) -> None:
-        spec, code = self._specs[group], self._code[group]
-        bundle = dict(spec.bundle)
-        if spec.num_gpus is None and _is_actor_class(code):
-            bundle["GPU"] = ray_internals.declared_gpus(code)
+        spec, bundle = self._specs[group], self._bundles[group]
         holder_events.added(self._journal, holder, name=holder, kind="actor", group=group, bundles=[bundle])
         if spec.num_gpus is not None:
             holder_events.asked(self._journal, holder, [Ask(key="num_gpus", gpus=spec.num_gpus)])
@@ -102,6 +104,12 @@ class ActorLauncher:
                 holder_events.status_changed(self._journal, holder, "failed")
                 ray.kill(self._handles[holder])
         return survivors
+
+
+def _bundle(spec: ActorSpec, code: Any) -> Mapping[str, float]:
+    """As with `.options()`, what the scenario leaves out comes from the class's `@ray.remote(...)`."""
+    declared = ray_internals.declared_resources(code) if _is_actor_class(code) and spec.pin is None else {}
+    return spec.model_copy(update={name: it for name, it in declared.items() if getattr(spec, name) is None}).bundle
 
 
 def _leeway(spec: ActorSpec) -> tuple[bool, float]:

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError, UsageError
@@ -51,13 +51,12 @@ class Driver:
     def _launch(self) -> None:
         scenario = self._scenario
         if scenario.tune is None:
-            checked = self._preflight()
             actors = ActorLauncher(scenario.actors or {}, self._journal)
-            self._start_ray(checked)
+            self._start_ray(self._preflight(actors.demands()))
             actors.run()
             return
         trials = TuneLauncher(scenario.tune, self._journal, self._job.folder / "trials")
-        checked = self._preflight(trials.trainable if scenario.tune.bundles is None else None)
+        checked = self._preflight(demands_of(scenario, trials.trainable if scenario.tune.bundles is None else None))
         _ = trials.trainable  # as in a script, the user's module is imported before Ray starts
 
         @functools.cache
@@ -71,8 +70,8 @@ class Driver:
         self._start_ray(checked)
         trials.run(on_request)
 
-    def _preflight(self, trainable: Any = None) -> Preflight:
-        checked = self._ray.preflight(demands_of(self._scenario, trainable))
+    def _preflight(self, demands: Sequence[Demand] | None) -> Preflight:
+        checked = self._ray.preflight(demands)
         if checked.plan:
             self._refuse_obstacles(checked.plan)
         return checked

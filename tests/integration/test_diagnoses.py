@@ -14,6 +14,14 @@ def test_code_overwrote_the_mask(observe):
     assert [run.devices(holder) for holder in run.holders] == [{0}, {0}]
 
 
+def test_a_mask_that_is_set_on_import_is_found_in_the_workers_and_hides_no_card_from_ray(observe):
+    run = observe("""
+        gpus: 2
+        tune: {run: workloads/mask_on_import.py:train, resources_per_trial: {cpu: 1, gpu: 1}, num_samples: 2}
+    """)
+    run.assert_only(distinct_devices="mask_overwritten", uses_assigned_device="mask_overwritten")
+
+
 def test_rays_id_used_as_a_torch_index(observe):
     run = observe("""
         gpus: 2

@@ -13,6 +13,7 @@ from placement_checks.plan.planner import Demand
 from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.run import local_ray
 from placement_checks.run.job import Job
+from placement_checks.run.real_cards import MASK
 from placement_checks.scenario import Scenario
 
 CALLS_INIT = "The scenario's code calls ray.init() as it is imported; put that under a __main__ guard"
@@ -33,6 +34,7 @@ class OwnRay:
 
         if ray.is_initialized():
             raise UsageError(CALLS_INIT)
+        self._restore_mask()
         head, *others = checked.raylets
         resources = [node.resources for node in self._scenario.nodes or ()] or [{}]
         # Ray finds its cards by itself, as it does for users, but it does not count MIG instances.
@@ -56,6 +58,12 @@ class OwnRay:
         if (found := sum(node["Resources"].get("GPU", 0) for node in ray.nodes())) != checked.gpus:
             raise HarnessError(f"Ray found {found:g} GPUs where the scenario has {checked.gpus}")
         return _daemons()
+
+    def _restore_mask(self) -> None:
+        """The user's module may set one on import. Ray still gets the scenario's cards; workers show the mistake."""
+        os.environ.pop(MASK, None)
+        if (mask := self._job.driver_environment.get(MASK)) is not None:
+            os.environ[MASK] = mask
 
     def _runtime_env(self) -> dict[str, Any] | None:
         runtime_env = dict(self._scenario.runtime_env)

@@ -122,7 +122,7 @@ CHECKS = {
     "concurrent_trials": Entry(
         "N",
         "the peak number of trials that hold their resources at once is not N",
-        "A trial that starts as another ends does not overlap it.",
+        "A trial that starts as another ends does not overlap it. Actors and tasks count only in a run without trials.",
         _NOBODY,
         ("too_few_at_once", "too_many_at_once"),
     ),

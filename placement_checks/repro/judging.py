@@ -7,7 +7,7 @@ from typing import Any
 
 from placement_checks.cards import model_matches
 from placement_checks.checks.result import CheckResult
-from placement_checks.evidence.model import Evidence, Holder
+from placement_checks.evidence.model import Assignment, Evidence, Holder
 from placement_checks.repro.portable import offered_cards
 from placement_checks.scenario import Scenario
 
@@ -101,8 +101,7 @@ def _blind_spots(check: CheckResult, evidence: Evidence) -> Iterator[str]:
     pids = {row.pid for row in rows}
     blamed = {process.id for process in evidence.processes if process.pid in pids}
     contexts = [context for context in evidence.contexts if context.process in blamed]
-    # An actor is looked at before it is ended, and the driver stays to the end.
-    fleeting = {work.process for work in evidence.assignments if work.kind in ("task", "subprocess")}
+    fleeting = {work.process for work in evidence.assignments if not _is_looked_at(work)}
     if check.name not in (*_OF_ANY_WORKER, *_OF_HOLDERS):
         return
     if contexts and all(context.source == "libcuda" for context in contexts):
@@ -119,6 +118,11 @@ def _blind_spots(check: CheckResult, evidence: Evidence) -> Iterator[str]:
         yield "some workers were outside their trial's placement group"
     if check.name in ("memory_within_share", "max_memory") and _has_spikes(evidence):
         yield "memory peaked between two of NVML's readings"
+
+
+def _is_looked_at(work: Assignment) -> bool:
+    """The script looks before it ends a trainable or an actor of its own, and the driver stays to the end."""
+    return work.kind == "driver" or (work.kind == "actor" and work.root == work.id)
 
 
 def _has_strays(evidence: Evidence) -> bool:

@@ -34,7 +34,7 @@ class _Code(str):
 
 
 def render(scenario: Scenario, evidence: Evidence, plan: Judging, left_out: Sequence[str]) -> str:
-    parts = _parts()
+    pieces = parts()
     # A request that can never fit would wait for the whole timeout.
     timeout = min(scenario.timeout, _LONGEST_WAIT_FOR_ROOM if evidence.outcome.kind == "refused" else math.inf)
     constants = {"ENV": scenario.env, "RUNTIME_ENV": scenario.runtime_env, "TIMEOUT": timeout, **plan.constants}
@@ -54,16 +54,16 @@ def render(scenario: Scenario, evidence: Evidence, plan: Judging, left_out: Sequ
     if "released" in plan.checks:
         body, used = [*body, "await_release()"], [*used, "await_release"]
     workload = "def workload():\n" + "\n".join(f"    {line}".rstrip() for line in "\n".join(body).split("\n"))
-    needed = [parts[name] for name in [*plan.checks, *used]]
+    needed = [pieces[name] for name in [*plan.checks, *used]]
     for helper in _HELPERS:
         if helper in used or any(f"{helper}(" in part for part in needed):
-            needed = list(dict.fromkeys([*needed, parts[helper]]))
-    top = "\n\n".join([_HEADING, parts["imports"], "\n".join(settings), parts["setup"]])
-    return "\n\n\n".join([top, workload, *needed, f"CHECKS = [{', '.join(plan.checks)}]", parts["observer"]]) + "\n"
+            needed = list(dict.fromkeys([*needed, pieces[helper]]))
+    top = "\n\n".join([_HEADING, pieces["imports"], "\n".join(settings), pieces["setup"]])
+    return "\n\n\n".join([top, workload, *needed, f"CHECKS = [{', '.join(plan.checks)}]", pieces["observer"]]) + "\n"
 
 
 @functools.cache
-def _parts() -> dict[str, str]:
+def parts() -> dict[str, str]:
     text = resources.files("placement_checks.repro").joinpath("script_parts.txt").read_text(encoding="utf-8")
     _, *pieces = re.split(r"^#: (\w+)\n", text, flags=re.MULTILINE)
     return {name: code.strip() for name, code in zip(pieces[::2], pieces[1::2], strict=True)}

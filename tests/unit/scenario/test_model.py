@@ -136,7 +136,7 @@ def test_expectations_hold_only_what_was_written(load_one):
 
 def test_every_check_can_be_turned_off(load_one):
     assert Expectations.keys_in_yaml() == DEFAULT_CHECKS + REQUESTED_CHECKS
-    off = dict.fromkeys(Expectations.model_fields, False)
+    off = dict.fromkeys(Expectations.keys_in_yaml(), False)
     assert load_one(f"gpus: 1\n{TUNE}expect: {json.dumps(off)}").expect.as_dict() == off
 
 

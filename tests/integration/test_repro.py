@@ -164,3 +164,11 @@ def test_twelve_ppo_trials_shrink_to_two_built_in_ones_and_the_mask(tmp_path):
     assert (small.env, small.runtime_env) == ({}, {"env_vars": {"CUDA_VISIBLE_DEVICES": "0"}})
     assert small.reproduces == ("distinct_devices", "within_capacity")
     assert faults(folder) == {"distinct_devices", "within_capacity"}
+
+
+@SLOW
+def test_a_request_that_never_fits_ends_at_the_timeout(write_scenario, tmp_path):
+    path = write_scenario("{gpus: 2, tune: {run: hold_gpu, resources_per_trial: {gpu: 3}}}")
+    report_of(path, folder := tmp_path / "report")
+    edit(folder / "repro.py", "TIMEOUT = 60.0", "TIMEOUT = 30.0")
+    assert faults(folder) == {"scheduled"}

@@ -159,7 +159,7 @@ def test_the_summary_keeps_text_as_text(command, write, project):
 def test_progress_shows_on_a_terminal_and_stays_out_of_the_json(write):
     code = (
         "from placement_checks import cli; from placement_checks.run import runner;"
-        "from tests.unit.fronts.saved_runs import Recorder; runner.record = Recorder(); cli.main()"
+        "from tests.fronts.saved_runs import Recorder; runner.record = Recorder(); cli.main()"
     )
     screen, terminal = pty.openpty()
     arguments = [sys.executable, "-c", code, "run", write("a"), "--json"]

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from placement_checks.evidence import files
-from tests.unit.fronts.saved_runs import scenario_text
+from tests.fronts.saved_runs import scenario_text
 from tests.unit.records import overwritten_mask, two_trials
 
 WHOLE_GPUS = {"run": "hold_gpu", "num_samples": 4, "resources_per_trial": {"gpu": 1}}

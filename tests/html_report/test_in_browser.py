@@ -8,8 +8,8 @@ from placement_checks.evidence.model import Obstacle, Outcome
 from placement_checks.report.conclusion import conclude
 from placement_checks.report.entry import Entry
 from placement_checks.report.html import index, page
-from tests.unit.html_report import runs
-from tests.unit.html_report.browser import Browser
+from tests.html_report import runs
+from tests.html_report.browser import Browser
 from tests.unit.records import Run, overwritten_mask, two_trials
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

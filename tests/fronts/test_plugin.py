@@ -10,7 +10,7 @@ KNOWN = {"reproduces": ["distinct_devices"]}
 @pytest.fixture
 def run(pytester):
     def run(*arguments):
-        stand_in = "-p", "tests.unit.fronts.saved_runs"
+        stand_in = "-p", "tests.fronts.saved_runs"
         return pytester.runpytest(*stand_in, "--strict-markers", "--placement-gpus=simulated", *arguments)
 
     return run

@@ -5,7 +5,7 @@ from placement_checks.cli import main
 from placement_checks.run import runner
 from placement_checks.simulator.machine import Card, Machine, Quirks
 from placement_checks.units import GIB, MIB
-from tests.unit.fronts.saved_runs import Recorder, scenario_text
+from tests.fronts.saved_runs import Recorder, scenario_text
 
 
 @pytest.fixture(autouse=True)

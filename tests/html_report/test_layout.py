@@ -10,8 +10,8 @@ from placement_checks.checks.record import Record
 from placement_checks.report.html import lanes, memory, page
 from placement_checks.report.html.blame import Blame
 from placement_checks.units import GIB, MIB
+from tests.html_report import runs
 from tests.unit.checks.test_properties import SEEDS, random_run
-from tests.unit.html_report import runs
 from tests.unit.records import Run, attempt, overwritten_mask, reading, two_trials
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from placement_checks.evidence import files
-from tests.unit.html_report import runs
+from tests.html_report import runs
 from tests.unit.records import overwritten_mask
 
 
@@ -16,7 +16,7 @@ def saved(project):
 
 @pytest.fixture
 def run(pytester):
-    return lambda *more: pytester.runpytest("-p", "tests.unit.fronts.saved_runs", "--placement-gpus=simulated", *more)
+    return lambda *more: pytester.runpytest("-p", "tests.fronts.saved_runs", "--placement-gpus=simulated", *more)
 
 
 @pytest.mark.usefixtures("saved")

@@ -186,12 +186,12 @@ def test_a_full_temporary_disk_is_an_error(start, small_disk):
     assert "disk full" in message
 
 
-def test_a_full_disk_for_the_results_is_an_error_and_no_pass(start, small_disk, tmp_path, capfd):
+def test_a_full_disk_for_the_results_is_an_error_and_no_pass(start, small_disk, tmp_path):
     (tmp_path / "out").symlink_to(small_disk)
     run = start()
     fill(small_disk)
     run.let_go()
-    assert b'"pass"' not in run.harness.communicate(timeout=120)[0]
-    assert run.harness.returncode == 4
-    assert "No space left" in capfd.readouterr().err
+    [result] = json.loads(run.harness.communicate(timeout=120)[0])["results"]
+    assert (result["verdict"], run.harness.returncode) == ("error", 4)
+    assert "No space left" in result["message"]
     run.assert_nothing_is_left()

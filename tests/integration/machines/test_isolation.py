@@ -67,7 +67,4 @@ def test_no_process_tries_to_reach_or_listen_beyond_loopback(run, tmp_path, mach
 
 def is_local(call):
     address = ipaddress.ip_address(re.search(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', call)[1])
-    is_port_search = "bind(" in call and address.is_unspecified  # Ray binds and lets go, to find a free port
-    return (
-        (getattr(address, "ipv4_mapped", None) or address).is_loopback and "htons(53)" not in call
-    ) or is_port_search
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback and "htons(53)" not in call

@@ -23,9 +23,10 @@ def test_reused_actors_serve_trials_in_turn_with_every_sampling_form(observe):
     """)
     run.assert_passed("distinct_devices", "reserved_gpus_used", "released")
     assert [holder.status for holder in run.holders] == ["completed"] * 6
-    assert all(run.user_roles(holder) == ["trainable"] for holder in run.holders)
+    # Tune may give up a trial's own actor, already set up, for one that has just come free. The trial then has two.
+    assert all(set(run.user_roles(holder)) == {"trainable"} for holder in run.holders)
     assert len({holder.attempts[-1].root for holder in run.holders}) < 6
-    configs = run.notes("configs")
+    configs = {config["nested"]["lr"]: config for config in run.notes("configs")}.values()
     assert sorted(config["pace"] for config in configs) == [1, 1, 1, 2, 2, 2]
     for config in configs:
         assert config["optimiser"] in ("adam", "sgd")

@@ -12,11 +12,12 @@ from typing import NoReturn
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError, UsageError
-from placement_checks.evidence.model import Obstacle, Outcome
+from placement_checks.evidence.model import Outcome
 from placement_checks.observe import holder_events, probe
 from placement_checks.plan.demands import RenamedKeysError, demands_of
 from placement_checks.plan.planner import Demand, Plan
 from placement_checks.plan.preflight import Preflight
+from placement_checks.plan.refusal import refusal
 from placement_checks.run.cluster.existing_ray import ExistingRay
 from placement_checks.run.cluster.own_ray import OwnRay
 from placement_checks.run.job import SCENARIO_FILE, Job
@@ -77,8 +78,8 @@ class Driver:
         return checked
 
     def _refuse_obstacles(self, plan: Plan) -> None:
-        if obstacles := tuple(Obstacle(**dataclasses.asdict(obstacle)) for obstacle in plan.obstacles):
-            self._finish(Outcome(kind="refused", message=obstacles[0].message, obstacles=obstacles))
+        if outcome := refusal(plan):
+            self._finish(outcome)
 
     def _start_ray(self, checked: Preflight) -> None:
         ray_internals.self_test(tune=self._scenario.tune is not None)

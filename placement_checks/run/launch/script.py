@@ -50,10 +50,10 @@ def _note_request(probe: Probe, trial: Any) -> None:
 
     import ray
 
-    from placement_checks.evidence.model import Obstacle, Outcome
     from placement_checks.observe import holder_events
     from placement_checks.plan import rllib
     from placement_checks.plan.planner import Demand, Node, plan
+    from placement_checks.plan.refusal import refusal
 
     if rllib.is_algorithm(trainable := trial.get_trainable_cls()):
         holder_events.asked(probe.journal, trial.trial_id, rllib.asks(trainable, trial.config))
@@ -62,7 +62,5 @@ def _note_request(probe: Probe, trial: Any) -> None:
         for has in (node["Resources"] for node in ray.nodes() if node["Alive"])
     ]
     bundles = tuple(filter(None, holder_events.bundles_of(trial)))
-    if found := plan([Demand(str(trial), bundles, 1)], nodes).obstacles:
-        obstacles = tuple(Obstacle(**dataclasses.asdict(obstacle)) for obstacle in found)
-        outcome = Outcome(kind="refused", message=obstacles[0].message, obstacles=obstacles)
+    if outcome := refusal(plan([Demand(str(trial), bundles, 1)], nodes)):
         probe.journal.write("finished", outcome=dataclasses.asdict(outcome))

@@ -16,4 +16,4 @@ def board(tmp_path, monkeypatch):
 def observe(run_yaml, board, tmp_path):
     """Runs a scenario that names its code as `workloads/FILE.py:NAME`."""
     (tmp_path / "workloads").symlink_to(WORKLOADS)
-    return lambda yaml, code=None: Observed(run_yaml(yaml, code), board)
+    return lambda yaml, code=None, **options: Observed(run_yaml(yaml, code, **options), board)

@@ -1,0 +1,3 @@
+from tests.integration.conftest import board, observe
+
+__all__ = ["board", "observe"]

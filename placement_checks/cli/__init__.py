@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import output, reporting, reproducing, running, simulating, watching
+from placement_checks.cli import output, reporting, reproducing, running, simulating, starting, watching
 from placement_checks.errors import PlacementChecksError, UsageError
 
 _BAD_USAGE, _HARNESS_ERROR = 2, 4
@@ -36,6 +36,7 @@ def main() -> None:
     """
 
 
+main.add_command(starting.init)
 main.add_command(running.run)
 main.add_command(reproducing.repro)
 main.add_command(simulating.simulate)

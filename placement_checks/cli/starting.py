@@ -1,0 +1,83 @@
+"""`placement-checks init`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from placement_checks.errors import UsageError
+
+_DEFAULT_NAME = "grid.placement.yaml"
+_COLLECTED = (".placement.yaml", ".placement.yml")
+_SCENARIO = """\
+# `placement-checks validate FILE` checks an edit; `placement-checks schema` gives an editor its completion.
+description: Two whole-GPU trials get a device each.
+gpus: 2                    # real ones if the machine has them, simulated ones if not
+tune:                      # arguments of tune.run
+  run: hold_gpu            # built in; or PPO, or train.py:my_function
+  resources_per_trial: {cpu: 1, gpu: 1}
+  config:
+    lr: {grid_search: [1e-4, 1e-3]}
+expect:                    # `placement-checks explain` lists the checks
+  distinct_devices: true   # trials that run at once share no GPU
+"""
+
+
+@click.command()
+@click.argument("given", metavar="[PATH]", default=".")
+def init(given: str) -> None:
+    """Write a first scenario, and say how to run it.
+
+    PATH is a YAML file, or a folder for grid.placement.yaml; by default, this folder. Nothing is overwritten.
+    """
+    from placement_checks.report import rerun
+    from placement_checks.report.text import printable
+    from placement_checks.scenario import load
+
+    path = _file_for(given)
+    try:
+        _create(path)
+    except OSError as error:
+        raise UsageError(printable(_explain(error, path))) from None
+    [scenario] = load(path)
+
+    click.echo(f"Wrote {printable(str(path))}.")
+    is_collected = path.name.lower().endswith(_COLLECTED)
+    if not is_collected:
+        click.echo("pytest will collect it only as *.placement.yaml, or in a folder that `placement_scenarios` names.")
+    # With the path, since a project's `testpaths` would hide the file from a plain `pytest`.
+    line = (rerun.with_pytest if is_collected else rerun.with_command)(str(path), scenario.name, {})
+    click.echo(f"Run it, with or without GPUs:\n\n  {line}")
+
+
+def _file_for(given: str) -> Path:
+    from placement_checks.report.text import printable
+
+    if not given.strip():
+        raise UsageError("PATH is empty")
+    path = Path(given)
+    if given.endswith(os.sep) or os.path.isdir(path):
+        return path / _DEFAULT_NAME
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return path
+    if path.suffix:
+        raise UsageError(f"{printable(given)}: end a file's name with .placement.yaml, or a new folder's with /")
+    return path / _DEFAULT_NAME
+
+
+def _create(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("x", encoding="utf-8")  # this also refuses to write through a link
+    try:
+        with file:
+            file.write(_SCENARIO)
+    except OSError:
+        path.unlink()  # half a scenario would break the project's next pytest, and block the next init
+        raise
+
+
+def _explain(error: OSError, path: Path) -> str:
+    if not isinstance(error, FileExistsError):
+        return f"{path}: cannot be written: {error.strerror}"
+    what = "already exists" if os.path.exists(error.filename) else "is a link to nothing"
+    return f"{error.filename}: {what}, and is left as it is; give another path"

@@ -9,7 +9,7 @@ from typing import Any
 from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Ask
 from placement_checks.plan import rllib
-from placement_checks.plan.planner import Demand
+from placement_checks.plan.model import Demand
 from placement_checks.scenario import Scenario, TuneSpec, search_form
 
 _BEARS_ON_RESOURCES = re.compile(r"gpu|cpu|num_\w*(runner|worker|learner)|resources|evaluation|^enable_")

@@ -43,7 +43,6 @@ class Room(NamedTuple):
         return sum(free * count for free, count in self.cards)
 
 
-Holder = tuple[Bundle, ...]
 Rooms = Mapping[Room, int]
 
 
@@ -58,37 +57,26 @@ class Budget:
         return self.steps >= 0
 
 
-@dataclass(frozen=True)
-class Peak:
-    """A mix of holders that fits together; `proven` if no larger one does."""
-
-    mix: Mapping[Holder, int]
-    proven: bool
-
-    @property
-    def size(self) -> int:
-        return sum(self.mix.values())
-
-
-def bundles_of(mix: Mapping[Holder, int]) -> Counter[Bundle]:
-    bundles: Counter[Bundle] = Counter()
-    for holder, count in mix.items():
-        for bundle in holder:
-            bundles[bundle] += count
-    return bundles
-
-
 def fits(bundles: Mapping[Bundle, int], rooms: Rooms, budget: Budget) -> bool | None:
     """Whether some arrangement holds all the bundles. None if the budget ran out; True and False are certain."""
     largest_first = _largest_first(bundles)
     budget.spend(len(largest_first) * (len(largest_first) + len(rooms)))
-    if _fits_greedily(largest_first, rooms):
+    if fits_greedily(bundles, rooms):
         return True
     if _ruled_out_by_counting(largest_first, rooms):
         return False
     if sum(count for _, count in largest_first) > budget.steps:
         return None
     return _search([bundle for bundle, count in largest_first for _ in range(count)], rooms, budget)
+
+
+def fits_greedily(bundles: Mapping[Bundle, int], rooms: Rooms) -> bool:
+    """Cheap, but only True is certain."""
+    runs = _largest_first(bundles)
+    if _first_fit(runs, rooms):
+        return True
+    # Across nodes it may be the CPUs that are hard to pack, not the GPUs.
+    return sum(rooms.values()) > 1 and _first_fit(sorted(runs, key=lambda run: run[0].others, reverse=True), rooms)
 
 
 def fits_in_order(runs: Iterable[tuple[int, int]], gpus: int) -> bool:
@@ -105,41 +93,22 @@ def fits_in_order(runs: Iterable[tuple[int, int]], gpus: int) -> bool:
     return True
 
 
-def most_at_once(waiting: Mapping[Holder, int], rooms: Rooms, limit: int, budget: Budget) -> Peak:
-    """The largest mix of at most `limit` holders that fits, or the largest found within the budget."""
-    capacity = _capacity(rooms)
-    needs = {holder: _total(Counter(holder).items(), len(capacity)) for holder in waiting}
-
-    def bulk(holder: Holder) -> tuple[float, Sequence[Bundle]]:
-        return sum(need / have for need, have in zip(needs[holder], capacity, strict=True) if have), sorted(holder)
-
-    smallest_first = {holder: waiting[holder] for holder in sorted(waiting, key=bulk)}
-    mix = _admit_in_turn(smallest_first, rooms, limit, Budget(budget.steps))
-    while (size := sum(mix.values())) < min(limit, sum(waiting.values())):
-        search = _MixSearch(smallest_first, needs, rooms, budget)
-        larger = search.find(size + 1)
-        if larger is None:
-            return Peak(mix, proven=search.complete)
-        mix = larger
-    return Peak(mix, proven=True)
-
-
-def _largest_first(bundles: Mapping[Bundle, int]) -> list[tuple[Bundle, int]]:
-    return sorted(((b, count) for b, count in bundles.items() if count and (b.gpu or any(b.others))), reverse=True)
-
-
-def _capacity(rooms: Rooms) -> list[int]:
+def capacity_of(rooms: Rooms) -> list[int]:
     width = 1 + max((len(room.others) for room in rooms), default=0)
-    return _total(rooms.items(), width)
+    return total_of(rooms.items(), width)
 
 
-def _total(counted: Iterable[tuple[Bundle | Room, int]], width: int) -> list[int]:
+def total_of(counted: Iterable[tuple[Bundle | Room, int]], width: int) -> list[int]:
     """The sum of each resource, GPU first."""
     total = [0] * width
     for item, count in counted:
         for index, amount in enumerate((item.gpu, *item.others)):
             total[index] += amount * count
     return total
+
+
+def _largest_first(bundles: Mapping[Bundle, int]) -> list[tuple[Bundle, int]]:
+    return sorted(((b, count) for b, count in bundles.items() if count and (b.gpu or any(b.others))), reverse=True)
 
 
 def _copies_that_fit(bundle: Bundle, room: Room) -> int:
@@ -180,13 +149,6 @@ def _fill(items: int, each: int, bins: int) -> Iterator[tuple[int, int]]:
             yield taken, alike
 
 
-def _fits_greedily(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
-    if _first_fit(bundles, rooms):
-        return True
-    # Across nodes it may be the CPUs that are hard to pack, not the GPUs.
-    return sum(rooms.values()) > 1 and _first_fit(sorted(bundles, key=lambda run: run[0].others, reverse=True), rooms)
-
-
 def _first_fit(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
     for bundle, left in bundles:
         filled: Counter[Room] = Counter()
@@ -207,8 +169,8 @@ def _first_fit(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
 def _ruled_out_by_counting(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
     if not rooms:
         return True
-    capacity = _capacity(rooms)
-    if any(need > have for need, have in zip(_total(bundles, len(capacity)), capacity, strict=True)):
+    capacity = capacity_of(rooms)
+    if any(need > have for need, have in zip(total_of(bundles, len(capacity)), capacity, strict=True)):
         return True
     for bundle, _ in bundles:
         # Cut every bundle into as many copies of this one as it contains: those copies must fit too.
@@ -225,7 +187,7 @@ def _ruled_out_by_counting(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) 
 def _search(bundles: Sequence[Bundle], rooms: Rooms, budget: Budget) -> bool | None:
     """Tries every distinct place for each bundle, depth first."""
     smallest = min((min(bundle.gpu, WHOLE) for bundle in bundles if bundle.gpu), default=0)
-    spare = _capacity(rooms)[0] - sum(bundle.gpu for bundle in bundles)
+    spare = capacity_of(rooms)[0] - sum(bundle.gpu for bundle in bundles)
     stack = [(0, frozenset(rooms.items()))]
     seen = set(stack)
     while stack:
@@ -257,100 +219,3 @@ def _placements(bundle: Bundle, rooms: Rooms) -> Iterator[Rooms]:
             changed = _after(room, bundle, 1, card_with=free)
             following[changed] = following.get(changed, 0) + 1
             yield following
-
-
-def _admit_in_turn(waiting: Mapping[Holder, int], rooms: Rooms, limit: int, budget: Budget) -> dict[Holder, int]:
-    """A good mix, found cheaply: as many of the first kind as fit, then of the second, and so on."""
-    everyone = list(waiting.items())
-
-    def first(size: int) -> dict[Holder, int]:
-        mix = {}
-        for holder, count in everyone:
-            mix[holder] = min(count, size)
-            size -= mix[holder]
-        return mix
-
-    admitted = 0
-    while True:
-        low, high = admitted, min(limit, sum(count for _, count in everyone))
-        # After the first round the very next holder seldom fits, so that is tried before bisecting.
-        size = low + 1 if admitted else high
-        while low < high:
-            if _fits_greedily(_largest_first(bundles_of(first(size))), rooms):
-                low = size
-            else:
-                high = size - 1
-            size = (low + high + 1) // 2
-        admitted, mix = low, first(low)
-        blocked = next((index for index, (holder, count) in enumerate(everyone) if mix[holder] < count), None)
-        if blocked is None or admitted == limit or not budget.spend(len(everyone) * len(rooms)):
-            return mix
-        holder, _ = everyone[blocked]
-        everyone[blocked] = (holder, mix[holder])
-
-
-class _MixSearch:
-    """Looks through the mixes of one size for one that fits. `complete` is False if any was left undecided."""
-
-    def __init__(
-        self, waiting: Mapping[Holder, int], needs: Mapping[Holder, Sequence[int]], rooms: Rooms, budget: Budget
-    ) -> None:
-        self._waiting, self._needs, self._rooms, self._budget = waiting, needs, rooms, budget
-        self._capacity = _capacity(rooms)
-        self.complete = True
-
-    def find(self, size: int) -> dict[Holder, int] | None:
-        stack = [iter([(dict[Holder, int](), list(self._waiting))])]
-        while stack:
-            step = next(stack[-1], None)
-            if step is None:
-                stack.pop()
-                continue
-            mix, undecided = step
-            missing = size - sum(mix.values())
-            if not self._budget.spend(len(self._waiting)):
-                self.complete = False
-                return None
-            if not self._totals_allow(mix, undecided, missing):
-                continue
-            if missing:
-                stack.append(self._choices(mix, undecided, missing))
-            elif (verdict := fits(bundles_of(mix), self._rooms, self._budget)) is None:
-                self.complete = False
-            elif verdict:
-                return mix
-        return None
-
-    def _choices(
-        self, mix: Mapping[Holder, int], undecided: Sequence[Holder], missing: int
-    ) -> Iterator[tuple[dict[Holder, int], list[Holder]]]:
-        holder, *rest = undecided
-        # While one of these waits, it could take the place of any holder that needs at least as much.
-        unlike = [other for other in rest if not _needs_no_more(holder, other)]
-        elsewhere = sum(self._waiting[other] for other in unlike)
-        for count in range(min(missing, self._waiting[holder]), -1, -1):
-            if count == self._waiting[holder]:
-                yield {**mix, holder: count}, rest
-            elif count + elsewhere >= missing:
-                yield {**mix, holder: count}, unlike
-            else:
-                return
-
-    def _totals_allow(self, mix: Mapping[Holder, int], undecided: Sequence[Holder], missing: int) -> bool:
-        """Whether each resource, taken alone, suffices for the mix and the `missing` holders that need least of it."""
-        for index, free in enumerate(self._capacity):
-            free -= sum(self._needs[holder][index] * count for holder, count in mix.items())
-            left = missing
-            for need, count in sorted((self._needs[holder][index], self._waiting[holder]) for holder in undecided):
-                free -= need * min(left, count)
-                left -= min(left, count)
-            if left or free < 0:
-                return False
-        return True
-
-
-def _needs_no_more(holder: Holder, other: Holder) -> bool:
-    return len(holder) <= len(other) and all(
-        mine.gpu <= theirs.gpu and all(a <= b for a, b in zip(mine.others, theirs.others, strict=True))
-        for mine, theirs in zip(sorted(holder, reverse=True), sorted(other, reverse=True), strict=False)
-    )

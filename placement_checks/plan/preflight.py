@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from placement_checks import ray_internals
 from placement_checks.cards import described
-from placement_checks.plan.planner import Demand, Node, Plan, plan
+from placement_checks.plan.model import Demand, Node, Plan
+from placement_checks.plan.planner import plan
 from placement_checks.scenario import Scenario
 
 _CPUS_FOR_AN_UNKNOWN_TRIAL = 8

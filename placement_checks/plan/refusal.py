@@ -3,7 +3,7 @@
 import dataclasses
 
 from placement_checks.evidence.model import Obstacle, Outcome
-from placement_checks.plan.planner import Plan
+from placement_checks.plan.model import Plan
 
 
 def refusal(plan: Plan) -> Outcome | None:

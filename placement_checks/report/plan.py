@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from placement_checks.checks.wording import counted
-from placement_checks.plan.planner import Plan
+from placement_checks.plan.model import Plan
 from placement_checks.plan.preview import Preview
 from placement_checks.report.text import plain
 

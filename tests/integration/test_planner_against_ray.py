@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from placement_checks.plan.planner import Demand, Node, plan
+from placement_checks.plan.model import Demand, Node
+from placement_checks.plan.planner import plan
 from placement_checks.run import local_ray
 
 POLL_SECONDS = 0.01

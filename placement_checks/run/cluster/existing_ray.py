@@ -15,7 +15,7 @@ from placement_checks.observe import holder_events
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.sample_requests import socket_path
-from placement_checks.plan.planner import Demand
+from placement_checks.plan.model import Demand
 from placement_checks.plan.preflight import Preflight, Raylet, preflight_on
 from placement_checks.run.cluster import payload
 from placement_checks.run.cluster.agent import Agent

@@ -9,7 +9,7 @@ import psutil
 
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.observe import holder_events, procfs
-from placement_checks.plan.planner import Demand
+from placement_checks.plan.model import Demand
 from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.run import local_ray
 from placement_checks.run.job import Job

@@ -10,7 +10,7 @@ from placement_checks.evidence.model import Ask
 from placement_checks.helpers.pinning import pin
 from placement_checks.observe import holder_events, probe
 from placement_checks.observe.journal import Journal
-from placement_checks.plan.planner import Demand
+from placement_checks.plan.model import Demand
 from placement_checks.run.launch import user_code
 from placement_checks.scenario import ActorSpec
 from placement_checks.workloads.function_actor import Actor

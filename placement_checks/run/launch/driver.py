@@ -15,7 +15,7 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe import holder_events, probe
 from placement_checks.plan.demands import RenamedKeysError, demands_of
-from placement_checks.plan.planner import Demand, Plan
+from placement_checks.plan.model import Demand, Plan
 from placement_checks.plan.preflight import Preflight
 from placement_checks.plan.refusal import refusal
 from placement_checks.run.cluster.existing_ray import ExistingRay

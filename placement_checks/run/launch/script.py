@@ -52,7 +52,8 @@ def _note_request(probe: Probe, trial: Any) -> None:
 
     from placement_checks.observe import holder_events
     from placement_checks.plan import rllib
-    from placement_checks.plan.planner import Demand, Node, plan
+    from placement_checks.plan.model import Demand, Node
+    from placement_checks.plan.planner import plan
     from placement_checks.plan.refusal import refusal
 
     if rllib.is_algorithm(trainable := trial.get_trainable_cls()):

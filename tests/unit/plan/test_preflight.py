@@ -4,7 +4,7 @@ import pytest
 
 from placement_checks import scenario
 from placement_checks.plan.demands import demands_of
-from placement_checks.plan.planner import Demand
+from placement_checks.plan.model import Demand
 from placement_checks.plan.preflight import preflight
 
 

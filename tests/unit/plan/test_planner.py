@@ -5,7 +5,8 @@ import random
 import pytest
 
 from placement_checks.plan import packing, planner
-from placement_checks.plan.planner import Demand, Node, plan
+from placement_checks.plan.model import Demand, Node
+from placement_checks.plan.planner import plan
 
 V100, A100 = "accelerator_type:V100", "accelerator_type:A100"
 

@@ -1,0 +1,83 @@
+"""What the planner is given, and what it answers. Whole-number amounts are in the units of `packing`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from placement_checks.plan.packing import to_units
+
+ObstacleKind = Literal[
+    "too_many_gpus", "fractions_do_not_pack", "fraction_above_one", "missing_accelerator_type", "missing_resource"
+]
+
+ACCELERATOR_TYPE = "accelerator_type:"
+_JUDGED_ONLY_WHERE_STATED = ("memory", "object_store_memory")  # Ray fills these in from the machine
+_UNLIMITED = 10**30
+
+
+@dataclass(frozen=True)
+class Node:
+    """One Ray node. `resources` holds all but the GPUs, under Ray's names; a quantity may be `math.inf`."""
+
+    gpus: int
+    resources: Mapping[str, float]
+
+    def supply(self, name: str) -> int:
+        quantity = self.resources.get(name, math.inf if name in _JUDGED_ONLY_WHERE_STATED else 0)
+        return _UNLIMITED if math.isinf(quantity) else to_units(quantity)
+
+
+@dataclass(frozen=True)
+class Demand:
+    """`count` holders, each of which needs all these bundles at once, on any nodes."""
+
+    label: str
+    bundles: tuple[Mapping[str, float], ...]
+    count: int
+
+    @property
+    def alone(self) -> "Demand":
+        """One of its holders."""
+        return replace(self, count=1)
+
+    @property
+    def shares(self) -> tuple[int, ...]:
+        """Each bundle's GPU units."""
+        return tuple(to_units(bundle.get("GPU", 0)) for bundle in self.bundles)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A proof that the holders called `label` would wait for ever."""
+
+    label: str
+    kind: ObstacleKind
+    message: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The figures leave out the demands that cannot be placed even alone."""
+
+    demands: tuple[Demand, ...]
+    obstacles: tuple[Obstacle, ...]
+    at_once: int
+    """The most holders that can run at once, in the best mix and arrangement; Ray may reach fewer."""
+    limited_by: str
+    """A resource's name, "max_concurrent_trials", or "nothing" when all run at once."""
+    stranded_gpus: float
+    """The GPU share that is free at that peak while holders wait for resources."""
+    cpus_at_once: float
+    """CPUs, summed over the nodes, that suffice for any mix of holders that the GPUs admit at once."""
+    warnings: tuple[str, ...]
+    at_once_is_exact: bool = True
+    """False if the search gave up, so that `at_once` is only the most that it found."""
+
+
+def asked(demands: Iterable[Demand], name: str) -> int:
+    return sum(to_units(bundle.get(name, 0)) * demand.count for demand in demands for bundle in demand.bundles)
+
+
+def supplied(nodes: Iterable[Node], name: str) -> int:
+    return sum(node.supply(name) for node in nodes)

@@ -10,7 +10,9 @@ from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Ask
 from placement_checks.plan import rllib
 from placement_checks.plan.model import Demand
-from placement_checks.scenario import Scenario, TuneSpec, search_form
+from placement_checks.scenario import Scenario, TuneSpec
+from placement_checks.scenario.problems import KeyPath
+from placement_checks.scenario.search import search_form, substitute
 
 _BEARS_ON_RESOURCES = re.compile(r"gpu|cpu|num_\w*(runner|worker|learner)|resources|evaluation|^enable_")
 _TUNES_DEFAULT = ({"CPU": 1.0},)
@@ -42,7 +44,7 @@ def demands_of(scenario: Scenario, trainable: Any = None) -> list[Demand] | None
 def _rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
     config = _without_classes(tune.config, list(tune.config_targets))
     searched = {key: value for key, value in config.items() if _BEARS_ON_RESOURCES.search(key)}
-    rest = _first_choice({"env": "unread", **config})
+    rest = substitute({"env": "unread", **config}, lambda _, arguments: arguments[0])
     variants = list(itertools.islice(_grid(searched), _MOST_VARIANTS + 1))
     if _is_sampled(searched) or len(variants) > _MOST_VARIANTS:
         _bundles(algorithm, rest)  # a config that RLlib refuses is still found
@@ -58,7 +60,7 @@ def _rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
     ]
 
 
-def _without_classes(config: Mapping[str, Any], paths: Sequence[tuple[str | int, ...]]) -> dict[str, Any]:
+def _without_classes(config: Mapping[str, Any], paths: Sequence[KeyPath]) -> dict[str, Any]:
     """The user's classes are named by text here, which RLlib would not accept. None of them bears on resources."""
     kept = {key: value for key, value in config.items() if key not in {path[0] for path in paths}}
     if isinstance(evaluation := config.get("evaluation_config"), Mapping):  # a config itself, with requests of its own
@@ -92,11 +94,3 @@ def _is_sampled(value: Any) -> bool:
     if form := search_form(value):
         return form[0] != "grid_search" or any(map(_is_sampled, form[1]))
     return isinstance(value, Mapping) and any(map(_is_sampled, value.values()))
-
-
-def _first_choice(value: Any) -> Any:
-    if form := search_form(value):
-        return _first_choice(form[1][0])
-    if isinstance(value, Mapping):
-        return {key: _first_choice(item) for key, item in value.items()}
-    return [_first_choice(item) for item in value] if isinstance(value, list) else value

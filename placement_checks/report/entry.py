@@ -1,6 +1,9 @@
 """One scenario's line in a job's reports."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+_WORST_FIRST = ("error", "fail", "inconclusive", "skipped", "reproduced", "pass")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,3 +22,7 @@ class Entry:
     evidence: str | None = None
     text: str = ""
     """The whole report."""
+
+
+def worst_first(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))

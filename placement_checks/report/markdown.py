@@ -7,16 +7,15 @@ from pathlib import Path
 from placement_checks.errors import UsageError
 from placement_checks.report import tally
 from placement_checks.report.conclusion import Conclusion
-from placement_checks.report.entry import Entry
+from placement_checks.report.entry import Entry, worst_first
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
-_WORST_FIRST = ("error", "fail", "inconclusive", "skipped", "reproduced", "pass")
 # GitHub drops a summary of more than 1 MiB.
 _MOST_ROWS, _MOST_REPORTS, _LONGEST_CELL = 500, 50, 400
 
 
 def render(entries: Sequence[Entry], conclusion: Conclusion) -> str:
-    entries = sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))
+    entries = worst_first(entries)
     blocks = ["## GPU placement", f"**{_text(str(conclusion))}**"]
     if entries:
         rows = ["| Verdict | Scenario | GPUs | Finding | Evidence |", "| --- | --- | --- | --- | --- |"]
@@ -27,7 +26,7 @@ def render(entries: Sequence[Entry], conclusion: Conclusion) -> str:
     if len(entries) > _MOST_ROWS:
         blocks.append(f"and {len(entries) - _MOST_ROWS:,} more")
     for entry in [entry for entry in entries if entry.status and entry.word != "skipped"][:_MOST_REPORTS]:
-        blocks += [f"### {_text(entry.name)}", _verbatim(entry.text)]
+        blocks += [f"### {_text(entry.name)}", fenced(entry.text)]
     return "\n\n".join(blocks) + "\n\n"
 
 
@@ -41,11 +40,11 @@ def append(path: Path, text: str = "") -> None:
         raise UsageError(f"{path}: the summary cannot be written there: {error.strerror}") from None
 
 
+def fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
 def _text(text: str) -> str:
     text = text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + " ..."
     return _MARKUP.sub(r"\\\g<0>", text)
-
-
-def _verbatim(text: str) -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"

@@ -11,8 +11,9 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.secrets import MASKED
-from placement_checks.repro.documents import KeyPath, variable_tables, without
+from placement_checks.repro.documents import variable_tables, without
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
+from placement_checks.scenario.problems import KeyPath
 
 _HARNESS_ERROR = 4
 

@@ -4,8 +4,9 @@ import copy
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from placement_checks.scenario.problems import KeyPath
+
 Document = dict[str, Any]
-KeyPath = tuple[str | int, ...]
 
 
 def at(document: Any, path: KeyPath) -> Any:

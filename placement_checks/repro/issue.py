@@ -1,10 +1,10 @@
 """Writes issue.md, under the headings of Ray's bug template. All text from the run stands in code blocks."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from placement_checks.checks.result import CheckResult, Result
 from placement_checks.evidence.model import Evidence
+from placement_checks.report.markdown import fenced
 from placement_checks.report.table import table
 from placement_checks.report.text import plain
 from placement_checks.repro.portable import offered_cards
@@ -29,20 +29,20 @@ def render(evidence: Evidence, result: Result, script: str, files: Sequence[str]
     blocks += ["What happened:", _lines(line for check in failed for line in _happened(check))]
     blocks += ["What was expected:", _lines(map(_expected, failed))]
     if rows := table(result.placements, _WIDTH, most=_MOST_ROWS):
-        blocks += ["Where each process was placed:", _fenced("\n".join(row[2:] for row in rows))]
+        blocks += ["Where each process was placed:", fenced("\n".join(row[2:] for row in rows))]
     blocks += ["### Versions / Dependencies"]
     blocks += [_lines([*(f"{name} {version}" for name, version in evidence.versions.items()), *cards] or ["unknown"])]
     blocks += [
         "### Reproduction script",
         "`repro.py` prints what it sees. It exits with 1 while the fault is there, with 0 once it is seen to be gone,"
         " and with 3 if it cannot tell. The last two commands need no GPU, but the package `placement-checks`.",
-        _fenced(f"python repro.py\n{SIMULATE}\nplacement-checks run --gpus simulated {SCENARIO_NAME}", "sh"),
+        fenced(f"python repro.py\n{SIMULATE}\nplacement-checks run --gpus simulated {SCENARIO_NAME}", "sh"),
     ]
     if files:
         blocks += ["It needs these files beside it:", _lines(files)]
     if caveats:
         blocks += ["Limits of this reproduction:", _lines(caveats)]
-    blocks += [f"<details><summary>repro.py</summary>\n\n{_fenced(script.rstrip(), 'python')}\n\n</details>"]
+    blocks += [f"<details><summary>repro.py</summary>\n\n{fenced(script.rstrip(), 'python')}\n\n</details>"]
     blocks += ["### Issue Severity", "<!-- Low: it annoys me. Medium: I can work around it. High: it blocks me. -->"]
     return "\n\n".join(blocks) + "\n"
 
@@ -63,9 +63,4 @@ def _expected(check: CheckResult) -> str:
 
 
 def _lines(lines: Iterable[str]) -> str:
-    return _fenced("\n".join(map(plain, lines)))
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+    return fenced("\n".join(map(plain, lines)))

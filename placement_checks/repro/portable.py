@@ -11,9 +11,10 @@ from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.model import Device, Evidence
 from placement_checks.evidence.secrets import secret_values, without_secrets
 from placement_checks.repro.case import Case, without_masked_variables
-from placement_checks.repro.documents import Document, KeyPath, at, runtime_envs, with_value, without
+from placement_checks.repro.documents import Document, at, runtime_envs, with_value, without
 from placement_checks.repro.user_files import UserFiles
 from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario, Target
+from placement_checks.scenario.problems import KeyPath
 from placement_checks.scenario.search import leaves
 from placement_checks.units import MIB
 

@@ -4,14 +4,15 @@ import functools
 import keyword
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
 from placement_checks.checks.intervals import peak
 from placement_checks.evidence.model import Evidence
 from placement_checks.repro.judging import Judging
-from placement_checks.scenario import Scenario, Target, TuneSpec, search_form
+from placement_checks.scenario import Scenario, Target, TuneSpec
+from placement_checks.scenario.search import LIST_FORMS, substitute
 
 SCENARIO_NAME = "scenario.placement.yaml"
 SIMULATE = f"placement-checks simulate --like {SCENARIO_NAME} -- python repro.py"
@@ -64,8 +65,11 @@ def render(scenario: Scenario, evidence: Evidence, plan: Judging, left_out: Sequ
 
 @functools.cache
 def parts() -> dict[str, str]:
-    text = resources.files("placement_checks.repro").joinpath("script_parts.txt").read_text(encoding="utf-8")
-    _, *pieces = re.split(r"^#: (\w+)\n", text, flags=re.MULTILINE)
+    """Each begins at a line `#: NAME`, and may import nothing from this package. A script gets those that it needs."""
+    pieces = []
+    for name in ("frame", "workloads", "checks"):
+        text = (resources.files(__package__) / "script_parts" / f"{name}.txt").read_text(encoding="utf-8")
+        pieces += re.split(r"^#: (\w+)\n", text, flags=re.MULTILINE)[1:]
     return {name: code.strip() for name, code in zip(pieces[::2], pieces[1::2], strict=True)}
 
 
@@ -108,32 +112,23 @@ def _import(target: Target, number: int) -> tuple[str, _Code]:
     return f"{alias} = getattr(__import__({module!r}, fromlist=['*']), {target.name!r})", _Code(alias)
 
 
-def _tune_arguments(spec: TuneSpec, code: Any) -> dict[str, Any]:
-    def space(value: Any, targets: Mapping[Any, Target], path: tuple[Any, ...] = ()) -> Any:
-        if path in targets:
-            return code(targets[path])
-        if isinstance(value, list):
-            return [space(item, targets, (*path, index)) for index, item in enumerate(value)]
-        if not isinstance(value, dict):
-            return value
-        converted = {key: space(item, targets, (*path, key)) for key, item in value.items()}
-        if form := search_form(converted):
-            name, arguments = form
-            return _call(f"tune.{name}", *([arguments] if name in ("grid_search", "choice") else arguments))
-        return converted
-
+def _tune_arguments(spec: TuneSpec, code: Callable[[Target], Any]) -> dict[str, Any]:
     arguments = spec.keyword_arguments()
     if spec.config:
-        arguments["config"] = space(spec.config, spec.config_targets)
+        classes = {path: code(target) for path, target in spec.config_targets.items()}
+        arguments["config"] = substitute(spec.config, _search_call, classes)
     if spec.bundles is not None:
         arguments["resources_per_trial"] = _call("tune.PlacementGroupFactory", list(spec.bundles))
     if spec.scheduler:
-        arguments["scheduler"] = _call(
-            "tune.create_scheduler", spec.scheduler.name, **space(spec.scheduler.options, {})
-        )
+        options = substitute(spec.scheduler.options, _search_call)
+        arguments["scheduler"] = _call("tune.create_scheduler", spec.scheduler.name, **options)
     if spec.checkpoint_config:
         arguments["checkpoint_config"] = _call("tune.CheckpointConfig", **spec.checkpoint_config)
     return arguments
+
+
+def _search_call(form: str, arguments: list[Any]) -> _Code:
+    return _call(f"tune.{form}", *([arguments] if form in LIST_FORMS else arguments))
 
 
 def _cpus(scenario: Scenario, evidence: Evidence) -> int:

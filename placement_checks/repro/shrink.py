@@ -4,17 +4,11 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from placement_checks.repro.documents import (
-    Document,
-    KeyPath,
-    at,
-    runtime_envs,
-    variable_tables,
-    with_value,
-    without,
-)
+from placement_checks.checks.wording import counted
+from placement_checks.repro.documents import Document, at, runtime_envs, variable_tables, with_value, without
 from placement_checks.scenario.environment import bears_on_masks
-from placement_checks.scenario.search import count_variants, search_form
+from placement_checks.scenario.problems import KeyPath
+from placement_checks.scenario.search import count_variants, search_form, substitute
 from placement_checks.scenario.targets import BUILT_IN
 
 _WORKER_COUNTS = ("num_env_runners", "num_workers", "num_learners", "evaluation_num_env_runners")
@@ -114,11 +108,13 @@ def _fewer_trials(document: Document, bundles: Sequence[dict[str, float]]) -> It
         if resources := tune.get("resources_per_trial") or reserved:
             for count in dict.fromkeys([min(trials, 2), min(trials, len(_cards(document)) + 1)]):
                 built_in = {"run": BUILT_IN, "resources_per_trial": resources, "num_samples": count}
-                yield Cut(f"{_trials(count)} of {BUILT_IN}", {**document, "tune": built_in})
+                yield Cut(f"{counted(count, 'trial')} of {BUILT_IN}", {**document, "tune": built_in})
     for count in dict.fromkeys([2, 1, trials // 2, trials - 1]):
         if 0 < count < trials:
-            plain = {"config": _first_values(config)} if config else {}
-            yield Cut(f"{_trials(count)}, all alike", {**document, "tune": {**tune, **plain, "num_samples": count}})
+            plain = {"config": substitute(config, _first_of_a_grid)} if config else {}
+            yield Cut(
+                f"{counted(count, 'trial')}, all alike", {**document, "tune": {**tune, **plain, "num_samples": count}}
+            )
     if tune.get("num_samples", 1) > 1 and count_variants(config) > 1:
         yield Cut("the grid only once", without(document, [("tune", "num_samples")]))
     for path, options in _grids(config, ("tune", "config")):
@@ -153,12 +149,8 @@ def _fewer_actors(document: Document) -> Iterator[Cut]:
             yield Cut(f"{BUILT_IN} as the actor {name}", without(document, own_code))
 
 
-def _first_values(value: Any) -> Any:
-    if (form := search_form(value)) and form[0] == "grid_search":
-        return _first_values(form[1][0])
-    if isinstance(value, dict):
-        return {key: _first_values(item) for key, item in value.items()}
-    return [_first_values(item) for item in value] if isinstance(value, list) else value
+def _first_of_a_grid(form: str, arguments: list[Any]) -> Any:
+    return arguments[0] if form == "grid_search" else {form: arguments}
 
 
 def _grids(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:
@@ -172,10 +164,6 @@ def _grids(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:
 def _cards(document: Document) -> Sequence[Any]:
     gpus = document.get("gpus", 1)
     return gpus if isinstance(gpus, list) else range(gpus)
-
-
-def _trials(count: int) -> str:
-    return f"{count} trial{'s' * (count > 1)}"
 
 
 def _named(path: KeyPath) -> str:

@@ -12,7 +12,7 @@ from placement_checks.scenario.problems import ScenarioError
 from placement_checks.scenario.schedulers import SchedulerSpec
 from placement_checks.scenario.schema import json_schema
 from placement_checks.scenario.search import search_form
-from placement_checks.scenario.targets import Target, parse_target
+from placement_checks.scenario.targets import Target
 from placement_checks.scenario.tune import TuneSpec
 
 __all__ = [
@@ -35,6 +35,5 @@ __all__ = [
     "json_schema",
     "load",
     "load_all",
-    "parse_target",
     "search_form",
 ]

@@ -1,7 +1,7 @@
 """Tune's search spaces, written as one-key mappings inside a config."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from placement_checks.scenario.problems import KeyPath, Problem, describe, nearest
@@ -27,6 +27,23 @@ def search_form(value: object) -> tuple[str, list[Any]] | None:
         if form in FORMS and isinstance(arguments, list):
             return form, arguments
     return None
+
+
+def substitute(
+    value: Any,
+    for_form: Callable[[str, list[Any]], Any],
+    by_path: Mapping[KeyPath, Any] | None = None,
+    path: KeyPath = (),
+) -> Any:
+    """A copy with `for_form(name, arguments)` for each search form, inner ones first, and the values of `by_path`."""
+    if by_path and path in by_path:
+        return by_path[path]
+    if isinstance(value, list):
+        return [substitute(item, for_form, by_path, (*path, index)) for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    converted = {key: substitute(item, for_form, by_path, (*path, key)) for key, item in value.items()}
+    return for_form(*form) if (form := search_form(converted)) else converted
 
 
 def count_variants(value: object) -> int:

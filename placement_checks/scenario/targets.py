@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, WithJsonSchema
 
 from placement_checks.scenario.files import similar_name
-from placement_checks.scenario.problems import ScenarioError, describe, nearest
+from placement_checks.scenario.problems import describe, nearest
 from placement_checks.scenario.scalars import read_name
 from placement_checks.scenario.section import surroundings
 from placement_checks.scenario.sources import definition_fault, rllib_algorithms
@@ -34,16 +34,8 @@ class Target(BaseModel):
 HOLD_GPU = Target(kind="builtin", name=BUILT_IN, text=BUILT_IN)
 
 
-def parse_target(text: str, folder: Path) -> Target:
-    """Read `hold_gpu`, `PPO`, `train.py:fn` (relative to `folder`) or `pkg.module:Class`. Raises `ScenarioError`."""
-    try:
-        return read_target(text, folder)
-    except ValueError as error:
-        raise ScenarioError(str(error)) from None
-
-
 def read_target(value: object, folder: Path) -> Target:
-    """As `parse_target`, raising `ValueError` as validators do."""
+    """Read `hold_gpu`, `PPO`, `train.py:fn` (relative to `folder`) or `pkg.module:Class`. Raises `ValueError`."""
     if isinstance(value, Target):
         return value
     text = read_name(value)

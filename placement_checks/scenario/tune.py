@@ -91,11 +91,6 @@ class TuneSpec(Section):
     def trial_count(self) -> int:
         return self.num_samples * count_variants(self.config)
 
-    @property
-    def env_target(self) -> Target | None:
-        """The user's class that an RLlib config has for its `env`. Those in a grid are in `config_targets` only."""
-        return self.config_targets.get(("env",))
-
     def keyword_arguments(self) -> dict[str, Any]:
         """The arguments that were given and that `tune.run` takes as they are."""
         return {key: value for key, value in self.written().items() if key not in _NOT_PASSED_THROUGH}

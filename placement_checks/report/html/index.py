@@ -9,17 +9,14 @@ from urllib.parse import quote
 from placement_checks.errors import UsageError
 from placement_checks.report import tally
 from placement_checks.report.conclusion import Conclusion
-from placement_checks.report.entry import Entry
+from placement_checks.report.entry import Entry, worst_first
 from placement_checks.report.html import location, rendering
-
-_WORST_FIRST = ("error", "fail", "inconclusive", "skipped", "reproduced", "pass")
 
 
 def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> None:
     """Replaces an earlier index, but nobody else's file. Raises `UsageError`."""
     path = folder / location.INDEX
-    entries = sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))
-    rows = [(entry, _links(entry, folder)) for entry in entries]
+    rows = [(entry, _links(entry, folder)) for entry in worst_first(entries)]
     written = datetime.now().astimezone().isoformat(" ", "seconds")
     text = rendering.fill("index.html", rows=rows, conclusion=conclusion, tally=tally.render(entries), written=written)
     try:

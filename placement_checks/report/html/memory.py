@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from placement_checks.checks.intervals import peak, within
-from placement_checks.checks.memory import peak_memory as peak_memory  # the very figure that the checks judge
+from placement_checks.checks.memory import peak_memory  # the very figure that the checks judge
 from placement_checks.checks.record import WHOLE, Record, Tenure, share, unresolved
 from placement_checks.evidence.model import DeviceId
 

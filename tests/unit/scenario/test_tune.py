@@ -2,7 +2,9 @@
 
 import pytest
 
-from placement_checks.scenario import ScenarioError, parse_target, search_form
+from placement_checks.scenario import search_form
+from placement_checks.scenario.search import substitute
+from placement_checks.scenario.targets import read_target
 from placement_checks.units import GIB
 
 
@@ -42,6 +44,12 @@ def test_bundles(tune, written, bundles):
 )
 def test_trial_count(tune, config, count):
     assert tune(f"num_samples: 2, config: {config}").trial_count == 2 * count
+
+
+def test_substitute_replaces_paths_and_then_forms_from_the_inside():
+    space = {"a": [{"grid_search": ["x", {"uniform": [0, 1]}]}], "b": {"uniform": True}}
+    done = substitute(space, lambda form, arguments: (form, *arguments), {("a", 0, "grid_search", 0): "y"})
+    assert done == {"a": [("grid_search", "y", ("uniform", 0, 1))], "b": {"uniform": True}}
 
 
 def test_search_form():
@@ -102,7 +110,8 @@ def test_rllibs_own_settings_are_never_numbers_or_booleans_as_text(tune):
 )
 def test_env_target(tune, env, kind):
     spec = tune(f"env: '{env}'", run="PPO")
-    assert (spec.config, spec.env_target and spec.env_target.kind) == ({"env": env}, kind)
+    assert spec.config == {"env": env}
+    assert {path: target.kind for path, target in spec.config_targets.items()} == ({("env",): kind} if kind else {})
 
 
 def test_config_targets_and_their_folders(load_one, tmp_path):
@@ -188,7 +197,7 @@ def test_refuses_for_rllib(problems):
     [("hold_gpu", "builtin", "hold_gpu", None), ("ppo", "rllib", "PPO", None), ("a.b:C", "module", "C", "a.b")],
 )
 def test_targets(tmp_path, text, kind, name, module):
-    target = parse_target(text, tmp_path)
+    target = read_target(text, tmp_path)
     assert (target.kind, target.name, target.module, target.file) == (kind, name, module, None)
 
 
@@ -208,7 +217,7 @@ def test_targets(tmp_path, text, kind, name, module):
 def test_a_name_that_may_exist_is_accepted(tmp_path, source):
     (tmp_path / "é code.py").write_bytes(source.encode())
     (tmp_path / "scenarios").mkdir()
-    assert parse_target("../é code.py:train", tmp_path / "scenarios").file == tmp_path / "é code.py"
+    assert read_target("../é code.py:train", tmp_path / "scenarios").file == tmp_path / "é code.py"
 
 
 @pytest.mark.parametrize(
@@ -226,5 +235,5 @@ def test_a_name_that_may_exist_is_accepted(tmp_path, source):
 )
 def test_a_target_that_cannot_exist_is_refused(tmp_path, text, source, cause):
     (tmp_path / "code.py").write_bytes(source)
-    with pytest.raises(ScenarioError, match=cause):
-        parse_target(text, tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        read_target(text, tmp_path)

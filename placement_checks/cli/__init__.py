@@ -1,6 +1,5 @@
 """The `placement-checks` command. Each subcommand imports what it needs, so that `--help` stays quick."""
 
-import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,23 +7,14 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import output, reporting, reproducing, running, simulating, starting, watching
-from placement_checks.errors import PlacementChecksError, UsageError
-
-_BAD_USAGE, _HARNESS_ERROR = 2, 4
+from placement_checks.cli import ending, output, reporting, reproducing, running, simulating, starting, watching
+from placement_checks.cli.options import json_option, paths_argument
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        # click would end an interrupted command with status 1, which here means a fault was found.
-        try:
+        with ending.errors_as_statuses():
             return super().invoke(ctx)
-        except PlacementChecksError as error:
-            click.echo(error, err=True)
-            sys.exit(_BAD_USAGE if isinstance(error, UsageError) else _HARNESS_ERROR)
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            sys.exit(_HARNESS_ERROR)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -45,8 +35,8 @@ main.add_command(reporting.report)
 
 
 @main.command()
-@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
-@output.json_option
+@paths_argument
+@json_option
 def validate(paths: Sequence[Path], as_json: bool) -> None:
     """Check scenario files and print their plans, without starting Ray.
 
@@ -58,7 +48,7 @@ def validate(paths: Sequence[Path], as_json: bool) -> None:
 
     previews = [preview(scenario) for scenario in load_all(paths)]
     if as_json:
-        click.echo(json.dumps({"scenarios": [each.as_json() for each in previews]}, indent=2))
+        output.print_json({"scenarios": [each.as_json() for each in previews]})
     else:
         click.echo("\n".join(map(plan.render, previews)))
     sys.exit(int(any(each.will_be_refused for each in previews)))
@@ -66,7 +56,7 @@ def validate(paths: Sequence[Path], as_json: bool) -> None:
 
 @main.command()
 @click.argument("evidence", type=Path)
-@output.json_option
+@json_option
 def check(evidence: Path, as_json: bool) -> None:
     """Judge a saved evidence file again, without Ray."""
     from placement_checks import api
@@ -88,7 +78,7 @@ def check(evidence: Path, as_json: bool) -> None:
     metavar="SECONDS",
     help="How long to wait for each answer of the driver. Default: 20.",
 )
-@output.json_option
+@json_option
 def doctor(gpus: str, patience: int, as_json: bool) -> None:
     """Say what this machine can prove.
 
@@ -97,7 +87,10 @@ def doctor(gpus: str, patience: int, as_json: bool) -> None:
     from placement_checks.doctor import examine
 
     examination = examine(needs_gpus=gpus == "real", patience=patience)
-    click.echo(json.dumps(examination.as_json(), indent=2) if as_json else examination.text(output.width()))
+    if as_json:
+        output.print_json(examination.as_json())
+    else:
+        click.echo(examination.text(output.width()))
     sys.exit(examination.exit_status)
 
 
@@ -115,4 +108,4 @@ def schema() -> None:
     """Print the JSON Schema of scenario files, for an editor's completion."""
     from placement_checks.scenario import json_schema
 
-    click.echo(json.dumps(json_schema(), indent=2))
+    output.print_json(json_schema())

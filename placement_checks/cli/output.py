@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from placement_checks.report.conclusion import Conclusion
     from placement_checks.report.standing import Standing
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
-
 
 def width() -> int:
     return shutil.get_terminal_size((120, 24)).columns
@@ -26,10 +24,13 @@ def print_report(standing: "Standing", rerun: str | None = None) -> None:
     click.echo(standing.text(width=width(), colour=colour, rerun=rerun) + "\n")
 
 
-def print_json(standings: Sequence["Standing"], conclusion: "Conclusion") -> None:
-    results = [standing.as_json() for standing in standings]
-    document = {"results": results, "exit_status": conclusion.status, "conclusion": str(conclusion)}
+def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def print_results_as_json(standings: Sequence["Standing"], conclusion: "Conclusion") -> None:
+    results = [standing.as_json() for standing in standings]
+    print_json({"results": results, "exit_status": conclusion.status, "conclusion": str(conclusion)})
 
 
 def conclude_one(standing: "Standing", as_json: bool) -> NoReturn:
@@ -37,7 +38,7 @@ def conclude_one(standing: "Standing", as_json: bool) -> NoReturn:
 
     conclusion = conclude([standing.entry(width=width())])
     if as_json:
-        print_json([standing], conclusion)
+        print_results_as_json([standing], conclusion)
     else:
         print_report(standing)
     sys.exit(conclusion.status)

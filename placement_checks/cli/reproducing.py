@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from placement_checks.cli import output
+from placement_checks.cli.options import COUNT, gpus_option
 from placement_checks.errors import UsageError
 
 if TYPE_CHECKING:
@@ -24,12 +25,7 @@ _BUDGET = 20
 @click.command()
 @click.argument("source", metavar="FILE_OR_EVIDENCE", type=Path)
 @click.option("--out", type=Path, metavar="DIR", help="A new or empty folder. Default: repro-NAME.")
-@click.option(
-    "--gpus",
-    type=click.Choice(["auto", "real", "simulated"]),
-    default="auto",
-    help="For the runs that this makes; as for `run`.",
-)
+@gpus_option
 @click.option("--only", metavar="NAME", help="The scenario or matrix item, where the file has several.")
 @click.option(
     "--code",
@@ -38,7 +34,7 @@ _BUDGET = 20
     help="With evidence: the folder that the scenario or script is in now.",
 )
 @click.option("--minimise", "--minimize", is_flag=True, help="First shrink the scenario while it fails the same way.")
-@click.option("--budget", type=click.IntRange(min=1), metavar="N", help=f"The most runs to shrink. Default: {_BUDGET}.")
+@click.option("--budget", type=COUNT, metavar="N", help=f"The most runs to shrink. Default: {_BUDGET}.")
 @click.option("--check", metavar="CHECK", help="The failed check that shrinking must keep. Default: the first.")
 def repro(
     source: Path,

@@ -1,48 +1,34 @@
 """`placement-checks run`."""
 
-import contextlib
-import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from placement_checks.cli import output
+from placement_checks.cli import ending, output
+from placement_checks.cli.options import COUNT, gpus_option, json_option, out_option, paths_argument
 from placement_checks.errors import UsageError
 
 if TYPE_CHECKING:
     from placement_checks.api import Options, Standing
     from placement_checks.scenario import Scenario
 
-_HARNESS_ERROR = 4
-_COUNT = click.IntRange(min=1)
-
-gpus_option = click.option(
-    "--gpus",
-    type=click.Choice(["auto", "real", "simulated"]),
-    default="auto",
-    help="auto, the default, simulates GPUs where the machine does not meet the scenario. real never simulates.",
-)
-out_option = click.option(
-    "--out", type=Path, default="placement-results", metavar="DIR", help="Where evidence and logs go."
-)
-
 
 @click.command()
-@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
+@paths_argument
 @gpus_option
 @click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
 @click.option("--only", multiple=True, metavar="NAME", help="Run only the scenario or matrix item of this name.")
-@click.option("--min-gpus", type=_COUNT, default=1, metavar="N", help="Leave out scenarios that need fewer GPUs.")
-@click.option("--max-gpus", type=_COUNT, metavar="N", help="Leave out scenarios that need more GPUs.")
-@click.option("--repeat", type=_COUNT, default=1, metavar="N", help="Run each N times, and count how often it fails.")
+@click.option("--min-gpus", type=COUNT, default=1, metavar="N", help="Leave out scenarios that need fewer GPUs.")
+@click.option("--max-gpus", type=COUNT, metavar="N", help="Leave out scenarios that need more GPUs.")
+@click.option("--repeat", type=COUNT, default=1, metavar="N", help="Run each N times, and count how often it fails.")
 @click.option("--allow-skips", is_flag=True, help="A scenario that the real GPUs do not meet does not fail the job.")
 @click.option("--allow-inconclusive", is_flag=True, help="An inconclusive scenario does not fail the job.")
 @out_option
 @click.option("--summary", type=Path, metavar="FILE", help="Append a Markdown summary to this file.")
-@output.json_option
+@json_option
 def run(
     paths: Sequence[Path],
     only: Sequence[str],
@@ -72,9 +58,9 @@ def run(
     entries = [standing.entry(width=artifacts.WIDTH, rerun=_rerun(standing, options)) for standing in done]
     conclusion = conclude(entries, allow_skips=allow_skips, allow_inconclusive=allow_inconclusive)
     if was_interrupted:
-        conclusion = Conclusion(_HARNESS_ERROR, "the job was interrupted.")
+        conclusion = Conclusion(ending.HARNESS_ERROR, "the job was interrupted.")
     if as_json:
-        output.print_json(done, conclusion)
+        output.print_results_as_json(done, conclusion)
     elif len(named) > 1 or not done or entries[0].word == "skipped" or allow_inconclusive or was_interrupted:
         left_out = len(named) - len(scenarios)
         counts = [tally.render(entries), f"{left_out} left out by their number of GPUs" if left_out else ""]
@@ -100,7 +86,7 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
 
     done: list[Standing] = []
     try:
-        with sigterm_as_interrupt():
+        with ending.sigterm_as_interrupt():
             for number, scenario in enumerate(scenarios, start=1):
                 try:
                     with output.progress(f"[{number}/{len(scenarios)}] {scenario.name}") as show:
@@ -111,15 +97,6 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
     except KeyboardInterrupt:
         return done, True
     return done, False
-
-
-@contextlib.contextmanager
-def sigterm_as_interrupt() -> Iterator[None]:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _rerun(standing: "Standing", options: "Options") -> str:

@@ -1,7 +1,6 @@
 """`placement-checks simulate`."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from placement_checks.cli import ending
 from placement_checks.errors import UsageError
 
 
@@ -35,8 +35,7 @@ def simulate(like: Path | None, count: int | None, command: Sequence[str]) -> No
         built.append(Card(known.name, request.memory or known.memory, request.context or known.context, known.speed))
     # The caller's mask is about the caller's cards.
     inherited = {key: it for key, it in os.environ.items() if key not in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")}
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with tempfile.TemporaryDirectory(prefix="pc-") as folder:
+    with ending.sigterm_as_interrupt(), tempfile.TemporaryDirectory(prefix="pc-") as folder:
         environment = Machine.create(Path(folder), built).environment(inherited)
         sweep.adopt_orphans()
         try:

@@ -8,20 +8,21 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import output, running
+from placement_checks.cli import ending, output
+from placement_checks.cli.options import gpus_option, json_option, out_option
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- python SCRIPT [ARGUMENT...]", nargs=-1, required=True)
-@running.gpus_option
+@gpus_option
 @click.option(
     "--cards",
     metavar="COUNT|MODEL,...",
     help="The GPUs that it gets, such as 4 or 'RTX 3090,T4'. Default: all real ones, or two simulated ones.",
 )
 @click.option("--timeout", metavar="DURATION", help="End the script after this long, such as 10m. Default: never.")
-@running.out_option
-@output.json_option
+@out_option
+@json_option
 def watch(command: Sequence[str], cards: str | None, out: Path, as_json: bool, **options: Any) -> None:
     """Run an unedited script, and judge where its work was placed."""
     from placement_checks import api, watching
@@ -30,7 +31,7 @@ def watch(command: Sequence[str], cards: str | None, out: Path, as_json: bool, *
     if cards is not None:
         wanted = int(cards) if cards.strip().isdecimal() else [model.strip() for model in cards.split(",")]
     try:
-        with running.sigterm_as_interrupt(), open(os.devnull) as nothing:
+        with ending.sigterm_as_interrupt(), open(os.devnull) as nothing:
             streams = (0 if sys.stdin else nothing.fileno(), 2 if as_json else 1, 2)
             judged = watching.watch(command, cards=wanted, out=out, streams=streams, **options)
     except api.RunInterrupted as interruption:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from placement_checks.plugin import options
-from placement_checks.plugin.fixture import placement as placement
+from placement_checks.plugin import fixture, options
 from placement_checks.plugin.items import ScenarioFile, ScenarioItem
 from placement_checks.plugin.job import Job
 
@@ -15,8 +14,11 @@ _SUFFIXES = (".placement.yaml", ".placement.yml")
 _ANNOUNCED = pytest.StashKey[bool]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_to(parser)
+    # A later fixture hides an earlier one, and plugins that a project names with -p come before this one.
+    if not any(callable(getattr(plugin, "placement", None)) for plugin in pluginmanager.get_plugins()):
+        pluginmanager.register(fixture)
 
 
 def pytest_configure(config: pytest.Config) -> None:

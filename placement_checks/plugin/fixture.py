@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from placement_checks.errors import PlacementChecksError
+from placement_checks.plugin.options import out_folder
+
 if TYPE_CHECKING:
     from placement_checks.watching import Observed
 
@@ -17,16 +20,15 @@ class Placement:
         """Observe `function`, as `observe_function` does. With `check`, all but a pass fails the test."""
         __tracebackhide__ = True
         from placement_checks import api, watching
-        from placement_checks.errors import PlacementChecksError
         from placement_checks.report import artifacts
 
         config, test = self._request.config, self._request.node
         if config.option.placement_address:
             pytest.fail("The placement fixture starts its own Ray; it cannot use --placement-address.", pytrace=False)
-        out = config.invocation_params.dir / config.option.placement_out
         try:
             observed = watching.observe_function(
-                function, **{"out": out, "gpus": config.option.placement_gpus, "name": test.name, **options}
+                function,
+                **{"out": out_folder(config), "gpus": config.option.placement_gpus, "name": test.name, **options},
             )
         except PlacementChecksError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None

@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from placement_checks.plugin.options import out_folder
+
 if TYPE_CHECKING:
     from placement_checks.report.entry import Entry
     from placement_checks.scenario import Scenario
+
+ENTRY_ATTRIBUTE = "placement_checks_entry"
 
 
 class ScenarioFile(pytest.File):
@@ -40,8 +44,7 @@ class ScenarioItem(pytest.Item):
 
         given, began_in = self.config.option, self.config.invocation_params.dir
         options = api.Options(
-            # An earlier test may have changed the working folder.
-            out=_shortest(began_in / given.placement_out, Path.cwd()),
+            out=_shortest(out_folder(self.config), Path.cwd()),
             gpus=given.placement_gpus,
             address=given.placement_address,
             repeat=given.placement_repeat,
@@ -82,7 +85,7 @@ class ScenarioItem(pytest.Item):
                 name=name, path=printable(str(self.path)), word=word, status=status, finding=finding, text=text
             )
         if entry:
-            vars(report)["placement"] = dataclasses.asdict(entry)
+            setattr(report, ENTRY_ATTRIBUTE, dataclasses.asdict(entry))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name  # without a line number, a skip mark would abort pytest

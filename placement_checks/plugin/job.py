@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 from placement_checks.errors import UsageError
+from placement_checks.plugin import options
+from placement_checks.plugin.items import ENTRY_ATTRIBUTE
 
 if TYPE_CHECKING:
     from placement_checks.report.conclusion import Conclusion
@@ -32,7 +34,7 @@ class Job:
         return (yield)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "placement"):
+        if hasattr(report, ENTRY_ATTRIBUTE):
             self._reports.append(report)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -62,7 +64,8 @@ class Job:
         self._conclusion = conclusion
         self._about_index = self._write_index(entries, conclusion)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    # The annotation is quoted because pytest 8.3 lacks that name.
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._conclusion is None:
             return
         from placement_checks.report import tally
@@ -84,8 +87,7 @@ class Job:
         from placement_checks.report.html import index, location
         from placement_checks.report.text import printable
 
-        out = self._config.option.placement_out
-        folder = self._config.invocation_params.dir / out
+        folder = options.out_folder(self._config)
         # An earlier session's green index must not stand for one in which nothing ran.
         if not entries and not os.path.exists(folder / location.INDEX):
             return None
@@ -93,7 +95,7 @@ class Job:
             index.write(entries, conclusion, folder)
         except UsageError as error:
             return printable(f"No index: {error}")
-        return printable(f"Index: {out / location.INDEX}")
+        return printable(f"Index: {self._config.option.placement_out / location.INDEX}")
 
     def _append_to_summary(self, text: str) -> str | None:
         """What went wrong, if anything did."""
@@ -110,4 +112,4 @@ class Job:
 def _entry(report: pytest.TestReport) -> "Entry":
     from placement_checks.report.entry import Entry
 
-    return Entry(**vars(report)["placement"])
+    return Entry(**getattr(report, ENTRY_ATTRIBUTE))

@@ -31,6 +31,11 @@ def add_to(parser: pytest.Parser) -> None:
     parser.addini("placement_scenarios", "Folders in which every YAML file is a scenario.", type="paths")
 
 
+def out_folder(config: pytest.Config) -> Path:
+    """Absolute, since a test may change the working folder."""
+    return Path(config.invocation_params.dir, config.option.placement_out)
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")

@@ -16,9 +16,9 @@ from placement_checks.scenario import json_schema
 
 def run_what_it_says(ran, *options):
     """Through a real shell, as the user would paste it."""
-    variables = {**os.environ, "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.defpath])}
     line = " ".join([ran.stdout.splitlines()[-1], *options])
-    return subprocess.run(["bash", "-c", line], env=variables, capture_output=True, timeout=60)
+    script = f'pytest() {{ "$0" -m pytest "$@"; }}\n{line}'
+    return subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, timeout=60)
 
 
 def files_in(folder):

@@ -1,5 +1,6 @@
 import re
 import shlex
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -194,3 +195,17 @@ def test_junit_xml(run, write, project, workers):
     assert "<b>x</b> ]]> &amp;" in facts["<&>"]["placement_finding"]
     assert "Rerun: pytest" in cases["<&>"].find("failure").text
     assert "It needs 8 GPUs." in cases["large"].find("skipped").get("message")
+
+
+def test_it_loads_on_a_pytest_that_does_not_export_its_reporter(write, pytester):
+    code = "import pytest; vars(pytest).pop('TerminalReporter', None); raise SystemExit(pytest.main(['--co', '-q']))"
+    write("a")
+    ran = pytester.run(sys.executable, "-c", code, timeout=60)
+    assert (ran.ret, ran.outlines[0]) == (0, "a.placement.yaml::a")
+
+
+def test_a_project_gets_the_fixture(run, pytester):
+    pytester.makepyfile("def test_it(placement): placement(print)")
+    ran = run("--placement-address=head:6379")
+    ran.assert_outcomes(failed=1)
+    assert "The placement fixture starts its own Ray" in ran.stdout.str()

@@ -1,6 +1,6 @@
-"""YAML text to trees with positions.
+"""The parser's events to trees with positions.
 
-Built on the parser's events rather than its loader: no tag can construct anything, an alias is counted before it
+Built on events rather than on a loader: no tag can construct anything, an alias is counted before it
 is followed, and scalars reach the fields as they were typed.
 """
 
@@ -10,19 +10,16 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.reader import ReaderError
-
+from placement_checks.scenario import yaml_parser
 from placement_checks.scenario.limits import MAX_DEPTH, MAX_VALUES
 from placement_checks.scenario.problems import Fault, Position, UnreadableError, describe
 from placement_checks.scenario.tree import PlacedDict, PlacedList, Unquoted, is_blank
+from placement_checks.scenario.yaml_parser import LOOKALIKE_SPACES, kind_of, position_of
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {"str", "int", "float", "bool", "null", "map", "seq"}
 _NULLS = {"null", "Null", "NULL", "~"}
 _COLON = re.compile(r"\s*:")
-_LOOKALIKE_SPACES = "\u00a0\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
 
@@ -43,26 +40,14 @@ class _Node(NamedTuple):
 
 def read_documents(text: str, faults: list[Fault]) -> list[Document]:
     """The documents of `text` that are not empty. Faults that leave the rest readable are added to `faults`."""
-    spaced = "\n".join(map(_without_inner_tabs, text.split("\n"))) if "\t" in text else text
+    known = len(faults)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return list(_Reader(text, YAML(typ="safe", pure=True).parse(spaced), faults).documents())
-    except MarkedYAMLError as error:
-        raise _syntax_error(error, spaced) from None
-    except ReaderError as error:
-        cause = f"the control character U+{error.character:04X} is not allowed; is this a text file?"
-        raise UnreadableError(Position.after(text[: error.position]), cause) from None
-    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
-        # The parser's own checks of `%YAML` versions and `\U` escapes carry no position.
-        raise UnreadableError(Position(1, 1), f"invalid YAML: {' '.join(str(error).split())}") from None
-
-
-def _without_inner_tabs(line: str) -> str:
-    """The parser refuses some tabs that YAML allows between tokens. Spaces keep every position as it is."""
-    content = line.lstrip(" \t")
-    indentation = line[: len(line) - len(content)] if content[:1] not in ("", "#") else ""
-    return indentation + line[len(indentation) :].replace("\t", " ")
+        return list(_Reader(text, yaml_parser.quick_events(text), faults).documents())
+    except yaml_parser.DeclinedError:
+        del faults[known:]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return list(_Reader(text, yaml_parser.events(text), faults).documents())
 
 
 class _Reader:
@@ -75,7 +60,7 @@ class _Reader:
 
     def documents(self) -> Iterator[Document]:
         for event in self._stream:
-            if isinstance(event, events.DocumentStartEvent):
+            if kind_of(event) == "DocumentStart":
                 self._anchors.clear()
                 size_before = self._size
                 root = self._node(next(self._stream), depth=0)
@@ -83,18 +68,18 @@ class _Reader:
                     yield Document(root.value, root.position, self._size - size_before)
 
     def _node(self, event: Any, depth: int) -> _Node:
-        position = _position(event.start_mark)
-        if isinstance(event, events.AliasEvent):
+        position = position_of(event.start_mark)
+        if kind_of(event) == "Alias":
             return self._alias(event, position, depth)
         size_before = self._size
         self._count(1, depth, position)
         value: Any
-        if isinstance(event, events.ScalarEvent):
+        if kind_of(event) == "Scalar":
             value, height = self._scalar(event, position), 0
         else:
             self._tag(event, position)
             children = list(self._children(depth + 1))
-            build = self._mapping if isinstance(event, events.MappingStartEvent) else self._list
+            build = self._mapping if kind_of(event) == "MappingStart" else self._list
             value = build(children, bool(event.flow_style))
             height = 1 + max((child.height for child in children), default=0)
         node = _Node(value, position, event.start_mark.index, event.end_mark.index, height)
@@ -103,7 +88,7 @@ class _Reader:
         return node
 
     def _children(self, depth: int) -> Iterator[_Node]:
-        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
+        while kind_of(event := next(self._stream)) not in ("MappingEnd", "SequenceEnd"):
             yield self._node(event, depth)
 
     def _alias(self, event: Any, position: Position, depth: int) -> _Node:
@@ -210,43 +195,18 @@ class _Reader:
     def _continues(self, value: _Node, key: _Node) -> bool:
         unquoted = isinstance(value.value, Unquoted) and isinstance(key.value, Unquoted)
         is_mask_entry = re.match(r"-?\d|GPU-|MIG-", key.value) is not None and ":" not in key.value
-        return unquoted and is_mask_entry and self._text[value.end : key.start] == ","
+        is_adjacent = not is_blank(value.value) and self._text[value.end : key.start] == ","
+        return unquoted and is_mask_entry and is_adjacent
 
 
 def _lookalike(value: str) -> str | None:
     """What a word processor or a web page left in an unquoted scalar, where YAML takes it for part of the text."""
     if value.isascii():
         return None
-    if value[0] in _LOOKALIKE_SPACES or value[-1] in _LOOKALIKE_SPACES or re.search(f":[{_LOOKALIKE_SPACES}]", value):
+    if value[0] in LOOKALIKE_SPACES or value[-1] in LOOKALIKE_SPACES or re.search(f":[{LOOKALIKE_SPACES}]", value):
         return f"{describe(value)} holds a no-break or zero-width space; write a plain space"
     if value[0] in _CURLY_QUOTES and value[-1] in _CURLY_QUOTES:
         return f"{value} is in curly quotes, which YAML takes for text; write straight ones"
     if re.match(r"[\u2212\u2013][\d.]|[\d.]+[eE][\u2212\u2013]\d", value):
         return f"{describe(value)} holds a typographic minus; write a plain -"
     return None
-
-
-def _position(mark: Any) -> Position:
-    return Position(mark.line + 1, mark.column + 1)
-
-
-def _syntax_error(error: MarkedYAMLError, text: str) -> UnreadableError:
-    mark = error.problem_mark or error.context_mark
-    start = text.rfind("\n", 0, mark.index) + 1
-    line = text[start:].partition("\n")[0]
-    # The parser often stumbles only on the line after such a space.
-    if space := re.search(f"(?m)^[^#\n'\"]*?(?:^|(?<=[-: ]))([{_LOOKALIKE_SPACES}])", text[: start + len(line)]):
-        cause = "invalid YAML: a no-break or zero-width space; write a plain space"
-        return UnreadableError(Position.after(text[: space.start(1)]), cause)
-    if re.match(r" *\t", line):
-        cause = "a tab in the indentation; YAML is indented with spaces"
-    elif line.startswith("```"):
-        cause = "invalid YAML: a Markdown fence; remove the lines with ```"
-    elif re.search(r": >=? ?\d", line):
-        cause = 'invalid YAML: quote a value that starts with >, as in ">=2.56"'
-    elif "mapping values are not allowed" in str(error.problem):
-        cause = "invalid YAML: unexpected ':'; check the indentation and the line above, or quote text that holds ': '"
-    else:
-        context = f" {error.context} that starts on line {error.context_mark.line + 1}" if error.context_mark else ""
-        cause = f"invalid YAML: {error.problem}{context}"
-    return UnreadableError(_position(mark), cause)

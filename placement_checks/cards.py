@@ -1,5 +1,6 @@
 """Real NVIDIA cards, and how a model as people write it matches NVML's name for one."""
 
+import functools
 import re
 from dataclasses import dataclass, replace
 
@@ -56,6 +57,7 @@ KNOWN_CARDS = (
 )
 
 
+@functools.lru_cache
 def find(model: str) -> KnownCard | None:
     """The first known card whose name matches `model`."""
     return next((card for card in KNOWN_CARDS if model_matches(model, card.name)), None)

@@ -1,4 +1,8 @@
-"""The scenario format: YAML files in, validated `Scenario` objects out. Imports neither Ray nor the user's code."""
+"""The scenario format: YAML files in, validated `Scenario` objects out. Imports neither Ray nor the user's code.
+
+`loading` drives the flow: files -> yaml_parser -> yaml_reader -> a `tree` with positions -> matrix -> model.
+The model's parts are each a `Section`, whose fields read `scalars` and `data` and report `problems`.
+"""
 
 from placement_checks.check_registry import DEFAULT_CHECKS, REQUESTED_CHECKS
 from placement_checks.scenario.actors import ActorSpec

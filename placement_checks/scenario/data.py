@@ -15,21 +15,28 @@ _CONSTANTS = {"": None, "true": True, "false": False, ".inf": math.inf, "+.inf":
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d*(?:_\d+)*|0x[0-9a-fA-F]+|0o[0-7]+)", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _LONGEST_NUMBER = 100
+_NUMERAL = r"[-+]?\.?\d[\d._]*(?:[eE][-+]?\d+)?"
+_LITERAL = rf"(?:{_NUMERAL}|(?i:true|false|null|none))"
 
 # YAML 1.1, which Ray's own files follow, YAML 1.2 and the person typing do not agree on these.
 _AMBIGUOUS = [
     (re.compile(pattern, re.ASCII), fix)
     for pattern, fix in (
         (r"(?i:yes|no|on|off)", "write true or false"),
-        (r"None", "write null"),
+        (r"None|(?i:\.?nan)", "write null"),
         (r"(?i:[-+]?inf(inity)?)", "write .inf or -.inf"),
-        (r"(?i:\.nan)", "write null"),
         (r"[-+]?0\d+", "drop the leading zero"),
         (r"[-+]?\d[\d.]*(,\d[\d.]*)+([eE][-+]?\d+)?", "write decimals with a point and lists in [brackets]"),
         (r"[-+]?\d{1,3}([ ']\d{3})+", "write the digits together"),
-        (r"[-+]?[\d.]+ */ *[\d.]+", "write it as a decimal"),
-        (r"\([-+\d., ]*\)?", "write a list in [brackets]"),
-        (r"(ray\.)?tune\.\w+\(.*", "write a search as {grid_search: [1, 2]} or {uniform: [0, 1]}"),
+        (rf"{_LITERAL}(?:(?: *[,;] *| +){_LITERAL})+,?", "write a list as [1, 2]"),
+        (rf"{_LITERAL} *[,;]", "drop the mark at its end"),
+        (rf"{_LITERAL}#.*", "put a space before a comment"),
+        (rf"{_NUMERAL}(?: */ *{_NUMERAL}|(?: *(?:\^|\*\*?) *{_NUMERAL})+)", "write it as a decimal"),
+        (r"\((?:[-+\d., ]|(?<=[\d.])[eE])*\)?", "write a list in [brackets]"),
+        (
+            r"((ray\.)?tune\.\w+|grid_search|choice|(log)?uniform|randint)\(.*",
+            "write a search as {grid_search: [1, 2]} or {uniform: [0, 1]}",
+        ),
     )
 ]
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from placement_checks.scenario import matrix
 from placement_checks.scenario.files import find_files, read_text
 from placement_checks.scenario.limits import MAX_DEPTH, MAX_EXPANDED_VALUES, MAX_VALUES
-from placement_checks.scenario.model import Scenario
+from placement_checks.scenario.model import WORKLOADS, Scenario
 from placement_checks.scenario.problems import Fault, Position, ScenarioError, UnreadableError, describe, nearest
 from placement_checks.scenario.section import Surroundings, problems_of
 from placement_checks.scenario.tree import PlacedDict, canonical, is_written, locate, written_key
@@ -113,13 +113,13 @@ def _items(documents: list[Document], faults: list[Fault]) -> Iterator[_Item]:
 
 def _with_experiment_as_tune(mapping: PlacedDict, faults: list[Fault]) -> PlacedDict:
     """Ray's experiment files have `NAME: {run: ...}` where a scenario has `tune: {run: ...}`."""
-    keys = Scenario.keys_in_yaml()
-    if any(canonical(key) in ("tune", "actors") for key in mapping):
+    if any(canonical(key) in WORKLOADS for key in mapping):
         return mapping
     names = [
         key
         for key, value in mapping.items()
-        if isinstance(value, PlacedDict) and "run" in value and not nearest(key, keys, cutoff=0.75)
+        if isinstance(value, PlacedDict) and written_key(value, "run")
+        if not Scenario.is_key(canonical(key)) and not nearest(key, WORKLOADS, cutoff=0.75)
     ]
     if not names:
         return mapping

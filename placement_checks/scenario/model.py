@@ -19,7 +19,7 @@ from placement_checks.scenario.data import as_json
 from placement_checks.scenario.devices import CardRequest, Cards
 from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_on_masks
 from placement_checks.scenario.expectations import CheckName, Expectations, KnownFailure
-from placement_checks.scenario.limits import MAX_GPUS
+from placement_checks.scenario.limits import MAX_GPUS, MAX_NODES
 from placement_checks.scenario.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.problems import Problem
 from placement_checks.scenario.scalars import Boolean, Count, Duration, Name, Text, whole_number
@@ -30,6 +30,7 @@ from placement_checks.scenario.targets import Target
 from placement_checks.scenario.tree import written_key
 from placement_checks.scenario.tune import TuneSpec
 
+WORKLOADS = ("tune", "actors", "script")
 _FROM_NODES: Any = object()
 
 
@@ -115,7 +116,7 @@ class Scenario(Section):
                 yield Problem(("actors",), "needs at least one actor")
             elif len({str(name).strip() for name in actors}) < len(actors):
                 yield Problem(("actors",), "two actors have the same name")
-        forms = [form for form in ("tune", "actors", "script") if form in given]
+        forms = [form for form in WORKLOADS if form in given]
         if len(forms) > 1:
             yield Problem((forms[1],), f"give either {forms[0]!r} or {forms[1]!r}, not both", at_key=True)
         elif not forms:
@@ -124,9 +125,12 @@ class Scenario(Section):
             versions = known.get(written_key(known, "ray"))
             given["reproduces_on_ray"] = None if versions is None else str(versions).strip()
 
-    @field_validator("nodes")
+    @field_validator("nodes", mode="wrap")
     @classmethod
-    def _make_a_cluster(cls, nodes: tuple[NodeSpec, ...]) -> tuple[NodeSpec, ...]:
+    def _make_a_cluster(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> tuple[NodeSpec, ...]:
+        if isinstance(value, list | tuple) and not 1 <= len(value) <= MAX_NODES:
+            raise ValueError(f"a scenario can have from 1 to {MAX_NODES} nodes, got {len(value):,}")
+        nodes: tuple[NodeSpec, ...] = handler(value)
         cards_by_host(nodes)
         return nodes
 

@@ -10,8 +10,6 @@ from placement_checks.scenario.resources import CustomResources
 from placement_checks.scenario.scalars import Count, Name
 from placement_checks.scenario.section import Section
 
-MAX_NODES = 16
-
 
 class NodeSpec(Section):
     """One Ray node."""
@@ -34,8 +32,6 @@ def host_names(nodes: Sequence[NodeSpec]) -> list[str]:
 
 def cards_by_host(nodes: Sequence[NodeSpec]) -> dict[str, tuple[CardRequest, ...]]:
     """Raises `ValueError` if the nodes do not make a cluster."""
-    if not 1 <= len(nodes) <= MAX_NODES:
-        raise ValueError(f"a scenario can have from 1 to {MAX_NODES} nodes, got {len(nodes):,}")
     cards: dict[str, tuple[CardRequest, ...]] = {}
     for host, node in zip(host_names(nodes), nodes, strict=True):
         if not all(character.isalnum() or character in "-_." for character in host):

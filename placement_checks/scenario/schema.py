@@ -6,7 +6,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from placement_checks.scenario.loading import ANCHOR_PREFIX
-from placement_checks.scenario.model import Scenario
+from placement_checks.scenario.model import WORKLOADS, Scenario
 from placement_checks.scenario.targets import Target
 
 _MATRIX = {
@@ -50,10 +50,7 @@ def json_schema() -> dict[str, Any]:
     # A matrix may supply what is otherwise required.
     schema["if"] = {"not": {"required": ["matrix"]}}
     schema["then"] = {
-        "allOf": [
-            {"oneOf": [{"required": [key]} for key in keys]}
-            for keys in (("gpus", "nodes"), ("tune", "actors", "script"))
-        ],
+        "allOf": [{"oneOf": [{"required": [key]} for key in keys]} for keys in (("gpus", "nodes"), WORKLOADS)],
         "properties": {"tune": {"required": schema["$defs"]["TuneSpec"].pop("required")}},
     }
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "placement-checks scenario"}

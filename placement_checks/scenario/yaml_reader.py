@@ -20,6 +20,11 @@ _TAG_PREFIX = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {"str", "int", "float", "bool", "null", "map", "seq"}
 _NULLS = {"null", "Null", "NULL", "~"}
 _COLON = re.compile(r"\s*:")
+_FIXES_OF_A_LONE_KEY = (
+    ("=", "write NAME: value"),
+    (":", "put a space after the colon"),
+    ("", "quote a value that holds a comma"),
+)
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
 
@@ -188,7 +193,7 @@ class _Reader:
                 whole = Unquoted(f"{previous.value},{key.value}")
                 joined.append((previous_key, previous._replace(value=whole, end=key.end)))
             else:
-                fix = "put a space after the colon" if ":" in key.value else "quote a value that holds a comma"
+                fix = next(fix for mark, fix in _FIXES_OF_A_LONE_KEY if mark in key.value)
                 self._faults.append(Fault(key.position, f"{key.value!r} is a key without a value; {fix}"))
         return joined
 

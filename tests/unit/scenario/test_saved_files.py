@@ -84,6 +84,13 @@ def test_variables_are_kept_as_typed(load_one, typed):
         ("'no'", "no"),
         ("2024-01-02", "2024-01-02"),
         ("cuda:0", "cuda:0"),
+        ("1.2.3", "1.2.3"),
+        ("3x3", "3x3"),
+        ("2024/01/02", "2024/01/02"),
+        ("./.", "./."),
+        ("2 layers, wide", "2 layers, wide"),
+        ("(e)", "(e)"),
+        ("'1e-4,'", "1e-4,"),
         ("[0,5]", [0, 5]),
         ("{0: a, '1': b}", {0: "a", "1": "b"}),
         ('"\\ud83d\\ude00"', "\U0001f600"),
@@ -106,6 +113,19 @@ def test_config_values(load_one, typed, value):
         ("010", "leading zero"),
         ("10 000", "digits together"),
         ("(64, 64)", "brackets"),
+        ("(1e-4, 1e-3)", "brackets"),
+        ("1e-4,", "drop the mark"),
+        ("True,", "drop the mark"),
+        ("1e-4, 1e-3", "list as [1, 2]"),
+        ("{grid_search: [1e-4 1e-3]}", "list as [1, 2]"),
+        ("{grid_search: [0,5; 0,25]}", "list as [1, 2]"),
+        ("1e-4# small", "space before a comment"),
+        ("10**-4", "as a decimal"),
+        ("2 * 1024", "as a decimal"),
+        ("NaN", "write null"),
+        ("grid_search([1, 2])", "{grid_search: [1, 2]}"),
+        ("{lr=0.1}", "write NAME: value"),
+        ("{a: ,5}", "key without a value"),
         ("1e999", "too large"),
         ("tune.grid_search([1, 2])", "{grid_search: [1, 2]}"),
         ("{lr:0.1}", "space after the colon"),
@@ -167,6 +187,15 @@ def test_rays_experiment_layout(load_one, problems):
     assert problems(f"gpus: 1\n{experiment}other: {{run: PPO}}")[0].startswith("6:1: 'other' is a second experiment")
 
 
+@pytest.mark.parametrize(("name", "run"), [("expt", "run"), ("gpu", "run"), ("exp", "Run")])
+def test_an_experiment_is_known_whatever_its_name_and_letter_case(load_one, name, run):
+    assert load_one(f"gpus: 1\n{name}: {{{run}: hold_gpu}}").tune.name == name
+
+
+def test_a_slip_for_tune_is_no_experiment(problems):
+    assert "2:1: unknown key 'tuen'; did you mean 'tune'?" in problems("gpus: 1\ntuen: {run: hold_gpu}")
+
+
 PAST_LIMITS = {
     "256 KiB": "#" * 300_000,
     "32 levels": "a: " + "[" * 40 + "]" * 40,
@@ -186,6 +215,13 @@ def test_refuses_past_a_limit_within_a_second(problems, limit, content):
     start = time.process_time()
     [line] = problems(content)
     assert f"limit of {limit}" in line
+    assert time.process_time() - start < 1
+
+
+def test_too_many_nodes_are_refused_before_their_cards_are_made(problems):
+    start = time.process_time()
+    [line] = problems("tune: {run: hold_gpu}\nnodes: [" + "{gpus: 1024}, " * 3000 + "]")
+    assert "from 1 to 16 nodes, got 3,000" in line
     assert time.process_time() - start < 1
 
 

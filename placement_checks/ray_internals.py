@@ -99,11 +99,14 @@ def keep_startup_code_in_workers() -> None:
     when_imported("ray._private.runtime_env.context", lambda module: _after(module, "update_envs", restore))
 
 
-def on_assignment(callback: Callable[[Facts], None]) -> None:
-    """Report each task or actor creation in this worker, once Ray has set the mask and before the user's code loads."""
+def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
+    """Report each task or actor creation in this worker, once Ray has set the mask and before the user's code loads.
+
+    The callback gets Ray's id for the work, the function's name, and what the work was given.
+    """
 
     def assigned(*_: Any, **__: Any) -> None:
-        callback(_assignment())
+        callback(*_assignment())
 
     when_imported("ray._private.utils", lambda module: _after(module, "set_visible_accelerator_ids", assigned))
 
@@ -239,23 +242,23 @@ def gpu_slots() -> dict[int, float]:
     return {slot: share for name, slots in resources.items() if _GPU_RESOURCE.fullmatch(name) for slot, share in slots}
 
 
-def _assignment() -> Facts:
+def _assignment() -> tuple[str, str, Facts]:
     import ray
 
     worker = ray._private.worker.global_worker
     context = ray.get_runtime_context()
     actor = context.get_actor_id()
-    runtime_env = context.runtime_env
-    return {
-        "work": actor or context.get_task_id(),
+    slots = list(gpu_slots().items())
+    facts = {
         "kind": "actor" if actor else "task",
-        "function": worker.current_task_function_name,
         "node": context.get_node_id(),
         "group": context.get_placement_group_id(),
-        "slots": list(gpu_slots().items()),
-        "ray_ids": context.get_accelerator_ids().get("GPU", []),
-        "runtime_env_mask": (runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
+        "slots": slots,
+        # Ray derives the ids from the slots, and takes longer over it than the rest of the probe together.
+        "ray_ids": context.get_accelerator_ids().get("GPU", []) if slots else [],
+        "runtime_env_mask": (context.runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
     }
+    return actor or context.get_task_id(), worker.current_task_function_name, facts
 
 
 def _around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:

@@ -20,6 +20,8 @@ HOST_VARIABLE = "PLACEMENT_CHECKS_HOST"
 
 now = time.monotonic
 
+_ROUTINE = (b'{"event": "submitted"', b'{"event": "repeated"', b'{"event": "task_ended"')
+
 
 class Journal:
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
@@ -57,8 +59,8 @@ class Journal:
         except OSError:
             pass
 
-    def read_new(self) -> list[Event]:
-        """The events since the last call."""
+    def read_new(self, *, routine: bool = True) -> list[Event]:
+        """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
         with open(self._path, "rb") as file:
             file.seek(self._read_up_to)
             whole_lines, newline, _ = file.read().rpartition(b"\n")
@@ -66,7 +68,8 @@ class Journal:
         events = []
         for line in whole_lines.splitlines():
             try:
-                events.append(json.loads(line))
+                if routine or not line.startswith(_ROUTINE):
+                    events.append(json.loads(line))
             except ValueError:
                 self.damaged_lines += 1
         return events

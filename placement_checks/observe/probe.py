@@ -5,8 +5,10 @@ It changes nothing that it observes: it does not start CUDA, import torch or the
 
 import _thread
 import atexit
+import functools
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 from placement_checks import ray_internals
@@ -31,6 +33,7 @@ class Probe:
         self._process = procfs.key(os.getpid())
         self._assignments = 0
         self._running_task: str | None = None
+        self._last_terms: dict[str, Any] | None = None
         self._is_polling = False
         self._is_settled = True
         self._worker = os.environ.get(WORKER_VARIABLE)
@@ -58,7 +61,7 @@ class Probe:
         self.look()
         self._keep_looking()
 
-    def assigned(self, facts: ray_internals.Facts) -> None:
+    def assigned(self, work: str, function: str, facts: ray_internals.Facts) -> None:
         with self._lock:
             self._assignments += 1
             self._worker = os.environ[WORKER_VARIABLE] = f"{self._process}#{self._assignments}"
@@ -67,7 +70,12 @@ class Probe:
             self._last = self._read()
             # A setup hook may have opened a context already.
             self._is_settled = not (self._last["contexts"] or self._last["peak"])
-            self._write("assigned", id=self._worker, no_masks=no_masks, **facts, **self._last)
+            terms = {"no_masks": no_masks, **facts, **self._last}
+            if terms == self._last_terms and self._is_settled and not facts["slots"]:
+                self._write("repeated", id=self._worker, work=work, function=function)
+            else:
+                self._last_terms = terms
+                self._write("assigned", id=self._worker, work=work, function=function, **terms)
         self._keep_looking()
 
     def call_ended(self) -> None:
@@ -91,6 +99,8 @@ class Probe:
         """Write a reading if anything changed, and have NVML read at once if the change was on a device."""
         with self._lock:
             reading, last = self._read(), self._last
+            if reading == last and self._is_settled:
+                return
             changed = {name for name, value in reading.items() if value != last.get(name)}
             if changed - {"held", "freed"}:
                 self._last = reading
@@ -122,9 +132,7 @@ class Probe:
         self._write("fault", message=message)
 
     def _read(self) -> dict[str, Any]:
-        from placement_checks.observe import self_reading
-
-        return self_reading.read(ask_cuda=self._may_ask_cuda)
+        return _reader()(self._may_ask_cuda)
 
     def _write(self, event: str, **fields: Any) -> None:
         self.journal.write(event, process=self._process, **fields)
@@ -159,6 +167,14 @@ def install(run_folder: str) -> Probe:
     ray_internals.on_trial_change(probe.trial_changed)
     ray_internals.keep_startup_code_in_workers()
     return probe
+
+
+@functools.cache
+def _reader() -> Callable[[bool], dict[str, Any]]:
+    """Imported late, since ctypes is slow to load, and once, since it is called for every task."""
+    from placement_checks.observe import self_reading
+
+    return self_reading.read
 
 
 def _watch_endings(probe: Probe) -> None:

@@ -109,7 +109,7 @@ class Sampler:
         return {"of_run": True, "ancestors": ancestors} if descends else {}
 
     def _follow_processes(self) -> None:
-        for event in self._journal.read_new():
+        for event in self._journal.read_new(routine=False):
             self.is_told_to_stop |= event["event"] == "stop"
             if event["host"] == self._journal.host and (event["event"] == "process" or event.get("of_run")):
                 self._alive.setdefault(event["process"], event["at"])

@@ -11,7 +11,7 @@ _getenv = ctypes.PyDLL(None).getenv
 _getenv.restype = ctypes.c_char_p
 
 
-def read(*, ask_cuda: bool = True) -> dict[str, Any]:
+def read(ask_cuda: bool = True) -> dict[str, Any]:
     """`held`, `peak` and `freed` (so far) are the figures of torch's allocator, by ordinal."""
     fixed, contexts = (libcuda.read_passively() if ask_cuda else None) or (None, [])
     figures = _allocator(fixed) if ask_cuda else []

@@ -28,7 +28,7 @@ class ProgressReader:
 
     def read(self) -> Progress:
         try:
-            events = self._journal.read_new()
+            events = self._journal.read_new(routine=False)
         except FileNotFoundError:  # the keeper has cleaned up
             events = []
         for event in events:

@@ -26,7 +26,7 @@ class RunState:
         self._claims: set[_Process] = set()
 
     def update(self) -> None:
-        for event in self.journal.read_new():
+        for event in self.journal.read_new(routine=False):
             self._follow_run(event)
             if "process" in event:
                 self._follow_contexts(event, (event["host"], event["process"]))

@@ -113,3 +113,19 @@ def test_secrets_reach_the_script_and_no_file(run_yaml):
     )
     assert (judged.evidence.parent / "ray.log").read_text() == "key <masked>\n"
     assert not [file for file in judged.evidence.parent.iterdir() if "hunter2" in file.read_text()]
+
+
+@pytest.mark.ray
+def test_the_one_of_many_like_tasks_whose_child_uses_a_gpu_is_found(watch, tmp_path):
+    (tmp_path / "many.py").write_text(
+        "import ray, subprocess, sys\n"
+        "def tiny(number):\n"
+        "    if number == 150:\n"
+        "        subprocess.run([sys.executable, '-c', 'import light_work; light_work.open_context()'], check=True)\n"
+        "task = ray.remote(runtime_env={'env_vars': {'RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO': '0'}})(tiny)\n"
+        "ray.get([task.remote(number) for number in range(200)])\n"
+    )
+    result = result_of(watch("many.py"))
+    assert causes(result) == {"no_unreserved_use": {"zero_gpu_worker_sees_all"}}
+    assert [row["role"] for row in result["placements"] if row["device"]] == ["child of tiny"]
+    assert len(json.loads((tmp_path / result["evidence"]).read_text())["assignments"]) < 20

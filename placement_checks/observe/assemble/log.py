@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from placement_checks.evidence.model import Device, DeviceId
+from placement_checks.observe.assemble.repeats import with_repeats_resolved
 from placement_checks.observe.host import Host
 from placement_checks.observe.inventory import Inventory, bare_uuid
 from placement_checks.observe.journal import DRIVER, Event
@@ -28,7 +29,7 @@ class Log:
         self._by_kind: dict[str, list[tuple[int, Event]]] = defaultdict(list)
         self.readings: dict[str, list[Event]] = defaultdict(list)
         """By process, in order."""
-        for position, event in enumerate(map(self._translated, events)):
+        for position, event in enumerate(map(self._translated, with_repeats_resolved(events))):
             self._by_kind[event["event"]].append((position, event))
             if event["event"] in _READINGS:
                 self.readings[event["process"]].append(event)

@@ -136,7 +136,7 @@ class ExistingRay:
 
     def _pass_on_stop(self) -> None:
         journal = Journal(self._job.folder)
-        while all(event["event"] != "stop" for event in journal.read_new()):
+        while all(event["event"] != "stop" for event in journal.read_new(routine=False)):
             time.sleep(0.1)
         self._stop.set()
 

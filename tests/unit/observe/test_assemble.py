@@ -209,3 +209,60 @@ def test_an_orphan_with_a_clean_environment_may_be_a_trials_if_a_trial_had_its_c
     story.trial(1, "a", "10/1")
     story.row(2, 3, "20/1", device, of_run=True, ancestors=[])
     assert story.verdict("no_unreserved_use") == verdict
+
+
+@pytest.fixture
+def tiny_tasks(story):
+    """Five tasks without a GPU in one worker, of which the probe wrote the first in full."""
+    story.worker(1, "2/2", "task 1", ids=(), kind="task", function="mine.tiny")
+    for number in range(1, 6):
+        if number > 1:
+            story.add(number - 0.1, "submitted", work=f"task {number}", by="driver", holder=None)
+            story.add(
+                number, "repeated", process="2/2", id=f"2/2#{number}", work=f"task {number}", function="mine.tiny"
+            )
+        story.add(number + 0.5, "task_ended", process="2/2", id=f"2/2#{number}")
+    return story
+
+
+def recorded_tasks(story):
+    return {work.id.rpartition("#")[2]: work for work in story.evidence().assignments if work.kind == "task"}
+
+
+def test_repeated_tasks_that_add_nothing_are_left_out(tiny_tasks):
+    assert [(work.start, work.end) for work in recorded_tasks(tiny_tasks).values()] == [(1, 1.5), (2, 2.5)]
+    assert tiny_tasks.verdict("no_unreserved_use") == "pass"
+
+
+@pytest.mark.parametrize("seen_by", ["row", "claims"])
+def test_a_repeated_task_that_uses_a_gpu_is_kept_and_blamed(tiny_tasks, seen_by):
+    getattr(tiny_tasks, seen_by)(4.1, 4.2, "2/2", FAST)
+    assert list(recorded_tasks(tiny_tasks)) == ["1", "2", "3", "4", "5"]
+    assert tiny_tasks.verdict("no_unreserved_use") == "fail"
+
+
+@pytest.mark.parametrize("child", ["task", "python", "named program", "nameless program"])
+def test_what_a_repeated_task_starts_descends_from_it(tiny_tasks, child):
+    if child == "task":
+        tiny_tasks.worker(4.2, "3/3", "inner", by="2/2#4")
+    elif child == "python":
+        tiny_tasks.add(4.2, "process", process="3/3", name="python", worker="2/2#4", mask=None, order=None)
+    else:
+        named = {"worker": "2/2#4", "ancestors": []} if child == "named program" else {"ancestors": ["2/2"]}
+        tiny_tasks.row(4.2, 4.3, "3/3", FAST, of_run=True, **named)
+    assert tiny_tasks.work("3/3").root == "h/2/2#4"
+
+
+def test_a_repeated_task_of_another_function_or_caller_is_kept(tiny_tasks):
+    tiny_tasks.worker(0.5, "3/3", "caller")
+    tiny_tasks.add(6, "submitted", work="task 6", by="3/3#1", holder=None)
+    tiny_tasks.add(6, "repeated", process="2/2", id="2/2#6", work="task 6", function="mine.tiny")
+    tiny_tasks.add(7, "repeated", process="2/2", id="2/2#7", work="task 7", function="mine.other")
+    tasks = recorded_tasks(tiny_tasks)
+    assert (tasks["6"].root, tasks["7"].role) == ("h/3/3#1", "other")
+
+
+def test_a_retry_keeps_its_descent_when_the_first_try_added_nothing(tiny_tasks):
+    tiny_tasks.worker(9, "3/3", "task 4", ids=(), kind="task", function="mine.tiny")
+    tiny_tasks.events = [it for it in tiny_tasks.events if not (it["event"] == "submitted" and it["at"] > 8)]
+    assert tiny_tasks.work("3/3").root == "h/3/3#1"

@@ -28,3 +28,11 @@ def test_a_damaged_line_is_not_passed_over(tmp_path):
     journal = Journal(tmp_path)
     assert journal.read_new() == []
     assert not journal.is_complete
+
+
+def test_a_follower_may_pass_over_the_events_of_every_task(tmp_path):
+    journal = Journal(tmp_path)
+    journal.create()
+    for event in ("submitted", "assigned", "repeated", "task_ended", "reading"):
+        journal.write(event)
+    assert [event["event"] for event in journal.read_new(routine=False)] == ["assigned", "reading"]

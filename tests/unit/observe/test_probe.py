@@ -1,11 +1,11 @@
-"""When the probe takes NVML's figure and the allocator's to be of one moment."""
+"""What the probe writes, and when."""
 
 import sys
 
 import pytest
 
 from placement_checks.observe import libcuda
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal import WORKER_VARIABLE, Journal
 from placement_checks.observe.probe import Probe
 
 
@@ -36,3 +36,27 @@ def test_memory_that_moved_while_nvml_was_read_is_read_again_and_then_left_alone
         return [event["event"] for event in journal.read_new()]
 
     assert [look(), look(), look()] == [["process", "reading"], ["settled"], []]
+
+
+def test_only_a_task_without_gpus_on_unchanged_terms_is_written_short(tmp_path, monkeypatch):
+    monkeypatch.setenv(WORKER_VARIABLE, "driver")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.delitem(sys.modules, "torch.cuda", raising=False)
+    monkeypatch.setattr(libcuda, "read_passively", lambda: None)
+    monkeypatch.setattr(Probe, "_keep_looking", lambda _: None)
+    journal = Journal(tmp_path)
+    journal.create()
+    probe = Probe(str(tmp_path))
+
+    def twice(slots):
+        for _ in range(2):
+            probe.assigned("id", "function", {"kind": "task", "slots": slots})
+        return [event["event"] for event in journal.read_new()][-2:]
+
+    assert twice([]) == ["assigned", "repeated"]
+    assert twice([(0, 1)]) == ["assigned", "assigned"]
+    assert twice([]) == ["assigned", "repeated"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert twice([]) == ["assigned", "repeated"]
+    monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa"], ["aaaa"]))
+    assert twice([]) == ["assigned", "assigned"]

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
 from placement_checks.evidence import files
+from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import Evidence
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Judged, Standing
@@ -135,6 +136,7 @@ def assess(
     return standing()
 
 
+@collector_paused()
 def check_evidence(path: Path) -> Judged:
     return Judged(judge(files.load(path)), path)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from placement_checks.checks import wording
 from placement_checks.checks.findings import NOTHING, Findings, finding, findings, one
 from placement_checks.checks.intervals import Timed, Timeline, merged
-from placement_checks.checks.record import Record, Stint, Tenure, unresolved
+from placement_checks.checks.record import Record, Stint, Tenure
 from placement_checks.checks.result import Finding
 from placement_checks.checks.rows import bare_row
 from placement_checks.evidence.model import Context, Gap, ProcessId
@@ -25,6 +25,7 @@ class Doubts:
             for tenure in record.tenures
             if not tenure.stints
         ]
+        self._lost_work = {work.process for work in record.assignments.values() if record.lost(work)}
         self._doubtful: dict[ProcessId, list[Context]] = {}
         for context in evidence.contexts:
             origin = record.origin(context.process)
@@ -37,7 +38,7 @@ class Doubts:
         self._sources = (*general, *personal)
 
     def _lost(self, context: Context) -> bool:
-        return any(
+        return context.process in self._lost_work and any(
             work.start <= context.end and context.start <= work.end and self._record.lost(work)
             for work in self._record.work_of.get(context.process, ())
         )
@@ -76,7 +77,9 @@ def unresolved_among(record: Record, stints: Iterable[Stint]) -> Findings:
         message += f", but which is not known (Ray's ids: {ids})."
         return finding(record, message, "unresolved_assignment", [stint])
 
-    return findings([stint for stint in stints if unresolved(stint.work)], describe)
+    if not record.unresolved:
+        return NOTHING
+    return findings([stint for stint in stints if stint.work.id in record.unresolved], describe)
 
 
 def cut_short(record: Record) -> Findings:

@@ -41,16 +41,18 @@ class Timeline(Generic[_T]):
 
     def __init__(self, items: Iterable[_T]) -> None:
         self.items = sorted(items, key=_START)
-        self._reach: list[float] = list(accumulate(map(_END, self.items), max))
+        # Most timelines have one item, and need no index.
+        self._reach: Sequence[float] = list(accumulate(map(_END, self.items), max)) if len(self.items) > 1 else ()
 
-    def touching(self, start: float, end: float) -> Iterator[_T]:
+    def touching(self, start: float, end: float) -> list[_T]:
         """Those that share at least an instant with the stretch."""
-        for position in range(bisect_left(self._reach, start), bisect_right(self.items, end, key=_START)):
-            if self.items[position].end >= start:
-                yield self.items[position]
+        near = self.items
+        if self._reach:
+            near = near[bisect_left(self._reach, start) : bisect_right(near, end, key=_START)]
+        return [item for item in near if item.end >= start and item.start <= end]
 
     def touches(self, start: float, end: float) -> bool:
-        return next(self.touching(start, end), None) is not None
+        return bool(self.touching(start, end))
 
 
 def overlap(one: Timed, other: Timed) -> bool:

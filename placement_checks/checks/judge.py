@@ -12,6 +12,7 @@ from placement_checks.checks.notes import notes
 from placement_checks.checks.record import Record
 from placement_checks.checks.result import CheckResult, Result, Verdict, worst
 from placement_checks.checks.rows import placements
+from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import Evidence
 
 _CHECKS: dict[str, Callable[[Record, Doubts, Any], Judgement]] = {
@@ -39,6 +40,7 @@ _ERROR_STATUS = {"bad_scenario": 2, "interrupted": 4, "broken": 4}
 _STATUS = {"pass": 0, "fail": 1, "inconclusive": 3, "error": 4}
 
 
+@collector_paused()
 def judge(evidence: Evidence) -> Result:
     record = Record(evidence)
     doubts = Doubts(record)

@@ -32,7 +32,7 @@ def request_honoured(record: Record) -> Judgement:
 
 def _mismatches(record: Record, holder: Holder) -> Iterator[_Complaint]:
     asks = holder.asks or ()
-    yield from (_unread(ask) for ask in asks if _is_lost(ask))
+    yield from map(_unread, filter(_is_lost, asks))
     if not holder.bundles and not holder.attempts:
         return  # it never got as far as a request, which `scheduled` reports
     asked = sum(ask.gpus for ask in asks if ask.fate == "read")

@@ -10,7 +10,7 @@ from placement_checks.checks import wording
 from placement_checks.checks.doubts import Doubts, unresolved_among
 from placement_checks.checks.findings import MOST_ROWS, Findings, Judgement, finding, findings
 from placement_checks.checks.intervals import peak, within
-from placement_checks.checks.record import WHOLE, Record, Stint, Tenure, reading_time, share, unresolved
+from placement_checks.checks.record import WHOLE, Record, Stint, Tenure, reading_time, share
 from placement_checks.checks.result import Finding, Row
 from placement_checks.checks.rows import bare_row, figures, rows_of
 from placement_checks.evidence.model import Context, DeviceId
@@ -41,7 +41,7 @@ def memory_within_share(record: Record, doubts: Doubts) -> Judgement:
     sizes = {device.id: device.memory for device in record.devices.values() if device.memory}
     usages, unsized = [], set()
     for tenure in record.tenures:
-        if any(unresolved(stint.work) for stint in tenure.stints):
+        if any(stint.work.id in record.unresolved for stint in tenure.stints):
             continue
         for device in sorted(tenure.used):
             if device not in sizes:

@@ -12,6 +12,7 @@ from placement_checks.evidence.model import (
     Assignment,
     Attempt,
     Context,
+    Device,
     DeviceId,
     Evidence,
     Holder,
@@ -75,9 +76,13 @@ def share(work: Assignment) -> int:
     return round(min(work.reserved, 1) * WHOLE)
 
 
-def unresolved(work: Assignment) -> bool:
-    """Whether it reserved GPUs and the record cannot say which they all are."""
-    return work.reserved > 0 and len(work.assigned) < max(len(set(work.ray_ids)), 1)
+def _is_unresolved(work: Assignment) -> bool:
+    return work.reserved > 0 and len(work.assigned) < (len(set(work.ray_ids)) or 1)
+
+
+def _label(device: Device, with_host: bool) -> str:
+    name = f"{device.index}/{device.uuid[:12]}" if device.uuid.startswith("MIG-") else str(device.index)
+    return f"{device.host}:{name}" if with_host else name
 
 
 def narrowed(reading: Reading, work: Assignment) -> bool:
@@ -91,7 +96,10 @@ class Record:
         self.processes = {process.id: process for process in evidence.processes}
         self.assignments = {work.id: work for work in evidence.assignments if work.counted}
         self.readings = {process.id: sorted(process.readings, key=reading_time) for process in evidence.processes}
-        self._several_hosts = len({device.host for device in evidence.devices}) > 1
+        several_hosts = len({device.host for device in evidence.devices}) > 1
+        self._labels = {device.id: _label(device, several_hosts) for device in evidence.devices}
+        self.unresolved = {work.id for work in evidence.assignments if _is_unresolved(work)}
+        """The assignments that reserved GPUs, where the record cannot say which they all are."""
 
         self.work_of: dict[ProcessId, list[Assignment]] = {}
         """In order of start."""
@@ -185,10 +193,7 @@ class Record:
 
     def label(self, device: DeviceId) -> str:
         """NVML's index, as nvidia-smi shows it."""
-        if (known := self.devices.get(device)) is None:
-            return device
-        shared = f"{known.index}/{known.uuid[:12]}" if known.uuid.startswith("MIG-") else str(known.index)
-        return f"{known.host}:{shared}" if self._several_hosts else shared
+        return self._labels.get(device, device)
 
     def pid(self, process: ProcessId) -> int | None:
         return self.processes[process].pid if process in self.processes else None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from placement_checks.checks import wording
@@ -34,12 +35,12 @@ class _Leftover(NamedTuple):
 def released(record: Record, doubts: Doubts) -> Judgement:
     overdue: list[_Leftover] = []
     unsettled: list[_Leftover] = []
-    watched = [Span(tenure.start, tenure.kept_until + RELEASE_GRACE) for tenure in record.tenures if tenure.workers]
+    watched = [(tenure.start, tenure.kept_until) for tenure in record.tenures if tenure.workers]
     processes = 0
     for process, contexts in record.contexts_of.items():
         idle_times = list(_idle_times(record, process))
         for duty, next_start in idle_times:
-            watched.append(Span(duty.start, duty.end + RELEASE_GRACE))
+            watched.append((duty.start, duty.end))
             for context in contexts.touching(duty.end, next_start):
                 seconds = min(context.end, next_start) - duty.end
                 if seconds > RELEASE_GRACE and context.start < next_start:
@@ -50,10 +51,11 @@ def released(record: Record, doubts: Doubts) -> Judgement:
             unsettled += [_Leftover(it, last, max(it.end - last.end, 0)) for it in contexts.items if it.still_open]
     if not watched:
         return Judgement()
+    with_grace = (Span(start, end + RELEASE_GRACE) for start, end in watched)
     still_open = findings(unsettled, lambda leftover: _describe(record, leftover, overdue=False))
     return Judgement(
         failures=findings(overdue, lambda leftover: _describe(record, leftover, overdue=True)),
-        doubts=cut_short(record) + still_open + doubts.during(watched),
+        doubts=cut_short(record) + still_open + doubts.during(with_grace),
         proven=f"{wording.counted(processes, 'process', 'processes')} left the GPUs in time." if processes else None,
     )
 
@@ -62,7 +64,7 @@ def _idle_times(record: Record, process: ProcessId) -> Iterator[tuple[_Duty, flo
     """Each duty after which the process has none, and when its next begins."""
     duties = [duty for work in record.work_of.get(process, ()) for duty in _duties(record, work)]
     latest = None
-    for duty in sorted(duties, key=lambda duty: duty.start):
+    for duty in sorted(duties, key=attrgetter("start")):
         if latest and duty.start > latest.end:
             yield latest, duty.start
         if latest is None or duty.end >= latest.end:
@@ -78,7 +80,7 @@ def _duties(record: Record, work: Assignment) -> Iterator[_Duty]:
         if worker.kind != "driver":
             yield _Duty(work.start, worker.end, work, None)
         return
-    tenures = list(record.tenures_under[work.root].touching(work.start, work.end))
+    tenures = record.tenures_under[work.root].touching(work.start, work.end)
     for tenure in tenures or filter(None, [record.tenure_at(work, work.start)]):
         yield _Duty(min(max(work.start, tenure.start), tenure.end), tenure.kept_until, work, tenure.holder)
 

@@ -10,12 +10,13 @@ from placement_checks.checks.result import Row
 from placement_checks.evidence.model import Context, DeviceId
 
 _NEVER_READ = "?"
+_TIME, _SIZE = itemgetter(0), itemgetter(1)
 
 
 def figures(context: Context, during: Timed) -> tuple[tuple[float, int], ...]:
     """NVML's figures for a stretch of the context, from the one in force at its start."""
-    first = max(bisect_right(context.memory, during.start, key=itemgetter(0)) - 1, 0)
-    return context.memory[first : bisect_right(context.memory, during.end, key=itemgetter(0))]
+    first = max(bisect_right(context.memory, during.start, key=_TIME) - 1, 0)
+    return context.memory[first : bisect_right(context.memory, during.end, key=_TIME)]
 
 
 def rows_of(record: Record, stints: Iterable[Stint]) -> Iterator[Row]:
@@ -33,7 +34,7 @@ def rows_of(record: Record, stints: Iterable[Stint]) -> Iterator[Row]:
         )
         sizes: dict[DeviceId, list[int]] = {}
         for context in stint.contexts:
-            sizes.setdefault(context.device, []).extend(size for _, size in figures(context, stint))
+            sizes.setdefault(context.device, []).extend(map(_SIZE, figures(context, stint)))
         for device, seen in sizes.items():
             yield Row(*facts, record.label(device), _uuid(record, device), max(seen, default=None))
         if not sizes:

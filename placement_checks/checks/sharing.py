@@ -8,7 +8,7 @@ from placement_checks.checks import diagnosis, wording
 from placement_checks.checks.doubts import Doubts, unresolved_among
 from placement_checks.checks.findings import MOST_ROWS, NOTHING, Judgement, finding, findings, one
 from placement_checks.checks.intervals import Span, crowds, edges, peak, within
-from placement_checks.checks.record import WHOLE, Record, Stint, narrowed, share, unresolved
+from placement_checks.checks.record import WHOLE, Record, Stint, narrowed, share
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import DeviceId
 
@@ -61,9 +61,9 @@ def _claims(record: Record, stint: Stint) -> Iterator[_Claim]:
     masked = Span(stint.start, min(stint.end, worker.end))
     readings = record.readings_during(work, *masked) if masked.start < masked.end else []
     for position, reading in enumerate(readings, start=1):
-        until = readings[position].at if position < len(readings) else masked.end
-        for device in reading.visible if narrowed(reading, work) else ():
-            if device not in covered:
+        for device in reading.visible:
+            if device not in covered and narrowed(reading, work):
+                until = readings[position].at if position < len(readings) else masked.end
                 yield _Claim(*within(reading.at, until, masked), owner, weight, device, stint)
     for context in stint.contexts:
         if context.device not in covered:
@@ -115,7 +115,7 @@ def _collision(record: Record, crowd: list[_Claim]) -> Finding:
     }
     stray = strays[0]
     sign = "it used" if any(context.device == device for context in stray.contexts) else "its mask named"
-    given = "unknown GPUs" if unresolved(stray.work) else wording.devices(record, stray.work.assigned)
+    given = "unknown GPUs" if stray.work.id in record.unresolved else wording.devices(record, stray.work.assigned)
     culprit = stray.holder.name if stray.holder else stray.work.role
     message = f"{names} had {where} at once: {culprit} was assigned {given}, but {sign} {where}."
     return finding(record, message, causes, stints)

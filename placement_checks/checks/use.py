@@ -1,12 +1,13 @@
 """Checks that hold what was used against what was reserved."""
 
+import functools
 import math
 from collections.abc import Iterable
 
 from placement_checks.checks import diagnosis, wording
 from placement_checks.checks.doubts import Doubts, unresolved_among
 from placement_checks.checks.findings import Judgement, finding, findings
-from placement_checks.checks.record import WHOLE, Record, Tenure, unresolved
+from placement_checks.checks.record import WHOLE, Record, Tenure
 from placement_checks.checks.result import Finding
 from placement_checks.checks.rows import bare_row
 from placement_checks.evidence.model import Assignment, Context, Holder
@@ -27,9 +28,9 @@ def uses_assigned_device(record: Record, doubts: Doubts) -> Judgement:
         (work, elsewhere)
         for work, contexts in users
         if (elsewhere := [context for context in contexts if context.device not in work.assigned])
-        and not unresolved(work)
+        and work.id not in record.unresolved
     ]
-    unknown = (record.whole(work, work.start) for work in reserving if unresolved(work))
+    unknown = (record.whole(work, work.start) for work in reserving if work.id in record.unresolved)
     processes = wording.counted(len({work.process for work, _ in users}), "process", "processes")
     return Judgement(
         failures=findings(strays, describe),
@@ -110,8 +111,12 @@ def _ended_well(record: Record, holder: Holder) -> list[Tenure]:
 
 
 def _devices_needed(tenure: Tenure) -> int:
-    shares = [math.floor(bundle.get("GPU", 0) * WHOLE + 1e-6) for bundle in tenure.holder.bundles]
-    by_sum = math.ceil(sum(shares) / WHOLE)
+    for_bundles = _fewest_devices(*[bundle.get("GPU", 0) for bundle in tenure.holder.bundles])
+    return max(len(tenure.assigned), for_bundles, *[math.ceil(stint.work.reserved) for stint in tenure.stints])
+
+
+@functools.lru_cache
+def _fewest_devices(*amounts: float) -> int:
+    shares = [math.floor(amount * WHOLE + 1e-6) for amount in amounts]
     unshareable = sum(units // WHOLE + (units % WHOLE > WHOLE // 2) for units in shares)
-    largest_worker = max((math.ceil(stint.work.reserved) for stint in tenure.stints), default=0)
-    return max(len(tenure.assigned), by_sum, unshareable, largest_worker)
+    return max(math.ceil(sum(shares) / WHOLE), unshareable)

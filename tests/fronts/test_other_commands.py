@@ -38,7 +38,7 @@ def test_collection_imports_neither_ray_nor_torch(write):
     write("a", tune={"run": "PPO", "config": {"env": "CartPole-v1"}})
     ran, imported = run_and_list_imports("-m", "pytest", "--collect-only", "-qs", "--placement-gpus=real")
     assert (ran.returncode, "a.placement.yaml::a" in ran.stdout) == (0, True)
-    assert "ruamel" in imported
+    assert "pydantic" in imported
     assert not imported & {"ray", "torch"}
 
 

@@ -4,6 +4,7 @@ import pytest
 
 import placement_checks as pc
 from placement_checks.evidence import files
+from tests.unit.records import Run
 from tests.unit.saved import SAVED
 
 
@@ -34,3 +35,37 @@ def test_a_record_with_a_part_taken_out_is_refused(tmp_path, change, words):
     (tmp_path / "e.json").write_text(json.dumps({key: value for key, value in document.items() if value is not None}))
     with pytest.raises(pc.UsageError, match=words):
         pc.load_evidence(tmp_path / "e.json")
+
+
+@pytest.fixture
+def long_record():
+    """With more trials than fit on one line of the file."""
+    run = Run(cards=1)
+    for number in range(450):
+        run.trial(f"trial-{number}", [0], start=number, end=number + 1)
+    run.holder("caf\udce9", status="failed", error="no such file: caf\udce9\n]")
+    return run.evidence()
+
+
+@pytest.mark.parametrize("indent", ["as saved", None, 0, 2])
+def test_a_long_record_opens_whole_in_any_layout(tmp_path, long_record, indent):
+    files.save(long_record, path := tmp_path / "e.json")
+    if indent != "as saved":
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=indent, separators=(",", ":")))
+    assert pc.load_evidence(path) == long_record
+
+
+def test_damage_in_a_long_record_is_located(tmp_path, long_record):
+    files.save(long_record, path := tmp_path / "e.json")
+    path.write_text(path.read_text().replace('"name":"trial-321"', '"name":321'))
+    with pytest.raises(pc.UsageError, match=r"damaged: holders\.321\.name"):
+        pc.load_evidence(path)
+
+
+def test_a_record_that_is_cut_at_any_line_is_refused(tmp_path, long_record):
+    files.save(long_record, path := tmp_path / "e.json")
+    lines = path.read_text().splitlines(keepends=True)
+    for kept in range(len(lines)):
+        path.write_text("".join(lines[:kept]))
+        with pytest.raises(pc.UsageError, match="cut short"):
+            pc.load_evidence(path)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from placement_checks.checks.intervals import peak, within
 from placement_checks.checks.memory import peak_memory  # the very figure that the checks judge
-from placement_checks.checks.record import WHOLE, Record, Tenure, share, unresolved
+from placement_checks.checks.record import WHOLE, Record, Tenure, share
 from placement_checks.evidence.model import DeviceId
 
 
@@ -40,7 +40,7 @@ def gauges(record: Record) -> list[Gauge]:
 def _gauge(record: Record, tenure: Tenure, device: DeviceId) -> Gauge:
     own = (stint for stint in tenure.workers if device in stint.work.assigned)
     units = peak((*within(stint.start, stint.end, stint), share(stint.work)) for stint in own)
-    is_known = not any(unresolved(stint.work) for stint in tenure.stints)
+    is_known = not any(stint.work.id in record.unresolved for stint in tenure.stints)
     card = (record.devices[device].memory or None) if device in record.devices else None
     most = peak_memory(record, tenure, [device])
     most = min(most, card or most)

@@ -1,4 +1,7 @@
-"""Proves on which GPU each Ray Tune trial really ran. These names are the public API; docs/api.md describes them."""
+"""Proves on which GPU each Ray Tune trial really ran. These names are the public API; docs/api.md describes them.
+
+PYTEST_DONT_REWRITE: on simulated GPUs this is imported before pytest, which would warn of that.
+"""
 
 import importlib
 

@@ -16,6 +16,7 @@ from typing import Any
 from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.startup.import_hooks import when_imported
+from placement_checks.startup.wrapping import after, around, observe
 
 Facts = dict[str, Any]
 
@@ -76,7 +77,7 @@ def before_init(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         arguments = {"address": address, **keywords}
         return original(**(arguments if sys.modules["ray"].is_initialized() else adjust(arguments)))
 
-    when_imported("ray._private.worker", lambda module: _around(module, "init", init))
+    when_imported("ray._private.worker", lambda module: around(module, "init", init))
 
 
 def start_raylet(gcs_address: str, **parameters: Any) -> object:
@@ -96,7 +97,7 @@ def keep_startup_code_in_workers() -> None:
     def restore(*_: Any, **__: Any) -> None:
         os.environ["PYTHONPATH"] = startup.python_path(os.environ)
 
-    when_imported("ray._private.runtime_env.context", lambda module: _after(module, "update_envs", restore))
+    when_imported("ray._private.runtime_env.context", lambda module: after(module, "update_envs", restore))
 
 
 def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
@@ -108,18 +109,39 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
     def assigned(*_: Any, **__: Any) -> None:
         callback(*_assignment())
 
-    when_imported("ray._private.utils", lambda module: _after(module, "set_visible_accelerator_ids", assigned))
+    when_imported("ray._private.utils", lambda module: after(module, "set_visible_accelerator_ids", assigned))
 
 
 def on_call_end(callback: Callable[[], None]) -> None:
-    """Report the end of each task, actor creation or method call, before its caller can hear of it."""
+    """Report that the function of a task, actor creation or method call has returned, before its caller can know."""
 
     def ended(*_: Any, **__: Any) -> None:
         callback()
 
-    when_imported("ray._private.worker", lambda module: _after(module.Worker, "record_task_log_end", ended))
-    # A task that cannot even be loaded gets only this far.
-    when_imported("ray._private.utils", lambda module: _after(module, "reset_visible_accelerator_env_vars", ended))
+    when_imported("ray._private.worker", lambda module: after(module.Worker, "record_task_log_end", ended))
+
+
+class _AlwaysTrue(dict[str, Any]):
+    def __bool__(self) -> bool:
+        return True
+
+
+def on_task_end(callback: Callable[[], None]) -> None:
+    """Report the end of each task, while it still has its mask and before its caller can know.
+
+    That is later than `on_call_end`: a generator's body runs, and results are pickled, after the function returns.
+    """
+
+    def reset(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        observe("reset_visible_accelerator_env_vars", callback)
+        original(*arguments, **keywords)
+
+    def patch(module: ModuleType) -> None:
+        # Ray skips the reset where it had nothing to set.
+        around(module, "set_visible_accelerator_ids", lambda original, *a, **k: _AlwaysTrue(original(*a, **k)))
+        around(module, "reset_visible_accelerator_env_vars", reset)
+
+    when_imported("ray._private.utils", patch)
 
 
 def on_submission(callback: Callable[[str, str | None], None]) -> None:
@@ -137,8 +159,8 @@ def on_submission(callback: Callable[[str, str | None], None]) -> None:
         if reference is not None:
             callback(reference.task_id().hex(), None)
 
-    when_imported("ray.actor", lambda module: _after(module.ActorClass, "_remote", actor_created))
-    when_imported("ray.remote_function", lambda module: _after(module.RemoteFunction, "_remote", task_submitted))
+    when_imported("ray.actor", lambda module: after(module.ActorClass, "_remote", actor_created))
+    when_imported("ray.remote_function", lambda module: after(module.RemoteFunction, "_remote", task_submitted))
 
 
 def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
@@ -170,13 +192,13 @@ def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
                 callback("kept", trial, None)
             return is_kept
 
-        _after(controller, "add_trial", lambda _, _controller, trial: callback("added", trial, None))
-        _after(controller, "_remove_actor", removed)
-        _around(controller, "_process_trial_result", _count_result)
-        _around(controller, "_maybe_cache_trial_actor", cache)
-        _after(trial_class, "set_status", lambda _, trial, status: callback("status", trial, status))
-        _after(trial_class, "set_ray_actor", given_actor)
-        _after(trial_class, "handle_error", failed)
+        after(controller, "add_trial", lambda _, _controller, trial: callback("added", trial, None))
+        after(controller, "_remove_actor", removed)
+        around(controller, "_process_trial_result", _count_result)
+        around(controller, "_maybe_cache_trial_actor", cache)
+        after(trial_class, "set_status", lambda _, trial, status: callback("status", trial, status))
+        after(trial_class, "set_ray_actor", given_actor)
+        after(trial_class, "handle_error", failed)
 
     when_imported(_CONTROLLER, patch)
 
@@ -259,34 +281,3 @@ def _assignment() -> tuple[str, str, Facts]:
         "runtime_env_mask": (context.runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
     }
     return actor or context.get_task_id(), worker.current_task_function_name, facts
-
-
-def _around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    original = getattr(owner, name, None)
-    if original is None:
-        return  # `self_test` reports it, where the user will see it
-
-    @functools.wraps(original)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        return replacement(original, *arguments, **keywords)
-
-    setattr(owner, name, wrapper)
-
-
-def _after(owner: Any, name: str, observer: Callable[..., None]) -> None:
-    """Call `observer(result, *arguments)` after each call. Its failure is recorded, and never reaches Ray."""
-
-    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        result = original(*arguments, **keywords)
-        try:
-            observer(result, *arguments, **keywords)
-        except Exception as error:
-            for report in _fault_reporters:
-                report(f"the hook on Ray's {name} failed: {error!r}")
-        return result
-
-    _around(owner, name, observed)
-
-
-_fault_reporters: list[Callable[[str], None]] = []
-on_fault = _fault_reporters.append

@@ -54,7 +54,10 @@ def watch(
         script |= {"file": os.path.abspath(command[position]), "args": list(command[position + 1 :])}
     name = command[0] if position is None else command[position]
     keys = {"timeout": timeout or _NO_DEADLINE, "expect": expect or {}}
-    scenario = _scenario(script, Path(name).stem, Path(name), cards, gpus, keys)
+    real = None if gpus == "simulated" else _usable_cards()
+    scenario = _scenario(script, Path(name), cards, real or 0, keys)
+    if real is None and gpus == "auto":
+        gpus = "simulated"  # spares the run a second search for a driver
     return api.run_scenario(scenario, out=out, gpus=gpus, streams=streams)
 
 
@@ -79,10 +82,7 @@ def observe_function(
         return Observed(judged.result, judged.evidence, carrier.value(Path(folder)))
 
 
-def _scenario(
-    script: dict[str, Any], name: str, path: Path, cards: Cards | None, gpus: GpuMode, keys: dict[str, Any]
-) -> Scenario:
-    real = 0 if gpus == "simulated" else _usable_cards()
+def _scenario(script: dict[str, Any], path: Path, cards: Cards | None, real: int, keys: dict[str, Any]) -> Scenario:
     # What the caller's shell says of masks may be the very fault, so it is part of the scenario. On real cards the
     # mask and the order say which cards those are, and the lease deals with them.
     variables = {
@@ -91,12 +91,13 @@ def _scenario(
         if bears_on_masks([variable]) and not (real and variable in (MASK, ORDER, "NVIDIA_VISIBLE_DEVICES"))
     }
     mapping = {"gpus": cards or real or _SIMULATED_CARDS, "script": script, "env": variables, **keys}
-    return from_mapping(mapping, folder=Path.cwd(), name=name, path=path)
+    return from_mapping(mapping, folder=Path.cwd(), name=path.stem, path=path)
 
 
-def _usable_cards() -> int:
+def _usable_cards() -> int | None:
+    """None without a driver."""
     try:
         found = inventory.take(os.environ)
     except HarnessError:
         return 0  # the run finds the same, and leaves evidence that says so
-    return len(found.visible(os.environ.get(MASK), os.environ.get(ORDER))) if found else 0
+    return len(found.visible(os.environ.get(MASK), os.environ.get(ORDER))) if found else None

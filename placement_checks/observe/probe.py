@@ -14,6 +14,7 @@ from typing import Any
 from placement_checks import ray_internals
 from placement_checks.observe import journal, procfs
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE, Journal
+from placement_checks.startup import wrapping
 
 _POLL_SECONDS = 0.25
 _REST_AFTER_SILENCE = 30.0
@@ -79,6 +80,10 @@ class Probe:
         self._keep_looking()
 
     def call_ended(self) -> None:
+        if not self._running_task:  # a task has its own end
+            self.look()
+
+    def task_ended(self) -> None:
         with self._lock:
             self.look()
             if self._running_task:
@@ -160,9 +165,10 @@ def install(run_folder: str) -> Probe:
     probe = current = Probe(run_folder)
     os.register_at_fork(after_in_child=probe.forked)
     _watch_endings(probe)
-    ray_internals.on_fault(probe.fault)
+    wrapping.on_fault(probe.fault)
     ray_internals.on_assignment(probe.assigned)
     ray_internals.on_call_end(probe.call_ended)
+    ray_internals.on_task_end(probe.task_ended)
     ray_internals.on_submission(probe.submitted)
     ray_internals.on_trial_change(probe.trial_changed)
     ray_internals.keep_startup_code_in_workers()

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Mapping
 
 from placement_checks.observe.journal import HOST_VARIABLE
 
@@ -9,8 +10,15 @@ PATIENCE = 5.0
 """Seconds. A sampler that is silent for longer leaves a gap in the evidence."""
 
 
-def socket_path(run_folder: str | os.PathLike[str]) -> str:
-    return os.path.join(run_folder, f"sampler{os.environ.get(HOST_VARIABLE, '')}")
+def socket_path(run_folder: str | os.PathLike[str], environment: Mapping[str, str] = os.environ) -> str:
+    return os.path.join(run_folder, f"sampler{environment.get(HOST_VARIABLE, '')}")
+
+
+def wake(run_folder: str | os.PathLike[str], environment: Mapping[str, str]) -> None:
+    """Have the sampler of the host with this environment look now, without waiting for it."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.setblocking(False)
+        connection.connect_ex(socket_path(run_folder, environment))
 
 
 def request_sample(run_folder: str | os.PathLike[str]) -> bool:

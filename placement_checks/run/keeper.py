@@ -16,7 +16,7 @@ from typing import IO
 
 from placement_checks.evidence.model import RELEASE_GRACE, Outcome
 from placement_checks.observe.journal import now
-from placement_checks.observe.sample_requests import PATIENCE
+from placement_checks.observe.sample_requests import PATIENCE, wake
 from placement_checks.run import sweep
 from placement_checks.run.job import LOG_FILE, Job, command
 from placement_checks.run.record import LOST_OBSERVATIONS, save_evidence
@@ -138,9 +138,11 @@ class Keeper:
 
     def _stop_samplers(self) -> None:
         self._state.journal.write("stop")
+        for node in self._job.nodes:
+            wake(self._job.folder, node.environment)
         until = now() + PATIENCE
         while self._state.is_sampling() and now() < until:
-            time.sleep(_TICK / 2)
+            time.sleep(_TICK / 5)
             self._state.update()
 
 

@@ -129,3 +129,24 @@ def test_the_one_of_many_like_tasks_whose_child_uses_a_gpu_is_found(watch, tmp_p
     assert causes(result) == {"no_unreserved_use": {"zero_gpu_worker_sees_all"}}
     assert [row["role"] for row in result["placements"] if row["device"]] == ["child of tiny"]
     assert len(json.loads((tmp_path / result["evidence"]).read_text())["assignments"]) < 20
+
+
+@pytest.mark.ray
+@pytest.mark.compat
+def test_what_a_task_does_after_its_function_returns_is_still_its_own(watch, tmp_path):
+    (tmp_path / "late.py").write_text(
+        "import os, ray, light_work\n"
+        "def move_and_use():\n"
+        "    os.environ['CUDA_VISIBLE_DEVICES'] = '1'\n"
+        "    light_work.open_context()\n"
+        "    return int, ()\n"
+        "def generator():\n"
+        "    yield from move_and_use()\n"
+        "def pickled():\n"
+        "    return type('Late', (), {'__reduce__': lambda _: move_and_use()})()\n"
+        "ray.get(ray.remote(num_gpus=1, num_returns=2)(generator).remote())\n"
+        "ray.get(ray.remote(max_calls=1)(pickled).remote())\n"
+    )
+    result = result_of(watch("late.py"))
+    assert causes(result) == {"uses_assigned_device": {"mask_overwritten"}, "no_unreserved_use": {"mask_overwritten"}}
+    assert [(row["role"], row["device"]) for row in result["placements"]] == [("generator", "1"), ("pickled", "1")]

@@ -1,0 +1,42 @@
+"""Hooks on functions of Ray's."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Call `replacement(original, *arguments)` in its place."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return  # `ray_internals.self_test` reports it, where the user will see it
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        return replacement(original, *arguments, **keywords)
+
+    setattr(owner, name, wrapper)
+
+
+def after(owner: Any, name: str, observer: Callable[..., None]) -> None:
+    """Call `observer(result, *arguments)` after each call."""
+
+    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        result = original(*arguments, **keywords)
+        observe(name, observer, result, *arguments, **keywords)
+        return result
+
+    around(owner, name, observed)
+
+
+def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
+    """An observer's failure is recorded, and never reaches Ray."""
+    try:
+        observer(*arguments, **keywords)
+    except Exception as error:
+        for report in _fault_reporters:
+            report(f"the hook on Ray's {hook} failed: {error!r}")
+
+
+_fault_reporters: list[Callable[[str], None]] = []
+on_fault = _fault_reporters.append

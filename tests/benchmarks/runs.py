@@ -1,0 +1,97 @@
+"""What observation costs a run on real Ray, against the same run without it."""
+
+import contextlib
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from placement_checks import cards
+from placement_checks.run import local_ray
+from placement_checks.simulator.machine import Card, Machine
+from tests.benchmarks.measuring import COMMAND, WORKLOADS, Figure, in_turns, ratio, timed
+
+_TWO_TRIALS = Path(__file__).parents[2] / "scenarios" / "basics" / "two-trials.yaml"
+_INCONCLUSIVE = 3
+_OBSERVERS = {"sampler": "observe.sampler", "keeper": "run.keeper", "command": COMMAND}
+_STEADY = (20, 50)
+"""Seconds into the run of a minute, between which the observers' use of the CPU is read."""
+
+_LOCALLY = (
+    "import runpy, sys; from placement_checks import ray_internals; ray_internals.skip_api_server();"
+    "runpy.run_path(sys.argv.pop(), run_name='__main__')"
+)
+
+
+def cold(folder, rounds):
+    checked, by_hand = in_turns(
+        rounds,
+        lambda: timed([COMMAND, "run", _TWO_TRIALS, "--gpus=simulated"], folder),
+        lambda: _unobserved("by_hand.py", folder),
+    )
+    yield ratio("two trials, cold, against a check of masks", _wall(checked), _wall(by_hand), 1)
+
+
+def minute(folder, rounds):
+    like, shares = cards.DEFAULT_CARD, []
+    machine = Machine.create(folder / "machine", [Card(like.name, like.memory, like.context)] * 2)
+    watched, plain = in_turns(
+        min(rounds, 3),
+        lambda: _watched("training.py", folder, meanwhile=lambda pid: shares.append(_shares_of_a_core(pid))),
+        lambda: _unobserved("training.py", folder, machine.environment(os.environ)),
+    )
+    yield ratio("a minute of Tune, observed against not", _work(watched), _work(plain), 1.02)
+    yield ratio("  with start and verdict", _wall(watched), _wall(plain))
+    for name in _OBSERVERS:
+        percent = 100 * statistics.median(each[name] for each in shares)
+        yield Figure(f"  the {name}'s share of a core", percent, "%", 2 if name == "sampler" else None)
+
+
+def tasks(folder, rounds):
+    watched, plain = in_turns(
+        rounds,
+        lambda: _watched("tiny_tasks.py", folder, status=_INCONCLUSIVE),  # none of them has a GPU to judge
+        lambda: _unobserved("tiny_tasks.py", folder),
+    )
+    yield ratio("10,000 tiny tasks, watched against not", _wall(watched), _wall(plain), 1.15)
+    yield ratio("  the tasks alone", _work(watched), _work(plain))
+
+
+def _watched(script, folder, **options):
+    return timed([COMMAND, "watch", "--gpus=simulated", "--", sys.executable, WORKLOADS / script], folder, **options)
+
+
+def _unobserved(script, folder, environment=os.environ):
+    """Its Ray too is kept from the network, which spares it the API server that a plain script would start."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        local = local_ray.environment(environment, Path(short))
+        return timed([sys.executable, "-c", _LOCALLY, WORKLOADS / script], folder, environment=local)
+
+
+def _wall(runs):
+    return [run.seconds for run in runs]
+
+
+def _work(runs):
+    return [float(re.search(r"seconds of work: (\S+)", run.output)[1]) for run in runs]
+
+
+def _shares_of_a_core(pid):
+    def seconds_used():
+        used = {}
+        for process in (command := psutil.Process(pid), *command.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                words = " ".join(process.cmdline()[:3])
+                used |= {name: sum(process.cpu_times()[:2]) for name, mark in _OBSERVERS.items() if mark in words}
+        return used
+
+    start, end = _STEADY
+    time.sleep(start)
+    before = seconds_used()
+    time.sleep(end - start)
+    return {name: (used - before[name]) / (end - start) for name, used in seconds_used().items()}

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+from placement_checks import statuses
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import Evidence
+from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Judged, Standing
 from placement_checks.run import runner
@@ -32,8 +34,7 @@ __all__ = [
     "run_scenario",
 ]
 
-DEFAULT_OUT = Path("placement-results")
-_BAD_SCENARIO = 2
+DEFAULT_OUT = Path(RESULTS_FOLDER)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +124,7 @@ def assess(
             runs.append(
                 run_scenario(scenario, out=options.out, gpus=options.gpus, on_progress=show, address=options.address)
             )
-            if runs[-1].result.exit_status == _BAD_SCENARIO:
+            if runs[-1].result.exit_status == statuses.BAD_USAGE:
                 break
     except PlacementChecksError as error:
         return standing(error)

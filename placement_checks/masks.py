@@ -6,6 +6,9 @@ The driver's parser is closed. These rules follow NVIDIA's documentation and, wh
 import re
 from collections.abc import Mapping, Sequence
 
+MASK = "CUDA_VISIBLE_DEVICES"
+ORDER = "CUDA_DEVICE_ORDER"
+
 # As C's strtoul: leading blanks and a sign are allowed, and whatever follows the digits is ignored.
 _INDEX = re.compile(r"\s*([+-]?)0*([0-9]{1,18})", re.ASCII)
 _UUID_PREFIXES = ("GPU-", "MIG-")

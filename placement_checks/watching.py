@@ -11,10 +11,10 @@ from typing import Any
 
 from placement_checks import api
 from placement_checks.errors import HarnessError, UsageError
+from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
 from placement_checks.run import job
 from placement_checks.run.launch import function as carrier
-from placement_checks.run.real_cards import MASK, ORDER
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping
 from placement_checks.scenario.environment import bears_on_masks

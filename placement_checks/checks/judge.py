@@ -14,6 +14,7 @@ from placement_checks.checks.result import CheckResult, Result, Verdict, worst
 from placement_checks.checks.rows import placements
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import Evidence
+from placement_checks.statuses import BAD_USAGE, FAIL, HARNESS_ERROR, INCONCLUSIVE, PASS
 
 _CHECKS: dict[str, Callable[[Record, Doubts, Any], Judgement]] = {
     "request_honoured": lambda record, doubts, _: lifecycle.request_honoured(record),
@@ -36,8 +37,8 @@ _CHECKS: dict[str, Callable[[Record, Doubts, Any], Judgement]] = {
 _NOT_ABOUT_GPUS = ("request_honoured", "scheduled", "completed", "concurrent_trials")
 _NEED_A_WHOLE_RUN = ("scheduled", "reserved_gpus_used", "concurrent_trials")
 """Their failures say that something never happened, which a run that broke off cannot show."""
-_ERROR_STATUS = {"bad_scenario": 2, "interrupted": 4, "broken": 4}
-_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3, "error": 4}
+_ERROR_STATUS = {"bad_scenario": BAD_USAGE, "interrupted": HARNESS_ERROR, "broken": HARNESS_ERROR}
+_STATUS = {"pass": PASS, "fail": FAIL, "inconclusive": INCONCLUSIVE, "error": HARNESS_ERROR}
 
 
 @collector_paused()
@@ -153,5 +154,5 @@ def _against_known_failures(result: Result) -> Result:
     missing = [f"{name} ({verdicts.get(name, 'not run')})" for name in listed if verdicts.get(name) != "fail"]
     if missing:
         message = f"Not reproduced: {wording.some(missing, most=len(missing))} did not fail."
-        return replace(result, verdict="fail", message=message, reproduced=False, exit_status=1)
-    return replace(result, message=f"Reproduced as declared: {result.message}", reproduced=True, exit_status=0)
+        return replace(result, verdict="fail", message=message, reproduced=False, exit_status=FAIL)
+    return replace(result, message=f"Reproduced as declared: {result.message}", reproduced=True, exit_status=PASS)

@@ -9,7 +9,6 @@ from placement_checks.evidence.model import Subject
 Verdict = Literal["pass", "fail", "inconclusive", "error", "not_applicable"]
 
 _VERDICTS_WORST_LAST: tuple[Verdict, ...] = ("not_applicable", "pass", "inconclusive", "fail", "error")
-_STATUSES_WORST_LAST = (0, 3, 1, 2, 4)
 
 
 class Row(NamedTuple):
@@ -66,11 +65,10 @@ class Result:
     """None unless the scenario has `reproduces`."""
     exit_status: int
 
+    @property
+    def failed(self) -> list[CheckResult]:
+        return [check for check in self.checks if check.verdict == "fail"]
+
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=_VERDICTS_WORST_LAST.index, default="not_applicable")
-
-
-def exit_status(results: Iterable[Result]) -> int:
-    """The worst status: harness error, bad scenario, fail, inconclusive, pass. No result at all is inconclusive."""
-    return max((result.exit_status for result in results), key=_STATUSES_WORST_LAST.index, default=3)

@@ -1,5 +1,7 @@
 """The `placement-checks` command. Each subcommand imports what it needs, so that `--help` stays quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +26,7 @@ def main() -> None:
 
     Exit status: 0 pass (or reproduced as declared), 1 fail, 2 bad usage or scenario, 3 inconclusive, 4 harness error.
     """
+    atexit.register(gc.freeze)  # Python's last collections would take a sixth of a short command's time
 
 
 main.add_command(starting.init)
@@ -42,11 +45,11 @@ def validate(paths: Sequence[Path], as_json: bool) -> None:
 
     Exits with 1 if a request can never be placed, unless the scenario declares that under `reproduces`.
     """
-    from placement_checks.plan.preview import preview
+    from placement_checks.plan.preview import preview_all
     from placement_checks.report import plan
     from placement_checks.scenario import load_all
 
-    previews = [preview(scenario) for scenario in load_all(paths)]
+    previews = preview_all(load_all(paths))
     if as_json:
         output.print_json({"scenarios": [each.as_json() for each in previews]})
     else:

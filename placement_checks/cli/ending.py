@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 import click
 
-from placement_checks.errors import PlacementChecksError, UsageError
-
-BAD_USAGE, HARNESS_ERROR = 2, 4
+from placement_checks import statuses
+from placement_checks.errors import PlacementChecksError
 
 
 @contextlib.contextmanager
@@ -18,10 +17,10 @@ def errors_as_statuses() -> Iterator[None]:
         yield
     except PlacementChecksError as error:
         click.echo(error, err=True)
-        sys.exit(BAD_USAGE if isinstance(error, UsageError) else HARNESS_ERROR)
+        sys.exit(statuses.of_error(error))
     except KeyboardInterrupt:  # click would exit with 1, which here means that a fault was found
         click.echo("Interrupted.", err=True)
-        sys.exit(HARNESS_ERROR)
+        sys.exit(statuses.HARNESS_ERROR)
 
 
 @contextlib.contextmanager

@@ -69,7 +69,8 @@ def repro(
         if minimise:
             case = minimiser.minimise(case, run, budget=budget or _BUDGET, check=check, say=_say)
     caveats = folder.write(case, out)
-    click.echo(f"Wrote a report of {plain(', '.join(each.name for each in case.failed))} to {printable(str(out))}.")
+    failed = ", ".join(each.name for each in case.result.failed)
+    click.echo(f"Wrote a report of {plain(failed)} to {printable(str(out))}.")
     for caveat in caveats:
         click.echo(f"  Note: {plain(caveat)}.")
     click.echo("Read it before you post it: secrets are found by their looks, and your files keep their paths.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from placement_checks import statuses
 from placement_checks.cli import ending, output
 from placement_checks.cli.options import COUNT, gpus_option, json_option, out_option, paths_argument
 from placement_checks.errors import UsageError
@@ -58,7 +59,7 @@ def run(
     entries = [standing.entry(width=artifacts.WIDTH, rerun=_rerun(standing, options)) for standing in done]
     conclusion = conclude(entries, allow_skips=allow_skips, allow_inconclusive=allow_inconclusive)
     if was_interrupted:
-        conclusion = Conclusion(ending.HARNESS_ERROR, "the job was interrupted.")
+        conclusion = Conclusion(statuses.HARNESS_ERROR, "the job was interrupted.")
     if as_json:
         output.print_results_as_json(done, conclusion)
     elif len(named) > 1 or not done or entries[0].word == "skipped" or allow_inconclusive or was_interrupted:

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from placement_checks.errors import UsageError
+from placement_checks.file_names import SCENARIO_SUFFIXES
 
 _DEFAULT_NAME = "grid.placement.yaml"
-_COLLECTED = (".placement.yaml", ".placement.yml")
 _SCENARIO = """\
 # `placement-checks validate FILE` checks an edit; `placement-checks schema` gives an editor its completion.
 description: Two whole-GPU trials get a device each.
@@ -32,21 +32,19 @@ def init(given: str) -> None:
     """
     from placement_checks.report import rerun
     from placement_checks.report.text import printable
-    from placement_checks.scenario import load
 
     path = _file_for(given)
     try:
         _create(path)
     except OSError as error:
         raise UsageError(printable(_explain(error, path))) from None
-    [scenario] = load(path)
 
     click.echo(f"Wrote {printable(str(path))}.")
-    is_collected = path.name.lower().endswith(_COLLECTED)
+    is_collected = path.name.lower().endswith(SCENARIO_SUFFIXES)
     if not is_collected:
         click.echo("pytest will collect it only as *.placement.yaml, or in a folder that `placement_scenarios` names.")
     # With the path, since a project's `testpaths` would hide the file from a plain `pytest`.
-    line = (rerun.with_pytest if is_collected else rerun.with_command)(str(path), scenario.name, {})
+    line = (rerun.with_pytest if is_collected else rerun.with_command)(str(path), None, {})
     click.echo(f"Run it, with or without GPUs:\n\n  {line}")
 
 

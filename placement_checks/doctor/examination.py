@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from placement_checks import statuses
 from placement_checks.report.text import wrap
 
 Level = Literal["ok", "note", "inconclusive", "error"]
@@ -33,13 +34,15 @@ class Examination:
     @property
     def exit_status(self) -> int:
         levels = {remark.level for remark in self.remarks}
-        return 4 if "error" in levels else 3 if "inconclusive" in levels else 0
+        if "error" in levels:
+            return statuses.HARNESS_ERROR
+        return statuses.INCONCLUSIVE if "inconclusive" in levels else statuses.PASS
 
     @property
     def conclusion(self) -> str:
-        if self.exit_status == 4:
+        if self.exit_status == statuses.HARNESS_ERROR:
             return "This machine is not fit for runs until the errors above are mended."
-        if self.exit_status == 3:
+        if self.exit_status == statuses.INCONCLUSIVE:
             return "It is not shown that this machine can prove placement: expect inconclusive runs."
         if self.gpus != "real":
             return "This machine can prove placement on simulated GPUs only."

@@ -8,9 +8,9 @@ from placement_checks import startup
 from placement_checks.doctor import questions
 from placement_checks.doctor.examination import Examination
 from placement_checks.errors import HarnessError
+from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
 from placement_checks.run import leases
-from placement_checks.run.real_cards import MASK, ORDER
 from placement_checks.units import format_size
 
 _MATCHING = "PID matching"

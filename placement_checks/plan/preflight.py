@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.cards import described
@@ -22,6 +23,12 @@ class Raylet:
     resources: Mapping[str, float]
     first_card: str | None = None
     """Ray labels a node by the card at NVML's index 0, whatever the mask."""
+
+    @classmethod
+    def of(cls, node: Mapping[str, Any]) -> "Raylet":
+        """From an entry of `ray.nodes()`."""
+        has = dict(node["Resources"])
+        return cls(int(has.pop("GPU", 0)), has.get("CPU", 0), has)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import sys
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,19 @@ class Preview:
                 **(dataclasses.asdict(plan) if plan else {}),
             },
         }
+
+
+def preview_all(scenarios: Iterable[Scenario]) -> list[Preview]:
+    """Raises one `UsageError` for all the configs that RLlib refuses."""
+    previews, refusals = [], []
+    for scenario in scenarios:
+        try:
+            previews.append(preview(scenario))
+        except UsageError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise UsageError("\n".join(dict.fromkeys(refusals)))
+    return previews
 
 
 def preview(scenario: Scenario) -> Preview:

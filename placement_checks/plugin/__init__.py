@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from placement_checks.file_names import SCENARIO_SUFFIXES
 from placement_checks.plugin import fixture, options
 from placement_checks.plugin.items import ScenarioFile, ScenarioItem
 from placement_checks.plugin.job import Job
 
-_SUFFIXES = (".placement.yaml", ".placement.yml")
 _ANNOUNCED = pytest.StashKey[bool]()
 
 
@@ -37,8 +37,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 def _is_scenario(path: Path, config: pytest.Config) -> bool:
     if path.suffix.lower() not in (".yaml", ".yml"):
         return False
-    folders = config.getini("placement_scenarios")
-    return path.name.lower().endswith(_SUFFIXES) or any(path.is_relative_to(_normal(folder)) for folder in folders)
+    folders = map(_normal, config.getini("placement_scenarios"))
+    return path.name.lower().endswith(SCENARIO_SUFFIXES) or any(map(path.is_relative_to, folders))
 
 
 def _normal(path: Path) -> Path:
@@ -72,7 +72,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
     """Only where scenarios are in sight, so that other projects' output stays as it was."""
     targets = [config.invocation_params.dir / argument.partition("::")[0] for argument in config.args]
     in_sight = config.getini("placement_scenarios") or any(
-        target.name.endswith(_SUFFIXES) or (os.path.isdir(target) and any(target.glob("*.placement.y*ml")))
+        target.name.endswith(SCENARIO_SUFFIXES) or (os.path.isdir(target) and any(target.glob("*.placement.y*ml")))
         for target in targets
     )
     return _announcement(config) if in_sight else []

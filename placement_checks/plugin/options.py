@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from placement_checks.file_names import RESULTS_FOLDER
+
 
 def add_to(parser: pytest.Parser) -> None:
     add = parser.getgroup("placement-checks").addoption
@@ -23,7 +25,7 @@ def add_to(parser: pytest.Parser) -> None:
     add(
         "--placement-out",
         type=Path,
-        default=Path("placement-results"),
+        default=Path(RESULTS_FOLDER),
         metavar="DIR",
         help="Where each scenario's evidence, log and reports go. Default: placement-results.",
     )

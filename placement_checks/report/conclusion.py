@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from placement_checks import statuses
 from placement_checks.checks.wording import counted
 from placement_checks.report.entry import Entry
-
-_INCONCLUSIVE = 3
 
 
 class Conclusion(NamedTuple):
@@ -33,20 +32,22 @@ def conclude(
         status = max(entry.status for entry in entries if entry.word == "error")
         return Conclusion(status, f"{scenarios('error')} ended in an error.")
     if count("fail"):
-        return Conclusion(1, f"{scenarios('fail')} failed.")
+        return Conclusion(statuses.FAIL, f"{scenarios('fail')} failed.")
     if not entries:
-        return Conclusion(_INCONCLUSIVE, "no scenario was selected, so nothing was proved.")
+        return Conclusion(statuses.INCONCLUSIVE, "no scenario was selected, so nothing was proved.")
     if count("skipped") == len(entries):
-        return Conclusion(_INCONCLUSIVE, f"every scenario was skipped. {entries[0].name}: {entries[0].finding}")
+        return Conclusion(statuses.INCONCLUSIVE, f"every scenario was skipped. {entries[0].name}: {entries[0].finding}")
     if not proven:
-        return Conclusion(_INCONCLUSIVE, "no scenario passed or reproduced, so nothing was proved.")
+        return Conclusion(statuses.INCONCLUSIVE, "no scenario passed or reproduced, so nothing was proved.")
     excused = []
     for word, is_allowed, option in (
         ("inconclusive", allow_inconclusive, "allow-inconclusive"),
         ("skipped", allow_skips, "allow-skips"),
     ):
         if count(word) and not is_allowed:
-            return Conclusion(_INCONCLUSIVE, f"{scenarios(word)} {word}. To accept that, give {prefix}{option}.")
+            return Conclusion(
+                statuses.INCONCLUSIVE, f"{scenarios(word)} {word}. To accept that, give {prefix}{option}."
+            )
         if count(word):
             excused.append(f"; {count(word)} {word}, as allowed")
-    return Conclusion(0, f"{scenarios('pass', 'reproduced')} passed or reproduced{''.join(excused)}.")
+    return Conclusion(statuses.PASS, f"{scenarios('pass', 'reproduced')} passed or reproduced{''.join(excused)}.")

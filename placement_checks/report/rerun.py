@@ -1,18 +1,19 @@
-"""Shell lines that run one scenario again."""
+"""Shell lines that run one scenario or, without a name, a whole file."""
 
 import os
 import shlex
 from collections.abc import Iterable
 
 
-def with_command(path: str, name: str, options: dict[str, str]) -> str:
-    return _line(["placement-checks", "run", _operand(path), f"--only={name}", *_flags("--", options)])
+def with_command(path: str, name: str | None, options: dict[str, str]) -> str:
+    only = [] if name is None else [f"--only={name}"]
+    return _line(["placement-checks", "run", _operand(path), *only, *_flags("--", options)])
 
 
-def with_pytest(path: str, name: str, options: dict[str, str]) -> str:
+def with_pytest(path: str, name: str | None, options: dict[str, str]) -> str:
     if "[" in path or "::" in path:  # pytest cannot be given such a path
         return with_command(path, name, options)
-    return _line(["pytest", f"{_operand(path)}::{name}", *_flags("--placement-", options)])
+    return _line(["pytest", _operand(path) + ("" if name is None else f"::{name}"), *_flags("--placement-", options)])
 
 
 def _flags(prefix: str, options: dict[str, str]) -> list[str]:

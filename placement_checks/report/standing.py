@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from placement_checks.checks.result import Result, exit_status
-from placement_checks.errors import PlacementChecksError, UnmetError, UsageError
+from placement_checks import statuses
+from placement_checks.checks.result import Result
+from placement_checks.errors import PlacementChecksError, UnmetError
 from placement_checks.report import json_report, tally, terminal
 from placement_checks.report.entry import Entry
 from placement_checks.report.text import plain, printable, wrap
@@ -36,7 +37,7 @@ class Standing:
         runs = self.runs
         if any(run.result.reproduced for run in runs):
             runs = tuple(run for run in runs if not _only_missed(run.result))
-        status = exit_status(run.result for run in runs)
+        status = statuses.worst(run.result.exit_status for run in runs)
         worst = (run for run in runs if run.result.exit_status == status)
         # One simulated run is enough not to call the whole real.
         return max(worst, key=lambda run: run.result.gpus == "simulated", default=None)
@@ -51,7 +52,7 @@ class Standing:
     def status(self) -> int:
         if not self.stopped_by and (run := self.deciding):
             return run.result.exit_status
-        return 3 if self.word == "skipped" else 2 if isinstance(self.stopped_by, UsageError) else 4
+        return statuses.INCONCLUSIVE if self.word == "skipped" else statuses.of_error(self.stopped_by)
 
     def text(self, *, width: int, colour: bool = False, rerun: str | None = None) -> str:
         """`rerun` is shown under a scenario that ran, or tried to, and did not end well."""
@@ -108,7 +109,7 @@ class Standing:
 
 
 def _failed(result: Result) -> list[str]:
-    return [check.name for check in result.checks if check.verdict == "fail"]
+    return [check.name for check in result.failed]
 
 
 def _only_missed(result: Result) -> bool:

@@ -66,7 +66,7 @@ def _headline(result: Result, width: int, colour: bool) -> list[str]:
 
 
 def _body(result: Result, width: int, detail: _Detail, placements: bool) -> list[str]:
-    failed = [check for check in result.checks if check.verdict == "fail"]
+    failed = result.failed
     undecided = [check for check in result.checks if check.verdict == "inconclusive"]
     found = [finding for check in failed or undecided for finding in check.findings]
     lines = wrap(result.message, width, most=10 if result.verdict == "error" else 4)

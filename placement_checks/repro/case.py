@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from placement_checks import statuses
 from placement_checks.checks.judge import judge
-from placement_checks.checks.result import CheckResult, Result
+from placement_checks.checks.result import Result
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence
@@ -14,8 +15,6 @@ from placement_checks.evidence.secrets import MASKED
 from placement_checks.repro.documents import variable_tables, without
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
 from placement_checks.scenario.problems import KeyPath
-
-_HARNESS_ERROR = 4
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,6 @@ class Case:
     result: Result
     left_out: tuple[str, ...] = ()
     """Variables that the run had and the scenario lacks, since the evidence does not hold their values."""
-
-    @property
-    def failed(self) -> list[CheckResult]:
-        return [check for check in self.result.checks if check.verdict == "fail"]
 
 
 def of_run(scenario: Scenario, evidence_file: Path, left_out: tuple[str, ...] = ()) -> Case:
@@ -64,9 +59,9 @@ def from_evidence(path: Path, code: Path | None = None) -> Case:
 
 def require_failure(result: Result) -> None:
     if result.verdict == "error":
-        kind = HarnessError if result.exit_status == _HARNESS_ERROR else UsageError
+        kind = HarnessError if result.exit_status == statuses.HARNESS_ERROR else UsageError
         raise kind(f"There is nothing to reproduce: the run ended in an error. {result.message}")
-    if not any(check.verdict == "fail" for check in result.checks):
+    if not result.failed:
         raise UsageError(f"There is nothing to reproduce: no check failed. {result.message}")
 
 

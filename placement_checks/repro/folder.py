@@ -62,7 +62,7 @@ def _fill(case: Case, folder: Path) -> list[str]:
     files.save(evidence, folder / files.FILE_NAME)
     result = judge(evidence)
 
-    plan = judging(scenario, evidence, [check for check in result.checks if check.verdict == "fail"])
+    plan = judging(scenario, evidence, result.failed)
     plan.blind_spots += (f"{name} holds a stand-in for a private value" for name in published.altered)
     # The loader has made local paths absolute, and the script runs in its own folder.
     code = script.render(scenario, evidence, plan, published.left_out).replace(str(scenario.folder), ".")

@@ -20,7 +20,7 @@ _GPUS = {
 
 
 def render(evidence: Evidence, result: Result, script: str, files: Sequence[str], caveats: Sequence[str]) -> str:
-    failed = [check for check in result.checks if check.verdict == "fail"]
+    failed = result.failed
     cards = [
         f"GPU {card.index}: {card.name}" + (f", {format_size(card.memory)}" if card.memory else "")
         for card in offered_cards(evidence)

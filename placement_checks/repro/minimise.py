@@ -25,7 +25,7 @@ def minimise(
 ) -> Case:
     """The smallest case found in which `check` fails for the same cause, and no check fails that did not before."""
     target = chosen_check(case, check)
-    allowed = {each.name for each in case.failed}
+    allowed = {each.name for each in case.result.failed}
     document = without(case.scenario.as_document(), [("reproduces",)])
     secrets = secret_values(document)
     smallest, runs = case, 0
@@ -45,7 +45,7 @@ def minimise(
         runs += 1
         say(f"Run {runs} of at most {budget}: {shorten(plain(scrub(cut.label, secrets)), 90)}")
         tried = run(build(cut.document))
-        failed = {each.name: each for each in tried.failed if tried.result.verdict != "error"}
+        failed = {each.name: each for each in tried.result.failed if tried.result.verdict != "error"}
         is_same = target.name in failed and _cause(target) in _causes(failed[target.name]) and set(failed) <= allowed
         say("  still fails" if is_same else "  does not fail in the same way")
         smallest = tried if is_same else smallest
@@ -60,10 +60,10 @@ def minimise(
 
 
 def chosen_check(case: Case, name: str | None) -> CheckResult:
-    for check in sorted(case.failed, key=lambda check: check.name in _SYMPTOMS):
+    for check in sorted(case.result.failed, key=lambda check: check.name in _SYMPTOMS):
         if name in (None, check.name):
             return check
-    raise UsageError(f"--check: {name!r} did not fail, only {', '.join(check.name for check in case.failed)}")
+    raise UsageError(f"--check: {name!r} did not fail, only {', '.join(check.name for check in case.result.failed)}")
 
 
 def _cause(check: CheckResult) -> tuple[str, str]:

@@ -39,7 +39,9 @@ def portable(case: Case, anonymiser: Anonymiser) -> Portable:
     document = anonymiser.data(document)
     document = _with_recorded_cards(document, case.evidence)
     document = _with_files(document, scenario, files := UserFiles(_folders(scenario), secret_values(original)))
-    document["reproduces"] = [check.name for check in case.failed if check.name in DEFAULT_CHECKS + REQUESTED_CHECKS]
+    document["reproduces"] = [
+        check.name for check in case.result.failed if check.name in DEFAULT_CHECKS + REQUESTED_CHECKS
+    ]
     altered = [
         ".".join(map(str, path))
         for path, value in leaves(document)

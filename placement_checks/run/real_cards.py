@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from placement_checks import cards
+from placement_checks.masks import MASK, ORDER
 from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.scenario import CardRequest, Scenario
 from placement_checks.units import format_size
 
-MASK = "CUDA_VISIBLE_DEVICES"
-ORDER = "CUDA_DEVICE_ORDER"
 _USABLE_PART = 0.9  # NVML reports up to a tenth less than a card's nominal size
 
 

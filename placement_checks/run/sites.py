@@ -11,10 +11,11 @@ from typing import Literal
 
 from placement_checks import cards, startup
 from placement_checks.errors import HarnessError, UnmetError
+from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
 from placement_checks.observe.host import Host
 from placement_checks.run import leases
-from placement_checks.run.real_cards import MASK, ORDER, RealCards
+from placement_checks.run.real_cards import RealCards
 from placement_checks.scenario import CardRequest, Scenario
 from placement_checks.simulator.machine import Card, Machine
 

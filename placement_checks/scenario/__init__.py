@@ -15,7 +15,6 @@ from placement_checks.scenario.nodes import NodeSpec, cards_by_host, host_names
 from placement_checks.scenario.problems import ScenarioError
 from placement_checks.scenario.schedulers import SchedulerSpec
 from placement_checks.scenario.schema import json_schema
-from placement_checks.scenario.search import search_form
 from placement_checks.scenario.targets import Target
 from placement_checks.scenario.tune import TuneSpec
 
@@ -39,5 +38,4 @@ __all__ = [
     "json_schema",
     "load",
     "load_all",
-    "search_form",
 ]

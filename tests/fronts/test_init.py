@@ -41,7 +41,7 @@ def test_a_plain_pytest_collects_what_it_writes(command, pytester, project, argu
     ran = command("init", *arguments)
     assert (ran.exit_code, files_in(project)) == (0, [written])
     [item], _ = pytester.inline_genitems("--placement-gpus=simulated")
-    assert ran.stdout.splitlines()[-1] == f"  pytest {item.nodeid}"
+    assert (item.path, ran.stdout.splitlines()[-1]) == (project / written, f"  pytest {written}")
 
 
 def test_it_is_the_readme_example_and_fits_the_schema(command, project, request):

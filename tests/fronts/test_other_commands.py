@@ -103,3 +103,11 @@ def test_the_schema_tells_a_scenario_from_other_data(command):
     validator = jsonschema.Draft202012Validator(json.loads(command("schema").stdout))
     assert validator.is_valid(json.loads(scenario_text()))
     assert not validator.is_valid({"gpus": 2, "tune": 3})
+
+
+@pytest.mark.torch
+def test_validate_lists_every_config_that_rllib_refuses(command, write):
+    refused = {"run": "PPO", "config": {"env": "CartPole-v1", "num_learners": "many"}}
+    ran = command("validate", write("a", tune=refused), write("b", tune=refused))
+    assert ran.exit_code == 2
+    assert ("a.placement.yaml: " in ran.stderr, "b.placement.yaml: " in ran.stderr) == (True, True)

@@ -44,3 +44,10 @@ def test_init_and_then_pytest_run_the_main_job(request, source, tmp_path):
     assert {check["name"]: check["verdict"] for check in result["checks"]}["distinct_devices"] == "pass"
     assert sorted((row["reserved"], row["device"]) for row in result["placements"]) == [(1, "0"), (1, "1")]
     assert "grid" in (project / "placement-results/index.html").read_text()
+
+
+def test_pytest_on_simulated_gpus_gives_no_warning(from_wheel, tmp_path):
+    (tmp_path / "test_nothing.py").write_text("def test_nothing(): pass")
+    pytest_line = from_wheel.folder / "bin" / "python", "-m", "pytest", "-Werror"
+    ran = from_wheel.run("placement-checks", "simulate", "--", *pytest_line, cwd=tmp_path)
+    assert ran.returncode == 0, ran.stdout + ran.stderr

@@ -8,14 +8,13 @@ from typing import Any
 
 from placement_checks import cards, startup
 from placement_checks.errors import HarnessError
+from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory, procfs
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Event, Journal, now
 from placement_checks.run.job import command
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.startup import shipped
-
-_MASK = "CUDA_VISIBLE_DEVICES"
 
 
 class Agent:
@@ -25,7 +24,7 @@ class Agent:
         self._journal = Journal(self._folder)
         # This worker's own mask depends on the version of Ray, and on the job's runtime_env.
         self._raylet = procfs.initial_environment(int(os.environ["RAY_RAYLET_PID"]))
-        self._environment = {name: value for name, value in os.environ.items() if name != _MASK}
+        self._environment = {name: value for name, value in os.environ.items() if name != MASK}
 
     def prepare(self, mode: str) -> dict[str, Any]:
         """Make the node's folder, and say what host this is."""
@@ -51,8 +50,8 @@ class Agent:
         found = found or inventory.Inventory("", (), (), ())
         machine = self._environment.get(startup.SIMULATOR_VARIABLE)
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        order = self._raylet.get("CUDA_DEVICE_ORDER")
-        offered = tuple(found.visible(self._raylet.get(_MASK), order)[: self._gpus])
+        order = self._raylet.get(ORDER)
+        offered = tuple(found.visible(self._raylet.get(MASK), order)[: self._gpus])
         host = Host(socket.gethostname(), found, offered, order, kernel=f"{boot}{machine or ''}")
         return {
             "host": host.as_json(),
@@ -81,7 +80,7 @@ class Agent:
 
     def _simulated_machine(self) -> Machine:
         """As many cards as Ray counts, or as the raylet's mask implies."""
-        indices = [int(item) for item in self._raylet.get(_MASK, "").split(",") if item.isdigit()]
+        indices = [int(item) for item in self._raylet.get(MASK, "").split(",") if item.isdigit()]
         like = cards.DEFAULT_CARD
         card = Card(like.name, like.memory, like.context, serial=str(self._folder))
         return Machine.create(

@@ -42,11 +42,7 @@ class ExistingRay:
 
         self._connect()
         self._nodes = [node for node in ray.nodes() if node["Alive"]]
-        raylets = [
-            Raylet(int(has.get("GPU", 0)), has.get("CPU", 0), {name: has[name] for name in has.keys() - {"GPU"}})
-            for has in (node["Resources"] for node in self._nodes)
-        ]
-        checked = preflight_on(raylets, self._scenario, demands)
+        checked = preflight_on([Raylet.of(node) for node in self._nodes], self._scenario, demands)
         if checked.gpus < len(self._scenario.gpus):
             raise HarnessError(
                 f"The scenario needs {len(self._scenario.gpus)} GPUs, and the cluster has {checked.gpus}."

@@ -8,12 +8,12 @@ from typing import Any
 import psutil
 
 from placement_checks.errors import HarnessError, UsageError
+from placement_checks.masks import MASK
 from placement_checks.observe import holder_events, procfs
 from placement_checks.plan.model import Demand
 from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.run import local_ray
 from placement_checks.run.job import Job
-from placement_checks.run.real_cards import MASK
 from placement_checks.scenario import Scenario
 
 CALLS_INIT = "The scenario's code calls ray.init() as it is imported; put that under a __main__ guard"

@@ -12,7 +12,9 @@ from placement_checks.observe import holder_events
 from placement_checks.observe.journal import Journal
 from placement_checks.plan import rllib
 from placement_checks.run.launch import user_code
-from placement_checks.scenario import Target, TuneSpec, search_form
+from placement_checks.scenario import Target, TuneSpec
+from placement_checks.scenario.problems import KeyPath
+from placement_checks.scenario.search import LIST_FORMS, substitute
 
 
 class TuneLauncher:
@@ -74,18 +76,11 @@ class TuneLauncher:
         return rllib.asks(self.trainable, config) if rllib.is_algorithm(self.trainable) else None
 
 
-def _search_space(value: Any, targets: Mapping[tuple[str | int, ...], Target], path: tuple[str | int, ...] = ()) -> Any:
+def _search_space(value: Any, targets: Mapping[KeyPath, Target]) -> Any:
     """Plain data, with Tune's objects for the search forms and the user's classes for their names."""
     from ray import tune
 
-    if path in targets:
-        return user_code.load(targets[path])
-    if isinstance(value, list):
-        return [_search_space(item, targets, (*path, index)) for index, item in enumerate(value)]
-    if not isinstance(value, dict):
-        return value
-    converted = {key: _search_space(item, targets, (*path, key)) for key, item in value.items()}
-    if form := search_form(converted):
-        name, arguments = form
-        return getattr(tune, name)(arguments) if name in ("grid_search", "choice") else getattr(tune, name)(*arguments)
-    return converted
+    def tunes_own(form: str, arguments: list[Any]) -> Any:
+        return getattr(tune, form)(*([arguments] if form in LIST_FORMS else arguments))
+
+    return substitute(value, tunes_own, {path: user_code.load(target) for path, target in targets.items()})

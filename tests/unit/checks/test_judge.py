@@ -1,9 +1,7 @@
-from dataclasses import replace
-
 import pytest
 
+from placement_checks import statuses
 from placement_checks.checks.findings import MOST_FINDINGS
-from placement_checks.checks.result import exit_status
 from placement_checks.evidence.model import Outcome
 from placement_checks.scenario.expectations import DEFAULT_CHECKS
 from tests.unit.records import Run, overwritten_mask, two_trials
@@ -86,11 +84,10 @@ def test_not_reproduced(run):
 
 
 @pytest.mark.parametrize(
-    ("statuses", "worst"), [([0, 0], 0), ([0, 3], 3), ([3, 1], 1), ([1, 2], 2), ([4, 2, 1], 4), ([], 3)]
+    ("given", "worst"), [([0, 0], 0), ([0, 3], 3), ([3, 1], 1), ([1, 2], 2), ([4, 2, 1], 4), ([], 3)]
 )
-def test_the_worst_exit_status(statuses, worst):
-    result = two_trials().judged()
-    assert exit_status(replace(result, exit_status=status) for status in statuses) == worst
+def test_the_worst_exit_status(given, worst):
+    assert statuses.worst(given) == worst
 
 
 def test_findings_are_capped_and_counted():

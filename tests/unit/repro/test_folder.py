@@ -69,7 +69,7 @@ def test_the_folder(case, repro, out):
     assert repro(replace(recorded, evidence=replace(recorded.evidence, gpus="real"))).exit_code == 0
 
     assert {path.name for path in out.iterdir()} == {"repro.py", "issue.md", "scenario.placement.yaml", "evidence.json"}
-    assert written(out).reproduces == tuple(check.name for check in recorded.failed)
+    assert written(out).reproduces == tuple(check.name for check in recorded.result.failed)
     assert [(it.model, it.memory >> 30) for it in written(out).gpus] == [
         ("NVIDIA GeForce RTX 3090", 24),
         ("NVIDIA Z9", 16),
@@ -232,7 +232,7 @@ def test_a_cut_that_fails_for_another_cause_is_not_kept(case):
     other.trial("a", [0])
     other.trial("b", [0])
     original, said = case(env={"API_TOKEN": SECRET}), []
-    assert "distinct_devices" in [check.name for check in case(other).failed]
+    assert "distinct_devices" in [check.name for check in case(other).result.failed]
     assert minimise(original, lambda _: case(other), budget=5, say=said.append) is original
     assert "Run 2 of at most 5: without env.API_TOKEN" in said
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from placement_checks.scenario import search_form
-from placement_checks.scenario.search import substitute
+from placement_checks.scenario.search import search_form, substitute
 from placement_checks.scenario.targets import read_target
 from placement_checks.units import GIB
 

@@ -42,7 +42,7 @@ def load(path: Path) -> Evidence:
     if path.is_dir():
         path = path / FILE_NAME
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=2**20) as file:
             frame, batches = _taken_apart(file)
         document = json.loads(frame)
         _check_heading(document, path)

@@ -24,9 +24,9 @@ def test_a_failed_write_shows_to_every_reader(tmp_path, monkeypatch):
 
 
 def test_a_damaged_line_is_not_passed_over(tmp_path):
-    (tmp_path / FILE_NAME).write_text('{"event": "a"{"event": "b"}\n')
+    (tmp_path / FILE_NAME).write_text('{"event": "a"{"event": "b"}\n{"event": "c"}\n')
     journal = Journal(tmp_path)
-    assert journal.read_new() == []
+    assert journal.read_new() == [{"event": "c"}]
     assert not journal.is_complete
 
 

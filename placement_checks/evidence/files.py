@@ -42,20 +42,19 @@ def load(path: Path) -> Evidence:
     if path.is_dir():
         path = path / FILE_NAME
     try:
-        with path.open("rb", buffering=2**20) as file:
-            frame, batches = _taken_apart(file)
-        document = json.loads(frame)
-        _check_heading(document, path)
-        evidence: Evidence = _validated(document, path)
-        parts: dict[str, Any] = {part: tuple(_records(part, lines, path)) for part, lines in batches.items()}
+        document, evidence = _read_in_batches(path) or _read_whole(path)
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: is cut short, or is not an evidence file: not JSON ({error})") from None
-    evidence = dataclasses.replace(evidence, **parts)
+    # With some of its gaps or contexts left out, a record would look cleaner than the run was.
+    if "counts" in document and document["counts"] != _counts(evidence):
+        raise UsageError(f"{path}: is damaged: its lists do not have the lengths that its `counts` give")
     if dangling := _dangling_reference(evidence):
         raise UsageError(f"{path}: is damaged: it refers to {dangling}, which it does not describe")
     return evidence
+
+
+def _counts(evidence: Evidence) -> dict[str, int]:
+    return {part: len(getattr(evidence, part)) for part in _PARTS}
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -65,7 +64,7 @@ def _fields(record: Any) -> dict[str, Any]:
 def _lines(evidence: Evidence) -> Iterator[str]:
     encode = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circular=False).encode
     heading = {name: value for name, value in _fields(evidence).items() if name not in _PARTS}
-    yield encode({"format": _FORMAT, "version": VERSION, **heading}).removesuffix("}")
+    yield encode({"format": _FORMAT, "version": VERSION, **heading, "counts": _counts(evidence)}).removesuffix("}")
     for part in _PARTS:
         records = getattr(evidence, part)
         yield f',"{part}":['
@@ -73,6 +72,29 @@ def _lines(evidence: Evidence) -> Iterator[str]:
             yield ("," if first else "") + encode(records[first : first + _BATCH])[1:-1]
         yield "]"
     yield "}"
+
+
+def _read_whole(path: Path) -> tuple[dict[str, Any], Evidence]:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: is cut short, or is not an evidence file: not JSON ({error})") from None
+    return document, _validated(document, path)
+
+
+def _read_in_batches(path: Path) -> tuple[dict[str, Any], Evidence] | None:
+    """None for a file that is not as `save` wrote it. Reading it whole then says whether anything is wrong."""
+    if not path.is_file():  # a pipe can be read only once
+        return None
+    with path.open("rb", buffering=2**20) as file:
+        frame, batches = _taken_apart(file)
+    try:
+        document = json.loads(frame)
+        evidence = _validated(document, path)
+        parts: dict[str, Any] = {part: tuple(_records(part, lines)) for part, lines in batches.items()}
+    except (ValueError, RecursionError, UsageError):
+        return None
+    return document, dataclasses.replace(evidence, **parts)
 
 
 def _taken_apart(lines: Iterable[bytes]) -> tuple[bytes, dict[str, list[bytes]]]:
@@ -89,7 +111,14 @@ def _taken_apart(lines: Iterable[bytes]) -> tuple[bytes, dict[str, list[bytes]]]
     return b"".join(frame), batches
 
 
-def _check_heading(document: Any, path: Path) -> None:
+def _records(part: str, lines: list[bytes]) -> Iterator[Any]:
+    while lines:  # emptied on the way, to make room
+        yield from _adapter(part).validate_json(b"[%b]" % lines.pop(0).removeprefix(b","))
+
+
+def _validated(document: Any, path: Path) -> Evidence:
+    from pydantic import ValidationError
+
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise UsageError(f"{path}: is not an evidence file of placement-checks")
     if document.get("version") != VERSION:
@@ -97,38 +126,20 @@ def _check_heading(document: Any, path: Path) -> None:
             f"{path}: has evidence format {document.get('version')!r}, and this release reads {VERSION}; "
             "upgrade placement-checks"
         )
-    # With its gaps or its contexts left out, a record would look cleaner than the run was.
     for part in _PARTS:
         if part not in document:
             raise UsageError(f"{path}: is damaged: {part} is missing")
-
-
-def _records(part: str, lines: list[bytes], path: Path) -> list[Any]:
-    """Empties `lines` as it goes, to make room."""
-    records: list[Any] = []
-    while lines:
-        batch = b"[%b]" % lines.pop(0).removeprefix(b",")
-        try:
-            records += _adapter(part).validate_json(batch)
-        except ValueError:  # damage, or a file name that is not Unicode, which only Python's parser takes
-            records += _validated(json.loads(batch), path, part, len(records))
-    return records
-
-
-def _validated(data: Any, path: Path, part: str | None = None, first: int = 0) -> Any:
-    """The whole record, or those of one part from the position `first`."""
-    from pydantic import ValidationError
-
     try:
-        return _adapter(part).validate_python(data)
+        evidence: Evidence = _adapter(None).validate_python(document)
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = (part, first + int(problem["loc"][0]), *problem["loc"][1:]) if part else problem["loc"]
-        raise UsageError(f"{path}: is damaged: {'.'.join(map(str, place))}: {problem['msg']}") from None
+        first = error.errors()[0]
+        raise UsageError(f"{path}: is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    return evidence
 
 
 @functools.cache
 def _adapter(part: str | None) -> "TypeAdapter[Any]":
+    """For one part, or with None for the whole record."""
     from pydantic import TypeAdapter  # slow to import, and a run's keeper only saves
 
     return TypeAdapter(get_type_hints(Evidence)[part] if part else Evidence)

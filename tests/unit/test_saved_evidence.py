@@ -43,8 +43,33 @@ def long_record():
     run = Run(cards=1)
     for number in range(450):
         run.trial(f"trial-{number}", [0], start=number, end=number + 1)
-    run.holder("caf\udce9", status="failed", error="no such file: caf\udce9\n]")
+    run.holder("broken", status="failed", error="no such file:\n]")
+    run.gap()
     return run.evidence()
+
+
+def test_a_file_name_that_is_not_unicode_survives(tmp_path):
+    run = Run()
+    run.holder("broken", status="failed", error="no such file: caf\udce9")
+    files.save(run.evidence(), path := tmp_path / "e.json")
+    assert pc.load_evidence(path) == run.evidence()
+
+
+@pytest.mark.parametrize(("old", "new"), [('},{"id"', '},\n{"id"'), ("\n]", "]"), ("\n]", "\n ]"), ("\n", "\r\n")])
+def test_line_breaks_may_be_moved(tmp_path, long_record, old, new):
+    files.save(long_record, path := tmp_path / "e.json")
+    path.write_text(path.read_text().replace(old, new))
+    assert pc.load_evidence(path) == long_record
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+def test_a_record_with_any_line_lost_or_doubled_is_refused(tmp_path, long_record, copies):
+    files.save(long_record, path := tmp_path / "e.json")
+    lines = path.read_text().splitlines(keepends=True)
+    for number, line in enumerate(lines):
+        path.write_text("".join([*lines[:number], line * copies, *lines[number + 1 :]]))
+        with pytest.raises(pc.UsageError):
+            pc.load_evidence(path)
 
 
 @pytest.mark.parametrize("indent", ["as saved", None, 0, 2])

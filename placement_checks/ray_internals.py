@@ -16,7 +16,7 @@ from typing import Any
 from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.startup.import_hooks import when_imported
-from placement_checks.startup.wrapping import after, around, observe
+from placement_checks.startup.wrapping import after, around, before
 
 Facts = dict[str, Any]
 
@@ -26,10 +26,12 @@ _CORE_NAMES = (
     "ray._private.node:Node.start_api_server",
     "ray._private.parameter:RayParams",
     "ray._private.runtime_env.context:update_envs",
+    "ray._private.serialization:SerializationContext.serialize",
     "ray._private.utils:reset_visible_accelerator_env_vars",
     "ray._private.utils:set_visible_accelerator_ids",
     "ray._private.worker:Worker.record_task_log_end",
     "ray._private.worker:Worker.current_task_function_name",
+    "ray._private.worker:kill",
     "ray._raylet:CoreWorker.resource_ids",
     "ray.actor:ActorClass._remote",
     "ray.experimental.internal_kv:_internal_kv_del",
@@ -121,6 +123,20 @@ def on_call_end(callback: Callable[[], None]) -> None:
     when_imported("ray._private.worker", lambda module: after(module.Worker, "record_task_log_end", ended))
 
 
+def on_pickled(callback: Callable[[], None]) -> None:
+    """Report that a value is ready to leave: for an actor's generator, that is the only word between its items."""
+
+    def pickled(*_: Any, **__: Any) -> None:
+        callback()
+
+    when_imported("ray._private.serialization", lambda module: after(module.SerializationContext, "serialize", pickled))
+
+
+def before_kill(callback: Callable[[], None]) -> None:
+    """Report each `ray.kill`, which leaves its actor no last word."""
+    when_imported("ray._private.worker", lambda module: before(module, "kill", callback))
+
+
 class _AlwaysTrue(dict[str, Any]):
     def __bool__(self) -> bool:
         return True
@@ -132,14 +148,10 @@ def on_task_end(callback: Callable[[], None]) -> None:
     That is later than `on_call_end`: a generator's body runs, and results are pickled, after the function returns.
     """
 
-    def reset(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
-        observe("reset_visible_accelerator_env_vars", callback)
-        original(*arguments, **keywords)
-
     def patch(module: ModuleType) -> None:
         # Ray skips the reset where it had nothing to set.
         around(module, "set_visible_accelerator_ids", lambda original, *a, **k: _AlwaysTrue(original(*a, **k)))
-        around(module, "reset_visible_accelerator_env_vars", reset)
+        before(module, "reset_visible_accelerator_env_vars", callback)
 
     when_imported("ray._private.utils", patch)
 

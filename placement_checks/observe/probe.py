@@ -35,6 +35,7 @@ class Probe:
         self._assignments = 0
         self._running_task: str | None = None
         self._last_terms: dict[str, Any] | None = None
+        self._is_actor = False
         self._is_polling = False
         self._is_settled = True
         self._worker = os.environ.get(WORKER_VARIABLE)
@@ -71,6 +72,7 @@ class Probe:
             self._last = self._read()
             # A setup hook may have opened a context already.
             self._is_settled = not (self._last["contexts"] or self._last["peak"])
+            self._is_actor = facts["kind"] == "actor"
             terms = {"no_masks": no_masks, **facts, **self._last}
             if terms == self._last_terms and self._is_settled and not facts["slots"]:
                 self._write("repeated", id=self._worker, work=work, function=function)
@@ -81,6 +83,11 @@ class Probe:
 
     def call_ended(self) -> None:
         if not self._running_task:  # a task has its own end
+            self.look()
+
+    def pickled(self) -> None:
+        """An actor may be killed as soon as its caller has the value, which could hide a new context."""
+        if self._is_actor and (not self._last["contexts"] or self._last["contexts"] != self._last["fixed"]):
             self.look()
 
     def task_ended(self) -> None:
@@ -169,6 +176,8 @@ def install(run_folder: str) -> Probe:
     ray_internals.on_assignment(probe.assigned)
     ray_internals.on_call_end(probe.call_ended)
     ray_internals.on_task_end(probe.task_ended)
+    ray_internals.on_pickled(probe.pickled)
+    ray_internals.before_kill(probe.sample)
     ray_internals.on_submission(probe.submitted)
     ray_internals.on_trial_change(probe.trial_changed)
     ray_internals.keep_startup_code_in_workers()

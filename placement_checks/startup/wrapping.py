@@ -18,18 +18,26 @@ def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
+def before(owner: Any, name: str, observer: Callable[[], None]) -> None:
+    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        _observe(name, observer)
+        return original(*arguments, **keywords)
+
+    around(owner, name, observed)
+
+
 def after(owner: Any, name: str, observer: Callable[..., None]) -> None:
     """Call `observer(result, *arguments)` after each call."""
 
     def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         result = original(*arguments, **keywords)
-        observe(name, observer, result, *arguments, **keywords)
+        _observe(name, observer, result, *arguments, **keywords)
         return result
 
     around(owner, name, observed)
 
 
-def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
+def _observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
     """An observer's failure is recorded, and never reaches Ray."""
     try:
         observer(*arguments, **keywords)

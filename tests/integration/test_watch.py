@@ -150,3 +150,25 @@ def test_what_a_task_does_after_its_function_returns_is_still_its_own(watch, tmp
     result = result_of(watch("late.py"))
     assert causes(result) == {"uses_assigned_device": {"mask_overwritten"}, "no_unreserved_use": {"mask_overwritten"}}
     assert [(row["role"], row["device"]) for row in result["placements"]] == [("generator", "1"), ("pickled", "1")]
+
+
+@pytest.mark.ray
+@pytest.mark.compat
+def test_an_actor_that_is_killed_right_after_a_brief_use_is_seen(watch, tmp_path):
+    (tmp_path / "killed.py").write_text(
+        "import ray, threading, light_work\n"
+        "class Brief:\n"
+        "    def items(self):\n"
+        "        light_work.open_context()\n"
+        "        yield from range(2)\n"
+        "    def stream(self):\n"
+        "        yield light_work.open_context()\n"
+        "        threading.Event().wait()\n"
+        "for ask in [lambda it: it.items.options(num_returns=2).remote(), lambda it: next(it.stream.remote())] * 2:\n"
+        "    actor = ray.remote(num_gpus=1)(Brief).remote()\n"
+        "    ray.get(ask(actor))\n"
+        "    ray.kill(actor)\n"
+    )
+    result = result_of(watch("killed.py"))
+    assert [row["device"] is not None for row in result["placements"]] == [True] * 4
+    assert causes(result) == {}

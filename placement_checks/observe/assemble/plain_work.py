@@ -22,6 +22,7 @@ def plain_holders(
             # An actor has no end of its own; it has ended well if the script has.
             is_done = work.id in returned or outcome.script_status == 0
             ending: Literal["completed", "unfinished"] = "completed" if is_done else "unfinished"
+            progressed = work.kind != "task" or work.id in returned  # a task may have crashed, or been cut off
             numbers[work.role] += 1
             yield Holder(
                 id=work.id,
@@ -30,7 +31,7 @@ def plain_holders(
                 group=work.role,
                 status="completed" if is_done else "running",
                 bundles=({"GPU": work.reserved},),
-                attempts=(Attempt(root=work.id, start=work.start, end=work.end, ending=ending),),
+                attempts=(Attempt(root=work.id, start=work.start, end=work.end, ending=ending, progressed=progressed),),
             )
     if outcome.kind == "timeout":
         yield from _never_placed(log)

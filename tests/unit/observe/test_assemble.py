@@ -266,3 +266,16 @@ def test_a_retry_keeps_its_descent_when_the_first_try_added_nothing(tiny_tasks):
     tiny_tasks.worker(9, "3/3", "task 4", ids=(), kind="task", function="mine.tiny")
     tiny_tasks.events = [it for it in tiny_tasks.events if not (it["event"] == "submitted" and it["at"] > 8)]
     assert tiny_tasks.work("3/3").root == "h/3/3#1"
+
+
+@pytest.mark.parametrize(("has_returned", "verdict"), [(True, "fail"), (False, "inconclusive")])
+def test_a_scripts_task_is_blamed_for_an_idle_gpu_only_if_it_ran_to_its_end(story, has_returned, verdict):
+    story.worker(1, "2/2", "task", kind="task")
+    if has_returned:
+        story.add(2, "task_ended", process="2/2", id="2/2#1")
+    story.add(3, "gone", process="2/2", last_seen=3)
+    story.add(50, "sampler_stopped")
+    script = Subject(name="s", path="s", document={"script": "s.py"})
+    heading = Evidence(scenario=script, gpus="real", outcome=Outcome(kind="finished", script_status=0))
+    result = judge(assemble(heading, story.events, began=0, ended=50))
+    assert [check.verdict for check in result.checks if check.name == "reserved_gpus_used"] == [verdict]

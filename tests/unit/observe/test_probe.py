@@ -60,3 +60,20 @@ def test_only_a_task_without_gpus_on_unchanged_terms_is_written_short(tmp_path, 
     assert twice([]) == ["assigned", "repeated"]
     monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa"], ["aaaa"]))
     assert twice([]) == ["assigned", "assigned"]
+
+
+def test_an_actor_reports_a_new_context_before_a_value_leaves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv(WORKER_VARIABLE, "driver")
+    monkeypatch.delitem(sys.modules, "torch.cuda", raising=False)
+    monkeypatch.setattr(Probe, "_keep_looking", lambda _: None)
+    monkeypatch.setattr(Probe, "sample", lambda _: None)
+    contexts, journal = [], Journal(tmp_path)
+    monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"], list(contexts)))
+    journal.create()
+    probe = Probe(str(tmp_path))
+    probe.assigned("id", "function", {"kind": "actor", "slots": []})
+    for device in ("aaaa", "bbbb"):
+        contexts.append(device)
+        probe.pickled()
+    readings = [event["contexts"] for event in journal.read_new() if event["event"] == "reading"]
+    assert readings == [["aaaa"], ["aaaa", "bbbb"]]

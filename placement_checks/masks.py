@@ -1,6 +1,7 @@
 """What a value of `CUDA_VISIBLE_DEVICES` means to the driver.
 
-The driver's parser is closed. These rules follow NVIDIA's documentation and, where that is silent, PyTorch's tests.
+The driver's parser is closed. These rules follow NVIDIA's documentation and, where that is silent, PyTorch's tests
+and what a real driver answers in `tests/hardware`.
 """
 
 import re
@@ -23,18 +24,22 @@ def resolve(mask: str | None, uuids: Sequence[str], mig_paths: Mapping[str, str]
     The first item decides whether the list holds indices or UUIDs. An item that names no device ends the list, and a
     device that is named twice voids it.
     """
+    devices = named(mask, uuids, mig_paths)
+    return devices if len(set(devices)) == len(devices) else []
+
+
+def named(mask: str | None, uuids: Sequence[str], mig_paths: Mapping[str, str] | None = None) -> list[str]:
+    """What `resolve` gives, but with repeats kept."""
     if mask is None:
         return list(uuids)
     by_uuid = mask.startswith(_UUID_PREFIXES)
-    visible: list[str] = []
+    devices: list[str] = []
     for item in mask.split(","):
         device = _by_uuid(item, uuids, mig_paths or {}) if by_uuid else _by_index(item, uuids)
         if device is None:
             break
-        if device in visible:
-            return []
-        visible.append(device)
-    return visible
+        devices.append(device)
+    return devices
 
 
 def _by_index(item: str, uuids: Sequence[str]) -> str | None:
@@ -50,7 +55,12 @@ def _by_uuid(item: str, uuids: Sequence[str], mig_paths: Mapping[str, str]) -> s
         return None
     if item.startswith("MIG-GPU-"):
         card, _, ids = item.partition("/")
-        matches = [uuid for path, uuid in mig_paths.items() if path.startswith(card) and path.partition("/")[2] == ids]
+        matches = [uuid for path, uuid in mig_paths.items() if _begins(path, card) and path.partition("/")[2] == ids]
     else:
-        matches = [uuid for uuid in uuids if uuid.startswith(item)]
+        matches = [uuid for uuid in uuids if _begins(uuid, item)]
     return matches[0] if len(matches) == 1 else None
+
+
+def _begins(uuid: str, item: str) -> bool:
+    """The driver takes hexadecimal digits in either case."""
+    return uuid.lower().startswith(item.lower())

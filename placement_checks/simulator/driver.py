@@ -116,11 +116,12 @@ class Driver:
         )
 
     def initialise(self) -> None:
-        """`cuInit`: the first call fixes the visible devices, or the failure, for good."""
+        """`cuInit`: the first success fixes the visible devices for good. A failure can be tried again."""
         with self._lock:
             self.loaded = True
             if self._status is None:
-                self._status = self._start()
+                self._start()
+                self._status = Status.SUCCESS
         if self._status is not Status.SUCCESS:
             raise DriverError(self._status)
 
@@ -156,19 +157,22 @@ class Driver:
             if context.references == 0:
                 self._contexts.pop(ordinal).close()
 
-    def _start(self) -> Status:
+    def _start(self) -> None:
         if self.machine.quirks.driver_mismatch:
-            return Status.SYSTEM_DRIVER_MISMATCH
+            raise DriverError(Status.SYSTEM_DRIVER_MISMATCH)
         devices = {device.uuid: device for device in self.machine.cuda_devices(_getenv("CUDA_DEVICE_ORDER"))}
         mig_paths = {
             f"MIG-{self.machine.uuids[device.card_index]}/{device.instance}/0": uuid
             for uuid, device in devices.items()
             if device.instance is not None
         }
-        visible = masks.resolve(_getenv("CUDA_VISIBLE_DEVICES"), list(devices), mig_paths)
+        mask = _getenv("CUDA_VISIBLE_DEVICES")
+        visible = masks.resolve(mask, list(devices), mig_paths)
+        if not visible:
+            is_repeated = bool(masks.named(mask, list(devices), mig_paths))
+            raise DriverError(Status.INVALID_DEVICE if is_repeated else Status.NO_DEVICE)
         self._visible = [devices[uuid] for uuid in visible]
         self._thread = threading.get_native_id()
-        return Status.SUCCESS if visible else Status.NO_DEVICE
 
     def _enter_child(self) -> None:
         for context in self._contexts.values():

@@ -94,6 +94,15 @@ def failed_init_retried():
     return [first, _cuda().cuInit(0)]
 
 
+def torch_after_an_empty_mask():
+    import torch
+
+    mask, os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"], ""
+    first = torch.cuda.is_available()
+    os.environ["CUDA_VISIBLE_DEVICES"] = mask
+    return [first, torch.cuda.is_available()]
+
+
 def passive_readings():
     readings = {"at start": _passive()}
     cuda = _cuda()

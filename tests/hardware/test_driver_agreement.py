@@ -6,6 +6,7 @@ The real half needs one otherwise idle GPU that is not in MIG mode. A failure th
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,11 +23,19 @@ NOT_INITIALIZED, NO_DEVICE, INVALID_DEVICE = 3, 100, 101
 RELEASE_SECONDS = 10
 
 # With one card, a mask that names the first device still tells each rule from its alternatives.
+NAME_THE_CARD = [
+    *("0", "0,-1,0", "0,99,0", "00", " 0 , 1 ", "+0", "-0", "0gpu", "0 1", "0;1", "0-3", "0x1", "0.5", "0,", "0,,0"),
+    *("0,+", "{uuid}", "{prefix}", "{upper}", "{uuid},0", "0,{uuid}", "{uuid}, {uuid}", "{uuid},GPU-nothing,{uuid}"),
+]
+NAME_NOTHING = [
+    *("", " ", "-1", "99", "99,0", '"0"', "[0]", "cuda:0", ",0", "-", "NoDevFiles", "all"),
+    *(" {uuid}", "{bare}", "GPU-"),
+]
+NAME_IT_TWICE = ["0,0", "0,00", "{uuid},{uuid}", "{uuid},{prefix}"]
 MASKS = [
-    *("", " ", "0", "1,0", "-1", "99", "0,-1,0", "0,99,0", "0,0", "00", "0,00", " 0 , 1 ", "+0", "-0", "0gpu"),
-    *("0 1", "0;1", "0-3", "0x1", "0.5", '"0"', "[0]", "cuda:0", "0,", ",0", "0,,0", "-", "0,+", "NoDevFiles", "all"),
-    *("{uuid}", "{prefix}", "{uuid},{uuid}", "{uuid},{prefix}", "{uuid},0", "0,{uuid}", "{uuid}, {uuid}", " {uuid}"),
-    *("{upper}", "{bare}", "GPU-", "{uuid},GPU-nothing,{uuid}"),
+    (template, status)
+    for status, templates in {0: NAME_THE_CARD, NO_DEVICE: NAME_NOTHING, INVALID_DEVICE: NAME_IT_TWICE}.items()
+    for template in templates
 ]
 
 
@@ -63,15 +72,16 @@ def driver(request, tmp_path_factory):
     return Driver(machine.environment(environment))
 
 
-@pytest.mark.parametrize("template", MASKS)
-def test_masks(driver, template, record_property):
+@pytest.mark.parametrize(("template", "status"), MASKS)
+def test_masks(driver, template, status):
     uuid = driver.cuda_order[0]
-    mask = template.format(uuid=uuid, prefix=uuid[:12], upper=uuid.upper(), bare=uuid.removeprefix("GPU-"))
+    bare = uuid.removeprefix("GPU-")
+    if template == "{bare}" and (digits := re.match(r"\d+", bare)) and int(digits[0]) < len(driver.cuda_order):
+        pytest.skip("this card's bare UUID reads as an index")
+    mask = template.format(uuid=uuid, prefix=uuid[:12], upper=uuid.upper(), bare=bare)
     answer = driver.ask("visible", mask)
-    record_property("cuInit", answer["status"])
-    expected = masks.resolve(mask, driver.cuda_order)
-    assert [f"GPU-{bare}" for bare in answer["uuids"]] == expected
-    assert answer["status"] in ({0} if expected else {NO_DEVICE, INVALID_DEVICE})
+    assert answer["status"] == status
+    assert [f"GPU-{bare}" for bare in answer["uuids"]] == masks.resolve(mask, driver.cuda_order)
 
 
 def test_nvml_ignores_the_mask_and_agrees_on_uuids(driver):
@@ -82,8 +92,13 @@ def test_the_first_initialisation_fixes_the_mask(driver):
     assert driver.ask("mask_edited_after_init", driver.card) == 1
 
 
-def test_a_failed_initialisation_sticks(driver):
-    assert driver.ask("failed_init_retried", driver.card) == [NO_DEVICE, NO_DEVICE]
+def test_a_failed_initialisation_can_be_tried_again(driver):
+    assert driver.ask("failed_init_retried", driver.card) == [NO_DEVICE, 0]
+
+
+@pytest.mark.torch
+def test_torch_keeps_a_failed_initialisation(driver):
+    assert driver.ask("torch_after_an_empty_mask", driver.card) == [False, False]
 
 
 def test_passive_readings(driver):
@@ -123,7 +138,8 @@ def test_a_context_made_on_a_side_thread_is_listed(driver, record_property):
 
 
 def test_a_context_made_in_a_pid_namespace_is_listed(driver, record_property):
-    unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
+    # CUDA failed to start where /proc was another namespace's.
+    unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
         pytest.skip("cannot create a PID namespace")
     answer = driver.ask("hold_from_side_thread", driver.card, unshare)

@@ -36,7 +36,8 @@ AS_IN_TORCH_TESTS = [
     (f"{U2},GPU-b", []),
     (f"{U2},0", [2]),
 ]
-INFERRED = [
+# A real driver with one card showed each of these rules; tests/hardware has those masks.
+AS_ON_ONE_CARD = [
     ("01", [1]),
     ("1,01", []),
     (" 1 , 0 ", [1, 0]),
@@ -47,15 +48,18 @@ INFERRED = [
     ("0,1,", [0, 1]),
     (f"{U2}, {U3}", [2]),
     (f" {U2}", []),
-    (U2.upper(), []),
+    (U2.upper(), [2]),
     (U2.removeprefix("GPU-"), []),
+]
+INFERRED = [
+    (f"{U2},{U2.upper()}", []),
     ("1bcd0000-1111-2222-3333-444455556666", [1]),
     ("\N{ARABIC-INDIC DIGIT ONE}", []),
     pytest.param("9" * 5000, [], id="huge"),
 ]
 
 
-@pytest.mark.parametrize(("mask", "positions"), DOCUMENTED + AS_IN_TORCH_TESTS + INFERRED)
+@pytest.mark.parametrize(("mask", "positions"), DOCUMENTED + AS_IN_TORCH_TESTS + AS_ON_ONE_CARD + INFERRED)
 def test_mask_table(mask, positions):
     assert resolve(mask, UUIDS) == [UUIDS[position] for position in positions]
 
@@ -69,7 +73,9 @@ def test_a_bare_prefix_names_nothing_even_on_a_single_card():
     [
         ("MIG-bbbb", ["MIG-bbbb"]),
         (f"MIG-{U0}/2/0", ["MIG-bbbb"]),
+        ("MIG-BBBB", ["MIG-bbbb"]),
         ("MIG-GPU-a1b/1/0", ["MIG-aaaa"]),
+        ("MIG-GPU-A1B/1/0", ["MIG-aaaa"]),
         (f"MIG-{U0}/9/0", []),
         ("MIG-bbbb,MIG-aaaa", ["MIG-bbbb", "MIG-aaaa"]),
         (f"MIG-aaaa,{U1}", ["MIG-aaaa", U1]),

@@ -37,6 +37,7 @@ class Runtime:
         self.in_bad_fork = False
         self.fractions: dict[int, float] = {}
         self._count: int | None = None
+        self._failure: Status | None = None
         self._thread = _Thread()
         self._retained: dict[int, Context] = {}
 
@@ -50,13 +51,16 @@ class Runtime:
             try:
                 self.driver.initialise()
                 self._count = len(self.driver.devices())
-            except DriverError:
-                self._count = 0
+            except DriverError as error:
+                self._count, self._failure = 0, error.status
         return self._count
 
     def initialise(self) -> None:
+        """Unlike the driver, the runtime keeps its first failure."""
         self.device_count()
         try:
+            if self._failure is not None:
+                raise DriverError(self._failure)
             self.driver.initialise()
         except DriverError as error:
             if error.status is Status.NO_DEVICE:

@@ -8,7 +8,7 @@ from placement_checks.observe import inventory, nvml, procfs
 from placement_checks.units import MIB, format_size
 
 
-def cap_memory_to_share(*, headroom: int = 128 * MIB, context: int | None = None) -> int:
+def cap_memory_to_share(*, headroom: int = 256 * MIB, context: int | None = None) -> int:
     """Call this first thing in a trial or actor. Past its share, torch then raises its out-of-memory error.
 
     torch's own cap leaves out the CUDA context, so that is measured and taken off, and so is `headroom` for kernels

@@ -123,6 +123,62 @@ def test_the_cap_keeps_a_trial_within_its_share_context_included(observe, share)
     assert [holder.status for holder in run.holders] == ["completed", "failed"]
 
 
+def test_the_default_headroom_covers_the_kernels_that_ppo_loads_later(observe, share):
+    run = observe(
+        f"""
+        gpus: 1
+        tune:
+          run: PPO
+          stop: {{training_iteration: 1}}
+          config:
+            {{{SMALL_PPO}, train_batch_size_per_learner: 128, num_env_runners: 0, num_gpus_per_learner: {share},
+             callbacks: "user_code.py:FillTheCap"}}
+        expect: {{memory_within_share: true}}
+        """,
+        """
+        import torch
+        from ray.rllib.callbacks.callbacks import RLlibCallback
+
+        from placement_checks import cap_memory_to_share
+
+        class FillTheCap(RLlibCallback):
+            def on_algorithm_init(self, **_):
+                self.allowed = cap_memory_to_share()
+
+            def on_train_result(self, **_):
+                size = self.allowed - torch.cuda.memory_reserved() - 2 * 2**20
+                self.block = torch.empty(size, dtype=torch.uint8, device="cuda")
+        """,
+    )
+    run.assert_passed(*USE, "memory_within_share")
+
+
+def test_a_ray_train_worker_is_seen_on_its_card(observe):
+    run = observe(
+        """
+        gpus: 1
+        script: user_code.py
+        """,
+        """
+        import tempfile
+
+        import ray.train.torch
+        import torch
+
+        def loop():
+            torch.distributed.all_reduce(torch.ones(8, device=ray.train.torch.get_device()))
+
+        with tempfile.TemporaryDirectory() as results:
+            ray.train.torch.TorchTrainer(
+                loop,
+                scaling_config=ray.train.ScalingConfig(num_workers=1, use_gpu=True),
+                run_config=ray.train.RunConfig(storage_path=results),
+            ).fit()
+        """,
+    )
+    run.assert_passed(*USE, "no_unreserved_use")
+
+
 def test_memory_past_the_share_is_found_and_told_apart_from_the_context(observe, share):
     run = observe(
         f"""

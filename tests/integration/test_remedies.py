@@ -56,7 +56,7 @@ def test_the_cap_allows_a_trial_its_share_and_raises_past_it(observe):
     """)
     run.assert_only(completed="out_of_memory")
     assert [holder.status for holder in run.holders] == ["completed", "failed"]
-    assert run.notes("allowed") == [(1024 - 300 - 128) * MIB] * 2
+    assert run.notes("allowed") == [(1024 - 300 - 256) * MIB] * 2
     assert ["leaves nothing" in refusal for refusal in run.notes("refusals")] == [True, True]
 
 

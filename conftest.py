@@ -2,9 +2,11 @@
 
 import functools
 import os
+import sys
 import textwrap
 
 import pytest
+from _pytest.pytester import SysModulesSnapshot
 
 
 @functools.cache
@@ -18,6 +20,24 @@ def _has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("hardware") and not _has_gpu():
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture
+def pytester(pytester, monkeypatch):
+    """Forgets only the test project's modules afterwards: numpy and PyYAML break if they are imported twice."""
+    restore = SysModulesSnapshot.restore
+
+    def is_the_projects(module):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        return str(file).startswith(str(pytester.path))
+
+    def restore_but_keep_libraries(snapshot):
+        libraries = {name: module for name, module in sys.modules.copy().items() if not is_the_projects(module)}
+        restore(snapshot)
+        sys.modules.update(libraries)
+
+    monkeypatch.setattr(SysModulesSnapshot, "restore", restore_but_keep_libraries)
+    return pytester
 
 
 @pytest.fixture

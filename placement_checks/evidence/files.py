@@ -1,28 +1,31 @@
-"""Evidence on disk: one JSON file that says what it is and which version of the format it has.
-
-Its long lists are written in batches, one a line, so that a large file never has to be parsed in one piece. Any other
-layout of the same JSON opens too.
-"""
+"""Evidence on disk: one JSON file that says what it is and which version of the format it has."""
 
 import dataclasses
-import functools
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import Any
 
 from placement_checks.errors import UsageError
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import VERSION, Evidence
 
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
-
 FILE_NAME = "evidence.json"
 _FORMAT = "placement-checks evidence"
-_PARTS = ("devices", "holders", "processes", "assignments", "contexts", "gaps")
-_OPENERS = {f',"{part}":[\n'.encode(): part for part in _PARTS}
+_LISTS_OF_FORMAT_1 = ("devices", "holders", "processes", "assignments", "contexts", "gaps")
+_LISTS = (*_LISTS_OF_FORMAT_1, "groups")
+_LISTS_BY_VERSION = {1: _LISTS_OF_FORMAT_1, VERSION: _LISTS}
 _BATCH = 200
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class _File(Evidence):
+    """All that a file holds."""
+
+    format: str
+    version: int
+    counts: dict[str, int]
 
 
 def save(evidence: Evidence, path: Path) -> None:
@@ -42,107 +45,88 @@ def load(path: Path) -> Evidence:
     if path.is_dir():
         path = path / FILE_NAME
     try:
-        document, evidence = _read_in_batches(path) or _read_whole(path)
+        content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
-    # With some of its gaps or contexts left out, a record would look cleaner than the run was.
-    if "counts" in document and document["counts"] != _counts(evidence):
-        raise UsageError(f"{path}: is damaged: its lists do not have the lengths that its `counts` give")
+    evidence = _as_saved(content) or _examined(content, path)
     if dangling := _dangling_reference(evidence):
         raise UsageError(f"{path}: is damaged: it refers to {dangling}, which it does not describe")
     return evidence
 
 
-def _counts(evidence: Evidence) -> dict[str, int]:
-    return {part: len(getattr(evidence, part)) for part in _PARTS}
+def _counts(evidence: Evidence, version: int = VERSION) -> dict[str, int]:
+    return {name: len(getattr(evidence, name)) for name in _LISTS_BY_VERSION[version]}
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in record.__slots__}
+def _fields(part: Any) -> dict[str, Any]:
+    return {name: getattr(part, name) for name in part.__slots__}
 
 
 def _lines(evidence: Evidence) -> Iterator[str]:
+    """The long lists come in batches, so that a large file is never in memory at once."""
     encode = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circular=False).encode
-    heading = {name: value for name, value in _fields(evidence).items() if name not in _PARTS}
+    heading = {name: value for name, value in _fields(evidence).items() if name not in _LISTS}
     yield encode({"format": _FORMAT, "version": VERSION, **heading, "counts": _counts(evidence)}).removesuffix("}")
-    for part in _PARTS:
-        records = getattr(evidence, part)
-        yield f',"{part}":['
-        for first in range(0, len(records), _BATCH):
-            yield ("," if first else "") + encode(records[first : first + _BATCH])[1:-1]
+    for name in _LISTS:
+        items = getattr(evidence, name)
+        yield f',"{name}":['
+        for first in range(0, len(items), _BATCH):
+            yield ("," if first else "") + encode(items[first : first + _BATCH])[1:-1]
         yield "]"
     yield "}"
 
 
-def _read_whole(path: Path) -> tuple[dict[str, Any], Evidence]:
+def _as_saved(content: bytes) -> Evidence | None:
+    """In one quick pass. None unless the file is strict JSON, and its `counts` vouch for it."""
+    import msgspec  # a run's keeper only saves
+
     try:
-        document = json.loads(path.read_bytes())
+        file = msgspec.json.decode(content, type=_File)
+    except (ValueError, RecursionError):
+        return None
+    if file.format != _FORMAT or file.version not in _LISTS_BY_VERSION or file.counts != _counts(file, file.version):
+        return None
+    return Evidence(**{field.name: getattr(file, field.name) for field in dataclasses.fields(Evidence)})
+
+
+def _examined(content: bytes, path: Path) -> Evidence:
+    """Step by step, to say what is wrong. It also opens files without `counts`, or with names that are not Unicode."""
+    import msgspec
+
+    try:
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: is cut short, or is not an evidence file: not JSON ({error})") from None
-    return document, _validated(document, path)
-
-
-def _read_in_batches(path: Path) -> tuple[dict[str, Any], Evidence] | None:
-    """None for a file that is not as `save` wrote it. Reading it whole then says whether anything is wrong."""
-    if not path.is_file():  # a pipe can be read only once
-        return None
-    with path.open("rb", buffering=2**20) as file:
-        frame, batches = _taken_apart(file)
-    try:
-        document = json.loads(frame)
-        evidence = _validated(document, path)
-        parts: dict[str, Any] = {part: tuple(_records(part, lines)) for part, lines in batches.items()}
-    except (ValueError, RecursionError, UsageError):
-        return None
-    return document, dataclasses.replace(evidence, **parts)
-
-
-def _taken_apart(lines: Iterable[bytes]) -> tuple[bytes, dict[str, list[bytes]]]:
-    """The document with its batched lists empty, and their lines."""
-    frame: list[bytes] = []
-    batches: dict[str, list[bytes]] = {}
-    taking = frame
-    for line in lines:
-        if line.startswith(b"]"):
-            taking = frame
-        taking.append(line)
-        if taking is frame and line in _OPENERS:
-            taking = batches[_OPENERS[line]] = []
-    return b"".join(frame), batches
-
-
-def _records(part: str, lines: list[bytes]) -> Iterator[Any]:
-    while lines:  # emptied on the way, to make room
-        yield from _adapter(part).validate_json(b"[%b]" % lines.pop(0).removeprefix(b","))
-
-
-def _validated(document: Any, path: Path) -> Evidence:
-    from pydantic import ValidationError
-
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise UsageError(f"{path}: is not an evidence file of placement-checks")
-    if document.get("version") != VERSION:
+    if (version := document.get("version")) not in list(_LISTS_BY_VERSION):
         raise UsageError(
-            f"{path}: has evidence format {document.get('version')!r}, and this release reads {VERSION}; "
-            "upgrade placement-checks"
+            f"{path}: has evidence format {version!r}, and this release reads up to {VERSION}; upgrade placement-checks"
         )
-    for part in _PARTS:
-        if part not in document:
-            raise UsageError(f"{path}: is damaged: {part} is missing")
+    for name in _LISTS_BY_VERSION[version]:
+        if name not in document:
+            raise UsageError(f"{path}: is damaged: {name} is missing")
+    if place := next(_not_finite({**document, "scenario": None}, "$"), None):  # a check's own argument may be .inf
+        raise UsageError(f"{path}: is damaged: Expected a finite number - at `{place}`")
     try:
-        evidence: Evidence = _adapter(None).validate_python(document)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise UsageError(f"{path}: is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        evidence = msgspec.convert(document, Evidence)
+    except ValueError as error:
+        raise UsageError(f"{path}: is damaged: {error}") from None
+    # With some of its gaps or contexts left out, a run would look cleaner than it was.
+    if "counts" in document and document["counts"] != _counts(evidence, version):
+        raise UsageError(f"{path}: is damaged: its lists do not have the lengths that its `counts` give")
     return evidence
 
 
-@functools.cache
-def _adapter(part: str | None) -> "TypeAdapter[Any]":
-    """For one part, or with None for the whole record."""
-    from pydantic import TypeAdapter  # slow to import, and a run's keeper only saves
-
-    return TypeAdapter(get_type_hints(Evidence)[part] if part else Evidence)
+def _not_finite(value: object, place: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _not_finite(item, f"{place}.{key}")
+    elif isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _not_finite(item, f"{place}[{position}]")
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield place
 
 
 def _dangling_reference(evidence: Evidence) -> str | None:

@@ -1,4 +1,5 @@
-"""The record of one run. Times are seconds since it began, and sizes are bytes.
+"""The evidence of one run: what was seen, and no judgement of it. Times are seconds since the run began,
+and sizes are bytes.
 
 Saved files must open in every later release: add fields with defaults, or raise `VERSION` and migrate.
 """
@@ -6,7 +7,8 @@ Saved files must open in every later release: add fields with defaults, or raise
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-VERSION = 1
+VERSION = 2
+"""Format 2 only adds to format 1, but a release that passed over the additions would miss faults."""
 
 DeviceId = str
 """`host/UUID`."""
@@ -59,6 +61,9 @@ class Process:
     """It belongs to the run; it was on a card before the run; it is the MPS server, whose clients are listed
     apart; or it came later and nothing ties it to the run."""
     readings: tuple[Reading, ...] = ()
+    exit_began: float | None = None
+    """When it was first told to end, began to exit by itself, or was taken for dead by Ray. Ray frees a worker's
+    GPUs then, and the process may take seconds more. None if none of that was seen."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,10 +78,14 @@ class Assignment:
     start: float
     end: float
     root: str | None
-    """The actor or task, asked for by the driver, that it descends from or is. None for the driver and the driver's
-    subprocesses, and where the line of descent is lost."""
+    """The work at the top of its holder, which may be itself. Under a trial, or an actor that Tune made for one, that
+    is the trainable. Elsewhere a worker that reserves a GPU is its own root, and other work has that of the nearest
+    living ancestor that reserves one, or else its own. None for the driver and the driver's subprocesses, and where the
+    line of descent is lost."""
     worker: str
     """The assignment whose reservation it uses: its own id, or for a subprocess that of the worker that began it."""
+    parent: str | None = None
+    """The assignment that asked Ray for it; None for the driver and for a subprocess, and where that is not known."""
     reserved: float = 0
     """GPUs in Ray's books. A subprocess repeats this field and the next five from its worker."""
     ray_ids: tuple[str, ...] = ()
@@ -88,6 +97,8 @@ class Assignment:
     """Positions in the node's GPU books. Unlike ids, they do not pass through the worker's mask."""
     group: str | None = None
     """The placement group."""
+    bundle: int | None = None
+    """The index of the group's bundle whose GPUs it holds, where Ray says."""
     runtime_env_mask: str | None = None
     """The mask in the worker's `runtime_env`, if that has one."""
     ray_sets_mask: bool = True
@@ -98,7 +109,7 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
-    """A stretch in which a process was seen holding a CUDA context on a device, from first sight to last."""
+    """A stretch in which a process was seen holding a context on a device, from first sight to last."""
 
     process: ProcessId
     device: DeviceId
@@ -114,6 +125,11 @@ class Context:
     """It was there when observation ended."""
     doubtful: bool = False
     """NVML listed 0 MiB, as some drivers do for cards that a process never used, and libcuda could not decide."""
+    graphics: bool = False
+    """It was in NVML's graphics list alone, as an EGL renderer's or a display's is."""
+    allocations: tuple[float, ...] | None = None
+    """Moments by which torch's allocator had served new requests on the device: the first after the start of each
+    task or trial in the process. They tell use from a context that was only inherited. None in format 1."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -124,6 +140,13 @@ class Gap:
     start: float
     end: float
     reason: str
+    kind: Literal["nvml", "unrecorded", "unobserved", "shared_row", "sudden_end", "unmodelled"] = "nvml"
+    """nvml: NVML was not read. unrecorded: a process could not write down what it saw. unobserved: a GPU worker or a
+    descendant ran without the probe, and NVML could not speak for it. shared_row: one row of NVML's may stand for
+    several processes. sudden_end: a process with CUDA started died before its last reading. unmodelled: code looked
+    for a GPU in a way that the simulator does not model."""
+    process: ProcessId | None = None
+    """The process that it is about, if it is about one. `processes` need not describe it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -149,22 +172,26 @@ class Attempt:
     ending: Literal["completed", "failed", "paused", "unfinished"]
     error: str | None = None
     progressed: bool = True
-    """Whether it reported a result or returned, and so was not cut off in its first step."""
+    """Whether it reported a result or returned, and so was not cut off in its first step. An attempt that was
+    killed or cancelled on request is `completed`."""
     kept_until: float | None = None
     """If Tune kept its process for reuse: when that went to the next trial, or was dropped."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Holder:
-    """A trial, one actor of an `actors:` scenario, or an actor or task that a script asked for."""
+    """A trial with all its processes or, outside Tune, an actor or task that reserved or used a GPU.
+
+    Every actor of an `actors:` scenario is one too. A retry, a restart or a resume is a further attempt.
+    """
 
     id: str
     name: str
     kind: Literal["trial", "actor", "task"]
     group: str
     """The name that `expect` knows it by: the actors' name, or `trials`."""
-    status: Literal["completed", "failed", "paused", "running", "pending"]
-    """How it stood at the end."""
+    status: Literal["completed", "failed", "paused", "running", "pending", "withdrawn"]
+    """How it stood at the end. One that was stopped, cancelled or killed before its turn is `withdrawn`."""
     error: str | None = None
     """The last error."""
     asks: tuple[Ask, ...] | None = None
@@ -172,6 +199,27 @@ class Holder:
     bundles: tuple[dict[str, float], ...] = ()
     """What Ray was told to reserve, the trainable's or actor's own bundle first."""
     attempts: tuple[Attempt, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlacementGroup:
+    """A placement group with GPUs in it. Those that Tune makes are left out, as a trial's `bundles` stand for them,
+    and so are those that `pin` tries and gives back."""
+
+    id: str
+    name: str
+    """As its maker named it; often empty."""
+    bundles: tuple[dict[str, float], ...]
+    status: Literal["placed", "pending", "withdrawn"]
+    """`pending` if it still waited for room at the end, and `withdrawn` if it was removed before it got any."""
+    start: float
+    """When it was asked for."""
+    end: float
+    """When it was removed, or the run ended."""
+    maker: str | None = None
+    """The assignment that asked for it."""
+    awaited: bool = False
+    """Work that was aimed at it never got its turn, because it was withdrawn or still waited at the end."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -231,7 +279,10 @@ class Evidence:
     assignments: tuple[Assignment, ...] = ()
     contexts: tuple[Context, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    groups: tuple[PlacementGroup, ...] = ()
 
 
 RELEASE_GRACE = 10.0
 """Seconds for which a context may outlive its holder. The runner watches a lingering one for longer."""
+EXIT_GRACE = 60.0
+"""The same, for a process whose exit began within the first grace: on a loaded machine that can be slow."""

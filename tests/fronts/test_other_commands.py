@@ -81,7 +81,7 @@ def test_check_judges_a_saved_record(command, project, evidence, status, verdict
     [
         (lambda text: text[:200], "is cut short"),
         (lambda text: '{"results": []}', "is not an evidence file"),
-        (lambda text: text.replace('"version":1', '"version":99'), "upgrade placement-checks"),
+        (lambda text: text.replace('"version":2', '"version":99'), "upgrade placement-checks"),
     ],
 )
 def test_check_refuses_what_it_cannot_trust(command, project, damage, said):

@@ -26,7 +26,24 @@ def test_version_1_opens_whole_and_keeps_its_verdict(tmp_path, name, failed):
     assert result.verdict == ("fail" if failed else "pass")
     assert [check.name for check in result.checks if check.verdict == "fail"] == failed
     files.save(evidence, tmp_path / "again.json")
-    assert holds(json.loads((tmp_path / "again.json").read_text()), json.loads((SAVED / f"{name}.json").read_text()))
+    again, saved = (json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED / f"{name}.json"))
+    assert (saved.pop("version"), again["version"]) == (1, 2)
+    assert holds(again, saved)
+
+
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "1e999"])
+def test_a_number_that_is_not_finite_is_located(tmp_path, number):
+    text = json.dumps(json.loads((SAVED / "version-1-pass.json").read_text()))
+    (tmp_path / "e.json").write_text(text.replace('"GPU": 1.0', f'"GPU": {number}', 1))
+    with pytest.raises(pc.UsageError, match=r"damaged: .*holders\[0\]\.bundles\[0\]"):
+        pc.load_evidence(tmp_path / "e.json")
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    files.save(Run().evidence(), path := tmp_path / "e.json")
+    path.write_text(path.read_text().replace('"version":2', '"version":3'))
+    with pytest.raises(pc.UsageError, match=r"format 3.*upgrade"):
+        pc.load_evidence(path)
 
 
 @pytest.mark.parametrize(("change", "words"), [({"gaps": None}, "gaps"), ({"processes": []}, "does not describe")])
@@ -83,7 +100,7 @@ def test_a_long_record_opens_whole_in_any_layout(tmp_path, long_record, indent):
 def test_damage_in_a_long_record_is_located(tmp_path, long_record):
     files.save(long_record, path := tmp_path / "e.json")
     path.write_text(path.read_text().replace('"name":"trial-321"', '"name":321'))
-    with pytest.raises(pc.UsageError, match=r"damaged: holders\.321\.name"):
+    with pytest.raises(pc.UsageError, match=r"damaged: .*holders\[321\]\.name"):
         pc.load_evidence(path)
 
 

@@ -42,6 +42,7 @@ class Context:
         self.allocated = 0
         self.peak = 0
         self.freed = 0
+        self.allocations = 0
         self._listed = 0
         self._folder = folder
         self._lock = lock
@@ -49,7 +50,7 @@ class Context:
         with ledger.exclusive(folder):
             if self.free_memory() < device.card.context:
                 raise DriverError(Status.OUT_OF_MEMORY)
-            self._entry: ledger.Entry | None = ledger.Entry(folder, device.uuid, thread, device.card.context)
+            self._entry = ledger.Entry(folder, device.uuid, thread, device.card.context)
 
     @property
     def reserved(self) -> int:
@@ -79,21 +80,18 @@ class Context:
             self.freed += size
 
     def close(self) -> None:
-        if self._entry is not None:
-            self._entry.remove()
-        self._entry = None
+        self._entry.remove()
 
     def disown(self) -> None:
-        if self._entry is not None:
-            self._entry.disown()
-        self._entry = None
+        self._entry.disown()
 
     def _add(self, size: int) -> None:
         self.allocated += size
+        self.allocations += size > 0
         self.peak = max(self.peak, self.allocated)
         published = None
         # The garbage collector may free a tensor on this very thread, in the middle of a write.
-        while self._entry is not None and published != self.allocated:
+        while published != self.allocated:
             published = self.allocated
             self._entry.update(self.device.card.context + published)
         self._listed = self.allocated

@@ -12,39 +12,44 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_RECORD = struct.Struct("qqq")
+_RECORD = struct.Struct("qq?q")
 
 
 class Row(NamedTuple):
     pid: int
     thread: int
+    graphics: bool
     memory: int
 
 
 class Entry:
     """This process's row on one device."""
 
-    def __init__(self, folder: Path, uuid: str, thread: int, memory: int) -> None:
-        self._owner = (os.getpid(), thread)
+    def __init__(self, folder: Path, uuid: str, thread: int, memory: int, *, graphics: bool = False) -> None:
+        self._owner = (os.getpid(), thread, graphics)
         name = f"{uuid}.{os.getpid()}.{os.urandom(6).hex()}"
         self._path = folder / name
         # Readers only ever see the file locked and filled in.
         draft = folder / f"draft.{name}"
-        self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        self._descriptor: int | None = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
         self.update(memory)
         draft.rename(self._path)
 
     def update(self, memory: int) -> None:
-        os.pwrite(self._descriptor, _RECORD.pack(*self._owner, memory), 0)
+        if self._descriptor is not None:
+            os.pwrite(self._descriptor, _RECORD.pack(*self._owner, memory), 0)
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
-        os.close(self._descriptor)
+        if self._descriptor is not None:
+            self._path.unlink(missing_ok=True)
+        self.disown()
 
     def disown(self) -> None:
         """In a forked child: stop keeping the parent's row alive."""
-        os.close(self._descriptor)
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def rows(folder: Path, uuid: str) -> list[Row]:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from placement_checks.simulator import ledger
 from placement_checks.simulator.machine import Device, Machine
-from placement_checks.simulator.quirks import HOST_PID_OFFSET, MPS_SERVER_PID, Quirks
+from placement_checks.simulator.quirks import MPS_SERVER_PID, Quirks
 
 Kind = Literal["Compute", "Graphics", "MPSCompute"]
 
@@ -26,6 +26,8 @@ def listed(machine: Machine, device: Device, kind: Kind) -> list[Listed]:
     users = _users(machine, device, quirks)
     if kind == "Graphics":
         rows = [Listed(pid, _DAEMON_MEMORY, None) for pid in quirks.graphics_pids if device.instance is None]
+        drawing = [row for row in ledger.rows(machine.contexts_folder, device.uuid) if row.graphics]
+        rows += [Listed(_pid(row, quirks), row.memory, None) for row in drawing]
         rows += users if quirks.compute_also_graphics else []
     elif kind == "MPSCompute":
         rows = users if quirks.mps == "clients" else []
@@ -40,9 +42,9 @@ def listed(machine: Machine, device: Device, kind: Kind) -> list[Listed]:
 
 
 def _users(machine: Machine, device: Device, quirks: Quirks) -> list[Listed]:
-    users = [Listed(_pid(row, quirks), row.memory, part.instance) for part, row in _contexts(machine, device)]
+    users = [Listed(_pid(row, quirks), row.memory, part.instance) for part, row in _cuda_contexts(machine, device)]
     if quirks.zero_rows:
-        everyone = {_pid(row, quirks) for card in machine.whole_cards for _, row in _contexts(machine, card)}
+        everyone = {_pid(row, quirks) for card in machine.whole_cards for _, row in _cuda_contexts(machine, card)}
         users += [Listed(pid, 0, device.instance) for pid in sorted(everyone - {user.pid for user in users})]
     return users
 
@@ -53,5 +55,9 @@ def _contexts(machine: Machine, device: Device) -> list[tuple[Device, ledger.Row
     return [(part, row) for part in parts for row in ledger.rows(machine.contexts_folder, part.uuid)]
 
 
+def _cuda_contexts(machine: Machine, device: Device) -> list[tuple[Device, ledger.Row]]:
+    return [(part, row) for part, row in _contexts(machine, device) if not row.graphics]
+
+
 def _pid(row: ledger.Row, quirks: Quirks) -> int:
-    return (row.thread if quirks.thread_ids else row.pid) + (HOST_PID_OFFSET if quirks.host_pids else 0)
+    return (row.thread if quirks.thread_ids else row.pid) + (quirks.host_pid_offset if quirks.host_pids else 0)

@@ -13,7 +13,7 @@ class Quirks:
     """All off by default. Cards are named by their NVML index."""
 
     host_pids: bool = False
-    """Rows carry PIDs of another namespace (`HOST_PID_OFFSET` higher), as in a container."""
+    """Rows carry PIDs of another namespace (`host_pid_offset` higher), as in a container."""
     thread_ids: bool = False
     """Rows carry the id of the thread that initialised CUDA."""
     no_memory_figure: bool = False
@@ -44,3 +44,5 @@ class Quirks:
     """This NVML call blocks until the quirk is lifted."""
     opaque_libcuda: bool = False
     """Opening libcuda with `RTLD_NOLOAD` always fails, so it cannot be read passively."""
+    host_pid_offset: int = HOST_PID_OFFSET
+    """What `host_pids` adds. A small or negative one can make a row name another local process or thread."""

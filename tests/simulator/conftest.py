@@ -15,6 +15,7 @@ INTERPRETER = """
 import ctypes, os, sys, threading
 from ctypes import byref, c_int, c_uint, c_void_p
 import pynvml
+from placement_checks.simulator.graphics import GraphicsContext
 
 def cuda(mode=0):
     return ctypes.CDLL("libcuda.so.1", mode=mode)

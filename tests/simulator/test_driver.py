@@ -123,3 +123,13 @@ def test_mig_instances_are_devices(tmp_path, start):
     assert observer(f"rows({instance(0)}), rows({instance(1)}), rows(0)") == ([], row, row)
     assert observer("pynvml.nvmlDeviceGetComputeRunningProcesses(handle(0))[0].gpuInstanceId") == 2
     assert start(mig, CUDA_VISIBLE_DEVICES=f"MIG-{mig.uuids[0]}/2/0")("visible()") == bare([uuid])
+
+
+def test_a_graphics_context_ignores_the_mask_and_is_only_in_the_graphics_list(start):
+    renderer, observer = start(CUDA_VISIBLE_DEVICES=""), start()
+    renderer("bool(drawing := GraphicsContext(1))")
+    assert observer("rows(0, 'Graphics'), rows(1, 'Graphics'), rows(1)") == ([], [(renderer.pid, 256 * MIB)], [])
+    assert observer("pynvml.nvmlDeviceGetMemoryInfo(handle(1)).used") == 256 * MIB
+    assert renderer("cuda(os.RTLD_NOLOAD)") == "OSError"
+    renderer("drawing.close()")
+    assert observer("rows(1, 'Graphics')") == []

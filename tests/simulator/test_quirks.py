@@ -23,6 +23,7 @@ def test_rows_change_under_a_running_observer(machine, start, user):
     row = (user.pid, CONTEXT)
     for quirks, question, answer in [
         (Quirks(host_pids=True), "rows(1)", [(user.pid + HOST_PID_OFFSET, CONTEXT)]),
+        (Quirks(host_pids=True, host_pid_offset=observer.pid - user.pid), "rows(1)", [(observer.pid, CONTEXT)]),
         (Quirks(thread_ids=True), "rows(1)", [(user.thread, CONTEXT)]),
         (Quirks(no_memory_figure=True), "rows(1)", [(user.pid, None)]),
         (Quirks(zero_rows=True), "rows(0), rows(1)", ([(user.pid, 0)], [row])),

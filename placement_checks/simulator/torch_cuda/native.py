@@ -14,12 +14,10 @@ from placement_checks.startup.import_hooks import when_imported
 _WITHOUT_EFFECT = (
     "_cuda_emptyCache",
     "_cuda_ipc_collect",
-    "_cuda_resetAccumulatedMemoryStats",
     "_cuda_clearCublasWorkspaces",
     "_cuda_sleep",
     "_accelerator_emptyCache",
     "_accelerator_emptyHostCache",
-    "_accelerator_resetAccumulatedStats",
 )
 _UNSUPPORTED = {
     "_cuda_cudaCachingAllocator_raw_alloc": "raw device pointers",
@@ -67,6 +65,7 @@ def _native_functions() -> dict[str, Callable[..., Any]]:
         "_cuda_synchronize": lambda: _synchronise(runtime.current()),
         "_cuda_memoryStats": _memory_statistics,
         "_cuda_resetPeakMemoryStats": _reset_peak,
+        "_cuda_resetAccumulatedMemoryStats": _reset_totals,
         "_cuda_setMemoryFraction": _set_fraction,
         "_cuda_getMemoryFraction": lambda ordinal: runtime.fractions.get(ordinal, 1.0),
         "_cuda_getAllocatorBackend": lambda: "native",
@@ -81,6 +80,7 @@ def _native_functions() -> dict[str, Callable[..., Any]]:
         "_accelerator_isAllocatorInitialized": torch.cuda.is_initialized,
         "_accelerator_getDeviceStats": _memory_statistics,
         "_accelerator_resetPeakStats": _reset_peak,
+        "_accelerator_resetAccumulatedStats": _reset_totals,
         "_accelerator_getMemoryInfo": _Cudart.cudaMemGetInfo,
         **dict.fromkeys(_WITHOUT_EFFECT, lambda *args: None),
         **{name: unsupported(feature) for name, feature in _UNSUPPORTED.items()},
@@ -148,7 +148,10 @@ def _memory_statistics(ordinal: int) -> dict[str, Any]:
     context = runtime.driver.context(ordinal)
     amounts = (context.reserved, context.peak, context.freed) if context else (0, 0, 0)
     figures = dict(zip(("current", "peak", "freed"), amounts, strict=True))
-    return {f"{kind}_bytes": {"all": figures} for kind in ("allocated", "reserved", "active", "requested")}
+    return {
+        "allocation": {"all": {"allocated": context.allocations if context else 0}},
+        **{f"{kind}_bytes": {"all": figures} for kind in ("allocated", "reserved", "active", "requested")},
+    }
 
 
 def _memory_summary(device: Any = None, abbreviated: bool = False) -> str:
@@ -159,6 +162,12 @@ def _reset_peak(ordinal: int) -> None:
     runtime.device(ordinal)
     if context := runtime.driver.context(ordinal):
         context.peak = context.allocated
+
+
+def _reset_totals(ordinal: int) -> None:
+    runtime.device(ordinal)
+    if context := runtime.driver.context(ordinal):
+        context.allocations = context.freed = 0
 
 
 def _set_fraction(fraction: float, ordinal: int) -> None:

@@ -76,3 +76,18 @@ def a_fraction_caps_tensors_and_not_the_context():
     with pytest.raises(torch.OutOfMemoryError, match=r"1\.00 GiB allowed"):
         torch.ones(1).cuda()
     assert torch.ones(1).cuda(1).is_cuda
+
+
+def allocations_are_counted_for_good_on_their_own_device():
+    def count(device):
+        return torch.cuda.memory_stats(device)["allocation.all.allocated"]
+
+    base = torch.ones(4, device="cuda")
+    assert (count(0), count(1)) == (1, 0)
+    base.view(2, 2).add_(1)
+    assert count(0) == 1
+    (base + 1).cpu()
+    del base
+    assert torch.cuda.memory_stats_as_nested_dict(0)["allocation"]["all"]["allocated"] == 2
+    torch.cuda.reset_accumulated_memory_stats(0)
+    assert count(0) == 0

@@ -16,8 +16,7 @@ from placement_checks.repro.case import Case
 from placement_checks.repro.judging import judging
 from placement_checks.repro.portable import portable
 from placement_checks.repro.user_files import SCRIPT_NAME
-from placement_checks.repro.yaml_text import yaml_text
-from placement_checks.scenario import load
+from placement_checks.scenario import load, yaml_parser
 
 
 def require_room(folder: Path) -> None:
@@ -51,7 +50,7 @@ def _fill(case: Case, folder: Path) -> list[str]:
     for name, content in published.files.contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-    (folder / script.SCENARIO_NAME).write_text(yaml_text(published.document), encoding="utf-8")
+    (folder / script.SCENARIO_NAME).write_text(yaml_parser.dump(published.document), encoding="utf-8")
     [scenario] = load(folder / script.SCENARIO_NAME)
 
     evidence = anonymiser.evidence(case.evidence)

@@ -1,6 +1,5 @@
-"""Finding scenario files, and reading their text in whatever encoding an editor saved it."""
+"""Finding and reading scenario files."""
 
-import codecs
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -10,12 +9,6 @@ from placement_checks.scenario.limits import MAX_FILE_BYTES
 from placement_checks.scenario.problems import Position, ScenarioError, UnreadableError, nearest
 
 _SUFFIXES = (".yaml", ".yml")
-_ENCODING_BY_MARK = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -37,8 +30,8 @@ def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return sorted(found.values())
 
 
-def read_text(path: Path) -> str:
-    """The file's text, without a byte-order mark and with `\\n` for every line ending."""
+def read_file(path: Path) -> bytes:
+    """The content of a scenario file that is within the limit of size."""
     try:
         if path.is_dir():
             raise ScenarioError(f"{path}: this is a folder, not a scenario file")
@@ -48,13 +41,7 @@ def read_text(path: Path) -> str:
         raise ScenarioError(_explain(error, path)) from None
     if len(content) > MAX_FILE_BYTES:
         raise UnreadableError(Position(1, 1), f"the file is larger than the limit of {MAX_FILE_BYTES // 1024} KiB")
-    encoding = _encoding_of(content)
-    try:
-        return _tidy(content.decode(encoding))
-    except UnicodeDecodeError as error:
-        position = Position.after(_tidy(content[: error.start].decode(encoding)))
-        cause = f"byte {content[error.start]:#04x} is not {encoding.upper()} text; save the file as UTF-8"
-        raise UnreadableError(position, cause) from None
+    return content
 
 
 def similar_name(missing: Path) -> str | None:
@@ -88,16 +75,3 @@ def _explain(error: OSError, path: Path) -> str:
         return f"{error.filename or path}: cannot be read: {error.strerror}"
     match = similar_name(path)
     return f"{path}: no such file or folder" + (f"; did you mean {str(path.parent / match)!r}?" if match else "")
-
-
-def _encoding_of(content: bytes) -> str:
-    for mark, encoding in _ENCODING_BY_MARK:
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, YAML tells UTF-16 by the zero byte of its first character.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(content.find(0, 0, 2), "utf-8")
-
-
-def _tidy(text: str) -> str:
-    # Files joined with `cat` have a mark at the start of each part.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")

@@ -4,18 +4,20 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ValidationError
 
 from placement_checks.scenario import matrix
-from placement_checks.scenario.files import find_files, read_text
+from placement_checks.scenario.files import find_files, read_file
 from placement_checks.scenario.limits import MAX_DEPTH, MAX_EXPANDED_VALUES, MAX_VALUES
 from placement_checks.scenario.model import WORKLOADS, Scenario
 from placement_checks.scenario.problems import Fault, Position, ScenarioError, UnreadableError, describe, nearest
 from placement_checks.scenario.section import Surroundings, problems_of
 from placement_checks.scenario.tree import PlacedDict, canonical, is_written, locate, written_key
-from placement_checks.scenario.yaml_reader import Document, read_documents
+
+if TYPE_CHECKING:
+    from placement_checks.scenario.yaml_reader import Document
 
 ANCHOR_PREFIX = "x-"
 """Top-level keys that start with this are ignored, and so give anchors a place to live."""
@@ -33,10 +35,12 @@ class _Item(NamedTuple):
 
 def load(path: str | os.PathLike[str]) -> list[Scenario]:
     """The scenarios of a file: one for each document, or for each item of its matrix. Raises `ScenarioError`."""
+    from placement_checks.scenario.yaml_reader import read_documents  # a run's own processes never need the parser
+
     path = Path(path)
     faults: list[Fault] = []
     try:
-        items = list(_items(read_documents(read_text(path), faults), faults))
+        items = list(_items(read_documents(read_file(path), faults), faults))
     except UnreadableError as error:
         items = []
         faults.append(error.fault)
@@ -80,7 +84,7 @@ def from_mapping(mapping: Mapping[str, Any], *, folder: Path, name: str, path: P
         raise ScenarioError("\n".join(f"{name}: {_one_line(str(each))}" for each in problems_of(error))) from None
 
 
-def _items(documents: list[Document], faults: list[Fault]) -> Iterator[_Item]:
+def _items(documents: "list[Document]", faults: list[Fault]) -> Iterator[_Item]:
     if not documents:
         faults.append(Fault(Position(1, 1), "the file holds no scenario"))
     expanded_size = 0

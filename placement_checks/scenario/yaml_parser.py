@@ -1,71 +1,78 @@
-"""YAML text to a stream of events, or to a syntax error in plain words.
+"""The calls into ruamel.yaml: bytes to text, text to events or a syntax error in plain words, and data to text."""
 
-ruamel.yaml reads YAML 1.2 and words the errors, but would take most of the time of loading. So libyaml, which comes
-with Ray's PyYAML, goes first, unless the text holds something that the two read differently.
-"""
-
+import io
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import Reader, ReaderError
+from ruamel.yaml.representer import SafeRepresenter
+
+from placement_checks.scenario.data import read_data
 from placement_checks.scenario.problems import Position, UnreadableError
+from placement_checks.scenario.tree import Unquoted
 
 LOOKALIKE_SPACES = "\u00a0\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
-_READ_DIFFERENTLY = re.compile(
-    r"""
-    [\t\x85\u2028\u2029\ufeff]
-    | (?<!\w)[?!%]  # explicit keys, tags and directives
-    | (?<!\w)[&*][\w-]+[^\w\s,\]}-]  # libyaml ends an anchor's name sooner
-    | [|>][-+\d]*\#
-    """,
-    re.VERBOSE,
-)
 
 
-class DeclinedError(Exception):
-    """The text must be read again from its start, by `events`."""
-
-
-def quick_events(text: str) -> Iterator[Any]:
-    """As `events`, but for the position of a blank value. It may raise `DeclinedError` at any point."""
-    if _READ_DIFFERENTLY.search(text):
-        raise DeclinedError
+def decode(content: bytes) -> str:
+    """The text of a file, without byte-order marks and with `\\n` for every line ending. Raises `UnreadableError`."""
+    reader = Reader(None)
     try:
-        from yaml import CBaseLoader, YAMLError, parse  # type: ignore[import-untyped, unused-ignore]
-    except ImportError:
-        raise DeclinedError from None
-    try:
-        yield from parse(text, CBaseLoader)
-    except (YAMLError, ValueError):
-        raise DeclinedError from None
+        reader.stream = content
+    except ReaderError as error:
+        encoding = str(reader.encoding)
+        if error.encoding == "unicode":
+            before = content.decode(encoding)[: error.position]
+            cause = f"the control character U+{error.character:04X} is not allowed; save the file as plain UTF-8 text"
+        else:
+            before = content[: error.position].decode(encoding)
+            cause = f"byte {error.character:#04x} is not {encoding.upper()} text; save the file as UTF-8"
+        raise UnreadableError(Position.after(_tidy(before)), cause) from None
+    return _tidy(reader.buffer.removesuffix("\0"))
 
 
 def events(text: str) -> Iterator[Any]:
-    """Raises `UnreadableError`."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import MarkedYAMLError, YAMLError
-    from ruamel.yaml.reader import ReaderError
-
+    """The parser's events for decoded text. Raises `UnreadableError`."""
     spaced = "\n".join(map(_without_inner_tabs, text.split("\n"))) if "\t" in text else text
     try:
         yield from YAML(typ="safe", pure=True).parse(spaced)
     except MarkedYAMLError as error:
         raise _syntax_error(error, spaced) from None
-    except ReaderError as error:
-        cause = f"the control character U+{error.character:04X} is not allowed; is this a text file?"
-        raise UnreadableError(Position.after(text[: error.position]), cause) from None
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         # The parser's own checks of `%YAML` versions and `\U` escapes carry no position.
         raise UnreadableError(Position(1, 1), f"invalid YAML: {' '.join(str(error).split())}") from None
 
 
-def kind_of(event: object) -> str:
-    """Such as `Scalar` or `MappingStart`. Each parser has classes of its own, with the same names and fields."""
-    return type(event).__name__.removesuffix("Event")
+def dump(document: dict[str, Any]) -> str:
+    """A scenario's document as YAML that loads back unchanged."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 2**20  # the library's folding can add a space to quoted text
+    yaml.dump(document, text := io.StringIO())
+    return text.getvalue()
+
+
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        """In quotes unless it is a plain word: the loader takes `no` or `1/8` for a slip, where YAML sees text."""
+        is_word = re.fullmatch(r"[A-Za-z_][\w-]*", text, re.ASCII) and read_data(Unquoted(text), []) == text
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_word else '"')
+
+
+_Representer.add_representer(str, _Representer.represent_text)
 
 
 def position_of(mark: Any) -> Position:
     return Position(mark.line + 1, mark.column + 1)
+
+
+def _tidy(text: str) -> str:
+    # Files joined with `cat` have a mark at the start of each part.
+    return io.StringIO(text, newline=None).read().replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
 def _without_inner_tabs(line: str) -> str:

@@ -10,11 +10,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from placement_checks.scenario import yaml_parser
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, DocumentStartEvent, MappingStartEvent, ScalarEvent
+
 from placement_checks.scenario.limits import MAX_DEPTH, MAX_VALUES
 from placement_checks.scenario.problems import Fault, Position, UnreadableError, describe
 from placement_checks.scenario.tree import PlacedDict, PlacedList, Unquoted, is_blank
-from placement_checks.scenario.yaml_parser import LOOKALIKE_SPACES, kind_of, position_of
+from placement_checks.scenario.yaml_parser import LOOKALIKE_SPACES, decode, events, position_of
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {"str", "int", "float", "bool", "null", "map", "seq"}
@@ -43,29 +44,24 @@ class _Node(NamedTuple):
     height: int = 0
 
 
-def read_documents(text: str, faults: list[Fault]) -> list[Document]:
-    """The documents of `text` that are not empty. Faults that leave the rest readable are added to `faults`."""
-    known = len(faults)
-    try:
-        return list(_Reader(text, yaml_parser.quick_events(text), faults).documents())
-    except yaml_parser.DeclinedError:
-        del faults[known:]
+def read_documents(content: bytes, faults: list[Fault]) -> list[Document]:
+    """The documents of a file that are not empty. Faults that leave the rest readable are added to `faults`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return list(_Reader(text, yaml_parser.events(text), faults).documents())
+        return list(_Reader(decode(content), faults).documents())
 
 
 class _Reader:
-    def __init__(self, text: str, stream: Iterator[Any], faults: list[Fault]) -> None:
+    def __init__(self, text: str, faults: list[Fault]) -> None:
         self._text = text
-        self._stream = stream
+        self._stream = events(text)
         self._faults = faults
         self._anchors: dict[str, tuple[_Node, int]] = {}
         self._size = 0
 
     def documents(self) -> Iterator[Document]:
         for event in self._stream:
-            if kind_of(event) == "DocumentStart":
+            if isinstance(event, DocumentStartEvent):
                 self._anchors.clear()
                 size_before = self._size
                 root = self._node(next(self._stream), depth=0)
@@ -74,17 +70,17 @@ class _Reader:
 
     def _node(self, event: Any, depth: int) -> _Node:
         position = position_of(event.start_mark)
-        if kind_of(event) == "Alias":
+        if isinstance(event, AliasEvent):
             return self._alias(event, position, depth)
         size_before = self._size
         self._count(1, depth, position)
         value: Any
-        if kind_of(event) == "Scalar":
+        if isinstance(event, ScalarEvent):
             value, height = self._scalar(event, position), 0
         else:
             self._tag(event, position)
             children = list(self._children(depth + 1))
-            build = self._mapping if kind_of(event) == "MappingStart" else self._list
+            build = self._mapping if isinstance(event, MappingStartEvent) else self._list
             value = build(children, bool(event.flow_style))
             height = 1 + max((child.height for child in children), default=0)
         node = _Node(value, position, event.start_mark.index, event.end_mark.index, height)
@@ -93,7 +89,7 @@ class _Reader:
         return node
 
     def _children(self, depth: int) -> Iterator[_Node]:
-        while kind_of(event := next(self._stream)) not in ("MappingEnd", "SequenceEnd"):
+        while not isinstance(event := next(self._stream), CollectionEndEvent):
             yield self._node(event, depth)
 
     def _alias(self, event: Any, position: Position, depth: int) -> _Node:

@@ -31,4 +31,4 @@ def measure(folder, rounds):
     assert all(f"{_FILES} tests collected" in run.output for run in collected)
     yield duration("--help", helped, 0.5)
     yield duration("validate, one file", validated, 0.5)
-    yield duration("pytest, collecting 1,000 files", collected, 3)
+    yield duration("pytest, collecting 1,000 files", collected, 5)

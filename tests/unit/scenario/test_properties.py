@@ -4,7 +4,6 @@ import json
 import random
 import re
 
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -84,37 +83,18 @@ def test_a_damaged_file_loads_faithfully_or_gets_placed_messages(load_all):
     assert outcomes == {True, False}
 
 
-def declined(text):
-    raise yaml_parser.DeclinedError
-
-
-def test_the_quick_parser_changes_no_scenario_and_no_message(load_all, monkeypatch):
-    def outcome(text):
-        try:
-            return load_all(text)
-        except ScenarioError as error:
-            return str(error)
-
-    head = "gpus: 1\ntune: {run: hold_gpu}\n"
-    corners = [
-        "env: {A: ,1}",
-        "env: {&a: 1}",
-        "env: {?A: 1}",
-        "env: {A: b:}",
-        "description: >#\n a",
-        "description: é\ncpus: [0,5, 1]",
-    ]
-    texts = [VALID, *(head + corner for corner in corners), *map(damaged, range(200))]
-    with_quick = list(map(outcome, texts))
-    monkeypatch.setattr(yaml_parser, "quick_events", declined)
-    assert list(map(outcome, texts)) == with_quick
-
-
-def test_an_ordinary_file_needs_only_the_quick_parser(load_all, monkeypatch):
-    if not pytest.importorskip("yaml").__with_libyaml__:
-        pytest.skip("PyYAML was built without libyaml")
-    monkeypatch.setattr(yaml_parser, "events", declined)
-    assert len(load_all(VALID)) == 3
+@seeded
+@given(data, st.text(max_size=200) | st.sampled_from(["1/8", "None", "Off", "inf", "010", "0,1", "~", "a b " * 60]))
+def test_a_written_scenario_loads_back_unchanged(load_one, tmp_path, value, text):
+    document = {
+        "gpus": 1,
+        "description": text,
+        "tune": {"run": "hold_gpu", "config": {"key": value, "k": {text: text}}},
+    }
+    scenario = from_mapping(document, folder=tmp_path, name="s")
+    assert repr(load_one(yaml_parser.dump(scenario.as_document()).encode()).as_document()) == repr(
+        scenario.as_document()
+    )
 
 
 @seeded

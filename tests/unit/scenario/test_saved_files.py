@@ -26,8 +26,8 @@ SAME = {
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
-    "utf-32": CLEAN.encode("utf-32"),
+    "utf-16 crlf": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "joined with cat": CLEAN.replace("tune:", "\ufefftune:").encode("utf-8-sig"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
     "tabs after colons": CLEAN.replace(": ", ":\t"),
@@ -150,7 +150,11 @@ def test_ambiguous_config_values_are_refused(problems, typed, cause):
 @pytest.mark.parametrize(
     ("content", "start"),
     [
-        (CLEAN.encode("cp1252"), "1:17: byte 0xe9 is not UTF-8"),
+        (CLEAN.encode("cp1252"), "1:17: byte 0xe9 is not UTF-8 text; save the file as UTF-8"),
+        (CLEAN.replace("é", "e").encode("utf-16-le"), "1:2: the control character U+0000 is not allowed; save the"),
+        (CLEAN.encode("utf-32"), "1:1: the control character U+0000 is not allowed; save the file as plain UTF-8"),
+        (CLEAN.replace("120", "\a").encode("utf-16"), "3:10: the control character U+0007"),
+        (CLEAN.encode("utf-16")[:-1], "10:23: byte 0x0a is not UTF-16-LE text"),
         (CLEAN.replace("  ", "\t"), "5:1: a tab in the indentation"),
         (CLEAN.replace("timeout: ", "timeout:\u00a0"), "3:9: invalid YAML: a no-break"),
         (CLEAN.replace("Café", "Note: this"), "1:18: invalid YAML: unexpected ':'"),

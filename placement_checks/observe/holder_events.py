@@ -4,36 +4,54 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from placement_checks import ray_internals
 from placement_checks.evidence.model import Ask
 from placement_checks.observe.journal import Journal
+from placement_checks.observe.work_events import (
+    HolderActor,
+    HolderAdded,
+    HolderAsked,
+    HolderDropped,
+    HolderError,
+    HolderKept,
+    HolderStatus,
+    Status,
+)
 
-_STATUS = {"PENDING": "pending", "RUNNING": "running", "PAUSED": "paused", "TERMINATED": "completed", "ERROR": "failed"}
+_STATUS: dict[str, Status] = {
+    "PENDING": "pending",
+    "RUNNING": "running",
+    "PAUSED": "paused",
+    "TERMINATED": "completed",
+    "ERROR": "failed",
+}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_ERROR = 600
 
 
-def added(journal: Journal, holder: str, *, name: str, kind: str, group: str, bundles: Sequence[Any]) -> None:
+def added(
+    journal: Journal, holder: str, *, name: str, kind: Literal["trial", "actor"], group: str, bundles: Sequence[Any]
+) -> None:
     amounts = [{resource: float(amount) for resource, amount in bundle.items()} for bundle in bundles]
-    journal.write("holder_added", holder=holder, name=name, kind=kind, group=group, bundles=amounts)
+    journal.write(HolderAdded(holder=holder, name=name, kind=kind, group=group, bundles=amounts))
 
 
 def asked(journal: Journal, holder: str, asks: Sequence[Ask]) -> None:
-    journal.write("holder_asked", holder=holder, asks=[dataclasses.asdict(ask) for ask in asks])
+    journal.write(HolderAsked(holder=holder, asks=[dataclasses.asdict(ask) for ask in asks]))
 
 
 def given_actor(journal: Journal, holder: str, actor_id: str) -> None:
-    journal.write("holder_actor", holder=holder, work=actor_id)
+    journal.write(HolderActor(holder=holder, work=actor_id))
 
 
-def status_changed(journal: Journal, holder: str, status: str, last_report: float | None = None) -> None:
-    journal.write("holder_status", holder=holder, status=status, last_report=last_report)
+def status_changed(journal: Journal, holder: str, status: Status, last_report: float | None = None) -> None:
+    journal.write(HolderStatus(holder=holder, status=status, last_report=last_report))
 
 
 def failed(journal: Journal, holder: str, error: BaseException | None) -> None:
-    journal.write("holder_error", holder=holder, error=summary(error))
+    journal.write(HolderError(holder=holder, error=summary(error)))
 
 
 def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> None:
@@ -47,8 +65,10 @@ def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> Non
             status_changed(journal, holder, _STATUS[detail], ray_internals.progress(trial))
         case "error":
             failed(journal, holder, detail)
-        case "kept" | "dropped":
-            journal.write(f"holder_{change}", holder=holder)
+        case "kept":
+            journal.write(HolderKept(holder=holder))
+        case "dropped":
+            journal.write(HolderDropped(holder=holder))
 
 
 def bundles_of(trial: Any) -> list[dict[str, float]]:

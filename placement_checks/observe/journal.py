@@ -7,9 +7,10 @@ clock, which all processes of a host share and which no time service steps.
 import json
 import os
 import time
-from typing import Any
+from collections.abc import Iterator
 
-Event = dict[str, Any]
+from placement_checks.observe.events import Event, from_json
+from placement_checks.observe.work_events import ROUTINE
 
 FILE_NAME = "journal.jsonl"
 WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
@@ -20,7 +21,8 @@ HOST_VARIABLE = "PLACEMENT_CHECKS_HOST"
 
 now = time.monotonic
 
-_ROUTINE = (b'{"event": "submitted"', b'{"event": "repeated"', b'{"event": "task_ended"')
+_ROUTINE = tuple(f'{{"event": "{kind.tag}"'.encode() for kind in ROUTINE)
+_BATCH_BYTES = 2**18
 
 
 class Journal:
@@ -33,9 +35,9 @@ class Journal:
     def create(self) -> None:
         os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600))
 
-    def write(self, event: str, **fields: Any) -> None:
+    def write(self, event: Event) -> None:
         """Append an event. If that fails the journal is marked, so that it is never taken for whole."""
-        line = (json.dumps({"event": event, "at": now(), "host": self.host, **fields}) + "\n").encode()
+        line = (json.dumps({"event": event.tag, "at": now(), "host": self.host, **vars(event)}) + "\n").encode()
         try:
             # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
@@ -61,22 +63,28 @@ class Journal:
 
     def read_new(self, *, routine: bool = True) -> list[Event]:
         """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
+        return list(self.stream(routine=routine))
+
+    def stream(self, *, routine: bool = True) -> Iterator[Event]:
+        """The same, with little of the journal in memory at a time."""
         with open(self._path, "rb") as file:
             file.seek(self._read_up_to)
-            whole_lines, newline, _ = file.read().rpartition(b"\n")
-        self._read_up_to += len(whole_lines) + len(newline)
-        lines = [line for line in whole_lines.splitlines() if routine or not line.startswith(_ROUTINE)]
-        events = _parsed(lines)
-        if len(events) != len(lines):
-            events = [event for line in lines for event in _parsed([line])]
-            self._is_damaged = True
-        return events
+            is_at_end = False
+            while not is_at_end and (lines := file.readlines(_BATCH_BYTES)):
+                if unfinished := [number for number, line in enumerate(lines) if not line.endswith(b"\n")]:
+                    lines, is_at_end = lines[: unfinished[0]], True
+                self._read_up_to += sum(map(len, lines))
+                lines = [line for line in lines if routine or not line.startswith(_ROUTINE)]
+                events = _parsed(lines)
+                if len(events) != len(lines):
+                    events = [event for line in lines for event in _parsed([line])]
+                    self._is_damaged = True
+                yield from events
 
 
 def _parsed(lines: list[bytes]) -> list[Event]:
     """In one go, which is three times as quick. None of them if one is damaged."""
     try:
-        events: list[Event] = json.loads(b"[%b]" % b",".join(lines))
+        return list(map(from_json, json.loads(b"[%b]" % b",".join(lines))))
     except ValueError:
         return []
-    return events

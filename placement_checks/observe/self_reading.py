@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from typing import Any
+from typing import Any, TypedDict
 
 from placement_checks.observe import libcuda
 
@@ -11,8 +11,19 @@ _getenv = ctypes.PyDLL(None).getenv
 _getenv.restype = ctypes.c_char_p
 
 
-def read(ask_cuda: bool = True) -> dict[str, Any]:
-    """`held`, `peak` and `freed` (so far) are the figures of torch's allocator, by ordinal."""
+class Figures(TypedDict):
+    mask: str | None
+    order: str | None
+    fixed: list[str] | None
+    """libcuda's UUIDs of the devices that it fixed as it started."""
+    contexts: list[str]
+    held: list[int]
+    """This and the rest are the figures of torch's allocator, by ordinal."""
+    peak: list[int]
+    freed: list[int]
+
+
+def read(ask_cuda: bool = True) -> Figures:
     fixed, contexts = (libcuda.read_passively() if ask_cuda else None) or (None, [])
     figures = _allocator(fixed) if ask_cuda else []
     return {

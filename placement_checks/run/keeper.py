@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from placement_checks.evidence.model import RELEASE_GRACE, Outcome
+from placement_checks.observe.events import Stop
 from placement_checks.observe.journal import now
 from placement_checks.observe.sample_requests import PATIENCE, wake
 from placement_checks.run import sweep
@@ -137,7 +138,7 @@ class Keeper:
                 return
 
     def _stop_samplers(self) -> None:
-        self._state.journal.write("stop")
+        self._state.journal.write(Stop())
         for node in self._job.nodes:
             wake(self._job.folder, node.environment)
         until = now() + PATIENCE

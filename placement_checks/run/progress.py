@@ -4,7 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from placement_checks.observe.events import Finished, RayStarted, Row, RowGone
 from placement_checks.observe.journal import Journal
+from placement_checks.observe.work_events import HolderAdded, HolderStatus
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,17 @@ class ProgressReader:
         except FileNotFoundError:  # the keeper has cleaned up
             events = []
         for event in events:
-            match event["event"]:
-                case "ray_started":
+            match event:
+                case RayStarted():
                     self._stage = "running"
-                case "finished":
+                case Finished():
                     self._stage = "waiting for contexts to close"
-                case "holder_added" | "holder_status":
-                    self._status[event["holder"]] = event.get("status", "pending")
-                case "row":
-                    self._rows.add((event["device"], event["process"]))
-                case "row_gone":
-                    self._rows.discard((event["device"], event["process"]))
+                case HolderAdded():
+                    self._status[event.holder] = "pending"
+                case HolderStatus():
+                    self._status[event.holder] = event.status
+                case Row():
+                    self._rows.add((event.device, event.process))
+                case RowGone():
+                    self._rows.discard((event.device, event.process))
         return Progress(self._stage, dict(Counter(self._status.values())), len(self._rows))

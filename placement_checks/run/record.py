@@ -6,7 +6,9 @@ from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
 from placement_checks.evidence.secrets import scrub
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.journal import Event, Journal
+from placement_checks.observe.events import Event, Fault
+from placement_checks.observe.journal import Journal
+from placement_checks.observe.work_events import Assigned, HolderActor, HolderStatus
 from placement_checks.run.job import LOG_FILE, Job
 
 LOST_OBSERVATIONS = "Observations were lost, as the temporary folder could not be written. Is its disk full?"
@@ -21,7 +23,9 @@ def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
         outcome = Outcome(kind="broken", message=fault)
     outcome = dataclasses.replace(outcome, message=scrub(outcome.message, job.secrets))
     if job.secrets:
-        events = [event | {key: scrub(event[key], job.secrets) for key in _TEXTS if key in event} for event in events]
+        events = [
+            it.replace(**{key: scrub(vars(it)[key], job.secrets) for key in _TEXTS if key in vars(it)}) for it in events
+        ]
         _scrub_log(job)
     evidence = assemble(dataclasses.replace(job.heading, outcome=outcome), events, began=job.began, ended=ended)
     files.save(evidence, job.out / files.FILE_NAME)
@@ -44,15 +48,15 @@ def _fault(journal: Journal, events: list[Event], ended: float) -> str | None:
     if not journal.is_complete:
         return LOST_OBSERVATIONS
     for event in events:
-        if event["event"] == "fault" and event["at"] <= ended:
-            return f"The probe does not fit this Ray or this process: {event['message']}"
-    probed = {event["work"] for event in events if event["event"] == "assigned"}
+        if isinstance(event, Fault) and event.at <= ended:
+            return f"The probe does not fit this Ray or this process: {event.message}"
+    probed = {event.work for event in events if isinstance(event, Assigned)}
     actor_of = {}  # Tune names a trial's actor only once that has started
     for event in events:
-        if event["event"] == "holder_actor":
-            actor_of[event["holder"]] = event["work"]
-        elif event["event"] == "holder_status" and event["status"] == "completed":
-            actor = actor_of.get(event["holder"])
+        if isinstance(event, HolderActor):
+            actor_of[event.holder] = event.work
+        elif isinstance(event, HolderStatus) and event.status == "completed":
+            actor = actor_of.get(event.holder)
             if actor and actor not in probed:
                 return (
                     "A trial or actor ran without the probe. Does its runtime_env start another Python or a container?"

@@ -4,7 +4,27 @@ from pathlib import Path
 
 from placement_checks.evidence.model import Ask, Obstacle, Outcome
 from placement_checks.observe import procfs
-from placement_checks.observe.journal import Event, Journal
+from placement_checks.observe.events import (
+    BecameDriver,
+    Changed,
+    Event,
+    Finished,
+    Gone,
+    MpsServer,
+    NodeFailed,
+    ProcessEvent,
+    RayStarted,
+    Row,
+    RowGone,
+    SamplerFailed,
+    SamplerStarted,
+    SamplerStopped,
+    Sighted,
+    Started,
+    Unreadable,
+)
+from placement_checks.observe.journal import Journal
+from placement_checks.observe.work_events import Assigned
 
 _Process = tuple[str | None, str]
 
@@ -28,8 +48,8 @@ class RunState:
     def update(self) -> None:
         for event in self.journal.read_new(routine=False):
             self._follow_run(event)
-            if "process" in event:
-                self._follow_contexts(event, (event["host"], event["process"]))
+            if isinstance(event, ProcessEvent):
+                self._follow_contexts(event, (event.host, event.process))
 
     def dead_daemon(self) -> str | None:
         return next((name for key, name in self._daemons.items() if not procfs.is_alive(key)), None)
@@ -43,38 +63,39 @@ class RunState:
         return any(key != self.driver for _, key in present - (self._exempt - self._probed))
 
     def _follow_run(self, event: Event) -> None:
-        match event["event"]:
-            case "driver":
-                self.driver = event["process"]
-            case "sampler_started":
+        match event:
+            case BecameDriver():
+                self.driver = event.process
+            case SamplerStarted():
                 self.samplers_started += 1
-                self._samplers[event["host"]] = None if event.get("relayed") else event["process"]
-            case "sampler_stopped":
-                self._samplers.pop(event["host"], None)
-            case "sampler_failed" | "node_failed":
-                self.failure = event["message"]
-            case "unreadable":
-                self._rows = {row for row in self._rows if row[1] != event["device"]}
-            case "ray_started":
-                self._daemons = event["daemons"]
-            case "finished":
-                told = event["outcome"]
-                obstacles = tuple(Obstacle(**obstacle) for obstacle in told["obstacles"])
-                self.outcome = Outcome(**told | {"obstacles": obstacles, "asks": tuple(Ask(**a) for a in told["asks"])})
+                self._samplers[event.host] = None if event.relayed else event.process
+            case SamplerStopped():
+                self._samplers.pop(event.host, None)
+            case SamplerFailed() | NodeFailed():
+                self.failure = event.message
+            case Unreadable():
+                self._rows = {row for row in self._rows if row[1] != event.device}
+            case RayStarted():
+                self._daemons = event.daemons
+            case Finished():
+                told = dict(event.outcome)
+                told["obstacles"] = tuple(Obstacle(**obstacle) for obstacle in told["obstacles"])
+                told["asks"] = tuple(Ask(**ask) for ask in told["asks"])
+                self.outcome = Outcome(**told)
 
     def _follow_contexts(self, event: Event, process: _Process) -> None:
-        match event["event"]:
-            case "process":
+        match event:
+            case Started():
                 self._probed.add(process)
-            case "sighted" if event["before"] or (event["is_local"] and not event.get("of_run")):
+            case Sighted() if event.before or (event.is_local and not event.of_run):
                 self._exempt.add(process)
-            case "mps_server":
+            case MpsServer():
                 self._exempt.add(process)
-            case "row":
-                self._rows.add((process, event["device"]))
-            case "row_gone":
-                self._rows.discard((process, event["device"]))
-            case "reading" | "assigned" if event["contexts"]:
+            case Row():
+                self._rows.add((process, event.device))
+            case RowGone():
+                self._rows.discard((process, event.device))
+            case Changed() | Assigned() if event.contexts:
                 self._claims.add(process)
-            case "reading" | "gone":
+            case Changed() | Gone():
                 self._claims.discard(process)

@@ -20,6 +20,7 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.secrets import scrub, secret_values, without_secrets
+from placement_checks.observe.events import HostAdded
 from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
 from placement_checks.run import environment, sites, sweep
 from placement_checks.run.cluster import simulated_nodes
@@ -137,7 +138,7 @@ def _prepare(
     journal.create()
     for number, place in enumerate(places):
         tags = [place.environment.get(HOST_VARIABLE), *([None] if number == 0 else [])]
-        journal.write("host", described=place.host.as_json(), tags=tags, simulated=place.gpus == "simulated")
+        journal.write(HostAdded(described=place.host.as_json(), tags=tags, simulated=place.gpus == "simulated"))
     return job
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from placement_checks import startup
 from placement_checks.observe import procfs
+from placement_checks.observe.events import SamplerStarted, Started
 from placement_checks.observe.journal import Journal
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -34,8 +35,8 @@ def end_descendants() -> None:
 def end_strays(run_folder: Path) -> None:
     """For processes that are not this one's descendants: finds them by the journal and by their environment."""
     # Other events can name a stranger that the sampler saw on a card.
-    own_words = (event for event in Journal(run_folder).read_new() if event["event"] in ("process", "sampler_started"))
-    journalled = {event["process"] for event in own_words if not event.get("relayed")}
+    events = Journal(run_folder).stream(routine=False)
+    journalled = {it.process for it in events if isinstance(it, Started | SamplerStarted) and not it.relayed}
 
     def belongs(pid: int) -> bool:
         key = procfs.key(pid)

@@ -11,6 +11,7 @@ from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.observe import journal, nvml, probe, sampler
 from placement_checks.observe.assemble import assemble
+from placement_checks.observe.events import HostAdded, SamplerStopped
 from placement_checks.observe.host import Host
 from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.run.progress import ProgressReader
@@ -38,7 +39,7 @@ def record(folder, seconds, changes):
         log = journal.Journal(folder)
         log.create()
         host = Host("host", Inventory("1", (_CARD,), (_CARD.uuid,), (_CARD.uuid,)), (_CARD.uuid,))
-        log.write("host", described=host.as_json(), tags=[None], simulated=True)
+        log.write(HostAdded(described=host.as_json(), tags=[None], simulated=True))
         gpu = nvml.Gpu(_CARD.uuid, _CARD.name, _CARD.memory, _CARD.index, handle=None)
         steps = (
             sampler.Sampler(str(folder), [gpu]).sample,
@@ -53,7 +54,7 @@ def record(folder, seconds, changes):
             clock.seconds += sampler.INTERVAL
             if clock.seconds % HOUR == 0:
                 resident.append(psutil.Process().memory_info().rss)
-        log.write("sampler_stopped")
+        log.write(SamplerStopped())
     heading = Evidence(
         scenario=Subject(name="day", path="day.yaml"), gpus="simulated", outcome=Outcome(kind="finished")
     )

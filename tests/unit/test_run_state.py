@@ -2,6 +2,7 @@
 
 import pytest
 
+from placement_checks.observe.events import Row, Sighted, Started
 from placement_checks.run.run_state import RunState
 
 
@@ -20,8 +21,8 @@ def test_only_a_context_that_may_be_the_runs_is_waited_for(tmp_path, sighting, h
     state = RunState(tmp_path)
     state.journal.create()
     if has_probe:
-        state.journal.write("process", process="7/1")
-    state.journal.write("sighted", process="7/1", **{"is_local": True, "before": False, **sighting})
-    state.journal.write("row", process="7/1", device="GPU-a", memory=1)
+        state.journal.write(Started(process="7/1", name="", worker=None, mask=None, order=None))
+    state.journal.write(Sighted(process="7/1", name="", **{"is_local": True, "before": False, **sighting}))
+    state.journal.write(Row(process="7/1", device="GPU-a", memory=1))
     state.update()
     assert state.has_lingering_context() == lingers

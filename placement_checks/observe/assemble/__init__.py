@@ -11,7 +11,7 @@ from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.plain_work import plain_holders
 from placement_checks.observe.assemble.processes import processes_of
-from placement_checks.observe.journal import Event
+from placement_checks.observe.events import Event, HostAdded
 
 
 def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended: float) -> Evidence:
@@ -24,7 +24,7 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
     drivers = sorted({host.inventory.driver for host in log.hosts.values()} - {""})
     return dataclasses.replace(
         heading,
-        gpus="simulated" if any(event["simulated"] for event in log.of("host")) else heading.gpus,
+        gpus="simulated" if any(event.simulated for event in log.of(HostAdded)) else heading.gpus,
         versions=heading.versions | ({"driver": ", ".join(drivers)} if drivers else {}),
         duration=log.end,
         devices=tuple(log.devices.values()),

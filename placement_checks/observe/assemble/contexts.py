@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from placement_checks.evidence.model import Context, DeviceId, ProcessId
 from placement_checks.observe.assemble.log import Log, host_of
+from placement_checks.observe.assemble.readings import view_of, views_of
+from placement_checks.observe.events import Readable, Row, RowGone, Settled, Sighted, Unreadable
 
 _SKEW = 2.0
 """Seconds by which the sampler's sight of a context and its process's own may differ."""
@@ -25,9 +27,9 @@ def contexts_of(log: Log) -> list[Context]:
         for row in rows
     ]
     settled: dict[_Place, list[tuple[float, int]]] = defaultdict(list)
-    for event in log.of("settled"):
-        for device, held in event["held"].items():
-            settled[event["process"], device].append((event["at"], held))
+    for event in log.of(Settled):
+        for device, held in view_of(log, event).held.items():
+            settled[event.process, device].append((event.at, held))
     contexts = [_with_overhead(log, context, settled[_place(context)]) for context in _paired(log, rows, unlisted)]
     return sorted(contexts, key=lambda context: context.start)
 
@@ -50,13 +52,13 @@ def _rows(log: Log) -> Iterator[Context]:
             still_open=still_open,
         )
 
-    for event in log.of("row", "row_gone"):
-        place = event["process"], event["device"]
-        if event["event"] == "row":
-            open_rows.setdefault(place, []).append((event["at"], event["memory"]))
+    for event in log.of(Row, RowGone):
+        place = event.process, event.device
+        if isinstance(event, Row):
+            open_rows.setdefault(place, []).append((event.at, event.memory))
         elif place in open_rows:
-            yield close(place, event["last_seen"], still_open=False)
-    unreadable = {event["device"]: event["event"] == "unreadable" for event in log.of("unreadable", "readable")}
+            yield close(place, event.last_seen, still_open=False)
+    unreadable = {event.device: isinstance(event, Unreadable) for event in log.of(Unreadable, Readable)}
     for place in list(open_rows):
         was_watched = host_of(place[0]) in log.watched_to_the_end and not unreadable.get(place[1])
         yield close(place, log.end if was_watched else 0, still_open=was_watched)
@@ -64,14 +66,14 @@ def _rows(log: Log) -> Iterator[Context]:
 
 def _claimed(log: Log) -> Iterator[Context]:
     """The contexts that processes found in their own libcuda."""
-    for process, readings in log.readings.items():
+    for process in log.readings:
         since: dict[DeviceId, float] = {}
         seen_at = 0.0
-        for reading in readings:
-            active = reading["contexts"]
+        for reading in views_of(log, process):
+            active = reading.contexts
             for device in since.keys() - set(active):
                 yield Context(process=process, device=device, start=since.pop(device), end=seen_at, source="libcuda")
-            seen_at = float(reading["at"])
+            seen_at = reading.at
             since = {device: since.get(device, seen_at) for device in active}
         still_open = host_of(process) in log.watched_to_the_end and not log.is_gone(process)
         end = log.last_alive(process) if still_open or log.is_gone(process) else seen_at
@@ -85,7 +87,7 @@ def _is_empty(row: Context) -> bool:
 
 def _is_phantom(log: Log, row: Context, claimed_places: set[_Place]) -> bool:
     """A row of 0 MiB on a card where the process's own libcuda, which could be read, has no context."""
-    was_readable = any(reading["fixed"] is not None for reading in log.readings.get(row.process, ()))
+    was_readable = any(reading.fixed is not None for reading in log.readings.get(row.process, ()))
     return _is_empty(row) and was_readable and _place(row) not in claimed_places
 
 
@@ -94,7 +96,7 @@ def _paired(log: Log, rows: list[Context], unlisted: list[Context]) -> Iterator[
 
     Any row beyond those stays, as a stranger's.
     """
-    foreign = {event["process"] for event in log.of("sighted") if not event["is_local"] and not event["before"]}
+    foreign = {event.process for event in log.of(Sighted) if not event.is_local and not event.before}
     nameless: dict[DeviceId, list[Context]] = defaultdict(list)
     for row in rows:
         if row.process in foreign and not row.doubtful:
@@ -127,5 +129,5 @@ def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int]])
     if not excesses:
         return context
     # Kernels load lazily, so the context may have grown since: the highest figure is at least this far above any peak.
-    peak = max(reading["peak"].get(context.device, 0) for reading in log.readings[context.process])
+    peak = max(reading.peak.get(context.device, 0) for reading in views_of(log, context.process))
     return dataclasses.replace(context, overhead=max(0, *excesses, max(size for _, size in context.memory) - peak))

@@ -8,9 +8,18 @@ from typing import Any
 
 from placement_checks.evidence.model import Ask, Assignment, Attempt, Holder
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.journal import Event
-
-_KINDS = ("added", "asked", "actor", "status", "error", "kept", "dropped")
+from placement_checks.observe.work_events import (
+    Assigned,
+    HolderActor,
+    HolderAdded,
+    HolderAsked,
+    HolderDropped,
+    HolderError,
+    HolderEvent,
+    HolderKept,
+    HolderStatus,
+    Submitted,
+)
 
 
 @dataclass
@@ -32,7 +41,7 @@ class _Life:
     turns: list[_Turn] = field(default_factory=list)
     current: _Turn | None = None
     just_ended: _Turn | None = None
-    last_report: float = 0
+    last_report: float | None = 0
 
     def take(self, actor: str, at: float, end_of_run: float) -> None:
         if self.current and self.current.actor == actor:
@@ -42,16 +51,16 @@ class _Life:
         self.current = _Turn(actor, at, end_of_run)
         self.turns.append(self.current)
 
-    def change_status(self, event: Event) -> None:
-        status = event["status"]
+    def change_status(self, event: HolderStatus) -> None:
+        status = event.status
         self.holder = dataclasses.replace(self.holder, status=status)
         if status == "paused" and self.just_ended:  # Tune pauses a trial by stopping it first
             self.just_ended.ending = "paused"
         self.just_ended = None
         if status in ("completed", "failed", "paused") and (turn := self.current):
-            turn.end, turn.ending = event["at"], status
-            turn.progressed = event["last_report"] != self.last_report
-            self.last_report = event["last_report"]
+            turn.end, turn.ending = event.at, status
+            turn.progressed = event.last_report != self.last_report
+            self.last_report = event.last_report
             self.current, self.just_ended = None, turn
 
     def fail(self, error: str) -> None:
@@ -63,8 +72,8 @@ class _Life:
 def holders_of(log: Log, assignments: Sequence[Assignment]) -> list[Holder]:
     by_id = {assignment.id: assignment for assignment in assignments}
     incarnations: dict[str, list[Assignment]] = defaultdict(list)
-    for event in log.of("assigned"):
-        incarnations[event["work"]].append(by_id[event["id"]])
+    for event in log.of(Assigned):
+        incarnations[event.work].append(by_id[event.id])
     holders = []
     for life in _lives(log):
         attempts = tuple(attempt for turn in life.turns for attempt in _attempts(turn, incarnations[turn.actor]))
@@ -86,35 +95,41 @@ def wanted_until(log: Log) -> dict[str, float]:
 def _lives(log: Log) -> list[_Life]:
     lives: dict[str, _Life] = {}
     kept: dict[str, _Turn] = {}
-    for event in log.of("submitted", *(f"holder_{kind}" for kind in _KINDS)):
-        if event["event"] == "holder_added":
-            described = {name: event[name] for name in ("name", "kind", "group")}
-            holder = Holder(id=event["holder"], status="pending", bundles=tuple(event["bundles"]), **described)
+    for event in log.of(Submitted, HolderEvent):
+        if isinstance(event, HolderAdded):
+            holder = Holder(
+                id=event.holder,
+                name=event.name,
+                kind=event.kind,
+                group=event.group,
+                status="pending",
+                bundles=tuple(event.bundles),
+            )
             lives[holder.id] = _Life(holder)
-        elif life := lives.get(event["holder"]):
+        elif life := lives.get(event.holder or ""):
             _apply(event, life, kept, log.end)
     return list(lives.values())
 
 
-def _apply(event: Event, life: _Life, kept: dict[str, _Turn], end_of_run: float) -> None:
-    match event["event"]:
-        case "submitted" | "holder_actor":
-            life.take(event["work"], event["at"], end_of_run)
-            if earlier := kept.pop(event["work"], None):
-                earlier.kept_until = event["at"]
-        case "holder_asked":
-            life.holder = dataclasses.replace(life.holder, asks=tuple(Ask(**ask) for ask in event["asks"]))
-        case "holder_status":
+def _apply(event: Submitted | HolderEvent, life: _Life, kept: dict[str, _Turn], end_of_run: float) -> None:
+    match event:
+        case Submitted() | HolderActor():
+            life.take(event.work, event.at, end_of_run)
+            if earlier := kept.pop(event.work, None):
+                earlier.kept_until = event.at
+        case HolderAsked():
+            life.holder = dataclasses.replace(life.holder, asks=tuple(Ask(**ask) for ask in event.asks))
+        case HolderStatus():
             life.change_status(event)
-        case "holder_error":
-            life.fail(event["error"])
-        case "holder_kept" if life.turns:
+        case HolderError():
+            life.fail(event.error)
+        case HolderKept() if life.turns:
             kept[life.turns[-1].actor] = life.turns[-1]
             life.turns[-1].kept_until = end_of_run
-        case "holder_dropped":
+        case HolderDropped():
             for turn in life.turns:
                 if kept.get(turn.actor) is turn:
-                    kept.pop(turn.actor).kept_until = event["at"]
+                    kept.pop(turn.actor).kept_until = event.at
 
 
 def _attempts(turn: _Turn, incarnations: list[Assignment]) -> list[Attempt]:

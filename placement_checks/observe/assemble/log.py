@@ -2,21 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any, TypeVar, overload
 
 from placement_checks.evidence.model import Device, DeviceId
 from placement_checks.observe.assemble.repeats import with_repeats_resolved
+from placement_checks.observe.events import (
+    Changed,
+    Event,
+    Gone,
+    HostAdded,
+    SamplerStopped,
+    SelfReading,
+    Sighted,
+    Started,
+)
 from placement_checks.observe.host import Host
 from placement_checks.observe.inventory import Inventory, bare_uuid
-from placement_checks.observe.journal import DRIVER, Event
+from placement_checks.observe.journal import DRIVER
+from placement_checks.observe.work_events import Assigned
 
-_READINGS = ("process", "assigned", "reading")
+A = TypeVar("A", bound=Event)
+B = TypeVar("B", bound=Event)
+
 _NOWHERE = Host("driver", Inventory("", (), (), ()), ())
 """For a run that ended before it had any host."""
 
 
 class Log:
     def __init__(self, events: Iterable[Event], began: float, ended: float) -> None:
-        events = [event for event in events if event["at"] <= ended]  # the teardown is not part of the run
+        events = [event for event in events if event.at <= ended]  # the teardown is not part of the run
         self.end = round(ended - began, 6)
         self._began = began
         self.hosts: dict[str, Host] = {}
@@ -24,22 +38,32 @@ class Log:
         self.devices: dict[DeviceId, Device] = {}
         self._ids: dict[tuple[str, str], DeviceId] = {}
         for event in events:
-            if event["event"] == "host":
-                self._add(Host.from_json(event["described"]), event["tags"])
-        self._by_kind: dict[str, list[tuple[int, Event]]] = defaultdict(list)
-        self.readings: dict[str, list[Event]] = defaultdict(list)
+            if isinstance(event, HostAdded):
+                self._add(Host.from_json(event.described), event.tags)
+        self._by_kind: dict[type[Event], list[tuple[int, Event]]] = defaultdict(list)
+        self.readings: dict[str, list[SelfReading]] = defaultdict(list)
         """By process, in order."""
         for position, event in enumerate(map(self._translated, with_repeats_resolved(events))):
-            self._by_kind[event["event"]].append((position, event))
-            if event["event"] in _READINGS:
-                self.readings[event["process"]].append(event)
-        self._gone = {event["process"]: event["last_seen"] for event in self.of("gone")}
-        self.watched_to_the_end = {event["host"] for event in self.of("sampler_stopped")}
+            self._by_kind[type(event)].append((position, event))
+            if isinstance(event, Started | Assigned | Changed):
+                self.readings[event.process].append(event)
+        self._gone = {event.process: event.last_seen for event in self.of(Gone)}
+        self.watched_to_the_end = {event.host for event in self.of(SamplerStopped)}
         """The hosts whose sampler lasted."""
 
-    def of(self, *kinds: str) -> list[Event]:
-        """The events of these kinds, in the order in which they were written."""
-        return [event for _, event in sorted(entry for kind in kinds for entry in self._by_kind[kind])]
+    @overload
+    def of(self, kind: type[A], /) -> list[A]: ...
+    @overload
+    def of(self, kind: type[A], other: type[B], /) -> list[A | B]: ...
+    @overload
+    def of(self, *kinds: type[Event]) -> list[Event]: ...
+    def of(self, *kinds: type[Event]) -> list[Any]:
+        """The events of these classes and their subclasses, in the order in which they were written."""
+        found = (entry for kind, entries in self._by_kind.items() if issubclass(kind, kinds) for entry in entries)
+        return [event for _, event in sorted(found)]
+
+    def host(self, event: Event) -> Host:
+        return self.hosts.get(event.host or "", _NOWHERE)
 
     def is_gone(self, process: str) -> bool:
         return process in self._gone
@@ -48,13 +72,16 @@ class Log:
         """The last moment at which the process is known to have lived."""
         if process not in self._gone:
             return self.end
-        return float(max([self._gone[process], *(event["at"] for event in self.readings.get(process, [])[-1:])]))
+        return max([self._gone[process], *(event.at for event in self.readings.get(process, [])[-1:])])
 
     def device(self, host: Host, uuid: str) -> DeviceId:
-        return self._device_from_cuda(host, bare_uuid(uuid))
+        return self.device_from_cuda(host, bare_uuid(uuid))
 
-    def _device_from_cuda(self, host: Host, uuid: str) -> DeviceId:
+    def device_from_cuda(self, host: Host, uuid: str) -> DeviceId:
         return self._ids.get((host.kernel or host.name, uuid)) or f"{host.name}/GPU-{uuid}"
+
+    def named_by(self, host: Host, mask: str | None, order: str | None) -> tuple[DeviceId, ...]:
+        return tuple(self.device(host, uuid) for uuid in host.inventory.visible(mask, order))
 
     def _add(self, host: Host, tags: Iterable[str | None]) -> None:
         self.hosts[host.name] = host
@@ -75,35 +102,17 @@ class Log:
                 )
 
     def _translated(self, written: Event) -> Event:
-        host = self._host_by_tag.get(written["host"], _NOWHERE)
-        event = {**written, "host": host.name}
-        for name in ("at", "last_seen", "since"):
-            if name in event:
-                event[name] = round(event[name] - self._began, 6)
+        host = self._host_by_tag.get(written.host, _NOWHERE)
+        event = written.retimed(lambda at: round(at - self._began, 6))
+        event.host, fields = host.name, vars(event)
         for name in ("process", "id", "by", "worker"):
-            if event.get(name) not in (None, DRIVER):
-                event[name] = f"{host.name}/{event[name]}"
-        if "ancestors" in event:
-            event["ancestors"] = [f"{host.name}/{ancestor}" for ancestor in event["ancestors"]]
-        if "device" in event:
-            event["device"] = self.device(host, event["device"])
-        return event | self._devices_in_reading(host, event) if "mask" in event else event
-
-    def _devices_in_reading(self, host: Host, reading: Event) -> Event:
-        def named_by(mask: str | None) -> tuple[DeviceId, ...]:
-            return tuple(self.device(host, uuid) for uuid in host.inventory.visible(mask, reading["order"]))
-
-        visible = named_by(reading["mask"])
-        fixed = reading.get("fixed") and tuple(self._device_from_cuda(host, uuid) for uuid in reading["fixed"])
-        ordinals = visible if fixed is None else fixed
-        return {
-            "visible": visible,
-            "fixed": None if fixed is None else tuple(fixed),
-            "contexts": tuple(self._device_from_cuda(host, uuid) for uuid in reading.get("contexts", ())),
-            "held": dict(zip(ordinals, reading.get("held", ()), strict=False)),
-            "peak": dict(zip(ordinals, reading.get("peak", ()), strict=False)),
-            "assigned": tuple(dict.fromkeys(d for ray_id in reading.get("ray_ids", ()) for d in named_by(ray_id))),
-        }
+            if fields.get(name) not in (None, DRIVER):
+                fields[name] = f"{host.name}/{fields[name]}"
+        if isinstance(event, Sighted):
+            event.ancestors = [f"{host.name}/{ancestor}" for ancestor in event.ancestors]
+        if "device" in fields:
+            fields["device"] = self.device(host, fields["device"])
+        return event
 
 
 def host_of(device_or_process: str) -> str:

@@ -7,6 +7,7 @@ from typing import Literal
 from placement_checks.evidence.model import Assignment, Attempt, Context, Holder, Outcome
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.journal import DRIVER
+from placement_checks.observe.work_events import Assigned, Submitted, TaskEnded
 
 
 def plain_holders(
@@ -15,7 +16,7 @@ def plain_holders(
     """Only those that reserved or used a GPU: a script may run thousands of others."""
     users = {context.process for context in contexts}
     with_gpus = {work.root for work in assignments if work.counted and (work.reserved or work.process in users)}
-    returned = {event["id"] for event in log.of("task_ended")}
+    returned = {event.id for event in log.of(TaskEnded)}
     numbers: Counter[str] = Counter()
     for work in assignments:
         if work.id in with_gpus and work.role != "trainable":
@@ -38,8 +39,8 @@ def plain_holders(
 
 
 def _never_placed(log: Log) -> Iterator[Holder]:
-    placed = {event["work"] for event in log.of("assigned")}
-    for event in log.of("submitted"):
-        if event["by"] == DRIVER and not event["holder"] and event["work"] not in placed:
-            name = f"task or actor {event['work'][:8]}"
-            yield Holder(id=event["work"], name=name, kind="task", group="unplaced", status="pending")
+    placed = {event.work for event in log.of(Assigned)}
+    for event in log.of(Submitted):
+        if event.by == DRIVER and not event.holder and event.work not in placed:
+            name = f"task or actor {event.work[:8]}"
+            yield Holder(id=event.work, name=name, kind="task", group="unplaced", status="pending")

@@ -5,42 +5,45 @@ from typing import Literal
 
 from placement_checks.evidence.model import Assignment, Context, Process, Reading
 from placement_checks.observe.assemble.log import Log, host_of
-from placement_checks.observe.journal import Event
+from placement_checks.observe.assemble.readings import View, views_of
+from placement_checks.observe.events import MpsServer, Sighted, Started
 
 
 def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence[Context]) -> Iterator[Process]:
-    first_word: dict[str, Event] = {}
-    for event in log.of("process") + log.of("sighted"):
-        first_word.setdefault(event["process"], event)
-    mps_servers = {event["process"] for event in log.of("mps_server")}
+    first_word: dict[str, Started | Sighted] = {}
+    for event in log.of(Started) + log.of(Sighted):
+        first_word.setdefault(event.process, event)
+    mps_servers = {event.process for event in log.of(MpsServer)}
     # An orphan with a clean environment could be any holder's, unless it is on a card that none of them had.
     reserved = {device for work in assignments for device in work.assigned}
     certain = {work.process for work in assignments} | {it.process for it in contexts if it.device not in reserved}
     for process in dict.fromkeys([work.process for work in assignments] + [each.process for each in contexts]):
-        event = first_word.get(process, {})
-        origin = _origin(event, may_be_a_holders=process not in certain)
+        word = first_word.get(process)
+        origin = _origin(word, may_be_a_holders=process not in certain)
         yield Process(
             id=process,
             host=host_of(process),
             pid=int(process.rsplit("/", 2)[1]),
-            name=event.get("name", ""),
+            name=word.name if word else "",
             origin="run" if process in log.readings else "mps" if process in mps_servers else origin,
-            readings=tuple(map(_reading, log.readings.get(process, ()))),
+            readings=tuple(map(_reading, views_of(log, process))),
         )
 
 
-def _origin(sighting: Event, *, may_be_a_holders: bool) -> Literal["run", "before", "unknown"]:
-    if sighting.get("before"):
+def _origin(sighting: Started | Sighted | None, *, may_be_a_holders: bool) -> Literal["run", "before", "unknown"]:
+    if not isinstance(sighting, Sighted):
+        return "unknown"
+    if sighting.before:
         return "before"
-    return "run" if sighting.get("of_run") and not may_be_a_holders else "unknown"
+    return "run" if sighting.of_run and not may_be_a_holders else "unknown"
 
 
-def _reading(event: Event) -> Reading:
+def _reading(event: View) -> Reading:
     return Reading(
-        at=event["at"],
-        mask=event["mask"],
-        visible=event["visible"],
-        order=event["order"],
-        fixed=event["fixed"],
-        allocator={device: peak for device, peak in event["peak"].items() if peak},
+        at=event.at,
+        mask=event.mask,
+        visible=event.visible,
+        order=event.order,
+        fixed=event.fixed,
+        allocator={device: peak for device, peak in event.peak.items() if peak},
     )

@@ -10,8 +10,9 @@ from placement_checks import cards, startup
 from placement_checks.errors import HarnessError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory, procfs
+from placement_checks.observe.events import Event, Stop
 from placement_checks.observe.host import Host
-from placement_checks.observe.journal import Event, Journal, now
+from placement_checks.observe.journal import Journal, now
 from placement_checks.run.job import command
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.startup import shipped
@@ -75,7 +76,7 @@ class Agent:
     def fetch(self, stop: bool) -> tuple[float, list[Event], bool]:
         """The node's clock, the new events, and whether none has been lost."""
         if stop:
-            self._journal.write("stop")
+            self._journal.write(Stop())
         return now(), self._journal.read_new(), self._journal.is_complete
 
     def _simulated_machine(self) -> Machine:

@@ -12,6 +12,7 @@ from typing import Any
 from placement_checks import ray_internals, startup
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.observe import holder_events
+from placement_checks.observe.events import HostAdded, Stop
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.sample_requests import socket_path
@@ -125,14 +126,14 @@ class ExistingRay:
         if has_driver:
             os.symlink(socket_path(first["folder"]), socket_path(self._job.folder))
         tags = [host.name, *([None] if has_driver else [])]
-        self._journal.write("host", described=host.as_json(), tags=tags, simulated=first["simulated"])
+        self._journal.write(HostAdded(described=host.as_json(), tags=tags, simulated=first["simulated"]))
         relay = Relay(agent, host.name, self._journal, self._stop)
         relay.thread.start()
         return relay
 
     def _pass_on_stop(self) -> None:
         journal = Journal(self._job.folder)
-        while all(event["event"] != "stop" for event in journal.read_new(routine=False)):
+        while not any(isinstance(event, Stop) for event in journal.read_new(routine=False)):
             time.sleep(0.1)
         self._stop.set()
 

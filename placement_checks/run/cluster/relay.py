@@ -4,6 +4,7 @@ import threading
 import time
 from typing import Any
 
+from placement_checks.observe.events import NodeFailed, SamplerFailed, SamplerStarted, SamplerStopped, Stop
 from placement_checks.observe.journal import Journal, now
 from placement_checks.run.cluster.clock import RemoteClock
 
@@ -33,7 +34,7 @@ class Relay:
         except ray.exceptions.RayError:
             self.failure = f"The agent on {self._host} was lost; did its node die?"
         if self.failure:
-            self._journal.write("node_failed", message=self.failure)
+            self._journal.write(NodeFailed(message=self.failure))
         self.is_sampling.set()
 
     def _copy(self) -> bool:
@@ -46,11 +47,10 @@ class Relay:
         if not is_complete:
             self.failure = f"Observations were lost on {self._host}. Is its disk full?"
         for event in events:
-            times = {name: self._clock.local(event[name]) for name in ("at", "last_seen", "since") if name in event}
-            if event["event"] == "sampler_failed":
-                self.failure = f"{self._host}: {event['message']}"
-            elif event["event"] != "stop":
-                self._journal.write(**{**event, **times, "host": self._host, "relayed": True})
-            if event["event"] == "sampler_started":
+            if isinstance(event, SamplerFailed):
+                self.failure = f"{self._host}: {event.message}"
+            elif not isinstance(event, Stop):
+                self._journal.write(event.retimed(self._clock.local).replace(host=self._host, relayed=True))
+            if isinstance(event, SamplerStarted):
                 self.is_sampling.set()
-        return not self.failure and all(event["event"] != "sampler_stopped" for event in events)
+        return not self.failure and not any(isinstance(event, SamplerStopped) for event in events)

@@ -14,6 +14,7 @@ from placement_checks import ray_internals
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe import holder_events, probe
+from placement_checks.observe.events import Finished, RayStarted
 from placement_checks.plan.demands import RenamedKeysError, demands_of
 from placement_checks.plan.model import Demand, Plan
 from placement_checks.plan.preflight import Preflight
@@ -83,14 +84,14 @@ class Driver:
 
     def _start_ray(self, checked: Preflight) -> None:
         ray_internals.self_test(tune=self._scenario.tune is not None)
-        self._journal.write("ray_started", daemons=self._ray.start(checked))
+        self._journal.write(RayStarted(daemons=self._ray.start(checked)))
 
     def _finish(self, outcome: Outcome) -> NoReturn:
         """Ray stays up, since stopping it would hide what lingers. The keeper ends this process."""
         self._probe.look()
         self._probe.sample()
         sys.stdout.flush()
-        self._journal.write("finished", outcome=dataclasses.asdict(outcome))
+        self._journal.write(Finished(outcome=dataclasses.asdict(outcome)))
         while True:
             signal.pause()
 

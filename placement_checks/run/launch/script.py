@@ -6,6 +6,7 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
+from placement_checks.observe.events import Finished
 from placement_checks.observe.probe import Probe
 
 _HEAD_MARKER = "has_head"
@@ -64,4 +65,4 @@ def _note_request(probe: Probe, trial: Any) -> None:
     ]
     bundles = tuple(filter(None, holder_events.bundles_of(trial)))
     if outcome := refusal(plan([Demand(str(trial), bundles, 1)], nodes)):
-        probe.journal.write("finished", outcome=dataclasses.asdict(outcome))
+        probe.journal.write(Finished(outcome=dataclasses.asdict(outcome)))

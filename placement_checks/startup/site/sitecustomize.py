@@ -31,9 +31,10 @@ def _start() -> None:
 
         install.install(machine)
     if run_folder := os.environ.get(startup.PROBE_VARIABLE):
-        from placement_checks.observe import probe
+        from placement_checks.observe import probe, work_probe
 
         installed = probe.install(run_folder)
+        work_probe.install(installed)
         if given := os.environ.get(startup.SCRIPT_VARIABLE):
             from placement_checks.run.launch import script
 

@@ -13,6 +13,7 @@ import pytest
 from placement_checks import api, startup
 from placement_checks.evidence import files
 from placement_checks.observe import procfs
+from placement_checks.observe.events import MpsServer
 from placement_checks.observe.journal import Journal
 from placement_checks.run import leases
 from placement_checks.simulator.machine import Quirks
@@ -45,7 +46,7 @@ class HeldRun:
         self.trials = [int(file.stem) for file in self.tmp_path.glob("*.pid")]
         self.processes = psutil.Process(self.harness.pid).children(recursive=True)
         self.folder = Path(self.find("launch.driver").environ()[startup.PROBE_VARIABLE])
-        wait_for(lambda: sum(event["event"] == "row" for event in self.journal().read_new()) >= 2)
+        wait_for(lambda: sum(event.tag == "row" for event in self.journal().read_new()) >= 2)
         return self
 
     def journal(self):
@@ -151,7 +152,7 @@ def test_a_hung_nvml_call_leaves_a_gap(start):
 def test_a_gpu_that_is_lost_midway_leaves_a_gap(start):
     run = start()
     run.machine.set_quirks(Quirks(lost=(1,)))
-    wait_for(lambda: any(event["event"] == "unreadable" for event in run.journal().read_new()))
+    wait_for(lambda: any(event.tag == "unreadable" for event in run.journal().read_new()))
     run.let_go()
     assert run.result()[:2] == ("inconclusive", 3)
 
@@ -180,7 +181,7 @@ def test_a_full_temporary_disk_is_an_error(start, small_disk):
     run = start(prefix=["env", f"TMPDIR={small_disk}"])
     fill(small_disk)
     for _ in range(100):  # past the end of the journal's last page
-        run.journal().write("filler", text="x" * 100)
+        run.journal().write(MpsServer(process="x" * 100))
     verdict, status, message = run.result()
     assert (verdict, status) == ("error", 4)
     assert "disk full" in message

@@ -5,6 +5,7 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.observe.assemble import assemble
+from placement_checks.observe.events import from_json
 from placement_checks.observe.host import Host
 from placement_checks.observe.inventory import Card, Inventory
 
@@ -19,7 +20,7 @@ class Story:
         self.add(0, "driver", process="1/1")
 
     def add(self, at, event, host=None, **fields):
-        self.events.append({"event": event, "at": at, "host": host, **fields})
+        self.events.append(from_json({"event": event, "at": at, "host": host, **fields}))
 
     def host(self, name, tags, kernel=None):
         described = Host(name, MIXED, (SLOW, FAST), kernel=kernel).as_json()
@@ -57,7 +58,7 @@ class Story:
         for host in stopped:
             self.add(50, "sampler_stopped", host=host)
         heading = Evidence(scenario=Subject(name="s", path="s"), gpus="real", outcome=Outcome(kind="finished"))
-        return assemble(heading, sorted(self.events, key=lambda event: event["at"]), began=0, ended=50)
+        return assemble(heading, sorted(self.events, key=lambda event: event.at), began=0, ended=50)
 
     def verdict(self, name):
         return next(check.verdict for check in judge(self.evidence()).checks if check.name == name)
@@ -264,7 +265,7 @@ def test_a_repeated_task_of_another_function_or_caller_is_kept(tiny_tasks):
 
 def test_a_retry_keeps_its_descent_when_the_first_try_added_nothing(tiny_tasks):
     tiny_tasks.worker(9, "3/3", "task 4", ids=(), kind="task", function="mine.tiny")
-    tiny_tasks.events = [it for it in tiny_tasks.events if not (it["event"] == "submitted" and it["at"] > 8)]
+    tiny_tasks.events = [it for it in tiny_tasks.events if not (it.tag == "submitted" and it.at > 8)]
     assert tiny_tasks.work("3/3").root == "h/3/3#1"
 
 

@@ -7,6 +7,9 @@ import pytest
 from placement_checks.observe import libcuda
 from placement_checks.observe.journal import WORKER_VARIABLE, Journal
 from placement_checks.observe.probe import Probe
+from placement_checks.observe.work_probe import WorkProbe
+
+FACTS = {"node": "n", "group": None, "ray_ids": [], "runtime_env_mask": None}
 
 
 class Allocator:
@@ -33,7 +36,7 @@ def test_memory_that_moved_while_nvml_was_read_is_read_again_and_then_left_alone
 
     def look():
         probe.look()
-        return [event["event"] for event in journal.read_new()]
+        return [event.tag for event in journal.read_new()]
 
     assert [look(), look(), look()] == [["process", "reading"], ["settled"], []]
 
@@ -46,12 +49,12 @@ def test_only_a_task_without_gpus_on_unchanged_terms_is_written_short(tmp_path, 
     monkeypatch.setattr(Probe, "_keep_looking", lambda _: None)
     journal = Journal(tmp_path)
     journal.create()
-    probe = Probe(str(tmp_path))
+    probe = WorkProbe(Probe(str(tmp_path)))
 
     def twice(slots):
         for _ in range(2):
-            probe.assigned("id", "function", {"kind": "task", "slots": slots})
-        return [event["event"] for event in journal.read_new()][-2:]
+            probe.assigned("id", "function", {**FACTS, "kind": "task", "slots": slots})
+        return [event.tag for event in journal.read_new()][-2:]
 
     assert twice([]) == ["assigned", "repeated"]
     assert twice([(0, 1)]) == ["assigned", "assigned"]
@@ -70,10 +73,10 @@ def test_an_actor_reports_a_new_context_before_a_value_leaves_it(tmp_path, monke
     contexts, journal = [], Journal(tmp_path)
     monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"], list(contexts)))
     journal.create()
-    probe = Probe(str(tmp_path))
-    probe.assigned("id", "function", {"kind": "actor", "slots": []})
+    probe = WorkProbe(Probe(str(tmp_path)))
+    probe.assigned("id", "function", {**FACTS, "kind": "actor", "slots": []})
     for device in ("aaaa", "bbbb"):
         contexts.append(device)
         probe.pickled()
-    readings = [event["contexts"] for event in journal.read_new() if event["event"] == "reading"]
+    readings = [event.contexts for event in journal.read_new() if event.tag == "reading"]
     assert readings == [["aaaa"], ["aaaa", "bbbb"]]

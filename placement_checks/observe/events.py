@@ -1,0 +1,210 @@
+"""The journal's events about processes, devices and the run. Those about Ray's work are in `work_events`.
+
+A process is named by its `procfs.key`, and a device by NVML's UUID. An event class is written like a dataclass, and
+type checkers take it for one. It is none, since making dataclasses would slow the start of every process of a run.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+
+    def dataclass_transform(**_):
+        return lambda base: base
+
+
+E = TypeVar("E", bound="Event")
+
+_CLASSES: "dict[str, type[Event]]" = {}
+_TIMES = ("at", "last_seen", "since")
+
+
+@dataclass_transform(kw_only_default=True)
+class _Fields:
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(**{vars(self)})"
+
+
+class Event(_Fields):
+    """One line of the journal. Defaults must be immutable, as instances share them."""
+
+    tag: ClassVar[str] = ""
+    """What the line calls its kind. A class without a tag of its own is only a base."""
+    _required: ClassVar[frozenset[str]] = frozenset(["at"])
+
+    at: float = 0
+    """The journal fills it in, unless it is given."""
+    host: str | None = None
+    """Likewise. None is the driver's host."""
+    relayed: bool = False
+    """It was copied from the journal of a cluster's node."""
+
+    def __init_subclass__(cls, tag: str = "") -> None:
+        cls._required |= {name for name in cls.__annotations__ if not hasattr(cls, name)}
+        if tag:
+            cls.tag, _CLASSES[tag] = tag, cls
+
+    def replace(self: E, **changes: Any) -> E:
+        return type(self)(**vars(self) | changes)
+
+    def retimed(self: E, convert: Callable[[float], float]) -> E:
+        """The same on another clock."""
+        fields = vars(self)
+        return self.replace(**{name: convert(fields[name]) for name in _TIMES if name in fields})
+
+
+def from_json(fields: Any) -> Event:
+    """Takes over `fields`. Raises `ValueError` unless they are a whole event."""
+    kind = _CLASSES.get(str(fields.pop("event", ""))) if isinstance(fields, dict) else None
+    if kind is None or not kind._required <= fields.keys():
+        raise ValueError("not an event")
+    return kind(**fields)
+
+
+class ProcessEvent(Event):
+    process: str
+
+
+# From the probe.
+
+
+class SelfReading(ProcessEvent):
+    """What a process saw of itself: the fields of `self_reading.Figures`."""
+
+    mask: str | None
+    order: str | None
+    fixed: Sequence[str] | None = None
+    contexts: Sequence[str] = ()
+    held: Sequence[int] = ()
+    peak: Sequence[int] = ()
+    freed: Sequence[int] = ()
+
+
+class Started(SelfReading, tag="process"):
+    """The probe began in a new process, in a fork, or after an exec."""
+
+    name: str
+    worker: str | None
+    """The assignment that it descends from."""
+
+
+class Changed(SelfReading, tag="reading"):
+    """A reading that differs from the process's last."""
+
+
+class Settled(SelfReading, tag="settled"):
+    """A reading that held while NVML was read, so that the figures of both are of one moment."""
+
+
+class BecameDriver(ProcessEvent, tag="driver"):
+    """The process is about to start Ray, or to join it."""
+
+
+class Fault(ProcessEvent, tag="fault"):
+    """The probe failed in this process."""
+
+    message: str
+
+
+# From the sampler.
+
+
+class SamplerStarted(ProcessEvent, tag="sampler_started"):
+    devices: Sequence[str]
+    """Those that NVML could open."""
+
+
+class SamplerStopped(Event, tag="sampler_stopped"):
+    """It took its last sample, as it was told to."""
+
+
+class SamplerFailed(Event, tag="sampler_failed"):
+    message: str
+
+
+class Stalled(Event, tag="stalled"):
+    """NVML was not read for too long."""
+
+    since: float
+
+
+class Unreadable(Event, tag="unreadable"):
+    device: str
+    reason: str
+
+
+class Readable(Event, tag="readable"):
+    device: str
+
+
+class Sighted(ProcessEvent, tag="sighted"):
+    """What /proc says of a process that NVML has begun to list."""
+
+    name: str
+    is_local: bool
+    """False if its id names no process here, as a host's PID does in a container."""
+    before: bool
+    """It was there at the first sample."""
+    of_run: bool = False
+    worker: str | None = None
+    ancestors: Sequence[str] = ()
+    """Its parent first."""
+
+
+class Row(ProcessEvent, tag="row"):
+    """NVML lists the process on the device, for the first time or with another figure."""
+
+    device: str
+    memory: int | None
+
+
+class RowGone(ProcessEvent, tag="row_gone"):
+    device: str
+    last_seen: float
+
+
+class MpsServer(ProcessEvent, tag="mps_server"):
+    """The process is the MPS server, whose clients are listed apart."""
+
+
+class Gone(ProcessEvent, tag="gone"):
+    """A process of the run has ended."""
+
+    last_seen: float
+
+
+# From the harness, the keeper and the driver.
+
+
+class HostAdded(Event, tag="host"):
+    described: dict[str, Any]
+    """`Host.as_json`."""
+    tags: Sequence[str | None]
+    """The values of `Event.host` that mean it."""
+    simulated: bool
+
+
+class RayStarted(Event, tag="ray_started"):
+    daemons: dict[str, str]
+    """The names of the processes that Ray cannot do without, by process."""
+
+
+class NodeFailed(Event, tag="node_failed"):
+    message: str
+
+
+class Finished(Event, tag="finished"):
+    outcome: dict[str, Any]
+    """An `Outcome`, as `dataclasses.asdict` gives it."""
+
+
+class Stop(Event, tag="stop"):
+    """Tells the samplers that observation has ended."""

@@ -86,15 +86,9 @@ def test_a_damaged_file_loads_faithfully_or_gets_placed_messages(load_all):
 @seeded
 @given(data, st.text(max_size=200) | st.sampled_from(["1/8", "None", "Off", "inf", "010", "0,1", "~", "a b " * 60]))
 def test_a_written_scenario_loads_back_unchanged(load_one, tmp_path, value, text):
-    document = {
-        "gpus": 1,
-        "description": text,
-        "tune": {"run": "hold_gpu", "config": {"key": value, "k": {text: text}}},
-    }
-    scenario = from_mapping(document, folder=tmp_path, name="s")
-    assert repr(load_one(yaml_parser.dump(scenario.as_document()).encode()).as_document()) == repr(
-        scenario.as_document()
-    )
+    tune = {"run": "hold_gpu", "config": {"key": value, "table": {text: text}}}
+    document = from_mapping({"gpus": 1, "description": text, "tune": tune}, folder=tmp_path, name="s").as_document()
+    assert repr(load_one(yaml_parser.dump(document).encode()).as_document()) == repr(document)
 
 
 @seeded

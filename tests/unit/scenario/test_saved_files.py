@@ -223,10 +223,8 @@ def test_refuses_past_a_limit_within_a_second(problems, limit, content):
 
 
 def test_too_many_nodes_are_refused_before_their_cards_are_made(problems):
-    start = time.process_time()
-    [line] = problems("tune: {run: hold_gpu}\nnodes: [" + "{gpus: 1024}, " * 3000 + "]")
-    assert "from 1 to 16 nodes, got 3,000" in line
-    assert time.process_time() - start < 1
+    [line] = problems("tune: {run: hold_gpu}\nnodes: [" + "{gpus: unreadable}, " * 300 + "]")
+    assert "from 1 to 16 nodes, got 300" in line
 
 
 def test_finds_files_sorted_and_once(tmp_path):

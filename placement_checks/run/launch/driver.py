@@ -22,9 +22,9 @@ from placement_checks.plan.refusal import refusal
 from placement_checks.run.cluster.existing_ray import ExistingRay
 from placement_checks.run.cluster.own_ray import OwnRay
 from placement_checks.run.job import SCENARIO_FILE, Job
-from placement_checks.run.launch.actors import ActorLauncher
-from placement_checks.run.launch.tune import TuneLauncher
 from placement_checks.scenario import Scenario
+from placement_checks.workloads.actors import ActorLauncher
+from placement_checks.workloads.tune import TuneLauncher
 
 
 class Driver:

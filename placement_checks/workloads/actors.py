@@ -11,8 +11,8 @@ from placement_checks.helpers.pinning import pin
 from placement_checks.observe import holder_events, probe
 from placement_checks.observe.journal import Journal
 from placement_checks.plan.model import Demand
-from placement_checks.run.launch import user_code
 from placement_checks.scenario import ActorSpec
+from placement_checks.workloads import user_code
 from placement_checks.workloads.function_actor import Actor
 
 

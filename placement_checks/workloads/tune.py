@@ -11,10 +11,10 @@ from placement_checks.evidence.model import Ask
 from placement_checks.observe import holder_events
 from placement_checks.observe.journal import Journal
 from placement_checks.plan import rllib
-from placement_checks.run.launch import user_code
 from placement_checks.scenario import Target, TuneSpec
 from placement_checks.scenario.problems import KeyPath
 from placement_checks.scenario.search import LIST_FORMS, substitute
+from placement_checks.workloads import user_code
 
 
 class TuneLauncher:

@@ -1,8 +1,10 @@
-"""Real NVIDIA cards, and how a model as people write it matches NVML's name for one."""
+"""Real NVIDIA cards, and the ways in which people name one."""
 
 import functools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 from placement_checks.units import GIB, MIB
 
@@ -68,6 +70,31 @@ def described(model: str | None) -> KnownCard:
     if model is None:
         return DEFAULT_CARD
     return find(model) or replace(DEFAULT_CARD, name=f"NVIDIA {model.removeprefix('NVIDIA ')}")
+
+
+class Selectable(Protocol):
+    """A card as NVML describes it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def uuid(self) -> str: ...
+    @property
+    def index(self) -> int: ...
+
+
+def selects(selector: Mapping[str, Any], card: Selectable) -> bool:
+    """Whether the card has the selector's `model`, `uuid` (or its beginning) and `index`. An empty one selects none."""
+    return bool(selector) and all(_has(card, key, value) for key, value in selector.items())
+
+
+def _has(card: Selectable, key: str, value: Any) -> bool:
+    if key == "model":
+        return model_matches(str(value), card.name)
+    if key == "uuid":
+        uuid, beginning = card.uuid.casefold(), str(value).casefold()
+        return uuid.startswith((beginning, f"gpu-{beginning}"))  # a Jetson's nvidia-smi prints no `GPU-`
+    return key == "index" and bool(card.index == value)
 
 
 def model_matches(model: str, nvml_name: str) -> bool:

@@ -60,13 +60,8 @@ def pin(
     if not ray.is_initialized():  # Ray would start a cluster of its own accord
         raise UsageError("pin() needs a running Ray; call ray.init() first")
 
-    def is_wanted(card: Card) -> bool:
-        if uuid:
-            return card.uuid.casefold().startswith(uuid.casefold())
-        return cards.model_matches(model, card.name) if model else card.index == index
-
     [(name, value)] = given.items()
-    search = _Search(is_wanted, f"{name} {value!r}", time.monotonic() + timeout)
+    search = _Search(lambda card: cards.selects(given, card), f"{name} {value!r}", time.monotonic() + timeout)
     others = {resource: amount for resource, amount in (resources or {}).items() if amount and resource != "GPU"}
     try:
         group, card = search.reserve({"GPU": num_gpus})

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from placement_checks.cards import model_matches
+from placement_checks.cards import selects
 from placement_checks.checks.result import CheckResult
 from placement_checks.evidence.model import Assignment, Evidence, Holder
 from placement_checks.repro.portable import offered_cards
@@ -91,7 +91,7 @@ def _booked(holder: Holder) -> float:
 
 def _allowed(selector: dict[str, Any], evidence: Evidence) -> list[str | int]:
     if "model" in selector:
-        names = (card.name for card in offered_cards(evidence) if model_matches(selector["model"], card.name))
+        names = (card.name for card in offered_cards(evidence) if selects(selector, card))
         return list(dict.fromkeys(names))
     return [selector["index"]] if "index" in selector else []
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from placement_checks.cards import selects
 from placement_checks.errors import UsageError
 from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.model import Device, Evidence
@@ -83,7 +84,7 @@ def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
     for path in [*selectors, *(("actors", name, "pin") for name in document.get("actors", {}))]:
         selector = at(document, path) or {}
         for position, card in enumerate(cards):
-            if card.index == selector.get("index") or card.uuid.startswith(selector.get("uuid", "-")):
+            if "model" not in selector and selects(selector, card):
                 document = with_value(document, path, {"index": position})
     return document
 

@@ -1,6 +1,7 @@
 import pytest
 
-from placement_checks.cards import DEFAULT_CARD, KNOWN_CARDS, find, model_matches
+from placement_checks.cards import DEFAULT_CARD, KNOWN_CARDS, find, model_matches, selects
+from placement_checks.observe.inventory import Card
 from placement_checks.units import GIB
 
 
@@ -37,3 +38,22 @@ def test_find():
 def test_newer_cards_rank_faster():
     speeds = [find(model).speed for model in ("GTX 1650", "GTX 1080 Ti", "V100", "RTX 3090", "H100")]
     assert speeds == sorted(set(speeds))
+
+
+@pytest.mark.parametrize(
+    ("selector", "selected"),
+    [
+        ({"model": "t4"}, True),
+        ({"model": "L4"}, False),
+        ({"uuid": "GPU-AB1"}, True),
+        ({"uuid": "ab12-cd"}, True),
+        ({"uuid": "MIG-ab12"}, False),
+        ({"index": 0}, True),
+        ({"index": 1}, False),
+        ({"index": 0, "model": "L4"}, False),
+        ({"slot": 0}, False),
+        ({}, False),
+    ],
+)
+def test_selects(selector, selected):
+    assert selects(selector, Card("GPU-ab12-cd", "Tesla T4", None, 0)) is selected

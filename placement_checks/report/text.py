@@ -1,16 +1,14 @@
 """Text from users and their programs, made safe for a terminal and fitted to it."""
 
-import re
 import textwrap
 
+import click
 from rich.cells import cell_len, set_cell_size
-
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def plain(text: str) -> str:
     """One line without control characters. Ray colours its errors, so whole escape sequences are dropped."""
-    words = " ".join(_ESCAPE_SEQUENCE.sub("", text).split())
+    words = " ".join(click.unstyle(text).split())
     return words if words.isprintable() else "".join(char if char.isprintable() else "?" for char in words)
 
 

@@ -6,6 +6,7 @@ import hashlib
 import re
 from importlib import resources
 
+import click
 import jinja2
 from markupsafe import Markup
 
@@ -13,7 +14,6 @@ from placement_checks.units import format_size
 
 SIGNATURE = '<meta name="generator" content="placement-checks">'
 
-_TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_TEXT = 4000
 
 
@@ -47,7 +47,7 @@ def _legible(value: object) -> object:
         value = f"{value[: _LONGEST_TEXT // 2]} [...] {value[-_LONGEST_TEXT // 2 :]}"
     if value.isprintable():
         return value
-    text = _TERMINAL_COLOUR.sub("", value)
+    text = click.unstyle(value)
     return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 

@@ -20,7 +20,7 @@ def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
 
 def before(owner: Any, name: str, observer: Callable[[], None]) -> None:
     def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        _observe(name, observer)
+        observe(name, observer)
         return original(*arguments, **keywords)
 
     around(owner, name, observed)
@@ -31,13 +31,13 @@ def after(owner: Any, name: str, observer: Callable[..., None]) -> None:
 
     def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         result = original(*arguments, **keywords)
-        _observe(name, observer, result, *arguments, **keywords)
+        observe(name, observer, result, *arguments, **keywords)
         return result
 
     around(owner, name, observed)
 
 
-def _observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
+def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
     """An observer's failure is recorded, and never reaches Ray."""
     try:
         observer(*arguments, **keywords)

@@ -1,0 +1,47 @@
+"""All use of Ray's private API, whose names stand in `names`. Importing this package does not import Ray."""
+
+from placement_checks.ray_internals.asking import (
+    actor_id,
+    before_kill,
+    clear_notices,
+    declared_resources,
+    notices,
+    on_submission,
+    plain_class,
+    post_notice,
+)
+from placement_checks.ray_internals.names import self_test
+from placement_checks.ray_internals.starting import (
+    accelerator_type,
+    before_init,
+    keep_startup_code_in_workers,
+    skip_api_server,
+    start_raylet,
+)
+from placement_checks.ray_internals.trials import on_trial_change, progress
+from placement_checks.ray_internals.working import Facts, gpu_slots, on_assignment, on_call_end, on_pickled, on_task_end
+
+__all__ = [
+    "Facts",
+    "accelerator_type",
+    "actor_id",
+    "before_init",
+    "before_kill",
+    "clear_notices",
+    "declared_resources",
+    "gpu_slots",
+    "keep_startup_code_in_workers",
+    "notices",
+    "on_assignment",
+    "on_call_end",
+    "on_pickled",
+    "on_submission",
+    "on_task_end",
+    "on_trial_change",
+    "plain_class",
+    "post_notice",
+    "progress",
+    "self_test",
+    "skip_api_server",
+    "start_raylet",
+]

@@ -1,0 +1,123 @@
+"""The table of Ray's private names. They are used through it, and `self_test` looks for each of them."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from placement_checks.errors import HarnessError
+from placement_checks.startup.import_hooks import when_imported
+
+_TABLE: list["Name"] = []
+
+
+class Name:
+    """Something that a module of Ray's defines, as `module:Class.attribute`."""
+
+    def __init__(self, place: str) -> None:
+        self.place = place
+        self.module, _, path = place.partition(":")
+        *self._owners, self.attribute = path.split(".")
+        _TABLE.append(self)
+
+    def __str__(self) -> str:
+        return self.place
+
+    def get(self) -> Any:
+        return getattr(
+            self._owner(sys.modules.get(self.module) or importlib.import_module(self.module)), self.attribute
+        )
+
+    def of(self, instance: Any) -> Any:
+        return getattr(instance, self.attribute)
+
+    def hook(self, wrap: Callable[[Any, str, Any], None], callback: Callable[..., Any]) -> None:
+        """Wrap it with a function of `startup.wrapping`, once its module is imported."""
+        when_imported(self.module, lambda module: wrap(self._owner(module), self.attribute, callback))
+
+    def check(self) -> None:
+        self.get()
+
+    def _owner(self, module: Any) -> Any:
+        return functools.reduce(lambda owner, name: getattr(owner, name, None), self._owners, module)
+
+
+class Member(Name):
+    """An attribute that only instances have, or a keyword. It is looked for in a function that sets or takes it."""
+
+    def __init__(self, function: str, member: str) -> None:
+        self._function = Name(function)
+        super().__init__(f"{self._function.module}:{member}")
+
+    def check(self) -> None:
+        import inspect
+
+        if self.attribute not in _words(inspect.unwrap(self._function.get()).__code__):
+            raise AttributeError(f"{self._function} does not mention it")
+
+
+def _words(code: CodeType) -> tuple[object, ...]:
+    return code.co_names + code.co_varnames + code.co_consts
+
+
+def self_test(*, tune: bool) -> None:
+    """Raise `HarnessError` unless the installed Ray has every name in the table. Tune's are slow to import."""
+    for name in _TABLE:
+        try:
+            if tune or not name.module.startswith(("ray.tune", "ray.air")):
+                name.check()
+        except (ImportError, AttributeError) as error:
+            version = getattr(sys.modules.get("ray"), "__version__", "?")
+            raise HarnessError(f"Ray {version} cannot be observed: it lacks {name} ({error})") from error
+
+
+# Starting Ray.
+INIT = Name("ray._private.worker:init")
+NODE_ADDRESS_KEYWORD = Member("ray._private.worker:init", "_node_ip_address")
+TEMP_FOLDER_KEYWORD = Member("ray._private.worker:init", "_temp_dir")
+NODE = Name("ray._private.node:Node")
+NODE_PARAMETERS = Name("ray._private.parameter:RayParams")
+START_API_SERVER = Name("ray._private.node:Node.start_api_server")
+UPDATE_ENVIRONMENT = Name("ray._private.runtime_env.context:update_envs")
+ACCELERATOR_TYPE = Name(
+    "ray._private.accelerators.nvidia_gpu:NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type"
+)
+
+# In a worker.
+WORKER = Name("ray._private.worker:global_worker")
+CORE_WORKER = Member("ray._private.worker:connect", "core_worker")
+RESOURCE_IDS = Name("ray._raylet:CoreWorker.resource_ids")
+FUNCTION_NAME = Name("ray._private.worker:Worker.current_task_function_name")
+SET_MASK = Name("ray._private.utils:set_visible_accelerator_ids")
+RESET_MASK = Name("ray._private.utils:reset_visible_accelerator_env_vars")
+CALL_END = Name("ray._private.worker:Worker.record_task_log_end")
+SERIALIZE = Name("ray._private.serialization:SerializationContext.serialize")
+
+# Asking for work, and ending it.
+SUBMIT_TASK = Name("ray.remote_function:RemoteFunction._remote")
+CREATE_ACTOR = Name("ray.actor:ActorClass._remote")
+ACTOR_ID = Name("ray.actor:ActorHandle._actor_id")
+ACTOR_OPTIONS = Member("ray.actor:ActorClass._ray_from_modified_class", "_default_options")
+ACTOR_METADATA = Member("ray.actor:ActorClass._ray_from_modified_class", "__ray_metadata__")
+MODIFIED_CLASS = Member("ray.actor:_ActorClassMetadata.__init__", "modified_class")
+PLAIN_CLASS = Member("ray.actor:ActorClass._ray_from_modified_class", "__ray_actor_class__")
+KILL = Name("ray._private.worker:kill")
+
+# The cluster's key-value store.
+PUT_KEY = Name("ray.experimental.internal_kv:_internal_kv_put")
+LIST_KEYS = Name("ray.experimental.internal_kv:_internal_kv_list")
+DELETE_KEYS = Name("ray.experimental.internal_kv:_internal_kv_del")
+
+# Tune.
+_CONTROLLER = "ray.tune.execution.tune_controller:TuneController"
+ADD_TRIAL = Name(f"{_CONTROLLER}.add_trial")
+KEEP_ACTOR = Name(f"{_CONTROLLER}._maybe_cache_trial_actor")
+PROCESS_RESULT = Name(f"{_CONTROLLER}._process_trial_result")
+REMOVE_ACTOR = Name(f"{_CONTROLLER}._remove_actor")
+ACTOR_BY_TRIAL = Member(f"{_CONTROLLER}.__init__", "_trial_to_actor")
+TRIAL_ERROR = Name("ray.tune.experiment.trial:Trial.handle_error")
+TRIAL_ACTOR = Name("ray.tune.experiment.trial:Trial.set_ray_actor")
+TRIAL_STATUS = Name("ray.tune.experiment.trial:Trial.set_status")
+TRIAL_INFO_KEY = Name("ray.tune.result:TRIAL_INFO")

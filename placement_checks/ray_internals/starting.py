@@ -1,0 +1,48 @@
+"""How Ray starts."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from placement_checks import startup
+from placement_checks.ray_internals import names
+from placement_checks.startup.wrapping import after, around
+
+
+def skip_api_server(instead: Callable[[], object] = lambda: None) -> None:
+    """Even without a dashboard or usage statistics, Ray's API server asks cloud metadata services where it is."""
+    names.START_API_SERVER.hook(setattr, lambda *arguments, **keywords: instead())
+
+
+def before_init(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Pass the arguments of each `ray.init` that will connect through `adjust`, Ray's own implicit call included."""
+
+    def init(original: Callable[..., Any], address: str | None = None, **keywords: Any) -> Any:
+        arguments = {"address": address, **keywords}
+        return original(**(arguments if sys.modules["ray"].is_initialized() else adjust(arguments)))
+
+    names.INIT.hook(around, init)
+
+
+def start_raylet(gcs_address: str, **parameters: Any) -> object:
+    """Add a node on loopback, which `ray start` refuses to do. It lives as long as this process."""
+    # Ports are left to the system, or the raylets of one machine would fight over the defaults.
+    ports = {"node_manager_port": 0, "min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+    place = {"gcs_address": gcs_address, "node_ip_address": "127.0.0.1", "include_log_monitor": False}
+    return names.NODE.get()(names.NODE_PARAMETERS.get()(**place, **ports, **parameters), head=False)
+
+
+def keep_startup_code_in_workers() -> None:
+    """A `PYTHONPATH` in a `runtime_env` replaces the node's, which would take the probe out of the worker."""
+
+    def restore(*_: Any, **__: Any) -> None:
+        os.environ["PYTHONPATH"] = startup.python_path(os.environ)
+
+    names.UPDATE_ENVIRONMENT.hook(after, restore)
+
+
+def accelerator_type(card_name: str) -> str | None:
+    """The label that Ray gives a node whose first card has this name."""
+    label: str | None = names.ACCELERATOR_TYPE.get()(card_name)
+    return label

@@ -1,0 +1,63 @@
+"""What happens in Tune's loop.
+
+Tune's callbacks would not do: they are silent on pauses, on trials that die in set-up and on kept actors.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from placement_checks.ray_internals import names
+from placement_checks.ray_internals.asking import actor_id
+from placement_checks.startup.wrapping import after, around, observe
+
+_listeners: list[Callable[[str, Any, Any], None]] = []
+_results: Counter[str] = Counter()
+_kept: dict[Any, Any] = {}
+
+
+def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
+    """Report `(change, trial, detail)`."""
+    if not _listeners:
+        names.ADD_TRIAL.hook(after, lambda _, _controller, trial: _tell("added", trial))
+        names.REMOVE_ACTOR.hook(after, _removed)
+        names.PROCESS_RESULT.hook(around, _count_result)
+        names.KEEP_ACTOR.hook(around, _keep)
+        names.TRIAL_STATUS.hook(after, lambda _, trial, status: _tell("status", trial, status))
+        names.TRIAL_ACTOR.hook(after, _given_actor)
+        names.TRIAL_ERROR.hook(after, lambda _, trial, exc=None: _tell("error", trial, exc))
+    _listeners.append(callback)
+
+
+def progress(trial: Any) -> int:
+    """Rises with each result, and when a function returns without one, of which the trial itself keeps no trace."""
+    return _results[trial.trial_id]
+
+
+def _tell(change: str, trial: Any, detail: Any = None) -> None:
+    for listener in _listeners:
+        observe("trials", listener, change, trial, detail)
+
+
+def _given_actor(_: None, trial: Any, ray_actor: Any) -> None:
+    if ray_actor is not None:
+        _tell("actor", trial, actor_id(ray_actor))
+
+
+def _removed(_: None, _controller: Any, tracked_actor: Any) -> None:
+    if tracked_actor in _kept:
+        _tell("dropped", _kept.pop(tracked_actor))
+
+
+def _keep(original: Callable[..., bool], controller: Any, trial: Any) -> bool:
+    tracked_actor = getattr(controller, names.ACTOR_BY_TRIAL.attribute, {}).get(trial)
+    _kept.pop(tracked_actor, None)
+    if is_kept := original(controller, trial):
+        _kept[tracked_actor] = trial
+        _tell("kept", trial)
+    return is_kept
+
+
+def _count_result(original: Callable[..., Any], controller: Any, trial: Any, *arguments: Any, **keywords: Any) -> Any:
+    _results[trial.trial_id] += 1  # first, since the result may end the trial
+    return original(controller, trial, *arguments, **keywords)

@@ -1,0 +1,69 @@
+"""What happens in a worker."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from placement_checks.ray_internals import names
+from placement_checks.startup.wrapping import after, around, before
+
+Facts = dict[str, Any]
+
+# Inside a placement group a GPU is booked twice, with and without the bundle's index. This is the latter.
+_GPU_RESOURCE = re.compile(r"GPU(_group_[0-9a-f]+)?")
+
+
+def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
+    """Report each task or actor creation in this worker, once Ray has set the mask and before the user's code loads.
+
+    The callback gets Ray's id for the work, the function's name, and what the work was given.
+    """
+    names.SET_MASK.hook(after, lambda *_, **__: callback(*_assignment()))
+
+
+def on_call_end(callback: Callable[[], None]) -> None:
+    """Report that the function of a task, actor creation or method call has returned, before its caller can know."""
+    names.CALL_END.hook(after, lambda *_, **__: callback())
+
+
+def on_pickled(callback: Callable[[], None]) -> None:
+    """Report that a value is ready to leave: for an actor's generator, that is the only word between its items."""
+    names.SERIALIZE.hook(after, lambda *_, **__: callback())
+
+
+class _AlwaysTrue(dict[str, Any]):
+    def __bool__(self) -> bool:
+        return True
+
+
+def on_task_end(callback: Callable[[], None]) -> None:
+    """Report the end of each task, while it still has its mask and before its caller can know.
+
+    That is later than `on_call_end`: a generator's body runs, and results are pickled, after the function returns.
+    """
+    # Ray skips the reset where it had nothing to set.
+    names.SET_MASK.hook(around, lambda original, *a, **k: _AlwaysTrue(original(*a, **k)))
+    names.RESET_MASK.hook(before, callback)
+
+
+def gpu_slots() -> dict[int, float]:
+    """This worker's entry in Ray's books: how much it holds of which of the node's GPU slots."""
+    resources = names.RESOURCE_IDS.of(names.CORE_WORKER.of(names.WORKER.get()))()
+    return {slot: share for name, slots in resources.items() if _GPU_RESOURCE.fullmatch(name) for slot, share in slots}
+
+
+def _assignment() -> tuple[str, str, Facts]:
+    context = sys.modules["ray"].get_runtime_context()
+    actor = context.get_actor_id()
+    slots = list(gpu_slots().items())
+    facts = {
+        "kind": "actor" if actor else "task",
+        "node": context.get_node_id(),
+        "group": context.get_placement_group_id(),
+        "slots": slots,
+        # Ray derives the ids from the slots, and takes longer over it than the rest of the probe together.
+        "ray_ids": context.get_accelerator_ids().get("GPU", []) if slots else [],
+        "runtime_env_mask": (context.runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
+    }
+    return actor or context.get_task_id(), names.FUNCTION_NAME.of(names.WORKER.get()), facts

@@ -108,8 +108,15 @@ class BecameDriver(ProcessEvent, tag="driver"):
     """The process is about to start Ray, or to join it."""
 
 
-class Fault(ProcessEvent, tag="fault"):
-    """The probe failed in this process."""
+class Fault(Event, tag="fault"):
+    """Something could not be recorded."""
+
+    message: str
+    process: str | None = None
+
+
+class Misfit(Event, tag="misfit"):
+    """The probe's hooks do not fit the script's Ray."""
 
     message: str
 

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from placement_checks.observe.events import Event, from_json
+from placement_checks.observe.events import Event, Fault, Finished, from_json
 from placement_checks.observe.work_events import ROUTINE
 
 FILE_NAME = "journal.jsonl"
@@ -23,22 +23,26 @@ now = time.monotonic
 
 _ROUTINE = tuple(f'{{"event": "{kind.tag}"'.encode() for kind in ROUTINE)
 _BATCH_BYTES = 2**18
+_LOST = "a process could not write to the journal, as when the temporary disk is full or no descriptor is free"
 
 
 class Journal:
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
         self._path = os.path.join(run_folder, FILE_NAME)
+        self._end_mark = f"{self._path}.end"
         self.host = os.environ.get(HOST_VARIABLE)
         self._read_up_to = 0
         self._is_damaged = False
+        self._has_told_of_loss = False
 
     def create(self) -> None:
-        os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600))
+        for path in (self._path, self._end_mark):
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def write(self, event: Event) -> None:
         """Append an event. If that fails the journal is marked, so that it is never taken for whole."""
-        line = (json.dumps({"event": event.tag, "at": now(), "host": self.host, **vars(event)}) + "\n").encode()
         try:
+            line = (json.dumps({"event": event.tag, "at": now(), "host": self.host, **vars(event)}) + "\n").encode()
             # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
             try:
@@ -46,27 +50,31 @@ class Journal:
                     raise OSError("short write")
             finally:
                 os.close(descriptor)
-        except OSError:
-            self._mark_incomplete()
+        except Exception:
+            _mark(self._path)
+            if isinstance(event, Finished):
+                _mark(self._end_mark)
 
     @property
-    def is_complete(self) -> bool:
-        """False once any process has failed to write an event."""
-        return not self._is_damaged and not os.stat(self._path).st_mode & 0o100
-
-    def _mark_incomplete(self) -> None:
-        # A mode bit needs neither free space nor a free descriptor.
-        try:  # noqa: SIM105 - contextlib is slow to import
-            os.chmod(self._path, 0o700)
-        except OSError:
-            pass
+    def has_lost_the_end(self) -> bool:
+        """The driver has finished, and could not write how."""
+        return _is_marked(self._end_mark)
 
     def read_new(self, *, routine: bool = True) -> list[Event]:
         """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
         return list(self.stream(routine=routine))
 
     def stream(self, *, routine: bool = True) -> Iterator[Event]:
-        """The same, with little of the journal in memory at a time."""
+        """The same, with little of the journal in memory at a time. Lines that were lost come as one `Fault`."""
+        try:
+            yield from self._new_events(routine)
+        except OSError:
+            self._is_damaged = True
+        if not self._has_told_of_loss and (self._is_damaged or _is_marked(self._path)):
+            self._has_told_of_loss = True
+            yield Fault(at=0, message=_LOST)
+
+    def _new_events(self, routine: bool) -> Iterator[Event]:
         with open(self._path, "rb") as file:
             file.seek(self._read_up_to)
             is_at_end = False
@@ -77,9 +85,25 @@ class Journal:
                 lines = [line for line in lines if routine or not line.startswith(_ROUTINE)]
                 events = _parsed(lines)
                 if len(events) != len(lines):
-                    events = [event for line in lines for event in _parsed([line])]
+                    # After a short write, the next event is whole, though on the same line.
+                    events = [event for line in lines for event in _parsed([line[line.rfind(b'{"event"') :]])]
                     self._is_damaged = True
                 yield from events
+
+
+def _mark(path: str) -> None:
+    """With a mode bit, which needs neither free space nor a free descriptor."""
+    try:  # noqa: SIM105 - contextlib is slow to import
+        os.chmod(path, 0o700)
+    except OSError:
+        pass
+
+
+def _is_marked(path: str) -> bool:
+    try:
+        return bool(os.stat(path).st_mode & 0o100)
+    except OSError:
+        return False
 
 
 def _parsed(lines: list[bytes]) -> list[Event]:

@@ -20,7 +20,7 @@ from placement_checks.observe.journal import now
 from placement_checks.observe.sample_requests import PATIENCE, wake
 from placement_checks.run import sweep
 from placement_checks.run.job import LOG_FILE, Job, command
-from placement_checks.run.record import LOST_OBSERVATIONS, save_evidence
+from placement_checks.run.record import save_evidence
 from placement_checks.run.run_state import RunState
 
 _TICK = 0.05
@@ -94,8 +94,6 @@ class Keeper:
             self._state.update()
             if self._state.failure:
                 raise _broken(self._state.failure)
-            if not self._state.journal.is_complete:
-                raise _broken(LOST_OBSERVATIONS)
             yield
             if select.select([sys.stdin], [], [], _TICK)[0] or self._signals:
                 raise _RunEndedError(Outcome(kind="interrupted", message="The run was interrupted."))

@@ -29,11 +29,7 @@ class ProgressReader:
         self._rows: set[tuple[str, str]] = set()
 
     def read(self) -> Progress:
-        try:
-            events = self._journal.read_new(routine=False)
-        except FileNotFoundError:  # the keeper has cleaned up
-            events = []
-        for event in events:
+        for event in self._journal.stream(routine=False):
             match event:
                 case RayStarted():
                     self._stage = "running"

@@ -6,12 +6,11 @@ from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
 from placement_checks.evidence.secrets import scrub
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import Event, Fault
+from placement_checks.observe.events import Event, Fault, Misfit
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.work_events import Assigned, HolderActor, HolderStatus
 from placement_checks.run.job import LOG_FILE, Job
 
-LOST_OBSERVATIONS = "Observations were lost, as the temporary folder could not be written. Is its disk full?"
 _TEXTS = ("error", "name")
 """The fields of events that can repeat the scenario's values."""
 
@@ -19,7 +18,7 @@ _TEXTS = ("error", "name")
 def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
     journal = Journal(job.folder)
     events = journal.read_new()
-    if outcome.kind not in ("broken", "interrupted") and (fault := _fault(journal, events, ended)):
+    if outcome.kind not in ("broken", "interrupted") and (fault := _fault(events, ended)):
         outcome = Outcome(kind="broken", message=fault)
     outcome = dataclasses.replace(outcome, message=scrub(outcome.message, job.secrets))
     if job.secrets:
@@ -43,13 +42,13 @@ def _scrub_log(job: Job) -> None:
     draft.replace(log)
 
 
-def _fault(journal: Journal, events: list[Event], ended: float) -> str | None:
+def _fault(events: list[Event], ended: float) -> str | None:
     """Why the record cannot be trusted, if it cannot."""
-    if not journal.is_complete:
-        return LOST_OBSERVATIONS
     for event in events:
-        if isinstance(event, Fault) and event.at <= ended:
-            return f"The probe does not fit this Ray or this process: {event.message}"
+        if isinstance(event, Misfit) and event.at <= ended:
+            return f"The probe does not fit this Ray: {event.message}"
+    if any(isinstance(event, Fault) for event in events):
+        return None  # a gap, and it may be why a worker's word is missing
     probed = {event.work for event in events if isinstance(event, Assigned)}
     actor_of = {}  # Tune names a trial's actor only once that has started
     for event in events:

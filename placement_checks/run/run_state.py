@@ -50,6 +50,8 @@ class RunState:
             self._follow_run(event)
             if isinstance(event, ProcessEvent):
                 self._follow_contexts(event, (event.host, event.process))
+        if self.outcome is None and self.journal.has_lost_the_end:
+            self.outcome = Outcome(kind="finished")
 
     def dead_daemon(self) -> str | None:
         return next((name for key, name in self._daemons.items() if not procfs.is_alive(key)), None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from placement_checks.evidence.model import Gap
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import Gone, Readable, Row, RowGone, SamplerStarted, Stalled, Unreadable
+from placement_checks.observe.events import Fault, Gone, Readable, Row, RowGone, SamplerStarted, Stalled, Unreadable
 from placement_checks.observe.host import Host
 
 _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
@@ -12,6 +12,8 @@ _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
 
 def gaps_of(log: Log) -> Iterator[Gap]:
     yield from _failed_queries(log)
+    for fault in log.of(Fault):  # what is missing may be about any time
+        yield Gap(device=None, start=0, end=log.end, reason=fault.message, kind="unrecorded", process=fault.process)
     for host in log.hosts.values():
         everything = [None] if len(log.hosts) == 1 else [log.device(host, uuid) for uuid in host.offered]
         for start, end, reason in _silences(log, host):

@@ -73,11 +73,11 @@ class Agent:
         self._folder.rmdir()
         self._folder.symlink_to(folder)
 
-    def fetch(self, stop: bool) -> tuple[float, list[Event], bool]:
-        """The node's clock, the new events, and whether none has been lost."""
+    def fetch(self, stop: bool) -> tuple[float, list[Event]]:
+        """The node's clock, and the new events."""
         if stop:
             self._journal.write(Stop())
-        return now(), self._journal.read_new(), self._journal.is_complete
+        return now(), self._journal.read_new()
 
     def _simulated_machine(self) -> Machine:
         """As many cards as Ray counts, or as the raylet's mask implies."""

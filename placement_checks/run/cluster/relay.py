@@ -42,10 +42,8 @@ class Relay:
         import ray
 
         asked_at = now()
-        remote_time, events, is_complete = ray.get(self._agent.fetch.remote(self._stop.is_set()))
+        remote_time, events = ray.get(self._agent.fetch.remote(self._stop.is_set()))
         self._clock.learn(asked_at, remote_time)
-        if not is_complete:
-            self.failure = f"Observations were lost on {self._host}. Is its disk full?"
         for event in events:
             if isinstance(event, SamplerFailed):
                 self.failure = f"{self._host}: {event.message}"

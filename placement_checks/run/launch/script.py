@@ -6,7 +6,7 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
-from placement_checks.observe.events import Finished
+from placement_checks.observe.events import Finished, Misfit
 from placement_checks.observe.probe import Probe
 
 _HEAD_MARKER = "has_head"
@@ -24,7 +24,7 @@ def install(probe: Probe, run_folder: str, given: str) -> None:
         try:
             ray_internals.self_test(tune="ray.tune" in sys.modules)
         except HarnessError as error:
-            probe.fault(str(error))
+            probe.journal.write(Misfit(message=str(error)))
         probe.become_driver()
         if arguments.get("address") not in (None, "local") and os.path.exists(marker):
             return arguments  # it joins a Ray that it started itself, where the probe already is

@@ -177,14 +177,17 @@ def fill(disk):
         [filler.write(bytes(2**20)) for _ in range(100)]
 
 
-def test_a_full_temporary_disk_is_an_error(start, small_disk):
+def test_a_full_temporary_disk_is_a_doubt_and_the_job_runs_on(start, small_disk):
     run = start(prefix=["env", f"TMPDIR={small_disk}"])
     fill(small_disk)
     for _ in range(100):  # past the end of the journal's last page
         run.journal().write(MpsServer(process="x" * 100))
-    verdict, status, message = run.result()
-    assert (verdict, status) == ("error", 4)
-    assert "disk full" in message
+    run.let_go()
+    assert run.result()[:2] == ("inconclusive", 3)
+    [path] = (run.tmp_path / "out").glob(f"*/{files.FILE_NAME}")
+    evidence = files.load(path)
+    assert evidence.outcome.kind == "finished"
+    assert "unrecorded" in {gap.kind for gap in evidence.gaps}
 
 
 def test_a_full_disk_for_the_results_is_an_error_and_no_pass(start, small_disk, tmp_path):

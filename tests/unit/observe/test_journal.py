@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from placement_checks.observe.events import Gone, Stalled, Stop
+from placement_checks.observe.events import Fault, Finished, Gone, Stalled, Stop
 from placement_checks.observe.journal import FILE_NAME, Journal
 from placement_checks.observe.work_events import HolderKept, Repeated, Submitted, TaskEnded
 
@@ -14,6 +14,10 @@ def journal(tmp_path):
     return journal
 
 
+def kinds(journal):
+    return [type(event) for event in journal.stream()]
+
+
 def test_a_reader_gets_each_whole_line_once(tmp_path, journal):
     first = Gone(at=2, host="h", process="1/1", last_seen=1)
     journal.write(first)
@@ -22,7 +26,6 @@ def test_a_reader_gets_each_whole_line_once(tmp_path, journal):
         assert journal.read_new() == [first]
         print('op", "at": 3}', file=file)
     assert journal.read_new() == [Stop(at=3)]
-    assert journal.is_complete
 
 
 def test_a_journal_longer_than_a_batch_is_read_whole(journal):
@@ -35,7 +38,22 @@ def test_a_failed_write_shows_to_every_reader(tmp_path, journal, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", lambda descriptor, line: 0)
         journal.write(Stop())
-    assert not Journal(tmp_path).is_complete
+    assert kinds(journal) == kinds(Journal(tmp_path)) == [Fault]
+    assert kinds(journal) == []
+    assert not journal.has_lost_the_end
+
+
+def test_a_journal_that_has_gone_is_a_loss_and_no_error(tmp_path, journal):
+    (tmp_path / FILE_NAME).unlink()
+    journal.write(Finished(outcome={}))
+    assert kinds(journal) == [Fault]
+    assert journal.has_lost_the_end
+
+
+def test_the_event_after_a_short_write_is_kept(tmp_path, journal):
+    (tmp_path / FILE_NAME).write_text('{"event": "ro')
+    journal.write(Stop())
+    assert kinds(journal) == [Stop, Fault]
 
 
 @pytest.mark.parametrize(
@@ -43,8 +61,7 @@ def test_a_failed_write_shows_to_every_reader(tmp_path, journal, monkeypatch):
 )
 def test_a_damaged_line_is_not_passed_over(tmp_path, journal, line):
     (tmp_path / FILE_NAME).write_text(line + '\n{"event": "stop", "at": 3}\n')
-    assert journal.read_new() == [Stop(at=3)]
-    assert not journal.is_complete
+    assert kinds(journal) == [Stop, Fault]
 
 
 def test_a_follower_may_pass_over_the_events_of_every_task(journal):

@@ -45,11 +45,10 @@ def validate(paths: Sequence[Path], as_json: bool) -> None:
 
     Exits with 1 if a request can never be placed, unless the scenario declares that under `reproduces`.
     """
-    from placement_checks.plan.preview import preview_all
     from placement_checks.report import plan
     from placement_checks.scenario import load_all
 
-    previews = preview_all(load_all(paths))
+    previews = plan.preview_all(load_all(paths))
     if as_json:
         output.print_json({"scenarios": [each.as_json() for each in previews]})
     else:

@@ -1,4 +1,4 @@
-"""What a scenario's trials or actors will ask Ray for."""
+"""The bundles that RLlib will ask Ray for, over all the configs of a search."""
 
 import itertools
 import re
@@ -10,12 +10,11 @@ from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Ask
 from placement_checks.plan import rllib
 from placement_checks.plan.model import Demand
-from placement_checks.scenario import Scenario, TuneSpec
+from placement_checks.scenario import TuneSpec
 from placement_checks.scenario.problems import KeyPath
 from placement_checks.scenario.search import search_form, substitute
 
 _BEARS_ON_RESOURCES = re.compile(r"gpu|cpu|num_\w*(runner|worker|learner)|resources|evaluation|^enable_")
-_TUNES_DEFAULT = ({"CPU": 1.0},)
 _MOST_VARIANTS = 256
 
 
@@ -27,21 +26,8 @@ class RenamedKeysError(UsageError):
         self.asks = asks
 
 
-def demands_of(scenario: Scenario, trainable: Any = None) -> list[Demand] | None:
-    """None where the request is only known as the trials are made. `trainable` is the user's, if it is loaded."""
-    if scenario.script:
-        return None
-    if scenario.tune is None:
-        return [Demand(name, (actor.bundle,), actor.count) for name, actor in (scenario.actors or {}).items()]
-    tune = scenario.tune
-    if tune.bundles is not None or tune.run.kind == "builtin":
-        return [Demand("trials", tune.bundles or _TUNES_DEFAULT, tune.trial_count)]
-    if tune.run.kind == "rllib":
-        trainable = rllib.algorithm(tune.run.name)
-    return _rllib_demands(tune, trainable) if rllib.is_algorithm(trainable) else None
-
-
-def _rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
+def rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
+    """None where a search makes them known only as the trials are made. Raises `UsageError`."""
     config = _without_classes(tune.config, list(tune.config_targets))
     searched = {key: value for key, value in config.items() if _BEARS_ON_RESOURCES.search(key)}
     rest = substitute({"env": "unread", **config}, lambda _, arguments: arguments[0])

@@ -1,7 +1,7 @@
 """What the planner is given, and what it answers. Whole-number amounts are in the units of `packing`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -45,6 +45,17 @@ class Demand:
     def shares(self) -> tuple[int, ...]:
         """Each bundle's GPU units."""
         return tuple(to_units(bundle.get("GPU", 0)) for bundle in self.bundles)
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a workload will ask of Ray."""
+
+    demands: Sequence[Demand] | None
+    """None where the user's code decides them."""
+    all_at_once: bool = False
+    """Whether all its holders must be up together, rather than taking turns."""
+    max_concurrent: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Holds a scenario's demands against the Ray node that it will get."""
+"""Holds a workload's request against the Ray nodes that it will get."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.cards import described
-from placement_checks.plan.model import Demand, Node, Plan
+from placement_checks.plan.model import Demand, Node, Plan, Request
 from placement_checks.plan.planner import plan
 from placement_checks.scenario import Scenario
 
@@ -49,7 +49,7 @@ class Preflight:
         return plan([demand], [_node([demand], raylet) for raylet in self.raylets])
 
 
-def preflight(scenario: Scenario, demands: Sequence[Demand] | None, cards: int, first_card: str | None) -> Preflight:
+def preflight(scenario: Scenario, request: Request, cards: int, first_card: str | None) -> Preflight:
     """For the scenario's own Ray. `cards` is how many Ray finds before the scenario's mask, if it has one node."""
     if scenario.nodes:
         raylets = [
@@ -64,31 +64,32 @@ def preflight(scenario: Scenario, demands: Sequence[Demand] | None, cards: int, 
     else:
         gpus = _gpus_found(scenario.env, cards) if scenario.ray_gpus is None else scenario.ray_gpus
         raylets = [Raylet(gpus, scenario.cpus, _ON_LOOPBACK, first_card)]
-    cpus = _default_cpus(scenario, demands, raylets) if any(raylet.cpus is None for raylet in raylets) else None
-    return preflight_on([replace(raylet, cpus=raylet.cpus or cpus) for raylet in raylets], scenario, demands)
+    cpus = _default_cpus(request, raylets) if any(raylet.cpus is None for raylet in raylets) else None
+    return preflight_on([replace(raylet, cpus=raylet.cpus or cpus) for raylet in raylets], request)
 
 
-def preflight_on(raylets: Sequence[Raylet], scenario: Scenario, demands: Sequence[Demand] | None) -> Preflight:
-    limit = scenario.tune.max_concurrent_trials if scenario.tune else None
-    return Preflight(tuple(raylets), None if demands is None else _plan(scenario, demands, raylets, limit))
+def preflight_on(raylets: Sequence[Raylet], request: Request) -> Preflight:
+    """For a Ray whose nodes are known."""
+    return Preflight(tuple(raylets), _plan(request, raylets))
 
 
-def _default_cpus(scenario: Scenario, demands: Sequence[Demand] | None, raylets: Sequence[Raylet]) -> int:
-    gpus = sum(raylet.gpus for raylet in raylets)
+def _default_cpus(request: Request, raylets: Sequence[Raylet]) -> int:
+    gpus, demands = sum(raylet.gpus for raylet in raylets), request.demands or ()
     spare = 4 + 2 * gpus  # for work that leaves its trial's placement group
-    if demands is None:
-        return _CPUS_FOR_AN_UNKNOWN_TRIAL * max(gpus, 1) + spare
-    limit = scenario.tune.max_concurrent_trials if scenario.tune else None
     # Where no GPU bounds the trials, a large grid must still not start all at once.
-    if scenario.tune and not all(any(bundle.get("GPU") for bundle in demand.bundles) for demand in demands):
-        limit = limit or max(2, gpus)
+    if not request.all_at_once and not all(any(bundle.get("GPU") for bundle in it.bundles) for it in demands):
+        request = replace(request, max_concurrent=request.max_concurrent or max(2, gpus))
+    if (planned := _plan(request, raylets)) is None:
+        return _CPUS_FOR_AN_UNKNOWN_TRIAL * max(gpus, 1) + spare
     largest = max(sum(bundle.get("CPU", 0) for bundle in demand.bundles) for demand in demands)
-    return math.ceil(max(_plan(scenario, demands, raylets, limit).cpus_at_once, largest)) + spare
+    return math.ceil(max(planned.cpus_at_once, largest)) + spare
 
 
-def _plan(scenario: Scenario, demands: Sequence[Demand], raylets: Sequence[Raylet], limit: int | None) -> Plan:
-    nodes = [_node(demands, raylet) for raylet in raylets]
-    return plan(demands, nodes, all_at_once=scenario.tune is None, max_concurrent=limit)
+def _plan(request: Request, raylets: Sequence[Raylet]) -> Plan | None:
+    if request.demands is None:
+        return None
+    nodes = [_node(request.demands, raylet) for raylet in raylets]
+    return plan(request.demands, nodes, all_at_once=request.all_at_once, max_concurrent=request.max_concurrent)
 
 
 def _gpus_found(variables: Mapping[str, str], cards: int) -> int:

@@ -1,27 +1,102 @@
-"""The plan that `validate` prints."""
+"""The plan that `validate` prints, worked out without starting Ray or importing the user's code."""
 
+import contextlib
+import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from placement_checks import cards
 from placement_checks.checks.wording import counted
-from placement_checks.plan.model import Plan
-from placement_checks.plan.preview import Preview
+from placement_checks.errors import UsageError
+from placement_checks.plan.demands import RenamedKeysError
+from placement_checks.plan.model import Plan, Request
+from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.report.text import plain
+from placement_checks.scenario import Scenario
+from placement_checks.workloads.kinds import workload_of
+from placement_checks.workloads.workload import Workload
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A scenario, with its plan on the machine that it describes."""
+
+    scenario: Scenario
+    workload: Workload
+    preflight: Preflight
+    renamed_keys: str | None = None
+    """Why RLlib refuses the config's GPU keys, if it does."""
+
+    @property
+    def will_be_refused(self) -> bool:
+        """Whether a run would fail before launch, and not in the way that `reproduces` declares."""
+        has_obstacles = bool(self.preflight.plan and self.preflight.plan.obstacles)
+        failing = "request_honoured" if self.renamed_keys else "scheduled" if has_obstacles else None
+        return failing is not None and failing not in self.scenario.reproduces
+
+    def as_json(self) -> dict[str, Any]:
+        plan = self.preflight.plan
+        return {
+            "scenario": str(self.scenario.path),
+            "name": self.scenario.name,
+            **self.scenario.as_document(),
+            "plan": {
+                "holders": self.workload.holders or 0,
+                "gpus": self.preflight.gpus,
+                "cpus": self.preflight.cpus,
+                "renamed_keys": self.renamed_keys,
+                **(dataclasses.asdict(plan) if plan else {}),
+            },
+        }
+
+
+def preview_all(scenarios: Iterable[Scenario]) -> list[Preview]:
+    """Raises one `UsageError` for all the configs that RLlib refuses."""
+    previews, refusals = [], []
+    for scenario in scenarios:
+        try:
+            previews.append(preview(scenario))
+        except UsageError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise UsageError("\n".join(dict.fromkeys(refusals)))
+    return previews
+
+
+def preview(scenario: Scenario) -> Preview:
+    """Raises `UsageError` if RLlib refuses the config."""
+    workload, request, renamed_keys = workload_of(scenario), Request(None), None
+    logging.disable(logging.WARNING)  # RLlib is talkative as it reads a config
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
+            warnings.simplefilter("ignore")
+            request = workload.request()
+    except RenamedKeysError as error:
+        renamed_keys = str(error)
+    except UsageError as error:
+        raise UsageError(f"{scenario.path}: {error}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+    first_card = cards.described(scenario.gpus[0].model).name
+    return Preview(scenario, workload, preflight(scenario, request, len(scenario.gpus), first_card), renamed_keys)
 
 
 def render(preview: Preview) -> str:
-    scenario, checked = preview.scenario, preview.preflight
+    scenario, workload, checked = preview.scenario, preview.workload, preview.preflight
     where = str(scenario.path) + (f" ({scenario.name})" if "[" in scenario.name else "")
-    if scenario.script:
-        return (
-            f"{plain(where)}\n  a script on {counted(checked.gpus, 'GPU')}; what it reserves is known only as it runs"
-        )
-    holders = counted(preview.holders, "trial" if scenario.tune else "actor")
-    lines = [f"{holders} on {counted(checked.gpus, 'GPU')} and {counted(checked.cpus, 'CPU')}"]
+    gpus = counted(checked.gpus, "GPU")
+    if workload.holders is None:
+        return f"{plain(where)}\n  a {workload.noun} on {gpus}; what it reserves is known only as it runs"
+    lines = [f"{counted(workload.holders, workload.noun)} on {gpus} and {counted(checked.cpus, 'CPU')}"]
     if preview.renamed_keys:
         lines.append(f"cannot be launched: {preview.renamed_keys}")
     elif checked.plan is None:
-        lines.append("what each trial reserves is known only at launch, and is checked then")
+        lines.append(f"what each {workload.noun} reserves is known only at launch, and is checked then")
     else:
         lines += _plan_lines(checked.plan)
     return "\n  ".join(map(plain, [where, *lines]))

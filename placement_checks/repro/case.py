@@ -12,9 +12,8 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.secrets import MASKED
-from placement_checks.repro.documents import variable_tables, without
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
-from placement_checks.scenario.problems import KeyPath
+from placement_checks.scenario.documents import variables, without
 
 
 @dataclass(frozen=True)
@@ -67,12 +66,7 @@ def require_failure(result: Result) -> None:
 
 def without_masked_variables(document: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
     """And their names. A stand-in value would be worse than none, which lets the caller's own through."""
-    masked: list[KeyPath] = [
-        (*path, name)
-        for path, table in variable_tables(document)
-        for name, value in table.items()
-        if MASKED in str(value)
-    ]
+    masked = [path for path, value in variables(document) if MASKED in str(value)]
     return without(document, masked), tuple(dict.fromkeys(str(path[-1]) for path in masked))
 
 

@@ -7,9 +7,10 @@ from placement_checks.errors import UsageError
 from placement_checks.evidence.secrets import scrub, secret_values
 from placement_checks.report.text import plain, shorten
 from placement_checks.repro.case import Case
-from placement_checks.repro.documents import Document, without
-from placement_checks.repro.shrink import Cut, shrink
+from placement_checks.repro.shrink import shrink
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
+from placement_checks.scenario.documents import Document, without
+from placement_checks.workloads.cuts import Cut
 
 _SYMPTOMS = ("completed", "scheduled")
 """These often fail in the wake of another check."""

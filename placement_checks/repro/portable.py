@@ -1,7 +1,7 @@
 """A case's scenario as it can be published: with its own files, the recorded cards and nothing private."""
 
 import json
-import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,15 @@ from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.model import Device, Evidence
 from placement_checks.evidence.secrets import secret_values, without_secrets
 from placement_checks.repro.case import Case, without_masked_variables
-from placement_checks.repro.documents import Document, at, runtime_envs, with_value, without
 from placement_checks.repro.user_files import UserFiles
-from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario, Target
+from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario
+from placement_checks.scenario.documents import Document, at, dotted, with_value
+from placement_checks.scenario.model import workload_sections
 from placement_checks.scenario.problems import KeyPath
 from placement_checks.scenario.search import leaves
 from placement_checks.units import MIB
+from placement_checks.workloads.kinds import workload_of
 
-_PLAIN_PYTHON = re.compile(r"(.*/)?python[\d.]*( -[uB]+)*")
 _STAND_INS = ("<masked>", "/home/user")
 
 
@@ -43,11 +44,12 @@ def portable(case: Case, anonymiser: Anonymiser) -> Portable:
     document["reproduces"] = [
         check.name for check in case.result.failed if check.name in DEFAULT_CHECKS + REQUESTED_CHECKS
     ]
+    targets = scenario.targets
     altered = [
-        ".".join(map(str, path))
+        dotted(path)
         for path, value in leaves(document)
-        if path[0] in ("env", "runtime_env", "tune", "actors", "script") and isinstance(value, str)
-        if any(it in value for it in _STAND_INS) or (_is_data(path, scenario) and value != at(original, path))
+        if path[0] in ("env", "runtime_env", scenario.kind) and isinstance(value, str)
+        if any(it in value for it in _STAND_INS) or (_is_data(path, targets) and value != at(original, path))
     ]
     return Portable(document, files, tuple(dict.fromkeys([*case.left_out, *left_out])), (*altered, *files.masked))
 
@@ -56,10 +58,9 @@ def offered_cards(evidence: Evidence) -> list[Device]:
     return sorted((device for device in evidence.devices if device.offered), key=lambda it: (it.host, it.index))
 
 
-def _is_data(path: KeyPath, scenario: Scenario) -> bool:
+def _is_data(path: KeyPath, targets: Container[KeyPath]) -> bool:
     """As opposed to the name of a file, which changes harmlessly."""
-    is_target = scenario.tune is not None and path[2:] in scenario.tune.config_targets
-    return bool({"config", "env", "env_vars", "args"} & set(path)) and not is_target
+    return bool({"config", "env", "env_vars", "args"} & set(path)) and path not in targets
 
 
 def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
@@ -81,7 +82,7 @@ def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
     document = {**document, "gpus": gpus}
     # On another machine, a card is known only by its place among the scenario's.
     selectors: list[KeyPath] = [("expect", "on_device", name) for name in at(document, ("expect", "on_device")) or {}]
-    for path in [*selectors, *(("actors", name, "pin") for name in document.get("actors", {}))]:
+    for path in [*selectors, *((*path, "pin") for path in workload_sections(document))]:
         selector = at(document, path) or {}
         for position, card in enumerate(cards):
             if "model" not in selector and selects(selector, card):
@@ -90,29 +91,19 @@ def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
 
 
 def _folders(scenario: Scenario) -> list[Path]:
-    uploaded = (at(table, ("working_dir",)) for _, table in runtime_envs(scenario.as_document()))
-    own = [scenario.script.file.parent] if scenario.script and scenario.script.file else []
-    return [*own, *scenario.import_folders, *(Path(it) for it in uploaded if it and "://" not in it), Path.cwd()]
+    uploaded = (table.get("working_dir") for table in scenario.runtime_envs.values())
+    return [*scenario.import_folders, *(Path(it) for it in uploaded if it and "://" not in it), Path.cwd()]
 
 
 def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Document:
-    targets: dict[KeyPath, Target] = {("actors", name, "run"): it.run for name, it in (scenario.actors or {}).items()}
-    if scenario.tune:
-        targets["tune", "run"] = scenario.tune.run
-        targets |= {("tune", "config", *path): target for path, target in scenario.tune.config_targets.items()}
-    for path, target in targets.items():
+    document = workload_of(scenario).portable(document, files.add_program)
+    for path, target in scenario.targets.items():
         if target.module:
             files.require_module(target.module)
         if at(document, path) is not None:
             text = f"{files.add_file(target.file)}:{target.name}" if target.file else target.text
             document = with_value(document, path, text)
-    if script := scenario.script:
-        if script.file is None:
-            raise UsageError("A report needs the script's file, and this run has only a command; watch `python FILE`.")
-        document = with_value(document, ("script", "file"), files.add_file(script.file))
-        if _PLAIN_PYTHON.fullmatch(" ".join(script.command)):  # its path means nothing on another machine
-            document = without(document, [("script", "command")])
-    for path, table in runtime_envs(scenario.as_document()):
+    for path, table in scenario.runtime_envs.items():
         document = _with_uploads(document, path, table, files)
     return document
 

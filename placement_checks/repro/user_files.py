@@ -28,9 +28,13 @@ class UserFiles:
         self.imports: set[str] = set()
         """The top-level names that the files import."""
 
+    def add_program(self, file: Path) -> str:
+        """As `add_file`. Python looks for a program's imports beside it first."""
+        self._folders.insert(0, file.parent)
+        return self.add_file(file)
+
     def add_file(self, file: Path) -> str:
         """Gives its name in the folder. That is its own, unless it is taken or cannot be imported."""
-        self._folders.append(file.parent)
         name = f"{file.stem.replace('.', '_')}.py"
         while name in (SCRIPT_NAME, "__main__.py") or not _same(self._sources.get(name, file), file):
             name = f"user_{name}"

@@ -1,6 +1,7 @@
 """A whole scenario."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +22,7 @@ from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_o
 from placement_checks.scenario.expectations import CheckName, Expectations, KnownFailure
 from placement_checks.scenario.limits import MAX_GPUS, MAX_NODES
 from placement_checks.scenario.nodes import NodeSpec, cards_by_host
-from placement_checks.scenario.problems import Problem
+from placement_checks.scenario.problems import KeyPath, Problem
 from placement_checks.scenario.scalars import Boolean, Count, Duration, Name, Text, whole_number
 from placement_checks.scenario.schedulers import SchedulerSpec
 from placement_checks.scenario.script import ScriptSpec
@@ -30,8 +31,15 @@ from placement_checks.scenario.targets import Target
 from placement_checks.scenario.tree import written_key
 from placement_checks.scenario.tune import TuneSpec
 
-WORKLOADS = ("tune", "actors", "script")
 _FROM_NODES: Any = object()
+
+
+@dataclass(frozen=True)
+class WorkloadKey:
+    """Marks the keys of which a scenario has exactly one, to say what it runs."""
+
+    by_name: bool = False
+    """Whether its value maps names to sections, rather than being one."""
 
 
 class Scenario(Section):
@@ -57,9 +65,13 @@ class Scenario(Section):
     env: Variables = Field(default={}, description="Variables that Ray starts with, exactly as typed.")
     runtime_env: RuntimeEnv = Field(default={}, description="Handed to `ray.init`.")
     timeout: Duration = Field(default=240.0, description="How long the run may take, such as `90s` or `4m`.")
-    tune: TuneSpec | None = Field(default=None, description="The arguments of `tune.run`. Give this or `actors`.")
-    actors: dict[Name, ActorSpec] | None = Field(default=None, description="Ray actors by name. Give this or `tune`.")
-    script: ScriptSpec | None = Field(
+    tune: Annotated[TuneSpec | None, WorkloadKey()] = Field(
+        default=None, description="The arguments of `tune.run`. Give this or `actors`."
+    )
+    actors: Annotated[dict[Name, ActorSpec] | None, WorkloadKey(by_name=True)] = Field(
+        default=None, description="Ray actors by name. Give this or `tune`."
+    )
+    script: Annotated[ScriptSpec | None, WorkloadKey()] = Field(
         default=None, description="An unedited Python file, in place of `tune` or `actors`."
     )
     exclusive: Boolean = Field(
@@ -76,12 +88,28 @@ class Scenario(Section):
     )
 
     @property
+    def kind(self) -> str:
+        """The key of its workload."""
+        return next(key for key in WORKLOADS if getattr(self, key))
+
+    @property
+    def targets(self) -> dict[KeyPath, Target]:
+        """All the code that its workload names, by the keys that lead there."""
+        found: dict[KeyPath, Target] = {}
+        for path, section in workload_sections(dict(self)).items():
+            found |= {(*path, key): value for key, value in section.items() if isinstance(value, Target)}
+            found |= {(*path, "config", *keys): target for keys, target in section.get("config_targets", {}).items()}
+        return found
+
+    @property
+    def runtime_envs(self) -> dict[KeyPath, dict[str, Any]]:
+        """Its own `runtime_env` and those within its workload, by the keys that lead there."""
+        return runtime_envs(dict(self))
+
+    @property
     def import_folders(self) -> list[Path]:
         """The scenario's folder, then that of every file named in a target."""
-        targets = [actor.run for actor in (self.actors or {}).values()]
-        if self.tune:
-            targets += [self.tune.run, *self.tune.config_targets.values()]
-        return list(dict.fromkeys([self.folder, *(target.file.parent for target in targets if target.file)]))
+        return list(dict.fromkeys([self.folder, *(it.file.parent for it in self.targets.values() if it.file)]))
 
     def as_document(self) -> dict[str, Any]:
         """The scenario as it was understood, in strict JSON's types. `from_mapping` reads it back."""
@@ -116,11 +144,11 @@ class Scenario(Section):
                 yield Problem(("actors",), "needs at least one actor")
             elif len({str(name).strip() for name in actors}) < len(actors):
                 yield Problem(("actors",), "two actors have the same name")
-        forms = [form for form in WORKLOADS if form in given]
-        if len(forms) > 1:
-            yield Problem((forms[1],), f"give either {forms[0]!r} or {forms[1]!r}, not both", at_key=True)
-        elif not forms:
-            yield Problem((), "a scenario needs 'tune' or 'actors' or 'script', to say what it runs")
+        kinds = [kind for kind in WORKLOADS if kind in given]
+        if len(kinds) > 1:
+            yield Problem((kinds[1],), f"give either {kinds[0]!r} or {kinds[1]!r}, not both", at_key=True)
+        elif not kinds:
+            yield Problem((), f"a scenario needs {' or '.join(map(repr, WORKLOADS))}, to say what it runs")
         if isinstance(known := given.get("reproduces"), Mapping):
             versions = known.get(written_key(known, "ray"))
             given["reproduces_on_ray"] = None if versions is None else str(versions).strip()
@@ -148,10 +176,9 @@ class Scenario(Section):
     @classmethod
     def _implied_by_masks(cls, exclusive: bool, info: ValidationInfo) -> bool:
         """Such a scenario can reach cards beyond its own, whatever the file says."""
-        actors = (info.data.get("actors") or {}).values()
         variables = list(info.data.get("env", {}))
-        for runtime_env in (info.data.get("runtime_env"), *(actor.runtime_env for actor in actors)):
-            variables += (runtime_env or {}).get("env_vars", {})
+        for runtime_env in runtime_envs(info.data).values():
+            variables += runtime_env.get("env_vars", {})
         return exclusive or info.data.get("ray_gpus") is not None or bears_on_masks(variables)
 
     @field_validator("reproduces", mode="before", json_schema_input_type=list[CheckName] | KnownFailure)
@@ -169,6 +196,31 @@ class Scenario(Section):
             problems.append(Problem(("checks",), "needs at least one check"))
         refuse(problem._replace(path=problem.path[1:]) if is_short else problem for problem in problems)
         return tuple(dict.fromkeys(checks))
+
+
+WORKLOADS = {
+    key: mark
+    for key, field in Scenario.model_fields.items()
+    for mark in field.metadata
+    if isinstance(mark, WorkloadKey)
+}
+
+
+def workload_sections(scenario: Mapping[str, Any]) -> dict[KeyPath, dict[str, Any]]:
+    """The mappings that describe the workload, such as each actor's, in a scenario's fields or in its document."""
+    found: dict[KeyPath, Any] = {}
+    for key, mark in WORKLOADS.items():
+        value = scenario.get(key)
+        is_named = mark.by_name and isinstance(value, dict)
+        found |= {(key, name): section for name, section in scenario[key].items()} if is_named else {(key,): value}
+    return {path: dict(section) for path, section in found.items() if isinstance(section, dict | Section)}
+
+
+def runtime_envs(scenario: Mapping[str, Any]) -> dict[KeyPath, dict[str, Any]]:
+    """Every `runtime_env` in a scenario's fields or in its document."""
+    sections: dict[KeyPath, Mapping[str, Any]] = {(): scenario, **workload_sections(scenario)}
+    found = {(*path, "runtime_env"): section.get("runtime_env") for path, section in sections.items()}
+    return {path: runtime_env for path, runtime_env in found.items() if isinstance(runtime_env, dict)}
 
 
 def _machine_problems(given: Mapping[str, Any]) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
-"""Launches the `actors:` form. All actors stay up until every one has finished starting."""
+"""The `actors:` workload: plain Ray actors. All actors stay up until every one has finished starting."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from placement_checks import ray_internals
@@ -10,13 +10,48 @@ from placement_checks.evidence.model import Ask
 from placement_checks.helpers.pinning import pin
 from placement_checks.observe import holder_events, probe
 from placement_checks.observe.journal import Journal
-from placement_checks.plan.model import Demand
-from placement_checks.scenario import ActorSpec
+from placement_checks.plan.model import Demand, Request
+from placement_checks.scenario import ActorSpec, Scenario
+from placement_checks.scenario.documents import Document, with_value, without
+from placement_checks.scenario.resources import Bundle
+from placement_checks.scenario.targets import BUILT_IN
 from placement_checks.workloads import user_code
-from placement_checks.workloads.function_actor import Actor
+from placement_checks.workloads.cuts import Cut, drops, settings
+from placement_checks.workloads.workload import Driver, Workload
+
+_NEVER_CUT = ("run", "config", "method", "count", "num_gpus", "runtime_env")
 
 
-class ActorLauncher:
+class Actors(Workload):
+    noun = "actor"
+
+    def __init__(self, scenario: Scenario) -> None:
+        assert scenario.actors
+        self._specs = scenario.actors
+        self.holders = sum(spec.count for spec in self._specs.values())
+
+    def request(self) -> Request:
+        return self._request({group: spec.bundle for group, spec in self._specs.items()})
+
+    def launch(self, driver: Driver) -> None:
+        launch = _Launch(self._specs, driver.journal)
+        driver.plan(self._request(launch.bundles))
+        driver.start_ray()
+        launch.run()
+
+    @staticmethod
+    def cuts(document: Document, bundles: Sequence[Bundle]) -> Iterator[Cut]:
+        yield from _fewer_actors(document)
+        yield from drops(document, settings(document, kept=_NEVER_CUT))
+
+    def _request(self, bundles: Mapping[str, Mapping[str, float]]) -> Request:
+        demands = [Demand(group, (bundles[group],), spec.count) for group, spec in self._specs.items()]
+        return Request(demands, all_at_once=True)
+
+
+class _Launch:
+    """The actors of one run, with the user's code loaded."""
+
     def __init__(self, specs: Mapping[str, ActorSpec], journal: Journal) -> None:
         from placement_checks.workloads.hold_gpu import open_contexts
 
@@ -27,15 +62,12 @@ class ActorLauncher:
             group: open_contexts if spec.run.kind == "builtin" else user_code.load(spec.run)
             for group, spec in specs.items()
         }
-        self._bundles = {group: _bundle(spec, self._code[group]) for group, spec in specs.items()}
+        self.bundles = {group: _bundle(spec, self._code[group]) for group, spec in specs.items()}
         self._group_of = {
             group if spec.count == 1 else f"{group}[{number}]": group
             for group, spec in specs.items()
             for number in range(spec.count)
         }
-
-    def demands(self) -> list[Demand]:
-        return [Demand(group, (self._bundles[group],), spec.count) for group, spec in self._specs.items()]
 
     def run(self) -> None:
         import ray
@@ -54,7 +86,7 @@ class ActorLauncher:
             ray.kill(handle)
 
     def _announce(self, holder: str, group: str) -> None:
-        spec, bundle = self._specs[group], self._bundles[group]
+        spec, bundle = self._specs[group], self.bundles[group]
         holder_events.added(self._journal, holder, name=holder, kind="actor", group=group, bundles=[bundle])
         if spec.num_gpus is not None:
             holder_events.asked(self._journal, holder, [Ask(key="num_gpus", gpus=spec.num_gpus)])
@@ -69,6 +101,8 @@ class ActorLauncher:
     def _start(self, holder: str, options: dict[str, Any]) -> Any:
         """Gives a reference that is ready when the actor has finished starting."""
         import ray
+
+        from placement_checks.workloads.hold_gpu import Actor
 
         group = self._group_of[holder]
         spec, code = self._specs[group], self._code[group]
@@ -128,3 +162,16 @@ def _takes_config(code: Any, config: dict[str, Any]) -> bool:
     parameters = list(inspect.signature(code).parameters.values())
     named = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     return bool(named) and (bool(config) or named[0].default is named[0].empty)
+
+
+def _fewer_actors(document: Document) -> Iterator[Cut]:
+    actors = document["actors"]
+    for name, actor in actors.items():
+        if len(actors) > 1:
+            yield Cut(f"without the actor {name}", without(document, [("actors", name)]))
+        count = actor.get("count", 1)
+        for fewer in (each for each in (1, 2, count // 2, count - 1) if 0 < each < count):
+            yield Cut(f"{fewer} of the actor {name}", with_value(document, ("actors", name, "count"), fewer))
+        if actor.get("run", BUILT_IN) != BUILT_IN:
+            own_code = [("actors", name, key) for key in ("run", "config", "method")]
+            yield Cut(f"{BUILT_IN} as the actor {name}", without(document, own_code))

@@ -1,6 +1,7 @@
-"""The built-in workload: it opens a context on each of its GPUs, as ordinary training code would."""
+"""The code of ours that workers run. `hold_gpu` opens a context on each GPU, as ordinary training code would."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -9,6 +10,14 @@ from placement_checks import ray_internals
 from placement_checks.observe import probe
 
 _POLL_SECONDS = 0.05
+
+
+class Actor:
+    """The actor in which a function under `actors:` is called."""
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> None:
+        # Kept, so that tensors which it returns stay on their device while the actor is up.
+        self.result = function(*arguments)
 
 
 def open_contexts() -> list[Any]:

@@ -1,30 +1,79 @@
-"""Launches the `tune:` form."""
+"""The `tune:` workload: the trials of one `tune.run`."""
 
 import functools
-from collections.abc import Callable, Mapping
-from pathlib import Path
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from placement_checks import ray_internals
+from placement_checks.checks.wording import counted
 from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Ask
 from placement_checks.observe import holder_events
-from placement_checks.observe.journal import Journal
 from placement_checks.plan import rllib
-from placement_checks.scenario import Target, TuneSpec
+from placement_checks.plan.demands import rllib_demands
+from placement_checks.plan.model import Demand, Request
+from placement_checks.scenario import Scenario, Target
+from placement_checks.scenario.documents import Document, at, dotted, with_value, without
 from placement_checks.scenario.problems import KeyPath
-from placement_checks.scenario.search import LIST_FORMS, substitute
+from placement_checks.scenario.resources import Bundle, bundles_of
+from placement_checks.scenario.search import LIST_FORMS, count_variants, search_form, substitute
+from placement_checks.scenario.targets import BUILT_IN
 from placement_checks.workloads import user_code
+from placement_checks.workloads.cuts import Cut, drops, settings
+from placement_checks.workloads.workload import Driver, Workload
+
+_WORKER_COUNTS = ("num_env_runners", "num_workers", "num_learners", "evaluation_num_env_runners")
+# Without `stop` a trial may run until the timeout, and without resources there is no placement.
+_NEVER_CUT = ("run", "config", "stop", "resources_per_trial", "num_samples")
 
 
-class TuneLauncher:
-    def __init__(self, spec: TuneSpec, journal: Journal, storage: Path) -> None:
-        self._spec = spec
-        self._journal = journal
-        self._storage = storage
+class Tune(Workload):
+    noun = "trial"
+
+    def __init__(self, scenario: Scenario) -> None:
+        assert scenario.tune
+        self._spec = scenario.tune
+        self.holders = scenario.tune.trial_count
+
+    def request(self) -> Request:
+        return self._request(may_import=self._spec.run.kind == "rllib")
+
+    def launch(self, driver: Driver) -> None:
+        request = self._request(may_import=True)
+        driver.plan(request)
+        _ = self._trainable  # as in a script, the user's module is imported before Ray starts
+        driver.start_ray(tune=True)
+
+        from ray import tune
+
+        def note_request(change: str, trial: Any, _: Any) -> None:
+            if change == "added":
+                if (asks := self._asks(trial.config)) is not None:
+                    holder_events.asked(driver.journal, trial.trial_id, asks)
+                if request.demands is None:
+                    driver.plan_late(Demand("trials", tuple(filter(None, holder_events.bundles_of(trial))), 1))
+
+        ray_internals.on_trial_change(note_request)
+        try:
+            tune.run(
+                self._spec.run.name if self._spec.run.kind == "rllib" else self._trainable,
+                storage_path=str(driver.folder / "trials"),
+                raise_on_failed_trial=False,
+                verbose=0,
+                **self._arguments(),
+            )
+        except (tune.TuneError, ValueError, TypeError) as error:
+            raise UsageError(f"Tune refuses the scenario: {holder_events.summary(error)}") from error
+
+    @staticmethod
+    def cuts(document: Document, bundles: Sequence[Bundle]) -> Iterator[Cut]:
+        yield from _fewer_trials(document, bundles)
+        yield from drops(document, settings(document, kept=_NEVER_CUT))
+        yield from _smaller_trials(document)
 
     @functools.cached_property
-    def trainable(self) -> Any:
+    def _trainable(self) -> Any:
         match self._spec.run.kind:
             case "builtin":
                 from placement_checks.workloads.hold_gpu import hold_gpu
@@ -34,27 +83,13 @@ class TuneLauncher:
                 return rllib.algorithm(self._spec.run.name)
         return user_code.load(self._spec.run)
 
-    def run(self, on_request: Callable[[list[dict[str, float]]], None]) -> None:
-        """`on_request` gets each trial's bundles as Tune makes the trial."""
-        from ray import tune
-
-        def note_request(change: str, trial: Any, _: Any) -> None:
-            if change == "added":
-                if (asks := self._asks(trial.config)) is not None:
-                    holder_events.asked(self._journal, trial.trial_id, asks)
-                on_request(holder_events.bundles_of(trial))
-
-        ray_internals.on_trial_change(note_request)
-        try:
-            tune.run(
-                self._spec.run.name if self._spec.run.kind == "rllib" else self.trainable,
-                storage_path=str(self._storage),
-                raise_on_failed_trial=False,
-                verbose=0,
-                **self._arguments(),
-            )
-        except (tune.TuneError, ValueError, TypeError) as error:
-            raise UsageError(f"Tune refuses the scenario: {holder_events.summary(error)}") from error
+    def _request(self, *, may_import: bool) -> Request:
+        spec, demands = self._spec, None
+        if spec.bundles is not None or spec.run.kind == "builtin":
+            demands = [Demand("trials", spec.bundles or bundles_of({}), spec.trial_count)]
+        elif may_import and rllib.is_algorithm(self._trainable):
+            demands = rllib_demands(spec, self._trainable)
+        return Request(demands, max_concurrent=spec.max_concurrent_trials)
 
     def _arguments(self) -> dict[str, Any]:
         from ray import tune
@@ -73,7 +108,7 @@ class TuneLauncher:
     def _asks(self, config: Mapping[str, Any]) -> tuple[Ask, ...] | None:
         if self._spec.bundles is not None:
             return (Ask(key="resources_per_trial", gpus=sum(bundle.get("GPU", 0) for bundle in self._spec.bundles)),)
-        return rllib.asks(self.trainable, config) if rllib.is_algorithm(self.trainable) else None
+        return rllib.asks(self._trainable, config) if rllib.is_algorithm(self._trainable) else None
 
 
 def _search_space(value: Any, targets: Mapping[KeyPath, Target]) -> Any:
@@ -84,3 +119,57 @@ def _search_space(value: Any, targets: Mapping[KeyPath, Target]) -> Any:
         return getattr(tune, form)(*([arguments] if form in LIST_FORMS else arguments))
 
     return substitute(value, tunes_own, {path: user_code.load(target) for path, target in targets.items()})
+
+
+def _fewer_trials(document: Document, bundles: Sequence[Bundle]) -> Iterator[Cut]:
+    tune = document["tune"]
+    config = tune.get("config", {})
+    trials = tune.get("num_samples", 1) * count_variants(config)
+    if tune["run"] != BUILT_IN:
+        reserved = [bundle for bundle in bundles if bundle.get("GPU")][:1]
+        if resources := tune.get("resources_per_trial") or reserved:
+            for count in dict.fromkeys([min(trials, 2), min(trials, len(_cards(document)) + 1)]):
+                built_in = {"run": BUILT_IN, "resources_per_trial": resources, "num_samples": count}
+                yield Cut(f"{counted(count, 'trial')} of {BUILT_IN}", {**document, "tune": built_in})
+    for count in dict.fromkeys([2, 1, trials // 2, trials - 1]):
+        if 0 < count < trials:
+            plain = {"config": substitute(config, _first_of_a_grid)} if config else {}
+            yield Cut(
+                f"{counted(count, 'trial')}, all alike", {**document, "tune": {**tune, **plain, "num_samples": count}}
+            )
+    if tune.get("num_samples", 1) > 1 and count_variants(config) > 1:
+        yield Cut("the grid only once", without(document, [("tune", "num_samples")]))
+    for path, options in _grids(config, ("tune", "config")):
+        half = len(options) // 2
+        for part in (options[:1], options[:half], options[half:]) if half else (options,):
+            value = {"grid_search": part} if len(part) > 1 else part[0]
+            yield Cut(f"{dotted(path)} cut to {json.dumps(part)}", with_value(document, path, value))
+
+
+def _smaller_trials(document: Document) -> Iterator[Cut]:
+    counts: list[tuple[KeyPath, int]] = [(("tune", "config", key), 0) for key in _WORKER_COUNTS]
+    for path, least in [*counts, (("tune", "stop", "training_iteration"), 1)]:
+        if isinstance(count := at(document, path), int | float):
+            for fewer in (each for each in (least, 1, int(count) // 2) if least <= each < count):
+                yield Cut(f"{dotted(path)}: {fewer}", with_value(document, path, fewer))
+    path = ("tune", "resources_per_trial")
+    if isinstance(bundles := at(document, path), list):
+        for count in dict.fromkeys(each for each in (1, len(bundles) - 1) if 0 < each < len(bundles)):
+            yield Cut(f"only the first {count} of the bundles", with_value(document, path, bundles[:count]))
+
+
+def _first_of_a_grid(form: str, arguments: list[Any]) -> Any:
+    return arguments[0] if form == "grid_search" else {form: arguments}
+
+
+def _grids(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:
+    if (form := search_form(value)) and form[0] == "grid_search":
+        yield path, form[1]
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _grids(item, (*path, key))
+
+
+def _cards(document: Document) -> Sequence[Any]:
+    gpus = document.get("gpus", 1)
+    return gpus if isinstance(gpus, list) else range(gpus)

@@ -6,7 +6,6 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from placement_checks import ray_internals, startup
@@ -16,7 +15,7 @@ from placement_checks.observe.events import HostAdded, Stop
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.sample_requests import socket_path
-from placement_checks.plan.model import Demand
+from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Preflight, Raylet, preflight_on
 from placement_checks.run.cluster import payload
 from placement_checks.run.cluster.agent import Agent
@@ -38,12 +37,12 @@ class ExistingRay:
         self._agents: list[Any] = []
         self._stop = threading.Event()
 
-    def preflight(self, demands: Sequence[Demand] | None) -> Preflight:
+    def preflight(self, request: Request) -> Preflight:
         import ray
 
         self._connect()
         self._nodes = [node for node in ray.nodes() if node["Alive"]]
-        checked = preflight_on([Raylet.of(node) for node in self._nodes], self._scenario, demands)
+        checked = preflight_on([Raylet.of(node) for node in self._nodes], request)
         if checked.gpus < len(self._scenario.gpus):
             raise HarnessError(
                 f"The scenario needs {len(self._scenario.gpus)} GPUs, and the cluster has {checked.gpus}."

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import psutil
@@ -10,7 +9,7 @@ import psutil
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.masks import MASK
 from placement_checks.observe import holder_events, procfs
-from placement_checks.plan.model import Demand
+from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.run import local_ray
 from placement_checks.run.job import Job
@@ -24,9 +23,9 @@ class OwnRay:
         self._job = job
         self._scenario = scenario
 
-    def preflight(self, demands: Sequence[Demand] | None) -> Preflight:
+    def preflight(self, request: Request) -> Preflight:
         cards = self._job.nodes[0].host.inventory.cards
-        return preflight(self._scenario, demands, len(self._scenario.gpus), cards[0].name if cards else None)
+        return preflight(self._scenario, request, len(self._scenario.gpus), cards[0].name if cards else None)
 
     def start(self, checked: Preflight) -> dict[str, str]:
         """Gives the names of the processes without which Ray cannot go on, by their keys."""

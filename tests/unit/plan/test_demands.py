@@ -2,7 +2,8 @@ import pytest
 
 from placement_checks import scenario
 from placement_checks.errors import UsageError
-from placement_checks.plan.demands import RenamedKeysError, demands_of
+from placement_checks.plan.demands import RenamedKeysError
+from placement_checks.workloads.kinds import workload_of
 
 pytestmark = pytest.mark.torch
 
@@ -12,7 +13,9 @@ def demands(tmp_path):
     (tmp_path / "own.py").write_text("class Thing: ...")
 
     def of(**workload):
-        return demands_of(scenario.from_mapping({"gpus": 2, **workload}, folder=tmp_path, name="case"))
+        return (
+            workload_of(scenario.from_mapping({"gpus": 2, **workload}, folder=tmp_path, name="case")).request().demands
+        )
 
     return of
 

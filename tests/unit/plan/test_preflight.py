@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 
 from placement_checks import scenario
-from placement_checks.plan.demands import demands_of
 from placement_checks.plan.model import Demand
 from placement_checks.plan.preflight import preflight
+from placement_checks.workloads.kinds import workload_of
 
 
 def checked(**document):
     loaded = scenario.from_mapping({"gpus": 2, **document}, folder=Path.cwd(), name="case")
-    return preflight(loaded, demands_of(loaded), len(loaded.gpus), "NVIDIA GeForce RTX 3090")
+    return preflight(loaded, workload_of(loaded).request(), len(loaded.gpus), "NVIDIA GeForce RTX 3090")
 
 
 def trials(resources, **more):

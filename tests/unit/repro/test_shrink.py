@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from placement_checks import scenario
-from placement_checks.repro.documents import at
 from placement_checks.repro.shrink import shrink
+from placement_checks.scenario.documents import at
 from placement_checks.scenario.search import count_variants
 
 MASK = ("runtime_env", "env_vars", "CUDA_VISIBLE_DEVICES")

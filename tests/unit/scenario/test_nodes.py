@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from placement_checks.plan.demands import demands_of
 from placement_checks.plan.preflight import preflight
 from placement_checks.scenario import ScenarioError, from_mapping, host_names
+from placement_checks.workloads.kinds import workload_of
 
 
 def scenario(gpu=1, **keys):
@@ -36,5 +36,5 @@ def test_nodes_that_make_no_cluster_are_refused(keys, words):
 
 def test_a_bundle_must_fit_one_node():
     loaded = scenario(gpu=2, nodes=[{"gpus": 1}, {"gpus": 1}])
-    plan = preflight(loaded, demands_of(loaded), len(loaded.gpus), None).plan
+    plan = preflight(loaded, workload_of(loaded).request(), len(loaded.gpus), None).plan
     assert [obstacle.kind for obstacle in plan.obstacles] == ["too_many_gpus"]

@@ -1,9 +1,10 @@
-"""Edits of a scenario's document, each of which gives a copy."""
+"""A scenario as plain data, as `Scenario.as_document` gives it: look-ups, and edits that give a copy."""
 
 import copy
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from placement_checks.scenario.model import runtime_envs
 from placement_checks.scenario.problems import KeyPath
 
 Document = dict[str, Any]
@@ -37,17 +38,14 @@ def without(document: Document, paths: Iterable[KeyPath]) -> Document:
     return document
 
 
-def runtime_envs(document: Document) -> Iterator[tuple[KeyPath, Document]]:
-    actors = document.get("actors")
-    names = actors if isinstance(actors, dict) else ()
-    return _tables(document, [("runtime_env",), *(("actors", name, "runtime_env") for name in names)])
-
-
-def variable_tables(document: Document) -> Iterator[tuple[KeyPath, Document]]:
+def variables(document: Document) -> Iterator[tuple[KeyPath, Any]]:
+    """Every environment variable that it sets, with its value."""
     nodes = document.get("nodes")
     of_nodes = [("nodes", number, "env") for number in range(len(nodes) if isinstance(nodes, list) else 0)]
-    return _tables(document, [("env",), *of_nodes, *((*path, "env_vars") for path, _ in runtime_envs(document))])
+    for path in [("env",), *of_nodes, *((*path, "env_vars") for path in runtime_envs(document))]:
+        if isinstance(table := at(document, path), dict):
+            yield from (((*path, name), value) for name, value in table.items())
 
 
-def _tables(document: Document, paths: Iterable[KeyPath]) -> Iterator[tuple[KeyPath, Document]]:
-    return ((path, table) for path in paths if isinstance(table := at(document, path), dict))
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))

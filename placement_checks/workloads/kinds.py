@@ -1,0 +1,13 @@
+"""The class for each key that names a workload in a scenario."""
+
+from placement_checks.scenario import Scenario
+from placement_checks.workloads.actors import Actors
+from placement_checks.workloads.script import Script
+from placement_checks.workloads.tune import Tune
+from placement_checks.workloads.workload import Workload
+
+KINDS: dict[str, type[Workload]] = {"tune": Tune, "actors": Actors, "script": Script}
+
+
+def workload_of(scenario: Scenario) -> Workload:
+    return KINDS[scenario.kind](scenario)

@@ -1,0 +1,38 @@
+"""The `script:` workload: an unedited program that starts its own Ray."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from placement_checks import startup
+from placement_checks.errors import UsageError
+from placement_checks.scenario import Scenario
+from placement_checks.scenario.documents import Document, with_value, without
+from placement_checks.workloads.workload import Workload
+
+_PLAIN_PYTHON = re.compile(r"(.*/)?python[\d.]*( -[uB]+)*")
+
+
+class Script(Workload):
+    noun = "script"
+
+    def __init__(self, scenario: Scenario) -> None:
+        assert scenario.script
+        self._scenario = scenario
+        self._spec = scenario.script
+        self.command = tuple(scenario.script.argv)
+
+    def environment(self) -> dict[str, str]:
+        """None of the defaults: a script's own logs and files must be what they always are."""
+        counts = {"num_cpus": self._scenario.cpus, "num_gpus": self._scenario.ray_gpus}
+        given = {name: count for name, count in counts.items() if count is not None}
+        return {startup.SCRIPT_VARIABLE: json.dumps({**given, "runtime_env": self._scenario.runtime_env})}
+
+    def portable(self, document: Document, add_program: Callable[[Path], str]) -> Document:
+        if self._spec.file is None:
+            raise UsageError("A report needs the script's file, and this run has only a command; watch `python FILE`.")
+        document = with_value(document, ("script", "file"), add_program(self._spec.file))
+        if _PLAIN_PYTHON.fullmatch(" ".join(self._spec.command)):  # its path means nothing on another machine
+            document = without(document, [("script", "command")])
+        return document

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from placement_checks.evidence.model import Obstacle, Outcome
 from placement_checks.plan.packing import to_units
 
 ObstacleKind = Literal[
@@ -59,17 +60,8 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Obstacle:
-    """A proof that the holders called `label` would wait for ever."""
-
-    label: str
-    kind: ObstacleKind
-    message: str
-
-
-@dataclass(frozen=True)
 class Plan:
-    """The figures leave out the demands that cannot be placed even alone."""
+    """Whether and how demands can be placed. The figures leave out the demands that cannot be placed even alone."""
 
     demands: tuple[Demand, ...]
     obstacles: tuple[Obstacle, ...]
@@ -84,6 +76,13 @@ class Plan:
     warnings: tuple[str, ...]
     at_once_is_exact: bool = True
     """False if the search gave up, so that `at_once` is only the most that it found."""
+
+    @property
+    def refusal(self) -> Outcome | None:
+        """How a run with these obstacles ends; None if everything can be placed."""
+        if not self.obstacles:
+            return None
+        return Outcome(kind="refused", message=self.obstacles[0].message, obstacles=self.obstacles)
 
 
 def asked(demands: Iterable[Demand], name: str) -> int:

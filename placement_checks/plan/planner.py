@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from placement_checks.evidence.model import Obstacle
 from placement_checks.plan import packing
 from placement_checks.plan.mixes import Holder, Peak, bundles_of, most_at_once
-from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Node, Obstacle, Plan, asked, supplied
+from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Node, Plan, asked, supplied
 from placement_checks.plan.packing import WHOLE, Budget, Bundle, Room, to_units
 from placement_checks.plan.shortages import amount, gpu_amount, shortage
 
@@ -95,7 +96,7 @@ class _Cluster:
         kind, reason = shortage(demands, self._nodes, resource)
         holders = sum(demand.count for demand in demands)
         subject = f"{label} needs" if holders == 1 else f"Together, {label} ({holders} holders) need"
-        return Obstacle(label, kind, f"{subject} {reason}."), resource
+        return Obstacle(label=label, kind=kind, message=f"{subject} {reason}."), resource
 
     def order_obstacle(self, demand: Demand, warnings: list[str]) -> tuple[Obstacle, str] | None:
         """For bundles that fit in some arrangement, but not in the one that Ray makes."""
@@ -115,7 +116,7 @@ class _Cluster:
         if may_be_nudged or len(self._nodes) > 1:
             warnings.append(f"{reason}, or it may never start.")
             return None
-        return Obstacle(demand.label, "fractions_do_not_pack", f"{reason}."), "GPU"
+        return Obstacle(label=demand.label, kind="fractions_do_not_pack", message=f"{reason}."), "GPU"
 
     def order_warnings(self, demands: Sequence[Demand]) -> list[str]:
         """Never an obstacle: Ray does not promise to place separate holders in the order of their creation."""
@@ -170,7 +171,7 @@ def _uneven_bundle(demand: Demand) -> tuple[Obstacle, str] | None:
         gpus = bundle.get("GPU", 0)
         if gpus > 1 and gpus % 1:
             message = f"{demand.label} asks for {gpus} GPUs in one bundle, but above 1 Ray takes only whole numbers."
-            return Obstacle(demand.label, "fraction_above_one", message), "GPU"
+            return Obstacle(label=demand.label, kind="fraction_above_one", message=message), "GPU"
     return None
 
 

@@ -17,6 +17,8 @@ _ON_LOOPBACK = {"node:127.0.0.1": 1.0, "node:__internal_head__": 1.0}
 
 @dataclass(frozen=True)
 class Raylet:
+    """A Ray node as it will be started, or as a running cluster reports it."""
+
     gpus: int
     cpus: float | None
     """None until the default is worked out."""
@@ -33,6 +35,8 @@ class Raylet:
 
 @dataclass(frozen=True)
 class Preflight:
+    """The nodes that a workload gets, and its plan on them."""
+
     raylets: tuple[Raylet, ...]
     plan: Plan | None
     """None where the user's code decides what a trial asks for."""

@@ -18,7 +18,7 @@ from placement_checks.plan.model import Plan, Request
 from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.report.text import plain
 from placement_checks.scenario import Scenario
-from placement_checks.workloads.kinds import workload_of
+from placement_checks.workloads import workload_of
 from placement_checks.workloads.workload import Workload
 
 

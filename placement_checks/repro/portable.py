@@ -19,7 +19,7 @@ from placement_checks.scenario.model import workload_sections
 from placement_checks.scenario.problems import KeyPath
 from placement_checks.scenario.search import leaves
 from placement_checks.units import MIB
-from placement_checks.workloads.kinds import workload_of
+from placement_checks.workloads import workload_of
 
 _STAND_INS = ("<masked>", "/home/user")
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from placement_checks.scenario.documents import Document
+from placement_checks.workloads import KINDS
 from placement_checks.workloads.cuts import Cut
-from placement_checks.workloads.kinds import KINDS
 
 
 class Shrunk(NamedTuple):

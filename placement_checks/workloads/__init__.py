@@ -1,4 +1,13 @@
-"""The kinds of workload. `kinds` finds a scenario's, and `workload` says what it can be asked.
+"""The kinds of workload: a class for each key that can say what a scenario runs. `workload` has their Protocol."""
 
-Nothing is imported here, since every worker that runs `hold_gpu` imports this package.
-"""
+from placement_checks.scenario import Scenario
+from placement_checks.workloads.actors import Actors
+from placement_checks.workloads.script import Script
+from placement_checks.workloads.tune import Tune
+from placement_checks.workloads.workload import Workload
+
+KINDS: dict[str, type[Workload]] = {"tune": Tune, "actors": Actors, "script": Script}
+
+
+def workload_of(scenario: Scenario) -> Workload:
+    return KINDS[scenario.kind](scenario)

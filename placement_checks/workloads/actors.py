@@ -53,7 +53,7 @@ class _Launch:
     """The actors of one run, with the user's code loaded."""
 
     def __init__(self, specs: Mapping[str, ActorSpec], journal: Journal) -> None:
-        from placement_checks.workloads.hold_gpu import open_contexts
+        from placement_checks.helpers.hold_gpu import open_contexts
 
         self._specs = specs
         self._journal = journal
@@ -102,7 +102,7 @@ class _Launch:
         """Gives a reference that is ready when the actor has finished starting."""
         import ray
 
-        from placement_checks.workloads.hold_gpu import Actor
+        from placement_checks.helpers.hold_gpu import Actor
 
         group = self._group_of[holder]
         spec, code = self._specs[group], self._code[group]

@@ -76,7 +76,7 @@ class Tune(Workload):
     def _trainable(self) -> Any:
         match self._spec.run.kind:
             case "builtin":
-                from placement_checks.workloads.hold_gpu import hold_gpu
+                from placement_checks.helpers.hold_gpu import hold_gpu
 
                 return hold_gpu
             case "rllib":

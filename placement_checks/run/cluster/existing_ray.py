@@ -53,7 +53,7 @@ class ExistingRay:
         """Returns once a sampler runs on every host. No process of this cluster is the keeper's to watch."""
         import ray
 
-        from placement_checks.workloads.hold_gpu import board
+        from placement_checks.helpers.hold_gpu import board
 
         self._agents = [self._agent_on(node) for node in self._nodes]
         try:

@@ -16,12 +16,11 @@ from placement_checks.observe.events import Finished, RayStarted
 from placement_checks.plan.demands import RenamedKeysError
 from placement_checks.plan.model import Demand, Plan, Request
 from placement_checks.plan.preflight import Preflight
-from placement_checks.plan.refusal import refusal
 from placement_checks.run.cluster.existing_ray import ExistingRay
 from placement_checks.run.cluster.own_ray import OwnRay
 from placement_checks.run.job import SCENARIO_FILE, Job
 from placement_checks.scenario import Scenario
-from placement_checks.workloads.kinds import workload_of
+from placement_checks.workloads import workload_of
 
 
 class Driver:
@@ -66,8 +65,8 @@ class Driver:
             self._refuse_obstacles(self._checked.plan_for(demand))
 
     def _refuse_obstacles(self, plan: Plan | None) -> None:
-        if plan and (outcome := refusal(plan)):
-            self._finish(outcome)
+        if plan and plan.refusal:
+            self._finish(plan.refusal)
 
     def _finish(self, outcome: Outcome) -> NoReturn:
         """Ray stays up, since stopping it would hide what lingers. The keeper ends this process."""

@@ -55,7 +55,6 @@ def _note_request(probe: Probe, trial: Any) -> None:
     from placement_checks.plan import rllib
     from placement_checks.plan.model import Demand, Node
     from placement_checks.plan.planner import plan
-    from placement_checks.plan.refusal import refusal
 
     if rllib.is_algorithm(trainable := trial.get_trainable_cls()):
         holder_events.asked(probe.journal, trial.trial_id, rllib.asks(trainable, trial.config))
@@ -64,5 +63,5 @@ def _note_request(probe: Probe, trial: Any) -> None:
         for has in (node["Resources"] for node in ray.nodes() if node["Alive"])
     ]
     bundles = tuple(filter(None, holder_events.bundles_of(trial)))
-    if outcome := refusal(plan([Demand(str(trial), bundles, 1)], nodes)):
+    if outcome := plan([Demand(str(trial), bundles, 1)], nodes).refusal:
         probe.journal.write(Finished(outcome=dataclasses.asdict(outcome)))

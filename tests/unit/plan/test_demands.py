@@ -3,7 +3,7 @@ import pytest
 from placement_checks import scenario
 from placement_checks.errors import UsageError
 from placement_checks.plan.demands import RenamedKeysError
-from placement_checks.workloads.kinds import workload_of
+from placement_checks.workloads import workload_of
 
 pytestmark = pytest.mark.torch
 

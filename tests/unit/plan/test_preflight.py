@@ -5,7 +5,7 @@ import pytest
 from placement_checks import scenario
 from placement_checks.plan.model import Demand
 from placement_checks.plan.preflight import preflight
-from placement_checks.workloads.kinds import workload_of
+from placement_checks.workloads import workload_of
 
 
 def checked(**document):

@@ -4,7 +4,7 @@ import pytest
 
 from placement_checks.plan.preflight import preflight
 from placement_checks.scenario import ScenarioError, from_mapping, host_names
-from placement_checks.workloads.kinds import workload_of
+from placement_checks.workloads import workload_of
 
 
 def scenario(gpu=1, **keys):

@@ -32,7 +32,7 @@ def named(mask: str | None, uuids: Sequence[str], mig_paths: Mapping[str, str] |
     """What `resolve` gives, but with repeats kept."""
     if mask is None:
         return list(uuids)
-    by_uuid = mask.startswith(_UUID_PREFIXES)
+    by_uuid = is_by_uuid(mask)
     devices: list[str] = []
     for item in mask.split(","):
         device = _by_uuid(item, uuids, mig_paths or {}) if by_uuid else _by_index(item, uuids)
@@ -40,6 +40,19 @@ def named(mask: str | None, uuids: Sequence[str], mig_paths: Mapping[str, str] |
             break
         devices.append(device)
     return devices
+
+
+def is_by_uuid(mask: str) -> bool:
+    return mask.startswith(_UUID_PREFIXES)
+
+
+def is_mig(uuid: str) -> bool:
+    return uuid.startswith("MIG-")
+
+
+def first_instance_alone(uuids: Sequence[str]) -> list[str]:
+    """What a driver before 570 shows of these: where there are MIG instances, the first one and nothing else."""
+    return [uuid for uuid in uuids if is_mig(uuid)][:1] or list(uuids)
 
 
 def _by_index(item: str, uuids: Sequence[str]) -> str | None:

@@ -100,4 +100,4 @@ def _usable_cards() -> int | None:
         found = inventory.take(os.environ)
     except HarnessError:
         return 0  # the run finds the same, and leaves evidence that says so
-    return len(found.visible(os.environ.get(MASK), os.environ.get(ORDER))) if found else None
+    return len(found.within(os.environ.get(MASK), os.environ.get(ORDER))) if found else None

@@ -19,7 +19,6 @@ from placement_checks.errors import UsageError
 @click.argument("command", nargs=-1, required=True)
 def simulate(like: Path | None, count: int | None, command: Sequence[str]) -> None:
     """Run COMMAND on simulated GPUs, and exit with its status. It observes and judges nothing."""
-    from placement_checks import cards
     from placement_checks.run import sweep
     from placement_checks.scenario import CardRequest, load
     from placement_checks.simulator.machine import Card, Machine
@@ -29,14 +28,9 @@ def simulate(like: Path | None, count: int | None, command: Sequence[str]) -> No
     machines = {scenario.gpus for scenario in load(like)} if like else {(CardRequest(),) * (count or 2)}
     if len(machines) > 1:
         raise UsageError(f"{like}: its scenarios differ in their cards")
-    built = []
-    for request in machines.pop():
-        known = cards.described(request.model)
-        built.append(Card(known.name, request.memory or known.memory, request.context or known.context, known.speed))
-    # The caller's mask is about the caller's cards.
-    inherited = {key: it for key, it in os.environ.items() if key not in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")}
+    built = [Card.like(request.model, request.memory, request.context) for request in machines.pop()]
     with ending.sigterm_as_interrupt(), tempfile.TemporaryDirectory(prefix="pc-") as folder:
-        environment = Machine.create(Path(folder), built).environment(inherited)
+        environment = Machine.create(Path(folder), built).own_environment(os.environ)
         sweep.adopt_orphans()
         try:
             status = subprocess.call(command, env=environment)

@@ -1,15 +1,13 @@
 """The driver, its cards, who is on them, and whether its process lists can be tied to processes."""
 
-import queue
-import threading
 from collections.abc import Mapping
 
 from placement_checks import startup
 from placement_checks.doctor import questions
-from placement_checks.doctor.examination import Examination
+from placement_checks.doctor.examination import Examination, Level
 from placement_checks.errors import HarnessError
 from placement_checks.masks import MASK, ORDER
-from placement_checks.observe import inventory
+from placement_checks.observe import inventory, throwaway
 from placement_checks.run import leases
 from placement_checks.units import format_size
 
@@ -21,6 +19,10 @@ _LISTED_AS = {
     "unlisted": "NVML did not list a test process that held a context.",
     "unreadable": "NVML's process list cannot be read, so runs have a gap throughout.",
 }
+_COMPUTE_MODES: dict[str, tuple[Level, str]] = {
+    "exclusive_process": ("note", "exclusive-process mode: without MPS, a second worker with a fraction of it fails"),
+    "prohibited": ("error", "prohibited mode: no process can use it"),
+}
 _REMEDY = "In a container, use --pid=host (hostPID: true on Kubernetes)."
 
 
@@ -30,12 +32,12 @@ class _AllLeasedError(Exception):
 
 def examine(found: Examination, environment: Mapping[str, str], *, needs_gpus: bool, patience: float) -> None:
     try:
-        machine = _inventory(environment, patience)
+        machine = inventory.take(environment, patience)
         if machine is None:
             found.say("driver", "error" if needs_gpus else "note", "There is no NVIDIA driver, and so no real GPU.")
             return
         usable = _cards(found, machine, environment)
-        _tenants(found, usable, questions.ask(questions.who_is_on_the_cards, environment, patience))
+        _tenants(found, usable, throwaway.ask(questions.who_is_on_the_cards, environment, patience))
     except HarnessError as error:
         found.say("driver", "error", f"It is broken: {error}")
         return
@@ -44,11 +46,19 @@ def examine(found: Examination, environment: Mapping[str, str], *, needs_gpus: b
         found.say("cards", "error" if needs_gpus else "note", why)
         found.gpus = None
         return
+    taken = {tenant["uuid"] for tenant in found.tenants if tenant["kind"] == "compute"}
+    modes = {card.uuid: card.compute_mode for card in machine.cards}
+    admitting = [
+        it for it in usable if modes[it] == "default" or (modes[it] == "exclusive_process" and it not in taken)
+    ]
+    if not admitting:
+        found.say(_MATCHING, "inconclusive", "Not tried: the compute mode of every usable card allows no new context.")
+        return
     try:
         # A stranger's context on a leased card would make somebody's run inconclusive.
-        with leases.lease(lambda free: free[:1] or None, usable, on_wait=_give_up) as lease:
+        with leases.lease(lambda free: free[:1] or None, admitting, on_wait=_give_up) as lease:
             masked = {**environment, MASK: lease.uuids[0]}
-            _matching(found, questions.ask(questions.how_is_a_context_listed, masked, patience))
+            _matching(found, throwaway.ask(questions.how_is_a_context_listed, masked, patience))
     except _AllLeasedError:
         found.say(_MATCHING, "inconclusive", "Not tried: other runs have leased every usable card. Ask again later.")
     except HarnessError as error:
@@ -59,37 +69,21 @@ def _give_up() -> None:
     raise _AllLeasedError
 
 
-def _inventory(environment: Mapping[str, str], patience: float) -> inventory.Inventory | None:
-    """On a thread that can be left behind: `take` waits for its child's death, which a hung driver can prevent."""
-    answers: queue.SimpleQueue[inventory.Inventory | HarnessError | None] = queue.SimpleQueue()
-
-    def take() -> None:
-        try:
-            answers.put(inventory.take(environment, patience))
-        except HarnessError as error:
-            answers.put(error)
-
-    threading.Thread(target=take, daemon=True).start()
-    try:
-        answer = answers.get(timeout=2 * patience + 1)  # it asks twice
-    except queue.Empty:
-        answer = HarnessError(f"no answer within {patience:.0f} s")
-    if isinstance(answer, HarnessError):
-        raise answer
-    return answer
-
-
 def _cards(found: Examination, machine: inventory.Inventory, environment: Mapping[str, str]) -> list[str]:
     """Gives those that runs may use."""
     found.gpus = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
     found.versions["driver"] = machine.driver
     found.say("driver", "ok", f"{machine.driver} ({found.gpus})")
-    visible = machine.visible(environment.get(MASK), environment.get(ORDER))
+    visible = machine.within(environment.get(MASK), environment.get(ORDER))
     for card in machine.cards:
         found.cards.append({**vars(card), "usable": card.uuid in visible})
         facts = [card.name, format_size(card.memory) if card.memory else "unknown size", card.uuid]
         hidden = [] if card.uuid in visible else [f"outside {MASK}"]
         found.say(f"GPU {card.index}", "note" if hidden else "ok", ", ".join(facts + hidden))
+        if card.compute_mode != "default" and not hidden:
+            level, effect = _COMPUTE_MODES[card.compute_mode]
+            remedy = f"`nvidia-smi -i {card.index} -c DEFAULT`, as root, lifts that."
+            found.say("compute mode", level, f"GPU {card.index} is in {effect}. {remedy}")
     for fault in machine.faults:
         found.say("cards", "error", fault)
     return [card.uuid for card in machine.cards if card.uuid in visible]

@@ -1,13 +1,9 @@
-"""Questions that only a throwaway process may ask: they start CUDA or import Ray, and may never be answered."""
+"""What the doctor asks throwaway processes, which start CUDA or import Ray."""
 
 import contextlib
 import ctypes
-import json
 import os
-import subprocess
-import sys
 import threading
-from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,43 +12,6 @@ from placement_checks.errors import HarnessError
 from placement_checks.observe import libcuda, nvml, procfs
 
 Answer = dict[str, Any]
-
-
-def ask(question: Callable[[], Answer], environment: Mapping[str, str], patience: float) -> Answer:
-    """Raises `HarnessError` unless it is answered in time."""
-    code = f"import {__name__} as questions; questions.answer(questions.{question.__name__})"
-    child = subprocess.Popen(
-        [sys.executable, "-c", code],
-        env=environment,
-        cwd="/",
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        errors="replace",
-    )
-    try:
-        said, complaint = child.communicate(timeout=patience)
-    except subprocess.TimeoutExpired:
-        raise HarnessError(f"no answer within {patience:.0f} s") from None
-    finally:
-        child.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # a process that is stuck in the driver does not die
-            child.communicate(timeout=1)
-    try:
-        reply: Answer = json.loads(said.splitlines()[-1])
-    except (ValueError, IndexError):
-        last_words = complaint.strip().rpartition("\n")[2]
-        raise HarnessError(f"the process ended with status {child.returncode}: {last_words}") from None
-    if "error" in reply:
-        raise HarnessError(reply["error"])
-    return reply
-
-
-def answer(question: Callable[[], Answer]) -> None:
-    try:
-        print(json.dumps(question()))
-    except (HarnessError, OSError) as error:
-        print(json.dumps({"error": str(error)}))
 
 
 def does_the_probe_fit() -> Answer:

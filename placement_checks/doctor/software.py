@@ -10,6 +10,7 @@ from placement_checks import startup
 from placement_checks.doctor import questions
 from placement_checks.doctor.examination import Examination, Remark
 from placement_checks.errors import HarnessError
+from placement_checks.observe import throwaway
 from placement_checks.observe.journal import Journal
 
 _PATIENCE = 90.0  # importing Ray from a cold network disk
@@ -34,7 +35,7 @@ def try_the_probe(environment: Mapping[str, str]) -> Remark:
         with tempfile.TemporaryDirectory(prefix="pc-doctor-") as folder:
             Journal(folder).create()
             probed = {**environment, "PYTHONPATH": startup.python_path(environment), startup.PROBE_VARIABLE: folder}
-            questions.ask(questions.does_the_probe_fit, probed, _PATIENCE)
+            throwaway.ask(questions.does_the_probe_fit, probed, _PATIENCE)
     except (HarnessError, OSError) as error:
         return Remark("probe", "error", f"Its self-test failed: {error}")
     return Remark("probe", "ok", "It starts with Python, and fits this Ray.")

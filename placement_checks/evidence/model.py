@@ -31,6 +31,8 @@ class Device:
     """The integer that names it in a mask, under the node's device order."""
     offered: bool = True
     """Whether the scenario was given it."""
+    exclusive_process: bool = False
+    """Its compute mode lets one process at a time have a context, unless MPS serves them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

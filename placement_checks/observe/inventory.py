@@ -1,28 +1,32 @@
-"""What cards a machine has, and how CUDA numbers them.
+"""What cards a machine has, and how CUDA numbers them."""
 
-It is read in throwaway processes: starting CUDA cannot be undone, and a broken driver may never answer.
-"""
-
-import json
-import subprocess
-import sys
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from placement_checks import masks
 from placement_checks.errors import HarnessError
+from placement_checks.observe import throwaway
 
 PCI_ORDER = "PCI_BUS_ID"
 _PATIENCE = 60.0  # without persistence mode, a large machine takes a third of this
+_FIRST_DRIVER_WITH_MANY_INSTANCES = 570
+
+ComputeMode = Literal["default", "exclusive_process", "prohibited"]
 
 
 @dataclass(frozen=True)
 class Card:
+    """A card, or a MIG instance under its card's index."""
+
     uuid: str
     name: str
     memory: int | None
     index: int
+    mig_path: str | None = None
+    """An instance's older name in a mask: `MIG-GPU-<card>/<GPU instance>/<compute instance>`."""
+    compute_mode: ComputeMode = "default"
 
 
 @dataclass(frozen=True)
@@ -35,64 +39,92 @@ class Inventory:
     """Why cards that NVML counts are not among `cards`."""
 
     def cuda_order(self, order: str | None) -> tuple[str, ...]:
-        """UUIDs, under this value of `CUDA_DEVICE_ORDER`."""
+        """The UUIDs that a mask's integers name, under this value of `CUDA_DEVICE_ORDER`."""
         return self.by_bus if order == PCI_ORDER else self.fastest_first
 
+    def within(self, mask: str | None, order: str | None) -> list[str]:
+        """The devices inside a mask, each of which a worker can be given. Some MIG instances have no integer."""
+        uuids = list(self.cuda_order(order))
+        if mask is None or masks.is_by_uuid(mask):
+            uuids += [card.uuid for card in self.cards if masks.is_mig(card.uuid) and card.uuid not in uuids]
+        return masks.resolve(mask, uuids, {card.mig_path: card.uuid for card in self.cards if card.mig_path})
+
     def visible(self, mask: str | None, order: str | None) -> list[str]:
-        return masks.resolve(mask, self.cuda_order(order))
+        """The devices that one process sees under a mask, in ordinal order."""
+        uuids = self.within(mask, order)
+        if _shows_one_instance(self.driver):
+            return masks.first_instance_alone(uuids)
+        return list(self.cuda_order(order)) if mask is None else uuids
 
 
 def take(environment: Mapping[str, str], patience: float = _PATIENCE) -> Inventory | None:
-    """None if the machine has no NVIDIA driver. Raises `HarnessError` if it has a broken one."""
-    unmasked = {name: value for name, value in environment.items() if name != "CUDA_VISIBLE_DEVICES"}
-    answer = _ask({**unmasked, "CUDA_DEVICE_ORDER": "FASTEST_FIRST"}, patience)
+    """None if the machine has no NVIDIA driver.
+
+    Raises `HarnessError` if it has a broken one, or one that takes more than `patience` seconds over a question.
+    """
+    unmasked = {name: value for name, value in environment.items() if name != masks.MASK}
+
+    def ask(question: Callable[[], Any], order: str, **variables: str) -> Any:
+        try:
+            return throwaway.ask(question, {**unmasked, masks.ORDER: order, **variables}, patience)
+        except throwaway.NoAnswerError as error:
+            raise HarnessError(f"The NVIDIA driver did not list its GPUs: {error}.") from None
+
+    answer = ask(_what_is_there, "FASTEST_FIRST")
     if answer is None:
         return None
     cards = tuple(Card(**card) for card in answer["cards"])
-    by_bus = answer
-    if len(answer["order"]) > 1:
-        by_bus = _ask({**unmasked, "CUDA_DEVICE_ORDER": PCI_ORDER}, patience) or answer
     full_uuid = {bare_uuid(card.uuid): card.uuid for card in cards}
 
-    def order(listing: dict[str, Any]) -> tuple[str, ...]:
-        return tuple(full_uuid.get(uuid, f"GPU-{uuid}") for uuid in listing["order"])
+    def spelled(uuids: list[str]) -> tuple[str, ...]:
+        return tuple(full_uuid.get(uuid, f"GPU-{uuid}") for uuid in uuids)
 
-    return Inventory(answer["driver"], cards, order(answer), order(by_bus), tuple(answer["faults"]))
+    def one_by_one(order: str) -> list[str]:
+        numbered: list[str] = []
+        while len(numbered) < len(cards) and (
+            seen := ask(_what_does_cuda_see, order, **{masks.MASK: str(len(numbered))})
+        ):
+            numbered.append(seen[0])
+        return numbered
+
+    fastest_first = by_bus = answer["order"]
+    if len(cards) > 1 and _shows_one_instance(answer["driver"]) and any(masks.is_mig(card.uuid) for card in cards):
+        fastest_first, by_bus = one_by_one("FASTEST_FIRST"), one_by_one(PCI_ORDER)
+    elif len(fastest_first) > 1:
+        by_bus = ask(_what_is_there, PCI_ORDER)["order"]
+    return Inventory(answer["driver"], cards, spelled(fastest_first), spelled(by_bus), tuple(answer["faults"]))
 
 
 def bare_uuid(uuid: str) -> str:
     """NVML's UUID as CUDA spells it."""
-    return uuid.partition("-")[2]
+    return uuid[4:] if masks.is_by_uuid(uuid) else uuid
 
 
-def _ask(environment: Mapping[str, str], patience: float) -> dict[str, Any] | None:
-    command = [sys.executable, "-c", f"import {__name__} as inventory; inventory.print_answer()"]
-    try:
-        child = subprocess.run(
-            command, env=environment, cwd="/", capture_output=True, text=True, timeout=patience, check=False
-        )
-        answer: dict[str, Any] | None = json.loads(child.stdout.splitlines()[-1])
-    except subprocess.TimeoutExpired:
-        raise HarnessError(f"The NVIDIA driver did not answer within {patience:.0f} s.") from None
-    except (ValueError, IndexError):
-        raise HarnessError(f"The GPUs could not be listed: {child.stderr.strip()[-300:]}") from None
-    if answer and "error" in answer:
-        raise HarnessError(answer["error"])
-    return answer
+def _shows_one_instance(driver: str) -> bool:
+    major = driver.partition(".")[0]
+    return major.isdigit() and int(major) < _FIRST_DRIVER_WITH_MANY_INSTANCES
 
 
-def print_answer() -> None:
-    """What the throwaway process runs."""
+def _what_is_there() -> dict[str, Any] | None:
     from placement_checks.observe import libcuda, nvml
 
-    answer: dict[str, Any] | None
     try:
         driver = nvml.start()
         gpus, faults = nvml.gpus()
-        cards = [{"uuid": gpu.uuid, "name": gpu.name, "memory": gpu.memory, "index": gpu.index} for gpu in gpus]
-        answer = {"driver": driver, "cards": cards, "faults": faults, "order": libcuda.start_and_list() if gpus else []}
+        cards = [{field.name: getattr(gpu, field.name) for field in dataclasses.fields(Card)} for gpu in gpus]
+        return {"driver": driver, "cards": cards, "faults": faults, "order": libcuda.start_and_list() if gpus else []}
     except nvml.NvmlError as error:
-        answer = None if error.means_no_driver else {"error": str(error)}
+        if error.means_no_driver:
+            return None
+        raise
     except OSError as error:
-        answer = {"error": f"NVML lists GPUs, but CUDA does not start: {error}"}
-    print(json.dumps(answer))
+        raise HarnessError(f"NVML lists GPUs, but CUDA does not start: {error}") from error
+
+
+def _what_does_cuda_see() -> list[str]:
+    from placement_checks.observe import libcuda
+
+    try:
+        return libcuda.start_and_list()
+    except OSError:  # the mask names nothing
+        return []

@@ -6,11 +6,17 @@ from typing import Any
 
 import pynvml
 
+from placement_checks import masks
 from placement_checks.errors import HarnessError
 
 _LIST_ATTEMPTS = 8
 _ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _WITHHELD = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION)
+_OPTIONAL = (*_ABSENT, *_WITHHELD)
+_COMPUTE_MODES = {
+    pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS: "exclusive_process",
+    pynvml.NVML_COMPUTEMODE_PROHIBITED: "prohibited",
+}
 _EMPTY_SLOT = (pynvml.NVML_ERROR_NOT_FOUND,)
 _CAUSES = {
     3: "the driver does not support this query, as under WSL",
@@ -46,6 +52,8 @@ class Gpu:
     memory: int | None
     index: int
     handle: Any = field(repr=False, compare=False)
+    mig_path: str | None = None
+    compute_mode: str = "default"
 
 
 def start() -> str:
@@ -65,7 +73,7 @@ def gpus() -> tuple[list[Gpu], list[str]]:
     for index in range(_call("count the GPUs", pynvml.nvmlDeviceGetCount)):
         try:
             card = _call(f"open GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)
-            found += [_describe(handle, index) for handle in list(_instances(card)) or [card]]
+            found += [_describe(handle, card, index) for handle in list(_instances(card)) or [card]]
         except NvmlError as error:
             faults.append(str(error))
     return found, faults
@@ -122,15 +130,28 @@ def _instances(card: Any) -> Iterator[Any]:
                 yield handle
 
 
-def _describe(handle: Any, index: int) -> Gpu:
+def _describe(handle: Any, card: Any, index: int) -> Gpu:
     memory = _unless(_WITHHELD, f"read the memory of GPU {index}", pynvml.nvmlDeviceGetMemoryInfo, handle)
+    uuid = _call(f"read the UUID of GPU {index}", pynvml.nvmlDeviceGetUUID, handle)
+    mode = _unless(_OPTIONAL, f"read the compute mode of GPU {index}", pynvml.nvmlDeviceGetComputeMode, card)
     return Gpu(
-        uuid=_call(f"read the UUID of GPU {index}", pynvml.nvmlDeviceGetUUID, handle),
+        uuid=uuid if masks.is_by_uuid(uuid) else f"GPU-{uuid}",  # a Jetson leaves the prefix out
         name=_call(f"read the name of GPU {index}", pynvml.nvmlDeviceGetName, handle),
         memory=memory.total if memory and memory.total else None,
         index=index,
         handle=handle,
+        mig_path=None if handle is card else _mig_path(handle, card),
+        compute_mode=_COMPUTE_MODES.get(mode, "default"),
     )
+
+
+def _mig_path(instance: Any, card: Any) -> str | None:
+    parts = [
+        _unless(_OPTIONAL, "identify a MIG instance", pynvml.nvmlDeviceGetUUID, card),
+        _unless(_OPTIONAL, "identify a MIG instance", pynvml.nvmlDeviceGetGpuInstanceId, instance),
+        _unless(_OPTIONAL, "identify a MIG instance", pynvml.nvmlDeviceGetComputeInstanceId, instance),
+    ]
+    return None if None in parts else "MIG-{}/{}/{}".format(*parts)
 
 
 def _unless(codes: tuple[int, ...], action: str, function: Callable[..., Any], *arguments: Any) -> Any:

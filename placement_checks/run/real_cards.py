@@ -1,15 +1,29 @@
 """Which of a machine's cards a scenario gets: those that it asks for, inside the caller's own mask."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from placement_checks import cards
+from placement_checks import cards, masks
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.scenario import CardRequest, Scenario
+from placement_checks.scenario.actors import ActorSpec
 from placement_checks.units import format_size
 
 _USABLE_PART = 0.9  # NVML reports up to a tenth less than a card's nominal size
+
+
+class _Need(NamedTuple):
+    """The cards that a selector names, and how many of them its holders can fill."""
+
+    described: str
+    uuids: frozenset[str]
+    wanted: int
+
+    def served(self, chosen: Iterable[str]) -> int:
+        return min(self.wanted, len(self.uuids.intersection(chosen)))
 
 
 class RealCards:
@@ -19,7 +33,9 @@ class RealCards:
         self._caller = caller
         self._environment = {**caller, **scenario.env}
         self._cards = {card.uuid: card for card in inventory.cards}
-        self.allowed = [uuid for uuid in inventory.visible(caller.get(MASK), caller.get(ORDER)) if uuid in self._cards]
+        self.allowed = [uuid for uuid in inventory.within(caller.get(MASK), caller.get(ORDER)) if uuid in self._cards]
+        self._needs = _needs(scenario, inventory.cards)
+        self._ideal = self._best_of(self.allowed)
 
     def shortfall(self) -> str | None:
         """Why the machine does not meet the scenario, if it does not."""
@@ -28,12 +44,14 @@ class RealCards:
             return (
                 f"{MASK}={self._caller.get(MASK)!r} leaves no usable GPU" if self._cards else "there is no usable GPU"
             )
-        chosen = self._choose(self.allowed)
+        chosen = self._ideal
         if chosen is None:
             needs = f"{len(scenario.gpus)} GPU{'s' * (len(scenario.gpus) > 1)}"
             wanted = _listed(filter(None, (_named(request.model, request.memory) for request in scenario.gpus)))
             had = _listed(_named(self._cards[uuid].name, self._cards[uuid].memory) for uuid in self.allowed)
             return f"it needs {needs}{f' ({wanted})' if wanted else ''}, and may use {had}"
+        if unmet := [need.described for need in self._needs if not need.served(chosen)]:
+            return f"it names a card with {unmet[0]}, and the cards that it may use and that fit its `gpus` have none"
         if self._reached(chosen) - set(self.allowed):
             return f"its own masks would reach a card outside the caller's {MASK}"
         # Written out, the key is how a scenario says that its code sets masks, and those may name any card.
@@ -59,10 +77,12 @@ class RealCards:
 
     def _mask(self, uuids: Sequence[str]) -> str | None:
         """None where Ray is to see the whole machine."""
-        order = self.inventory.cuda_order(self._environment.get(ORDER))
-        by_uuid = self._caller.get(MASK, "").startswith(("GPU-", "MIG-")) or any(u.startswith("MIG-") for u in uuids)
+        order = self.inventory.within(None, self._environment.get(ORDER))
+        by_uuid = masks.is_by_uuid(self._caller.get(MASK, "")) or any(map(masks.is_mig, uuids))
+        # Without a mask Ray counts through NVML, which includes cards that are lost, or denied to this process.
+        is_whole = set(uuids) == set(order) == set(self._cards) and not self.inventory.faults
         # Ray refuses to have more GPUs than its mask has items.
-        if self._scenario.ray_gpus is not None or (set(uuids) == set(order) and not by_uuid):
+        if self._scenario.ray_gpus is not None or (is_whole and not by_uuid):
             return None
         return ",".join(uuid if by_uuid else str(order.index(uuid)) for uuid in sorted(uuids, key=order.index))
 
@@ -74,24 +94,67 @@ class RealCards:
         for variables in (scenario.env, *(runtime_env.get("env_vars", {}) for runtime_env in runtime_envs)):
             if MASK in variables or ORDER in variables:
                 mask = variables.get(MASK, scenario.env.get(MASK, self._mask(chosen)))
-                reached.update(self.inventory.visible(mask, variables.get(ORDER, self._environment.get(ORDER))))
+                reached.update(self.inventory.within(mask, variables.get(ORDER, self._environment.get(ORDER))))
         return reached
 
     def _choose(self, free: Sequence[str]) -> list[str] | None:
-        """A card for each request, moving earlier requests to other cards where that makes room."""
-        requests = self._scenario.gpus
-        taken_by: dict[str, int] = {}
+        """Only cards that suit the selectors as well as an idle machine's would, so that no verdict rests on luck."""
+        chosen = self._best_of(free)
+        if chosen is None or any(it.served(chosen) < it.served(self._ideal or ()) for it in self._needs):
+            return None
+        return chosen
 
-        def place(request: int, tried: set[str]) -> bool:
-            for uuid in sorted(free, key=taken_by.__contains__):
-                if uuid not in tried and _meets(self._cards[uuid], requests[request]):
-                    tried.add(uuid)
-                    if uuid not in taken_by or place(taken_by[uuid], tried):
-                        taken_by[uuid] = request
+    def _best_of(self, free: Sequence[str]) -> list[str] | None:
+        """A card for each request: first those that the selectors need, a card each in turn, and then any."""
+        requests = self._scenario.gpus
+        seated: dict[int, str] = {}
+
+        def seat(uuid: str, tried: set[int]) -> bool:
+            """It moves cards to other requests where that makes room."""
+            for request in sorted(range(len(requests)), key=seated.__contains__):
+                if request not in tried and _meets(self._cards[uuid], requests[request]):
+                    tried.add(request)
+                    if request not in seated or seat(seated[request], tried):
+                        seated[request] = uuid
                         return True
             return False
 
-        return list(taken_by) if all(place(request, set()) for request in range(len(requests))) else None
+        def add_one(candidates: Iterable[str]) -> bool:
+            return len(seated) < len(requests) and any(
+                seat(it, set()) for it in candidates if it not in seated.values()
+            )
+
+        for turn in range(max((need.wanted for need in self._needs), default=0)):
+            for need in self._needs:
+                if need.served(seated.values()) <= turn < need.wanted:
+                    add_one(uuid for uuid in free if uuid in need.uuids)
+        while add_one(free):
+            pass
+        return list(seated.values()) if len(seated) == len(requests) else None
+
+
+def _needs(scenario: Scenario, machine: Sequence[Card]) -> list[_Need]:
+    """What `pin` and `on_device` ask for, the narrowest first."""
+    actors = scenario.actors or {}
+    pins = [(name, actor.pin) for name, actor in actors.items() if actor.pin]
+    shares: dict[tuple[tuple[str, Any], ...], dict[str, float]] = defaultdict(dict)
+    for name, selector in [*pins, *(scenario.expect.on_device or {}).items()]:
+        shares[tuple(selector.written().items())][name] = _cards_for(actors[name]) if name in actors else math.inf
+    needs = [
+        _Need(
+            described=", ".join(f"{key} {value}" for key, value in selector),
+            uuids=frozenset(card.uuid for card in machine if cards.selects(dict(selector), card)),
+            wanted=max(1, math.ceil(min(len(scenario.gpus), round(sum(by_name.values()), 4)))),
+        )
+        for selector, by_name in shares.items()
+    ]
+    return sorted(needs, key=lambda need: len(need.uuids))
+
+
+def _cards_for(actors: ActorSpec) -> float:
+    """A fraction that does not divide a card wastes the rest of it."""
+    share = actors.num_gpus or 0
+    return actors.count * (1 / math.floor(round(1 / share, 4)) if 0 < share < 1 else share)
 
 
 def _named(model: str | None, memory: int | None) -> str:

@@ -23,7 +23,6 @@ from placement_checks.evidence.secrets import scrub, secret_values, without_secr
 from placement_checks.observe.events import HostAdded
 from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
 from placement_checks.run import environment, sites, sweep
-from placement_checks.run.cluster import simulated_nodes
 from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, command
 from placement_checks.run.progress import Progress, ProgressReader
 from placement_checks.run.record import save_evidence
@@ -56,7 +55,7 @@ def record(
             with _temporary_folder() as folder, contextlib.ExitStack() as held:
                 places: list[sites.Site] = []
                 if address is None and scenario.nodes:
-                    places = simulated_nodes.build(scenario, mode, folder)
+                    places = sites.of_nodes(scenario, mode, folder)
                 elif address is None:
                     claim = sites.claim(scenario, mode, folder, lambda: on_progress(Progress("waiting for GPUs", {})))
                     places = [held.enter_context(claim)]

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from placement_checks import cards, startup
+from placement_checks import startup
 from placement_checks.errors import HarnessError, UnmetError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
 from placement_checks.observe.host import Host
+from placement_checks.observe.journal import HOST_VARIABLE
 from placement_checks.run import leases
 from placement_checks.run.real_cards import RealCards
-from placement_checks.scenario import CardRequest, Scenario
+from placement_checks.scenario import CardRequest, Scenario, cards_by_host, host_names
 from placement_checks.simulator.machine import Card, Machine
 
 GpuMode = Literal["auto", "real", "simulated"]
@@ -69,7 +70,7 @@ def describe(mode: GpuMode) -> str:
     if found is None:
         return "no NVIDIA driver, so " + ("GPUs are simulated" if mode == "auto" else "there are no real GPUs")
     kind = "simulated" if startup.SIMULATOR_VARIABLE in os.environ else "real"
-    allowed = found.visible(os.environ.get(MASK), os.environ.get(ORDER))
+    allowed = found.within(os.environ.get(MASK), os.environ.get(ORDER))
     counts = Counter(card.name for card in found.cards if card.uuid in allowed)
     names = ", ".join(f"{count} x {name}" for name, count in counts.items())
     return f"{kind} GPUs ({names or 'none'})" + (", and simulated ones where those do not suffice" * (mode == "auto"))
@@ -79,17 +80,24 @@ def simulated(
     requests: Sequence[CardRequest], variables: Mapping[str, str], folder: Path, name: str = "simulated"
 ) -> Site:
     """A site on the simulated machine in `folder`, which is built unless another node of that host has built it."""
-    machine = Machine(folder) if folder.exists() else Machine.create(folder, [_card(each, name) for each in requests])
-    # The caller's mask is about the caller's cards.
-    inherited = {key: value for key, value in os.environ.items() if key not in (MASK, ORDER)}
-    environment = machine.environment({**inherited, **variables})
+    cards = [Card.like(it.model, it.memory, it.context, serial=name.removeprefix("simulated")) for it in requests]
+    machine = Machine(folder) if folder.exists() else Machine.create(folder, cards)
+    environment = machine.environment({**machine.own_environment(os.environ), **variables})
     found = inventory.take(environment)
     if found is None:
         raise HarnessError("The simulated driver did not start: this Python ignores sitecustomize on PYTHONPATH.")
     return Site("simulated", Host(name, found, tuple(machine.uuids), environment.get(ORDER)), environment)
 
 
-def _card(request: CardRequest, host: str) -> Card:
-    like = cards.described(request.model)
-    context = like.context if request.context is None else request.context
-    return Card(like.name, request.memory or like.memory, context, like.speed, serial=host.removeprefix("simulated"))
+def of_nodes(scenario: Scenario, mode: GpuMode, folder: Path) -> list[Site]:
+    """A simulated site for each of the scenario's `nodes`; the nodes of one host have the same machine."""
+    if mode == "real":
+        raise UnmetError("it describes several nodes, which are real only on a cluster; give its address")
+    nodes = scenario.nodes or ()
+    cards = cards_by_host(nodes)
+    built = []
+    for name, node in zip(host_names(nodes), nodes, strict=True):
+        number = list(cards).index(name)
+        variables = {**scenario.env, **node.env, HOST_VARIABLE: str(number)}
+        built.append(simulated(cards[name], variables, folder / f"machine{number}", name))
+    return built

@@ -1,5 +1,6 @@
 """The cards that a scenario asks for, and ways to name one of them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
@@ -48,6 +49,8 @@ class CardRequest(Section):
 
 
 def _check_uuid(uuid: str) -> str:
+    if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", uuid.lower()):  # as a Jetson prints it
+        return f"GPU-{uuid.lower()}"
     if uuid[:4].upper() not in ("GPU-", "MIG-") or not uuid[4:]:
         raise ValueError(f"expected GPU-... or MIG-..., as `nvidia-smi -L` prints it, got {describe(uuid)}")
     return uuid[:4].upper() + uuid[4:].lower().replace("gpu-", "GPU-")

@@ -4,7 +4,6 @@ import ctypes
 import enum
 import os
 import threading
-from pathlib import Path
 
 from placement_checks import masks
 from placement_checks.simulator import ledger
@@ -21,6 +20,7 @@ class Status(enum.IntEnum):
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
     NOT_INITIALIZED = 3
+    DEVICE_UNAVAILABLE = 46
     NO_DEVICE = 100
     INVALID_DEVICE = 101
     INVALID_CONTEXT = 201
@@ -36,7 +36,7 @@ class DriverError(Exception):
 class Context:
     """A primary context, listed on its device from creation until `close`."""
 
-    def __init__(self, folder: Path, device: Device, thread: int, lock: threading.RLock) -> None:
+    def __init__(self, machine: Machine, device: Device, thread: int, lock: threading.RLock) -> None:
         self.device = device
         self.references = 0
         self.allocated = 0
@@ -44,10 +44,12 @@ class Context:
         self.freed = 0
         self.allocations = 0
         self._listed = 0
-        self._folder = folder
+        self._folder = folder = machine.contexts_folder
         self._lock = lock
         self._cleared = 0
         with ledger.exclusive(folder):
+            if not _admits(machine, device):
+                raise DriverError(Status.DEVICE_UNAVAILABLE)
             if self.free_memory() < device.card.context:
                 raise DriverError(Status.OUT_OF_MEMORY)
             self._entry = ledger.Entry(folder, device.uuid, thread, device.card.context)
@@ -142,7 +144,7 @@ class Driver:
         with self._lock:
             device = self.device(ordinal)
             if ordinal not in self._contexts:
-                self._contexts[ordinal] = Context(self.machine.contexts_folder, device, self._thread, self._lock)
+                self._contexts[ordinal] = Context(self.machine, device, self._thread, self._lock)
             self._contexts[ordinal].references += 1
             return self._contexts[ordinal]
 
@@ -156,7 +158,8 @@ class Driver:
                 self._contexts.pop(ordinal).close()
 
     def _start(self) -> None:
-        if self.machine.quirks.driver_mismatch:
+        quirks = self.machine.quirks
+        if quirks.driver_mismatch:
             raise DriverError(Status.SYSTEM_DRIVER_MISMATCH)
         devices = {device.uuid: device for device in self.machine.cuda_devices(_getenv("CUDA_DEVICE_ORDER"))}
         mig_paths = {
@@ -165,10 +168,15 @@ class Driver:
             if device.instance is not None
         }
         mask = _getenv("CUDA_VISIBLE_DEVICES")
-        visible = masks.resolve(mask, list(devices), mig_paths)
+        uuids = list(devices)
+        if quirks.one_mig_instance and not masks.is_by_uuid(mask or ""):
+            uuids = [uuid for uuid in uuids if devices[uuid].instance in (None, 1)]
+        visible = masks.resolve(mask, uuids, mig_paths)
         if not visible:
-            is_repeated = bool(masks.named(mask, list(devices), mig_paths))
+            is_repeated = bool(masks.named(mask, uuids, mig_paths))
             raise DriverError(Status.INVALID_DEVICE if is_repeated else Status.NO_DEVICE)
+        if quirks.one_mig_instance:
+            visible = masks.first_instance_alone(visible)
         self._visible = [devices[uuid] for uuid in visible]
         self._thread = threading.get_native_id()
 
@@ -179,6 +187,14 @@ class Driver:
         if self._status is Status.SUCCESS:
             self._status = Status.NOT_INITIALIZED
         self._lock.release()
+
+
+def _admits(machine: Machine, device: Device) -> bool:
+    """Whether the card's compute mode allows one more context."""
+    quirks = machine.quirks
+    if device.card_index in quirks.exclusive_process and not quirks.mps:
+        return all(row.graphics for row in ledger.rows(machine.contexts_folder, device.uuid))
+    return device.card_index not in quirks.prohibited
 
 
 def _getenv(name: str) -> str | None:

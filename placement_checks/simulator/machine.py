@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from placement_checks import startup
+from placement_checks import cards as known_cards
+from placement_checks import masks, startup
 from placement_checks.errors import HarnessError
 from placement_checks.simulator.quirks import Quirks
 
@@ -36,6 +37,13 @@ class Card:
     capability: tuple[int, int] = (8, 6)
     serial: str = ""
     """Goes into the UUID, to tell apart like cards of different machines."""
+
+    @classmethod
+    def like(cls, model: str | None, memory: int | None = None, context: int | None = None, serial: str = "") -> "Card":
+        """A card of this model, or the default one, with its usual sizes where none are given."""
+        known = known_cards.described(model)
+        context = known.context if context is None else context
+        return cls(known.name, memory or known.memory, context, known.speed, serial=serial)
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,10 @@ class Machine:
             startup.SIMULATOR_VARIABLE: str(self.folder),
         }
 
+    def own_environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        """As `environment`, but without the mask and the order in `base`, which are about another machine's cards."""
+        return self.environment({name: it for name, it in base.items() if name not in (masks.MASK, masks.ORDER)})
+
     def instances(self, card_index: int) -> list[Device]:
         """The MIG instances of a card."""
         card = self.cards[card_index]
@@ -117,7 +129,8 @@ class Machine:
 
     def cuda_devices(self, order: str | None = None) -> list[Device]:
         """What CUDA can use, in its order under this value of `CUDA_DEVICE_ORDER`."""
-        cards = self.whole_cards
+        denied = self.quirks.no_permission
+        cards = [device for device in self.whole_cards if device.card_index not in denied]
         if order != "PCI_BUS_ID":
             cards = sorted(cards, key=lambda device: -device.card.speed)
         return [device for card in cards for device in self.instances(card.card_index) or [card]]

@@ -16,6 +16,8 @@ from placement_checks.simulator.libcuda import CUDA_VERSION
 from placement_checks.simulator.machine import Device, Machine
 
 DRIVER_VERSION = "580.95.05"
+_OLD_DRIVER_VERSION = "550.163.01"
+_PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3
 
 _MIG_SLOTS = 7
 _NOT_AVAILABLE = -1  # all ones, in an unsigned field
@@ -81,18 +83,18 @@ class Nvml:
             "nvmlInit_v2": Export(self._init),
             "nvmlInitWithFlags": Export(self._init),
             "nvmlShutdown": self._export(self._initialisations.pop),
-            "nvmlSystemGetDriverVersion": self._export(functools.partial(_give_text, DRIVER_VERSION), *text),
-            "nvmlSystemGetNVMLVersion": self._export(functools.partial(_give_text, f"13.{DRIVER_VERSION}"), *text),
+            "nvmlSystemGetDriverVersion": self._export(lambda *out: _give_text(self._version(), *out), *text),
+            "nvmlSystemGetNVMLVersion": self._export(lambda *out: _give_text(f"13.{self._version()}", *out), *text),
             "nvmlSystemGetCudaDriverVersion": self._export(functools.partial(_give, CUDA_VERSION), number),
             "nvmlSystemGetCudaDriverVersion_v2": self._export(functools.partial(_give, CUDA_VERSION), number),
             "nvmlDeviceGetCount_v2": self._export(functools.partial(_give, len(machine.cards)), number),
             "nvmlDeviceGetHandleByIndex_v2": self._export(self._handle_by_index, c_uint, handle),
             "nvmlDeviceGetHandleByUUID": self._export(self._handle_by_uuid, c_char_p, handle),
-            "nvmlDeviceGetUUID": self._query(lambda device, *out: _give_text(device.uuid, *out), *text),
+            "nvmlDeviceGetUUID": self._query(self._uuid, *text),
             "nvmlDeviceGetName": self._query(lambda device, *out: _give_text(device.name, *out), *text),
             "nvmlDeviceGetIndex": self._query(lambda device, out: _give(device.card_index, out), number),
             "nvmlDeviceGetMinorNumber": self._query(lambda device, out: _give(device.card_index, out), number),
-            "nvmlDeviceGetComputeMode": self._query(lambda device, out: _give(0, out), number),
+            "nvmlDeviceGetComputeMode": self._query(self._compute_mode, number),
             "nvmlDeviceGetCudaComputeCapability": self._query(_capability, number, number),
             "nvmlDeviceGetMemoryInfo": self._query(self._memory, POINTER(_Memory)),
             "nvmlDeviceGetMemoryInfo_v2": self._query(self._memory, POINTER(_MemoryV2)),
@@ -100,6 +102,8 @@ class Nvml:
             "nvmlDeviceGetMigMode": self._query(_mig_mode, number, number),
             "nvmlDeviceGetMaxMigDeviceCount": self._query(_mig_slots, number),
             "nvmlDeviceGetMigDeviceHandleByIndex": self._query(self._mig_handle, c_uint, handle),
+            "nvmlDeviceGetGpuInstanceId": self._query(lambda device, out: _give(_instance(device), out), number),
+            "nvmlDeviceGetComputeInstanceId": self._query(_compute_instance, number),
             "nvmlDeviceIsMigDeviceHandle": self._query(lambda device, out: _give(bool(device.instance), out), number),
         }
         for kind in typing.get_args(process_lists.Kind):
@@ -153,6 +157,19 @@ class Nvml:
             return Status.LIB_RM_VERSION_MISMATCH
         self._initialisations.append(None)
         return Status.SUCCESS
+
+    def _version(self) -> str:
+        return _OLD_DRIVER_VERSION if self._machine.quirks.one_mig_instance else DRIVER_VERSION
+
+    def _uuid(self, device: Device, address: int | None, capacity: int) -> None:
+        _give_text(device.uuid.removeprefix("GPU-" if self._machine.quirks.bare_uuids else ""), address, capacity)
+
+    def _compute_mode(self, device: Device, out: Any) -> None:
+        quirks = self._machine.quirks
+        modes = dict.fromkeys(quirks.prohibited, _PROHIBITED) | dict.fromkeys(
+            quirks.exclusive_process, _EXCLUSIVE_PROCESS
+        )
+        _give(modes.get(device.card_index, 0), out)
 
     def _give_handle(self, device: Device, out: Any) -> None:
         _give(self._devices.index(self._reachable(device)) + 1, out)
@@ -229,6 +246,17 @@ def _pci(device: Device, out: Any) -> None:
 def _require_mig_card(device: Device) -> None:
     if not device.card.mig or device.instance is not None:
         raise _Failure(Status.NOT_SUPPORTED)
+
+
+def _instance(device: Device) -> int:
+    if device.instance is None:
+        raise _Failure(Status.NOT_SUPPORTED)
+    return device.instance
+
+
+def _compute_instance(device: Device, out: Any) -> None:
+    _instance(device)
+    _give(0, out)
 
 
 def _mig_mode(device: Device, current: Any, pending: Any) -> None:

@@ -35,7 +35,7 @@ class Quirks:
     process_query_unsupported: bool = False
     """Process queries give NOT_SUPPORTED."""
     no_permission: tuple[int, ...] = ()
-    """These cards are counted, but their handles and every query on them give NO_PERMISSION."""
+    """As under a cgroup, NVML counts these cards but gives NO_PERMISSION for them, and CUDA leaves them out."""
     lost: tuple[int, ...] = ()
     """These cards give GPU_IS_LOST, and so does any look-up by UUID."""
     driver_mismatch: bool = False
@@ -46,3 +46,11 @@ class Quirks:
     """Opening libcuda with `RTLD_NOLOAD` always fails, so it cannot be read passively."""
     host_pid_offset: int = HOST_PID_OFFSET
     """What `host_pids` adds. A small or negative one can make a row name another local process or thread."""
+    exclusive_process: tuple[int, ...] = ()
+    """These cards are in exclusive-process compute mode: without MPS, a second process gets no context."""
+    prohibited: tuple[int, ...] = ()
+    """These cards are in prohibited compute mode: no process gets a context."""
+    one_mig_instance: bool = False
+    """As before driver 570, CUDA shows a process one MIG instance and nothing else. Integers number whole cards."""
+    bare_uuids: bool = False
+    """NVML gives a card's UUID without `GPU-`, as on a Jetson."""

@@ -47,6 +47,9 @@ def test_the_command_on_a_healthy_machine(command, machine):
         ({"process_query_unsupported": True}, "unreadable", False, 3, "does not support this query"),
         ({"no_permission": (0,)}, "pid", True, 4, "may not query"),
         ({"lost": (1,)}, "pid", True, 4, "fallen off the bus"),
+        ({"exclusive_process": (0,)}, "pid", True, 0, "GPU 0 is in exclusive-process mode"),
+        ({"prohibited": (0,)}, "pid", True, 4, "GPU 0 is in prohibited mode"),
+        ({"bare_uuids": True}, "pid", True, 0, "its PID"),
         ({"driver_mismatch": True}, None, None, 4, "differ in version"),
     ],
     ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
@@ -74,15 +77,16 @@ def test_a_hung_driver_is_an_error_and_leaves_no_process(machine, hang):
     assert set(psutil.Process().children()) <= set(before)
 
 
-def test_another_tenant_is_named(machine):
-    machine(1)
+@pytest.mark.parametrize(("exclusive", "outcome"), [((), ("pid", 0)), ((0,), (None, 3))])
+def test_another_tenant_is_named(machine, exclusive, outcome):
+    machine(1, exclusive_process=exclusive)
     code = "from placement_checks.doctor import questions; questions._open_context(); print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tenant:
         tenant.stdout.readline()
         found = examine()
         tenant.communicate(b"\n")
     assert [(it["pid"], it["kind"], it["memory"]) for it in found.tenants] == [(tenant.pid, "compute", 100 * MIB)]
-    assert (found.pid_matching, found.exit_status) == ("pid", 0)
+    assert (found.pid_matching, found.exit_status) == outcome
 
 
 def test_a_leased_card_is_left_alone(machine):

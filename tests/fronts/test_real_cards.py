@@ -78,6 +78,55 @@ def test_a_written_mask_inside_the_callers_takes_all_the_callers_cards(scenario)
     assert (real.shortfall(), real.to_lease([A]), real.to_lease([A, B])) == (None, None, [A, B])
 
 
+@pytest.fixture
+def of_actors(project):
+    def make(gpus, actors, on_device=False):
+        actors = {name: {"run": "hold_gpu", "num_gpus": 1, **keys} for name, keys in actors.items()}
+        document = {"gpus": gpus, "actors": actors, "expect": {"on_device": on_device}}
+        return from_mapping(document, folder=project, name="case")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("gpus", "actors", "on_device", "leased"),
+    [
+        (1, {"a": {"pin": {"index": 2}}}, False, [C]),
+        (1, {"a": {"pin": {"uuid": "GPU-B"}}}, False, [B]),
+        (1, {"a": {}}, {"a": {"model": "T4"}}, [A]),
+        (2, {"a": {"pin": {"index": 2}}, "b": {}}, {"b": {"index": 1}}, [B, C]),
+        (2, {"a": {"pin": {"model": "T4"}, "count": 2}}, False, [A, B]),
+        (2, {"a": {"pin": {"model": "T4"}, "count": 2, "num_gpus": 0.6}}, False, [A, B]),
+        (2, {"a": {"pin": {"model": "T4"}, "count": 2, "num_gpus": 0.5}}, {"a": {"model": "T4"}}, [A, D]),
+        (["T4", {}], {"a": {"pin": {"index": 2}}, "b": {"pin": {"model": "L4"}}}, False, [C, D]),
+    ],
+)
+def test_the_cards_that_selectors_name_are_leased(of_actors, gpus, actors, on_device, leased):
+    real = RealCards(of_actors(gpus, actors, on_device), MIXED, {})
+    assert real.shortfall() is None
+    assert sorted(real.to_lease(real.allowed)) == sorted(real.given(leased)[0]) == leased
+
+
+def test_a_run_waits_for_the_cards_that_it_names(of_actors, scenario):
+    by_index = RealCards(of_actors(1, {"a": {"pin": {"index": 2}}}), MIXED, {})
+    assert (by_index.to_lease([D, A, B]), by_index.to_lease([A, C])) == (None, [C])
+    trials = RealCards(scenario(2, expect={"on_device": {"trials": {"model": "T4"}}}), MIXED, {})
+    assert (trials.to_lease([D, A]), trials.to_lease([D, A, C])) == (None, [A, C])
+
+
+@pytest.mark.parametrize(("gpus", "caller", "index"), [(1, {MASK: "0,1"}, 2), (["T4"], {}, 3), (1, {}, 4)])
+def test_a_named_card_that_is_out_of_reach_is_a_shortfall(of_actors, gpus, caller, index):
+    real = RealCards(of_actors(gpus, {"a": {"pin": {"index": index}}}), MIXED, caller)
+    assert f"names a card with index {index}" in real.shortfall()
+
+
+@pytest.mark.parametrize("mask", [None, "0"])
+def test_ray_keeps_a_mask_where_a_cgroup_denies_cards(scenario, machine, tmp_path, mask):
+    uuids = machine(3, mask=mask, no_permission=(0, 2)).uuids
+    with sites.claim(scenario(), "real", tmp_path, never) as site:
+        assert (site.host.offered, site.environment[MASK]) == ((uuids[1],), "0")
+
+
 def never():
     raise AssertionError("it had to wait")
 

@@ -76,3 +76,19 @@ def test_a_signal_handlers_exception_leaves_a_hung_call(machine, user):
     user("rows(1), (signal := __import__('signal')).signal(signal.SIGALRM, lambda *_: 1 / 0).name")
     machine.set_quirks(Quirks(hang="process_query"))
     assert user("signal.setitimer(signal.ITIMER_REAL, 0.2), rows(1)") == "ZeroDivisionError"
+
+
+def test_compute_modes_refuse_contexts(machine, start, user):
+    other = start()
+    machine.set_quirks(Quirks(exclusive_process=(1,), prohibited=(0,)))
+    assert other("[pynvml.nvmlDeviceGetComputeMode(handle(i)) for i in (0, 1)]") == [2, 3]
+    assert (other("retain(0), retain(1)"), user("retain(0)")) == ((46, 46), 0)
+    user.kill()
+    assert other("retain(0)") == 0
+    machine.set_quirks(Quirks(exclusive_process=(1,), mps="clients"))
+    assert start()("retain(0)") == 0
+
+
+def test_cuda_leaves_out_a_denied_card(machine, start):
+    machine.set_quirks(Quirks(no_permission=(1,)))
+    assert start()("visible()") == [machine.uuids[0][4:].replace("-", "")]

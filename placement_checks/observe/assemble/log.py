@@ -99,6 +99,7 @@ class Log:
                     index=card.index,
                     cuda_index=order.index(card.uuid) if card.uuid in order else None,
                     offered=card.uuid in host.offered,
+                    exclusive_process=card.compute_mode == "exclusive_process",
                 )
 
     def _translated(self, written: Event) -> Event:

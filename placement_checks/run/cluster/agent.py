@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from placement_checks import cards, startup
+from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory, procfs
@@ -52,7 +52,7 @@ class Agent:
         machine = self._environment.get(startup.SIMULATOR_VARIABLE)
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         order = self._raylet.get(ORDER)
-        offered = tuple(found.visible(self._raylet.get(MASK), order)[: self._gpus])
+        offered = tuple(found.within(self._raylet.get(MASK), order)[: self._gpus])
         host = Host(socket.gethostname(), found, offered, order, kernel=f"{boot}{machine or ''}")
         return {
             "host": host.as_json(),
@@ -82,8 +82,7 @@ class Agent:
     def _simulated_machine(self) -> Machine:
         """As many cards as Ray counts, or as the raylet's mask implies."""
         indices = [int(item) for item in self._raylet.get(MASK, "").split(",") if item.isdigit()]
-        like = cards.DEFAULT_CARD
-        card = Card(like.name, like.memory, like.context, serial=str(self._folder))
+        card = Card.like(None, serial=str(self._folder))
         return Machine.create(
             self._folder / shipped.MACHINE_FOLDER, [card] * max([self._gpus, *(i + 1 for i in indices)])
         )

@@ -94,7 +94,9 @@ class Runtime:
             self.device(ordinal)
             try:
                 self._retained[ordinal] = self.driver.retain(ordinal)
-            except DriverError:
+            except DriverError as error:
+                if error.status is Status.DEVICE_UNAVAILABLE:
+                    raise _CudaError("CUDA error: CUDA-capable device(s) is/are busy or unavailable") from None
                 raise _CudaError("CUDA error: out of memory") from None
         return self._retained[ordinal]
 

@@ -90,8 +90,10 @@ def test_without_memory_figures_placement_is_proven_and_memory_is_not(run_yaml, 
     assert (got["distinct_devices"], got["memory_within_share"]) == ("pass", "inconclusive")
 
 
-def test_mig_instances_of_one_card_are_distinct_devices(run_yaml, install_machine):
-    install_machine([Card("NVIDIA A100-SXM4-40GB", 40 * GIB, 200 * MIB, mig=(20 * GIB, 20 * GIB))])
+@pytest.mark.parametrize("is_old", [False, True], ids=["from 570", "before 570"])
+def test_mig_instances_of_one_card_are_distinct_devices(run_yaml, install_machine, is_old):
+    split = Card("NVIDIA A100-SXM4-40GB", 40 * GIB, 200 * MIB, mig=(20 * GIB, 20 * GIB))
+    install_machine([split], one_mig_instance=is_old)
     judged = run_yaml(GOOD, gpus="real")
     assert judged.result.verdict == "pass", judged.result.message
     assert len({row.uuid for row in judged.result.placements if row.uuid.startswith("MIG-")}) == 2
@@ -125,3 +127,19 @@ def test_a_display_and_an_earlier_tenant_are_reported_and_not_blamed(run_yaml, i
     assert result.verdict == "pass", result.message
     assert str(tenant.pid) in " ".join(result.notes)
     assert str(os.getpid()) in " ".join(result.notes)
+
+
+def test_a_job_that_a_cgroup_gives_two_of_four_cards_passes(run_yaml, install_machine):
+    install_machine([Card.like("T4")] * 4, no_permission=(0, 2))
+    judged = run_yaml(GOOD, gpus="real")
+    assert judged.result.verdict == "pass", judged.result.message
+    assert [device.index for device in files.load(judged.evidence).devices] == [1, 3]
+
+
+def test_the_second_fraction_of_an_exclusive_card_fails(run_yaml, install_machine):
+    install_machine(exclusive_process=(1,))
+    halves = "gpus: 1\nactors:\n  half: {num_gpus: 0.5, count: 2, run: hold_gpu, pin: {index: 1}}"
+    evidence = files.load(run_yaml(halves, gpus="real").evidence)
+    assert [(it.exclusive_process, it.offered) for it in evidence.devices] == [(False, False), (True, True)]
+    [error] = [holder.error for holder in evidence.holders if holder.error]
+    assert "busy or unavailable" in error

@@ -57,10 +57,18 @@ def _runner_asks(settings: Any) -> Iterator[Ask]:
     yield Ask(key=f"{key} (evaluation)", gpus=evaluation.num_gpus_per_env_runner * settings.evaluation_num_env_runners)
     offline = "num_gpus_per_offline_eval_runner"
     yield Ask(key=offline, gpus=evaluation.get(offline, 0) * evaluation.get("num_offline_eval_runners", 0))
-    if not settings.num_env_runners:  # the only env runner then lives in the trainable, on that one's GPU
-        local_learner = 0 if settings.num_learners else settings.num_gpus_per_learner
-        if not (local_learner if settings.enable_rl_module_and_learner else settings.num_gpus):
-            yield Ask(key=key, gpus=each, fate="ignored", instead="num_env_runners")
+    # Without remote runners the only one lives in the trainable, and does not read the key.
+    is_for_evaluation = settings.is_offline and settings.evaluation_num_env_runners
+    if not settings.num_env_runners and not is_for_evaluation and not _local_runner_has_gpu(settings):
+        yield Ask(key=key, gpus=each, fate="ignored", instead="num_env_runners")
+    is_local = settings.evaluation_interval and not settings.evaluation_num_env_runners
+    if is_local and (wanted := evaluation.num_gpus_per_env_runner) != each and not _local_runner_has_gpu(evaluation):
+        yield Ask(key=f"{key} (evaluation)", gpus=wanted, fate="ignored", instead="evaluation_num_env_runners")
+
+
+def _local_runner_has_gpu(settings: Any) -> bool:
+    """On the old stack it shares the trainable's `num_gpus`. On the new one it is always on the CPU."""
+    return not settings.enable_env_runner_and_connector_v2 and settings.num_gpus > 0
 
 
 def _unknown_keys(defaults: Any, config: Mapping[str, Any]) -> Iterator[Ask]:

@@ -49,6 +49,20 @@ def test_cudas_order_differs_from_nvmls_on_mixed_cards(observe):
     run.assert_only(uses_assigned_device="device_order")
 
 
+@pytest.mark.compat
+def test_a_gpu_that_rllibs_local_env_runner_never_gets(observe):
+    run = observe("""
+        gpus: 1
+        tune:
+          run: PPO
+          stop: {training_iteration: 1}
+          config: {env: CartPole-v1, num_env_runners: 0, num_gpus_per_env_runner: 1, num_gpus_per_learner: 1,
+                   train_batch_size_per_learner: 64, minibatch_size: 64, num_epochs: 1}
+    """)
+    run.assert_only(request_honoured="ignored_key")
+    assert "use num_env_runners" in run.findings("request_honoured")[0].message
+
+
 def test_a_key_that_rllib_has_renamed(observe):
     run = observe("""
         gpus: 1

@@ -47,6 +47,7 @@ CASES = {
 
 
 @pytest.mark.ray
+@pytest.mark.compat
 def test_ray_places_as_many_holders_as_planned():
     node = Node(GPUS, {"CPU": CPUS, **CUSTOM})
     plans = {name: plan([Demand(name, tuple(bundles), count)], [node]) for name, (bundles, count) in CASES.items()}

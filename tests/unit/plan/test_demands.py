@@ -5,7 +5,7 @@ from placement_checks.errors import UsageError
 from placement_checks.plan.demands import RenamedKeysError
 from placement_checks.workloads import workload_of
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.compat]
 
 
 @pytest.fixture

@@ -1,13 +1,14 @@
 """What a config asks for, held against the installed RLlib."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
 from placement_checks.evidence.model import Ask
 from placement_checks.plan import rllib
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.compat]
 
 OLD_STACK = {"enable_rl_module_and_learner": False, "enable_env_runner_and_connector_v2": False}
 
@@ -62,10 +63,47 @@ def test_no_gpu_is_asked_for_by_default_or_with_fake_ones():
     assert asks() == asks(num_gpus=2, _fake_gpus=True, **OLD_STACK) == ()
 
 
-def test_a_gpu_for_env_runners_is_lost_without_any_unless_the_trainable_has_one():
+@pytest.mark.parametrize(
+    ("more", "is_lost"),
+    [
+        ({}, True),
+        ({"num_gpus_per_learner": 1}, True),
+        (OLD_STACK, True),
+        ({**OLD_STACK, "num_gpus": 1}, False),
+    ],
+)
+def test_a_gpu_for_env_runners_is_lost_without_remote_ones_unless_the_local_one_has_its_own(more, is_lost):
     lost = Ask(key="num_gpus_per_env_runner", gpus=1, fate="ignored", instead="num_env_runners")
-    assert asks(num_env_runners=0, num_gpus_per_env_runner=1) == (lost,)
-    assert lost not in asks(num_env_runners=0, num_gpus_per_env_runner=1, num_gpus_per_learner=1)
+    assert (lost in asks(num_env_runners=0, num_gpus_per_env_runner=1, **more)) == is_lost
+
+
+def test_the_new_stacks_local_env_runner_is_on_the_cpu_whatever_the_keys_say():
+    from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+    config = {"env": "CartPole-v1", "num_env_runners": 0, "num_gpus_per_env_runner": 1, "num_gpus_per_learner": 1}
+    settings = rllib.algorithm("PPO").get_default_config().update_from_dict(config)
+    runner = SingleAgentEnvRunner(config=settings, worker_index=0)
+    assert {parameter.device.type for parameter in runner.module.parameters()} == {"cpu"}
+
+
+@pytest.mark.parametrize("num_gpus", [0, 1])
+def test_the_old_stacks_local_env_runner_reads_only_num_gpus(num_gpus):
+    from ray.rllib.policy.policy import Policy
+
+    policy = SimpleNamespace(config={"worker_index": 0, "num_gpus": num_gpus, "num_gpus_per_env_runner": 0.5})
+    assert Policy._get_num_gpus_for_policy(policy) == num_gpus
+
+
+def test_a_gpu_for_evaluation_is_lost_without_remote_runners_only_if_it_was_asked_for_there():
+    assert asks(evaluation_interval=1, evaluation_config={"num_gpus_per_env_runner": 1}) == (
+        Ask(key="num_gpus_per_env_runner (evaluation)", gpus=1, fate="ignored", instead="evaluation_num_env_runners"),
+    )
+    assert {ask.fate for ask in asks(evaluation_interval=1, num_gpus_per_env_runner=0.5)} == {"read"}
+
+
+def test_offline_training_has_env_runners_only_for_evaluation():
+    config = {"input": "episodes/", "num_gpus_per_env_runner": 0.5, "evaluation_num_env_runners": 2}
+    assert rllib.asks(rllib.algorithm("BC"), config) == (Ask(key="num_gpus_per_env_runner (evaluation)", gpus=1),)
 
 
 def test_a_misspelt_gpu_key_gets_the_nearest():

@@ -1,6 +1,8 @@
 """What the command and the pytest plugin are thin fronts over."""
 
 import contextlib
+import dataclasses
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,10 +15,11 @@ from placement_checks.errors import HarnessError, PlacementChecksError, UnmetErr
 from placement_checks.evidence import files
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import Evidence
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Judged, Standing
-from placement_checks.run import runner
+from placement_checks.run import interrupts, runner
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping, load_all
 
@@ -35,6 +38,8 @@ __all__ = [
 ]
 
 DEFAULT_OUT = Path(RESULTS_FOLDER)
+_LONGEST_JUDGING = 30.0
+"""Seconds after which a signal may cut the reports short: a check of the user's own can hang."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,17 +95,26 @@ def run_scenario(
     """
     if gpus not in get_args(GpuMode):
         raise UsageError(f"gpus must be auto, real or simulated, not {gpus!r}")
-    folder = artifacts.new_folder(Path(out), runner.public_name(scenario))
-    try:
-        return _reported(runner.record(scenario, gpus, folder, on_progress, address, streams))
-    except UnmetError:
-        with contextlib.suppress(OSError):
-            folder.rmdir()
-        raise
-    except KeyboardInterrupt:
-        if os.path.exists(folder / files.FILE_NAME):
-            raise RunInterrupted(_reported(folder / files.FILE_NAME)) from None
-        raise
+    redactor = Redactor.of(scenario.as_document())
+    with interrupts.held():
+        folder = artifacts.new_folder(Path(out), scenario.public_name)
+        is_interrupted = False
+        try:
+            runner.record(scenario, gpus, folder, on_progress, address, streams)
+        except UnmetError:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+            raise
+        except KeyboardInterrupt:
+            if not os.path.exists(folder / files.FILE_NAME):
+                raise
+            is_interrupted = True
+        with interrupts.allowed(after=_LONGEST_JUDGING):
+            judged = _judged(folder / files.FILE_NAME, redactor, json.loads(json.dumps(scenario.expect.custom)))
+            artifacts.write_reports(judged)
+        if is_interrupted or interrupts.received():
+            raise RunInterrupted(judged)
+        return judged
 
 
 def assess(
@@ -114,7 +128,7 @@ def assess(
     runs: list[Judged] = []
 
     def standing(stopped_by: PlacementChecksError | None = None) -> Standing:
-        return Standing(runner.public_name(scenario), str(scenario.path), tuple(runs), stopped_by)
+        return Standing(scenario.public_name, str(scenario.path), tuple(runs), stopped_by)
 
     def show(progress: object) -> None:
         on_progress(f"run {len(runs) + 1} of {options.repeat}, {progress}" if options.repeat > 1 else str(progress))
@@ -127,7 +141,7 @@ def assess(
             if runs[-1].result.exit_status == statuses.BAD_USAGE:
                 break
     except PlacementChecksError as error:
-        return standing(error)
+        return standing(type(error)(Redactor.of(scenario.as_document()).text(str(error))))
     except KeyboardInterrupt as interruption:
         if isinstance(interruption, RunInterrupted):
             runs.append(interruption.judged)
@@ -137,12 +151,16 @@ def assess(
     return standing()
 
 
-@collector_paused()
 def check_evidence(path: Path) -> Judged:
-    return Judged(judge(files.load(path)), path)
+    return _judged(path, Redactor.of({}), {})
 
 
-def _reported(evidence: Path) -> Judged:
-    judged = check_evidence(evidence)
-    artifacts.write_reports(judged)
-    return judged
+@collector_paused()
+def _judged(path: Path, redactor: Redactor, arguments: Mapping[str, Any]) -> Judged:
+    """The user's own checks get their `arguments` with the secrets that the file lacks, and may quote them."""
+    evidence = files.load(path)
+    saved = evidence.scenario
+    expect = {check: arguments.get(check, argument) for check, argument in saved.expect.items()}
+    result = judge(dataclasses.replace(evidence, scenario=dataclasses.replace(saved, expect=expect)))
+    message, checks = redactor.text(result.message), redactor.within(result.checks)
+    return Judged(dataclasses.replace(result, scenario=saved, message=message, checks=checks), path)

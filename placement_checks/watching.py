@@ -13,7 +13,7 @@ from placement_checks import api
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
-from placement_checks.run import job
+from placement_checks.run import interrupts, job
 from placement_checks.run.launch import function as carrier
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping
@@ -31,6 +31,7 @@ class Observed(api.Judged):
     """What the function returned."""
 
 
+@interrupts.held()
 def watch(
     command: Sequence[str],
     *,
@@ -72,14 +73,15 @@ def observe_function(
 ) -> Observed:
     """Call a function that uses Ray, in a process of its own. `scenario_keys` are such as `expect` and `timeout`."""
     name = name or getattr(function, "__name__", "function")
-    with tempfile.TemporaryDirectory(prefix="placement-checks-") as folder:
-        carrier.pack(function, Path(folder))
+    with tempfile.TemporaryFile() as file:  # it has no name, so nothing is left if this process is killed
+        parcel = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+        carrier.pack(function, parcel)
         search_path = os.pathsep.join(entry for entry in map(os.path.abspath, sys.path) if os.pathsep not in entry)
         scenario_keys["env"] = {"PYTHONPATH": search_path, **scenario_keys.get("env", {})}
-        script = {"command": job.command(carrier.__name__, Path(folder))}
+        script = {"command": job.command(carrier.__name__, parcel)}
         scenario = from_mapping({"gpus": cards, "script": script, **scenario_keys}, folder=Path.cwd(), name=name)
         judged = api.run_scenario(scenario, out=out, gpus=gpus)
-        return Observed(judged.result, judged.evidence, carrier.value(Path(folder)))
+        return Observed(judged.result, judged.evidence, carrier.value(parcel))
 
 
 def _scenario(script: dict[str, Any], path: Path, cards: Cards | None, real: int, keys: dict[str, Any]) -> Scenario:
@@ -97,7 +99,10 @@ def _scenario(script: dict[str, Any], path: Path, cards: Cards | None, real: int
 def _usable_cards() -> int | None:
     """None without a driver."""
     try:
-        found = inventory.take(os.environ)
-    except HarnessError:
+        with interrupts.allowed():
+            found = inventory.take(os.environ)
+    except (HarnessError, KeyboardInterrupt) as error:
+        if not isinstance(error, HarnessError) and not interrupts.received():
+            raise
         return 0  # the run finds the same, and leaves evidence that says so
     return len(found.within(os.environ.get(MASK), os.environ.get(ORDER))) if found else None

@@ -5,9 +5,12 @@ from placement_checks.check_registry import Answer
 from placement_checks.checks.doubts import Doubts
 from placement_checks.checks.record import Record
 from placement_checks.checks.result import CheckResult, Finding
+from placement_checks.evidence.secrets import MASKED
 
 
 def run(name: str, record: Record, doubts: Doubts) -> CheckResult:
+    if MASKED in repr(record.evidence.scenario.expect[name]):
+        return CheckResult(name, "inconclusive", "Not judged: its argument held a secret, which the evidence lacks.")
     try:
         answer = check_registry.find(name)(record.evidence, record.evidence.scenario.expect[name])
     except Exception as error:

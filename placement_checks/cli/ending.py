@@ -16,7 +16,9 @@ def errors_as_statuses() -> Iterator[None]:
     try:
         yield
     except PlacementChecksError as error:
-        click.echo(error, err=True)
+        from placement_checks.evidence.redaction import Redactor
+
+        click.echo(Redactor.of({}).text(str(error)), err=True)
         sys.exit(statuses.of_error(error))
     except KeyboardInterrupt:  # click would exit with 1, which here means that a fault was found
         click.echo("Interrupted.", err=True)

@@ -16,7 +16,7 @@ def report(evidence: Path, output: Path | None) -> None:
 
     Exits with 0 once the page is written, whatever the verdict; `check` gives the verdict as a status.
     """
-    from placement_checks.checks.judge import judge
+    from placement_checks import api
     from placement_checks.evidence import files
     from placement_checks.report import tally
     from placement_checks.report.html import location, page
@@ -24,13 +24,12 @@ def report(evidence: Path, output: Path | None) -> None:
 
     if os.path.isdir(evidence):
         evidence /= files.FILE_NAME
-    recorded = files.load(evidence)
-    result = judge(recorded)
+    result = api.check_evidence(evidence).result
     output = output or location.page_for(evidence)
     try:
         if output.exists() and output.samefile(evidence):
             raise UsageError(f"{output}: is the evidence itself; give another file with -o")
-        page.write(recorded, result, output)
+        page.write(files.load(evidence), result, output)
     except OSError as error:
         raise UsageError(f"{output}: the page cannot be written there: {error.strerror}") from None
     click.echo(f"{tally.word(result).upper()} {plain(result.scenario.name)} ({result.gpus} GPUs)")

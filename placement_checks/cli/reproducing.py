@@ -85,7 +85,7 @@ def _runner(scratch: Path, gpus: "GpuMode") -> Callable[["Scenario"], "Case"]:
     from placement_checks.repro.case import of_run
 
     def run(scenario: "Scenario") -> "Case":
-        with output.progress(scenario.name) as show:
+        with output.progress(scenario.public_name) as show:
             judged = api.run_scenario(scenario, out=scratch, gpus=gpus, on_progress=lambda stage: show(str(stage)))
         return of_run(scenario, judged.evidence)
 
@@ -97,9 +97,11 @@ def _one_scenario(path: Path, only: str | None) -> "Scenario":
     from placement_checks.scenario import load
 
     scenarios = load(path)
-    chosen = [scenario for scenario in scenarios if only in (None, scenario.name)]
+    chosen = [scenario for scenario in scenarios if only in (None, scenario.name, scenario.public_name)]
     if len(chosen) != 1:
-        raise UsageError(f"{path}: choose with --only among {some((repr(it.name) for it in scenarios), most=10)}")
+        raise UsageError(
+            f"{path}: choose with --only among {some((repr(it.public_name) for it in scenarios), most=10)}"
+        )
     return chosen[0]
 
 

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement_checks import statuses
-from placement_checks.cli import ending, output
+from placement_checks.cli import output
 from placement_checks.cli.options import COUNT, gpus_option, json_option, out_option, paths_argument
 from placement_checks.errors import UsageError
+from placement_checks.run import interrupts
 
 if TYPE_CHECKING:
     from placement_checks.api import Options, Standing
     from placement_checks.scenario import Scenario
+
+_LONGEST_LOADING = 2.0
 
 
 @click.command()
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 @out_option
 @click.option("--summary", type=Path, metavar="FILE", help="Append a Markdown summary to this file.")
 @json_option
+@interrupts.held(until_exit=True)
 def run(
     paths: Sequence[Path],
     only: Sequence[str],
@@ -49,7 +53,8 @@ def run(
     options = api.Options(**of_each_run)
     if options.address is not None and not options.address.strip():
         raise UsageError("--address is empty")  # an unset variable in CI must not turn into a local run
-    named = _named(api.load_scenarios(*paths), only)
+    with interrupts.allowed(after=_LONGEST_LOADING):
+        named = _named(api.load_scenarios(*paths), only)
     scenarios = [each for each in named if min_gpus <= len(each.gpus) <= (max_gpus or len(each.gpus))]
     if summary:
         markdown.append(summary)
@@ -74,11 +79,14 @@ def run(
 def _named(scenarios: list["Scenario"], only: Sequence[str]) -> list["Scenario"]:
     from placement_checks.checks.wording import some
 
-    names = [scenario.name for scenario in scenarios]
+    if not only:
+        return scenarios
+    known = {name for scenario in scenarios for name in (scenario.name, scenario.public_name)}
     for name in only:
-        if name not in names:
-            raise UsageError(f"--only: no scenario is named {name!r}, only {some(map(repr, names), most=10)}")
-    return [scenario for scenario in scenarios if not only or scenario.name in only]
+        if name not in known:
+            names = some((repr(scenario.public_name) for scenario in scenarios), most=10)
+            raise UsageError(f"--only: no scenario is named {name!r}, only {names}")
+    return [scenario for scenario in scenarios if scenario.name in only or scenario.public_name in only]
 
 
 def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: bool) -> tuple[list["Standing"], bool]:
@@ -87,17 +95,16 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
 
     done: list[Standing] = []
     try:
-        with ending.sigterm_as_interrupt():
-            for number, scenario in enumerate(scenarios, start=1):
-                try:
-                    with output.progress(f"[{number}/{len(scenarios)}] {scenario.name}") as show:
-                        done.append(api.assess(scenario, options, on_progress=show, on_interrupt=done.append))
-                finally:
-                    if len(done) == number and not quiet:
-                        output.print_report(done[-1], _rerun(done[-1], options))
+        for number, scenario in enumerate(scenarios, start=1):
+            try:
+                with output.progress(f"[{number}/{len(scenarios)}] {scenario.public_name}") as show:
+                    done.append(api.assess(scenario, options, on_progress=show, on_interrupt=done.append))
+            finally:
+                if len(done) == number and not quiet:
+                    output.print_report(done[-1], _rerun(done[-1], options))
     except KeyboardInterrupt:
         return done, True
-    return done, False
+    return done, bool(interrupts.received())
 
 
 def _rerun(standing: "Standing", options: "Options") -> str:

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import ending, output
+from placement_checks.cli import output
 from placement_checks.cli.options import gpus_option, json_option, out_option
+from placement_checks.run import interrupts
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -23,6 +24,7 @@ from placement_checks.cli.options import gpus_option, json_option, out_option
 @click.option("--timeout", metavar="DURATION", help="End the script after this long, such as 10m. Default: never.")
 @out_option
 @json_option
+@interrupts.held(until_exit=True)
 def watch(command: Sequence[str], cards: str | None, out: Path, as_json: bool, **options: Any) -> None:
     """Run an unedited script, and judge where its work was placed."""
     from placement_checks import api, watching
@@ -31,7 +33,7 @@ def watch(command: Sequence[str], cards: str | None, out: Path, as_json: bool, *
     if cards is not None:
         wanted = int(cards) if cards.strip().isdecimal() else [model.strip() for model in cards.split(",")]
     try:
-        with ending.sigterm_as_interrupt(), open(os.devnull) as nothing:
+        with open(os.devnull) as nothing:
             streams = (0 if sys.stdin else nothing.fileno(), 2 if as_json else 1, 2)
             judged = watching.watch(command, cards=wanted, out=out, streams=streams, **options)
     except api.RunInterrupted as interruption:

@@ -7,11 +7,11 @@ import ipaddress
 import os
 import re
 import socket
-from collections.abc import Iterable
 from typing import Any
 
 from placement_checks.evidence.model import Evidence
-from placement_checks.evidence.secrets import scrub
+from placement_checks.evidence.redaction import FREE_TEXT, Redactor
+from placement_checks.evidence.secrets import each_text
 
 _HOME = re.compile(r"(?<![\w.])/(?:(?:home|Users)/([^/\s'\":]+)|root\b)")
 # After == or the like, four numbers are a package's version.
@@ -21,12 +21,12 @@ _ADDRESS = re.compile(
 # These name nobody, and as words they are everywhere.
 _COMMON_NAMES = {"root", "user", "admin", "ubuntu", "runner", "ray", "python", "host", "localhost", "simulated"}
 _IDS = {"id", "process", "device", "visible", "fixed", "assigned", "allocator", "root", "worker"}
-_FREE_TEXT = {"name", "path", "role", "error", "message", "reason", "label", "bundles", "document"}
+_FREE_TEXT = FREE_TEXT | {"role", "bundles"}
 
 
 class Anonymiser:
-    def __init__(self, evidence: Evidence, secrets: Iterable[str] = ()) -> None:
-        self._secrets = tuple(secrets)
+    def __init__(self, evidence: Evidence, redactor: Redactor) -> None:
+        self._redactor = redactor
         recorded = [each.host for each in evidence.devices] + [each.host for each in evidence.processes]
         hosts = dict.fromkeys(host for host in [*recorded, socket.gethostname()] if host and host != "simulated")
         self._hosts = {host: f"host-{number}" for number, host in enumerate(hosts, start=1)}
@@ -41,7 +41,7 @@ class Anonymiser:
         self._addresses: dict[str, str] = {}
 
     def text(self, text: str) -> str:
-        text = scrub(text, self._secrets)
+        text = self._redactor.text(text)
         if len(home := os.path.expanduser("~").rstrip("/")) > 1:
             text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w-])", "/home/user", text)
         text = _ADDRESS.sub(self._address, _HOME.sub("/home/user", text))
@@ -49,14 +49,11 @@ class Anonymiser:
 
     def data(self, value: Any) -> Any:
         """Plain data, with its keys left as they are."""
-        if isinstance(value, dict):
-            return {key: self.data(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.data(item) for item in value]
-        return self.text(value) if isinstance(value, str) else value
+        return each_text(value, self.text)
 
     def evidence(self, evidence: Evidence) -> Evidence:
-        anonymous: Evidence = self._field("", evidence)
+        redacted = dataclasses.replace(evidence, scenario=self._redactor.subject(evidence.scenario))
+        anonymous: Evidence = self._field("", redacted)
         return anonymous
 
     def _field(self, name: str, value: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from placement_checks.errors import UsageError
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import VERSION, Evidence
+from placement_checks.evidence.redaction import Redactor
 
 FILE_NAME = "evidence.json"
 _FORMAT = "placement-checks evidence"
@@ -28,12 +29,12 @@ class _File(Evidence):
     counts: dict[str, int]
 
 
-def save(evidence: Evidence, path: Path) -> None:
-    """The file appears whole or not at all."""
+def save(evidence: Evidence, path: Path, redactor: Redactor | None = None) -> None:
+    """The file appears whole or not at all, and without secrets. `redactor` knows those that do not look like any."""
     draft = path.with_name(f".{path.name}.part")
     try:
         with draft.open("w") as file:
-            file.writelines(f"{line}\n" for line in _lines(evidence))
+            file.writelines(f"{line}\n" for line in _lines(evidence, redactor or Redactor()))
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -62,9 +63,12 @@ def _fields(part: Any) -> dict[str, Any]:
     return {name: getattr(part, name) for name in part.__slots__}
 
 
-def _lines(evidence: Evidence) -> Iterator[str]:
+def _lines(evidence: Evidence, redactor: Redactor) -> Iterator[str]:
     """The long lists come in batches, so that a large file is never in memory at once."""
-    encode = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circular=False).encode
+    encode = json.JSONEncoder(
+        default=lambda part: redactor.fields(_fields(part)), separators=(",", ":"), check_circular=False
+    ).encode
+    evidence = dataclasses.replace(evidence, scenario=redactor.subject(evidence.scenario))
     heading = {name: value for name, value in _fields(evidence).items() if name not in _LISTS}
     yield encode({"format": _FORMAT, "version": VERSION, **heading, "counts": _counts(evidence)}).removesuffix("}")
     for name in _LISTS:

@@ -1,149 +1,239 @@
-"""Keeps a scenario's secrets out of what a run writes, which people attach to bug reports."""
+"""Tells secrets by their names and their looks: in text, in a scenario's document, and in a shell's variables."""
 
-import json
+import functools
 import os
 import re
 import urllib.parse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 MASKED = "<masked>"
 
+Span = tuple[int, int]
+Change = Callable[[str], str]
+
+# Of names, in snake case.
+_PASSWORD = re.compile(r"secret|passw|passphrase|credential")
+_SECRET = re.compile(
+    rf"{_PASSWORD.pattern}|(^|_)(token|auth|authorization|cookie|dsn|pwd|(api|access|private|license)_?keys?)($|_)"
+)
+_MAYBE_SECRET = re.compile(r"(key|token|signature|(^|_)(pass|pat|sig|webhook(_url)?))$")
+_HARMLESS = re.compile(r"_(mode|type|name|file|path|dir|sock)$|(^|_)(bos|eos|pad|unk|sep|cls|mask)_token$")
 _PLACEMENT_VARIABLE = re.compile(r"(CUDA|NVIDIA|PYTORCH|RAY)_\w+")
-_PLAIN_VALUE = re.compile(r"|-?\d{1,5}(\.\d{1,5})?|true|false|yes|no|on|off", re.I)
-_PASSWORD_KEY = re.compile(r"secret|passw|passphrase|credential")
-_SECRET_KEY = re.compile(
-    rf"{_PASSWORD_KEY.pattern}|(^|_)(token|auth|authorization|cookie|dsn|pwd|(api|access|private|license)_?keys?)($|_)"
-)
-_SECRET_VARIABLE = re.compile(r"(key|token|(^|_)(pass|pat))$")
-_HARMLESS_KEY = re.compile(r"(^|_)(auth_mode|(bos|eos|pad|unk|sep|cls|mask)_token)$")
-_SECRET_IN_TEXT = re.compile(
-    r"(?<=://)(?P<url>[^/\s]+)(?=@)"
-    r"|(?i:token|secret|password|api[_-]?key|signature|[?&](?:sig|key))=(?P<parameter>[^&\s'\"]+)"
-    r"|\bBearer (?P<bearer>[\w.~+/=-]{8,})"
-    r"|\b(?P<shaped>(?:hf_|gh[pousr]_)[A-Za-z0-9]{20,}|(?:sk-|github_pat_|glpat-|xox[abpr]-|AIza)[\w-]{20,}"
-    r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-    r"|(?P<pem>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))"
-)
+
+# Of values.
+_SWITCH = re.compile(rf"|-?\d{{1,5}}(\.\d{{1,5}})?|true|false|yes|no|on|off|none|null|{MASKED}", re.I)
+_WORD = re.compile(r".{,5}|[A-Za-z][a-z]{,10}|[A-Z]{,11}")
+_NAME_PART = r"(?:[A-Za-z][a-z]{,14}(?:[A-Z][a-z]{2,14})*\d{,3}|[A-Z]{2,11}|\d{1,3})"
+_NAME = re.compile(rf".{{,7}}|(?=.{{,80}}$){_NAME_PART}(?:[_./ -]+{_NAME_PART})*")
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}")
 
-_SHORTEST = 4
-"""Anything shorter turns up in every text, where masking it would give it away."""
-_TELLING = 8
-"""From this length on, a match is no accident: not even inside a word, or of a value that was cut short."""
+# Each begins with a literal, which `re` finds many times faster than it tries alternatives. Logs can be huge.
+_TOKENS = (
+    rb"hf_[A-Za-z\d]{20,}",
+    rb"g(?:h[pousr]_[A-Za-z\d]{20,}|(?:ithub_pat_|lpat-)[\w-]{20,})",
+    rb"sk-(?<![A-Za-z\d]sk-)[\w-]{20,}",
+    rb"xox[abpr]-[\w-]{20,}",
+    rb"A(?:Iza[\w-]{20,}|[KS]IA[A-Z\d]{16})",
+    rb"eyJ[\w-]{8,4096}\.[\w-]{8,}\.[\w-]*",
+    rb"BEGIN [A-Z ]*PRIVATE KEY-----(?s:.{,16384}?(?:-----END [A-Z ]*PRIVATE KEY|\Z)|[\s\w+/=\\]*)",
+)
+_LOGINS = (
+    rb"B(?:earer|asic) ([\w.~+/=-]{8,})",
+    rb"""://([^\s/:@"']{,256})(?::(?!\d+[/?,])([^\s"'@]{1,256}(?:@[^\s"'/@]{,256}(?=@))*))?@""",
+)
+_NAME_ENDINGS = (
+    rb"k(?:eys?|en(?<=token)|ie(?<=cookie))",
+    rb"p(?:ass(?:word|wd|phrase)?|wd)",
+    rb"cre(?:t(?<=secret)|dentials?)",
+    rb"sig(?:nature)?",
+    rb"auth",
+)
+_VALUE = (
+    rb"""(?P<link>\\?["']?(?:[ \t]*[=:][ \t]*|, ?|[ \t]+))"""
+    rb"""(?:\\?(?P<quote>["'])(?P<quoted>[^\n]{,4096}?)\\?(?P=quote)"""
+    rb"""|(?P<bare>[^\s"'&,;(){}\[\]]{1,4096})(?![^\s"'&,;)}\]]))"""
+)
+_LONG_TEXT = 4096
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_NAME_BACKWARDS = re.compile(rb"[\w.-]*[?&]?")
 
-_Hide = Callable[[str], str]
+
+def spans(text: bytes) -> Iterator[Span]:
+    """Where a text has what is a secret by its looks or by the name before it. They may overlap."""
+    finders = _FINDERS
+    if len(text) > _LONG_TEXT:
+        # A log repeats a few lines with other numbers. To the patterns all digits are alike, so those few will tell.
+        outline = b"\n".join(set(text.translate(_DIGITS_AS_ZERO).split(b"\n")))
+        finders = [find for find in finders if any(find(outline))]
+    for find in finders:
+        yield from find(text)
 
 
-def without_secrets(document: Any, *, keep_plain: bool = False) -> Any:
-    """A scenario's document, with secret-looking values and those of variables unrelated to placement masked.
-
-    `keep_plain` spares an unrelated variable that is only a small number or a switch.
-    """
-    values = secret_values(document)
-    masked = _walk(document, lambda _: MASKED, lambda it: it if keep_plain and _PLAIN_VALUE.fullmatch(it) else MASKED)
-    # A secret may stand a second time, under a harmless key.
-    return _each_text(masked, lambda text: scrub(text, [value for value in values if len(value) >= _TELLING]))
+def _tokens(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
+    return (match.span() for match in pattern.finditer(text))
 
 
-def secret_values(document: Any) -> tuple[str, ...]:
-    """The values in a scenario's document that must appear in no text, longest first."""
+def _logins(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
+    for match in pattern.finditer(text):
+        if not _NAME.fullmatch(as_text(match[1])):  # a URL's user may be a token
+            yield match.span(1)
+        if match.lastindex == 2:
+            yield match.span(2)
+
+
+def _named(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
+    lower, position = text.lower(), 0
+    while found := pattern.search(lower, position):
+        position = found.end("link")  # what is no secret may hold one
+        start, end = found.span("quoted" if found["quote"] else "bare")
+        if _is_named_secret(text[max(0, found.start() - 32) : position], found["link"], text[start:end]):
+            yield start, end
+
+
+_FINDERS = [
+    functools.partial(find, re.compile(pattern))
+    for find, patterns in ((_tokens, _TOKENS), (_logins, _LOGINS), (_named, [it + _VALUE for it in _NAME_ENDINGS]))
+    for pattern in patterns
+]
+
+
+def replaced(text: bytes, found: list[Span], change: Callable[[bytes], bytes]) -> bytes:
+    merged: list[list[int]] = []
+    for start, end in sorted(found):
+        if merged and start < merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], end)
+        else:
+            merged.append([start, end])
+    parts, position = [], 0
+    for start, end in merged:
+        parts += [text[position:start], change(text[start:end])]
+        position = end
+    return b"".join([*parts, text[position:]])
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def as_text(text: bytes) -> str:
+    return text.decode(errors="replace")
+
+
+def in_document(document: Any) -> set[str]:
+    """The values in plain data, such as a scenario's, that must appear in no text."""
     found: set[str] = set()
 
     def note(value: str) -> str:
-        found.add(value)
+        found.update([value, urllib.parse.unquote(value)])
         return value
 
     def note_if_random(value: str) -> str:
-        return note(value) if _RANDOM_RUN.search(value) and not os.path.exists(value) else _in_text(value, note)
+        is_random = _RANDOM_RUN.search(value) and not value.startswith(("GPU-", "MIG-")) and not _is_path(value)
+        return note(value) if is_random else value
 
-    _walk(document, note, note_if_random)
-    kept = (value for value in found if len(value) >= _SHORTEST and not _PLAIN_VALUE.fullmatch(value))
-    return tuple(sorted(set(kept) - {MASKED}, key=lambda value: (-len(value), value)))
-
-
-def scrub(text: str, values: Iterable[str]) -> str:
-    """The text with each value masked, also where it is escaped, quoted, cut short or part of a trial's name."""
-    spellings = {spelling for value in values for spelling in _spellings(value) if len(spelling) >= _SHORTEST}
-    spans = sorted(span for spelling in spellings for span in _occurrences(text, spelling))
-    parts, position = [], 0
-    for start, end in spans:
-        if start >= position:
-            parts += [text[position:start], MASKED]
-        position = max(position, end)
-    return "".join([*parts, text[position:]])
+    walk(document, note, note_if_random)
+    return {value for value in found if not _SWITCH.fullmatch(value)}
 
 
-def _spellings(value: str) -> set[str]:
-    escaped = {value, repr(value)[1:-1], json.dumps(value)[1:-1], urllib.parse.quote(value, safe="")}
-    in_trial_name = re.sub(r"[^a-zA-Z0-9_-]+", "_", value).strip("_")
-    lines = (line.strip() for line in value.splitlines())
-    return escaped | {in_trial_name} | {line for line in lines if len(line) >= _TELLING}
+def in_shell(variables: Mapping[str, str]) -> set[str]:
+    """Not a mere word: a shell holds much that has nothing to do with the run, such as DB_PASSWORD=test."""
+    return {value for item in variables.items() for value in _in_variable(*item)}
 
 
-def _occurrences(text: str, spelling: str) -> Iterable[tuple[int, int]]:
-    if len(spelling) < _TELLING:
-        return (match.span() for match in re.finditer(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", text))
-    # A URL's or a path's beginning is shared with harmless ones.
-    beginning = spelling if "/" in spelling[: 2 * _TELLING] else spelling[: 2 * _TELLING]
-    starts = (match.start() for match in re.finditer(f"(?={re.escape(beginning)})", text))
-    return ((at, at + _shared_length(spelling, text[at : at + len(spelling)])) for at in starts)
+@functools.lru_cache(maxsize=1024)
+def _in_variable(name: str, value: str) -> list[str]:
+    return [each for each in in_document({name: value}) if not _WORD.fullmatch(each)]
 
 
-def _shared_length(one: str, other: str) -> int:
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))
+def is_switch(value: str) -> bool:
+    """Or a small number."""
+    return bool(_SWITCH.fullmatch(value))
 
 
-def _walk(value: Any, hide: _Hide, unrelated: _Hide, key: str = "") -> Any:
+def walk(value: Any, hide: Change, unrelated: Change, key: str = "") -> Any:
     """A copy in which `hide` has had each secret, and `unrelated` each other variable that is not about placement."""
-    if _is_secret(key):
-        is_password = isinstance(value, int) and not isinstance(value, bool) and _PASSWORD_KEY.search(key.lower())
-        return hide(str(value)) if is_password else _each_text(value, hide)
+    if isinstance(value, str):
+        return hide(value) if _is_secret(key, value) else _in_text(value, hide)
+    if _is_secret_name(key):
+        is_password = type(value) is int and _PASSWORD.search(key.lower())
+        return hide(str(value)) if is_password else each_text(value, hide)
     if isinstance(value, dict):
         if key in ("env", "env_vars") and all(isinstance(item, str) for item in value.values()):
             return {name: _variable(name, item, hide, unrelated) for name, item in value.items()}
-        return {name: _walk(item, hide, unrelated, str(name)) for name, item in value.items()}
+        if key in ("actors", "on_device"):  # an actor may be named `auth`
+            return {name: walk(item, hide, unrelated) for name, item in value.items()}
+        # A grid's values stand for its key.
+        return {
+            name: walk(item, hide, unrelated, key if name == "grid_search" else str(name))
+            for name, item in value.items()
+        }
     if isinstance(value, list) and key == "$pairs":
-        return [[name, _walk(item, hide, unrelated, str(name))] for name, item in value]
+        return [[name, walk(item, hide, unrelated, str(name))] for name, item in value]
     if isinstance(value, list):
-        return [_item(before, item, hide, unrelated) for before, item in zip([None, *value], value, strict=False)]
-    return _in_text(value, hide) if isinstance(value, str) else value
+        return [_item(before, item, hide, unrelated, key) for before, item in zip([None, *value], value, strict=False)]
+    return value
 
 
-def _item(before: Any, item: Any, hide: _Hide, unrelated: _Hide) -> Any:
+def each_text(value: Any, change: Change) -> Any:
+    """A copy of plain data, with its keys left as they are."""
+    if isinstance(value, dict):
+        return {name: each_text(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _item(before: Any, item: Any, hide: Change, unrelated: Change, key: str) -> Any:
     """A list may be a command line: `--token VALUE`, or `--token=VALUE`."""
     if isinstance(item, str):
-        if isinstance(before, str) and re.fullmatch(r"-[\w.-]+", before) and _is_secret(before) and item[:2] != "--":
-            return hide(item)
-        if (option := re.fullmatch(r"([\w.-]+)=(.+)", item, re.S)) and _is_secret(option[1]):
+        if (option := re.fullmatch(r"([\w.+-]+)=(.+)", item, re.S)) and _is_secret(option[1], option[2]):
             return f"{option[1]}={hide(option[2])}"
-    return _walk(item, hide, unrelated)
+        if isinstance(before, str) and re.fullmatch(r"-[\w.-]+", before) and not item.startswith("--"):
+            key = before
+    return walk(item, hide, unrelated, key if isinstance(item, str) else "")
 
 
-def _variable(name: str, value: str, hide: _Hide, unrelated: _Hide) -> str:
-    if _is_secret(name) or _SECRET_VARIABLE.search(name.lower()):
+def _variable(name: str, value: str, hide: Change, unrelated: Change) -> str:
+    if _is_secret(name, value) or (_MAYBE_SECRET.search(name.lower()) and not _is_path(value)):
         return hide(value)
-    return _in_text(value, hide) if _PLACEMENT_VARIABLE.fullmatch(name) else unrelated(value)
+    value = _in_text(value, hide)
+    return value if _PLACEMENT_VARIABLE.fullmatch(name) else unrelated(value)
 
 
-def _is_secret(key: str) -> bool:
-    words = re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", key).lower()
-    return bool(_SECRET_KEY.search(words)) and not _HARMLESS_KEY.search(words)
+def _in_text(text: str, hide: Change) -> str:
+    encoded = as_bytes(text)
+    changed = replaced(encoded, list(spans(encoded)), lambda secret: as_bytes(hide(as_text(secret))))
+    return changed.decode(errors="surrogatepass")
 
 
-def _in_text(text: str, hide: _Hide) -> str:
-    def replace(match: re.Match[str]) -> str:
-        kind = str(match.lastgroup)
-        if kind == "url" and ":" in match[kind]:
-            hide(match[kind].partition(":")[2])  # an error may quote the password without its user
-        return text[match.start() : match.start(kind)] + hide(match[kind])
+@functools.lru_cache(maxsize=1024)
+def _is_named_secret(before: bytes, link: bytes, value: bytes) -> bool:
+    """For a name in running text, which may as well be prose or a traceback's line of code."""
+    backwards = _NAME_BACKWARDS.match(before.removesuffix(link)[::-1])
+    name, text = as_text(backwards[0][::-1] if backwards else b""), as_text(value)
+    is_option = name.startswith("-") and not text.startswith("--")
+    if not (is_option or b"=" in link or b":" in link) or _SWITCH.fullmatch(text):
+        return False
+    may_be_ordinary = link.startswith(b":") or name == "token" or text.endswith(name)
+    return _is_secret(name.lstrip("?&"), text) and not (may_be_ordinary and _NAME.fullmatch(text))
 
-    return _SECRET_IN_TEXT.sub(replace, text)
+
+def _is_secret(name: str, value: str) -> bool:
+    """`key` is as often the name of a column, so under such a name the value decides."""
+    is_odd = _MAYBE_SECRET.search(_snake_case(name)) and not _NAME.fullmatch(value)
+    return bool(_is_secret_name(name) or (is_odd and not _HARMLESS.search(_snake_case(name)))) and not _is_path(value)
 
 
-def _each_text(value: Any, change: _Hide) -> Any:
-    if isinstance(value, dict):
-        return {name: _each_text(item, change) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+def _is_secret_name(name: str) -> bool:
+    words = _snake_case(name)
+    return bool(_SECRET.search(words)) and not _HARMLESS.search(words)
+
+
+@functools.lru_cache(maxsize=1024)
+def _snake_case(name: str) -> str:
+    return re.sub(r"[.+-]|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _is_path(value: str) -> bool:
+    return "/" in value and bool(re.fullmatch(r"[\w.~/-]+\.[a-z]{2,4}", value) or os.path.exists(value.split(":")[0]))

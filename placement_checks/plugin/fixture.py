@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from placement_checks.errors import PlacementChecksError
+from placement_checks.plugin.items import signals_held
 from placement_checks.plugin.options import out_folder
 
 if TYPE_CHECKING:
@@ -26,10 +27,9 @@ class Placement:
         if config.option.placement_address:
             pytest.fail("The placement fixture starts its own Ray; it cannot use --placement-address.", pytrace=False)
         try:
-            observed = watching.observe_function(
-                function,
-                **{"out": out_folder(config), "gpus": config.option.placement_gpus, "name": test.name, **options},
-            )
+            defaults = {"out": out_folder(config), "gpus": config.option.placement_gpus, "name": test.name}
+            with signals_held(config):
+                observed = watching.observe_function(function, **{**defaults, **options})
         except PlacementChecksError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         test.user_properties += [

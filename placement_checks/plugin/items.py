@@ -1,7 +1,10 @@
 """Scenario files as pytest collectors, and scenarios as items."""
 
+import contextlib
 import dataclasses
+import functools
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,16 +20,39 @@ if TYPE_CHECKING:
 ENTRY_ATTRIBUTE = "placement_checks_entry"
 
 
+@contextlib.contextmanager
+def signals_held(config: pytest.Config) -> Iterator[None]:
+    """After an interrupted run they stay held until pytest has written its reports."""
+    from placement_checks.run import interrupts
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(interrupts.held())
+        try:
+            yield
+        finally:
+            if interrupts.received():
+                config.add_cleanup(functools.partial(_release, stack.pop_all()))
+                raise KeyboardInterrupt
+
+
+def _release(held: contextlib.ExitStack) -> None:
+    with contextlib.suppress(KeyboardInterrupt):  # pytest has had it
+        held.close()
+
+
 class ScenarioFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
+        from placement_checks.evidence.redaction import Redactor
         from placement_checks.scenario import ScenarioError, load
 
         try:
             scenarios = load(_shortest(self.path, Path.cwd()))
         except ScenarioError as error:
-            raise self.CollectError(str(error)) from None
+            raise self.CollectError(Redactor.of({}).text(str(error))) from None
+        seen: Counter[str] = Counter()  # matrix items that differ in a secret alone have one name
         for scenario in scenarios:
-            yield ScenarioItem.from_parent(self, name=scenario.name, scenario=scenario)
+            seen[name := scenario.public_name] += 1
+            yield ScenarioItem.from_parent(self, name=name + f".{seen[name]}" * (seen[name] > 1), scenario=scenario)
 
 
 class ScenarioItem(pytest.Item):
@@ -50,7 +76,8 @@ class ScenarioItem(pytest.Item):
             repeat=given.placement_repeat,
         )
         line = rerun.with_pytest(str(_shortest(self.path, began_in)), self.name, options.for_rerun())
-        entry = self._entry = api.assess(self.scenario, options).entry(width=artifacts.WIDTH, rerun=line)
+        with signals_held(self.config):
+            entry = self._entry = api.assess(self.scenario, options).entry(width=artifacts.WIDTH, rerun=line)
         for name, value in (
             ("verdict", entry.word),
             ("finding", entry.finding),

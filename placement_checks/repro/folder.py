@@ -10,7 +10,7 @@ from placement_checks.checks.judge import judge
 from placement_checks.errors import UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.anonymise import Anonymiser
-from placement_checks.evidence.secrets import secret_values, without_secrets
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.repro import issue, script
 from placement_checks.repro.case import Case
 from placement_checks.repro.judging import judging
@@ -45,8 +45,10 @@ def write(case: Case, folder: Path) -> list[str]:
 
 
 def _fill(case: Case, folder: Path) -> list[str]:
-    anonymiser = Anonymiser(case.evidence, secret_values(case.scenario.as_document()))
-    published = portable(case, anonymiser)
+    # An earlier release saved a check's argument as it was.
+    redactor = Redactor.of({**case.scenario.as_document(), "saved": case.evidence.scenario.expect})
+    anonymiser = Anonymiser(case.evidence, redactor)
+    published = portable(case, anonymiser, redactor)
     for name, content in published.files.contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -54,11 +56,9 @@ def _fill(case: Case, folder: Path) -> list[str]:
     [scenario] = load(folder / script.SCENARIO_NAME)
 
     evidence = anonymiser.evidence(case.evidence)
-    subject = dataclasses.replace(
-        evidence.scenario, path=script.SCENARIO_NAME, document=without_secrets(published.document)
-    )
+    subject = dataclasses.replace(evidence.scenario, path=script.SCENARIO_NAME, document=published.document)
     evidence = dataclasses.replace(evidence, scenario=subject)
-    files.save(evidence, folder / files.FILE_NAME)
+    files.save(evidence, folder / files.FILE_NAME, redactor)
     result = judge(evidence)
 
     plan = judging(scenario, evidence, result.failed)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from placement_checks.checks.result import CheckResult
 from placement_checks.errors import UsageError
-from placement_checks.evidence.secrets import scrub, secret_values
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.report.text import plain, shorten
 from placement_checks.repro.case import Case
 from placement_checks.repro.shrink import shrink
@@ -28,7 +28,7 @@ def minimise(
     target = chosen_check(case, check)
     allowed = {each.name for each in case.result.failed}
     document = without(case.scenario.as_document(), [("reproduces",)])
-    secrets = secret_values(document)
+    redactor = Redactor.of(document)
     smallest, runs = case, 0
 
     def build(document: Document) -> Scenario:
@@ -44,7 +44,7 @@ def minimise(
     def still_fails(cut: Cut) -> bool:
         nonlocal smallest, runs
         runs += 1
-        say(f"Run {runs} of at most {budget}: {shorten(plain(scrub(cut.label, secrets)), 90)}")
+        say(f"Run {runs} of at most {budget}: {shorten(plain(redactor.text(cut.label)), 90)}")
         tried = run(build(cut.document))
         failed = {each.name: each for each in tried.result.failed if tried.result.verdict != "error"}
         is_same = target.name in failed and _cause(target) in _causes(failed[target.name]) and set(failed) <= allowed

@@ -10,7 +10,7 @@ from placement_checks.cards import selects
 from placement_checks.errors import UsageError
 from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.model import Device, Evidence
-from placement_checks.evidence.secrets import secret_values, without_secrets
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.repro.case import Case, without_masked_variables
 from placement_checks.repro.user_files import UserFiles
 from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario
@@ -34,13 +34,13 @@ class Portable:
     """Settings and files that no longer say what they said in the run."""
 
 
-def portable(case: Case, anonymiser: Anonymiser) -> Portable:
+def portable(case: Case, anonymiser: Anonymiser, redactor: Redactor) -> Portable:
     scenario = case.scenario
     original = scenario.as_document()
-    document, left_out = without_masked_variables(without_secrets(original, keep_plain=True))
+    document, left_out = without_masked_variables(redactor.document(original, keep_switches=True))
     document = anonymiser.data(document)
     document = _with_recorded_cards(document, case.evidence)
-    document = _with_files(document, scenario, files := UserFiles(_folders(scenario), secret_values(original)))
+    document = _with_files(document, scenario, files := UserFiles(_folders(scenario), redactor.values))
     document["reproduces"] = [
         check.name for check in case.result.failed if check.name in DEFAULT_CHECKS + REQUESTED_CHECKS
     ]

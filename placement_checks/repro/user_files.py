@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from placement_checks.errors import UsageError
-from placement_checks.evidence.secrets import scrub, secret_values
+from placement_checks.evidence.redaction import Redactor
+from placement_checks.evidence.secrets import in_document
 
 SCRIPT_NAME = "repro.py"
 _LONG_ENOUGH = 8
@@ -85,8 +86,8 @@ class UserFiles:
             raise UsageError(f"{file}: cannot be read: {error.strerror}") from None
         except (SyntaxError, ValueError, RecursionError) as error:
             raise UsageError(f"{file}: is not valid Python: {error}") from None
-        secrets = [*self._secrets, *secret_values(list(_literals(tree)))]
-        self.contents[name] = _masked(content, [secret for secret in secrets if len(secret) >= _LONG_ENOUGH])
+        secrets = [*self._secrets, *in_document(list(_literals(tree)))]
+        self.contents[name] = _masked(content, Redactor(secret for secret in secrets if len(secret) >= _LONG_ENOUGH))
         if self.contents[name] != content:
             self.masked.append(name)
         for module in _imports(tree, package=Path(name).parts[:-1]):
@@ -136,17 +137,17 @@ def _name(node: object) -> str:
     return ""
 
 
-def _masked(content: bytes, secrets: Sequence[str]) -> bytes:
+def _masked(content: bytes, redactor: Redactor) -> bytes:
     """Only strings and comments change, so the code stays code."""
     encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
     text = content.decode(encoding)
     starts = [0]
     for line in io.StringIO(text, newline=""):
         starts.append(starts[-1] + len(line))
-    if scrub(text, secrets) == text:
+    if redactor.text(text) == text:
         return content
     for token in reversed(list(tokenize.generate_tokens(io.StringIO(text, newline="").readline))):
         if tokenize.tok_name[token.type] in ("STRING", "COMMENT", "FSTRING_MIDDLE"):
             start, end = (starts[row - 1] + column for row, column in (token.start, token.end))
-            text = text[:start] + scrub(text[start:end], secrets) + text[end:]
+            text = text[:start] + redactor.text(text[start:end]) + text[end:]
     return text.encode(encoding)

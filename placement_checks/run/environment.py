@@ -8,6 +8,7 @@ from pathlib import Path
 from placement_checks import startup
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE
 from placement_checks.run import local_ray
+from placement_checks.run.sites import Site
 from placement_checks.scenario import Scenario
 
 # None of these changes where work is placed, and the scenario's `env` can set each back.
@@ -21,8 +22,8 @@ _DEFAULTS = {
 }
 
 
-def of_own_ray(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:
-    return local_ray.environment(of_driver(scenario, node, folder), folder)
+def of_own_ray(scenario: Scenario, site: Site, folder: Path) -> dict[str, str]:
+    return local_ray.environment(of_driver(scenario, site.environment, folder), folder)
 
 
 def of_driver(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:

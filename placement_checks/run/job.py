@@ -2,10 +2,11 @@
 
 import pickle
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from placement_checks.evidence.model import Evidence
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.host import Host
 
 SCENARIO_FILE = "scenario.pickle"
@@ -15,6 +16,8 @@ _JOB_FILE = "job.pickle"
 
 @dataclass(frozen=True)
 class LocalNode:
+    """A raylet that the run starts on this machine."""
+
     host: Host
     environment: dict[str, str]
     """Without the probe, for the host's sampler."""
@@ -23,25 +26,27 @@ class LocalNode:
 
 @dataclass(frozen=True)
 class Job:
+    """One run. Its `nodes`, `driver_environment` and `began` are filled in once it has its cards."""
+
     folder: Path
     """Temporary, and short enough for sockets."""
     out: Path
     """Where the evidence and the log go."""
     heading: Evidence
     """The evidence as far as it is known beforehand."""
-    nodes: tuple[LocalNode, ...]
-    """The raylets to start, the head first. None at all with an `address`."""
+    redactor: Redactor
     address: str | None
     mode: str
     timeout: float
     working_folder: Path
-    driver_environment: dict[str, str]
-    began: float
+    nodes: tuple[LocalNode, ...] = ()
+    """The raylets to start, the head first. None at all with an `address`."""
+    driver_environment: dict[str, str] = field(default_factory=dict)
+    began: float = 0
     script: tuple[str, ...] = ()
     """The command that takes the place of the harness's own driver."""
     streams: tuple[int, int, int] | None = None
     """Descriptors that the keeper inherits, for the script's input, output and error."""
-    secrets: tuple[str, ...] = ()
 
     def save(self) -> None:
         (self.folder / _JOB_FILE).write_bytes(pickle.dumps(self))
@@ -52,6 +57,10 @@ class Job:
         return job
 
 
-def command(module: str, folder: Path) -> list[str]:
-    """Runs a module's `main`. Not with `-m`: Ray would put the module's folder on every worker's path."""
-    return [sys.executable, "-c", f"from {module} import main; main()", str(folder)]
+def command(module: str, *paths: Path) -> list[str]:
+    """Runs a module's `main`, with nothing imported from the working folder.
+
+    Not with `-m`: Ray would put the module's folder on every worker's path.
+    """
+    code = f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
+    return [sys.executable, "-c", code, *map(str, paths)]

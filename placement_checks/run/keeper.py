@@ -1,32 +1,39 @@
 """The parent of every process of a run. It keeps the deadline, cleans up and writes the evidence.
 
-It has a session of its own, so it still does all that when the harness is killed: its standard input then closes.
+It starts before the run's temporary folder is made and has a session of its own, so it still does all that when the
+harness is killed. Its standard input is a socket, over which the harness sends, in turn: the job as far as it is known;
+the number of leases and their descriptors, once the whole job is in the folder; and each signal that it gets.
 """
 
 import contextlib
-import select
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
-from typing import IO
 
 from placement_checks.evidence.model import RELEASE_GRACE, Outcome
+from placement_checks.observe import procfs
 from placement_checks.observe.events import Stop
 from placement_checks.observe.journal import now
 from placement_checks.observe.sample_requests import PATIENCE, wake
-from placement_checks.run import sweep
+from placement_checks.run import saving, sweep
+from placement_checks.run.interrupts import SIGNALS
 from placement_checks.run.job import LOG_FILE, Job, command
-from placement_checks.run.record import save_evidence
 from placement_checks.run.run_state import RunState
 
 _TICK = 0.05
 _SAMPLER_START = 60.0
 _BEYOND_GRACE = 1.0
 _RELAY_DELAY = 0.5
+_SLOW_ENDING = 2.0
+_AFTER_SECOND_SIGNAL = 10.0
 _SAMPLER = "placement_checks.observe.sampler"
 _DRIVER = "placement_checks.run.launch.driver"
 
@@ -36,15 +43,36 @@ class _RunEndedError(Exception):
         self.outcome = outcome
 
 
+class _Harness:
+    """The keeper's end of its socket."""
+
+    def __init__(self) -> None:
+        self.connection = Connection(sys.stdin.fileno())
+        self.signals: list[int] = []
+        self.is_gone = False
+        """Also if the keeper itself was signalled: either way, nobody is there to ask a second time."""
+        for number in (*SIGNALS, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "is_gone", True))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+    def listen(self, seconds: float) -> None:
+        try:
+            if self.connection.poll(seconds):
+                self.signals.append(self.connection.recv())
+        except (EOFError, OSError):
+            self.is_gone = True
+            time.sleep(seconds)
+
+
 class Keeper:
-    def __init__(self, job: Job, log: IO[bytes]) -> None:
+    """The processes of one run, from their start until they may be ended."""
+
+    def __init__(self, job: Job, harness: _Harness, log: int) -> None:
         self._job = job
+        self._harness = harness
         self._log = log
         self._state = RunState(job.folder)
         self._driver: subprocess.Popen[bytes] | None = None
-        self._signals: list[int] = []
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda number, _: self._signals.append(number))
 
     def observe(self) -> Outcome:
         """Returns once observation has ended, with the run's processes still there."""
@@ -62,12 +90,38 @@ class Keeper:
         finally:
             self._stop_samplers()
 
-    def let_driver_tidy_up(self, outcome: Outcome) -> None:
+    def let_driver_tidy_up(self, outcome: Outcome, ended: float) -> None:
         """On somebody else's Ray it takes back what it left there, and an interrupted script may have work to save."""
-        if self._driver and (self._job.address or (self._job.script and outcome.kind == "interrupted")):
-            self._driver.send_signal(signal.SIGINT if self._job.script else signal.SIGTERM)
+        if self._driver and self._job.address:
+            self._driver.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._driver.wait(PATIENCE)
+        elif self._driver and self._job.script and outcome.kind == "interrupted":
+            with ThreadPoolExecutor(1) as background:
+                saved, began = None, now()
+                for _ in self._while_script_ends(self._driver):
+                    if saved is None and now() > began + _SLOW_ENDING:
+                        # Whoever sent the signal may lose patience, and kill this process too.
+                        saved = background.submit(saving.save_evidence, self._job, outcome, ended)
+                        self._tell(f"waiting for the script; a second interrupt leaves it {_AFTER_SECOND_SIGNAL:g} s")
+
+    def _while_script_ends(self, script: "subprocess.Popen[bytes]") -> Iterator[None]:
+        """Passes each signal on. After the first, the script may take as long as it would unwatched."""
+        harness, passed_on = self._harness, 0
+        until = max(self._job.began + self._job.timeout, now() + PATIENCE)
+        # A shell that runs the script may end before it.
+        while (script.poll() is None or (self._state.driver and procfs.is_alive(self._state.driver))) and now() < until:
+            for number in harness.signals[passed_on:] or [signal.SIGINT] * (not passed_on):
+                _pass_on(number, script)
+                passed_on += 1
+            if harness.is_gone or passed_on > 1:
+                until = min(until, now() + (PATIENCE if harness.is_gone else _AFTER_SECOND_SIGNAL))
+            yield
+            harness.listen(_TICK)
+
+    def _tell(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._job.streams[2] if self._job.streams else self._log, f"placement-checks: {text}\n".encode())
 
     def _start_sampler(self, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
         sampler = command(_SAMPLER, self._job.folder)
@@ -75,7 +129,7 @@ class Keeper:
 
     def _start_driver(self) -> "subprocess.Popen[bytes]":
         job = self._job
-        given, output, error = job.streams or (subprocess.DEVNULL, self._log.fileno(), self._log.fileno())
+        given, output, error = job.streams or (subprocess.DEVNULL, self._log, self._log)
         try:
             return subprocess.Popen(
                 job.script or command(_DRIVER, job.folder),
@@ -84,6 +138,7 @@ class Keeper:
                 stdin=given,
                 stdout=output,
                 stderr=error,
+                start_new_session=True,  # so that Ctrl-C can go to its whole group, as a terminal's does
             )
         except OSError as failure:
             raise _RunEndedError(Outcome(kind="bad_scenario", message=f"It cannot be started: {failure}")) from None
@@ -95,8 +150,9 @@ class Keeper:
             if self._state.failure:
                 raise _broken(self._state.failure)
             yield
-            if select.select([sys.stdin], [], [], _TICK)[0] or self._signals:
-                raise _RunEndedError(Outcome(kind="interrupted", message="The run was interrupted."))
+            self._harness.listen(_TICK)
+            if self._harness.signals or self._harness.is_gone:
+                raise _RunEndedError(saving.INTERRUPTED)
 
     def _await_samplers(self, samplers: "list[subprocess.Popen[bytes]]") -> None:
         for _ in self._ticks(min(_SAMPLER_START, max(self._job.timeout, PATIENCE))):
@@ -149,20 +205,49 @@ def _broken(message: str) -> _RunEndedError:
     return _RunEndedError(Outcome(kind="broken", message=message))
 
 
-def main() -> None:
-    job = Job.load(Path(sys.argv[1]))
+def _pass_on(number: int, script: "subprocess.Popen[bytes]") -> None:
+    """SIGTERM would end a script that handles only Ctrl-C before it could save, so that one gets Ctrl-C."""
+    with contextlib.suppress(OSError):
+        if number == signal.SIGINT or _handled(script.pid) == {signal.SIGINT}:
+            os.killpg(script.pid, signal.SIGINT)
+        else:
+            script.send_signal(number)
+
+
+def _handled(pid: int) -> set[int]:
+    bits = int(Path(f"/proc/{pid}/status").read_text(errors="replace").partition("SigCgt:")[2].split()[0], 16)
+    return {number for number in SIGNALS if bits >> (number - 1) & 1}
+
+
+def _keep(job: Job, harness: _Harness) -> None:
     sweep.adopt_orphans()
-    try:
-        with (job.out / LOG_FILE).open("ab") as log:
-            keeper = Keeper(job, log)
+    with saving.log(job) as log:
+        try:
+            keeper = Keeper(job, harness, log)
             outcome = keeper.observe()
-        ended = now()
-        keeper.let_driver_tidy_up(outcome)
-    finally:
-        sweep.end_descendants()
+            ended = now()
+            keeper.let_driver_tidy_up(outcome, ended)
+        finally:
+            sweep.end_descendants()
+    saving.save_evidence(job, outcome, ended)
+
+
+def main() -> None:
+    folder, out = map(Path, sys.argv[1:])
+    harness, job = _Harness(), None
     try:
-        save_evidence(job, outcome, ended)
+        try:
+            job = harness.connection.recv()
+            for _ in range(harness.connection.recv()):
+                recv_handle(harness.connection)  # the lease lasts until this process ends
+        except (EOFError, OSError):
+            if job:
+                saving.save_heading(job, saving.INTERRUPTED)
+            else:
+                out.rmdir()
+        else:
+            _keep(Job.load(folder), harness)
     except OSError as error:
         sys.exit(f"the evidence could not be written: {error}")
     finally:
-        shutil.rmtree(job.folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)

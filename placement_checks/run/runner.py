@@ -7,10 +7,14 @@ import importlib.metadata
 import os
 import pickle
 import platform
+import secrets
 import shutil
+import signal
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from multiprocessing import Pipe
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -19,13 +23,12 @@ from placement_checks import startup
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
-from placement_checks.evidence.secrets import scrub, secret_values, without_secrets
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.events import HostAdded
 from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
-from placement_checks.run import environment, sites, sweep
+from placement_checks.run import environment, interrupts, saving, sites, sweep
 from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, command
 from placement_checks.run.progress import Progress, ProgressReader
-from placement_checks.run.record import save_evidence
 from placement_checks.scenario import Scenario
 
 OnProgress = Callable[[Progress], None]
@@ -44,35 +47,109 @@ def record(
     """Gives the evidence file, in the existing folder `out`. Raises `HarnessError` only if none can be written.
 
     With an `address` it runs on that cluster, and otherwise on a Ray of its own. `streams` are the descriptors
-    of a script's input, output and error; without them its output goes to the log.
+    of a script's input, output and error; without them its output goes to the log. Signals that `interrupts`
+    holds back end the run.
     """
     if address and scenario.script:
         raise UsageError(f"{scenario.path}: a script starts its own Ray, so it cannot be run at an address")
-    heading = _heading(scenario, mode)
-    path = out / files.FILE_NAME
     try:
-        try:
-            with _temporary_folder() as folder, contextlib.ExitStack() as held:
-                places: list[sites.Site] = []
-                if address is None and scenario.nodes:
-                    places = sites.of_nodes(scenario, mode, folder)
-                elif address is None:
-                    claim = sites.claim(scenario, mode, folder, lambda: on_progress(Progress("waiting for GPUs", {})))
-                    places = [held.enter_context(claim)]
-                job = _prepare(scenario, heading, places, folder=folder, out=out.absolute(), address=address, mode=mode)
-                if streams:  # as copies, since the keeper has standard streams of its own
-                    job = dataclasses.replace(job, streams=_copies(streams, held))
-                _keep(job, [lock for place in places for lock in place.lease_descriptors], on_progress)
-        except HarnessError as error:
-            files.save(dataclasses.replace(heading, outcome=Outcome(kind="broken", message=str(error))), path)
+        with contextlib.ExitStack() as held:
+            # As copies, since the keeper has standard streams of its own.
+            streams = streams and _copies(streams, held)
+            keeper = held.enter_context(contextlib.closing(_KeeperProcess(out.absolute(), streams or ())))
+            job = Job(
+                folder=keeper.folder,
+                out=out.absolute(),
+                heading=_heading(scenario, mode),
+                redactor=Redactor.of(scenario.as_document()),
+                address=address,
+                mode=mode,
+                timeout=scenario.timeout,
+                working_folder=scenario.folder,
+                script=tuple(scenario.script.argv if scenario.script else ()),
+                streams=streams,
+            )
+            keeper.send(job)
+            job.folder.mkdir(mode=0o700)
+            try:
+                with interrupts.allowed():
+                    places = _places(scenario, mode, job, held, on_progress)
+                    job = _prepared(job, scenario, places)
+                keeper.keep(job, [lock for place in places for lock in place.lease_descriptors], on_progress)
+            except KeyboardInterrupt:
+                if not keeper.has_job:
+                    saving.save_heading(job, saving.INTERRUPTED)
+                raise
+            except HarnessError as error:
+                saving.save_heading(job, Outcome(kind="broken", message=str(error)))
     except OSError as error:
         raise HarnessError(f"The run's files cannot be written: {error}") from error
-    return path
+    return out / files.FILE_NAME
 
 
-def public_name(scenario: Scenario) -> str:
-    """A matrix item is named after its values, of which one may be a secret."""
-    return scrub(scenario.name, secret_values(scenario.as_document()))
+class _KeeperProcess:
+    """The harness's end of a keeper, whose module says what passes between them."""
+
+    def __init__(self, out: Path, streams: Sequence[int]) -> None:
+        parent = tempfile.gettempdir()
+        is_short = len(os.fsencode(parent)) <= _LONGEST_TEMPORARY_PARENT
+        self.folder = Path(parent if is_short else "/tmp", f"pc-{secrets.token_urlsafe(6)}")
+        """The run's temporary folder, which is yet to be made."""
+        self.has_job = False
+        self._connection, theirs = Pipe()
+        # The keeper unblocks them once it can handle them.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, interrupts.SIGNALS)
+        try:
+            self._process = subprocess.Popen(
+                command("placement_checks.run.keeper", self.folder, out),
+                cwd="/",
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=streams,
+                start_new_session=True,
+            )
+        finally:
+            theirs.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+    def send(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # `keep` finds out what became of the keeper
+            self._connection.send(message)
+
+    def keep(self, job: Job, lease_descriptors: Sequence[int], on_progress: OnProgress) -> None:
+        """Returns once the evidence is saved."""
+        process, progress, passed_on = self._process, ProgressReader(job.folder), 0
+        self.has_job = True
+        try:
+            self.send(len(lease_descriptors))
+            with contextlib.suppress(ConnectionError):
+                for descriptor in lease_descriptors:
+                    send_handle(self._connection, descriptor, process.pid)
+            while process.poll() is None:
+                for number in interrupts.received()[passed_on:]:
+                    self.send(number)
+                    passed_on += 1
+                on_progress(progress.read())
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+        finally:
+            self._connection.close()  # which tells a keeper that is still running to stop
+            complaint = process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
+            if process.returncode < 0 and job.folder.exists():
+                ended = now()
+                sweep.end_strays(job.folder)
+                killed = Outcome(kind="broken", message="The process that kept the run was killed.")
+                saving.save_evidence(job, killed, ended)
+        if not (job.out / files.FILE_NAME).exists():
+            raise HarnessError(f"The run left no evidence: {complaint}")
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if not self.has_job:
+            self._process.kill()
+            self._process.communicate()
+            self._connection.close()
 
 
 def _heading(scenario: Scenario, mode: sites.GpuMode) -> Evidence:
@@ -80,11 +157,11 @@ def _heading(scenario: Scenario, mode: sites.GpuMode) -> Evidence:
     is_known_here = SpecifierSet(scenario.reproduces_on_ray or "").contains(versions["ray"], prereleases=True)
     return Evidence(
         scenario=Subject(
-            name=public_name(scenario),
+            name=scenario.public_name,
             path=str(scenario.path),
             expect=scenario.expect.as_dict(),
             reproduces=scenario.reproduces if is_known_here else (),
-            document=without_secrets(scenario.as_document()),
+            document=scenario.as_document(),
         ),
         gpus="simulated" if mode == "simulated" or startup.SIMULATOR_VARIABLE in os.environ else "real",
         outcome=Outcome(kind="interrupted"),
@@ -93,45 +170,31 @@ def _heading(scenario: Scenario, mode: sites.GpuMode) -> Evidence:
     )
 
 
-@contextlib.contextmanager
-def _temporary_folder() -> Iterator[Path]:
-    parent = tempfile.gettempdir()
-    is_short = len(os.fsencode(parent)) <= _LONGEST_TEMPORARY_PARENT
-    folder = Path(tempfile.mkdtemp(prefix="pc-", dir=parent if is_short else "/tmp"))
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def _places(
+    scenario: Scenario, mode: sites.GpuMode, job: Job, held: contextlib.ExitStack, on_progress: OnProgress
+) -> list[sites.Site]:
+    if job.address is not None:
+        return []
+    if scenario.nodes:
+        return sites.of_nodes(scenario, mode, job.folder)
+    claim = sites.claim(scenario, mode, job.folder, lambda: on_progress(Progress("waiting for GPUs", {})))
+    return [held.enter_context(claim)]
 
 
-def _prepare(
-    scenario: Scenario,
-    heading: Evidence,
-    places: Sequence[sites.Site],
-    *,
-    folder: Path,
-    out: Path,
-    address: str | None,
-    mode: sites.GpuMode,
-) -> Job:
+def _prepared(job: Job, scenario: Scenario, places: Sequence[sites.Site]) -> Job:
+    """The whole job, which is then in its folder too."""
+    folder = job.folder
     nodes = tuple(
-        LocalNode(place.host, place.environment, environment.of_own_ray(scenario, place.environment, folder))
-        for place in places
+        LocalNode(place.host, place.environment, environment.of_own_ray(scenario, place, folder)) for place in places
     )
-    job = Job(
-        folder=folder,
-        out=out,
-        heading=dataclasses.replace(heading, gpus=places[0].gpus) if places else heading,
+    job = dataclasses.replace(
+        job,
+        heading=dataclasses.replace(job.heading, gpus=places[0].gpus) if places else job.heading,
         nodes=nodes,
-        address=address,
-        mode=mode,
-        timeout=scenario.timeout,
-        working_folder=scenario.folder,
         driver_environment=nodes[0].ray_environment if nodes else environment.of_driver(scenario, os.environ, folder),
         began=now(),
-        secrets=secret_values(scenario.as_document()),
-        script=tuple(scenario.script.argv if scenario.script else ()),
     )
+    job.save()
     (folder / SCENARIO_FILE).write_bytes(pickle.dumps(scenario))
     journal = Journal(folder)
     journal.create()
@@ -146,31 +209,3 @@ def _copies(streams: tuple[int, int, int], held: contextlib.ExitStack) -> tuple[
     for copy in copies:
         held.callback(os.close, copy)
     return given, output, error
-
-
-def _keep(job: Job, lease_descriptors: Sequence[int], on_progress: OnProgress) -> None:
-    job.save()
-    progress = ProgressReader(job.folder)
-    keeper = subprocess.Popen(
-        command("placement_checks.run.keeper", job.folder),
-        cwd="/",
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        pass_fds=[*lease_descriptors, *(job.streams or ())],
-        start_new_session=True,
-    )
-    try:
-        while keeper.poll() is None:
-            on_progress(progress.read())
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                keeper.wait(0.2)
-    finally:
-        # Closing its input tells a keeper that is still running to stop.
-        complaint = keeper.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
-        if keeper.returncode < 0 and job.folder.exists():
-            ended = now()
-            sweep.end_strays(job.folder)
-            save_evidence(job, Outcome(kind="broken", message="The process that kept the run was killed."), ended)
-    if not (job.out / files.FILE_NAME).exists():
-        raise HarnessError(f"The run left no evidence: {complaint}")

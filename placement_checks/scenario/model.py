@@ -107,6 +107,15 @@ class Scenario(Section):
         return runtime_envs(dict(self))
 
     @property
+    def public_name(self) -> str:
+        """For all that is written. A matrix item is named after its values, of which one may be a secret."""
+        if "[" not in self.name:
+            return self.name
+        from placement_checks.evidence.redaction import Redactor  # 30 ms that `validate` can do without
+
+        return Redactor.of(self.as_document()).text(self.name)
+
+    @property
     def import_folders(self) -> list[Path]:
         """The scenario's folder, then that of every file named in a target."""
         return list(dict.fromkeys([self.folder, *(it.file.parent for it in self.targets.values() if it.file)]))

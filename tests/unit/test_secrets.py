@@ -2,9 +2,22 @@ import json
 
 import pytest
 
-from placement_checks.evidence.secrets import MASKED, scrub, secret_values, without_secrets
+from placement_checks.evidence.redaction import Redactor
+from placement_checks.evidence.secrets import MASKED
 
 SECRET = "s3cr3tvalue0123456789abc"
+
+
+def without_secrets(document, **options):
+    return Redactor.of(document, {}).document(document, **options)
+
+
+def secret_values(document):
+    return tuple(Redactor.of(document, {}).values)
+
+
+def scrub(text, values=()):
+    return Redactor(values).text(text)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +40,7 @@ SECRET = "s3cr3tvalue0123456789abc"
     ],
 )
 def test_a_secret_leaves_the_document_and_every_text(document):
-    assert SECRET not in json.dumps(without_secrets(document, keep_plain=True))
+    assert SECRET not in json.dumps(without_secrets(document, keep_switches=True))
     assert SECRET not in scrub(f"ValueError: {document} was refused", secret_values(document))
 
 
@@ -37,7 +50,7 @@ def test_what_a_reproduction_needs_stays():
         "tune": {"config": {"env": "CartPole-v1", "max_token": 512, "pad_token": "<pad>", "sort_key": "loss"}},
         "script": {"args": ["--lr", "0.1"]},
     }
-    assert without_secrets(document, keep_plain=True) == document
+    assert without_secrets(document, keep_switches=True) == document
     assert secret_values(document) == ()
 
 
@@ -66,8 +79,8 @@ def test_a_password_may_be_a_number():
         ('it\'s "a"\\b', json.dumps('it\'s "a"\\b'), f'"{MASKED}"'),
         ('it\'s "a"\\b', repr('it\'s "a"\\b'), f"'{MASKED}'"),
         ("p@ss w/rd!", "x=p%40ss%20w%2Frd%21", f"x={MASKED}"),
-        ("p@ss w/rd!", "train_0_key=p_ss_w_rd_2025", f"train_0_key={MASKED}_2025"),
-        (SECRET, f"train_0_key={SECRET[:18]}_2025", f"train_0_key={MASKED}_2025"),
+        ("p@ss w/rd!", "train_0_x=p_ss_w_rd_2025", f"train_0_x={MASKED}_2025"),
+        (SECRET, f"train_0_x={SECRET[:18]}_2025", f"train_0_x={MASKED}_2025"),
         ("first line\nsecond line", "(pid=1) first line\n(pid=1) second line", f"(pid=1) {MASKED}\n(pid=1) {MASKED}"),
         ("rain", "training in the rain", f"training in the {MASKED}"),
     ],

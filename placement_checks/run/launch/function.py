@@ -1,4 +1,4 @@
-"""Carries a function to a process of its own, and its value back."""
+"""Carries a function to a process of its own, and its value back, in one file."""
 
 import contextlib
 import pickle
@@ -9,10 +9,10 @@ from typing import Any
 
 from placement_checks.errors import UsageError
 
-_CALL, _VALUE = "call.pickle", "value.pickle"
+_CALL, _VALUE = b"C", b"V"
 
 
-def pack(function: Callable[[], Any], folder: Path) -> None:
+def pack(function: Callable[[], Any], parcel: Path) -> None:
     from ray import cloudpickle
 
     with contextlib.ExitStack() as undo:
@@ -22,19 +22,20 @@ def pack(function: Callable[[], Any], folder: Path) -> None:
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            (folder / _CALL).write_bytes(cloudpickle.dumps(function))
+            parcel.write_bytes(_CALL + cloudpickle.dumps(function))
         except (pickle.PicklingError, TypeError) as error:
             raise UsageError(f"The function cannot be sent to the observed process: {error}") from error
 
 
-def value(folder: Path) -> Any:
+def value(parcel: Path) -> Any:
     """None if the function did not return."""
-    return pickle.loads((folder / _VALUE).read_bytes()) if (folder / _VALUE).exists() else None
+    content = parcel.read_bytes()
+    return pickle.loads(content[1:]) if content.startswith(_VALUE) else None
 
 
 def main() -> None:
     from ray import cloudpickle
 
-    folder = Path(sys.argv.pop())
-    returned = pickle.loads((folder / _CALL).read_bytes())()
-    (folder / _VALUE).write_bytes(cloudpickle.dumps(returned))
+    parcel = Path(sys.argv.pop())
+    returned = pickle.loads(parcel.read_bytes()[1:])()
+    parcel.write_bytes(_VALUE + cloudpickle.dumps(returned))

@@ -15,7 +15,7 @@ from placement_checks import scenario
 from placement_checks.checks.judge import judge
 from placement_checks.cli import main
 from placement_checks.evidence import files
-from placement_checks.evidence.secrets import without_secrets
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.repro import folder
 from placement_checks.repro.case import Case
 from placement_checks.repro.minimise import minimise
@@ -32,7 +32,7 @@ def case(tmp_path):
         document = {"gpus": 2, **({} if document.keys() & {"actors", "script"} else {"tune": TUNE}), **document}
         loaded = scenario.from_mapping(document, folder=tmp_path, name="example")
         evidence = (run or overwritten_mask()).evidence()
-        subject = replace(evidence.scenario, path=str(loaded.path), document=without_secrets(loaded.as_document()))
+        subject = replace(evidence.scenario, path=str(loaded.path), document=Redactor().document(loaded.as_document()))
         evidence = replace(evidence, scenario=subject)
         return Case(loaded, evidence, judge(evidence))
 

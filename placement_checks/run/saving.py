@@ -1,18 +1,25 @@
-"""Writes a run's evidence from its journal."""
+"""Writes what a run leaves: its evidence, from its journal, and its log."""
 
+import contextlib
 import dataclasses
+import fcntl
+import os
+import threading
+import time
+from collections.abc import Iterator
 
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
-from placement_checks.evidence.secrets import scrub
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import Event, Fault, Misfit
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.work_events import Assigned, HolderActor, HolderStatus
 from placement_checks.run.job import LOG_FILE, Job
 
-_TEXTS = ("error", "name")
-"""The fields of events that can repeat the scenario's values."""
+INTERRUPTED = Outcome(kind="interrupted", message="The run was interrupted.")
+
+_PIPE_SIZE = 2**20
+_LOG_PAUSE, _LOG_PATIENCE = 0.01, 10.0
 
 
 def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
@@ -20,26 +27,46 @@ def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
     events = journal.read_new()
     if outcome.kind not in ("broken", "interrupted") and (fault := _fault(events, ended)):
         outcome = Outcome(kind="broken", message=fault)
-    outcome = dataclasses.replace(outcome, message=scrub(outcome.message, job.secrets))
-    if job.secrets:
-        events = [
-            it.replace(**{key: scrub(vars(it)[key], job.secrets) for key in _TEXTS if key in vars(it)}) for it in events
-        ]
-        _scrub_log(job)
     evidence = assemble(dataclasses.replace(job.heading, outcome=outcome), events, began=job.began, ended=ended)
-    files.save(evidence, job.out / files.FILE_NAME)
+    files.save(evidence, job.out / files.FILE_NAME, job.redactor)
 
 
-def _scrub_log(job: Job) -> None:
-    log, draft = job.out / LOG_FILE, job.out / f".{LOG_FILE}.part"
-    if not log.exists():
-        return
+def save_heading(job: Job, outcome: Outcome) -> None:
+    """The evidence of a run that ended before anything was observed."""
+    files.save(dataclasses.replace(job.heading, outcome=outcome), job.out / files.FILE_NAME, job.redactor)
+
+
+@contextlib.contextmanager
+def log(job: Job) -> Iterator[int]:
+    """A descriptor for the run's output. It is a pipe, so that no secret is on the disk, whoever is killed."""
+    source, sink = os.pipe()
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+    copier = threading.Thread(target=_copy_log, args=(source, job), daemon=True)
+    copier.start()
     try:
-        with log.open(errors="replace") as lines, draft.open("w") as scrubbed:
-            scrubbed.writelines(scrub(line, job.secrets) for line in lines)
+        yield sink
     finally:
-        log.unlink()  # better no log than one with secrets
-    draft.replace(log)
+        os.close(sink)
+        copier.join(_LOG_PATIENCE)  # a process that is stuck in the driver keeps its end open
+
+
+def _copy_log(source: int, job: Job) -> None:
+    size = fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)
+
+    def chunks() -> Iterator[bytes]:
+        while chunk := os.read(source, size):
+            yield chunk
+            if len(chunk) < size / 4:
+                time.sleep(_LOG_PAUSE)  # line by line, masking would cost many times more
+
+    try:
+        with contextlib.suppress(OSError), (job.out / LOG_FILE).open("ab", buffering=0) as file:
+            for text in job.redactor.stream(chunks()):
+                file.write(text)
+    finally:
+        for _ in chunks():  # a full disk must not block the workload
+            pass
 
 
 def _fault(events: list[Event], ended: float) -> str | None:

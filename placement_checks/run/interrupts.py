@@ -1,0 +1,76 @@
+"""Holds Ctrl-C and SIGTERM back while a run is made, so that no number of them cuts its saving short."""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SAME_MOMENT = 0.05  # `timeout` and its like signal a process and then its group
+
+_received: list[int] = []
+_last_at = 0.0
+_allowed_from: float | None = None
+
+
+def received() -> list[int]:
+    """The signals that are held back, in the order in which they came."""
+    return list(_received)
+
+
+@contextlib.contextmanager
+def held(*, until_exit: bool = False) -> Iterator[None]:
+    """When the outermost of these ends, what was held back takes its usual course.
+
+    `until_exit` is for a process that answers by exiting: once one signal has come, it ignores all. A handler of the
+    caller's own is left alone.
+    """
+    usual = {number: signal.getsignal(number) for number in SIGNALS if _is_main_thread()}
+    usual = {number: it for number, it in usual.items() if it in (signal.SIG_DFL, signal.default_int_handler)}
+    for number in usual:
+        signal.signal(number, _hold)
+    try:
+        yield
+    finally:
+        if usual:
+            is_raised = isinstance(sys.exc_info()[1], KeyboardInterrupt)
+            for number, handler in usual.items():
+                signal.signal(number, signal.SIG_IGN if until_exit and _received else handler)
+            due = set(_received)
+            _received.clear()
+            for came in sorted(due, reverse=True):
+                if not (is_raised and usual.get(signal.Signals(came)) is signal.default_int_handler):
+                    signal.raise_signal(came)
+
+
+@contextlib.contextmanager
+def allowed(after: float = 0) -> Iterator[None]:
+    """For a wait, or for work that may hang: one signal raises `KeyboardInterrupt`, once `after` seconds are up."""
+    global _allowed_from
+    if not _is_main_thread():
+        yield
+        return
+    try:
+        _allowed_from = time.monotonic() + after
+        if _received and not after:
+            raise KeyboardInterrupt
+        yield
+    finally:
+        _allowed_from = None
+
+
+def _hold(number: int, _frame: object) -> None:
+    global _allowed_from, _last_at
+    now = time.monotonic()
+    if not _received or now - _last_at > _SAME_MOMENT:
+        _received.append(number)
+        _last_at = now
+    if _allowed_from is not None and now >= _allowed_from:
+        _allowed_from = None
+        raise KeyboardInterrupt
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -8,7 +8,7 @@ import importlib
 TYPE_CHECKING = False  # not from `typing`: every process of a run imports this package as it starts
 if TYPE_CHECKING:
     from placement_checks.api import Judged, build_scenario, load_evidence, load_scenarios, run_scenario
-    from placement_checks.check_registry import Answer, register_check
+    from placement_checks.checks.custom import Answer, register_check
     from placement_checks.checks.judge import judge
     from placement_checks.checks.result import CheckResult, Finding, Result
     from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
@@ -46,7 +46,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "api": ("Judged", "build_scenario", "load_evidence", "load_scenarios", "run_scenario"),
-    "check_registry": ("Answer", "register_check"),
+    "checks.custom": ("Answer", "register_check"),
     "checks.judge": ("judge",),
     "checks.result": ("CheckResult", "Finding", "Result"),
     "errors": ("HarnessError", "PlacementChecksError", "UnmetError", "UsageError"),

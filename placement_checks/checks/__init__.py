@@ -1,1 +1,1 @@
-"""Judging: evidence in, verdicts out. Nothing here touches Ray, NVML or a file."""
+"""Pure functions from evidence to findings. `built_in/` has the checks, and `judge` runs them."""

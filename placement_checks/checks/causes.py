@@ -1,10 +1,15 @@
-"""Every cause that a finding can name, with its remedy. The ids are stable: scripts match on them."""
+"""The causes that a finding can name, each with its remedy. The ids are stable: scripts match on them.
+
+A cause that one check alone can give may stand beside that check, through `define`.
+"""
 
 import re
 from typing import NamedTuple
 
 
 class Cause(NamedTuple):
+    """What happened, and what to do about it."""
+
     text: str
     remedy: str
 
@@ -71,6 +76,10 @@ CAUSES = {
         "The code needs CUDA in a process that sees no GPU.",
         "Reserve a GPU for that worker and leave its mask alone, or keep its work on the CPU.",
     ),
+    "exclusive_process_mode": Cause(
+        "The card is in exclusive-process compute mode, which admits one process, whatever Ray's fractions say.",
+        "Reserve whole GPUs, or have the mode set back with `nvidia-smi -c DEFAULT`, or run MPS.",
+    ),
     "workload_error": Cause("The workload raised an error, or its process died.", "Ray's log has the traceback."),
     "script_failed": Cause("The script raised an error, or was killed.", "Its own output says why."),
     "timed_out": Cause("The deadline passed before the run ended.", "Raise `timeout`, or stop the trials sooner."),
@@ -111,6 +120,10 @@ CAUSES = {
         "CUDA numbers the cards in another order than NVML and nvidia-smi, so one index names two cards.",
         "Set CUDA_DEVICE_ORDER=PCI_BUS_ID before Ray starts and nowhere else, or name cards by UUID.",
     ),
+    "graphics_ignores_mask": Cause(
+        "A renderer opened a graphics context. EGL picks its card without CUDA_VISIBLE_DEVICES, and often takes GPU 0.",
+        "Reserve a GPU for that worker and name it to the renderer, as by MUJOCO_EGL_DEVICE_ID; or render on the CPU.",
+    ),
     "accelerator_type_picks_node": Cause(
         "accelerator_type picks a node, not a card: Ray labels a node by its first card and then gives out any.",
         _PIN,
@@ -142,33 +155,13 @@ CAUSES = {
         'Move that work into a task with num_gpus, and load checkpoints with map_location="cpu".',
     ),
     "use_outside_work": Cause(
-        "A process opened a context outside any task or actor, as a setup hook or a preloaded module can.",
-        "Touch CUDA only in tasks and actors that reserve a GPU.",
+        "A process opened a context outside any task or actor, as a setup hook, a preloaded module or a thread that a"
+        " task left behind can.",
+        "Touch CUDA only in tasks and actors that reserve a GPU, and let a task wait for its threads.",
     ),
     "detached_child": Cause(
         "A child process was left running, and Ray has since counted its GPU as free.",
         "End child processes, and wait for them, before the trial or actor ends.",
-    ),
-    "idle_worker": Cause(
-        "The worker that ran a task stays alive for reuse, and keeps its context.",
-        "Give tasks that touch CUDA max_calls=1, so that their worker exits.",
-    ),
-    "lingering_actor": Cause(
-        "An actor did not exit: it is detached, or its clean-up hangs.",
-        "End it with ray.kill, and see that cleanup() and its threads return.",
-    ),
-    # Memory
-    "share_is_no_limit": Cause(
-        "A fraction of a GPU is only book-keeping: Ray does not limit memory.",
-        "Reserve the honest fraction, or call placement_checks.cap_memory_to_share() before allocating.",
-    ),
-    "memory_over_limit": Cause(
-        "Contexts, tensors and torch's cache together exceed the limit.",
-        "Use smaller batches or fewer GPU processes, or cap the allocator with placement_checks.cap_memory_to_share().",
-    ),
-    "context_per_process": Cause(
-        "Every process pays for a CUDA context of its own, however small its tensors.",
-        "Put several agents in one actor, so that they share one context.",
     ),
     "undecided": Cause(
         "The evidence does not decide the cause.",
@@ -189,6 +182,30 @@ CAUSES = {
     "observation_gap": Cause(
         "Use could not be observed for a time.", "Run `placement-checks doctor`, mend what it finds, and run again."
     ),
+    "observations_lost": Cause(
+        "A process could not write down what it saw.",
+        "See that the temporary folder has room and that the job does not run out of file descriptors, and run again.",
+    ),
+    "unobserved_process": Cause(
+        "A GPU worker, or a process that it started, ran without the probe, and NVML could not speak for it.",
+        "Start Python without -E, -I or -S and with the variables that it inherits, and not in a container of its own.",
+    ),
+    "shared_row": Cause(
+        "NVML lists one row for several processes, as behind an MPS server, and not all of them could be asked.",
+        "Run without MPS. In a container, use --pid=host so that NVML's PIDs match.",
+    ),
+    "sudden_end": Cause(
+        "A process that had started CUDA died before its last reading, so a context that it had just opened is lost.",
+        "Find out what killed it, and run again.",
+    ),
+    "not_simulated": Cause(
+        "The code looked for a GPU in a way that the simulator does not model, and so found none.",
+        "Run it on real GPUs, with --gpus real.",
+    ),
+    "inherited_context": Cause(
+        "The process already had its context from the trial or task before, and torch allocated nothing new in it.",
+        "Check that this one puts its work on the GPU. To be sure, drop reuse_actors, or give tasks max_calls=1.",
+    ),
     "doubtful_context": Cause(
         "NVML listed the process with 0 MiB, as some drivers do for cards that it never used.",
         "Run again with the workload holding its memory for longer, or on another driver.",
@@ -207,6 +224,26 @@ CAUSES = {
     ),
     "ended_too_soon": Cause("Observation ended before the answer was known.", "Run again, and let the run finish."),
 }
+
+
+DISPLACED = (
+    "masks_not_set",
+    "cuda_started_early",
+    "mask_overwritten",
+    "widened_mask",
+    "reused_worker",
+    "device_order",
+    "graphics_ignores_mask",
+)
+"""Why a process is on a device that it was not assigned."""
+OVERBOOKED = ("mask_in_runtime_env", "double_booked", "nodes_share_card")
+"""Why Ray assigned one device to workers that do not fit on it together."""
+
+
+def define(name: str, text: str, remedy: str) -> str:
+    """Adds a cause, and gives its id back."""
+    CAUSES[name] = Cause(text, remedy)
+    return name
 
 
 def remedy_for(cause: str, ray_version: str) -> str:

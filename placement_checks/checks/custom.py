@@ -1,18 +1,64 @@
-"""Runs a check of the user's own, under the same rule as the others: missing evidence is no pass."""
+"""Checks of the user's own, added in code or by entry point. For them too, missing evidence is no pass."""
 
-from placement_checks import check_registry
-from placement_checks.check_registry import Answer
-from placement_checks.checks.doubts import Doubts
-from placement_checks.checks.record import Record
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from placement_checks.attribution import Attribution
+from placement_checks.checks import catalogue, doubts
 from placement_checks.checks.result import CheckResult, Finding
+from placement_checks.errors import UsageError
+from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.secrets import MASKED
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
-def run(name: str, record: Record, doubts: Doubts) -> CheckResult:
-    if MASKED in repr(record.evidence.scenario.expect[name]):
+ENTRY_POINTS = "placement_checks.checks"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a check of one's own says."""
+
+    verdict: Literal["pass", "fail", "inconclusive"]
+    message: str
+    remedy: str = ""
+
+
+CustomCheck = Callable[[Evidence, Any], Answer]
+"""It gets the evidence, and whatever the scenario wrote after its name."""
+
+_registered: dict[str, CustomCheck] = {}
+
+
+def register_check(name: str) -> Callable[[CustomCheck], CustomCheck]:
+    """A decorator. Apply it before scenarios that use the name are loaded, as in a `conftest.py`."""
+    if not (name.isidentifier() and name.islower()):
+        raise UsageError(f"A check's name must be in lower_snake_case, not {name!r}")
+    if name in catalogue.checks():
+        raise UsageError(f"{name} is a built-in check, and cannot be replaced")
+
+    def register(check: CustomCheck) -> CustomCheck:
+        _registered[name] = check
+        return check
+
+    return register
+
+
+def is_known(name: str) -> bool:
+    """It imports none of the check's code."""
+    return name in _registered or name in _advertised()
+
+
+def run(name: str, attribution: Attribution) -> CheckResult:
+    evidence = attribution.evidence
+    if MASKED in repr(evidence.scenario.expect[name]):
         return CheckResult(name, "inconclusive", "Not judged: its argument held a secret, which the evidence lacks.")
     try:
-        answer = check_registry.find(name)(record.evidence, record.evidence.scenario.expect[name])
+        check = _registered.get(name) or _advertised()[name].load()
+        answer = check(evidence, evidence.scenario.expect[name])
     except Exception as error:
         return CheckResult(name, "error", f"The check {name} raised {type(error).__name__}: {error}")
     if not isinstance(answer, Answer) or answer.verdict not in ("pass", "fail", "inconclusive"):
@@ -25,6 +71,13 @@ def run(name: str, record: Record, doubts: Doubts) -> CheckResult:
             remedy=answer.remedy or "The check names none.",
         )
         return CheckResult(name, answer.verdict, answer.message, (found,))
-    if unseen := doubts.during(record.assignments.values()):
+    if unseen := doubts.at_any_time(attribution):
         return CheckResult(name, "inconclusive", unseen.shown[0].message, unseen.shown)
     return CheckResult(name, "pass", answer.message)
+
+
+@functools.cache
+def _advertised() -> "dict[str, EntryPoint]":
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}

@@ -1,89 +1,137 @@
-"""What keeps a record from showing that something did not happen."""
+"""What keeps evidence from showing that something did not happen: gaps, and pieces that may be anyone's or no one's."""
 
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import HolderAttempt, Piece, Relation, Work
+from placement_checks.attribution.spans import Timed, Timeline, merged
 from placement_checks.checks import wording
 from placement_checks.checks.findings import NOTHING, Findings, finding, findings, one
-from placement_checks.checks.intervals import Timed, Timeline, merged
-from placement_checks.checks.record import Record, Stint, Tenure
 from placement_checks.checks.result import Finding
-from placement_checks.checks.rows import bare_row
-from placement_checks.evidence.model import Context, Gap, ProcessId
+from placement_checks.evidence.model import Gap, ProcessId
+
+_CAUSE_OF_GAP = {
+    "nvml": "observation_gap",
+    "unrecorded": "observations_lost",
+    "unobserved": "unobserved_process",
+    "shared_row": "shared_row",
+    "sudden_end": "sudden_end",
+    "unmodelled": "not_simulated",
+}
+_HIDE_WORK = ("unrecorded", "unobserved")
+"""Gaps in which whole assignments may be missing, so that no time can be called clear of them."""
 
 
-class Doubts:
-    """Gaps in observation, and contexts that may not be real or may be anyone's."""
+class _Source(NamedTuple):
+    start: float
+    end: float
+    about: Gap | Piece
+    process: ProcessId | None = None
+    """The one process of the run whose use it may hide; None if it may hide anyone's."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
-        evidence = record.evidence
-        reserved = {device for work in record.assignments.values() for device in work.assigned}
-        foreign = {device.id for device in evidence.devices if not device.offered} - reserved
-        general: list[Gap | Context] = [gap for gap in evidence.gaps if gap.device not in foreign]
-        general += [
-            Gap(device=None, start=tenure.start, end=tenure.end, reason=f"no worker of {tenure.holder.name} reported")
-            for tenure in record.tenures
-            if not tenure.stints
-        ]
-        self._lost_work = {work.process for work in record.assignments.values() if record.lost(work)}
-        self._doubtful: dict[ProcessId, list[Context]] = {}
-        for context in evidence.contexts:
-            origin = record.origin(context.process)
-            if (origin == "unknown" and context.device in reserved) or (origin == "run" and self._lost(context)):
-                general.append(context)
-            elif origin == "run" and context.doubtful:
-                self._doubtful.setdefault(context.process, []).append(context)
-        self._general = Timeline(merged(general))
-        personal = (context for contexts in self._doubtful.values() for context in contexts)
-        self._sources = (*general, *personal)
 
-    def _lost(self, context: Context) -> bool:
-        return context.process in self._lost_work and any(
-            work.start <= context.end and context.start <= work.end and self._record.lost(work)
-            for work in self._record.work_of.get(context.process, ())
+_sources_of: weakref.WeakKeyDictionary[Attribution, list[_Source]] = weakref.WeakKeyDictionary()
+
+
+def during(attribution: Attribution, subjects: Iterable[Timed]) -> Findings:
+    """All that could have hidden some use in these times."""
+    if not (sources := _sources(attribution)):
+        return NOTHING
+    times = Timeline(merged(subjects))
+    relevant = [it for it in sources if times.touches(it.start, it.end) or (times.items and _hides_work(it))]
+    return _described(attribution, relevant)
+
+
+def at_any_time(attribution: Attribution) -> Findings:
+    """For claims about the whole run. Only a gap in NVML's readings while nothing ran is harmless to them."""
+    if not (sources := _sources(attribution)):
+        return NOTHING
+    times = Timeline(merged(attribution.assignments.values()))
+    harmless = [isinstance(it.about, Gap) and it.about.kind == "nvml" and not times.touches(*it[:2]) for it in sources]
+    return _described(attribution, [it for it, is_harmless in zip(sources, harmless, strict=True) if not is_harmless])
+
+
+def of_missing_work(attribution: Attribution, kinds: Iterable[str] = _HIDE_WORK) -> Findings:
+    """For claims that rest on Ray's books alone."""
+    gaps = [_Source(gap.start, gap.end, gap) for gap in attribution.gaps if gap.kind in kinds]
+    return _described(attribution, gaps)
+
+
+def hiding_use(attribution: Attribution) -> Callable[[HolderAttempt], bool]:
+    """A test of whether an attempt may have had a context that was not seen."""
+    sources = _sources(attribution)
+    anyones = Timeline(merged(it for it in sources if it.process is None))
+    own: dict[ProcessId | None, list[_Source]] = {}
+    for source in sources:
+        own.setdefault(source.process, []).append(source)
+    return lambda attempt: (
+        anyones.touches(attempt.start, attempt.end)
+        or any(
+            source.start <= work.end and work.start <= source.end
+            for work in attempt.work
+            for source in own.get(work.assignment.process, ())
         )
-
-    def during(self, subjects: Iterable[Timed]) -> Findings:
-        """All that could have hidden some use in these times."""
-        if not self._sources:
-            return NOTHING
-        times = Timeline(merged(subjects))
-        return findings([source for source in self._sources if times.touches(source.start, source.end)], self._describe)
-
-    def could_hide_use_by(self, tenure: Tenure) -> bool:
-        return self._general.touches(tenure.start, tenure.end) or any(
-            context.start <= stint.end and stint.start <= context.end
-            for stint in tenure.stints
-            for context in self._doubtful.get(stint.work.process, ())
-        )
-
-    def _describe(self, source: Gap | Context) -> Finding:
-        record = self._record
-        if isinstance(source, Gap):
-            where = wording.devices(record, [source.device]) if source.device else "the GPUs"
-            message = f"Use of {where} was not observed from {source.start:.1f} s to {source.end:.1f} s"
-            return finding(record, f"{message}: {source.reason.rstrip('.')}.", "observation_gap")
-        who, where = wording.process(record, source.process), wording.devices(record, [source.device])
-        if source.doubtful:
-            return finding(record, f"{who} may or may not have used {where}.", "doubtful_context")
-        rows = [bare_row(record, source)]
-        return finding(record, f"{who} used {where} and has no known holder.", "unattributed_process", rows=rows)
+    )
 
 
-def unresolved_among(record: Record, stints: Iterable[Stint]) -> Findings:
-    def describe(stint: Stint) -> Finding:
-        ids = ", ".join(stint.work.ray_ids) or "none"
-        message = f"{wording.who(record, stint)} reserved {wording.gpus(stint.work.reserved)}"
+def unresolved_among(attribution: Attribution, some_work: Iterable[Work]) -> Findings:
+    def describe(work: Work) -> Finding:
+        ids = ", ".join(work.assignment.ray_ids) or "none"
+        message = f"{wording.who(attribution, work)} reserved {wording.gpus(work.assignment.reserved)}"
         message += f", but which is not known (Ray's ids: {ids})."
-        return finding(record, message, "unresolved_assignment", [stint])
+        return finding(attribution, message, "unresolved_assignment", [work])
 
-    if not record.unresolved:
+    if not attribution.unresolved:
         return NOTHING
-    return findings([stint for stint in stints if stint.work.id in record.unresolved], describe)
+    return findings([work for work in some_work if work.assignment.id in attribution.unresolved], describe)
 
 
-def cut_short(record: Record) -> Findings:
+def cut_short(attribution: Attribution) -> Findings:
     """For claims about how things ended."""
-    if record.evidence.outcome.kind != "timeout":
+    if attribution.evidence.outcome.kind != "timeout":
         return NOTHING
-    return one(finding(record, "The timeout cut the run short.", "timed_out"))
+    return one(finding(attribution, "The timeout cut the run short.", "timed_out"))
+
+
+def _sources(attribution: Attribution) -> list[_Source]:
+    if attribution not in _sources_of:
+        unreported = [
+            Gap(device=None, start=it.start, end=it.end, reason=f"no worker of {it.holder.name} reported")
+            for it in attribution.attempts
+            if not it.work
+        ]
+        gaps = [
+            _Source(gap.start, gap.end, gap, gap.process if gap.process in attribution.assignments_of else None)
+            for gap in (*attribution.gaps, *unreported)
+        ]
+        unattributed = [_Source(it.start, it.end, it) for it in attribution.related[Relation.UNATTRIBUTED]]
+        doubtful = [
+            _Source(it.start, it.end, it, process if process in attribution.assignments_of else None)
+            for it in attribution.related[Relation.DOUBTFUL]
+            if it.work is None and (process := it.context.process)  # the others are those of `unresolved_among`
+        ]
+        _sources_of[attribution] = [*gaps, *unattributed, *doubtful]
+    return _sources_of[attribution]
+
+
+def _hides_work(source: _Source) -> bool:
+    return isinstance(source.about, Gap) and source.about.kind in _HIDE_WORK
+
+
+def _described(attribution: Attribution, sources: list[_Source]) -> Findings:
+    def describe(source: _Source) -> Finding:
+        if isinstance(source.about, Gap):
+            gap = source.about
+            where = wording.devices(attribution, [gap.device]) if gap.device else "the GPUs"
+            message = f"Use of {where} was not observed from {gap.start:.1f} s to {gap.end:.1f} s"
+            return finding(attribution, f"{message}: {gap.reason.rstrip('.')}.", _CAUSE_OF_GAP[gap.kind])
+        piece = source.about
+        who, where = wording.process(attribution, piece.context.process), wording.used(attribution, [piece])
+        if piece.relation is Relation.DOUBTFUL:
+            return finding(attribution, f"{who} may or may not have used {where}.", "doubtful_context", pieces=[piece])
+        message = f"{who} used {where} and has no known holder."
+        return finding(attribution, message, "unattributed_process", pieces=[piece])
+
+    return findings(sources, describe)

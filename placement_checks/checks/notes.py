@@ -3,52 +3,72 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import Relation, was_withdrawn
 from placement_checks.checks import wording
-from placement_checks.checks.record import Record
 from placement_checks.evidence.model import DeviceId, ProcessId
 
-_ON_THE_CARDS = {
+_BY_ORIGIN = {
     "before": "On the GPUs before the run",
     "mps": "The MPS server",
     "unknown": "Appeared during the run, with nothing to tie them to it",
-    "run": "Part of the run, but of no trial or actor",
+    "run": "Part of the run, but of no known holder",
 }
+_DISPLAY = "The driver's graphics, which is not judged"
 
 
-def notes(record: Record) -> tuple[str, ...]:
-    return (*_bystanders(record), *_libcuda(record), *_retries(record))
+def notes(attribution: Attribution) -> tuple[str, ...]:
+    kinds = (_bystanders, _libcuda, _retries, _withdrawn, _inherited)
+    return tuple(note for kind in kinds for note in kind(attribution))
 
 
-def _bystanders(record: Record) -> Iterator[str]:
+def _bystanders(attribution: Attribution) -> Iterator[str]:
     """Every one of them is named, however many there are; reports may shorten the line."""
     found: dict[str, dict[ProcessId, set[DeviceId]]] = defaultdict(lambda: defaultdict(set))
-    for context in record.evidence.contexts:
-        origin = record.origin(context.process)
-        if origin != "run" or not _attributed(record, context.process):
-            found[origin][context.process].add(context.device)
-    for origin, heading in _ON_THE_CARDS.items():
-        places = found[origin].items()
-        if listed := [f"{wording.process(record, it)} on {wording.devices(record, used)}" for it, used in places]:
+    for piece in attribution.pieces:
+        if piece.work and piece.work.holder:
+            continue
+        process = attribution.processes.get(piece.context.process)
+        if attribution.is_display(piece):
+            found[_DISPLAY][piece.context.process].add(piece.context.device)
+        elif piece.relation in (Relation.TENANT, Relation.UNATTRIBUTED):
+            found[_BY_ORIGIN[process.origin if process else "unknown"]][piece.context.process].add(piece.context.device)
+    for heading in (*_BY_ORIGIN.values(), _DISPLAY):
+        listed = [
+            f"{wording.process(attribution, process)} on {wording.devices(attribution, devices)}"
+            for process, devices in found[heading].items()
+        ]
+        if listed:
             yield f"{heading}: {'; '.join(listed)}."
 
 
-def _attributed(record: Record, process: ProcessId) -> bool:
-    work = record.work_of.get(process, ())
-    return bool(work) and all(one.root in record.tenures_under or one.kind == "driver" for one in work)
-
-
-def _libcuda(record: Record) -> Iterator[str]:
-    if processes := {context.process for context in record.own_contexts if context.source == "libcuda"}:
+def _libcuda(attribution: Attribution) -> Iterator[str]:
+    if processes := {context.process for context in attribution.evidence.contexts if context.source == "libcuda"}:
         yield (
             f"For {wording.counted(len(processes), 'process', 'processes')} the evidence of use is from libcuda, not"
             " NVML: the use was brief, or NVML's PIDs do not match. In a container, use --pid=host."
         )
 
 
-def _retries(record: Record) -> Iterator[str]:
-    retried = [
-        tenure for tenure in record.tenures if tenure.attempt.ending == "failed" and tenure.holder.status == "completed"
-    ]
+def _retries(attribution: Attribution) -> Iterator[str]:
+    retried = [it for it in attribution.attempts if it.attempt.ending == "failed" and it.holder.status == "completed"]
     if retried:
-        names = wording.holders(tenure.holder for tenure in retried)
+        names = wording.holders(attempt.holder for attempt in retried)
         yield f"{names} completed on a retry, after: {wording.gist(retried[0].attempt.error)}."
+
+
+def _withdrawn(attribution: Attribution) -> Iterator[str]:
+    evidence = attribution.evidence
+    names = [holder.name for holder in evidence.holders if was_withdrawn(holder)]
+    names += [wording.group(group) for group in evidence.groups if group.status == "withdrawn"]
+    if names:
+        yield f"Withdrawn before its turn, by a time budget, a stopper, a cancel or a kill: {wording.some(names)}."
+
+
+def _inherited(attribution: Attribution) -> Iterator[str]:
+    credited = [it.holder for it in attribution.pieces if it.is_inherited and it.proves_use and it.holder]
+    if credited:
+        yield (
+            f"{wording.holders(credited)} inherited a context from earlier work. Evidence of format 1 cannot show"
+            " whether it was used again, and is taken to; run it again to find out."
+        )

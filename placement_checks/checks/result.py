@@ -1,4 +1,4 @@
-"""What judging a record gives."""
+"""What judging evidence gives."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,8 +25,21 @@ class Row(NamedTuple):
     """Where it was seen holding a context; None if nowhere."""
     uuid: str | None = None
     memory: int | None = None
+    """Its peak there."""
     overhead: int | None = None
     """Only where the finding is about it."""
+    graphics: bool = False
+    """The context is a renderer's, such as EGL's, and not CUDA's."""
+
+
+class Place(NamedTuple):
+    """Where and when something was found. The device is named as in a `Row`, and times are seconds into the run."""
+
+    device: str
+    start: float
+    end: float
+    collision: bool = False
+    """Several workers were there at once."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,10 +53,14 @@ class Finding:
     remedy: str
     holders: tuple[str, ...] = ()
     rows: tuple[Row, ...] = ()
+    places: tuple[Place, ...] = ()
+    """None if it is about no device, as a crash is not."""
 
 
 @dataclass(frozen=True, slots=True)
 class CheckResult:
+    """One check's verdict."""
+
     name: str
     verdict: Verdict
     message: str
@@ -54,6 +71,8 @@ class CheckResult:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
+    """A run's verdict."""
+
     scenario: Subject
     gpus: Literal["real", "simulated"]
     verdict: Verdict

@@ -1,75 +1,62 @@
 """The table of reserved, assigned, visible and used."""
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
 
-from placement_checks.checks.intervals import Timed
-from placement_checks.checks.record import Record, Stint
+from placement_checks.attribution import Attribution, memory
+from placement_checks.attribution.model import Piece, Relation, Work
 from placement_checks.checks.result import Row
-from placement_checks.evidence.model import Context, DeviceId
+from placement_checks.evidence.model import DeviceId
 
 _NEVER_READ = "?"
-_TIME, _SIZE = itemgetter(0), itemgetter(1)
 
 
-def figures(context: Context, during: Timed) -> tuple[tuple[float, int], ...]:
-    """NVML's figures for a stretch of the context, from the one in force at its start."""
-    first = max(bisect_right(context.memory, during.start, key=_TIME) - 1, 0)
-    return context.memory[first : bisect_right(context.memory, during.end, key=_TIME)]
-
-
-def rows_of(record: Record, stints: Iterable[Stint]) -> Iterator[Row]:
-    """For each stint, a row for every device that it used, or one that says it used none."""
-    for stint in stints:
-        work = stint.work
-        readings = record.readings_during(work, stint.start, stint.end)
+def rows_of(attribution: Attribution, some_work: Iterable[Work]) -> Iterator[Row]:
+    """For each piece of work, a row for every device that it was on, or one that says it was on none."""
+    for work in some_work:
+        assignment = work.assignment
+        readings = attribution.readings_during(assignment, work.start, work.end)
         facts = (
-            stint.holder.name if stint.holder else None,
-            work.role,
-            record.pid(work.process),
-            work.reserved,
-            tuple(map(record.label, work.assigned)),
+            work.holder.name if work.holder else None,
+            assignment.role,
+            attribution.pid(assignment.process),
+            assignment.reserved,
+            tuple(map(attribution.label, assignment.assigned)),
             readings[-1].mask if readings else _NEVER_READ,
         )
-        sizes: dict[DeviceId, list[int]] = {}
-        for context in stint.contexts:
-            sizes.setdefault(context.device, []).extend(map(_SIZE, figures(context, stint)))
-        for device, seen in sizes.items():
-            yield Row(*facts, record.label(device), _uuid(record, device), max(seen, default=None))
-        if not sizes:
+        by_device: dict[DeviceId, list[Piece]] = {}
+        for piece in work.pieces:
+            by_device.setdefault(piece.context.device, []).append(piece)
+        for pieces in by_device.values():
+            yield Row(*facts, *_use(attribution, pieces))
+        if not by_device:
             yield Row(*facts, None)
 
 
-def bare_row(record: Record, context: Context) -> Row:
-    """For a context that no assignment accounts for."""
-    process = record.processes.get(context.process)
-    readings = record.readings.get(context.process)
-    return Row(
-        holder=None,
-        role=process.name if process else "unknown",
-        pid=record.pid(context.process),
-        reserved=0,
-        assigned=(),
-        mask=readings[-1].mask if readings else _NEVER_READ,
-        device=record.label(context.device),
-        uuid=_uuid(record, context.device),
-        memory=max((size for _, size in context.memory), default=None),
-    )
+def bare_row(attribution: Attribution, piece: Piece) -> Row:
+    """For a piece that no work accounts for."""
+    process = attribution.processes.get(piece.context.process)
+    readings = attribution.readings(piece.context.process)
+    name, mask = process.name if process else "unknown", readings[-1].mask if readings else _NEVER_READ
+    return Row(None, name, attribution.pid(piece.context.process), 0, (), mask, *_use(attribution, [piece]))
 
 
-def placements(record: Record) -> tuple[Row, ...]:
+def placements(attribution: Attribution) -> tuple[Row, ...]:
     """Every trainable and actor, and all other work that reserved or used a GPU."""
-    held = (stint for tenure in record.tenures for stint in tenure.stints if _matters(stint, tenure.attempt.root))
-    loose = (stint for stint in record.stints if stint.holder is None and _matters(stint, None))
-    bare = (bare_row(record, context) for context in record.own_contexts if context.process not in record.work_of)
-    return (*rows_of(record, held), *rows_of(record, loose), *bare)
+    roots = {attempt.attempt.root for attempt in attribution.attempts}
+    of_holders = (work for attempt in attribution.attempts for work in attempt.work)
+    after_holders = (piece.work for piece in attribution.pieces if piece.work and not piece.is_at_work)
+    everything = dict.fromkeys([*of_holders, *attribution.work, *after_holders])
+    listed = (work for work in everything if work.pieces or work.reserves or work.assignment.id in roots)
+    bare = (bare_row(attribution, piece) for piece in attribution.related[Relation.UNRESERVED] if piece.work is None)
+    return (*rows_of(attribution, listed), *bare)
 
 
-def _matters(stint: Stint, root: str | None) -> bool:
-    work = stint.work
-    return bool(stint.contexts) or work.id == root or (work.reserved > 0 and work.kind != "subprocess")
-
-
-def _uuid(record: Record, device: DeviceId) -> str | None:
-    return record.devices[device].uuid if device in record.devices else None
+def _use(attribution: Attribution, pieces: list[Piece]) -> tuple[str, str | None, int | None, None, bool]:
+    """The last fields of a row, for pieces on one device."""
+    context = pieces[0].context
+    device = attribution.devices.get(context.device)
+    if len(pieces) > 1:  # what comes after its holder is no part of the holder's peak
+        pieces = [piece for piece in pieces if piece.holder_ended is None] or pieces
+    is_graphics = context.graphics and all(piece.context.graphics for piece in pieces)
+    peak = memory.highest(attribution, pieces)
+    return attribution.label(context.device), device.uuid if device else None, peak, None, is_graphics

@@ -1,10 +1,11 @@
 """Phrases that findings and notes share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from placement_checks.checks.record import Record, Stint
-from placement_checks.evidence.model import DeviceId, Holder, ProcessId
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import Piece, Work
+from placement_checks.evidence.model import DeviceId, Holder, PlacementGroup, ProcessId
 
 _LONGEST_ERROR = 200
 _EXCEPTION_LINE = re.compile(r"[\w.]*(Error|Exception)\b")
@@ -30,19 +31,28 @@ def holders(named: Iterable[Holder]) -> str:
     return some((holder.name for holder in named), most=2)
 
 
-def devices(record: Record, ids: Iterable[DeviceId]) -> str:
-    labels = sorted({record.label(device) for device in ids}, key=lambda label: (len(label), label))
+def group(named: PlacementGroup) -> str:
+    return f"the placement group {named.name or named.id[:8]}"
+
+
+def devices(attribution: Attribution, ids: Iterable[DeviceId]) -> str:
+    labels = sorted({attribution.label(device) for device in ids}, key=lambda label: (len(label), label))
     return f"GPU{'s' if len(labels) > 1 else ''} {some(labels, most=4)}" if labels else "no GPU"
 
 
-def process(record: Record, process_id: ProcessId) -> str:
-    known = record.processes.get(process_id)
+def used(attribution: Attribution, pieces: Collection[Piece]) -> str:
+    where = devices(attribution, (piece.context.device for piece in pieces))
+    return f"{where} for graphics" if pieces and all(piece.context.graphics for piece in pieces) else where
+
+
+def process(attribution: Attribution, process_id: ProcessId) -> str:
+    known = attribution.processes.get(process_id)
     return f"PID {known.pid} ({known.name})" if known else f"process {process_id}"
 
 
-def who(record: Record, stint: Stint) -> str:
-    pid = f"PID {record.pid(stint.work.process) or 'unknown'}"
-    return f"{stint.holder.name} ({stint.work.role}, {pid})" if stint.holder else f"{stint.work.role} ({pid})"
+def who(attribution: Attribution, work: Work) -> str:
+    role, pid = work.assignment.role, f"PID {attribution.pid(work.assignment.process) or 'unknown'}"
+    return f"{work.holder.name} ({role}, {pid})" if work.holder else f"{role} ({pid})"
 
 
 def gist(error: str | None) -> str:

@@ -40,6 +40,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "remedy": finding.remedy,
         "holders": list(finding.holders),
         "rows": [_row(row) for row in finding.rows],
+        "places": [place._asdict() for place in finding.places],
     }
 
 

@@ -38,7 +38,7 @@ def _cells(row: Row) -> tuple[str, ...]:
         f"{row.reserved:.4g}",
         ",".join(row.assigned) or "-",
         "unset" if row.mask is None else row.mask.strip() or "empty",
-        row.device or "none",
+        (row.device or "none") + " (graphics)" * row.graphics,
         memory if row.overhead is None else f"{memory} ({format_size(row.overhead)} overhead)",
     )
     return tuple(plain(cell[:1000]) for cell in cells)

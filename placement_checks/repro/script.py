@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
-from placement_checks.checks.intervals import peak
+from placement_checks.attribution.spans import peak
 from placement_checks.evidence.model import Evidence
 from placement_checks.repro.judging import Judging
 from placement_checks.scenario import Scenario, Target, TuneSpec

@@ -138,7 +138,7 @@ def _needs(scenario: Scenario, machine: Sequence[Card]) -> list[_Need]:
     actors = scenario.actors or {}
     pins = [(name, actor.pin) for name, actor in actors.items() if actor.pin]
     shares: dict[tuple[tuple[str, Any], ...], dict[str, float]] = defaultdict(dict)
-    for name, selector in [*pins, *(scenario.expect.on_device or {}).items()]:
+    for name, selector in [*pins, *(scenario.expect.written().get("on_device") or {}).items()]:
         shares[tuple(selector.written().items())][name] = _cards_for(actors[name]) if name in actors else math.inf
     needs = [
         _Need(

@@ -4,10 +4,9 @@
 The model's parts are each a `Section`, whose fields read `scalars` and `data` and report `problems`.
 """
 
-from placement_checks.check_registry import DEFAULT_CHECKS, REQUESTED_CHECKS
 from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.devices import CardRequest, DeviceSelector
-from placement_checks.scenario.expectations import Expectations
+from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS, Expectations
 from placement_checks.scenario.files import find_files
 from placement_checks.scenario.loading import from_mapping, load, load_all
 from placement_checks.scenario.model import Scenario

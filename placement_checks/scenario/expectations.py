@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -13,12 +13,12 @@ from pydantic import (
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WithJsonSchema,
-    field_validator,
+    create_model,
 )
 from pydantic_core import CoreSchema, core_schema
 
-from placement_checks import check_registry
-from placement_checks.check_registry import DEFAULT_CHECKS, REQUESTED_CHECKS
+from placement_checks.checks import custom as custom_checks
+from placement_checks.checks.catalogue import Argument, checks
 from placement_checks.scenario.data import Data
 from placement_checks.scenario.devices import DeviceSelector
 from placement_checks.scenario.problems import Problem, describe, suggestion
@@ -26,6 +26,8 @@ from placement_checks.scenario.scalars import Boolean, Count, Name, Size, boolea
 from placement_checks.scenario.section import Section, Surroundings, surroundings
 from placement_checks.scenario.tree import canonical, written_key
 
+DEFAULT_CHECKS = tuple(name for name, check in checks().items() if check.by_default)
+REQUESTED_CHECKS = tuple(name for name, check in checks().items() if not check.by_default)
 _ALL_TRIALS = "trials"
 
 
@@ -43,6 +45,27 @@ def _check_holder(name: str, info: ValidationInfo) -> str:
 _Holder = Annotated[Name, AfterValidator(_check_holder)]
 
 
+def _names_something(names: Any) -> Any:
+    """A check with nothing to compare would always pass."""
+    if not names:
+        raise ValueError("names nothing; write false to turn the check off")
+    if len(set(names)) < len(names):
+        raise ValueError("names the same actor twice")
+    return names
+
+
+def _has_two_names(names: Any) -> Any:
+    if len(_names_something(names)) < 2:
+        raise ValueError("needs two names or more; actors of one name are not compared with each other")
+    return names
+
+
+def _names_two_actors(names: Any, info: ValidationInfo) -> Any:
+    if len(_names_something(names)) < 2 and _is_one_actor(names[0], surroundings(info)):
+        raise ValueError(f"{names[0]!r} is a single actor; name another, or give it a count")
+    return names
+
+
 class _Switchable:
     """Lets `false` stand for an argument. A plain union would report each fault once for either side."""
 
@@ -58,56 +81,48 @@ class _Switchable:
         return False if boolean_or_none(value) is False else handler(value)
 
 
-_Argument = TypeVar("_Argument")
-_OrOff = Annotated[_Argument | Literal[False], _Switchable()]
+def _or_off(argument: Any, *validators: Any) -> Any:
+    checked = Annotated[(argument, *map(AfterValidator, validators))] if validators else argument
+    return Annotated[checked | Literal[False], _Switchable()]
 
 
-class Expectations(Section):
+_TYPE_OF_ARGUMENT: dict[Argument, Any] = {
+    Argument.SWITCH: Boolean,
+    Argument.COUNT: _or_off(Count),
+    Argument.SIZE: _or_off(Size),
+    Argument.DEVICE_BY_NAME: _or_off(dict[_Holder, DeviceSelector], _names_something),
+    Argument.ACTORS: _or_off(tuple[_Holder, ...], _names_two_actors),
+    Argument.NAMES: _or_off(tuple[_Holder, ...], _has_two_names),
+}
+
+if TYPE_CHECKING:
+    _BuiltInChecks = Section
+else:
+    _BuiltInChecks = create_model(
+        "_BuiltInChecks",
+        __base__=Section,
+        **{
+            name: (_TYPE_OF_ARGUMENT[check.argument] | None, Field(default=None, description=check.promise))
+            for name, check in checks().items()
+        },
+    )
+
+
+class Expectations(_BuiltInChecks):
     """Checks beyond the defaults. `false` turns a check off; naming a default one requires evidence for it."""
 
-    request_honoured: Boolean | None = Field(default=None, description="Ray reserves the GPUs that were asked for.")
-    scheduled: Boolean | None = Field(default=None, description="Every trial or actor starts.")
-    completed: Boolean | None = Field(default=None, description="Every trial or actor ends well, before the timeout.")
-    distinct_devices: Boolean | None = Field(
-        default=None, description="A device reserved whole is no other GPU worker's at the same time."
-    )
-    within_capacity: Boolean | None = Field(default=None, description="The shares of a device add up to at most 1.")
-    uses_assigned_device: Boolean | None = Field(
-        default=None, description="A process with a reservation uses only the devices that it was assigned."
-    )
-    reserved_gpus_used: Boolean | None = Field(default=None, description="Every reserved GPU is used.")
-    no_unreserved_use: Boolean | None = Field(default=None, description="No process uses a GPU without reserving one.")
-    released: Boolean | None = Field(default=None, description="No context outlives its trial or actor.")
-    concurrent_trials: _OrOff[Count] | None = Field(
-        default=None, description="The peak number of trials that hold their resources at once."
-    )
-    memory_within_share: Boolean | None = Field(
-        default=None, description="Peak memory on a device, context included, stays within the reserved share."
-    )
-    max_memory: _OrOff[Size] | None = Field(default=None, description="The most GPU memory of one trial or actor.")
-    max_context_overhead: _OrOff[Size] | None = Field(
-        default=None, description="The most that a process may cost beyond what torch's allocator holds."
-    )
-    on_device: _OrOff[dict[_Holder, DeviceSelector]] | None = Field(
-        default=None, description="The only device that each named actor, or `trials`, may use."
-    )
-    together: _OrOff[tuple[_Holder, ...]] | None = Field(default=None, description="Actors that all share one device.")
-    apart: _OrOff[tuple[_Holder, ...]] | None = Field(default=None, description="Names of which no two share a device.")
     custom: dict[str, Data] = Field(default={}, exclude=True, description="The user's own checks, by name.")
 
     @classmethod
     def is_key(cls, key: str) -> bool:
-        return super().is_key(key) or check_registry.is_known(key)
+        return super().is_key(key) or custom_checks.is_known(key)
 
     def written(self) -> dict[str, Any]:
         return {**super().written(), **self.custom}
 
     def as_dict(self) -> dict[str, Any]:
         """The checks that were written, with their arguments as JSON holds them; sizes are in bytes."""
-        checks = {name: list(value) if isinstance(value, tuple) else value for name, value in self.written().items()}
-        if self.on_device:
-            checks["on_device"] = {name: selector.written() for name, selector in self.on_device.items()}
-        return checks
+        return {name: _plain(argument) for name, argument in self.written().items()}
 
     def runs(self, check: str) -> bool:
         """Whether the check judges the scenario, by default or on request."""
@@ -124,26 +139,16 @@ class Expectations(Section):
     def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
         if custom := {key: given.pop(key) for key in list(given) if key not in cls.keys_in_yaml()}:
             given["custom"] = custom
-        for check in ("together", "apart"):
+        for check in (name for name, it in checks().items() if it.argument in (Argument.ACTORS, Argument.NAMES)):
             if around.has_trials and around.actors is None and boolean_or_none(given.get(check, False)) is not False:
                 del given[check]
                 yield Problem((check,), f"{check!r} compares actors; for trials use distinct_devices", at_key=True)
 
-    @field_validator("on_device", "together", "apart")
-    @classmethod
-    def _can_fail(cls, names: Any, info: ValidationInfo) -> Any:
-        """A check with nothing to compare would always pass."""
-        if names is False:
-            return names
-        if not names:
-            raise ValueError("names nothing; write false to turn the check off")
-        if len(set(names)) < len(names):
-            raise ValueError("names the same actor twice")
-        if info.field_name == "apart" and len(names) < 2:
-            raise ValueError("needs two names or more; actors of one name are not compared with each other")
-        if info.field_name == "together" and len(names) < 2 and _is_one_actor(names[0], surroundings(info)):
-            raise ValueError(f"{names[0]!r} is a single actor; name another, or give it a count")
-        return names
+
+def _plain(argument: Any) -> Any:
+    if isinstance(argument, dict):
+        return {key: it.written() if isinstance(it, Section) else it for key, it in argument.items()}
+    return list(argument) if isinstance(argument, tuple) else argument
 
 
 def _is_one_actor(name: str, around: Surroundings) -> bool:
@@ -156,9 +161,8 @@ def _is_one_actor(name: str, around: Surroundings) -> bool:
 
 
 def _read_check_name(value: object) -> str:
-    checks = DEFAULT_CHECKS + REQUESTED_CHECKS
-    if (name := canonical(read_name(value))) not in checks and not check_registry.is_known(name):
-        raise ValueError(f"unknown check {value!r}; {suggestion(name, checks, noun='checks')}")
+    if (name := canonical(read_name(value))) not in checks() and not custom_checks.is_known(name):
+        raise ValueError(f"unknown check {value!r}; {suggestion(name, checks(), noun='checks')}")
     return name
 
 

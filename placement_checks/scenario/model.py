@@ -14,12 +14,11 @@ from pydantic import (
     field_validator,
 )
 
-from placement_checks.check_registry import DEFAULT_CHECKS
 from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.data import as_json
 from placement_checks.scenario.devices import CardRequest, Cards
 from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_on_masks
-from placement_checks.scenario.expectations import CheckName, Expectations, KnownFailure
+from placement_checks.scenario.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
 from placement_checks.scenario.limits import MAX_GPUS, MAX_NODES
 from placement_checks.scenario.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.problems import KeyPath, Problem

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from placement_checks.attribution import Attribution
 from placement_checks.checks.judge import judge
-from placement_checks.checks.record import Record
-from placement_checks.report.html import lanes, memory, page
+from placement_checks.report.html import lanes, page
 from placement_checks.report.html.blame import Blame
 from placement_checks.units import GIB, MIB
 from tests.html_report import runs
@@ -16,16 +16,16 @@ from tests.unit.records import Run, attempt, overwritten_mask, reading, two_tria
 
 
 def chart(evidence):
-    return lanes.chart(Record(evidence), Blame(judge(evidence)))
+    return lanes.chart(Attribution(evidence), Blame(judge(evidence)))
 
 
 def clashes(run):
     drawn = chart(run.evidence()).lanes
-    return [(lane.label, it.collision.check, it.start, it.end) for lane in drawn for it in lane.clashes]
+    return [(lane.label, it.check, it.place.start, it.place.end) for lane in drawn for it in lane.collisions]
 
 
 def pieces(lane):
-    return {(bar.label or bar.who, *piece) for track in lane.tracks for bar in track for piece in bar.pieces}
+    return {(bar.label or bar.who, *piece) for track in lane.tracks for bar in track for piece in bar.shapes}
 
 
 def test_a_collision_lies_on_the_shared_device_while_both_are_there():
@@ -71,9 +71,10 @@ def test_a_worker_does_not_collide_with_its_own_subprocess():
 def test_every_collision_of_random_records_is_marked_on_the_device_that_it_names():
     total = 0
     for evidence in (random_run(seed).evidence() for seed in SEEDS):
-        blame = Blame(judge(evidence))
-        marks = {(lane.label, it.collision) for lane in chart(evidence).lanes for it in lane.clashes}
-        named = {(re.search(r"(?:had|of) GPU (\d)", it.message)[1], it) for it in blame.collisions}
+        sharing = (it for it in judge(evidence).failed if it.name in ("distinct_devices", "within_capacity", "apart"))
+        messages = [finding.message for check in sharing for finding in check.findings]
+        marks = {(lane.label, it.message) for lane in chart(evidence).lanes for it in lane.collisions}
+        named = {(re.search(r"(?:had|of|shared) GPU (\d)", it)[1], it) for it in messages}
         assert marks == named
         total += len(named)
     assert total > 50
@@ -113,7 +114,7 @@ def test_gaps_beyond_counting_are_joined_not_dropped():
 def test_when_bars_must_go_the_blamed_ones_stay(monkeypatch):
     monkeypatch.setattr(lanes, "MOST_BARS", 5)
     evidence = runs.sweep(40, strays_every=40)
-    assert [lane.label for lane in chart(evidence).lanes if lane.clashes] == ["0"]
+    assert [lane.label for lane in chart(evidence).lanes if lane.collisions] == ["0"]
     assert "36 bars are not drawn" in page.render(evidence, judge(evidence))
 
 
@@ -124,11 +125,28 @@ def test_memory_is_the_figure_that_the_check_judges():
     run.read(spiky, reading(8, [0], allocator={spiky.assigned[0]: 5 * GIB}))
     run.use(run.trial("unmeasured", [1], uses=[]), 1, memory=())
     assert run.check("memory_within_share").findings[0].holders == ("spiky",)
-    assert [(it.holder, it.peak, it.is_over) for it in memory.gauges(Record(run.evidence()))] == [
+    assert [
+        (it.attempt.holder.name, it.peak, it.is_over) for it in page.fullest_first(Attribution(run.evidence()))
+    ] == [
         ("spiky", 5 * GIB + 300 * MIB, True),
         ("unmeasured", None, False),
         ("modest", 500 * MIB, False),
     ]
+
+
+def test_one_process_has_one_peak_on_the_page():
+    run = Run()
+    work = run.trial("a", [0], mib=480)
+    run.read(work, reading(8, [0], allocator={work.assigned[0]: 189 * MIB}))
+    evidence = run.evidence()
+    assert re.findall(r"4\d\d MiB", page.render(evidence, judge(evidence))) == ["489 MiB"] * 2
+
+
+def test_a_failure_that_is_no_collision_is_marked_where_its_finding_says():
+    run = Run()
+    run.trial("a", [0], uses=[0, 1])
+    marks = [(lane.label, it.check, *it.place[1:3]) for lane in chart(run.evidence()).lanes for it in lane.other_marks]
+    assert marks == [("1", "uses_assigned_device", 2, 8)]
 
 
 @pytest.mark.parametrize("time", [float("nan"), float("inf"), -1e300, 0])

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from placement_checks.checks.record import Record
+from placement_checks.attribution import Attribution
 from placement_checks.evidence import files
 
 WORKLOADS = Path(__file__).parent / "workloads"
@@ -13,7 +13,7 @@ class Observed:
     def __init__(self, judged, board=None):
         self.result = judged.result
         self.evidence = files.load(judged.evidence)
-        self.record = Record(self.evidence)
+        self.attribution = Attribution(self.evidence)
         self.holders = self.evidence.holders
         """In the order of the grid."""
         self._board = board
@@ -38,14 +38,14 @@ class Observed:
 
     def work(self, holder):
         """All that was attributed to the holder."""
-        return [stint.work for stint in self._stints(holder)]
+        return [work.assignment for work in self._work(holder)]
 
     def users(self, holder):
         """The role of each piece of the holder's work that had a context, with the NVML indices of its devices."""
         return sorted(
-            (stint.work.role, sorted({self.record.devices[context.device].index for context in stint.contexts}))
-            for stint in self._stints(holder)
-            if stint.contexts
+            (work.assignment.role, sorted({self.attribution.devices[piece.context.device].index for piece in pieces}))
+            for work in self._work(holder)
+            if (pieces := [piece for piece in work.pieces if piece.is_at_work])
         )
 
     def user_roles(self, holder):
@@ -58,8 +58,8 @@ class Observed:
         """What the workload wrote with `board.note`."""
         return [json.loads(file.read_text()) for file in sorted((self._board / topic).iterdir())]
 
-    def _stints(self, holder):
-        return [stint for tenure in self.record.tenures_of[holder.id] for stint in tenure.stints]
+    def _work(self, holder):
+        return [work for attempt in self.attribution.attempts_of[holder.id] for work in attempt.work]
 
     def _complaints(self):
         found = [f"{it.name}: {each.cause}: {each.message}" for it in self.result.checks for each in it.findings]

@@ -49,7 +49,7 @@ def test_data_loader_children_under_the_users_own_hook_and_python_path(observe, 
     for holder in run.holders:
         assert run.user_roles(holder) == ["trainable"]
         assert [work.role for work in run.work(holder)].count("child of trainable") >= 2
-        assert run.record.pid(run.work(holder)[0].process) in run.notes("hooked")
+        assert run.attribution.pid(run.work(holder)[0].process) in run.notes("hooked")
 
 
 def test_a_touch_of_milliseconds_is_seen_in_every_kind_of_process(observe):

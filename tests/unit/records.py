@@ -12,6 +12,7 @@ from placement_checks.evidence.model import (
     Gap,
     Holder,
     Outcome,
+    PlacementGroup,
     Process,
     Reading,
     Subject,
@@ -47,7 +48,7 @@ class Run:
         self.devices = [card(index) for index in range(cards)] if isinstance(cards, int) else cards
         self.expect = expect
         self.holders, self.assignments, self.contexts, self.gaps = [], [], [], []
-        self.processes = {}
+        self.processes, self.groups = {}, []
 
     def process(self, name="python", origin="run"):
         pid = 100 + len(self.processes)
@@ -59,14 +60,22 @@ class Run:
         process = self.processes[work.process]
         self.processes[process.id] = replace(process, readings=(*process.readings, *readings))
 
+    def exits(self, work, at):
+        """Its process is told to end, or begins to."""
+        self.processes[work.process] = replace(self.processes[work.process], exit_began=at)
+
+    def group(self, name, *shares, **fields):
+        usual = {"name": name, "status": "placed", "start": 0.5, "end": 30}
+        self.groups.append(PlacementGroup(id=name, bundles=tuple({"GPU": it} for it in shares), **usual | fields))
+
     def use(self, process, index, start=2, end=8, mib=500, **fields):
         usual = {"memory": ((start, mib * MIB),), "overhead": 300 * MIB}
         process = getattr(process, "process", process)
         self.contexts.append(Context(process=process, device=gpu(index), start=start, end=end, **usual | fields))
 
-    def gap(self, start=0, end=30, index=None):
+    def gap(self, start=0, end=30, index=None, **fields):
         device = None if index is None else gpu(index)
-        self.gaps.append(Gap(device=device, start=start, end=end, reason="NVML failed"))
+        self.gaps.append(Gap(device=device, start=start, end=end, reason="NVML failed", **fields))
 
     def work(self, on=(), *, uses=OWN, start=1, end=9, first=OWN, mib=500, **fields):
         """An actor that is assigned the cards `on` and uses them. `first` is its reading at the start."""
@@ -136,6 +145,7 @@ class Run:
             assignments=tuple(self.assignments),
             contexts=tuple(self.contexts),
             gaps=tuple(self.gaps),
+            groups=tuple(self.groups),
         )
 
     def judged(self, *args, **kwargs):

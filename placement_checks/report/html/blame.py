@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import Work
 from placement_checks.checks.findings import MOST_ROWS
-from placement_checks.checks.record import Record, Stint
-from placement_checks.checks.result import CheckResult, Result, Row, Verdict
-
-_ABOUT_SHARING = ("distinct_devices", "within_capacity")
+from placement_checks.checks.result import CheckResult, Place, Result, Row, Verdict
 
 
 class Worker(NamedTuple):
@@ -24,15 +23,30 @@ class Worker(NamedTuple):
         return cls(row.holder, row.role, row.pid, row.assigned)
 
     @classmethod
-    def of_stint(cls, record: Record, stint: Stint) -> "Worker":
-        work, holder = stint.work, stint.holder.name if stint.holder else None
-        return cls(holder, work.role, record.pid(work.process), tuple(map(record.label, work.assigned)))
+    def of_work(cls, attribution: Attribution, work: Work) -> "Worker":
+        it, holder = work.assignment, work.holder.name if work.holder else None
+        return cls(holder, it.role, attribution.pid(it.process), tuple(map(attribution.label, it.assigned)))
 
 
-class Collision(NamedTuple):
+class Mark(NamedTuple):
+    """A place that a failed check's finding gives."""
+
     check: str
     message: str
-    workers: frozenset[Worker]
+    place: Place
+
+
+class Fact(NamedTuple):
+    """A row of reserved, assigned, visible and used, with the checks whose findings name it."""
+
+    row: Row
+    named_by: dict[str, Verdict]
+
+    @property
+    def strays(self) -> bool:
+        """Not said of an unknown process or assignment, about which the judge has only doubts."""
+        only_doubted = set(self.named_by.values()) == {"inconclusive"}
+        return self.row.device is not None and self.row.device not in self.row.assigned and not only_doubted
 
 
 @dataclass
@@ -47,7 +61,10 @@ class Cause:
 
 
 class Blame:
+    """A result's findings, arranged for the page."""
+
     def __init__(self, result: Result) -> None:
+        self._placements = result.placements
         self.checks = [
             check for verdict in ("fail", "inconclusive") for check in result.checks if check.verdict == verdict
         ]
@@ -69,10 +86,22 @@ class Blame:
         return list(causes.values())
 
     @property
-    def collisions(self) -> Iterator[Collision]:
-        for check in self._failed():
-            for finding in check.findings if check.name in _ABOUT_SHARING else ():
-                yield Collision(check.name, finding.message, frozenset(map(Worker.of_row, finding.rows)))
+    def marks(self) -> list[Mark]:
+        return [
+            Mark(check.name, it.message, at) for check in self._failed() for it in check.findings for at in it.places
+        ]
+
+    @property
+    def facts(self) -> list[Fact]:
+        """Those that findings name come first, then those whose use and assignment differ."""
+        rows = list(self._placements)
+        listed = {(Worker.of_row(row), row.device) for row in rows}
+        for row in (row for check in self.checks for finding in check.findings for row in finding.rows):
+            if (key := (Worker.of_row(row), row.device)) not in listed:
+                listed.add(key)
+                rows.append(row)
+        found = (Fact(row, self.named.get(Worker.of_row(row), {})) for row in rows)
+        return sorted(found, key=lambda it: ("fail" not in it.named_by.values(), not it.named_by, not it.strays))
 
     @property
     def is_partial(self) -> bool:
@@ -84,7 +113,8 @@ class Blame:
 
     @property
     def omits_collisions(self) -> bool:
-        return any(check.omitted for check in self._failed() if check.name in _ABOUT_SHARING)
+        places = (at for check in self._failed() if check.omitted for it in check.findings for at in it.places)
+        return any(place.collision for place in places)
 
     def failures_of(self, worker: Worker | None) -> list[str]:
         return [name for name, verdict in self.named.get(worker, {}).items() if verdict == "fail"] if worker else []

@@ -1,29 +1,69 @@
 """Lays the bars out: a lane for each device, and in it a track for each process that is there at the same time."""
 
 import heapq
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from placement_checks.checks.record import Record
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.spans import Timed
 from placement_checks.evidence.model import Device, DeviceId, Gap, ProcessId
-from placement_checks.report.html.axis import Axis
 from placement_checks.report.html.bars import MEANINGS, Bar, Kind, bars_of
-from placement_checks.report.html.blame import Blame, Worker
-from placement_checks.report.html.clashes import Clash, locate
+from placement_checks.report.html.blame import Blame, Mark
 
 MOST_BARS = 10_000
 _MOST_GAPS = 200
 _TALLEST_TRACK, _TALLEST_LANE, _ROOM_FOR_TEXT = 26, 208, 16  # pixels
+_TICKS = 7
+_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
+_DAY = 86400
+_LATEST = 1e9
+"""Evidence that was built in code may hold any float."""
+
+
+class Axis:
+    """Time as a percentage of a lane's width, so that a drawing fits any window."""
+
+    def __init__(self, shown: Iterable[Timed]) -> None:
+        times = [time for each in shown for time in (each.start, each.end) if abs(time) < _LATEST]
+        first, last = min(times, default=0), max(times, default=1)
+        margin = max(last - first, 1) / 50
+        self._start, self._length = first - margin, last - first + 2 * margin
+
+    def at(self, time: float) -> float:
+        return round(max(0, min(100, 100 * (time - self._start) / self._length)), 3)
+
+    def box(self, span: Timed) -> tuple[float, float]:
+        """Left edge and width. An instant gets some width, or its outline would not be drawn."""
+        left = self.at(span.start)
+        return left, round(max(self.at(span.end) - left, 0.001), 3)
+
+    def ticks(self, zoom: int) -> Iterator[tuple[float, str]]:
+        least = self._length / (_TICKS * zoom)
+        step = next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY)
+        for number in range(max(0, math.ceil(self._start / step)), math.ceil((self._start + self._length) / step)):
+            if (100 - (place := self.at(number * step))) * zoom > 5:  # or its label would be cut off
+                yield place, f"{round(number * step, 2):,.10g} s"
 
 
 @dataclass
 class Lane:
+    """One device over time."""
+
     label: str
     device: Device | None
     tracks: list[list[Bar]]
-    clashes: list[Clash]
+    marks: list[Mark]
     gaps: list[Gap]
+
+    @property
+    def collisions(self) -> list[Mark]:
+        return [mark for mark in self.marks if mark.place.collision]
+
+    @property
+    def other_marks(self) -> list[Mark]:
+        return [mark for mark in self.marks if not mark.place.collision]
 
     @property
     def pitch(self) -> float:
@@ -36,6 +76,8 @@ class Lane:
 
 @dataclass
 class Chart:
+    """The lanes of all devices, on one axis."""
+
     lanes: list[Lane]
     axis: Axis
     legend: dict[Kind, str]
@@ -43,24 +85,22 @@ class Chart:
     left_out: int
 
 
-def chart(record: Record, blame: Blame) -> Chart:
-    everything = bars_of(record)
+def chart(attribution: Attribution, blame: Blame) -> Chart:
+    everything = bars_of(attribution)
     bars = sorted(everything, key=lambda bar: _is_ordinary(bar, blame))[:MOST_BARS]
     on: dict[DeviceId, list[Bar]] = defaultdict(list)
-    of: dict[Worker | None, list[Bar]] = defaultdict(list)
     for bar in bars:
         on[bar.device].append(bar)
-        of[bar.worker].append(bar)
-    clashes = defaultdict(list)
-    for collision in blame.collisions:
-        for device, clash in locate(collision, [bar for worker in collision.workers for bar in of[worker]]):
-            clashes[device].append(clash)
-    known = sorted(record.devices.values(), key=lambda device: (device.host, device.index))
-    ids = [device.id for device in known if device.offered or device.id in on] + sorted(on.keys() - record.devices)
+    marks = defaultdict(list)
+    for mark in blame.marks:
+        marks[mark.place.device].append(mark)
+    known = sorted(attribution.devices.values(), key=lambda device: (device.host, device.index))
+    ids = [device.id for device in known if device.offered or device.id in on] + sorted(on.keys() - attribution.devices)
     lanes = [
-        Lane(record.label(it), record.devices.get(it), _tracks(on[it]), clashes[it], _gaps(record, it)) for it in ids
+        Lane(label, attribution.devices.get(it), _tracks(on[it]), marks[label], _gaps(attribution, it))
+        for it, label in zip(ids, map(attribution.label, ids), strict=True)
     ]
-    kinds = {piece.kind for bar in bars for piece in bar.pieces}
+    kinds = {shape.kind for bar in bars for shape in bar.shapes}
     return Chart(
         lanes=lanes,
         axis=Axis([*bars, *(gap for lane in lanes for gap in lane.gaps)]),
@@ -71,7 +111,7 @@ def chart(record: Record, blame: Blame) -> Chart:
 
 
 def _is_ordinary(bar: Bar, blame: Blame) -> bool:
-    return bar.worker not in blame.named and all(piece.kind in ("assigned", "used") for piece in bar.pieces)
+    return bar.worker not in blame.named and all(shape.kind in ("assigned", "used") for shape in bar.shapes)
 
 
 def _tracks(bars: Sequence[Bar]) -> list[list[Bar]]:
@@ -93,9 +133,9 @@ def _tracks(bars: Sequence[Bar]) -> list[list[Bar]]:
     return tracks
 
 
-def _gaps(record: Record, device: DeviceId) -> list[Gap]:
-    gaps = sorted((gap for gap in record.evidence.gaps if gap.device in (None, device)), key=lambda gap: gap.start)
+def _gaps(attribution: Attribution, device: DeviceId) -> list[Gap]:
+    gaps = sorted((gap for gap in attribution.evidence.gaps if gap.device in (None, device)), key=lambda gap: gap.start)
     if len(rest := gaps[_MOST_GAPS:]) < 2:
         return gaps
-    reason = f"{len(rest):,} more gaps lie in this stretch"
+    reason = f"{len(rest):,} more gaps lie in this span"
     return [*gaps[:_MOST_GAPS], Gap(device=device, start=rest[0].start, end=max(it.end for it in rest), reason=reason)]

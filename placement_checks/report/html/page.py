@@ -1,12 +1,13 @@
 """The page of one run."""
 
+import math
 from pathlib import Path
 
-from placement_checks.checks.record import Record
+from placement_checks.attribution import Attribution, memory
 from placement_checks.checks.result import Result
 from placement_checks.evidence.model import Evidence
 from placement_checks.report import tally
-from placement_checks.report.html import facts, lanes, memory, rendering
+from placement_checks.report.html import lanes, rendering
 from placement_checks.report.html.blame import Blame
 
 _COLOURS = 10
@@ -14,18 +15,28 @@ _COLOURS = 10
 
 
 def render(evidence: Evidence, result: Result) -> str:
-    record, blame = Record(evidence), Blame(result)
+    attribution, blame = Attribution(evidence), Blame(result)
     return rendering.fill(
         "page.html",
         evidence=evidence,
         result=result,
         word=tally.word(result),
         blame=blame,
-        chart=lanes.chart(record, blame),
-        facts=facts.facts(result, blame),
-        gauges=memory.gauges(record),
+        chart=lanes.chart(attribution, blame),
+        facts=blame.facts,
+        usages=fullest_first(attribution),
+        label=attribution.label,
         colours={holder.name: f"c{number % _COLOURS}" for number, holder in enumerate(evidence.holders)},
     )
+
+
+def fullest_first(attribution: Attribution) -> list[memory.Usage]:
+    """Those that cannot be measured come before all that are within their share."""
+
+    def fullness(usage: memory.Usage) -> float:
+        return usage.peak / usage.allowed if usage.peak and usage.allowed else math.inf
+
+    return sorted(memory.usages(attribution), key=lambda usage: (not usage.is_over, -fullness(usage)))
 
 
 def write(evidence: Evidence, result: Result, path: Path) -> None:

@@ -67,3 +67,10 @@ def test_one_card_in_turn_is_not_shown_to_be_apart():
     run.actor("a", [0])
     run.actor("b", [0], start=10, end=18)
     assert run.verdict("apart") == "inconclusive"
+
+
+@pytest.mark.parametrize(("on", "verdict"), [(0, "pass"), (1, "fail")])
+def test_a_name_stands_for_the_holders_that_it_starts(on, verdict):
+    run = Run(CARDS, on_device={"engine": {"index": 0}})
+    run.actor("rank", [on], parent=run.actor("engine").id)
+    assert run.verdict("on_device") == verdict

@@ -4,16 +4,17 @@ import sys
 import pytest
 
 import placement_checks as pc
-from placement_checks import check_registry
+from placement_checks.checks import custom
 from placement_checks.evidence.model import Gap, Outcome
+from tests.unit.records import Run
 from tests.unit.saved import SAVED
 
 
 @pytest.fixture(autouse=True)
 def _own_registry(monkeypatch):
-    monkeypatch.setattr(check_registry, "_registered", {})
+    monkeypatch.setattr(custom, "_registered", {})
     yield
-    check_registry._advertised.cache_clear()
+    custom._advertised.cache_clear()
 
 
 def judged(check=None, expect=None, **changes):
@@ -40,6 +41,13 @@ def test_it_cannot_pass_over_a_gap():
     assert result.checks[-1].verdict == "inconclusive"
 
 
+def test_its_pass_is_no_fact_about_gpus():
+    pc.register_check("mine")(lambda *_: pc.Answer("pass", "fine"))
+    run = Run(mine=True)
+    run.trial("a")
+    assert (run.verdict("mine"), run.judged().verdict) == ("pass", "inconclusive")
+
+
 def test_a_built_in_check_cannot_be_replaced():
     with pytest.raises(pc.UsageError, match="built-in"):
         pc.register_check("released")
@@ -53,7 +61,7 @@ def test_an_advertised_check_is_imported_only_to_judge(tmp_path, monkeypatch):
     (info / "METADATA").write_text("Name: theirs\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[placement_checks.checks]\nmine = their_checks:no\n")
     monkeypatch.syspath_prepend(tmp_path)
-    check_registry._advertised.cache_clear()
+    custom._advertised.cache_clear()
     written = {"gpus": 1, "tune": {"run": "hold_gpu"}, "expect": {"mine": {"n": 1}}, "reproduces": ["mine"]}
     scenario = pc.build_scenario(written)
     assert scenario.expect.as_dict() == scenario.as_document()["expect"] == {"mine": {"n": 1}}

@@ -17,6 +17,9 @@ NEED_USE = (
 DOUBTS = [
     ("observation_gap", lambda run: run.gap(3, 4)),
     ("observation_gap", lambda run: run.gap(3, 4, index=1)),
+    ("shared_row", lambda run: run.gap(3, 4, index=1, kind="shared_row")),
+    ("sudden_end", lambda run: run.gap(3, 4, kind="sudden_end", process=run.assignments[0].process)),
+    ("not_simulated", lambda run: run.gap(3, 4, kind="unmodelled")),
     ("doubtful_context", lambda run: run.use(run.assignments[0], 0, doubtful=True)),
     ("unattributed_process", lambda run: run.use(run.process(origin="unknown"), 0)),
     ("unattributed_process", lambda run: run.work([2], root=None)),
@@ -66,8 +69,41 @@ def test_a_trial_whose_worker_was_never_observed_is_not_blamed():
     assert run.judged().verdict == "inconclusive"
 
 
+@pytest.mark.parametrize("expect", [{}, {"no_unreserved_use": True}], ids=str)
+@pytest.mark.parametrize("span", [(2, 8), (20, 25)], ids=["beside the trials", "after them"])
+def test_an_unknown_process_on_an_offered_card_that_nobody_reserved_is_a_doubt(expect, span):
+    run = two_trials(cards=3, **expect)
+    run.use(run.process("miner", origin="unknown"), 2, *span)
+    check = run.check("no_unreserved_use")
+    assert (run.judged().verdict, check.findings[0].cause) == ("inconclusive", "unattributed_process")
+    assert check.findings[0].places == (("2", *span, False),)
+
+
+@pytest.mark.parametrize("kind", ["unobserved", "unrecorded"])
+def test_work_may_be_missing_at_any_time_if_some_was_not_recorded(kind):
+    run = two_trials(no_unreserved_use=False)
+    run.gap(25, 26, kind=kind)
+    passed = {check.name for check in run.judged().checks if check.verdict == "pass"}
+    assert passed <= {"request_honoured", "scheduled"}
+
+
+def test_a_holder_whose_start_may_have_been_lost_is_not_said_to_have_waited():
+    run = two_trials()
+    run.holder("c", status="pending")
+    run.gap(kind="unrecorded")
+    assert run.judged().verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("about_it", "verdict"), [(True, "inconclusive"), (False, "fail")])
+def test_a_gap_about_one_process_excuses_no_other(about_it, verdict):
+    run = Run()
+    idle, busy = run.trial("a", [0], uses=[]), run.trial("b", [1])
+    run.gap(3, 4, kind="unmodelled", process=(idle if about_it else busy).process)
+    assert run.verdict("reserved_gpus_used") == verdict
+
+
 def test_bystanders_are_listed_and_not_blamed():
-    run = two_trials(cards=3)
+    run = two_trials(cards=[card(0), card(1), card(2, offered=False)])
     run.use(run.process("Xorg", origin="before"), 0, 0, 30, still_open=True)
     run.use(run.process("miner", origin="unknown"), 2)
     result = run.judged()

@@ -74,10 +74,31 @@ def test_an_obstacle_of_a_later_release_still_fails():
     assert Run().causes(refusal) == {"undecided"}
 
 
-@pytest.mark.parametrize("status", ["pending", "completed"])
-def test_a_holder_that_never_started(status):
-    run = two_trials()
+@pytest.mark.parametrize("status", ["withdrawn", "completed"])
+def test_a_holder_that_was_withdrawn_before_its_turn_is_a_note(status):
+    run = two_trials(on_device={"trials": {"model": "V100"}})
     run.holder("c", status=status)
+    result = run.judged()
+    assert (result.verdict, result.notes[0].partition(": ")[2]) == ("pass", "c.")
+
+
+def test_a_run_in_which_everything_was_withdrawn_proves_nothing():
+    run = Run(no_unreserved_use=True)
+    run.driver()
+    run.holder("c", status="withdrawn")
+    assert run.judged().verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("status", "causes", "notes"), [("pending", {"never_placed"}, 0), ("withdrawn", set(), 1)])
+def test_a_placement_group_that_never_got_room(status, causes, notes):
+    run = two_trials()
+    run.group("pool", 1, 1, status=status)
+    assert (run.causes(), len(run.judged().notes)) == (causes, notes)
+
+
+def test_a_holder_that_never_started():
+    run = two_trials()
+    run.holder("c", status="pending")
     assert run.check("scheduled").findings[0].holders == ("c",)
     assert run.causes() == {"never_placed"}
 
@@ -100,6 +121,7 @@ def test_holders_with_one_error_share_a_finding_that_quotes_it():
         ("torch.OutOfMemoryError: CUDA out of memory.", "out_of_memory"),
         ("RuntimeError: No CUDA GPUs are available", "no_visible_gpu"),
         ("ray.exceptions.OutOfMemoryError: the node ran out of memory", "workload_error"),
+        ("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable", "exclusive_process_mode"),
         (None, "workload_error"),
     ],
 )

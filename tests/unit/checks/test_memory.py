@@ -110,3 +110,13 @@ def test_overhead_is_shown_apart_with_what_fits_and_what_one_actor_saves():
     )
     assert [(row.memory, row.overhead) for row in finding.rows] == [(1087 * MIB, 1085 * MIB)] * 8
     assert run.causes() == {"context_per_process"}
+
+
+@pytest.mark.parametrize("expect", [{"memory_within_share": True}, {"max_memory": 1500 * MIB}], ids=str)
+def test_what_idle_workers_keep_counts_towards_their_holder(expect):
+    run = small_card(**expect)
+    trial = run.trial("a")
+    for start in (1, 3, 5):
+        task = run.child(trial, [0], reserved=0.25, kind="task", uses=[], start=start, end=start + 1)
+        run.use(task, 0, start + 0.5, 9, mib=600)
+    assert run.check(*expect).message.startswith("a peaked at 1800 MiB")

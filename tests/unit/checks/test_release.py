@@ -64,3 +64,26 @@ def test_a_timeout_leaves_it_open():
     run = Run()
     run.trial("a", [0])
     assert run.verdict("released", "timeout") == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("exit_began", "until", "still_open", "causes"),
+    [
+        (9, 29, False, set()),
+        (9, 29, True, {"ended_too_soon"}),
+        (9, 70, True, {"stuck_exit"}),
+        (25, 29, False, {"idle_worker"}),
+    ],
+)
+def test_a_slow_exit_is_not_a_leak(exit_began, until, still_open, causes):
+    run = Run()
+    task = run.actor("task", [0], kind="task", uses=[])
+    run.exits(task, exit_began)
+    run.use(task, 0, 2, until, still_open=still_open)
+    assert {finding.cause for finding in run.check("released").findings} == causes
+
+
+def test_a_daemon_on_the_wrong_card_is_a_leak_too():
+    run = Run(uses_assigned_device=False)
+    run.subprocess(run.trial("a", [0]), uses=[1], end=30)
+    assert run.causes() == {"detached_child"}

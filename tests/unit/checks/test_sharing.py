@@ -169,3 +169,35 @@ def test_an_assignment_that_names_no_device_decides_nothing(name, ray_ids):
     run.trial("b", [1], assigned=(), ray_ids=ray_ids)
     check = run.check(name)
     assert (check.verdict, check.findings[0].cause) == ("inconclusive", "unresolved_assignment")
+
+
+@pytest.mark.parametrize(("exit_began", "verdict"), [(None, "fail"), (4.9, "pass"), (5.2, "pass"), (7, "fail")])
+def test_a_slot_is_handed_on_only_if_its_worker_had_been_told_to_end(exit_began, verdict):
+    run = Run(concurrent_trials=1)
+    run.exits(run.actor("first", [0]), exit_began)
+    run.actor("second", [0], start=5, end=12)
+    assert (run.judged().verdict, run.verdict("within_capacity")) == (verdict, verdict)
+
+
+def test_an_exiting_worker_still_collides_with_one_in_another_slot():
+    run = Run()
+    run.exits(run.actor("first", [0]), 4)
+    run.actor("second", [0], slots=(1,), runtime_env_mask="0", start=5, end=12)
+    assert run.causes() == {"mask_in_runtime_env"}
+
+
+def test_an_actor_that_outlives_its_trial_keeps_its_reservation():
+    run = Run(released=False)
+    run.child(run.trial("a"), [0], end=30)
+    run.trial("b", [0], start=15, end=20)
+    assert run.causes() == {"double_booked"}
+
+
+def test_workers_that_format_1_counted_to_their_launcher_are_holders_of_their_own():
+    run = Run()
+    launcher = run.actor("build", kind="task", end=2)
+    for slot in (0, 1):
+        run.child(launcher, [1], slots=(slot,), runtime_env_mask="1", role="Model", start=3, end=25)
+    (finding,) = run.check("distinct_devices").findings
+    assert (finding.holders, finding.places) == (("Model[0]", "Model[1]"), (("1", 3, 25, True),))
+    assert run.causes() == {"mask_in_runtime_env"}

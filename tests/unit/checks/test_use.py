@@ -51,13 +51,124 @@ def test_gpus_hidden_by_the_code():
 
 
 @pytest.mark.parametrize(
-    ("shares", "causes"),
-    [([0.5, 0.5], set()), ([0.1] * 10, set()), ([0.5, 1], {"empty_bundle"}), ([0.4] * 3, {"empty_bundle"})],
+    ("shares", "verdict"), [([0.5, 0.5], "pass"), ([0.1] * 10, "pass"), ([0.5, 1], "fail"), ([0.4] * 3, "fail")]
 )
-def test_how_many_devices_bundles_need(shares, causes):
+def test_how_many_devices_bundles_need(shares, verdict):
+    run = Run()
+    trial = run.trial("a", [0], reserved=shares[0], holder={"bundles": tuple({"GPU": share} for share in shares)})
+    for share in shares[1:]:
+        run.child(trial, [0], reserved=share)
+    assert run.verdict("reserved_gpus_used") == verdict
+
+
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.1] * 10, [0.5, 1], [0.4] * 3], ids=str)
+def test_a_trials_bundle_without_a_worker_fails_even_on_a_card_that_it_uses(shares):
     run = Run()
     run.trial("a", [0], reserved=shares[0], holder={"bundles": tuple({"GPU": share} for share in shares)})
-    assert run.causes() == causes
+    assert run.causes() == {"empty_bundle"}
+
+
+def test_a_worker_outside_the_trials_group_does_not_fill_its_bundle():
+    run = Run()
+    trial = run.trial("a", group="own", holder={"bundles": ({"CPU": 1}, {"GPU": 1})})
+    run.child(trial, [1], group="another")
+    assert run.check("reserved_gpus_used").message == "a left the bundle with a GPU without a worker."
+
+
+@pytest.mark.parametrize(
+    ("shares", "workers", "verdict"),
+    [
+        ((1, 1), [(0, 0), (1, 1)], "pass"),
+        ((1, 1), [(0, None), (1, None)], "pass"),
+        ((1, 1), [(0, 0)], "fail"),
+        ((1, 1), [], "fail"),
+        ((1, 1), [(0, None), (0, None)], "fail"),
+        ((0.5, 0.5), [(0, 0), (0, 0)], "fail"),
+        ((2,), [(0, 0)], "fail"),
+    ],
+    ids=str,
+)
+def test_every_bundle_of_a_placement_group_needs_a_worker(shares, workers, verdict):
+    run = Run(3)
+    run.actor("other", [2])
+    run.group("pool", *shares)
+    for number, (index, bundle) in enumerate(workers):
+        run.actor(f"rank-{number}", [index], reserved=0.25, group="pool", bundle=bundle)
+    assert (run.judged().verdict, run.causes()) == (verdict, {"empty_bundle"} if verdict == "fail" else set())
+
+
+def test_a_group_is_not_blamed_for_work_that_was_withdrawn():
+    run = two_trials()
+    run.group("pool", 1, awaited=True)
+    assert run.judged().verdict == "pass"
+
+
+def test_a_group_whose_maker_was_cut_off_is_neither_blamed_nor_cleared():
+    run = Run()
+    run.holder("a", attempt(trainable := run.work([0]), progressed=False))
+    run.group("pool", 1, maker=trainable.id, start=2)
+    assert run.verdict("reserved_gpus_used") == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("signs", "verdict"),
+    [
+        ({"allocations": (2,)}, "inconclusive"),
+        ({"allocations": (2, 9)}, "inconclusive"),
+        ({"allocations": (2, 12)}, "pass"),
+        ({"allocations": (), "memory": ((2, 500), (12, 600))}, "pass"),
+        ({"allocations": (), "memory": ((2, 500), (9.2, 600))}, "inconclusive"),
+        ({"allocations": (), "memory": ((2, 500), (12, 400))}, "inconclusive"),
+    ],
+    ids=str,
+)
+def test_an_inherited_context_is_no_proof_of_use(signs, verdict):
+    run = Run(on_device={"trials": {"index": 0}})
+    work = run.work([0], uses=[], end=17)
+    run.holder("a", attempt(work, 1, 9))
+    run.holder("b", attempt(work, 9, 17))
+    run.use(work, 0, 2, 17, **signs)
+    check = run.check("reserved_gpus_used")
+    assert (check.verdict, run.verdict("on_device")) == (verdict, verdict)
+    assert [(it.cause, it.holders) for it in check.findings] == [("inherited_context", ("b",))] * (verdict != "pass")
+
+
+def test_a_task_that_inherits_a_context_is_held_to_the_same():
+    run = Run()
+    first = run.actor("first", [0], kind="task", uses=[], end=4)
+    run.actor("second", [0], kind="task", uses=[], process=first.process, start=5)
+    run.use(first, 0, 2, 9, allocations=(2,))
+    assert run.check("reserved_gpus_used").findings[0].holders == ("second",)
+
+
+@pytest.mark.parametrize(("on", "check"), [([1], "uses_assigned_device"), ([], "no_unreserved_use")])
+def test_a_workers_graphics_context_is_use_and_is_labelled(on, check):
+    run = Run()
+    run.use(run.trial("a", on), 0, graphics=True)
+    (finding,) = run.check(check).findings
+    assert (finding.cause, finding.message.endswith("GPU 0 for graphics.")) == ("graphics_ignores_mask", True)
+    assert [row.graphics for row in finding.rows if row.device == "0"] == [True]
+
+
+def test_the_drivers_graphics_context_is_a_note():
+    run = two_trials()
+    run.use(run.driver(), 0, 0, 30, graphics=True, still_open=True)
+    result = run.judged()
+    assert (result.verdict, result.notes[0].partition(": ")[2]) == ("pass", "PID 102 (python) on GPU 0.")
+
+
+@pytest.mark.parametrize(("on", "index"), [([], 0), ([1], 0), ([1], 1)], ids=["no GPU", "another card", "its own card"])
+def test_a_context_opened_after_its_task_has_no_reservation(on, index):
+    run = Run()
+    run.use(run.child(run.trial("a", [0]), on, kind="task", uses=[], end=3), index, 5, 8)
+    (finding,) = run.check("no_unreserved_use").findings
+    assert (finding.cause, finding.places) == ("use_outside_work", ((str(index), 5, 8, False),))
+
+
+def test_a_context_from_before_the_first_work_has_no_reservation():
+    run = Run()
+    run.use(run.trial("a", [0], uses=[]), 0, 0.5, 8)
+    assert run.causes() == {"use_outside_work"}
 
 
 def test_fractions_above_a_half_need_a_card_each():

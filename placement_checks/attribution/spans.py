@@ -1,4 +1,4 @@
-"""Searches and sweeps over stretches of time, none of which compares all pairs."""
+"""Searches and sweeps over spans of time, none of which compares all pairs."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -35,7 +35,7 @@ class Weighted(Timed, Protocol):
 
 
 class Timeline(Generic[_T]):
-    """Intervals in order of start, searchable by time."""
+    """Spans in order of start, searchable by time."""
 
     __slots__ = ("_reach", "items")
 
@@ -45,7 +45,7 @@ class Timeline(Generic[_T]):
         self._reach: Sequence[float] = list(accumulate(map(_END, self.items), max)) if len(self.items) > 1 else ()
 
     def touching(self, start: float, end: float) -> list[_T]:
-        """Those that share at least an instant with the stretch."""
+        """Those that share at least an instant with the span."""
         near = self.items
         if self._reach:
             near = near[bisect_left(self._reach, start) : bisect_right(near, end, key=_START)]
@@ -56,7 +56,7 @@ class Timeline(Generic[_T]):
 
 
 def overlap(one: Timed, other: Timed) -> bool:
-    """Whether two touching intervals share more than a boundary. An instant has nothing more to share."""
+    """Whether two touching spans share more than a boundary. An instant has nothing more to share."""
     return (one.start < other.end and other.start < one.end) or one.start == one.end or other.start == other.end
 
 
@@ -70,14 +70,14 @@ def within(start: float, end: float, bounds: Timed) -> Span:
     return Span(start, math.nextafter(start, math.inf))
 
 
-def merged(intervals: Iterable[Timed]) -> list[Span]:
-    spans: list[Span] = []
-    for interval in sorted(intervals, key=_START):
-        if not spans or interval.start > spans[-1].end:
-            spans.append(Span(interval.start, interval.end))
-        elif interval.end > spans[-1].end:
-            spans[-1] = Span(spans[-1].start, interval.end)
-    return spans
+def merged(spans: Iterable[Timed]) -> list[Span]:
+    joined: list[Span] = []
+    for span in sorted(spans, key=_START):
+        if not joined or span.start > joined[-1].end:
+            joined.append(Span(span.start, span.end))
+        elif span.end > joined[-1].end:
+            joined[-1] = Span(joined[-1].start, span.end)
+    return joined
 
 
 def peak(loads: Iterable[tuple[float, float, int]]) -> int:
@@ -86,20 +86,20 @@ def peak(loads: Iterable[tuple[float, float, int]]) -> int:
     return max(accumulate((weight for _, weight in changes), initial=0))
 
 
-def edges(intervals: Sequence[_T]) -> Iterator[tuple[bool, int]]:
-    """(whether it begins, its position) in order of time. Ends come first, and empty intervals not at all."""
+def edges(spans: Sequence[_T]) -> Iterator[tuple[bool, int]]:
+    """(whether it begins, its position) in order of time. Ends come first, and empty spans not at all."""
     events = []
-    for position, interval in enumerate(intervals):
-        if interval.start < interval.end:
-            events += [(interval.start, True, position), (interval.end, False, position)]
+    for position, span in enumerate(spans):
+        if span.start < span.end:
+            events += [(span.start, True, position), (span.end, False, position)]
     events.sort()
     return ((begins, position) for _, begins, position in events)
 
 
-def crowds(loads: Sequence[_C], limit: int) -> Iterator[list[_C]]:
-    """For each stretch in which the owners' weights add up to more than `limit`, the loads present in it."""
+def crowds(loads: Sequence[_C], limit: int) -> Iterator[tuple[Span, list[_C]]]:
+    """Each span in which the owners' weights add up to more than `limit`, and the loads present in it."""
     held: dict[Hashable, int] = {}
-    total = 0
+    total, since = 0, 0.0
     present: dict[int, _C] = {}
     crowd: list[_C] = []
     for begins, position in edges(loads):
@@ -109,10 +109,11 @@ def crowds(loads: Sequence[_C], limit: int) -> Iterator[list[_C]]:
             total += load.weight if count == 1 else 0
             present[position] = load
             if total > limit:
+                since = since if crowd else load.start
                 crowd += [load] if crowd else present.values()
         else:
             total -= load.weight if count == 0 else 0
             del present[position]
             if crowd and total <= limit:
-                yield crowd
+                yield Span(since, load.end), crowd
                 crowd = []

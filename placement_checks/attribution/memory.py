@@ -1,0 +1,99 @@
+"""How much memory a piece, some work or a holder took. Every peak that is judged or shown comes from here."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece
+from placement_checks.attribution.spans import Timed, merged, peak, within
+from placement_checks.evidence.model import Context, DeviceId
+
+_AT, _TIME = attrgetter("at"), itemgetter(0)
+
+
+class Usage(NamedTuple):
+    """An attempt's peak on one device, beside its share of that. None stands for a figure that the evidence lacks."""
+
+    attempt: HolderAttempt
+    device: DeviceId
+    peak: int | None
+    share: float | None
+    card: int | None
+
+    @property
+    def allowed(self) -> float | None:
+        return self.share * self.card if self.share is not None and self.card else None
+
+    @property
+    def is_over(self) -> bool:
+        return self.peak is not None and self.allowed is not None and self.peak > self.allowed
+
+
+def usages(attribution: Attribution) -> Iterator[Usage]:
+    for attempt in attribution.attempts:
+        is_known = not any(work.assignment.id in attribution.unresolved for work in attempt.work)
+        for device in sorted(attempt.held):
+            own = (work for work in attempt.workers if device in work.assignment.assigned)
+            share = peak((*within(work.start, work.end, work), work.share) for work in own) / WHOLE
+            card = (attribution.devices[device].memory or None) if device in attribution.devices else None
+            most = of_attempt(attribution, attempt, device)
+            yield Usage(attempt, device, min(most, card or most) or None, share if is_known else None, card)
+
+
+def of_attempt(attribution: Attribution, attempt: HolderAttempt, device: DeviceId | None = None) -> int:
+    """The most that its processes held at one moment, on one device or on all."""
+    pieces = [piece for piece in attempt.pieces if device in (None, piece.context.device)]
+    by_context: dict[int, list[Piece]] = defaultdict(list)
+    for piece in pieces:
+        by_context[id(piece.context)].append(piece)
+    steps = (
+        step for own in by_context.values() for span in merged(own) for step in _steps(own[0].context, span, attempt)
+    )
+    return max(peak(steps), highest(attribution, pieces) or 0)
+
+
+def highest(attribution: Attribution, pieces: Iterable[Piece]) -> int | None:
+    """The most in any one of the pieces: NVML's figure, or more if torch's allocator shows a spike between samples."""
+    sizes = []
+    for piece in pieces:
+        sizes += [size for _, size in figures(piece.context, piece)]
+        if piece.is_at_work and (spike := _spike(attribution, piece)):
+            sizes.append(spike)
+    return max(sizes, default=None)
+
+
+def figures(context: Context, during: Timed) -> tuple[tuple[float, int], ...]:
+    """NVML's figures for a span of the context, from the one in force at its start."""
+    first = max(bisect_right(context.memory, during.start, key=_TIME) - 1, 0)
+    return context.memory[first : bisect_right(context.memory, during.end, key=_TIME)]
+
+
+def _steps(context: Context, span: Timed, bounds: Timed) -> Iterator[tuple[float, float, int]]:
+    """Each figure with the time for which it held."""
+    steps = figures(context, span)
+    for position, (at, size) in enumerate(steps, start=1):
+        start, end = within(max(at, span.start), steps[position][0] if position < len(steps) else span.end, bounds)
+        if position < len(steps):
+            # A figure at the very end is given a sliver of time, which the one before must not also fill.
+            end = min(end, within(steps[position][0], span.end, bounds).start)
+        if start < end:
+            yield start, end, size
+
+
+def _spike(attribution: Attribution, piece: Piece) -> int:
+    """The allocator's own peak and the context's overhead, if that peak rose in the piece's work."""
+    if (work := piece.work) is None:
+        return 0
+    assignment, device = work.assignment, piece.context.device
+    readings = attribution.readings(assignment.process)
+    # The closing reading may come after Tune has called the trial complete.
+    last_attempt = attribution.attempt_at(assignment, assignment.end)
+    end = assignment.end if last_attempt is None or last_attempt.start <= work.start else work.end
+    first, last = bisect_right(readings, work.start, key=_AT) - 1, bisect_right(readings, end, key=_AT)
+    is_inherited = first > 0 or (first == 0 and readings[0].at < work.start)
+    before = readings[first].allocator.get(device, 0) if is_inherited else 0
+    after = max([reading.allocator.get(device, 0) for reading in readings[max(first, 0) : last]], default=0)
+    return after + (piece.context.overhead or 0) if after > before else 0

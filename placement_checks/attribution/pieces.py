@@ -1,0 +1,149 @@
+"""Cuts a context wherever its holder or its relation changes."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping
+from itertools import accumulate, pairwise
+from operator import attrgetter, itemgetter
+
+from placement_checks.attribution.model import HolderAttempt, Piece, Relation
+from placement_checks.attribution.work import Ties
+from placement_checks.evidence.model import Assignment, Context, DeviceId, Process, ProcessId
+
+_START = attrgetter("start")
+_SIGHT_DELAY = 1.0
+"""Seconds by which NVML's sight of a new context, or of more memory, may follow the fact."""
+
+
+class Cutter:
+    """Gives each context's pieces, and files them under their work and their attempt."""
+
+    def __init__(self, ties: Ties, processes: Mapping[ProcessId, Process], not_ours: Collection[DeviceId]) -> None:
+        self._ties = ties
+        self._processes = processes
+        self._not_ours = not_ours
+        self._rights: dict[ProcessId, list[float]] = {}
+
+    def cut(self, context: Context) -> list[Piece]:
+        assignments = self._ties.assignments_of.get(context.process, [])
+        if relation := self._apart_from_work(context, assignments):
+            return [Piece(context, context.start, context.end, relation)]
+        start, end = context.start, context.end
+        changes, ends = self._changes(context, assignments)
+        times = [start, *sorted({time for time in changes if start < time < end}), end]
+        # A context first seen as work ends is that work's, for that is when the closing reading is taken.
+        if start in ends and start < end:
+            times.insert(0, start)
+        pieces: list[Piece] = []
+        last_attempt = None
+        for since, until in pairwise(times):
+            piece, attempt = self._piece(context, assignments, since, until)
+            if pieces and attempt is last_attempt and _continues(pieces[-1], piece):
+                pieces[-1].end = until
+                continue
+            last_attempt = attempt
+            pieces.append(piece)
+            if piece.work:
+                piece.work.pieces.append(piece)
+            if attempt:
+                attempt.pieces.append(piece)
+        for piece in pieces[1:]:
+            piece.is_inherited = piece.is_at_work and piece.work is not pieces[0].work and not _shows_use(piece)
+        return pieces
+
+    def _apart_from_work(self, context: Context, assignments: list[Assignment]) -> Relation | None:
+        """The relation of a whole context that no work bears on."""
+        process = self._processes.get(context.process)
+        origin = process.origin if process else "run" if assignments else "unknown"
+        if origin in ("before", "mps") or (origin == "unknown" and context.device in self._not_ours):
+            return Relation.TENANT
+        if context.doubtful:
+            return Relation.DOUBTFUL
+        if origin == "unknown":
+            return Relation.UNATTRIBUTED
+        return None if assignments else Relation.UNRESERVED
+
+    def _changes(self, context: Context, assignments: list[Assignment]) -> tuple[list[float], list[float]]:
+        """Every time at which the relation may change, and those of them at which something ends."""
+        starts, ends = [], []
+        if len(assignments) > 1:
+            first = max(bisect_left(assignments, context.start, key=_START) - 1, 0)
+            last = bisect_right(assignments, context.end, key=_START)
+            starts += self._rights_in(assignments)[first:last]
+            assignments = assignments[first:last]
+        for assignment in assignments:
+            starts += assignment.start, self._ties.worker_of(assignment).end
+            ends.append(self._ties.end_of(assignment))
+            for attempt in self._ties.attempts_during(assignment, assignment.start, assignment.end):
+                starts += attempt.start, attempt.kept_until
+                ends.append(attempt.end)
+        return starts + ends, ends
+
+    def _rights_in(self, assignments: list[Assignment]) -> list[float]:
+        """For each of a process's assignments, until when it or an earlier one lets the process keep a context."""
+        process = assignments[0].process
+        if process not in self._rights:
+            ends = (self._right_until(it, self._ties.attempt_at(it, it.end, closing=True)) for it in assignments)
+            self._rights[process] = list(accumulate(ends, max))
+        return self._rights[process]
+
+    def _right_until(self, assignment: Assignment, attempt: HolderAttempt | None) -> float:
+        return attempt.kept_until if attempt else self._ties.end_of(self._ties.worker_of(assignment))
+
+    def _piece(
+        self, context: Context, assignments: list[Assignment], start: float, end: float
+    ) -> tuple[Piece, HolderAttempt | None]:
+        """For a span in which nothing changes; with the attempt that it lies within, if there is one."""
+        ties, closing = self._ties, start == end
+        position = bisect_right(assignments, start, key=_START) - 1
+        if closing and position > 0 and assignments[position - 1].end == start:
+            position -= 1
+        if position < 0 and assignments[0].kind != "subprocess":  # a subprocess may be seen before it speaks
+            return Piece(context, start, end, Relation.UNRESERVED), None
+        assignment = assignments[max(position, 0)]
+        is_running = end <= ties.end_of(assignment)
+        attempt = ties.attempt_at(assignment, min(start, assignment.end), closing=closing or not is_running)
+        is_within = attempt is not None and attempt.start <= start and end <= attempt.end
+        right_until = self._right_until(assignment, attempt)
+        if position > 0:
+            right_until = max(right_until, self._rights_in(assignments)[position - 1])
+        # The driver and its children outlive nothing.
+        is_over = end > right_until and (attempt is not None or ties.worker_of(assignment).kind != "driver")
+        is_at_work = is_running and (is_within or attempt is None)
+        relation = self._fault(context, assignment, is_running, attempt) or (
+            Relation.LINGERING if is_over else Relation.ASSIGNED if is_at_work else Relation.IDLE
+        )
+        work = ties.work_for(assignment, attempt)
+        piece = Piece(context, start, end, relation, work, is_at_work, False, right_until if is_over else None)
+        return piece, attempt if is_within else None
+
+    def _fault(
+        self, context: Context, assignment: Assignment, is_running: bool, attempt: HolderAttempt | None
+    ) -> Relation | None:
+        """None if the assignment gives the process, or gave it, a right to this context."""
+        is_assigned = context.device in assignment.assigned
+        if not is_running:
+            is_new = context.start > self._ties.end_of(assignment) + (_SIGHT_DELAY if is_assigned else 0)
+            return Relation.UNRESERVED if is_new else None
+        if assignment.reserved <= 0:
+            return Relation.UNRESERVED
+        if not is_assigned:
+            return Relation.DOUBTFUL if assignment.id in self._ties.unresolved else Relation.STRAY
+        return Relation.UNATTRIBUTED if attempt is None else None
+
+
+def _continues(last: Piece, piece: Piece) -> bool:
+    return (last.relation, last.work, last.is_at_work, last.holder_ended) == (
+        piece.relation,
+        piece.work,
+        piece.is_at_work,
+        piece.holder_ended,
+    )
+
+
+def _shows_use(piece: Piece) -> bool:
+    """Whether torch allocated in the piece, or NVML's figure rose too late to be the doing of the work before."""
+    allocations, memory = piece.context.allocations or (), piece.context.memory
+    if bisect_right(allocations, piece.start) < bisect_right(allocations, piece.end):
+        return True
+    first, last = (bisect_right(memory, at, key=itemgetter(0)) for at in (piece.start + _SIGHT_DELAY, piece.end))
+    return any(before < after for (_, before), (_, after) in pairwise(memory[max(first - 1, 0) : last]))

@@ -1,0 +1,165 @@
+"""Checks on how much of a card was taken."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from placement_checks.attribution import Attribution, memory
+from placement_checks.attribution.model import HolderAttempt, Piece, Relation, Work
+from placement_checks.attribution.spans import peak, within
+from placement_checks.checks import causes, doubts, wording
+from placement_checks.checks.catalogue import Argument, declare
+from placement_checks.checks.findings import Findings, Judgement, finding, findings
+from placement_checks.checks.result import Finding, Row
+from placement_checks.checks.rows import bare_row, rows_of
+from placement_checks.evidence.model import DeviceId
+from placement_checks.units import format_size
+
+_NO_USE = "No process was seen using a GPU."
+_NO_LIMIT = causes.define(
+    "share_is_no_limit",
+    "A fraction of a GPU is only book-keeping: Ray does not limit memory.",
+    "Reserve the honest fraction, or call placement_checks.cap_memory_to_share() before allocating.",
+)
+_OVER_LIMIT = causes.define(
+    "memory_over_limit",
+    "Contexts, tensors and torch's cache together exceed the limit.",
+    "Use smaller batches or fewer GPU processes, or cap the allocator with placement_checks.cap_memory_to_share().",
+)
+_CONTEXT_EACH = causes.define(
+    "context_per_process",
+    "Every process pays for a CUDA context of its own, however small its tensors.",
+    "Put several agents in one actor, so that they share one context.",
+)
+
+
+@declare(
+    promise="Peak memory on a device, context included, stays within the reserved share.",
+    fails="a holder's peak memory on a device, contexts included, is above its share of the card",
+    detail="The peak is NVML's figures, summed at one moment over the holder's processes, its idle workers included."
+    " Where the peak of torch's allocator rose during the attempt, it is at least that plus the overhead, so a spike"
+    " between samples counts. NVML's figures leave out managed memory (`cudaMallocManaged`), and so does the peak.",
+    no_subject=_NO_USE,
+    causes=(_NO_LIMIT,),
+)
+def memory_within_share(attribution: Attribution) -> Judgement:
+    def describe(usage: memory.Usage) -> Finding:
+        most, card, where = usage.peak or 0, usage.card or 1, wording.devices(attribution, [usage.device])
+        message = (
+            f"{usage.attempt.holder.name} peaked at {format_size(most)} on {where},"
+            f" but its share of {usage.share:.4g} is {format_size(usage.allowed or 0)} of {format_size(card)};"
+            f" the honest fraction is {math.ceil(100 * most / card) / 100:g}."
+        )
+        pieces = [piece for piece in usage.attempt.pieces if piece.context.device == usage.device]
+        return finding(attribution, message, _NO_LIMIT, pieces=pieces)
+
+    def describe_unsized(device: DeviceId) -> Finding:
+        message = f"The size of {wording.devices(attribution, [device])} is not known."
+        return finding(attribution, message, "no_memory_figures")
+
+    usages = list(memory.usages(attribution))
+    unsized = sorted({usage.device for usage in usages if usage.card is None})
+    highest = max((usage.peak or 0 for usage in usages), default=None)
+    return Judgement(
+        failures=findings([usage for usage in usages if usage.is_over], describe),
+        doubts=_unmeasured(attribution)
+        + findings(unsized, describe_unsized)
+        + doubts.unresolved_among(attribution, attribution.workers),
+        proven=None if highest is None else f"The highest peak, {format_size(highest)}, was within its share.",
+    )
+
+
+@declare(
+    argument=Argument.SIZE,
+    promise="The most GPU memory of one trial or actor.",
+    fails="a holder's peak memory is above SIZE",
+    detail="The peak is measured as for `memory_within_share`, over all the holder's devices together.",
+    no_subject=_NO_USE,
+    causes=(_OVER_LIMIT,),
+)
+def max_memory(attribution: Attribution, limit: int) -> Judgement:
+    def describe(attempt: HolderAttempt) -> Finding:
+        message = f"{attempt.holder.name} peaked at {format_size(peaks[attempt])}, above {format_size(limit)}."
+        return finding(attribution, message, _OVER_LIMIT, pieces=attempt.pieces)
+
+    peaks = {attempt: memory.of_attempt(attribution, attempt) for attempt in attribution.attempts if attempt.pieces}
+    return Judgement(
+        failures=findings([attempt for attempt, most in peaks.items() if most > limit], describe),
+        doubts=_unmeasured(attribution),
+        proven=f"The highest peak was {format_size(max(peaks.values()))}." if peaks else None,
+    )
+
+
+def _unmeasured(attribution: Attribution) -> Findings:
+    """All that keeps a holder's peak from being known."""
+
+    def describe(work: Work) -> Finding:
+        message = f"No memory figure for {wording.who(attribution, work)}."
+        return finding(attribution, message, "no_memory_figures", [work])
+
+    lacking: dict[Work, None] = {}
+    for attempt in attribution.attempts:
+        measured = {(it.work, it.context.device) for it in attempt.pieces if memory.figures(it.context, it)}
+        for piece in attempt.pieces:
+            is_listed_too = piece.context.source == "libcuda" and (piece.work, piece.context.device) in measured
+            if piece.work and not memory.figures(piece.context, piece) and not is_listed_too:
+                lacking[piece.work] = None
+    return doubts.during(attribution, attribution.attempts) + findings(lacking, describe)
+
+
+@declare(
+    argument=Argument.SIZE,
+    promise="The most that a process may cost beyond what torch's allocator holds.",
+    fails="a process costs more than SIZE on a device beyond what torch's allocator holds",
+    detail="The finding says how many such processes fit on the card, and what one actor for them all would save.",
+    no_subject=_NO_USE,
+    causes=(_CONTEXT_EACH,),
+)
+def max_context_overhead(attribution: Attribution, limit: int) -> Judgement:
+    def describe_unknown(piece: Piece) -> Finding:
+        message = f"No overhead figure for {wording.process(attribution, piece.context.process)}."
+        return finding(attribution, message, "no_memory_figures", pieces=[piece])
+
+    # One piece stands for each CUDA context of the run: the first that some work accounts for.
+    first: dict[int, Piece] = {}
+    for piece in sorted(attribution.pieces, key=lambda piece: piece.work is None):
+        if (piece.work or piece.relation is Relation.UNRESERVED) and not piece.context.graphics:
+            first.setdefault(id(piece.context), piece)
+    costly = defaultdict(list)
+    for piece in first.values():
+        if (piece.context.overhead or 0) > limit:
+            costly[piece.context.device].append(piece)
+    measured = {(it.context.process, it.context.device) for it in first.values() if it.context.overhead is not None}
+    unknown = [it for it in first.values() if (it.context.process, it.context.device) not in measured]
+    highest = max((piece.context.overhead or 0 for piece in first.values()), default=None)
+    return Judgement(
+        failures=findings(costly.values(), lambda pieces: _overhead(attribution, pieces, limit)),
+        doubts=doubts.at_any_time(attribution) + findings(unknown, describe_unknown),
+        proven=None if highest is None else f"The highest overhead was {format_size(highest)}.",
+    )
+
+
+def _overhead(attribution: Attribution, pieces: list[Piece], limit: int) -> Finding:
+    contexts = [piece.context for piece in pieces]
+    worst = max(contexts, key=lambda context: context.overhead or 0)
+    overhead = worst.overhead or 0
+    size = max([overhead, *(size for _, size in worst.memory)])
+    count = wording.counted(len({context.process for context in contexts}), "process", "processes")
+    message = (
+        f"{count} on {wording.devices(attribution, [worst.device])} cost up to {format_size(overhead)} each beyond"
+        f" {format_size(size - overhead)} of tensors, above {format_size(limit)}."
+    )
+    if (card := attribution.devices.get(worst.device)) and card.memory:
+        message += f" {card.memory // size:,} such fit on its {format_size(card.memory)}."
+    together = peak((*within(it.start, it.end, it), it.overhead or 0) for it in contexts)
+    if together > overhead:
+        message += f" One actor for them all would save {format_size(together - overhead)}."
+    return finding(attribution, message, _CONTEXT_EACH, pieces=pieces, rows=_overhead_rows(attribution, pieces))
+
+
+def _overhead_rows(attribution: Attribution, pieces: Iterable[Piece]) -> Iterator[Row]:
+    for piece in pieces:
+        device = attribution.label(piece.context.device)
+        for row in rows_of(attribution, [piece.work]) if piece.work else [bare_row(attribution, piece)]:
+            if row.device == device:
+                yield row._replace(overhead=piece.context.overhead)

@@ -1,0 +1,94 @@
+"""The check that contexts end with their holders."""
+
+from typing import NamedTuple
+
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import Piece, Work
+from placement_checks.attribution.spans import Span
+from placement_checks.checks import causes, doubts, wording
+from placement_checks.checks.catalogue import declare
+from placement_checks.checks.findings import Judgement, finding, findings
+from placement_checks.checks.result import Finding
+from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE
+
+_CAUSE_BY_KIND = {
+    "subprocess": "detached_child",
+    "task": causes.define(
+        "idle_worker",
+        "The worker that ran a task stays alive for reuse, and keeps its context.",
+        "Give tasks that touch CUDA max_calls=1, so that their worker exits.",
+    ),
+    "actor": causes.define(
+        "lingering_actor",
+        "An actor did not exit: it is detached, or its clean-up hangs.",
+        "End it with ray.kill, and see that cleanup() and its threads return.",
+    ),
+}
+_STUCK_EXIT = causes.define(
+    "stuck_exit",
+    "The worker began to exit and did not finish. A thread, or an object that it still owns, can hold it.",
+    "Let its threads end, and have it return values in place of references from ray.put.",
+)
+
+
+class _Leftover(NamedTuple):
+    """A piece after the end of its holder, or one that was still there when observation stopped."""
+
+    piece: Piece
+    work: Work
+    seconds: float
+    grace: float
+
+
+@declare(
+    by_default=True,
+    promise="No context outlives its trial or actor.",
+    fails=f"a context outlives its holder by more than {RELEASE_GRACE:g} s",
+    detail="A process that Tune keeps for reuse is exempt until Tune drops it, and so is one that goes on to other"
+    f" work. A process that has begun to exit by then, as under `max_calls=1`, has {EXIT_GRACE:g} s. A context that was"
+    " still open when observation ended, within its grace, is inconclusive.",
+    no_subject="No trial or actor was seen using a GPU.",
+    causes=(*_CAUSE_BY_KIND.values(), _STUCK_EXIT),
+)
+def released(attribution: Attribution) -> Judgement:
+    def describe(leftover: _Leftover) -> Finding:
+        piece, work, seconds, grace = leftover
+        held = f"{wording.who(attribution, work)} still held {wording.used(attribution, [piece])} {seconds:.1f} s after"
+        held += f" its {work.holder.kind if work.holder else 'work'} ended"
+        if seconds <= grace:
+            return finding(attribution, f"{held}, when observation stopped.", "ended_too_soon", pieces=[piece])
+        cause = _STUCK_EXIT if grace > RELEASE_GRACE else _CAUSE_BY_KIND[work.assignment.kind]
+        return finding(attribution, f"{held}; the grace is {grace:g} s.", cause, pieces=[piece])
+
+    overdue: dict[tuple[int, float], _Leftover] = {}
+    unsettled, processes = [], set()
+    for piece in attribution.pieces:
+        context, work, since = piece.context, piece.work, piece.holder_ended
+        if work is None or (work.holder is None and attribution.worker_of(work.assignment).kind == "driver"):
+            continue
+        processes.add(context.process)
+        if since is not None and piece.end - since > RELEASE_GRACE:
+            leftover = _Leftover(piece, work, piece.end - since, _grace(attribution, piece, since))
+            if leftover.seconds > leftover.grace:
+                overdue[id(context), since] = leftover
+        if context.still_open and piece.end == context.end:
+            unsettled.append(_Leftover(piece, work, 0 if since is None else piece.end - since, EXIT_GRACE))
+    if not processes and not any(attempt.workers for attempt in attribution.attempts):
+        return Judgement()
+    with_grace = (
+        Span(it.start, it.kept_until + RELEASE_GRACE) for it in attribution.attempts if it.workers or it.pieces
+    )
+    return Judgement(
+        failures=findings(overdue.values(), describe),
+        doubts=doubts.cut_short(attribution) + findings(unsettled, describe) + doubts.during(attribution, with_grace),
+        proven=f"{wording.counted(len(processes), 'process', 'processes')} left the GPUs in time."
+        if processes
+        else None,
+    )
+
+
+def _grace(attribution: Attribution, piece: Piece, holder_ended: float) -> float:
+    """A slow exit is not a leak."""
+    process = attribution.processes.get(piece.context.process)
+    began = process.exit_began if process else None
+    return EXIT_GRACE if began is not None and began <= holder_ended + RELEASE_GRACE else RELEASE_GRACE

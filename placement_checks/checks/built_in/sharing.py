@@ -1,0 +1,186 @@
+"""Checks on who had a device at the same time."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import WHOLE, Work
+from placement_checks.attribution.spans import Span, crowds, edges, peak, within
+from placement_checks.checks import diagnosis, doubts, wording
+from placement_checks.checks.catalogue import declare
+from placement_checks.checks.causes import DISPLACED, OVERBOOKED
+from placement_checks.checks.findings import MOST_ROWS, NOTHING, Judgement, finding, findings, one
+from placement_checks.checks.result import Finding, Place
+from placement_checks.evidence.model import DeviceId
+
+_EXCLUSIVE = 2**40
+"""The weight of a whole-GPU worker against 1 for any other: it leaves no room, and no number of others fills it."""
+
+
+class _Claim(NamedTuple):
+    """A sign that a device was a worker's."""
+
+    start: float
+    end: float
+    owner: Hashable
+    weight: int
+    device: DeviceId
+    work: Work
+
+
+class _Crowd(NamedTuple):
+    """The claims on one device while they add up to too much."""
+
+    span: Span
+    claims: list[_Claim]
+
+    @property
+    def device(self) -> DeviceId:
+        return self.claims[0].device
+
+    def place(self, attribution: Attribution) -> Place:
+        return Place(attribution.label(self.device), *self.span, collision=True)
+
+
+@declare(
+    by_default=True,
+    promise="A device reserved whole is no other GPU worker's at the same time.",
+    fails="a whole-GPU worker has a device at the same time as another worker that reserved a GPU",
+    detail="A device is a worker's by assignment, by a narrowed mask or by a context, its subprocesses' included. The"
+    " two workers may belong to one holder. It passes only if two holders overlapped, at least one with a whole GPU,"
+    " and each was seen using a device: masks alone can fail it, never pass it.",
+    no_subject="No holder of a whole GPU overlapped another that reserved a GPU.",
+    causes=OVERBOOKED + DISPLACED,
+)
+def distinct_devices(attribution: Attribution) -> Judgement:
+    reserving = [work for work in attribution.work if work.assignment.reserved > 0]
+    if collisions := _crowds((claim for work in reserving for claim in _claims(attribution, work)), _EXCLUSIVE):
+        return Judgement(failures=findings(collisions, lambda crowd: _collision(attribution, crowd)))
+    held = [work for work in attribution.workers if work.holder]
+    if (pair := _side_by_side(held)) is None:
+        lacking = "no_overlap" if attribution.workers else "no_subject"
+        return Judgement(doubts=doubts.of_missing_work(attribution), lacking=lacking)
+    in_use = {
+        (work.assignment.worker, work.holder.id)
+        for work in reserving
+        for piece in work.pieces
+        if work.holder and piece.proves_use
+    }
+    seen = [work for work in held if work.holder and (work.assignment.id, work.holder.id) in in_use]
+    unseen = NOTHING
+    if len(seen) < len(held) and _side_by_side(seen) is None:
+        names = wording.holders(work.holder for work in pair if work.holder)
+        message = f"{names} overlapped, but no two holders that did were both seen using a GPU."
+        unseen = one(finding(attribution, message, "use_not_seen", pair))
+    holders = len({holder for _, holder in in_use})
+    return Judgement(
+        doubts=doubts.during(attribution, reserving) + doubts.unresolved_among(attribution, held) + unseen,
+        proven=f"{holders:,} holders were seen on their GPUs, and none that was reserved whole was shared.",
+    )
+
+
+def _claims(attribution: Attribution, work: Work) -> Iterator[_Claim]:
+    assignment = work.assignment
+    weight = _EXCLUSIVE if assignment.reserved >= 1 else 1
+    # A task does not collide with what an earlier task of its process left running.
+    owner = (attribution.worker_of(assignment).process, weight)
+    # An assignment covers the whole of the work, so the other signs add something only on other devices.
+    covered = assignment.assigned if work.reserves else ()
+    for device in covered:
+        yield _Claim(work.start, work.end, owner, weight, device, work)
+    for device, span in attribution.masked_elsewhere(work):
+        yield _Claim(*span, owner, weight, device, work)
+    for piece in work.pieces:
+        if piece.is_at_work and piece.context.device not in covered:
+            yield _Claim(*within(piece.start, piece.end, work), owner, weight, piece.context.device, work)
+
+
+def _crowds(claims: Iterable[_Claim], limit: int) -> list[_Crowd]:
+    by_device = defaultdict(list)
+    for claim in claims:
+        by_device[claim.device].append(claim)
+    return [_Crowd(*crowd) for on_device in by_device.values() for crowd in crowds(on_device, limit)]
+
+
+def _side_by_side(workers: Sequence[Work]) -> tuple[Work, Work] | None:
+    """Two workers of different holders that overlap, of which at least one reserved whole GPUs."""
+    everyone: dict[str, dict[int, Work]] = {}
+    whole: dict[str, dict[int, Work]] = {}
+    for begins, position in edges(workers):
+        work = workers[position]
+        holder = work.holder.id if work.holder else ""
+        is_whole = work.assignment.reserved >= 1
+        if begins:
+            for other, present in (everyone if is_whole else whole).items():
+                if other != holder:
+                    return next(iter(present.values())), work
+        for group in (everyone, whole) if is_whole else (everyone,):
+            if begins:
+                group.setdefault(holder, {})[position] = work
+            elif group[holder].pop(position) and not group[holder]:
+                del group[holder]
+    return None
+
+
+def _collision(attribution: Attribution, crowd: _Crowd) -> Finding:
+    device, places = crowd.device, [crowd.place(attribution)]
+    sharers = list(dict.fromkeys(claim.work for claim in crowd.claims))
+    strays = [work for work in sharers if device not in work.assignment.assigned]
+    names = wording.some((wording.who(attribution, work) for work in sharers), most=2)
+    where = wording.devices(attribution, [device])
+    if not strays:
+        message = f"{names} had {where} at once, and Ray assigned it to each."
+        return finding(attribution, message, _overbooking(attribution, crowd), sharers, places=places)
+    causes = {
+        cause
+        for work in strays[:MOST_ROWS]
+        for cause in diagnosis.of_displacement(attribution, work, device) or ["undecided"]
+    }
+    stray, assignment = strays[0], strays[0].assignment
+    pieces = [piece for piece in stray.pieces if piece.is_at_work and piece.context.device == device]
+    sign = f"it used {wording.used(attribution, pieces)}" if pieces else f"its mask named {where}"
+    is_known = assignment.id not in attribution.unresolved
+    given = wording.devices(attribution, assignment.assigned) if is_known else "unknown GPUs"
+    culprit = stray.holder.name if stray.holder else assignment.role
+    message = f"{names} had {where} at once: {culprit} was assigned {given}, but {sign}."
+    return finding(attribution, message, causes, sharers, places=places)
+
+
+def _overbooking(attribution: Attribution, crowd: _Crowd) -> set[str]:
+    """Judged at the crowd's first moment, since workers that follow each other share a slot rightly."""
+    first = {claim.owner: claim.work for claim in crowd.claims if claim.start <= crowd.span.start}.values()
+    if min(attribution.worker_of(work.assignment).end for work in first) <= crowd.span.start:
+        return {"detached_child"}  # only a subprocess can hold a device for a worker that has ended
+    return diagnosis.of_overbooking(first)
+
+
+@declare(
+    by_default=True,
+    promise="The shares of a device add up to at most 1.",
+    fails="the shares of one device add up to more than 1",
+    detail="It judges Ray's assignments alone, and allows for Ray rounding each share to 1/10,000.",
+    no_subject="No worker was assigned a GPU.",
+    causes=OVERBOOKED,
+)
+def within_capacity(attribution: Attribution) -> Judgement:
+    def describe(crowd: _Crowd) -> Finding:
+        sharers = [claim.work for claim in crowd.claims]
+        total = peak((work.start, work.end, work.share) for work in sharers) / WHOLE
+        names = wording.some((wording.who(attribution, work) for work in sharers), most=2)
+        message = f"The shares of {wording.devices(attribution, [crowd.device])} add up to {total:.5g}: {names}."
+        causes = _overbooking(attribution, crowd)
+        return finding(attribution, message, causes, sharers, places=[crowd.place(attribution)])
+
+    # Ray rounds every share to its unit, so each worker is allowed one.
+    claims = [
+        _Claim(work.start, work.end, work.assignment.id, max(work.share - 1, 0), device, work)
+        for work in attribution.workers
+        for device in work.assignment.assigned
+    ]
+    devices = wording.counted(len({claim.device for claim in claims}), "GPU")
+    return Judgement(
+        failures=findings(_crowds(claims, WHOLE), describe),
+        doubts=doubts.unresolved_among(attribution, attribution.workers) + doubts.of_missing_work(attribution),
+        proven=f"Shares never added up to more than 1, on {devices}." if claims else None,
+    )

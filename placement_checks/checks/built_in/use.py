@@ -1,0 +1,241 @@
+"""Checks that hold what was used against what was reserved."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
+from placement_checks.checks import diagnosis, doubts, wording
+from placement_checks.checks.catalogue import declare
+from placement_checks.checks.causes import DISPLACED
+from placement_checks.checks.findings import Judgement, assigned_places, finding, findings
+from placement_checks.checks.result import Finding
+from placement_checks.evidence.model import Assignment, PlacementGroup
+
+
+@declare(
+    by_default=True,
+    promise="A process with a reservation uses only the devices that it was assigned.",
+    fails="a process with a reservation has a context on a device that it was not assigned",
+    detail="A subprocess is held to its worker's assignment, and a graphics context counts. A wide mask is no fault so"
+    " long as the code picks its own card.",
+    no_subject="No process with a reservation was seen using a GPU.",
+    causes=DISPLACED,
+)
+def uses_assigned_device(attribution: Attribution) -> Judgement:
+    def describe(strays: tuple[Work, list[Piece]]) -> Finding:
+        work, pieces = strays
+        given, used = wording.devices(attribution, work.assignment.assigned), wording.used(attribution, pieces)
+        message = f"{wording.who(attribution, work)} was assigned {given}, but used {used}."
+        causes = diagnosis.of_displacement(attribution, work, pieces[0].context.device)
+        return finding(attribution, message, causes, pieces=pieces)
+
+    reserving = (assignment for assignment in attribution.assignments.values() if assignment.reserved > 0)
+    unsure = (piece.work for piece in attribution.related[Relation.DOUBTFUL] if piece.work)
+    users = len({piece.context.process for piece in attribution.related[Relation.ASSIGNED]})
+    return Judgement(
+        failures=findings(_by_assignment(attribution.related[Relation.STRAY]), describe),
+        doubts=doubts.during(attribution, reserving)
+        + doubts.unresolved_among(attribution, dict.fromkeys([*attribution.workers, *unsure])),
+        proven=f"{wording.counted(users, 'process', 'processes')} used only what Ray had assigned." if users else None,
+    )
+
+
+def _by_assignment(pieces: Iterable[Piece]) -> list[tuple[Work, list[Piece]]]:
+    """Each under the work of its first piece."""
+    found: dict[Hashable, tuple[Work, list[Piece]]] = {}
+    for piece in pieces:
+        if piece.work:
+            found.setdefault(piece.work.assignment.id, (piece.work, []))[1].append(piece)
+    return list(found.values())
+
+
+@declare(
+    by_default=True,
+    needs_whole_run=True,
+    promise="Every reserved GPU is used.",
+    fails="a holder that ended well left a reserved GPU idle, or nothing used a bundle with a GPU",
+    detail="Each completed or paused attempt is judged, except one without a result where another has one, and so is"
+    " each placement group, whoever made it. The failure rests on absence, so evidence that could hide the use makes it"
+    " inconclusive instead. So does a holder that was stopped before its first result, and one that only inherited a"
+    " context from the holder before it.",
+    no_subject="No holder that reserved a GPU ended well.",
+    causes=("never_used", "partly_used", "empty_bundle", "mask_in_runtime_env", "mask_overwritten"),
+)
+def reserved_gpus_used(attribution: Attribution) -> Judgement:
+    def describe(attempt: HolderAttempt) -> Finding:
+        name, work = attempt.holder.name, [it for it in attempt.work if it.assignment.reserved or it.pieces]
+        given, used = wording.devices(attribution, attempt.assigned), wording.devices(attribution, attempt.held)
+        empty = _empty_bundles(attempt.holder.bundles, _in_own_group(attribution, attempt))
+        message = f"{name} reserved room on {wording.counted(needs[attempt], 'GPU')}, was assigned {given}"
+        message += f" and used {used}."
+        if len(attempt.held) >= needs[attempt]:
+            message = f"{name} left {_bundles(empty, attempt.holder.bundles)} without a worker."
+        causes = diagnosis.of_disuse(attribution, attempt, has_empty_bundle=empty > 0)
+        places = assigned_places(attribution, (it for it in attempt.workers if not it.pieces))
+        return finding(attribution, message, causes, work or attempt.work, holders=[attempt.holder], places=places)
+
+    def describe_unproven(attempt: HolderAttempt) -> Finding:
+        why, cause = "was stopped before its first result, and had not yet used its GPUs", "ended_too_soon"
+        if attempt.attempt.progressed:
+            where = wording.devices(attribution, attempt.held - attempt.used)
+            why, cause = f"inherited a context on {where}, and was not seen using it", "inherited_context"
+        return finding(attribution, f"{attempt.holder.name} {why}.", cause, attempt.workers, holders=[attempt.holder])
+
+    judged = (it for attempts in attribution.attempts_of.values() for it in _ended_well(attribution, attempts))
+    needs = {attempt: needed for attempt in judged if (needed := _devices_needed(attempt))}
+    may_hide_use = doubts.hiding_use(attribution)
+    blamed, unproven = [], []
+    for attempt, needed in needs.items():
+        bundles = attempt.holder.bundles
+        is_empty = len(bundles) > 1 and _empty_bundles(bundles, _in_own_group(attribution, attempt))
+        if not is_empty and len(attempt.used) >= needed:
+            continue
+        if not attempt.attempt.progressed or (not is_empty and len(attempt.held) >= needed):
+            unproven.append(attempt)
+        elif not may_hide_use(attempt):
+            blamed.append(attempt)
+    groups = _groups(attribution)
+    holders = wording.counted(len({attempt.holder.id for attempt in needs}), "holder")
+    return Judgement(
+        failures=findings(blamed, describe) + groups.failures,
+        doubts=doubts.during(attribution, needs)
+        + doubts.unresolved_among(attribution, (work for attempt in needs for work in attempt.workers))
+        + findings(unproven, describe_unproven)
+        + groups.doubts,
+        proven=f"{holders} used every reserved GPU." if needs else None,
+    )
+
+
+def _ended_well(attribution: Attribution, attempts: list[HolderAttempt]) -> list[HolderAttempt]:
+    if not attempts or not attribution.ended_well(attempts[0].holder):
+        return []
+    # A resume that is stopped at once has had no chance to use anything.
+    progressed = len(attempts) > 1 and any(it.attempt.progressed for it in attempts)
+    return [
+        it
+        for it in attempts
+        if it.attempt.ending in ("completed", "paused") and (it.attempt.progressed or not progressed)
+    ]
+
+
+def _groups(attribution: Attribution) -> Judgement:
+    """Whether their bundles had workers. Whether those used their GPUs is asked of the workers' own holders."""
+
+    def describe(group: PlacementGroup, cause: str = "empty_bundle") -> Finding:
+        workers = [work.assignment for work in inside[group.id]]
+        if empty := _empty_bundles(group.bundles, workers):
+            message = f"No worker reserved {_bundles(empty, group.bundles)} in {wording.group(group)}."
+        else:
+            given = wording.devices(attribution, (device for worker in workers for device in worker.assigned))
+            needed = wording.counted(_fewest_devices(*_amounts(group.bundles)), "GPU")
+            message = f"There is room on {needed} in {wording.group(group)}, and its workers had only {given}."
+        maker = _maker(attribution, group)
+        return finding(attribution, message, cause, inside[group.id], holders=[maker.holder] if maker else [])
+
+    evidence = attribution.evidence
+    if not evidence.groups or evidence.outcome.kind != "finished" or evidence.outcome.script_status:
+        return Judgement()
+    inside: dict[str | None, list[Work]] = defaultdict(list)
+    for work in attribution.workers:
+        inside[work.assignment.group].append(work)
+    blamed, cut_off = [], []
+    for group in evidence.groups:
+        workers, maker = [work.assignment for work in inside[group.id]], _maker(attribution, group)
+        slots = {(worker.node, slot) for worker in workers for slot in worker.slots}
+        is_full = not _empty_bundles(group.bundles, workers) and len(slots) >= _fewest_devices(*_amounts(group.bundles))
+        holders = [maker.holder if maker else None, *(work.holder for work in inside[group.id])]
+        if is_full or group.status != "placed" or group.awaited or any(it and it.status == "failed" for it in holders):
+            continue
+        if maker is None or (maker.attempt.progressed and maker.attempt.ending != "failed"):
+            blamed.append(group)
+        elif maker.attempt.ending != "failed":
+            cut_off.append(group)
+    if blamed and (missing := doubts.of_missing_work(attribution)):
+        return Judgement(doubts=missing)
+    too_soon = findings(cut_off, lambda group: describe(group, "ended_too_soon"))
+    return Judgement(failures=findings(blamed, describe), doubts=too_soon)
+
+
+def _maker(attribution: Attribution, group: PlacementGroup) -> HolderAttempt | None:
+    assignment = attribution.assignments.get(group.maker or "")
+    return attribution.attempt_at(assignment, group.start) if assignment else None
+
+
+def _in_own_group(attribution: Attribution, attempt: HolderAttempt) -> list[Assignment]:
+    """Its workers, less those that have a placement group of their own or none, as Ray Train's do."""
+    root = attribution.assignments.get(attempt.attempt.root)
+    return [work.assignment for work in attempt.workers if root is None or work.assignment.group == root.group]
+
+
+def _empty_bundles(bundles: Sequence[dict[str, float]], workers: Sequence[Assignment]) -> int:
+    """How many bundles with a GPU had no worker, at the least: one whose bundle Ray does not name may have had any."""
+    filled = len({it.bundle for it in workers} - {None}) + sum(it.bundle is None for it in workers)
+    return max(len(_amounts(bundles)) - filled, 0)
+
+
+def _bundles(count: int, bundles: Sequence[dict[str, float]]) -> str:
+    total = len(_amounts(bundles))
+    return f"{count} of the {total} bundles with a GPU" if total > 1 else "the bundle with a GPU"
+
+
+def _amounts(bundles: Sequence[dict[str, float]]) -> list[float]:
+    return [amount for bundle in bundles if (amount := bundle.get("GPU"))]
+
+
+def _devices_needed(attempt: HolderAttempt) -> int:
+    reserved = [math.ceil(work.assignment.reserved) for work in attempt.work]
+    return max(len(attempt.assigned), _fewest_devices(*_amounts(attempt.holder.bundles)), *reserved)
+
+
+@functools.lru_cache
+def _fewest_devices(*amounts: float) -> int:
+    shares = [math.floor(amount * WHOLE + 1e-6) for amount in amounts]
+    unshareable = sum(units // WHOLE + (units % WHOLE > WHOLE // 2) for units in shares)
+    return max(math.ceil(sum(shares) / WHOLE), unshareable)
+
+
+@declare(
+    by_default=True,
+    passes_on_absence=True,
+    promise="No process uses a GPU without reserving one.",
+    fails="a process of the run holds a context without a reservation",
+    detail="A Ray worker has only its own reservation, not its trial's, and only while its task or actor runs. The"
+    " driver has none, though its graphics context is only a note. To prove that a run stays off the GPUs altogether,"
+    " name this check under `expect`.",
+    no_subject="No process of the run was observed.",
+    causes=(
+        "zero_gpu_worker_sees_all",
+        "driver_uses_gpu",
+        "use_outside_work",
+        "reused_worker",
+        "mask_overwritten",
+        "graphics_ignores_mask",
+    ),
+)
+def no_unreserved_use(attribution: Attribution) -> Judgement:
+    def describe(user: tuple[Work, list[Piece]]) -> Finding:
+        work, pieces = user
+        who, used = wording.who(attribution, work), wording.used(attribution, pieces)
+        if pieces[0].context.start > work.assignment.end:
+            message = f"{who} opened a context on {used} after its {work.assignment.kind} had ended."
+            return finding(attribution, message, "use_outside_work", pieces=pieces)
+        causes = {"driver_uses_gpu"}
+        if attribution.worker_of(work.assignment).kind != "driver":
+            causes = diagnosis.of_displacement(attribution, work, pieces[0].context.device)
+        return finding(attribution, f"{who} reserved no GPU, but used {used}.", causes, pieces=pieces)
+
+    def describe_bare(piece: Piece) -> Finding:
+        who, used = wording.process(attribution, piece.context.process), wording.used(attribution, [piece])
+        message = f"{who} used {used} before it had any task or actor."
+        return finding(attribution, message, "use_outside_work", pieces=[piece])
+
+    unreserved = [piece for piece in attribution.related[Relation.UNRESERVED] if not attribution.is_display(piece)]
+    bare = [piece for piece in unreserved if piece.work is None]
+    return Judgement(
+        failures=findings(_by_assignment(unreserved), describe) + findings(bare, describe_bare),
+        doubts=doubts.at_any_time(attribution),
+        proven="No process used a GPU without a reservation." if attribution.assignments else None,
+    )

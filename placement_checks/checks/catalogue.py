@@ -1,0 +1,89 @@
+"""The built-in checks as they declare themselves. The defaults, `explain`, the schema and the docs page follow."""
+
+import enum
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from placement_checks.checks import built_in
+from placement_checks.checks.findings import Judgement
+
+_Function = TypeVar("_Function", bound=Callable[..., Judgement])
+_FIRST_MODULES = ("lifecycle", "sharing", "use", "release", "memory", "affinity")
+"""Reports list their checks in this order, and those of any other module after them."""
+
+
+class Argument(enum.Enum):
+    """What a scenario writes after a check's name, as the manual spells it."""
+
+    SWITCH = "true"
+    COUNT = "N"
+    SIZE = "SIZE"
+    DEVICE_BY_NAME = "{NAME: {model or uuid or index: ...}}"
+    ACTORS = "[NAME, ...]"
+    """Names that stand for two actors or more."""
+    NAMES = "[NAME, NAME, ...]"
+
+    def fits(self, value: object) -> bool:
+        """Saved evidence may have been edited, or written by another release."""
+        match self:
+            case Argument.COUNT | Argument.SIZE:
+                return type(value) is int and value >= 0
+            case Argument.DEVICE_BY_NAME:
+                return isinstance(value, Mapping) and all(isinstance(it, Mapping) for it in value.values())
+            case Argument.ACTORS | Argument.NAMES:
+                return isinstance(value, list | tuple) and all(isinstance(it, str) for it in value)
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """A built-in check, which is named after its function."""
+
+    function: Callable[..., Judgement]
+    """It gets the `Attribution` and, unless the argument is a switch, the argument."""
+    promise: str
+    """What holds if it passes, for the schema and for bug reports."""
+    fails: str
+    """The end of a sentence that begins "Fails when"."""
+    detail: str
+    no_subject: str
+    """What a report says if there was nothing to judge."""
+    causes: tuple[str, ...]
+    argument: Argument = Argument.SWITCH
+    by_default: bool = False
+    judges_gpus: bool = True
+    """Whether its pass says something about GPUs. A run in which no such check passed is inconclusive."""
+    passes_on_absence: bool = False
+    """It passes where no GPU was touched at all, so its pass says something only if the scenario names it."""
+    needs_whole_run: bool = False
+    """Its failure says that something never happened, which a run that broke off cannot show."""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+_declared: list[Check] = []
+
+
+def declare(**description: Any) -> Callable[[_Function], _Function]:
+    """Makes a function a built-in check. The arguments are the fields of `Check`."""
+
+    def add(function: _Function) -> _Function:
+        _declared.append(Check(function=function, **description))
+        return function
+
+    return add
+
+
+@functools.cache
+def checks() -> dict[str, Check]:
+    """By name, the default ones first."""
+    found = (module.name for module in pkgutil.iter_modules(built_in.__path__))
+    modules = [importlib.import_module(f"{built_in.__name__}.{name}").__name__ for name in (*_FIRST_MODULES, *found)]
+    ordered = sorted(_declared, key=lambda check: (not check.by_default, modules.index(check.function.__module__)))
+    return {check.name: check for check in ordered}

@@ -104,6 +104,37 @@ class Settled(SelfReading, tag="settled"):
     """A reading that held while NVML was read, so that the figures of both are of one moment."""
 
 
+class Allocated(SelfReading, tag="allocated"):
+    """torch's allocator has served its first requests on some devices since a task or a trial began."""
+
+    ordinals: Sequence[int]
+    since: float
+    """When that began."""
+
+
+class CudaLoaded(SelfReading, tag="cuda_loaded"):
+    """The process has opened libcuda through ctypes, and may start it at any moment."""
+
+
+class LastReading(ProcessEvent, tag="last_reading"):
+    """A process that may have started CUDA has looked at itself, as it is about to end or to exec."""
+
+
+class Signalled(ProcessEvent, tag="signalled"):
+    """A process of the run had NVML read, and then sent this one a signal that asks it to end."""
+
+    name: str
+
+
+class Unprobed(Event, tag="unprobed"):
+    """A descendant that could use a GPU runs without the probe. The sampler writes it too."""
+
+    process: str | None
+    """None if it is not known, and has ended."""
+    name: str
+    since: float
+
+
 class BecameDriver(ProcessEvent, tag="driver"):
     """The process is about to start Ray, or to join it."""
 
@@ -171,6 +202,8 @@ class Row(ProcessEvent, tag="row"):
 
     device: str
     memory: int | None
+    graphics: bool = False
+    """It is in the graphics list alone."""
 
 
 class RowGone(ProcessEvent, tag="row_gone"):

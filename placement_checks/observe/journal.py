@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from placement_checks.observe.events import Event, Fault, Finished, from_json
 from placement_checks.observe.work_events import ROUTINE
+from placement_checks.startup import JOURNAL_FILE, is_marked, mark
 
-FILE_NAME = "journal.jsonl"
 WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
 """Names the assignment that a process descends from. It survives daemonising, which the parent's PID does not."""
 DRIVER = "driver"
@@ -23,12 +23,12 @@ now = time.monotonic
 
 _ROUTINE = tuple(f'{{"event": "{kind.tag}"'.encode() for kind in ROUTINE)
 _BATCH_BYTES = 2**18
-_LOST = "a process could not write to the journal, as when the temporary disk is full or no descriptor is free"
+_LOST = "a process could not write down what it saw, as when the temporary disk is full or no descriptor is free"
 
 
 class Journal:
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
-        self._path = os.path.join(run_folder, FILE_NAME)
+        self._path = os.path.join(run_folder, JOURNAL_FILE)
         self._end_mark = f"{self._path}.end"
         self.host = os.environ.get(HOST_VARIABLE)
         self._read_up_to = 0
@@ -51,14 +51,14 @@ class Journal:
             finally:
                 os.close(descriptor)
         except Exception:
-            _mark(self._path)
+            mark(self._path)
             if isinstance(event, Finished):
-                _mark(self._end_mark)
+                mark(self._end_mark)
 
     @property
     def has_lost_the_end(self) -> bool:
         """The driver has finished, and could not write how."""
-        return _is_marked(self._end_mark)
+        return is_marked(self._end_mark)
 
     def read_new(self, *, routine: bool = True) -> list[Event]:
         """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
@@ -70,7 +70,7 @@ class Journal:
             yield from self._new_events(routine)
         except OSError:
             self._is_damaged = True
-        if not self._has_told_of_loss and (self._is_damaged or _is_marked(self._path)):
+        if not self._has_told_of_loss and (self._is_damaged or is_marked(self._path)):
             self._has_told_of_loss = True
             yield Fault(at=0, message=_LOST)
 
@@ -89,21 +89,6 @@ class Journal:
                     events = [event for line in lines for event in _parsed([line[line.rfind(b'{"event"') :]])]
                     self._is_damaged = True
                 yield from events
-
-
-def _mark(path: str) -> None:
-    """With a mode bit, which needs neither free space nor a free descriptor."""
-    try:  # noqa: SIM105 - contextlib is slow to import
-        os.chmod(path, 0o700)
-    except OSError:
-        pass
-
-
-def _is_marked(path: str) -> bool:
-    try:
-        return bool(os.stat(path).st_mode & 0o100)
-    except OSError:
-        return False
 
 
 def _parsed(lines: list[bytes]) -> list[Event]:

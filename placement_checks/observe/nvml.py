@@ -97,7 +97,13 @@ def compute_processes_and_mps_server(gpu: Gpu) -> tuple[dict[int, int | None], i
 
 
 def graphics_processes(gpu: Gpu) -> dict[int, int | None]:
-    return _merge(_rows(gpu, "Graphics"))
+    """Empty where the driver keeps no such list, as on a MIG instance, on which nothing can draw."""
+    try:
+        return _merge(_rows(gpu, "Graphics"))
+    except NvmlError as error:
+        if error.code in _ABSENT:
+            return {}
+        raise
 
 
 def _merge(rows: list[Any]) -> dict[int, int | None]:

@@ -9,18 +9,45 @@ import functools
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from placement_checks.observe import journal, procfs
-from placement_checks.observe.events import BecameDriver, Changed, Fault, Settled, Started
+from placement_checks.observe import children, journal, procfs
+from placement_checks.observe.events import (
+    Allocated,
+    BecameDriver,
+    Changed,
+    CudaLoaded,
+    Fault,
+    LastReading,
+    Settled,
+    Signalled,
+    Started,
+)
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE, Journal
 from placement_checks.startup import wrapping
+from placement_checks.startup.import_hooks import when_imported
 
 if TYPE_CHECKING:
     from placement_checks.observe.self_reading import Figures
 
 _POLL_SECONDS = 0.25
 _REST_AFTER_SILENCE = 30.0
+_DRIVER_LIBRARIES = ("libcuda.so", "libEGL_nvidia.so", "libGLX_nvidia.so")
+_ENDING_SIGNALS = (1, 2, 3, 9, 15)
+"""HUP, INT, QUIT, KILL and TERM; the `signal` module is slow to import."""
+
+
+def _harmless(method: Callable[["Probe"], None]) -> Callable[["Probe"], None]:
+    """Its failure is recorded, and never reaches the job."""
+
+    @functools.wraps(method)
+    def guarded(probe: "Probe") -> None:
+        try:
+            method(probe)
+        except Exception as error:
+            probe.fault(f"the probe's {method.__name__} failed: {error!r}")
+
+    return guarded
 
 
 class Probe:
@@ -29,20 +56,27 @@ class Probe:
         self._run_folder = run_folder
         self._sampler_rests_until = 0.0
         self._may_ask_cuda = True
+        self._faults: set[str] = set()
         self._begin()
 
     def _begin(self) -> None:
         self.lock = _thread.RLock()
-        self.process = procfs.key(os.getpid()) or f"{os.getpid()}/0"
+        key = procfs.key(os.getpid())
+        self.process = key or f"{os.getpid()}/0"
+        if key is None:
+            self.fault("a process could not read /proc, as when no descriptor is free")
         self.worker = os.environ.get(WORKER_VARIABLE)
         """The assignment that the process is at, or descends from."""
         self._last: Figures | None = None
         self._is_polling = False
         self._is_settled = True
+        self._has_loaded_cuda = False
+        self._count_from([])
         mask, order = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER")
         name = procfs.name(os.getpid())
         self.journal.write(Started(process=self.process, name=name, worker=self.worker, mask=mask, order=order))
 
+    @_harmless
     def forked(self) -> None:
         # What a fork inherits of a started CUDA is its parent's state, not its own.
         self._may_ask_cuda = self._may_ask_cuda and not self._has_started_cuda()
@@ -60,72 +94,118 @@ class Probe:
 
     def begin_work(self) -> "Figures":
         """A task or an actor begins. The caller holds the lock, and journals the reading."""
-        figures = self._last = self._read()
+        figures, counts = self._read()
+        self._last = figures
+        self._count_from(counts)
         # A setup hook may have opened a context already.
         self._is_settled = not (figures["contexts"] or figures["peak"])
         self._keep_looking()
         return figures
+
+    def begin_trial(self) -> None:
+        """An actor that Tune reuses goes over to another trial."""
+        with self.lock:
+            self._count_from(self._read()[1])
 
     def look_for_new_context(self) -> None:
         """Cheaper than `look` for a process that has a context wherever it can have one."""
         if not (self._last and self._last["contexts"] and self._last["contexts"] == self._last["fixed"]):
             self.look()
 
+    @_harmless
     def look(self) -> None:
         """Write a reading if anything changed, and have NVML read at once if the change was on a device."""
         with self.lock:
-            reading, last = self._read(), self._last
-            if reading == last and self._is_settled:
-                return
-            changed = {name for name, value in reading.items() if last is None or value != last.get(name)}
-            if changed - {"held", "freed"}:
-                self._last = reading
-                self.journal.write(Changed(process=self.process, **reading))
-            if changed & {"contexts", "peak"}:
-                self._is_settled = not (reading["contexts"] or reading["peak"])
-            if not self._is_settled:  # a busy workload can spoil many tries, but it rests at the end of a call
-                self.sample()
-                sampled_at = journal.now()
-                if self._read() == reading:  # so NVML's figure and the allocator's are of one moment
-                    self.journal.write(Settled(process=self.process, at=sampled_at, **reading))
-                    self._is_settled = True
+            reading, counts = self._read()
+            if reading != self._last or not self._is_settled:
+                self._note(reading)
+            if counts != self._counts:
+                self._note_allocations(reading, counts)
 
+    @_harmless
     def sample(self) -> None:
         from placement_checks.observe.sample_requests import request_sample
 
         if journal.now() >= self._sampler_rests_until and not request_sample(self._run_folder):
             self._sampler_rests_until = journal.now() + _REST_AFTER_SILENCE
 
+    @_harmless
     def ending(self) -> None:
-        try:
+        self.look()
+        may_have_cuda = self._has_loaded_cuda or self._has_started_cuda()
+        if may_have_cuda or procfs.has_mapped(os.getpid(), *_DRIVER_LIBRARIES):
+            self.sample()
+        if may_have_cuda:
+            self.journal.write(LastReading(process=self.process))
+
+    @_harmless
+    def loaded_cuda(self) -> None:
+        if self._may_ask_cuda and not self._has_loaded_cuda:
+            self._has_loaded_cuda = True
+            self.journal.write(CudaLoaded(process=self.process, **self._read()[0]))
+
+    def signalling(self, target: int, signal: int) -> None:
+        """`target` is a PID or, below 1, a process group, as for `os.kill`."""
+        pids = [target] if target > 0 else procfs.group(-target or os.getpgrp())
+        if os.getpid() in pids:
             self.look()
-            if self._has_started_cuda() or _has_mapped_libcuda():
-                self.sample()
-        except Exception as error:
-            self.fault(f"the last reading failed: {error!r}")
+        self.sample()
+        for pid in pids if signal in _ENDING_SIGNALS else ():
+            if process := procfs.key(pid):
+                self.journal.write(Signalled(process=process, name=procfs.name(pid)))
 
     def fault(self, message: str) -> None:
-        self.journal.write(Fault(process=self.process, message=message))
+        if message not in self._faults:
+            self._faults.add(message)
+            self.journal.write(Fault(process=self.process, message=message))
 
-    def _read(self) -> "Figures":
+    def _note(self, reading: "Figures") -> None:
+        last = self._last
+        changed = {name for name, value in reading.items() if last is None or value != last.get(name)}
+        if changed - {"held", "freed"}:
+            self._last = reading
+            self.journal.write(Changed(process=self.process, **reading))
+        if changed & {"contexts", "peak"}:
+            self._is_settled = not (reading["contexts"] or reading["peak"])
+        if not self._is_settled:  # a busy workload can spoil many tries, but it rests at the end of a call
+            self.sample()
+            sampled_at = journal.now()
+            if self._read()[0] == reading:  # so NVML's figure and the allocator's are of one moment
+                self.journal.write(Settled(process=self.process, at=sampled_at, **reading))
+                self._is_settled = True
+
+    def _count_from(self, counts: list[int]) -> None:
+        self._counts = counts
+        self._counted_since = journal.now()
+        self._allocating: set[int] = set()
+
+    def _note_allocations(self, reading: "Figures", counts: list[int]) -> None:
+        """Only the first on each device in a task or a trial, so that a busy workload adds nothing to the journal."""
+        earlier = dict(enumerate(self._counts))
+        # A count that fell was reset, and has grown from nothing since.
+        grown = {ordinal for ordinal, count in enumerate(counts) if count not in (0, earlier.get(ordinal))}
+        self._counts = counts or self._counts
+        if ordinals := sorted(grown - self._allocating):
+            self._allocating |= grown
+            self.journal.write(Allocated(process=self.process, ordinals=ordinals, since=self._counted_since, **reading))
+
+    def _read(self) -> "tuple[Figures, list[int]]":
         return _reader()(self._may_ask_cuda)
 
     def _has_started_cuda(self) -> bool:
         return self._last is not None and self._last["fixed"] is not None
 
+    @_harmless
     def _keep_looking(self) -> None:
         """Only for Ray's own processes: a thread in a plain script would change how it forks."""
         if not self._is_polling:
-            self._is_polling = True
             _thread.start_new_thread(self._poll, ())
+            self._is_polling = True
 
     def _poll(self) -> None:
-        try:
-            while True:
-                time.sleep(_POLL_SECONDS)
-                self.look()
-        except Exception as error:
-            self.fault(f"the probe stopped: {error!r}")
+        while True:
+            time.sleep(_POLL_SECONDS)
+            self.look()
 
 
 current: Probe | None = None
@@ -135,13 +215,15 @@ def install(run_folder: str) -> Probe:
     global current
     probe = current = Probe(run_folder)
     os.register_at_fork(after_in_child=probe.forked)
-    _watch_endings(probe)
     wrapping.on_fault(probe.fault)
+    _watch_endings(probe)
+    _watch_for_cuda(probe)
+    children.install(probe)
     return probe
 
 
 @functools.cache
-def _reader() -> Callable[[bool], "Figures"]:
+def _reader() -> Callable[[bool], "tuple[Figures, list[int]]"]:
     """Imported late, since ctypes is slow to load, and once, since it is called for every task."""
     from placement_checks.observe import self_reading
 
@@ -150,23 +232,27 @@ def _reader() -> Callable[[bool], "Figures"]:
 
 def _watch_endings(probe: Probe) -> None:
     """A context of a few milliseconds is seen only if NVML is read before its process goes."""
-    exit_at_once, send_signal = os._exit, os.kill
 
-    def _exit(status: int) -> None:  # how multiprocessing's children end
+    def exit_at_once(original: Callable[[int], None], status: int) -> None:  # how multiprocessing's children end
         probe.ending()
-        exit_at_once(status)
+        original(status)
 
-    def kill(pid: int, signal: int, /) -> None:  # how a pool ends its children
-        if signal:
-            probe.sample()
-        send_signal(pid, signal)
+    def kill(sign: int, original: Callable[[int, int], None], target: int, signal: int, /) -> None:
+        if signal and isinstance(target, int):  # how a pool ends its children
+            wrapping.observe("os.kill", probe.signalling, sign * target, signal)
+        original(target, signal)
 
     atexit.register(probe.ending)
-    for wrapper in (_exit, kill):
-        wrapper.__module__, wrapper.__qualname__ = "os", wrapper.__name__  # so that pickle finds it by name
-        setattr(os, wrapper.__name__, wrapper)
+    wrapping.around_os(_exit=exit_at_once, kill=functools.partial(kill, 1), killpg=functools.partial(kill, -1))
 
 
-def _has_mapped_libcuda() -> bool:
-    with open("/proc/self/maps", "rb") as maps:
-        return b"/libcuda.so" in maps.read()
+def _watch_for_cuda(probe: Probe) -> None:
+    """Says at once that CUDA is starting, so that a crash before the next reading is known to hide something."""
+
+    def opened(_: None, _library: Any, name: Any, mode: int = 0, *_rest: Any, **_keywords: Any) -> None:
+        if "libcuda.so" in str(name) and not (mode or 0) & os.RTLD_NOLOAD:
+            probe.loaded_cuda()
+
+    when_imported("ctypes", lambda ctypes: wrapping.after(ctypes.CDLL, "__init__", opened))
+    # torch runs what is queued here as it starts CUDA.
+    when_imported("torch.cuda", lambda cuda: wrapping.observe("torch.cuda", lambda: cuda._lazy_call(probe.look)))

@@ -29,6 +29,11 @@ def parent(pid: int) -> int:
     return int(fields[1]) if fields else 0
 
 
+def group(leader: int) -> list[int]:
+    """The PIDs in a process group."""
+    return [pid for pid in pids() if _stat(pid)[2:3] == [str(leader)]]
+
+
 def process_of_thread(thread_id: int) -> int | None:
     """The PID that a thread id belongs to. A PID gives itself."""
     for line in _read(thread_id, "status").splitlines():
@@ -39,6 +44,23 @@ def process_of_thread(thread_id: int) -> int | None:
 
 def name(pid: int) -> str:
     return _read(pid, "comm").strip()
+
+
+def program(pid: int) -> str:
+    """The path of its executable."""
+    try:
+        return os.readlink(f"/proc/{pid}/exe")
+    except OSError:
+        return ""
+
+
+def command(pid: int) -> list[str]:
+    return _read(pid, "cmdline").split("\0")
+
+
+def has_mapped(pid: int, *libraries: str) -> bool:
+    maps = _read(pid, "maps")
+    return any(f"/{library}" in maps for library in libraries)
 
 
 def initial_environment(pid: int) -> dict[str, str]:

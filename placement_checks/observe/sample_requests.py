@@ -1,7 +1,7 @@
 """How a process asks its host's sampler for a sample now, and waits for it."""
 
+import _socket  # `socket` is slow to import, and a file beside the user's script can shadow what it imports
 import os
-import socket
 from collections.abc import Mapping
 
 from placement_checks.observe.journal import HOST_VARIABLE
@@ -16,17 +16,20 @@ def socket_path(run_folder: str | os.PathLike[str], environment: Mapping[str, st
 
 def wake(run_folder: str | os.PathLike[str], environment: Mapping[str, str]) -> None:
     """Have the sampler of the host with this environment look now, without waiting for it."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.setblocking(False)
-        connection.connect_ex(socket_path(run_folder, environment))
+    connection = _socket.socket(_socket.AF_UNIX)
+    connection.setblocking(False)
+    connection.connect_ex(socket_path(run_folder, environment))
+    connection.close()
 
 
 def request_sample(run_folder: str | os.PathLike[str]) -> bool:
-    """Whether the sample was taken."""
+    """Whether the sample was taken. Raises `OSError` if this process has no descriptor to ask with."""
+    connection = _socket.socket(_socket.AF_UNIX)
     try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(PATIENCE)
-            connection.connect(socket_path(run_folder))
-            return bool(connection.recv(1))
+        connection.settimeout(PATIENCE)
+        connection.connect(socket_path(run_folder))
+        return bool(connection.recv(1))
     except OSError:
         return False
+    finally:
+        connection.close()

@@ -5,12 +5,11 @@ import os
 import select
 import socket
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from placement_checks import startup
 from placement_checks.observe import nvml, procfs
+from placement_checks.observe.descendants import Descendants
 from placement_checks.observe.events import (
-    Gone,
     MpsServer,
     Readable,
     Row,
@@ -20,123 +19,129 @@ from placement_checks.observe.events import (
     SamplerStopped,
     Sighted,
     Stalled,
-    Started,
     Stop,
     Unreadable,
 )
-from placement_checks.observe.journal import WORKER_VARIABLE, Journal, now
+from placement_checks.observe.journal import Journal, now
 from placement_checks.observe.sample_requests import PATIENCE, socket_path
 
 INTERVAL = 0.25
 """Seconds. Much faster polling stalls workloads on the driver's lock."""
+_GRAPHICS_SHARE = 0.02
+_GRAPHICS_INTERVAL = 1.0
+"""The graphics list can take milliseconds to read, under that lock. Unless a sample is asked for, the list is only
+read as often as fits in this share of the time, and at least at this interval."""
 
 
 @dataclass
 class _Row:
-    process: str
     memory: int | None
+    graphics: bool
     last_seen: float
+
+
+@dataclass
+class _Card:
+    """What was last read of one device."""
+
+    gpu: nvml.Gpu
+    computing: dict[int, int | None] = field(default_factory=dict)
+    drawing: dict[int, int | None] = field(default_factory=dict)
+    drawing_read_at: float = 0
+    drawing_due_at: float = 0
+    processes: dict[int, str] = field(default_factory=dict)
+    """By listed id."""
+    rows: dict[str, _Row] = field(default_factory=dict)
+    """By process."""
+    is_unreadable: bool = False
 
 
 class Sampler:
     def __init__(self, run_folder: str, gpus: list[nvml.Gpu]) -> None:
-        self._run_folder = run_folder
         self._journal = Journal(run_folder)
-        self._gpus = gpus
-        self._rows: dict[str, dict[int, _Row]] = {gpu.uuid: {} for gpu in gpus}
-        self._unreadable: set[str] = set()
+        self._descendants = Descendants(run_folder, self._journal)
+        self._cards = [_Card(gpu) for gpu in gpus]
         self._mps_servers: set[str] = set()
-        self._alive: dict[str, float] = {}
         self._sampled_at: float | None = None
+        self._searched_at = now()
         self.is_told_to_stop = False
 
-    def sample(self) -> None:
-        for gpu in self._gpus:
-            self._read(gpu)
+    def sample(self, *, is_asked_for: bool = False) -> None:
+        for card in self._cards:
+            self._read(card, is_asked_for)
         if self._sampled_at is not None and now() - self._sampled_at > PATIENCE:
             self._journal.write(Stalled(since=self._sampled_at))
         self._sampled_at = now()
-        self._follow_processes()
+        for event in self._journal.stream(routine=False):
+            self.is_told_to_stop |= isinstance(event, Stop)
+            self._descendants.follow(event)
+        self._descendants.note_ends()
+        if now() - self._searched_at >= INTERVAL:
+            since, self._searched_at = self._searched_at, now()
+            self._descendants.search(since)
 
-    def note_graphics(self) -> None:
-        """Displays are no subject of any check, but their memory is part of what the user sees in nvidia-smi."""
-        for gpu in self._gpus:
-            with contextlib.suppress(nvml.NvmlError):
-                for pid, memory in nvml.graphics_processes(gpu).items():
-                    if pid not in self._rows[gpu.uuid]:
-                        process = self._identify(pid, was_there_before=True)
-                        self._journal.write(Row(device=gpu.uuid, process=process, memory=memory))
-
-    def _read(self, gpu: nvml.Gpu) -> None:
-        asked_at = now()
+    def _read(self, card: _Card, is_asked_for: bool) -> None:
+        asked_at, device = now(), card.gpu.uuid
         try:
-            listed, mps_server = nvml.compute_processes_and_mps_server(gpu)
+            earlier = card.computing
+            card.computing, mps_server = nvml.compute_processes_and_mps_server(card.gpu)
+            try:
+                # A process that leaves one list has mostly left the other too.
+                if (
+                    is_asked_for
+                    or card.is_unreadable
+                    or asked_at >= card.drawing_due_at
+                    or earlier.keys() - card.computing
+                ):
+                    _read_graphics(card)
+            finally:
+                self._update_rows(card, asked_at)
         except nvml.NvmlError as error:
-            if gpu.uuid not in self._unreadable:
-                self._unreadable.add(gpu.uuid)
-                self._journal.write(Unreadable(at=self._sampled_at or asked_at, device=gpu.uuid, reason=str(error)))
+            if not card.is_unreadable:
+                card.is_unreadable = True
+                self._journal.write(Unreadable(at=self._sampled_at or asked_at, device=device, reason=str(error)))
             return
-        if gpu.uuid in self._unreadable:
-            self._unreadable.remove(gpu.uuid)
-            self._journal.write(Readable(device=gpu.uuid))
-        self._update_rows(gpu, listed, asked_at)
-        if mps_server is not None and (server := self._rows[gpu.uuid][mps_server].process) not in self._mps_servers:
+        if card.is_unreadable:
+            card.is_unreadable = False
+            self._journal.write(Readable(device=device))
+        if mps_server is not None and (server := card.processes[mps_server]) not in self._mps_servers:
             self._mps_servers.add(server)
             self._journal.write(MpsServer(process=server))
 
-    def _update_rows(self, gpu: nvml.Gpu, listed: dict[int, int | None], asked_at: float) -> None:
-        rows = self._rows[gpu.uuid]
-        for pid in rows.keys() - listed.keys():
-            gone = rows.pop(pid)
-            if all(row.process != gone.process for row in rows.values()):  # two thread ids can name one process
-                self._journal.write(RowGone(device=gpu.uuid, process=gone.process, last_seen=gone.last_seen))
-        for pid, memory in listed.items():
-            if (row := rows.get(pid)) is None:
-                row = rows[pid] = _Row(self._identify(pid, was_there_before=self._sampled_at is None), -1, asked_at)
-            row.last_seen = asked_at
-            if row.memory != memory:
-                row.memory = memory
-                self._journal.write(Row(device=gpu.uuid, process=row.process, memory=memory))
+    def _update_rows(self, card: _Card, asked_at: float) -> None:
+        """A process has one row, though it may be in both lists, and under the ids of several threads."""
+        card.processes = {it: card.processes.get(it) or self._identify(it) for it in card.computing | card.drawing}
+        rows = {card.processes[it]: _Row(memory, True, card.drawing_read_at) for it, memory in card.drawing.items()}
+        for listed_id, memory in sorted(card.computing.items(), key=lambda entry: entry[1] or 0):
+            process = card.processes[listed_id]
+            if memory != 0 or process not in rows or not rows[process].memory:  # 0 MiB may mean no use by CUDA at all
+                rows[process] = _Row(memory, False, asked_at)
+        for process in card.rows.keys() - rows.keys():
+            self._journal.write(RowGone(device=card.gpu.uuid, process=process, last_seen=card.rows[process].last_seen))
+        for process, row in rows.items():
+            if (old := card.rows.get(process)) is None or (old.memory, old.graphics) != (row.memory, row.graphics):
+                self._journal.write(
+                    Row(device=card.gpu.uuid, process=process, memory=row.memory, graphics=row.graphics)
+                )
+        card.rows = rows
 
-    def _identify(self, listed_id: int, was_there_before: bool) -> str:
+    def _identify(self, listed_id: int) -> str:
         """Some drivers list the thread that started CUDA; in a container the id may name nothing here."""
-        pid = procfs.process_of_thread(listed_id)
-        process = pid and procfs.key(pid)
-        if not pid or not process:
-            process = f"{listed_id}/0"
-            self._journal.write(Sighted(process=process, name="", is_local=False, before=was_there_before))
-            return process
-        sighting = Sighted(process=process, name=procfs.name(pid), is_local=True, before=was_there_before)
-        if not was_there_before:
-            self._trace(sighting, pid)
+        pid, before = procfs.process_of_thread(listed_id), self._sampled_at is None
+        if pid and (process := procfs.key(pid)):
+            sighting = Sighted(process=process, name=procfs.name(pid), is_local=True, before=before)
+            if not before and (lineage := self._descendants.lineage(pid)):
+                sighting.of_run, (sighting.worker, sighting.ancestors) = True, lineage
+        else:
+            sighting = Sighted(process=f"{listed_id}/0", name="", is_local=False, before=before)
         self._journal.write(sighting)
-        return process
+        return sighting.process
 
-    def _trace(self, sighting: Sighted, pid: int) -> None:
-        """For a process without a probe: a program that is not Python, or one started with a clean environment."""
-        environment = procfs.initial_environment(pid)
-        ancestors = []
-        while (pid := procfs.parent(pid)) and pid != os.getppid():
-            ancestors.append(procfs.key(pid) or "")
-        if environment.get(startup.PROBE_VARIABLE) == self._run_folder:
-            sighting.of_run, sighting.worker, sighting.ancestors = True, environment.get(WORKER_VARIABLE), ancestors
-        elif pid or any(ancestor in self._alive for ancestor in ancestors):
-            sighting.of_run, sighting.ancestors = True, ancestors
 
-    def _follow_processes(self) -> None:
-        for event in self._journal.read_new(routine=False):
-            match event:
-                case Stop():
-                    self.is_told_to_stop = True
-                case Started() | Sighted(of_run=True) if event.host == self._journal.host:
-                    self._alive.setdefault(event.process, event.at)
-        checked_at = now()
-        for process, last_seen in list(self._alive.items()):
-            if procfs.is_alive(process):
-                self._alive[process] = checked_at
-            else:
-                del self._alive[process]
-                self._journal.write(Gone(process=process, last_seen=last_seen))
+def _read_graphics(card: _Card) -> None:
+    asked_at = now()
+    card.drawing, card.drawing_read_at = nvml.graphics_processes(card.gpu), asked_at
+    card.drawing_due_at = asked_at + min((now() - asked_at) / _GRAPHICS_SHARE, _GRAPHICS_INTERVAL)
 
 
 def main() -> None:
@@ -157,12 +162,11 @@ def main() -> None:
         listener.listen(socket.SOMAXCONN)
         listener.setblocking(False)
         sampler.sample()
-        sampler.note_graphics()
         journal.write(SamplerStarted(process=procfs.key(os.getpid()) or "", devices=[gpu.uuid for gpu in gpus]))
         while not sampler.is_told_to_stop:
             select.select([listener], [], [], INTERVAL)
             waiting = _accept_all(listener)  # first, so that each gets a sample that began after it asked
-            sampler.sample()
+            sampler.sample(is_asked_for=bool(waiting))
             for connection in waiting:
                 with connection, contextlib.suppress(OSError):
                     connection.sendall(b".")

@@ -23,9 +23,11 @@ class Figures(TypedDict):
     freed: list[int]
 
 
-def read(ask_cuda: bool = True) -> Figures:
+def read(ask_cuda: bool = True) -> tuple[Figures, list[int]]:
+    """The figures and, by ordinal, how many requests torch's allocator has served."""
     fixed, contexts = (libcuda.read_passively() if ask_cuda else None) or (None, [])
-    figures = _allocator(fixed) if ask_cuda else []
+    statistics = _allocator(fixed) if ask_cuda else []
+    figures = [reserved for reserved, _ in statistics]
     return {
         "mask": variable("CUDA_VISIBLE_DEVICES"),
         "order": variable("CUDA_DEVICE_ORDER"),
@@ -34,7 +36,7 @@ def read(ask_cuda: bool = True) -> Figures:
         "held": [each["current"] for each in figures],
         "peak": [each["peak"] for each in figures],
         "freed": [each.get("freed", 0) for each in figures],
-    }
+    }, [count for _, count in statistics]
 
 
 def variable(name: str) -> str | None:
@@ -43,12 +45,13 @@ def variable(name: str) -> str | None:
     return None if value is None else str(value.decode(errors="replace"))
 
 
-def _allocator(fixed: list[str] | None) -> list[dict[str, int]]:
+def _allocator(fixed: list[str] | None) -> list[tuple[dict[str, int], int]]:
     cuda: Any = sys.modules.get("torch.cuda")
     try:
         if not cuda.is_initialized():
             return []
         ordinals = range(cuda.device_count() if fixed is None else len(fixed))
-        return [cuda.memory_stats_as_nested_dict(ordinal)["reserved_bytes"]["all"] for ordinal in ordinals]
+        statistics = map(cuda.memory_stats_as_nested_dict, ordinals)
+        return [(it["reserved_bytes"]["all"], it["allocation"]["all"]["allocated"]) for it in statistics]
     except Exception:  # torch is absent, half imported or half gone, or its allocator keeps no figures
         return []

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
+JOURNAL_FILE = "journal.jsonl"
 
 SIMULATOR_VARIABLE = "PLACEMENT_CHECKS_SIMULATED_MACHINE"
 PROBE_VARIABLE = "PLACEMENT_CHECKS_RUN"
@@ -20,3 +21,18 @@ def python_path(environment: Mapping[str, str]) -> str:
     """The environment's `PYTHONPATH`, with the start-up code in front."""
     others = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry and entry != SITE_FOLDER]
     return os.pathsep.join([SITE_FOLDER, *others])
+
+
+def mark(path: str) -> None:
+    """Mark a file of the journal as incomplete, with a mode bit, which needs neither space nor a descriptor."""
+    try:  # noqa: SIM105 - contextlib is slow to import
+        os.chmod(path, 0o700)
+    except OSError:
+        pass
+
+
+def is_marked(path: str) -> bool:
+    try:
+        return bool(os.stat(path).st_mode & 0o100)
+    except OSError:
+        return False

@@ -1,6 +1,7 @@
-"""Hooks on functions of Ray's."""
+"""Hooks on other people's functions."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,16 @@ def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
         return replacement(original, *arguments, **keywords)
 
     setattr(owner, name, wrapper)
+
+
+def around_os(**replacements: Callable[..., Any]) -> None:
+    """The same for functions of `os`, which stay what pickle and `os.supports_fd` take them for."""
+    for name, replacement in replacements.items():
+        takes_descriptors = getattr(os, name) in os.supports_fd
+        around(os, name, replacement)
+        getattr(os, name).__module__ = "os"
+        if takes_descriptors:
+            os.supports_fd.add(getattr(os, name))
 
 
 def before(owner: Any, name: str, observer: Callable[[], None]) -> None:
@@ -38,12 +49,12 @@ def after(owner: Any, name: str, observer: Callable[..., None]) -> None:
 
 
 def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
-    """An observer's failure is recorded, and never reaches Ray."""
+    """An observer's failure is recorded, and never reaches the code that it observes."""
     try:
         observer(*arguments, **keywords)
     except Exception as error:
         for report in _fault_reporters:
-            report(f"the hook on Ray's {hook} failed: {error!r}")
+            report(f"the hook on {hook} failed: {error!r}")
 
 
 _fault_reporters: list[Callable[[str], None]] = []

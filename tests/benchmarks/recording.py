@@ -9,7 +9,7 @@ import psutil
 
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
-from placement_checks.observe import journal, nvml, probe, sampler
+from placement_checks.observe import journal, nvml, probe, procfs, sampler
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import HostAdded, SamplerStopped
 from placement_checks.observe.host import Host
@@ -74,9 +74,14 @@ def _scripted(seconds, changes):
     def listed(_gpu):
         return {os.getpid(): (500 + int(clock.seconds * changes / seconds) % 2) * MIB}, None
 
+    def drawing(_gpu):
+        return {}
+
     with (
         mock.patch.object(journal, "now", now),
         mock.patch.object(sampler, "now", now),
         mock.patch.object(nvml, "compute_processes_and_mps_server", listed),
+        mock.patch.object(nvml, "graphics_processes", drawing),
+        mock.patch.object(procfs, "pids", list),
     ):
         yield clock

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from placement_checks.evidence.model import Evidence
 from placement_checks.observe.assemble.assignments import assignments_of
-from placement_checks.observe.assemble.contexts import contexts_of
+from placement_checks.observe.assemble.contexts import use_of
 from placement_checks.observe.assemble.gaps import gaps_of
 from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
@@ -17,7 +17,8 @@ from placement_checks.observe.events import Event, HostAdded
 def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended: float) -> Evidence:
     """Fill `heading` with what was observed between two readings of the journal's clock."""
     log = Log(events, began, ended)
-    contexts = contexts_of(log)
+    use = use_of(log)
+    contexts = use.contexts
     assignments = assignments_of(log, contexts)
     is_script = "script" in heading.scenario.document
     plain = plain_holders(log, assignments, contexts, heading.outcome) if is_script else ()
@@ -32,5 +33,5 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
         processes=tuple(processes_of(log, assignments, contexts)),
         assignments=tuple(assignments),
         contexts=tuple(contexts),
-        gaps=tuple(gaps_of(log)),
+        gaps=tuple(gaps_of(log, use)),
     )

@@ -4,34 +4,50 @@ import bisect
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from placement_checks.evidence.model import Context, DeviceId, ProcessId
 from placement_checks.observe.assemble.log import Log, host_of
-from placement_checks.observe.assemble.readings import view_of, views_of
-from placement_checks.observe.events import Readable, Row, RowGone, Settled, Sighted, Unreadable
+from placement_checks.observe.assemble.readings import allocations_of, view_of, views_of
+from placement_checks.observe.events import MpsServer, Readable, Row, RowGone, Settled, Sighted, Unreadable
 
-_SKEW = 2.0
+SKEW = 2.0
 """Seconds by which the sampler's sight of a context and its process's own may differ."""
+_MPS_NAME = "nvidia-cuda-mps"
 
 _Place = tuple[ProcessId, DeviceId]
 
 
-def contexts_of(log: Log) -> list[Context]:
+@dataclass(frozen=True)
+class Use:
+    """The contexts of a run, and how far NVML's rows could be tied to processes."""
+
+    contexts: list[Context]
+    stand_ins: list[Context]
+    """Rows that are not under the PID of the process that they stand for, and so may stand for several."""
+    unmatched_hosts: set[str]
+    """Where NVML did not list a process under its own PID: in a container, under MPS or under WSL."""
+
+
+def use_of(log: Log) -> Use:
     claimed = list(_claimed(log))
-    claimed_places = {(context.process, context.device) for context in claimed}
-    rows = [row for row in _rows(log) if not _is_phantom(log, row, claimed_places)]
-    listed_places = {(row.process, row.device) for row in rows}
-    unlisted = [context for context in claimed if (context.process, context.device) not in listed_places]
-    rows = [
-        dataclasses.replace(row, doubtful=True) if _is_empty(row) and _place(row) not in claimed_places else row
-        for row in rows
-    ]
-    settled: dict[_Place, list[tuple[float, int]]] = defaultdict(list)
+    claimed_places = set(map(_place, claimed))
+    settled: dict[_Place, list[tuple[float, int | None]]] = defaultdict(list)
     for event in log.of(Settled):
-        for device, held in view_of(log, event).held.items():
-            settled[event.process, device].append((event.at, held))
-    contexts = [_with_overhead(log, context, settled[_place(context)]) for context in _paired(log, rows, unlisted)]
-    return sorted(contexts, key=lambda context: context.start)
+        view = view_of(log, event)
+        for device in {*view.contexts, *view.held}:
+            settled[event.process, device].append((event.at, view.held.get(device)))
+    rows = list(_checked_by_libcuda(log, claimed_places))
+    listed_places = set(map(_place, rows))
+    unlisted = [context for context in claimed if _place(context) not in listed_places]
+    # A brief context may only have fallen between two samples.
+    unmatched = {host_of(it.process) for it in unlisted if _place(it) in settled or it.end - it.start > SKEW}
+    servers = _mps_servers(log)
+    rows = list(_without_false_names(log, rows, claimed_places, unmatched, servers))
+    rows, stand_ins = _paired(log, rows, unlisted)
+    stand_ins += [row for row in rows if row.process in servers - {event.process for event in log.of(MpsServer)}]
+    contexts = sorted((_with_overhead(log, it, settled[_place(it)]) for it in rows + unlisted), key=lambda it: it.start)
+    return Use(_with_allocations(log, contexts), stand_ins, unmatched | {host_of(row.process) for row in stand_ins})
 
 
 def _place(context: Context) -> _Place:
@@ -39,23 +55,24 @@ def _place(context: Context) -> _Place:
 
 
 def _rows(log: Log) -> Iterator[Context]:
-    open_rows: dict[_Place, list[tuple[float, int | None]]] = {}
+    open_rows: dict[_Place, list[Row]] = {}
 
     def close(place: _Place, last_seen: float, *, still_open: bool) -> Context:
         changes = open_rows.pop(place)
         return Context(
             process=place[0],
             device=place[1],
-            start=changes[0][0],
-            end=max(last_seen, changes[-1][0]),
-            memory=tuple((at, size) for at, size in changes if size is not None),
+            start=changes[0].at,
+            end=max(last_seen, changes[-1].at),
+            memory=tuple((row.at, row.memory) for row in changes if row.memory is not None),
             still_open=still_open,
+            graphics=any(row.graphics for row in changes) and all(row.graphics or row.memory == 0 for row in changes),
         )
 
     for event in log.of(Row, RowGone):
         place = event.process, event.device
         if isinstance(event, Row):
-            open_rows.setdefault(place, []).append((event.at, event.memory))
+            open_rows.setdefault(place, []).append(event)
         elif place in open_rows:
             yield close(place, event.last_seen, still_open=False)
     unreadable = {event.device: isinstance(event, Unreadable) for event in log.of(Unreadable, Readable)}
@@ -66,15 +83,16 @@ def _rows(log: Log) -> Iterator[Context]:
 
 def _claimed(log: Log) -> Iterator[Context]:
     """The contexts that processes found in their own libcuda."""
-    for process in log.readings:
+    for process, readings in log.readings.items():
+        if not any(reading.contexts for reading in readings):
+            continue
         since: dict[DeviceId, float] = {}
         seen_at = 0.0
-        for reading in views_of(log, process):
-            active = reading.contexts
-            for device in since.keys() - set(active):
+        for view in views_of(log, process):
+            for device in since.keys() - set(view.contexts):
                 yield Context(process=process, device=device, start=since.pop(device), end=seen_at, source="libcuda")
-            seen_at = reading.at
-            since = {device: since.get(device, seen_at) for device in active}
+            seen_at = view.at
+            since = {device: since.get(device, seen_at) for device in view.contexts}
         still_open = host_of(process) in log.watched_to_the_end and not log.is_gone(process)
         end = log.last_alive(process) if still_open or log.is_gone(process) else seen_at
         for device, start in since.items():
@@ -85,49 +103,99 @@ def _is_empty(row: Context) -> bool:
     return bool(row.memory) and not any(size for _, size in row.memory)
 
 
-def _is_phantom(log: Log, row: Context, claimed_places: set[_Place]) -> bool:
-    """A row of 0 MiB on a card where the process's own libcuda, which could be read, has no context."""
-    was_readable = any(reading.fixed is not None for reading in log.readings.get(row.process, ()))
-    return _is_empty(row) and was_readable and _place(row) not in claimed_places
+def _checked_by_libcuda(log: Log, claimed_places: set[_Place]) -> Iterator[Context]:
+    """Some drivers list 0 MiB on cards that a process does not use. Its libcuda, if it could be read, decides."""
+    for row in _rows(log):
+        if _place(row) in claimed_places:
+            yield dataclasses.replace(row, graphics=False) if row.graphics else row
+        elif not _is_empty(row):
+            yield row
+        elif row.graphics or all(reading.fixed is None for reading in log.readings.get(row.process, ())):
+            yield dataclasses.replace(row, doubtful=True)
 
 
-def _paired(log: Log, rows: list[Context], unlisted: list[Context]) -> Iterator[Context]:
-    """Lets each context that NVML did not show account for one row whose PID names no process here.
+def _mps_servers(log: Log) -> set[ProcessId]:
+    named = {event.process for event in log.of(Sighted) if event.name.startswith(_MPS_NAME)}
+    return named | {event.process for event in log.of(MpsServer)}
 
-    Any row beyond those stays, as a stranger's.
+
+def _without_false_names(
+    log: Log, rows: list[Context], claimed_places: set[_Place], unmatched: set[str], servers: set[ProcessId]
+) -> Iterator[Context]:
+    """In a container, a host's PID can equal the id of an unrelated process or thread here. Such a row is nameless.
+
+    That is so for a row which its process does not confirm, if the host's PIDs are known not to match, or if they are
+    not known to match and the process's libcuda does not have the device at all.
     """
-    foreign = {event.process for event in log.of(Sighted) if not event.is_local and not event.before}
+    exempt = servers | {event.process for event in log.of(Sighted) if event.before}
+    matched = {host_of(row.process) for row in rows if _place(row) in claimed_places}
+    unmatched = unmatched - {host_of(server) for server in servers if not _is_nameless(server)}  # MPS explains it
+
+    def is_denied(row: Context) -> bool:
+        fixed = [view.fixed for view in views_of(log, row.process) if view.fixed is not None]
+        return bool(fixed) and not row.graphics and not any(row.device in devices for devices in fixed)
+
+    for row in rows:
+        host = host_of(row.process)
+        is_suspect = row.process not in exempt and _place(row) not in claimed_places
+        if is_suspect and (host in unmatched or (host not in matched and is_denied(row))):
+            row = dataclasses.replace(row, process=f"{row.process.rpartition('/')[0]}/0")
+        yield row
+
+
+def _is_nameless(process: ProcessId) -> bool:
+    return process.endswith("/0")
+
+
+def _paired(log: Log, rows: list[Context], unlisted: list[Context]) -> tuple[list[Context], list[Context]]:
+    """Lets each context that NVML did not show account for one nameless row. Gives the other rows, then those.
+
+    A nameless row beyond them stays, as a stranger's.
+    """
+    earlier = {event.process for event in log.of(Sighted) if event.before}
+    others, stand_ins = [], []
     nameless: dict[DeviceId, list[Context]] = defaultdict(list)
     for row in rows:
-        if row.process in foreign and not row.doubtful:
+        if _is_nameless(row.process) and not (row.process in earlier or row.doubtful or row.graphics):
             nameless[row.device].append(row)
         else:
-            yield row
+            others.append(row)
     for context in sorted(unlisted, key=lambda context: context.start):
-        fitting = [row for row in nameless[context.device] if _coincide(row, context)]
-        if fitting:
-            nameless[context.device].remove(min(fitting, key=lambda row: abs(row.start - context.start)))
-        yield context
-    for unclaimed in nameless.values():
-        yield from unclaimed
+        if fitting := [row for row in nameless[context.device] if _coincide(row, context)]:
+            stand_ins.append(min(fitting, key=lambda row: abs(row.start - context.start)))
+            nameless[context.device].remove(stand_ins[-1])
+    return others + [row for unclaimed in nameless.values() for row in unclaimed], stand_ins
 
 
 def _coincide(row: Context, context: Context) -> bool:
     """A process looks at itself seldom, but then has NVML read at once; and its row goes when it does."""
-    return row.start <= context.start + _SKEW and abs(row.end - context.end) <= _SKEW
+    return row.start <= context.start + SKEW and abs(row.end - context.end) <= SKEW
 
 
-def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int]]) -> Context:
+def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int | None]]) -> Context:
     if not context.memory or _is_empty(context):
         return context
     times = [at for at, _ in context.memory]
     excesses = [
         context.memory[position - 1][1] - held
         for at, held in settled
-        if (position := bisect.bisect_right(times, at)) and at <= context.end + _SKEW
+        if held is not None and (position := bisect.bisect_right(times, at)) and at <= context.end + SKEW
     ]
     if not excesses:
         return context
     # Kernels load lazily, so the context may have grown since: the highest figure is at least this far above any peak.
-    peak = max(reading.peak.get(context.device, 0) for reading in views_of(log, context.process))
+    peak = max(view.peak.get(context.device, 0) for view in views_of(log, context.process))
     return dataclasses.replace(context, overhead=max(0, *excesses, max(size for _, size in context.memory) - peak))
+
+
+def _with_allocations(log: Log, contexts: list[Context]) -> list[Context]:
+    """Each moment goes to the last context in its place that had begun by then, or else to the first."""
+    moments = allocations_of(log)
+    first = {_place(context): context for context in reversed(contexts)}
+    filled = []
+    for context in reversed(contexts):
+        left = moments.get(_place(context), [])
+        cut = 0 if first[_place(context)] is context else bisect.bisect_left(left, context.start)
+        filled.append(dataclasses.replace(context, allocations=tuple(left[cut:])))
+        del left[cut:]
+    return filled[::-1]

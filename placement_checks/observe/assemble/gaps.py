@@ -1,27 +1,48 @@
-"""When use was not observed."""
+"""When use was not observed, and why."""
 
+import bisect
+from collections import defaultdict
 from collections.abc import Iterator
 
-from placement_checks.evidence.model import Gap
-from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import Fault, Gone, Readable, Row, RowGone, SamplerStarted, Stalled, Unreadable
+from placement_checks.evidence.model import DeviceId, Gap, ProcessId
+from placement_checks.observe.assemble.contexts import SKEW, Use
+from placement_checks.observe.assemble.log import Log, host_of
+from placement_checks.observe.events import (
+    Fault,
+    Gone,
+    HostAdded,
+    Readable,
+    Row,
+    RowGone,
+    SamplerStarted,
+    Stalled,
+    Started,
+    Unprobed,
+    Unreadable,
+)
 from placement_checks.observe.host import Host
 
 _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
 
 
-def gaps_of(log: Log) -> Iterator[Gap]:
+def gaps_of(log: Log, use: Use) -> Iterator[Gap]:
     yield from _failed_queries(log)
-    for fault in log.of(Fault):  # what is missing may be about any time
-        yield Gap(device=None, start=0, end=log.end, reason=fault.message, kind="unrecorded", process=fault.process)
     for host in log.hosts.values():
-        everything = [None] if len(log.hosts) == 1 else [log.device(host, uuid) for uuid in host.offered]
         for start, end, reason in _silences(log, host):
-            yield from (Gap(device=device, start=start, end=end, reason=reason) for device in everything)
+            yield from (Gap(device=device, start=start, end=end, reason=reason) for device in _all_of(log, host))
     for event in log.of(SamplerStarted):
         host = log.host(event)
         for uuid in sorted(set(host.offered) - set(event.devices)):
             yield Gap(device=log.device(host, uuid), start=0, end=log.end, reason="NVML could not open the device")
+    for message, process in {event.message: event.process for event in log.of(Fault)}.items():
+        # What is missing may be about any time.
+        yield Gap(device=None, start=0, end=log.end, reason=message, kind="unrecorded", process=process)
+    yield from _unprobed(log, use)
+    yield from _unexplained_rows(log, use)
+
+
+def _all_of(log: Log, host: Host) -> list[DeviceId | None]:
+    return [None] if len(log.hosts) == 1 else [log.device(host, uuid) for uuid in host.offered]
 
 
 def _failed_queries(log: Log) -> Iterator[Gap]:
@@ -42,3 +63,61 @@ def _silences(log: Log, host: Host) -> Iterator[tuple[float, float, str]]:
     if host.name not in log.watched_to_the_end:
         last_word = max((event.at for event in log.of(*_SAMPLER_EVENTS) if event.host == host.name), default=0)
         yield last_word, log.end, "the NVML sampler died or hung"
+
+
+def _unprobed(log: Log, use: Use) -> Iterator[Gap]:
+    """Descendants without a probe, where NVML could not speak for them."""
+    # A simulated driver comes into a process together with the probe.
+    blind = use.unmatched_hosts | {event.described["name"] for event in log.of(HostAdded) if event.simulated}
+    listed = {context.process for context in use.contexts}
+    started = {event.process: event.at for event in log.of(Started)}
+    ended = {event.process: event.at for event in log.of(Gone)}
+    told: set[ProcessId] = set()
+    for event in log.of(Unprobed):
+        process, host = event.process, log.host(event)
+        is_listed = process in listed and process not in started and host.name not in use.unmatched_hosts
+        if host.name not in blind or is_listed or process in told or started.get(process or "", 0) > event.at:
+            continue
+        told.update(filter(None, [process]))
+        start, end = event.since, max(event.at, ended.get(process, log.end) if process else 0)
+        who = f"{event.name} (PID {process.split('/')[-2]})" if process else event.name
+        reason = f"{who} ran without the probe, and NVML could not speak for it"
+        for device in _all_of(log, host):
+            yield Gap(device=device, start=start, end=end, reason=reason, kind="unobserved", process=process)
+        reason = f"a row of NVML's may also stand for {who}, which ran without the probe"
+        for row in use.stand_ins:
+            if host_of(row.process) == host.name and (first := max(start, row.start)) <= (last := min(end, row.end)):
+                yield Gap(device=row.device, start=first, end=last, reason=reason, kind="shared_row", process=process)
+
+
+def _unexplained_rows(log: Log, use: Use) -> Iterator[Gap]:
+    """Where a row that was taken for some process's was there while none of them could have had a context."""
+    if not use.stand_ins:
+        return
+    spans: dict[DeviceId, list[tuple[float, float]]] = defaultdict(list)
+    for context in use.contexts:
+        if context.source == "libcuda":  # it may have been opened at any time since the reading before
+            readings = log.readings[context.process]
+            before = bisect.bisect_left(readings, context.start, key=lambda reading: reading.at) - 1
+            spans[context.device].append((readings[max(before, 0)].at - SKEW, context.end + SKEW))
+    covers = {device: _merged(its_spans) for device, its_spans in spans.items()}
+    reason = "a row of NVML's was there without the process that it was taken for, and may stand for several"
+    named = {context.process for context in use.contexts}
+    for row in use.stand_ins:
+        cover = covers.get(row.device, [])
+        position = bisect.bisect_right(cover, row.start, key=lambda span: span[0])
+        start = max(row.start, cover[position - 1][1]) if position else row.start
+        if start < row.end and row.process not in named:
+            last = bisect.bisect_right(cover, row.end, key=lambda span: span[0]) - 1
+            end = cover[last][0] if last >= position and cover[last][1] >= row.end else row.end
+            yield Gap(device=row.device, start=start, end=end, reason=reason, kind="shared_row")
+
+
+def _merged(spans: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged

@@ -1,47 +1,57 @@
-"""Python runs this at start-up in every process of a run. It then hands over to any `sitecustomize` that it hides."""
+"""Python runs this at start-up in every process of a run. It then hands over to any `sitecustomize` that it hides.
 
-import importlib.machinery
-import importlib.util
+A run's children may be on any Python, so this file keeps to what even Python 2 can read.
+"""
+
 import os
 import sys
 
 _HERE = os.path.dirname(__file__)
 
-
-def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
-    if spec is not None and spec.loader is not None:
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-
-
-def _start() -> None:
+# The path can hold this file twice.
+if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules:
     if os.path.basename(_HERE) == "site":  # on a cluster this file travels alone, and the package is on the path
-        # By path, because a worker may run in a virtual environment that lacks the package.
-        package = os.path.dirname(os.path.dirname(_HERE))
-        _execute(importlib.util.spec_from_file_location("placement_checks", os.path.join(package, "__init__.py")))
+        import importlib.util
 
+        # By path, because a worker may run in a virtual environment that lacks the package.
+        _file = os.path.join(os.path.dirname(os.path.dirname(_HERE)), "__init__.py")
+        _spec = importlib.util.spec_from_file_location("placement_checks", _file)
+        if _spec and _spec.loader:
+            sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+            _spec.loader.exec_module(sys.modules[_spec.name])
     from placement_checks import startup
 
-    if prefix := os.environ.pop(startup.NODE_FOLDERS_VARIABLE, None):
+    if os.environ.get(startup.NODE_FOLDERS_VARIABLE):
         from placement_checks.startup import shipped
 
-        shipped.settle_in(prefix)
-    if machine := os.environ.get(startup.SIMULATOR_VARIABLE):
+        shipped.settle_in(os.environ.pop(startup.NODE_FOLDERS_VARIABLE))
+    if os.environ.get(startup.SIMULATOR_VARIABLE):
         from placement_checks.simulator import install
 
-        install.install(machine)
-    if run_folder := os.environ.get(startup.PROBE_VARIABLE):
-        from placement_checks.observe import probe, work_probe
+        install.install(os.environ[startup.SIMULATOR_VARIABLE])
+    _run_folder = os.environ.get(startup.PROBE_VARIABLE)
+    if _run_folder:
+        try:
+            from placement_checks.observe import probe, work_probe
 
-        installed = probe.install(run_folder)
-        work_probe.install(installed)
-        if given := os.environ.get(startup.SCRIPT_VARIABLE):
-            from placement_checks.run.launch import script
+            _probe = probe.install(_run_folder)
+            work_probe.install(_probe)
+        except Exception:  # as when a file on the path shadows a module of the standard library
+            startup.mark(os.path.join(_run_folder, startup.JOURNAL_FILE))
+        else:
+            if os.environ.get(startup.SCRIPT_VARIABLE):
+                from placement_checks.run.launch import script
 
-            script.install(installed, run_folder, given)
+                script.install(_probe, _run_folder, os.environ[startup.SCRIPT_VARIABLE])
 
-
-if "placement_checks.startup" not in sys.modules:  # the path can hold this file twice
-    _start()
-_later = sys.path[sys.path.index(_HERE) + 1 :] if _HERE in sys.path else []
-_execute(importlib.machinery.PathFinder.find_spec("sitecustomize", [entry for entry in _later if entry != _HERE]))
+if _HERE in sys.path:
+    _position, _itself = sys.path.index(_HERE), sys.modules.pop(__name__)
+    del sys.path[_position]
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.path.insert(_position, _HERE)
+        sys.modules.setdefault(__name__, _itself)

@@ -3,8 +3,9 @@ import os
 import pytest
 
 from placement_checks.observe.events import Fault, Finished, Gone, Stalled, Stop
-from placement_checks.observe.journal import FILE_NAME, Journal
+from placement_checks.observe.journal import Journal
 from placement_checks.observe.work_events import HolderKept, Repeated, Submitted, TaskEnded
+from placement_checks.startup import JOURNAL_FILE
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def kinds(journal):
 def test_a_reader_gets_each_whole_line_once(tmp_path, journal):
     first = Gone(at=2, host="h", process="1/1", last_seen=1)
     journal.write(first)
-    with (tmp_path / FILE_NAME).open("a", buffering=1) as file:
+    with (tmp_path / JOURNAL_FILE).open("a", buffering=1) as file:
         print('{"event": "st', end="", file=file, flush=True)
         assert journal.read_new() == [first]
         print('op", "at": 3}', file=file)
@@ -44,14 +45,14 @@ def test_a_failed_write_shows_to_every_reader(tmp_path, journal, monkeypatch):
 
 
 def test_a_journal_that_has_gone_is_a_loss_and_no_error(tmp_path, journal):
-    (tmp_path / FILE_NAME).unlink()
+    (tmp_path / JOURNAL_FILE).unlink()
     journal.write(Finished(outcome={}))
     assert kinds(journal) == [Fault]
     assert journal.has_lost_the_end
 
 
 def test_the_event_after_a_short_write_is_kept(tmp_path, journal):
-    (tmp_path / FILE_NAME).write_text('{"event": "ro')
+    (tmp_path / JOURNAL_FILE).write_text('{"event": "ro')
     journal.write(Stop())
     assert kinds(journal) == [Stop, Fault]
 
@@ -60,7 +61,7 @@ def test_the_event_after_a_short_write_is_kept(tmp_path, journal):
     "line", ['{"event": "stop"{"event": "stop"}', '{"event": "gone", "at": 1}', '{"event": "?", "at": 1}', "7"]
 )
 def test_a_damaged_line_is_not_passed_over(tmp_path, journal, line):
-    (tmp_path / FILE_NAME).write_text(line + '\n{"event": "stop", "at": 3}\n')
+    (tmp_path / JOURNAL_FILE).write_text(line + '\n{"event": "stop", "at": 3}\n')
     assert kinds(journal) == [Stop, Fault]
 
 

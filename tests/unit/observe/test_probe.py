@@ -17,12 +17,13 @@ class Allocator:
 
     def __init__(self):
         self.figures = {"current": 10, "peak": 90, "freed": 80}
+        self.count = 0
 
     def is_initialized(self):
         return True
 
     def memory_stats_as_nested_dict(self, device):
-        return {"reserved_bytes": {"all": dict(self.figures)}}
+        return {"reserved_bytes": {"all": dict(self.figures)}, "allocation": {"all": {"allocated": self.count}}}
 
 
 @pytest.mark.parametrize("meanwhile", [{"current": 90}, {"freed": 160}], ids=["allocated", "allocated and freed"])

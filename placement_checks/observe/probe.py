@@ -70,6 +70,7 @@ class Probe:
         self._last: Figures | None = None
         self._is_polling = False
         self._is_settled = True
+        self._has_gpus = False
         self._has_loaded_cuda = False
         self._count_from([])
         mask, order = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER")
@@ -92,15 +93,20 @@ class Probe:
         self.look()
         self._keep_looking()
 
-    def begin_work(self) -> "Figures":
+    def begin_work(self, *, has_gpus: bool) -> "Figures":
         """A task or an actor begins. The caller holds the lock, and journals the reading."""
         figures, counts = self._read()
-        self._last = figures
+        self._last, self._has_gpus = figures, has_gpus
         self._count_from(counts)
         # A setup hook may have opened a context already.
         self._is_settled = not (figures["contexts"] or figures["peak"])
         self._keep_looking()
         return figures
+
+    def end_task(self) -> None:
+        self.look()
+        if self._has_gpus and not (self._last and self._last["contexts"]):
+            self.sample()  # it may have a context that libcuda does not know of, such as a renderer's
 
     def begin_trial(self) -> None:
         """An actor that Tune reuses goes over to another trial."""

@@ -29,7 +29,7 @@ class WorkProbe:
             self._is_actor = facts["kind"] == "actor"
             self._running_task = None if self._is_actor else name
             no_masks = os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "")
-            figures = probe.begin_work()
+            figures = probe.begin_work(has_gpus=bool(facts["slots"]))
             terms = no_masks, facts, figures
             if terms == self._last_terms and not (facts["slots"] or figures["contexts"] or figures["peak"]):
                 self._journal.write(Repeated(process=probe.process, id=name, work=work, function=function))
@@ -58,7 +58,7 @@ class WorkProbe:
 
     def task_ended(self) -> None:
         with self._probe.lock:
-            self._probe.look()
+            self._probe.end_task()
             if self._running_task:
                 self._journal.write(TaskEnded(process=self._probe.process, id=self._running_task))
                 self._running_task = None
@@ -85,3 +85,4 @@ def install(probe: Probe) -> None:
     ray_internals.on_submission(hooks.submitted)
     ray_internals.on_trial_change(hooks.trial_changed)
     ray_internals.keep_startup_code_in_workers()
+    ray_internals.on_reuse(probe.begin_trial)

@@ -19,7 +19,15 @@ from placement_checks.ray_internals.starting import (
     start_raylet,
 )
 from placement_checks.ray_internals.trials import on_trial_change, progress
-from placement_checks.ray_internals.working import Facts, gpu_slots, on_assignment, on_call_end, on_pickled, on_task_end
+from placement_checks.ray_internals.working import (
+    Facts,
+    gpu_slots,
+    on_assignment,
+    on_call_end,
+    on_pickled,
+    on_reuse,
+    on_task_end,
+)
 
 __all__ = [
     "Facts",
@@ -35,6 +43,7 @@ __all__ = [
     "on_assignment",
     "on_call_end",
     "on_pickled",
+    "on_reuse",
     "on_submission",
     "on_task_end",
     "on_trial_change",

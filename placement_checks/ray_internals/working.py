@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from placement_checks.ray_internals import names
-from placement_checks.startup.wrapping import after, around, before
+from placement_checks.startup.wrapping import after, around, before, observe
 
 Facts = dict[str, Any]
 
@@ -45,6 +45,22 @@ def on_task_end(callback: Callable[[], None]) -> None:
     # Ray skips the reset where it had nothing to set.
     names.SET_MASK.hook(around, lambda original, *a, **k: _AlwaysTrue(original(*a, **k)))
     names.RESET_MASK.hook(before, callback)
+
+
+def on_reuse(callback: Callable[[], None]) -> None:
+    """Report the moment at which a trainable's actor goes over from one trial's code to the next one's."""
+
+    def reset(original: Callable[..., bool], trainable: Any, /, *arguments: Any, **keywords: Any) -> bool:
+        # A class's `reset_config` is the new trial's code. A function's waits for the old trial's thread to end.
+        is_function = isinstance(trainable, names.FUNCTION_TRAINABLE.get())
+        if not is_function:
+            observe("reset", callback)
+        result = original(trainable, *arguments, **keywords)
+        if is_function:
+            observe("reset", callback)
+        return result
+
+    names.RESET_TRAINABLE.hook(around, reset)
 
 
 def gpu_slots() -> dict[int, float]:

@@ -12,7 +12,9 @@ from typing import Any
 from placement_checks import cards
 from placement_checks.errors import UsageError
 from placement_checks.helpers.assigned_cards import assigned_cards, node_inventory
+from placement_checks.observe import probe
 from placement_checks.observe.inventory import Card
+from placement_checks.observe.work_events import GroupGivenBack
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,12 @@ def pin(
         group, card = search.reserve({"GPU": num_gpus})
         if others:  # only now, since misses that held CPUs could leave none for the hit
             search.held.remove(group)
-            _remove(group)
+            _give_back(group)
             group, card = search.reserve({"GPU": num_gpus, **others})
         search.held.remove(group)
     finally:
         for miss in search.held:
-            _remove(miss)
+            _give_back(miss)
     options = {"num_gpus": num_gpus, "num_cpus": others.pop("CPU", 0), "scheduling_strategy": _inside(group)}
     if "memory" in others:
         options["memory"] = others.pop("memory")
@@ -120,6 +122,12 @@ def _inside(group: Any) -> Any:
     from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
     return PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=0)
+
+
+def _give_back(group: Any) -> None:
+    if probe.current:  # so that it is not taken for a reservation that nothing used
+        probe.current.journal.write(GroupGivenBack(group=group.id.hex()))
+    _remove(group)
 
 
 def _remove(group: Any) -> None:

@@ -16,6 +16,7 @@ from placement_checks.observe.work_events import (
     HolderDropped,
     HolderError,
     HolderKept,
+    HolderRestarted,
     HolderStatus,
     Status,
 )
@@ -32,10 +33,17 @@ _LONGEST_ERROR = 600
 
 
 def added(
-    journal: Journal, holder: str, *, name: str, kind: Literal["trial", "actor"], group: str, bundles: Sequence[Any]
+    journal: Journal,
+    holder: str,
+    *,
+    name: str,
+    kind: Literal["trial", "actor"],
+    group: str,
+    bundles: Sequence[Any],
+    is_over: bool = False,
 ) -> None:
     amounts = [{resource: float(amount) for resource, amount in bundle.items()} for bundle in bundles]
-    journal.write(HolderAdded(holder=holder, name=name, kind=kind, group=group, bundles=amounts))
+    journal.write(HolderAdded(holder=holder, name=name, kind=kind, group=group, bundles=amounts, is_over=is_over))
 
 
 def asked(journal: Journal, holder: str, asks: Sequence[Ask]) -> None:
@@ -46,8 +54,8 @@ def given_actor(journal: Journal, holder: str, actor_id: str) -> None:
     journal.write(HolderActor(holder=holder, work=actor_id))
 
 
-def status_changed(journal: Journal, holder: str, status: Status, last_report: float | None = None) -> None:
-    journal.write(HolderStatus(holder=holder, status=status, last_report=last_report))
+def status_changed(journal: Journal, holder: str, status: Status, progressed: bool = True) -> None:
+    journal.write(HolderStatus(holder=holder, status=status, progressed=progressed))
 
 
 def failed(journal: Journal, holder: str, error: BaseException | None) -> None:
@@ -58,11 +66,22 @@ def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> Non
     holder = trial.trial_id
     match change:
         case "added":
-            added(journal, holder, name=str(trial), kind="trial", group="trials", bundles=bundles_of(trial))
+            is_over = trial.status in ("TERMINATED", "ERROR")
+            added(
+                journal,
+                holder,
+                name=str(trial),
+                kind="trial",
+                group="trials",
+                bundles=bundles_of(trial),
+                is_over=is_over,
+            )
+        case "restarted":
+            journal.write(HolderRestarted(holder=holder, was=detail.trial_id))
         case "actor":
             given_actor(journal, holder, detail)
         case "status":
-            status_changed(journal, holder, _STATUS[detail], ray_internals.progress(trial))
+            status_changed(journal, holder, _STATUS[detail], ray_internals.take_progress(trial))
         case "error":
             failed(journal, holder, detail)
         case "kept":

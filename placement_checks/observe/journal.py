@@ -60,6 +60,10 @@ class Journal:
         """The driver has finished, and could not write how."""
         return is_marked(self._end_mark)
 
+    def __iter__(self) -> Iterator[Event]:
+        """Every event, from the first."""
+        return Journal(os.path.dirname(self._path)).stream()
+
     def read_new(self, *, routine: bool = True) -> list[Event]:
         """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
         return list(self.stream(routine=routine))

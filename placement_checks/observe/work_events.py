@@ -8,14 +8,38 @@ from placement_checks.observe.events import Event, ProcessEvent, SelfReading
 Status = Literal["completed", "failed", "paused", "running", "pending"]
 
 
+class Joining(ProcessEvent, tag="joining"):
+    """The process connects to Ray."""
+
+    cluster: str
+    worker_id: str | None
+    """Ray's id for it; None for a driver."""
+    by: str | None
+    """The assignment that it descends from."""
+
+
+class Leaving(ProcessEvent, tag="leaving"):
+    """A driver has called `ray.shutdown`, or its script has ended."""
+
+    job: str
+    since: float
+    """From then on, it may have dropped handles only because it was on its way out."""
+
+
 class Submitted(Event, tag="submitted"):
     """A process asked Ray for a task or an actor."""
 
     work: str
     by: str | None
     """The assignment that asked."""
-    holder: str | None
+    function: str = ""
+    kind: Literal["actor", "task"] = "task"
+    holder: str | None = None
     """The trial whose trainable it is."""
+    resources: dict[str, float] | None = None
+    """Given only if GPUs are among them."""
+    group: str | None = None
+    detached: bool = False
 
 
 class Assigned(SelfReading, tag="assigned"):
@@ -33,6 +57,8 @@ class Assigned(SelfReading, tag="assigned"):
     runtime_env_mask: str | None
     no_masks: str
     """The value of `RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES`."""
+    job: str = ""
+    bundle: int | None = None
 
 
 class Repeated(ProcessEvent, tag="repeated"):
@@ -47,8 +73,115 @@ class TaskEnded(ProcessEvent, tag="task_ended"):
     id: str
 
 
-ROUTINE = (Submitted, Repeated, TaskEnded)
-"""The events that come with every task."""
+class Constructed(ProcessEvent, tag="constructed"):
+    """An actor's constructor has ended. If it raised, a `Raised` follows."""
+
+    id: str
+
+
+class Raised(ProcessEvent, tag="raised"):
+    """A task or a constructor raised."""
+
+    id: str
+    error: str | None
+    """None if it was only cancelled."""
+
+
+class Exiting(ProcessEvent, tag="exiting"):
+    """A worker begins to exit."""
+
+    on_purpose: bool
+    """It called `exit_actor`."""
+
+
+class Killed(Event, tag="killed"):
+    """`ray.kill` is being called."""
+
+    work: str
+    may_restart: bool = False
+
+
+class Cancelled(Event, tag="cancelled"):
+    """`ray.cancel` is being called."""
+
+    work: str
+    force: bool = False
+    recursive: bool = True
+
+
+class Dropped(Event, tag="dropped"):
+    """A driver let go of its handle on a GPU actor. Others may have one, and a call that waits counts as one."""
+
+    work: str
+
+
+ROUTINE = (Submitted, Repeated, TaskEnded, Raised, Cancelled)
+"""The events that can come with every task."""
+
+
+class GroupAsked(Event, tag="group_asked"):
+    """From its maker, and again from Ray's tables, which do not say `by` whom."""
+
+    group: str
+    name: str = ""
+    bundles: Sequence[dict[str, float]]
+    """Empty for one that Tune made."""
+    by: str | None = None
+
+
+class GroupPlaced(Event, tag="group_placed"):
+    group: str
+
+
+class GroupRemoved(Event, tag="group_removed"):
+    group: str
+
+
+class GroupGivenBack(Event, tag="group_given_back"):
+    """`pin` tried the group, and does not keep it."""
+
+    group: str
+
+
+# From Ray's tables, which a driver reads. They bear the time at which it happened.
+
+
+class WorkerListed(Event, tag="worker_listed"):
+    worker_id: str
+    pid: int
+    node: str
+
+
+class WorkerDied(Event, tag="worker_died"):
+    """Ray took the worker for dead, and freed what it held."""
+
+    worker_id: str
+    by_ray: bool = False
+    """Ray ended it in the ordinary course of things."""
+    error: str = ""
+
+
+class ActorPlaced(Event, tag="actor_placed"):
+    work: str
+    function: str
+    worker_id: str
+    pid: int
+    node: str
+    group: str | None = None
+    slots: Sequence[tuple[int, float]]
+    job: str = ""
+
+
+class ActorDied(Event, tag="actor_died"):
+    """For good: it will not be restarted."""
+
+    work: str
+    cause: Literal["killed", "orphaned", "failed"]
+    """`orphaned` if its handles or its owner went."""
+    error: str = ""
+
+
+# From Tune's loop, and from the launcher of `actors:`.
 
 
 class HolderEvent(Event):
@@ -60,6 +193,14 @@ class HolderAdded(HolderEvent, tag="holder_added"):
     kind: Literal["trial", "actor"]
     group: str
     bundles: Sequence[dict[str, float]]
+    is_over: bool = False
+    """It had ended already when its experiment was restored."""
+
+
+class HolderRestarted(HolderEvent, tag="holder_restarted"):
+    """On restoring an experiment, Tune gave a new id to a trial that is to start afresh."""
+
+    was: str
 
 
 class HolderAsked(HolderEvent, tag="holder_asked"):
@@ -75,8 +216,8 @@ class HolderActor(HolderEvent, tag="holder_actor"):
 
 class HolderStatus(HolderEvent, tag="holder_status"):
     status: Status
-    last_report: float | None
-    """It changes with each result."""
+    progressed: bool = True
+    """For a status that ends an attempt: whether that gave a result."""
 
 
 class HolderError(HolderEvent, tag="holder_error"):

@@ -1,12 +1,28 @@
 """The probe's hooks on Ray's work: what a process asks Ray for, what it is given, and how trials fare."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from placement_checks import ray_internals
 from placement_checks.observe.journal import WORKER_VARIABLE
 from placement_checks.observe.probe import Probe
-from placement_checks.observe.work_events import Assigned, Repeated, Submitted, TaskEnded
+from placement_checks.observe.work_events import (
+    Assigned,
+    Cancelled,
+    Constructed,
+    Exiting,
+    GroupAsked,
+    GroupRemoved,
+    Joining,
+    Killed,
+    Raised,
+    Repeated,
+    Submitted,
+    TaskEnded,
+)
+
+if TYPE_CHECKING:
+    from placement_checks.observe.driver_probe import DriverProbe
 
 
 class WorkProbe:
@@ -20,11 +36,28 @@ class WorkProbe:
         self._running_task: str | None = None
         self._last_terms: object = None
         self._is_actor = False
+        self._calls_ended = 0
+        self.driver: DriverProbe | None = None
+
+    def joining(self, cluster: str, worker_id: str | None) -> None:
+        probe = self._probe
+        self._journal.write(Joining(process=probe.process, cluster=cluster, worker_id=worker_id, by=probe.worker))
+
+    def joined_as_driver(self) -> None:
+        from placement_checks.observe.driver_probe import DriverProbe
+
+        self.driver = DriverProbe(self._probe)
+
+    def disconnecting(self) -> None:
+        driver, self.driver = self.driver, None
+        if driver:
+            driver.close()
 
     def assigned(self, work: str, function: str, facts: ray_internals.Facts) -> None:
         probe = self._probe
         with probe.lock:
             self._assignments += 1
+            self._calls_ended = 0
             name = probe.worker = os.environ[WORKER_VARIABLE] = f"{probe.process}#{self._assignments}"
             self._is_actor = facts["kind"] == "actor"
             self._running_task = None if self._is_actor else name
@@ -50,21 +83,55 @@ class WorkProbe:
     def call_ended(self) -> None:
         if not self._running_task:  # a task has its own end
             self._probe.look()
+            self._calls_ended += 1
+            if self._is_actor and self._calls_ended == 1:
+                self._journal.write(Constructed(process=self._probe.process, id=self._probe.worker or ""))
+
+    def raised(self, error: BaseException, is_cancelled: bool = False) -> None:
+        """An error in one of an actor's method calls does not end it."""
+        from placement_checks.observe.holder_events import summary
+
+        in_constructor = self._is_actor and getattr(error, "function_name", "").endswith("__init__")
+        if self._running_task or in_constructor:
+            text = None if is_cancelled else summary(error)
+            self._journal.write(Raised(process=self._probe.process, id=self._probe.worker or "", error=text))
+
+    def exiting(self, on_purpose: bool) -> None:
+        self._journal.write(Exiting(process=self._probe.process, on_purpose=on_purpose))
 
     def pickled(self) -> None:
         """An actor may be killed as soon as its caller has the value, which could hide a new context."""
         if self._is_actor:
             self._probe.look_for_new_context()
 
-    def task_ended(self) -> None:
+    def task_ended(self, early_exit: SystemExit | None) -> None:
+        if early_exit:
+            self.raised(early_exit)
         with self._probe.lock:
             self._probe.end_task()
             if self._running_task:
                 self._journal.write(TaskEnded(process=self._probe.process, id=self._running_task))
                 self._running_task = None
 
-    def submitted(self, work: str, holder: str | None) -> None:
-        self._journal.write(Submitted(work=work, by=self._probe.worker, holder=holder))
+    def submitted(self, handle: object, facts: ray_internals.Facts) -> None:
+        self._journal.write(Submitted(by=self._probe.worker, **facts))
+        if self.driver:
+            self.driver.submitted(handle if "resources" in facts and not facts.get("holder") else None, facts["work"])
+
+    def killing(self, work: str, may_restart: bool) -> None:
+        self._probe.sample()
+        self._journal.write(Killed(work=work, may_restart=may_restart))
+
+    def cancelling(self, work: str, force: bool, recursive: bool) -> None:
+        if force:
+            self._probe.sample()
+        self._journal.write(Cancelled(work=work, force=force, recursive=recursive))
+
+    def group_made(self, group: str, name: str, bundles: list[dict[str, float]]) -> None:
+        self._journal.write(GroupAsked(group=group, name=name, bundles=bundles, by=self._probe.worker))
+
+    def removing_group(self, group: str) -> None:
+        self._journal.write(GroupRemoved(group=group))
 
     def trial_changed(self, change: str, trial: Any, detail: Any) -> None:
         from placement_checks.observe import holder_events
@@ -74,14 +141,30 @@ class WorkProbe:
         holder_events.trial_changed(self._journal, change, trial, detail)
 
 
+current: WorkProbe | None = None
+
+
+def catch_up() -> None:
+    """In a driver, journal what Ray's tables say by now."""
+    if current and current.driver:
+        current.driver.catch_up()
+
+
 def install(probe: Probe) -> None:
-    hooks = WorkProbe(probe)
+    global current
+    hooks = current = WorkProbe(probe)
     os.register_at_fork(after_in_child=hooks.begin)
     ray_internals.on_assignment(hooks.assigned)
     ray_internals.on_call_end(hooks.call_ended)
     ray_internals.on_task_end(hooks.task_ended)
     ray_internals.on_pickled(hooks.pickled)
-    ray_internals.before_kill(probe.sample)
+    ray_internals.on_error(hooks.raised)
+    ray_internals.on_exit(hooks.exiting)
+    ray_internals.on_connection(hooks.joining, hooks.joined_as_driver)
+    ray_internals.before_disconnect(hooks.disconnecting)
+    ray_internals.before_kill(hooks.killing)
+    ray_internals.before_cancel(hooks.cancelling)
+    ray_internals.on_group(hooks.group_made, hooks.removing_group)
     ray_internals.on_submission(hooks.submitted)
     ray_internals.on_trial_change(hooks.trial_changed)
     ray_internals.keep_startup_code_in_workers()

@@ -1,33 +1,116 @@
-"""What a process asks Ray for."""
+"""What a process asks Ray for, and what it takes back."""
 
+import _thread
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from placement_checks.ray_internals import names
-from placement_checks.startup.wrapping import after, before
+from placement_checks.ray_internals.joining import work_id
+from placement_checks.startup.wrapping import after, around, observe
+
+Facts = dict[str, Any]
+
+_threads_in_tune: set[int] = set()
 
 
-def before_kill(callback: Callable[[], None]) -> None:
-    """Report each `ray.kill`, which leaves its actor no last word."""
-    names.KILL.hook(before, callback)
+def on_submission(callback: Callable[[Any, Facts], None]) -> None:
+    """Report each actor and task that this process asks for: the actor's handle or None, and what is asked."""
 
+    def actor_created(handle: Any, actor_class: Any, args: Any = None, kwargs: Any = None, **options: Any) -> None:
+        named = names.MODIFIED_CLASS.of(names.ACTOR_METADATA.of(actor_class))
+        facts = {
+            "work": actor_id(handle),
+            "kind": "actor",
+            "function": f"{named.__module__}.{named.__name__}",
+            "holder": _trial_id((kwargs or {}).get("config")),
+            "detached": options.get("lifetime") == "detached",
+        }
+        callback(handle, facts | _reservation(options))
 
-def on_submission(callback: Callable[[str, str | None], None]) -> None:
-    """Report the id of each task and actor that this process asks for, and the trial's id if it is a trainable."""
-
-    def actor_created(handle: Any, _class: Any, args: Any = None, kwargs: Any = None, **_: Any) -> None:
-        callback(actor_id(handle), _trial_id((kwargs or {}).get("config")))
-
-    def task_submitted(result: Any, *_: Any, **__: Any) -> None:
-        reference = result[0] if isinstance(result, list) else result
-        if hasattr(reference, "completed"):  # a streaming generator
-            reference = reference.completed()
-        if reference is not None:
-            callback(reference.task_id().hex(), None)
+    def task_submitted(result: Any, function: Any, *_: Any, **options: Any) -> None:
+        if result is not None:
+            task = _task_id(result[0] if isinstance(result, list) else result)
+            callback(None, {"work": task, "function": names.TASK_NAME.of(function), **_reservation(options)})
 
     names.CREATE_ACTOR.hook(after, actor_created)
     names.SUBMIT_TASK.hook(after, task_submitted)
+
+
+def _reservation(options: dict[str, Any]) -> Facts:
+    """Nothing for most tasks."""
+    facts: Facts = {}
+    strategy = options.get("scheduling_strategy")
+    group = getattr(strategy, "placement_group", options.get("placement_group"))
+    if options.get("num_gpus"):
+        facts["resources"] = {name: float(amount) for name, amount in names.RESOURCES.get()(options).items() if amount}
+        ray = sys.modules["ray"]
+        if strategy is None and group in (None, "default"):
+            inherits = ray.get_runtime_context().should_capture_child_tasks_in_placement_group
+            group = ray.util.get_current_placement_group() if inherits else None
+    if group_id := getattr(group, "id", None):
+        facts["group"] = group_id.hex()
+    return facts
+
+
+def before_kill(callback: Callable[[str, bool], None]) -> None:
+    """Report each `ray.kill`, which leaves its actor no last word: the actor, and whether it may be restarted."""
+
+    def killing(actor: Any, no_restart: bool = True) -> None:
+        if isinstance(actor, sys.modules["ray"].actor.ActorHandle):  # or else Ray raises
+            callback(actor_id(actor), not no_restart)
+
+    _before_with_arguments(names.KILL, killing)
+
+
+def before_cancel(callback: Callable[[str, bool, bool], None]) -> None:
+    """Report each `ray.cancel`: the task, whether its worker is killed, and whether its own tasks go with it."""
+
+    def cancelling(ray_waitable: Any, force: bool = False, recursive: bool = True) -> None:
+        if hasattr(ray_waitable, "task_id") or hasattr(ray_waitable, "completed"):
+            callback(_task_id(ray_waitable), force, recursive)
+
+    _before_with_arguments(names.CANCEL, cancelling)
+
+
+def on_group(made: Callable[[str, str, list[dict[str, float]]], None], removing: Callable[[str], None]) -> None:
+    """Report each placement group that is asked for, with its name and bundles, and each that is to be removed.
+
+    Tune's own come without bundles.
+    """
+
+    def in_tune(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        _threads_in_tune.add(_thread.get_ident())
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            _threads_in_tune.discard(_thread.get_ident())
+
+    def asked(group: Any, bundles: Any, strategy: Any = None, name: str = "", *_: Any, **__: Any) -> None:
+        amounts = [{resource: float(amount) for resource, amount in bundle.items()} for bundle in bundles]
+        made(group.id.hex(), name, [] if _thread.get_ident() in _threads_in_tune else amounts)
+
+    def to_be_removed(placement_group: Any) -> None:
+        if hasattr(placement_group, "id"):
+            removing(placement_group.id.hex())
+
+    names.REQUEST_GROUP.hook(around, in_tune)
+    names.MAKE_GROUP.hook(after, asked)
+    _before_with_arguments(names.REMOVE_GROUP, to_be_removed)
+
+
+def _before_with_arguments(name: names.Name, observer: Callable[..., None]) -> None:
+    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        observe(name.attribute, observer, *arguments, **keywords)
+        return original(*arguments, **keywords)
+
+    name.hook(around, observed)
+
+
+def _task_id(reference: Any) -> str:
+    if hasattr(reference, "completed"):  # a streaming generator
+        reference = reference.completed()
+    return work_id(reference.task_id().hex())
 
 
 def _trial_id(config: object) -> str | None:
@@ -37,7 +120,7 @@ def _trial_id(config: object) -> str | None:
 
 
 def actor_id(handle: Any) -> str:
-    return str(names.ACTOR_ID.of(handle).hex())
+    return work_id(names.ACTOR_ID.of(handle).hex())
 
 
 def declared_resources(actor_class: Any) -> dict[str, Any]:

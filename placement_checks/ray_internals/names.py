@@ -58,6 +58,18 @@ class Member(Name):
             raise AttributeError(f"{self._function} does not mention it")
 
 
+class Message(Name):
+    """A protobuf class, with the fields that are read from it."""
+
+    def __init__(self, place: str, fields: str) -> None:
+        super().__init__(place)
+        self._fields = fields.split()
+
+    def check(self) -> None:
+        if missing := set(self._fields).difference(self.get().DESCRIPTOR.fields_by_name):
+            raise AttributeError(f"it has no {', '.join(sorted(missing))}")
+
+
 def _words(code: CodeType) -> tuple[object, ...]:
     return code.co_names + code.co_varnames + code.co_consts
 
@@ -85,6 +97,12 @@ ACCELERATOR_TYPE = Name(
     "ray._private.accelerators.nvidia_gpu:NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type"
 )
 
+# In every process that joins it.
+CONNECT = Name("ray._private.worker:connect")
+DISCONNECT = Name("ray._private.worker:disconnect")
+CHECK_CONNECTED = Name("ray._private.worker:Worker.check_connected")
+WORKER_ID_KEYWORD = Member("ray._private.worker:connect", "worker_id")
+
 # In a worker.
 WORKER = Name("ray._private.worker:global_worker")
 CORE_WORKER = Member("ray._private.worker:connect", "core_worker")
@@ -94,6 +112,10 @@ SET_MASK = Name("ray._private.utils:set_visible_accelerator_ids")
 RESET_MASK = Name("ray._private.utils:reset_visible_accelerator_env_vars")
 CALL_END = Name("ray._private.worker:Worker.record_task_log_end")
 SERIALIZE = Name("ray._private.serialization:SerializationContext.serialize")
+TASK_ERROR = Name("ray.exceptions:RayTaskError.__init__")
+TASK_ERROR_KEYWORD = Member("ray.exceptions:RayTaskError.__init__", "proctitle")
+RAISE_EXIT = Name("ray._raylet:raise_sys_exit_with_custom_error_message")
+EXIT_ACTOR = Name("ray.actor:exit_actor")
 
 # Asking for work, and ending it.
 SUBMIT_TASK = Name("ray.remote_function:RemoteFunction._remote")
@@ -103,7 +125,31 @@ ACTOR_OPTIONS = Member("ray.actor:ActorClass._ray_from_modified_class", "_defaul
 ACTOR_METADATA = Member("ray.actor:ActorClass._ray_from_modified_class", "__ray_metadata__")
 MODIFIED_CLASS = Member("ray.actor:_ActorClassMetadata.__init__", "modified_class")
 PLAIN_CLASS = Member("ray.actor:ActorClass._ray_from_modified_class", "__ray_actor_class__")
+TASK_NAME = Member("ray.remote_function:RemoteFunction.__init__", "_function_name")
+RESOURCES = Name("ray._common.utils:resources_from_ray_options")
 KILL = Name("ray._private.worker:kill")
+CANCEL = Name("ray._private.worker:cancel")
+MAKE_GROUP = Name("ray.util.placement_group:placement_group")
+REMOVE_GROUP = Name("ray.util.placement_group:remove_placement_group")
+
+# The cluster's tables.
+STATE = Name("ray._private.state:state")
+ACCESSOR = Name("ray._private.state:GlobalState._connect_and_get_accessor")
+ACTOR_TABLE = Name("ray._raylet:GlobalStateAccessor.get_actor_table")
+WORKER_TABLE = Name("ray._raylet:GlobalStateAccessor.get_worker_table")
+GROUP_TABLE = Name("ray._raylet:GlobalStateAccessor.get_placement_group_table")
+ACTOR_ROW = Message(
+    "ray.core.generated.gcs_pb2:ActorTableData",
+    "actor_id address class_name death_cause end_time pid placement_group_id resource_mapping state",
+)
+WORKER_ROW = Message(
+    "ray.core.generated.gcs_pb2:WorkerTableData",
+    "end_time_ms exit_detail exit_type is_alive pid start_time_ms worker_address worker_type",
+)
+GROUP_ROW = Message(
+    "ray.core.generated.gcs_pb2:PlacementGroupTableData",
+    "bundles creator_job_id name placement_group_final_bundle_placement_timestamp_ms placement_group_id state",
+)
 
 # The cluster's key-value store.
 PUT_KEY = Name("ray.experimental.internal_kv:_internal_kv_put")
@@ -122,4 +168,6 @@ TRIAL_ACTOR = Name("ray.tune.experiment.trial:Trial.set_ray_actor")
 TRIAL_STATUS = Name("ray.tune.experiment.trial:Trial.set_status")
 RESET_TRAINABLE = Name("ray.tune.trainable.trainable:Trainable.reset")
 FUNCTION_TRAINABLE = Name("ray.tune.trainable.function_trainable:FunctionTrainable")
+TRIAL_RESET = Name("ray.tune.experiment.trial:Trial.reset")
+REQUEST_GROUP = Name("ray.air.execution.resources.placement_group:PlacementGroupResourceManager.request_resources")
 TRIAL_INFO_KEY = Name("ray.tune.result:TRIAL_INFO")

@@ -3,7 +3,6 @@
 Tune's callbacks would not do: they are silent on pauses, on trials that die in set-up and on kept actors.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from placement_checks.ray_internals.asking import actor_id
 from placement_checks.startup.wrapping import after, around, observe
 
 _listeners: list[Callable[[str, Any, Any], None]] = []
-_results: Counter[str] = Counter()
+_with_results: set[str] = set()
 _kept: dict[Any, Any] = {}
 
 
@@ -21,17 +20,20 @@ def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
     if not _listeners:
         names.ADD_TRIAL.hook(after, lambda _, _controller, trial: _tell("added", trial))
         names.REMOVE_ACTOR.hook(after, _removed)
-        names.PROCESS_RESULT.hook(around, _count_result)
+        names.PROCESS_RESULT.hook(around, _note_result)
         names.KEEP_ACTOR.hook(around, _keep)
         names.TRIAL_STATUS.hook(after, lambda _, trial, status: _tell("status", trial, status))
+        names.TRIAL_RESET.hook(after, lambda new, old: _tell("restarted", new, old))
         names.TRIAL_ACTOR.hook(after, _given_actor)
         names.TRIAL_ERROR.hook(after, lambda _, trial, exc=None: _tell("error", trial, exc))
     _listeners.append(callback)
 
 
-def progress(trial: Any) -> int:
-    """Rises with each result, and when a function returns without one, of which the trial itself keeps no trace."""
-    return _results[trial.trial_id]
+def take_progress(trial: Any) -> bool:
+    """Whether it gave a result since the last call, or returned without one, of which Tune keeps no trace."""
+    had_result = trial.trial_id in _with_results
+    _with_results.discard(trial.trial_id)
+    return had_result
 
 
 def _tell(change: str, trial: Any, detail: Any = None) -> None:
@@ -58,6 +60,6 @@ def _keep(original: Callable[..., bool], controller: Any, trial: Any) -> bool:
     return is_kept
 
 
-def _count_result(original: Callable[..., Any], controller: Any, trial: Any, *arguments: Any, **keywords: Any) -> Any:
-    _results[trial.trial_id] += 1  # first, since the result may end the trial
+def _note_result(original: Callable[..., Any], controller: Any, trial: Any, *arguments: Any, **keywords: Any) -> Any:
+    _with_results.add(trial.trial_id)  # first, since the result may end the trial
     return original(controller, trial, *arguments, **keywords)

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from placement_checks.ray_internals import names
+from placement_checks.ray_internals.asking import Facts
+from placement_checks.ray_internals.joining import job_of, work_id
 from placement_checks.startup.wrapping import after, around, before, observe
 
-Facts = dict[str, Any]
-
-# Inside a placement group a GPU is booked twice, with and without the bundle's index. This is the latter.
-_GPU_RESOURCE = re.compile(r"GPU(_group_[0-9a-f]+)?")
+# Inside a placement group a GPU is booked twice, with and without the bundle's index.
+GPU_RESOURCE = re.compile(r"GPU(_group_[0-9a-f]+)?")
+_GPU_OF_BUNDLE = re.compile(r"GPU_group_(\d+)_[0-9a-f]+")
 
 
 def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
@@ -37,14 +38,32 @@ class _AlwaysTrue(dict[str, Any]):
         return True
 
 
-def on_task_end(callback: Callable[[], None]) -> None:
+def on_task_end(callback: Callable[[SystemExit | None], None]) -> None:
     """Report the end of each task, while it still has its mask and before its caller can know.
 
     That is later than `on_call_end`: a generator's body runs, and results are pickled, after the function returns.
+    The callback gets the `SystemExit` that cut the task short, if one did.
     """
     # Ray skips the reset where it had nothing to set.
     names.SET_MASK.hook(around, lambda original, *a, **k: _AlwaysTrue(original(*a, **k)))
-    names.RESET_MASK.hook(before, callback)
+    names.RESET_MASK.hook(before, lambda: callback(it if isinstance(it := sys.exc_info()[1], SystemExit) else None))
+
+
+def on_error(callback: Callable[[BaseException, bool], None]) -> None:
+    """Report each error that Ray hands to a caller, and whether it only says that something was cancelled."""
+
+    def wrapped(_: None, error: Any, *__: Any, **keywords: Any) -> None:
+        # Without the keyword, it is another task's error that is being unpickled.
+        if names.TASK_ERROR_KEYWORD.attribute in keywords:
+            callback(error, isinstance(error.cause, sys.modules["ray"].exceptions.TaskCancelledError))
+
+    names.TASK_ERROR.hook(after, wrapped)
+
+
+def on_exit(callback: Callable[[bool], None]) -> None:
+    """Report that this worker begins to exit, as for `max_calls` or a SIGTERM, and whether by `exit_actor`."""
+    names.RAISE_EXIT.hook(before, lambda: callback(False))
+    names.EXIT_ACTOR.hook(before, lambda: callback(True) if _context().get_actor_id() else None)
 
 
 def on_reuse(callback: Callable[[], None]) -> None:
@@ -65,21 +84,36 @@ def on_reuse(callback: Callable[[], None]) -> None:
 
 def gpu_slots() -> dict[int, float]:
     """This worker's entry in Ray's books: how much it holds of which of the node's GPU slots."""
-    resources = names.RESOURCE_IDS.of(names.CORE_WORKER.of(names.WORKER.get()))()
-    return {slot: share for name, slots in resources.items() if _GPU_RESOURCE.fullmatch(name) for slot, share in slots}
+    return dict(_slots(_resources()))
+
+
+def _resources() -> dict[str, list[tuple[int, float]]]:
+    resources: dict[str, Any] = names.RESOURCE_IDS.of(names.CORE_WORKER.of(names.WORKER.get()))()
+    return resources
+
+
+def _slots(resources: dict[str, list[tuple[int, float]]]) -> list[tuple[int, float]]:
+    return [slot for name, slots in resources.items() if GPU_RESOURCE.fullmatch(name) for slot in slots]
+
+
+def _context() -> Any:
+    return sys.modules["ray"].get_runtime_context()
 
 
 def _assignment() -> tuple[str, str, Facts]:
-    context = sys.modules["ray"].get_runtime_context()
-    actor = context.get_actor_id()
-    slots = list(gpu_slots().items())
+    context, resources = _context(), _resources()
+    actor, slots = context.get_actor_id(), _slots(resources)
+    work = work_id(actor or context.get_task_id())
     facts = {
         "kind": "actor" if actor else "task",
+        "job": job_of(work),
         "node": context.get_node_id(),
         "group": context.get_placement_group_id(),
         "slots": slots,
-        # Ray derives the ids from the slots, and takes longer over it than the rest of the probe together.
-        "ray_ids": context.get_accelerator_ids().get("GPU", []) if slots else [],
+        "ray_ids": [],
         "runtime_env_mask": (context.runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
     }
-    return actor or context.get_task_id(), names.FUNCTION_NAME.of(names.WORKER.get()), facts
+    if slots:  # Ray derives the ids from the slots, and takes longer over it than the rest of the probe together
+        facts["ray_ids"] = context.get_accelerator_ids().get("GPU", [])
+        facts["bundle"] = next((int(it[1]) for name in resources if (it := _GPU_OF_BUNDLE.fullmatch(name))), None)
+    return work, names.FUNCTION_NAME.of(names.WORKER.get()), facts

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import Event, Fault, Misfit
+from placement_checks.observe.events import Misfit
 from placement_checks.observe.journal import Journal
-from placement_checks.observe.work_events import Assigned, HolderActor, HolderStatus
 from placement_checks.run.job import LOG_FILE, Job
 
 INTERRUPTED = Outcome(kind="interrupted", message="The run was interrupted.")
@@ -23,11 +22,11 @@ _LOG_PAUSE, _LOG_PATIENCE = 0.01, 10.0
 
 
 def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
-    journal = Journal(job.folder)
-    events = journal.read_new()
-    if outcome.kind not in ("broken", "interrupted") and (fault := _fault(events, ended)):
-        outcome = Outcome(kind="broken", message=fault)
-    evidence = assemble(dataclasses.replace(job.heading, outcome=outcome), events, began=job.began, ended=ended)
+    misfits = (it for it in Journal(job.folder).stream(routine=False) if isinstance(it, Misfit) and it.at <= ended)
+    if outcome.kind not in ("broken", "interrupted") and (misfit := next(misfits, None)):
+        outcome = Outcome(kind="broken", message=f"The probe does not fit this Ray: {misfit.message}")
+    heading = dataclasses.replace(job.heading, outcome=outcome)
+    evidence = assemble(heading, Journal(job.folder), began=job.began, ended=ended)
     files.save(evidence, job.out / files.FILE_NAME, job.redactor)
 
 
@@ -67,24 +66,3 @@ def _copy_log(source: int, job: Job) -> None:
     finally:
         for _ in chunks():  # a full disk must not block the workload
             pass
-
-
-def _fault(events: list[Event], ended: float) -> str | None:
-    """Why the record cannot be trusted, if it cannot."""
-    for event in events:
-        if isinstance(event, Misfit) and event.at <= ended:
-            return f"The probe does not fit this Ray: {event.message}"
-    if any(isinstance(event, Fault) for event in events):
-        return None  # a gap, and it may be why a worker's word is missing
-    probed = {event.work for event in events if isinstance(event, Assigned)}
-    actor_of = {}  # Tune names a trial's actor only once that has started
-    for event in events:
-        if isinstance(event, HolderActor):
-            actor_of[event.holder] = event.work
-        elif isinstance(event, HolderStatus) and event.status == "completed":
-            actor = actor_of.get(event.holder)
-            if actor and actor not in probed:
-                return (
-                    "A trial or actor ran without the probe. Does its runtime_env start another Python or a container?"
-                )
-    return None

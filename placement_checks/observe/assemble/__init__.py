@@ -1,4 +1,4 @@
-"""Turns a journal into evidence. It works on whatever was written, so a run that was cut short still has a record."""
+"""Turns a journal into evidence. It works on whatever was written, so a run that was cut short still has evidence."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -6,22 +6,31 @@ from collections.abc import Iterable
 from placement_checks.evidence.model import Evidence
 from placement_checks.observe.assemble.assignments import assignments_of
 from placement_checks.observe.assemble.contexts import use_of
+from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.gaps import gaps_of
+from placement_checks.observe.assemble.groups import groups_of
 from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.plain_work import plain_holders
 from placement_checks.observe.assemble.processes import processes_of
+from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.events import Event, HostAdded
 
 
 def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended: float) -> Evidence:
-    """Fill `heading` with what was observed between two readings of the journal's clock."""
-    log = Log(events, began, ended)
+    """Fill `heading` with what was observed between two readings of the journal's clock.
+
+    `events` is read several times, so a `Journal` is never in memory as a whole.
+    """
+    is_script = "script" in heading.scenario.document
+    with_cpu_waiting = is_script and heading.outcome.kind == "timeout"
+    log = Log(events, began, ended, keep_waiting=with_cpu_waiting)
+    work = Work(log, is_script=is_script)
+    endings = Endings(log, work, heading.outcome)
     use = use_of(log)
     contexts = use.contexts
-    assignments = assignments_of(log, contexts)
-    is_script = "script" in heading.scenario.document
-    plain = plain_holders(log, assignments, contexts, heading.outcome) if is_script else ()
+    assignments = assignments_of(log, work, contexts)
+    plain = plain_holders(log, work, endings, assignments, contexts, with_cpu_waiting=with_cpu_waiting)
     drivers = sorted({host.inventory.driver for host in log.hosts.values()} - {""})
     return dataclasses.replace(
         heading,
@@ -29,9 +38,10 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
         versions=heading.versions | ({"driver": ", ".join(drivers)} if drivers else {}),
         duration=log.end,
         devices=tuple(log.devices.values()),
-        holders=(*holders_of(log, assignments), *plain),
-        processes=tuple(processes_of(log, assignments, contexts)),
+        holders=(*holders_of(log, work, endings, assignments), *plain),
+        processes=tuple(processes_of(log, assignments, contexts, endings.exits_began())),
         assignments=tuple(assignments),
         contexts=tuple(contexts),
-        gaps=tuple(gaps_of(log, use)),
+        gaps=(*gaps_of(log, use), *work.gaps()),
+        groups=tuple(groups_of(log, work, endings)),
     )

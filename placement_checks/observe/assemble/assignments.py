@@ -1,19 +1,19 @@
-"""What work each process did, and from which of the driver's actors or tasks that work descends.
+"""What work each process did, and which holder's it is.
 
 Descent follows who asked for whom, not placement groups: Ray Train's workers and some tasks leave their trial's.
 """
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from placement_checks.evidence.model import Assignment, Context
-from placement_checks.observe.assemble.handovers import with_handovers
-from placement_checks.observe.assemble.holders import wanted_until
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.events import BecameDriver, Sighted, Started
 from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.work_events import Assigned, Submitted, TaskEnded
+from placement_checks.observe.work_events import Assigned, TaskEnded
 
 _ROLES = {
     "EnvRunner": "env runner",
@@ -23,18 +23,15 @@ _ROLES = {
     "RayTrainWorker": "train worker",
     "TrainController": "train controller",
 }
+_SERVE_REPLICA = re.compile(r"\bServeReplica:[^:]*:(?P<deployment>.+)")
 _PIN_QUESTION = "placement_checks.helpers.pinning."
 
 
-def assignments_of(log: Log, contexts: Sequence[Context]) -> list[Assignment]:
+def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[Assignment]:
     last_use: dict[str, float] = defaultdict(float)
     for context in contexts:
         last_use[context.process] = max(last_use[context.process], context.end)
-    # An actor that Tune gave up before it had started is in no attempt, so no word of the driver's ends it.
-    wanted = wanted_until(log)
-    ended_by_driver = {event.id for event in log.of(Assigned) if event.at <= wanted.get(event.work, -1)}
-    ray_workers = with_handovers(list(_ray_workers(log, last_use)), log.end, ended_by_driver)
-    workers = {worker.id: worker for worker in ray_workers}
+    workers = {worker.id: worker for worker in _ray_workers(log, work, last_use)}
     for event in log.of(BecameDriver):
         workers[DRIVER] = Assignment(
             id=DRIVER,
@@ -46,48 +43,58 @@ def assignments_of(log: Log, contexts: Sequence[Context]) -> list[Assignment]:
             root=None,
             worker=DRIVER,
         )
-    return [*workers.values(), *_subprocesses(log, workers, last_use)]
+    return [*workers.values(), *_subprocesses(log, workers, last_use, work.unprobed_processes)]
 
 
-def _ray_workers(log: Log, last_use: dict[str, float]) -> Iterator[Assignment]:
-    events = log.of(Assigned)
-    ends = {event.id: event.at for event in log.of(TaskEnded)}
+def _ray_workers(log: Log, work: Work, last_use: dict[str, float]) -> Iterator[Assignment]:
+    ends = {event.id: event.at for event in log.of(TaskEnded)} | work.ends_without_probe()
     previous: dict[str, str] = {}
-    for event in events:
+    for event in work.begun.values():
         if event.process in previous:
             ends.setdefault(previous[event.process], event.at)
         previous[event.process] = event.id
-    submissions = {event.work: event for event in log.of(Submitted)}
-    roots: dict[str, str | None] = {}
-    for event in events:  # work is assigned after the work that asked for it
-        submission = submissions.get(event.work)
+    for event in work.begun.values():
+        if event.id not in ends:
+            ends[event.id] = max(log.last_alive(event.process), last_use.get(event.process, 0))
+    trial_of: dict[str | None, str | None] = {}
+    reservers: dict[str | None, list[str]] = {DRIVER: []}  # those at or above each that lived as it began, nearest last
+    for event in work.begun.values():
+        submission = work.submissions.get(event.work)
         by, is_trainable = (submission.by, bool(submission.holder)) if submission else (None, False)
-        roots[event.id] = event.id if by == DRIVER or is_trainable else roots.get(by or "")
-        end = ends.get(event.id) or max(log.last_alive(event.process), last_use.get(event.process, 0))
-        yield _ray_worker(log, event, end, roots[event.id], is_trainable=is_trainable)
+        trial = trial_of[event.id] = event.id if is_trainable else trial_of.get(by)
+        root = trial
+        if not trial and (event.slots or by in reservers):  # or else the line of descent is lost
+            living = [it for it in reservers.get(by, ()) if ends[it] > event.at] + [event.id] * bool(event.slots)
+            reservers[event.id], root = living, living[-1] if living else event.id
+        role = "trainable" if is_trainable else role_of(event.function)
+        yield _ray_worker(log, event, role=role, end=ends[event.id], root=root, parent=by)
 
 
-def _ray_worker(log: Log, event: Assigned, end: float, root: str | None, *, is_trainable: bool) -> Assignment:
+def _ray_worker(
+    log: Log, event: Assigned, *, role: str, end: float, root: str | None, parent: str | None
+) -> Assignment:
     named = (device for ray_id in event.ray_ids for device in log.named_by(log.host(event), ray_id, event.order))
     return Assignment(
         id=event.id,
         process=event.process,
         kind=event.kind,
-        role="trainable" if is_trainable else _role(event.function),
+        role=role,
         start=event.at,
         end=end,
         root=root,
         worker=event.id,
+        parent=parent,
         reserved=round(sum(share for _, share in event.slots), 4),
         ray_ids=tuple(event.ray_ids),
         assigned=tuple(dict.fromkeys(named)),
         node=event.node,
         slots=tuple(slot for slot, _ in event.slots),
         group=event.group,
+        bundle=event.bundle,
         runtime_env_mask=event.runtime_env_mask,
         # Rays differ on which values count as set, so the mask itself has the last word.
         ray_sets_mask=not event.no_masks or (event.no_masks.lower() in ("0", "false") and _was_masked(event)),
-        counted=not event.function.startswith(_PIN_QUESTION),
+        counted=is_counted(event.function),
     )
 
 
@@ -95,17 +102,26 @@ def _was_masked(event: Assigned) -> bool:
     return set((event.mask or "").split(",")) == set(event.ray_ids)
 
 
-def _role(function: str) -> str:
-    name = function.removesuffix(".__init__").rpartition(".")[2]
+def is_counted(function: str) -> bool:
+    return not function.startswith(_PIN_QUESTION)
+
+
+def role_of(function: str) -> str:
+    function = function.removesuffix(".__init__")
+    if replica := _SERVE_REPLICA.search(function):
+        return replica["deployment"]
+    name = function.rpartition(".")[2]
     is_rays = function.startswith("ray.")
     return next((role for ending, role in _ROLES.items() if is_rays and name.endswith(ending)), name)
 
 
-def _subprocesses(log: Log, workers: dict[str, Assignment], last_use: dict[str, float]) -> Iterator[Assignment]:
+def _subprocesses(
+    log: Log, workers: dict[str, Assignment], last_use: dict[str, float], unprobed: set[str]
+) -> Iterator[Assignment]:
     work_of_process: dict[str, list[Assignment]] = defaultdict(list)
     for assignment in workers.values():
         work_of_process[assignment.process].append(assignment)
-    seen = set(work_of_process)
+    seen = set(work_of_process) | unprobed  # which Ray began, whatever variable they inherited
     # A process's own word comes first; the sampler's is for those without a probe.
     for event in log.of(Started) + log.of(Sighted):
         process = event.process
@@ -120,6 +136,7 @@ def _subprocesses(log: Log, workers: dict[str, Assignment], last_use: dict[str, 
                 id=process,
                 process=process,
                 kind="subprocess",
+                parent=None,
                 role=f"child of {worker.role}",
                 start=event.at,
                 end=max(log.last_alive(process), last_use.get(process, 0), event.at),

@@ -1,15 +1,15 @@
-"""Each trial's or actor's attempts, from the driver's account and its workers' assignments."""
+"""The holders that a driver announces, which are trials and the actors of `actors:`, with their attempts."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 from placement_checks.evidence.model import Ask, Assignment, Attempt, Holder
+from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.work_events import (
-    Assigned,
     HolderActor,
     HolderAdded,
     HolderAsked,
@@ -17,39 +17,44 @@ from placement_checks.observe.work_events import (
     HolderError,
     HolderEvent,
     HolderKept,
+    HolderRestarted,
     HolderStatus,
     Submitted,
 )
 
 
 @dataclass
-class _Turn:
-    """A stretch in which the driver had one Ray actor down as the holder's."""
+class _Span:
+    """A span in which the driver had one Ray actor down as the holder's."""
 
     actor: str
     start: float
     end: float
-    ending: Any = "unfinished"
+    ending: Literal["completed", "failed", "paused", "unfinished"] = "unfinished"
     error: str | None = None
     progressed: bool = False
     kept_until: float | None = None
 
 
 @dataclass
-class _Life:
+class _Account:
+    """What the driver has said of one holder."""
+
     holder: Holder
-    turns: list[_Turn] = field(default_factory=list)
-    current: _Turn | None = None
-    just_ended: _Turn | None = None
-    last_report: float | None = 0
+    was_over: bool
+    """It had ended in an earlier run."""
+    has_started: bool = False
+    spans: list[_Span] = field(default_factory=list)
+    current: _Span | None = None
+    just_ended: _Span | None = None
 
     def take(self, actor: str, at: float, end_of_run: float) -> None:
         if self.current and self.current.actor == actor:
             return
         if self.current:  # Tune found a kept actor for it before its own had started
             self.current.end, self.current.ending = at, "paused"
-        self.current = _Turn(actor, at, end_of_run)
-        self.turns.append(self.current)
+        self.current = _Span(actor, at, end_of_run)
+        self.spans.append(self.current)
 
     def change_status(self, event: HolderStatus) -> None:
         status = event.status
@@ -57,11 +62,9 @@ class _Life:
         if status == "paused" and self.just_ended:  # Tune pauses a trial by stopping it first
             self.just_ended.ending = "paused"
         self.just_ended = None
-        if status in ("completed", "failed", "paused") and (turn := self.current):
-            turn.end, turn.ending = event.at, status
-            turn.progressed = event.last_report != self.last_report
-            self.last_report = event.last_report
-            self.current, self.just_ended = None, turn
+        if status != "running" and status != "pending" and (span := self.current):
+            span.end, span.ending, span.progressed = event.at, status, event.progressed
+            self.current, self.just_ended = None, span
 
     def fail(self, error: str) -> None:
         self.holder = dataclasses.replace(self.holder, error=error)
@@ -69,34 +72,34 @@ class _Life:
             self.current.error = error
 
 
-def holders_of(log: Log, assignments: Sequence[Assignment]) -> list[Holder]:
+def holders_of(log: Log, work: Work, endings: Endings, assignments: Sequence[Assignment]) -> Iterator[Holder]:
     by_id = {assignment.id: assignment for assignment in assignments}
-    incarnations: dict[str, list[Assignment]] = defaultdict(list)
-    for event in log.of(Assigned):
-        incarnations[event.work].append(by_id[event.id])
-    holders = []
-    for life in _lives(log):
-        attempts = tuple(attempt for turn in life.turns for attempt in _attempts(turn, incarnations[turn.actor]))
-        # The driver calls a holder pending until its set-up is through.
-        status = "running" if attempts and attempts[-1].ending == "unfinished" else life.holder.status
-        holders.append(dataclasses.replace(life.holder, attempts=attempts, status=status))
-    return holders
+    for account in _accounts(log):
+        attempts = tuple(
+            attempt
+            for span in account.spans
+            for attempt in _attempts(span, [by_id[run.id] for run in work.runs.get(span.actor, ())], endings)
+        )
+        status = account.holder.status
+        if attempts and attempts[-1].ending == "unfinished":  # the driver calls it pending until its set-up is through
+            status = "running"
+        elif status == "completed" and not (attempts or account.has_started):  # as Tune marks all that it stops
+            status = "withdrawn"
+        if account.spans or not account.was_over:
+            yield dataclasses.replace(account.holder, attempts=attempts, status=status)
 
 
-def wanted_until(log: Log) -> dict[str, float]:
-    """For each Ray actor that was a holder's, when the driver last had a use for it."""
-    ends: dict[str, float] = {}
-    for life in _lives(log):
-        for turn in life.turns:
-            ends[turn.actor] = max(turn.end, ends.get(turn.actor, turn.end))
-    return ends
-
-
-def _lives(log: Log) -> list[_Life]:
-    lives: dict[str, _Life] = {}
-    kept: dict[str, _Turn] = {}
+def _accounts(log: Log) -> list[_Account]:
+    accounts: list[_Account] = []
+    by_holder: dict[str | None, _Account] = {}
+    kept: dict[str, _Span] = {}
     for event in log.of(Submitted, HolderEvent):
-        if isinstance(event, HolderAdded):
+        account = by_holder.get(event.holder)
+        if isinstance(event, HolderRestarted) and event.was in by_holder:
+            by_holder[event.holder] = by_holder[event.was]
+        elif account:
+            _apply(event, account, kept, log.end)
+        elif isinstance(event, HolderAdded):
             holder = Holder(
                 id=event.holder,
                 name=event.name,
@@ -105,49 +108,48 @@ def _lives(log: Log) -> list[_Life]:
                 status="pending",
                 bundles=tuple(event.bundles),
             )
-            lives[holder.id] = _Life(holder)
-        elif life := lives.get(event.holder or ""):
-            _apply(event, life, kept, log.end)
-    return list(lives.values())
+            accounts.append(by_holder.setdefault(holder.id, _Account(holder, event.is_over)))
+    return accounts
 
 
-def _apply(event: Submitted | HolderEvent, life: _Life, kept: dict[str, _Turn], end_of_run: float) -> None:
+def _apply(event: Submitted | HolderEvent, account: _Account, kept: dict[str, _Span], end_of_run: float) -> None:
     match event:
+        case HolderAdded(is_over=False):  # its experiment was restored
+            account.holder = dataclasses.replace(account.holder, status="pending", bundles=tuple(event.bundles))
+            if span := account.current:  # the driver before this one died
+                span.end, account.current = event.at, None
         case Submitted() | HolderActor():
-            life.take(event.work, event.at, end_of_run)
+            account.take(event.work, event.at, end_of_run)
+            account.has_started |= isinstance(event, HolderActor)
             if earlier := kept.pop(event.work, None):
                 earlier.kept_until = event.at
         case HolderAsked():
-            life.holder = dataclasses.replace(life.holder, asks=tuple(Ask(**ask) for ask in event.asks))
+            account.holder = dataclasses.replace(account.holder, asks=tuple(Ask(**ask) for ask in event.asks))
         case HolderStatus():
-            life.change_status(event)
+            account.change_status(event)
         case HolderError():
-            life.fail(event.error)
-        case HolderKept() if life.turns:
-            kept[life.turns[-1].actor] = life.turns[-1]
-            life.turns[-1].kept_until = end_of_run
+            account.fail(event.error)
+        case HolderKept() if account.spans:
+            kept[account.spans[-1].actor] = account.spans[-1]
+            account.spans[-1].kept_until = end_of_run
         case HolderDropped():
-            for turn in life.turns:
-                if kept.get(turn.actor) is turn:
-                    kept.pop(turn.actor).kept_until = event.at
+            for span in account.spans:
+                if kept.get(span.actor) is span:
+                    kept.pop(span.actor).kept_until = event.at
 
 
-def _attempts(turn: _Turn, incarnations: list[Assignment]) -> list[Attempt]:
+def _attempts(span: _Span, runs: list[Assignment], endings: Endings) -> Iterator[Attempt]:
     """None if the actor was never placed, and several if Ray restarted it."""
-    begun = [assignment for assignment in incarnations if assignment.start <= turn.end]
-    crashed = [
-        Attempt(root=each.id, start=each.start, end=each.end, ending="failed", error="the actor died and was restarted")
-        for each in begun[:-1]
-    ]
-    return crashed + [
-        Attempt(
+    begun = [assignment for assignment in runs if assignment.start <= span.end]
+    yield from map(endings.attempt, begun[:-1])
+    for last in begun[-1:]:
+        start = max(last.start, span.start)
+        yield Attempt(
             root=last.id,
-            start=max(last.start, turn.start),
-            end=turn.end,
-            ending=turn.ending,
-            error=turn.error,
-            progressed=turn.progressed,
-            kept_until=turn.kept_until,
+            start=start,
+            end=max(start, min(span.end, last.end)) if span.ending == "unfinished" else span.end,
+            ending=span.ending,
+            error=span.error,
+            progressed=span.progressed,
+            kept_until=span.kept_until,
         )
-        for last in begun[-1:]
-    ]

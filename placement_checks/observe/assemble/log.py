@@ -1,7 +1,7 @@
 """A journal's events, indexed, and in the evidence's terms: times since the start, and ids that name their host."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, overload
 
 from placement_checks.evidence.model import Device, DeviceId
@@ -29,8 +29,14 @@ _NOWHERE = Host("driver", Inventory("", (), (), ()), ())
 
 
 class Log:
-    def __init__(self, events: Iterable[Event], began: float, ended: float) -> None:
-        events = [event for event in events if event.at <= ended]  # the teardown is not part of the run
+    def __init__(self, events: Iterable[Event], began: float, ended: float, *, keep_waiting: bool = False) -> None:
+        """`events` is read several times."""
+        source = list(events) if isinstance(events, Iterator) else events
+
+        def read() -> Iterator[Event]:
+            return (event for event in source if event.at <= ended)  # the teardown is not part of the run
+
+        events = list(with_repeats_resolved(read, keep_waiting=keep_waiting))
         self.end = round(ended - began, 6)
         self._began = began
         self.hosts: dict[str, Host] = {}
@@ -43,7 +49,7 @@ class Log:
         self._by_kind: dict[type[Event], list[tuple[int, Event]]] = defaultdict(list)
         self.readings: dict[str, list[SelfReading]] = defaultdict(list)
         """By process, in order."""
-        for position, event in enumerate(map(self._translated, with_repeats_resolved(events))):
+        for position, event in enumerate(map(self._translated, events)):
             self._by_kind[type(event)].append((position, event))
             if isinstance(event, Started | Assigned | Changed):
                 self.readings[event.process].append(event)

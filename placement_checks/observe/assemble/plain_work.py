@@ -1,46 +1,78 @@
-"""The holders of a script beyond its trials: each actor or task that it asks for, with all that descends from it."""
+"""The holders that no driver announces: each actor or task outside Tune that reserved a GPU, or used one alone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any
 
-from placement_checks.evidence.model import Assignment, Attempt, Context, Holder, Outcome
+from placement_checks.evidence.model import Assignment, Context, Holder
+from placement_checks.observe.assemble.assignments import is_counted, role_of
+from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.work_events import Assigned, Submitted, TaskEnded
+from placement_checks.observe.work_events import HolderActor
 
 
 def plain_holders(
-    log: Log, assignments: Sequence[Assignment], contexts: Sequence[Context], outcome: Outcome
+    log: Log,
+    work: Work,
+    endings: Endings,
+    assignments: Sequence[Assignment],
+    contexts: Sequence[Context],
+    *,
+    with_cpu_waiting: bool,
 ) -> Iterator[Holder]:
-    """Only those that reserved or used a GPU: a script may run thousands of others."""
-    users = {context.process for context in contexts}
-    with_gpus = {work.root for work in assignments if work.counted and (work.reserved or work.process in users)}
-    returned = {event.id for event in log.of(TaskEnded)}
+    """In the order in which they began, and then those that did not."""
+    by_id = {assignment.id: assignment for assignment in assignments}
+    announced = {event.work for event in log.of(HolderActor)} | {
+        it.work for it in work.submissions.values() if it.holder
+    }
+    users = _roots_that_used_a_gpu(assignments, contexts)
     numbers: Counter[str] = Counter()
-    for work in assignments:
-        if work.id in with_gpus and work.role != "trainable":
-            # An actor has no end of its own; it has ended well if the script has.
-            is_done = work.id in returned or outcome.script_status == 0
-            ending: Literal["completed", "unfinished"] = "completed" if is_done else "unfinished"
-            progressed = work.kind != "task" or work.id in returned  # a task may have crashed, or been cut off
-            numbers[work.role] += 1
-            yield Holder(
-                id=work.id,
-                name=f"{work.role}[{numbers[work.role] - 1}]",
-                kind="task" if work.kind == "task" else "actor",
-                group=work.role,
-                status="completed" if is_done else "running",
-                bundles=({"GPU": work.reserved},),
-                attempts=(Attempt(root=work.id, start=work.start, end=work.end, ending=ending, progressed=progressed),),
+
+    def holder(role: str, **fields: Any) -> Holder:
+        numbers[role] += 1
+        return Holder(name=f"{role}[{numbers[role] - 1}]", group=role, **fields)
+
+    for ray_id, runs in work.runs.items():
+        own = [it for it in (by_id[run.id] for run in runs) if it.root == it.id and it.counted]
+        if (
+            ray_id not in announced
+            and any(it.reserved or it.id in users for it in own)
+            and endings.got_its_turn(ray_id)
+        ):
+            attempts = tuple(map(endings.attempt, own))
+            resources = getattr(work.submissions.get(ray_id), "resources", None)
+            yield holder(
+                own[0].role,
+                id=own[0].id,
+                kind=own[0].kind,
+                status="running" if attempts[-1].ending == "unfinished" else attempts[-1].ending,
+                error=next((attempt.error for attempt in reversed(attempts) if attempt.error), None),
+                bundles=(resources or {"GPU": own[0].reserved},),
+                attempts=attempts,
             )
-    if outcome.kind == "timeout":
-        yield from _never_placed(log)
+
+    trials = {run.id for it in work.submissions.values() if it.holder for run in work.runs.get(it.work, ())}
+    for ray_id, asked in work.submissions.items():
+        if ray_id in announced or endings.got_its_turn(ray_id) or work.may_have_run_unseen(asked):
+            continue
+        if is_counted(asked.function) and getattr(by_id.get(asked.by or ""), "root", None) not in trials:
+            status, error = endings.without_turn(asked)
+            if asked.resources or (with_cpu_waiting and asked.by == DRIVER and status == "pending"):
+                bundles = (asked.resources,) if asked.resources else ()
+                yield holder(
+                    role_of(asked.function), id=ray_id, kind=asked.kind, status=status, error=error, bundles=bundles
+                )
 
 
-def _never_placed(log: Log) -> Iterator[Holder]:
-    placed = {event.work for event in log.of(Assigned)}
-    for event in log.of(Submitted):
-        if event.by == DRIVER and not event.holder and event.work not in placed:
-            name = f"task or actor {event.work[:8]}"
-            yield Holder(id=event.work, name=name, kind="task", group="unplaced", status="pending")
+def _roots_that_used_a_gpu(assignments: Sequence[Assignment], contexts: Sequence[Context]) -> set[str | None]:
+    """A context that a task only inherits from the one before is not its use."""
+    moments: dict[str, list[float]] = defaultdict(list)
+    for context in contexts:
+        moments[context.process] += context.start, *(context.allocations or ())
+    return {
+        it.root
+        for it in assignments
+        if it.process in moments and (it.kind != "task" or any(it.start <= at <= it.end for at in moments[it.process]))
+    }

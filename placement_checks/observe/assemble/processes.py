@@ -1,6 +1,6 @@
 """The processes that matter to placement: those that did work of the run, and any that was on a card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from placement_checks.evidence.model import Assignment, Context, Process, Reading
@@ -9,7 +9,9 @@ from placement_checks.observe.assemble.readings import View, views_of
 from placement_checks.observe.events import MpsServer, Sighted, Started
 
 
-def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence[Context]) -> Iterator[Process]:
+def processes_of(
+    log: Log, assignments: Sequence[Assignment], contexts: Sequence[Context], exits: Mapping[str, float]
+) -> Iterator[Process]:
     first_word: dict[str, Started | Sighted] = {}
     for event in log.of(Started) + log.of(Sighted):
         first_word.setdefault(event.process, event)
@@ -27,6 +29,7 @@ def processes_of(log: Log, assignments: Sequence[Assignment], contexts: Sequence
             name=word.name if word else "",
             origin="run" if process in log.readings else "mps" if process in mps_servers else origin,
             readings=tuple(map(_reading, views_of(log, process))),
+            exit_began=exits.get(process),
         )
 
 

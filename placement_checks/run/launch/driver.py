@@ -11,7 +11,7 @@ from typing import NoReturn
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe import holder_events, probe
+from placement_checks.observe import holder_events, probe, work_probe
 from placement_checks.observe.events import Finished, RayStarted
 from placement_checks.plan.demands import RenamedKeysError
 from placement_checks.plan.model import Demand, Plan, Request
@@ -72,6 +72,7 @@ class Driver:
         """Ray stays up, since stopping it would hide what lingers. The keeper ends this process."""
         self._probe.look()
         self._probe.sample()
+        work_probe.catch_up()
         sys.stdout.flush()
         self.journal.write(Finished(outcome=dataclasses.asdict(outcome)))
         while True:

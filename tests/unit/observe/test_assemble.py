@@ -38,7 +38,7 @@ class Story:
         self.worker(at, process, f"actor of {name}", holder=name, **more)
 
     def status(self, at, name, status):
-        self.add(at, "holder_status", holder=name, status=status, last_report=at)
+        self.add(at, "holder_status", holder=name, status=status, progressed=True)
 
     def row(self, start, end, process, device, memory=50, **sighting):
         self.add(start, "sighted", process=process, **{"name": "", "is_local": True, "before": False, **sighting})
@@ -132,13 +132,14 @@ def test_a_kept_actor_is_its_trials_until_the_next_takes_it(story):
     assert got == [("h/10/1#1", 1, 7), ("h/10/1#1", 7, 9)]
 
 
-@pytest.mark.parametrize(("first_gone_at", "first_ends_at"), [(6, 5), (30, 30)], ids=["dying", "double-booked"])
-def test_an_actor_gives_up_its_slot_to_the_next_only_if_it_is_dying(story, first_gone_at, first_ends_at):
-    story.trial(1, "a", "10/1", ids=())
-    story.worker(2, "11/1", "first", by="10/1#1")
-    story.worker(5, "12/1", "second", by="10/1#1")
-    story.add(first_gone_at, "gone", process="11/1", last_seen=first_gone_at)
-    assert story.work("11/1").end == first_ends_at
+@pytest.mark.parametrize(("was_told", "verdict"), [(True, "pass"), (False, "fail")], ids=["dying", "double-booked"])
+def test_an_actor_gives_up_its_slot_to_the_next_only_if_it_was_told_to_end(story, was_told, verdict):
+    story.worker(2, "11/1", "first")
+    story.worker(5, "12/1", "second")
+    if was_told:
+        story.add(4, "killed", work="first")
+    story.add(6, "gone", process="11/1", last_seen=6)
+    assert (story.work("11/1").end, story.verdict("within_capacity")) == (6, verdict)
 
 
 def test_each_unlisted_context_accounts_for_one_nameless_row_and_no_more(story):
@@ -188,12 +189,13 @@ def test_containers_on_one_kernel_share_its_cards_whatever_their_names(story, ke
 
 def test_an_actor_that_tune_gave_up_as_it_started_does_not_collide_with_its_successor(story):
     story.trial(1, "a", "10/1")
-    story.trial(5, "b", "11/1", ids=("1",))
+    story.trial(5, "b", "11/1", ids=("1",), group="of b")
+    story.add(5.5, "group_removed", group="of b")
     story.status(4.92, "a", "completed")
     story.add(4.95, "holder_actor", holder="b", work="actor of a")
     story.trial(6, "c", "12/1", ids=("1",))
     story.add(7, "gone", process="11/1", last_seen=7)
-    assert story.work("11/1").end == 6
+    assert story.work("11/1").end == 7
     assert story.verdict("distinct_devices") != "fail"
 
 
@@ -251,7 +253,8 @@ def test_what_a_repeated_task_starts_descends_from_it(tiny_tasks, child):
     else:
         named = {"worker": "2/2#4", "ancestors": []} if child == "named program" else {"ancestors": ["2/2"]}
         tiny_tasks.row(4.2, 4.3, "3/3", FAST, of_run=True, **named)
-    assert tiny_tasks.work("3/3").root == "h/2/2#4"
+    work = tiny_tasks.work("3/3")
+    assert (work.parent if child == "task" else work.root) == "h/2/2#4"
 
 
 def test_a_repeated_task_of_another_function_or_caller_is_kept(tiny_tasks):
@@ -269,7 +272,7 @@ def test_a_retry_keeps_its_descent_when_the_first_try_added_nothing(tiny_tasks):
     assert tiny_tasks.work("3/3").root == "h/3/3#1"
 
 
-@pytest.mark.parametrize(("has_returned", "verdict"), [(True, "fail"), (False, "inconclusive")])
+@pytest.mark.parametrize(("has_returned", "verdict"), [(True, "fail"), (False, "not_applicable")])
 def test_a_scripts_task_is_blamed_for_an_idle_gpu_only_if_it_ran_to_its_end(story, has_returned, verdict):
     story.worker(1, "2/2", "task", kind="task")
     if has_returned:

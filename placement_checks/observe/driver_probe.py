@@ -1,0 +1,153 @@
+"""The probe's part in a driver: it journals what only Ray's tables can tell, and the script's end.
+
+The tables say why a worker died, whether a placement group got its room, and what ran without the probe.
+"""
+
+import _thread
+import atexit
+import os
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+
+from placement_checks import ray_internals
+from placement_checks.observe.events import Event
+from placement_checks.observe.journal import now
+from placement_checks.observe.probe import Probe
+from placement_checks.observe.work_events import (
+    ActorDied,
+    ActorPlaced,
+    Dropped,
+    GroupAsked,
+    GroupPlaced,
+    GroupRemoved,
+    Leaving,
+    WorkerDied,
+    WorkerListed,
+)
+from placement_checks.ray_internals.tables import Tables
+
+_INTERVAL = 1.0
+_REST_PER_SECOND_OF_READING = 50
+_PATIENCE = 10.0
+_WAY_OUT = 1.0
+"""Seconds before a script's end in which the drop of a handle is put down to that end, unless Ray is called again."""
+_DROP_DELAY = 0.25
+"""Seconds for the drop of a handle to reach the tables."""
+_REPORT_DELAY = 5.0
+"""The most seconds for which a change is taken to be missing from the tables."""
+_LONGEST_ERROR = 300
+
+
+class DriverProbe:
+    """It lasts for one connection to Ray."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._pid = os.getpid()
+        self._job = ray_internals.own_job()
+        self._joined = self._last_read = now()
+        self._has_left = False
+        self._last_drop: float | None = None
+        self._last_call = 0.0
+        self._requests: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
+        # Only this thread reads, as a read can block for a minute if the cluster has gone.
+        _thread.start_new_thread(self._read_on, (Tables(),))
+        atexit.register(self._leave)  # later than Ray's own handler, so that it runs first
+
+    def submitted(self, handle: object, work: str) -> None:
+        """`handle` is a GPU actor's, or None."""
+        self._has_left = False  # the script's own exit handlers may ask for more
+        if handle is not None:
+            weakref.finalize(handle, self._dropped, work).atexit = False
+
+    def catch_up(self) -> None:
+        self._requests.put(is_read := threading.Event())
+        if not is_read.wait(_PATIENCE):
+            self._probe.fault("Ray's tables of actors and workers did not answer")
+
+    def close(self) -> None:
+        self._leave()
+        atexit.unregister(self._leave)
+        self._requests.put(None)
+
+    def _leave(self) -> None:
+        if self._has_left or os.getpid() != self._pid:
+            return
+        self._has_left = True
+        self._probe.sample()  # so that a process that has died is known to have died before this
+        since = max(self._last_call, now() - _WAY_OUT)
+        self._probe.journal.write(Leaving(process=self._probe.process, job=self._job, since=since))
+        if self._last_drop is not None and self._last_drop < since:
+            time.sleep(max(0, self._last_drop + _DROP_DELAY - now()))
+        self.catch_up()
+
+    def _dropped(self, work: str) -> None:
+        if self._last_drop is None:
+            ray_internals.on_call(self._called)  # only now, as it slows every call a little
+        self._last_drop = now()
+        self._probe.journal.write(Dropped(work=work))
+
+    def _called(self) -> None:
+        if threading.main_thread().is_alive():  # or else it is an exit handler's call
+            self._last_call = now()
+
+    def _read_on(self, tables: Tables) -> None:
+        rest = _INTERVAL
+        while True:
+            try:
+                is_read = self._requests.get(timeout=rest)
+            except queue.Empty:
+                is_read = threading.Event()
+            if is_read is None:
+                return
+            began = now()
+            try:
+                for event in (*self._workers(tables), *self._actors(tables), *self._groups(tables)):
+                    self._probe.journal.write(event)
+            except Exception as error:
+                self._probe.fault(f"Ray's tables could not be read: {error!r}")
+            is_read.set()
+            self._last_read, rest = began, max(_INTERVAL, (now() - began) * _REST_PER_SECOND_OF_READING)
+
+    def _moment(self, wall_time: float) -> float:
+        """On the journal's clock. It came about since the last read, however far the cluster's clock is off."""
+        return min(now(), max(now() - (time.time() - wall_time), self._last_read - _REPORT_DELAY))
+
+    def _workers(self, tables: Tables) -> Iterator[Event]:
+        for row in tables.workers():
+            if not row.end or self._moment(row.end) > self._joined:
+                yield WorkerListed(at=self._moment(row.start), worker_id=row.id, pid=row.pid, node=row.node)
+                if row.end:
+                    error = row.detail.partition(". ")[0][
+                        :_LONGEST_ERROR
+                    ]  # the rest lists what might have been the cause
+                    yield WorkerDied(at=self._moment(row.end), worker_id=row.id, by_ray=row.ended_by_ray, error=error)
+
+    def _actors(self, tables: Tables) -> Iterator[Event]:
+        for row in tables.actors():
+            if row.worker:
+                yield ActorPlaced(
+                    work=row.work,
+                    function=row.name,
+                    worker_id=row.worker,
+                    pid=row.pid,
+                    node=row.node,
+                    group=row.group,
+                    slots=row.slots,
+                    job=self._job,
+                )
+            if row.cause:
+                error = row.error.strip().rpartition("\n")[2][:_LONGEST_ERROR]
+                yield ActorDied(at=self._moment(row.end), work=row.work, cause=row.cause, error=error)
+
+    def _groups(self, tables: Tables) -> Iterator[Event]:
+        for row in tables.groups():
+            if any(bundle.get("GPU") for bundle in row.bundles):
+                yield GroupAsked(group=row.id, name=row.name, bundles=row.bundles)
+                if row.placed:
+                    yield GroupPlaced(at=self._moment(row.placed), group=row.id)
+                if row.is_removed:
+                    yield GroupRemoved(group=row.id)

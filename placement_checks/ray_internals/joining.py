@@ -1,0 +1,49 @@
+"""A process's connection to Ray, and ids that stay distinct when a script starts Ray a second time."""
+
+import binascii
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from placement_checks.ray_internals import names
+from placement_checks.startup.wrapping import around, before, observe
+
+_JOB_DIGITS = 8
+_cluster = ""
+
+
+def on_connection(joining: Callable[[str, str | None], None], joined_as_driver: Callable[[], None]) -> None:
+    """`joining` gets the cluster and, in a worker, the worker's id. Ray lists the worker only afterwards."""
+
+    def connect(original: Callable[..., None], node: Any, session_name: str, *arguments: Any, **keywords: Any) -> None:
+        global _cluster
+        _cluster = f"{binascii.crc32(session_name.encode()):08x}"
+        worker_id = keywords.get(names.WORKER_ID_KEYWORD.attribute)
+        observe("connect", lambda: joining(_cluster, None if worker_id is None else worker_id.hex()))
+        original(node, session_name, *arguments, **keywords)
+        if worker_id is None:
+            observe("connect", joined_as_driver)
+
+    names.CONNECT.hook(around, connect)
+
+
+def before_disconnect(callback: Callable[[], None]) -> None:
+    names.DISCONNECT.hook(before, callback)
+
+
+def on_call(callback: Callable[[], None]) -> None:
+    """Report each later call of Ray's API that needs the cluster, such as `ray.get`."""
+    names.CHECK_CONNECTED.hook(before, callback)
+
+
+def work_id(ray_id: str) -> str:
+    """Every new cluster gives its first task the same id."""
+    return f"{_cluster}:{ray_id}"
+
+
+def job_of(work: str) -> str:
+    return work_id(work[-_JOB_DIGITS:])
+
+
+def own_job() -> str:
+    return work_id(sys.modules["ray"].get_runtime_context().get_job_id())

@@ -1,0 +1,109 @@
+"""The cluster's own tables of workers, actors and placement groups. Times are by its wall clock, or 0."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from placement_checks.ray_internals import names
+from placement_checks.ray_internals.joining import work_id
+from placement_checks.ray_internals.working import GPU_RESOURCE
+
+_REASONS: dict[str, Literal["killed", "orphaned"]] = {
+    "RAY_KILL": "killed",
+    "OUT_OF_SCOPE": "orphaned",
+    "REF_DELETED": "orphaned",
+    "OWNER_DIED": "orphaned",
+}
+
+
+class WorkerRow(NamedTuple):
+    id: str
+    pid: int
+    node: str
+    start: float
+    end: float
+    ended_by_ray: bool
+    detail: str
+
+
+class ActorRow(NamedTuple):
+    work: str
+    name: str
+    worker: str | None
+    pid: int
+    node: str
+    group: str | None
+    slots: list[tuple[int, float]]
+    end: float
+    cause: Literal["killed", "orphaned", "failed"] | None
+    error: str
+
+
+class GroupRow(NamedTuple):
+    id: str
+    name: str
+    bundles: list[dict[str, float]]
+    placed: float
+    is_removed: bool
+
+
+class Tables:
+    """Each method gives the rows that have changed since it last ran. Actors and groups are this job's."""
+
+    def __init__(self) -> None:
+        ray = sys.modules["ray"]
+        self._job = ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
+        self._accessor = names.ACCESSOR.of(names.STATE.get())()
+        self._seen: dict[names.Name, set[int]] = {}
+
+    def workers(self) -> Iterator[WorkerRow]:
+        for row in self._changed(names.WORKER_ROW, names.WORKER_TABLE):
+            if _word(row, "worker_type") == "WORKER":
+                yield WorkerRow(
+                    id=row.worker_address.worker_id.hex(),
+                    pid=row.pid,
+                    node=row.worker_address.node_id.hex(),
+                    start=row.start_time_ms / 1000,
+                    end=0 if row.is_alive else (row.end_time_ms + 1) / 1000,
+                    ended_by_ray=_word(row, "exit_type") == "INTENDED_SYSTEM_EXIT",
+                    detail=row.exit_detail,
+                )
+
+    def actors(self) -> Iterator[ActorRow]:
+        for row in self._changed(names.ACTOR_ROW, names.ACTOR_TABLE, self._job, None):
+            is_dead, context = _word(row, "state") == "DEAD", row.death_cause.WhichOneof("context")
+            gpus = (it for it in row.resource_mapping if GPU_RESOURCE.fullmatch(it.name))
+            reason = _word(row.death_cause.actor_died_error_context, "reason")
+            yield ActorRow(
+                work=work_id(row.actor_id.hex()),
+                name=row.class_name,
+                worker=row.address.worker_id.hex() if row.pid else None,
+                pid=row.pid,
+                node=row.address.node_id.hex(),
+                group=row.placement_group_id.hex() or None,
+                slots=[(slot.index, slot.quantity) for resource in gpus for slot in resource.resource_ids],
+                end=row.end_time / 1000,
+                cause=_REASONS.get(reason, "failed") if is_dead else None,
+                error=getattr(getattr(row.death_cause, context or "", None), "error_message", ""),
+            )
+
+    def groups(self) -> Iterator[GroupRow]:
+        for row in self._changed(names.GROUP_ROW, names.GROUP_TABLE):
+            if row.creator_job_id == self._job.binary():
+                yield GroupRow(
+                    id=row.placement_group_id.hex(),
+                    name=row.name,
+                    bundles=[dict(bundle.unit_resources) for bundle in row.bundles],
+                    placed=row.placement_group_final_bundle_placement_timestamp_ms / 1000,
+                    is_removed=_word(row, "state") == "REMOVED",
+                )
+
+    def _changed(self, row_class: names.Name, table: names.Name, *arguments: Any) -> Iterator[Any]:
+        rows, seen = table.of(self._accessor)(*arguments), self._seen.get(table, set())
+        self._seen[table] = set(map(hash, rows))
+        return (row_class.get().FromString(row) for row in rows if hash(row) not in seen)
+
+
+def _word(row: Any, field: str) -> str:
+    """The name of an enumerated value."""
+    return str(row.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(row, field)].name)

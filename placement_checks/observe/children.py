@@ -47,7 +47,7 @@ def install(probe: "Probe") -> None:
         words = [command] if isinstance(command, str | bytes | os.PathLike) else command
         inherited = {**os.environ, _PATH: _with_probe(os.environ.get(_PATH, ""))}
         environment = inherited if variables is None else _decoded(variables)
-        if name := _unprobed_python(list(map(os.fsdecode, words)), environment):
+        if name := unprobed_python(list(map(os.fsdecode, words)), environment):
             probe.journal.write(Unprobed(process=procfs.key(pid) if pid else None, name=name, since=since))
 
     def popen(original: Callable[..., None], child: Any, /, *arguments: Any, **keywords: Any) -> None:
@@ -124,20 +124,22 @@ def _decoded(variables: Mapping[Any, Any]) -> dict[str, str]:
     return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
 
 
-def _unprobed_python(words: list[str], environment: dict[str, str]) -> str | None:
+def unprobed_python(words: list[str], environment: dict[str, str]) -> str | None:
     """As far as a command line shows one. The sampler looks for the others."""
     commands = [words]
     if len(words) > 2 and os.path.basename(words[0]) in _SHELLS and re.fullmatch("-[a-z]*c", words[1]):
         commands = [line.split() for line in re.split("[;&|\n]", re.sub("['\"]", "", words[2]))]
     for command in commands:
+        lasts = command[:1] in (["export"], ["unset"]) or all("=" in word for word in command)
+        own = environment if lasts else dict(environment)
         for position, word in enumerate(command):
             name, is_set, value = word.partition("=")
             if is_set:
-                environment[name] = re.sub(rf"\$\{{?{_PATH}", lambda _: environment.get(_PATH, ""), value)
-            elif is_python(word) and misses_probe(command[position:], environment):
+                own[name] = re.sub("[{}]", "", value).replace(f"${_PATH}", own.get(_PATH, ""))
+            elif is_python(word) and misses_probe(command[position:], own):
                 return os.path.basename(word)
-            elif word in ("-i", _PATH):  # after `env` or `unset`
-                environment.pop(_PATH, None)
+            elif word == "-i" or (word == _PATH and command[0] != "export"):  # after `env` or `unset`
+                own.pop(_PATH, None)
             elif os.path.basename(word) not in _LAUNCHERS:
                 break
     return None

@@ -81,3 +81,27 @@ def test_an_actor_reports_a_new_context_before_a_value_leaves_it(tmp_path, monke
         probe.pickled()
     readings = [event.contexts for event in journal.read_new() if event.tag == "reading"]
     assert readings == [["aaaa"], ["aaaa", "bbbb"]]
+
+
+def test_only_the_first_allocation_of_each_task_or_trial_is_written(tmp_path, monkeypatch):
+    allocator, journal = Allocator(), Journal(tmp_path)
+    monkeypatch.setitem(sys.modules, "torch.cuda", allocator)
+    monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa"], ["aaaa"]))
+    monkeypatch.setattr(Probe, "_keep_looking", lambda _: None)
+    monkeypatch.setattr(Probe, "sample", lambda _: None)
+    journal.create()
+    probe = Probe(str(tmp_path))
+
+    def written_after(*counts):
+        for allocator.count in counts:
+            probe.look()
+        return sum(event.tag == "allocated" for event in journal.read_new())
+
+    assert written_after(*range(100)) == 1
+    allocator.count = 200  # by the trial that is over
+    probe.begin_trial()
+    assert written_after(200) == 0
+    assert written_after(0) == 0  # the counts were reset
+    assert written_after(1, 2) == 1
+    probe.begin_work(has_gpus=True)
+    assert written_after(2, 3, 4) == 1

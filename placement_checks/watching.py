@@ -18,6 +18,7 @@ from placement_checks.run.launch import function as carrier
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping
 from placement_checks.scenario.environment import bears_on_masks
+from placement_checks.startup import user_folders
 
 _SIMULATED_CARDS = 2
 _NO_DEADLINE = 30 * 24 * 3600
@@ -76,8 +77,9 @@ def observe_function(
     with tempfile.TemporaryFile() as file:  # it has no name, so nothing is left if this process is killed
         parcel = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
         carrier.pack(function, parcel)
-        search_path = os.pathsep.join(entry for entry in map(os.path.abspath, sys.path) if os.pathsep not in entry)
-        scenario_keys["env"] = {"PYTHONPATH": search_path, **scenario_keys.get("env", {})}
+        installed = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+        folders = (entry for entry in map(os.path.abspath, sys.path) if not entry.startswith(installed))
+        scenario_keys["env"] = {**user_folders.variables(folders), **scenario_keys.get("env", {})}
         script = {"command": job.command(carrier.__name__, parcel)}
         scenario = from_mapping({"gpus": cards, "script": script, **scenario_keys}, folder=Path.cwd(), name=name)
         judged = api.run_scenario(scenario, out=out, gpus=gpus)

@@ -38,9 +38,8 @@ class Redactor:
     @classmethod
     def of(cls, document: Mapping[str, Any], shell: Mapping[str, str] = os.environ) -> "Redactor":
         """For a scenario's document. A name that its checks go by is no secret, whatever else has that value."""
-        names = {*(document.get("actors") or ()), *_names(document.get("expect"))}
-        found = secrets.in_document(document) | secrets.in_shell(shell)
-        return cls(value for value in found if not any(value in name for name in names))
+        names = repr(list(document.get("actors") or ())) + _names(document.get("expect") or {})
+        return cls(value for value in secrets.in_document(document) | secrets.in_shell(shell) if value not in names)
 
     def text(self, text: str) -> str:
         return _redacted_text(self, text)
@@ -146,10 +145,7 @@ def _with_keys(data: Any, change: secrets.Change) -> Any:
     return [_with_keys(it, change) for it in data] if isinstance(data, list) else secrets.each_text(data, change)
 
 
-def _names(expect: Any) -> set[str]:
-    """Of the actors, classes and functions that built-in checks are told to compare or to waive."""
-    if not isinstance(expect, dict):
-        return set()
-    lists = [expect.get("together"), expect.get("apart"), expect.get("on_device")]
-    lists += [argument.get("except") for argument in expect.values() if isinstance(argument, dict)]
-    return {name for names in lists if isinstance(names, list | dict) for name in names if isinstance(name, str)}
+def _names(expect: Mapping[str, Any]) -> str:
+    """Those of the checks, and of the actors and cards that built-in ones are told to compare or to waive."""
+    waived = [argument.get("except") for argument in expect.values() if isinstance(argument, dict)]
+    return repr([list(expect), waived, *map(expect.get, ("together", "apart", "on_device"))])

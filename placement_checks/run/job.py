@@ -43,10 +43,10 @@ class Job:
     """The raylets to start, the head first. None at all with an `address`."""
     driver_environment: dict[str, str] = field(default_factory=dict)
     began: float = 0
-    script: tuple[str, ...] = ()
-    """The command that takes the place of the harness's own driver."""
+    command: tuple[str, ...] = ()
+    """The user's program, which takes the place of the harness's own driver."""
     streams: tuple[int, int, int] | None = None
-    """Descriptors that the keeper inherits, for the script's input, output and error."""
+    """Descriptors that the keeper inherits, for that program's input, output and error."""
 
     def save(self) -> None:
         (self.folder / _JOB_FILE).write_bytes(pickle.dumps(self))

@@ -96,7 +96,7 @@ class Keeper:
             self._driver.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._driver.wait(PATIENCE)
-        elif self._driver and self._job.script and outcome.kind == "interrupted":
+        elif self._driver and self._job.command and outcome.kind == "interrupted":
             with ThreadPoolExecutor(1) as background:
                 saved, began = None, now()
                 for _ in self._while_script_ends(self._driver):
@@ -132,7 +132,7 @@ class Keeper:
         given, output, error = job.streams or (subprocess.DEVNULL, self._log, self._log)
         try:
             return subprocess.Popen(
-                job.script or command(_DRIVER, job.folder),
+                job.command or command(_DRIVER, job.folder),
                 env=job.driver_environment,
                 cwd=job.working_folder,
                 stdin=given,
@@ -177,7 +177,7 @@ class Keeper:
 
     def _after_exit(self, status: int) -> Outcome:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        if not self._job.script:
+        if not self._job.command:
             return Outcome(kind="broken", message=f"The Ray driver {how} before the workload ended; see {LOG_FILE}.")
         self._state.update()
         remarks = [how] * bool(status) + ["never started Ray"] * (self._state.driver is None)

@@ -13,7 +13,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
-from multiprocessing import Pipe
+from multiprocessing.connection import Pipe
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 
@@ -30,6 +30,7 @@ from placement_checks.run import environment, interrupts, saving, sites, sweep
 from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, command
 from placement_checks.run.progress import Progress, ProgressReader
 from placement_checks.scenario import Scenario
+from placement_checks.workloads import workload_of
 
 OnProgress = Callable[[Progress], None]
 
@@ -50,7 +51,8 @@ def record(
     of a script's input, output and error; without them its output goes to the log. Signals that `interrupts`
     holds back end the run.
     """
-    if address and scenario.script:
+    program = workload_of(scenario).command
+    if address and program:
         raise UsageError(f"{scenario.path}: a script starts its own Ray, so it cannot be run at an address")
     try:
         with contextlib.ExitStack() as held:
@@ -66,7 +68,7 @@ def record(
                 mode=mode,
                 timeout=scenario.timeout,
                 working_folder=scenario.folder,
-                script=tuple(scenario.script.argv if scenario.script else ()),
+                command=program,
                 streams=streams,
             )
             keeper.send(job)

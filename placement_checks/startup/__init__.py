@@ -13,13 +13,16 @@ SIMULATOR_VARIABLE = "PLACEMENT_CHECKS_SIMULATED_MACHINE"
 PROBE_VARIABLE = "PLACEMENT_CHECKS_RUN"
 SCRIPT_VARIABLE = "PLACEMENT_CHECKS_SCRIPT"
 """Set under `script:` and `watch`, to the arguments of `ray.init` that the scenario supplies, as JSON."""
+FOLDERS_VARIABLE = "PLACEMENT_CHECKS_USER_FOLDERS"
+"""The folders from which the user's code imports; see `user_folders`."""
 NODE_FOLDERS_VARIABLE = "PLACEMENT_CHECKS_NODE_FOLDERS"
 """On an existing cluster, in place of the first two: how the names of the nodes' folders begin."""
 
 
 def python_path(environment: Mapping[str, str]) -> str:
     """The environment's `PYTHONPATH`, with the start-up code in front."""
-    others = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry and entry != SITE_FOLDER]
+    given = environment.get("PYTHONPATH")
+    others = [entry for entry in given.split(os.pathsep) if entry != SITE_FOLDER] if given else []  # "" is "."
     return os.pathsep.join([SITE_FOLDER, *others])
 
 

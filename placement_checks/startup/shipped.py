@@ -7,6 +7,7 @@ import os
 import sys
 
 from placement_checks import startup
+from placement_checks.startup import user_folders
 
 CARGO_FOLDER = "_cargo"
 """Inside the shipped package: numbered folders for the import path, which hold the user's files and pynvml."""
@@ -20,9 +21,10 @@ def node_folder(prefix: str) -> str:
 def settle_in(prefix: str) -> None:
     cargo = os.path.join(os.path.dirname(os.path.dirname(__file__)), CARGO_FOLDER)
     if os.path.isdir(cargo):
-        folders = [os.path.join(cargo, name) for name in sorted(os.listdir(cargo), key=int)]
-        sys.path[:0] = folders
-        os.environ["PYTHONPATH"] = os.pathsep.join([*folders, os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
+        *folders, bindings = (os.path.join(cargo, name) for name in sorted(os.listdir(cargo), key=int))
+        os.environ.update(user_folders.variables(folders))
+        sys.path.insert(0, bindings)
+        os.environ["PYTHONPATH"] = os.pathsep.join([bindings, os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
     folder = os.path.realpath(node_folder(prefix))
     if os.path.isdir(folder):  # not yet, for the agent that is to make it
         os.environ[startup.PROBE_VARIABLE] = folder

@@ -27,7 +27,16 @@ class Script(Workload):
         """None of the defaults: a script's own logs and files must be what they always are."""
         counts = {"num_cpus": self._scenario.cpus, "num_gpus": self._scenario.ray_gpus}
         given = {name: count for name, count in counts.items() if count is not None}
-        return {startup.SCRIPT_VARIABLE: json.dumps({**given, "runtime_env": self._scenario.runtime_env})}
+        variables = {startup.SCRIPT_VARIABLE: json.dumps({**given, "runtime_env": self._scenario.runtime_env})}
+        if not re.search(r"\buv\b.* run\b", " ".join(self.command)):
+            # Ray would take a `uv run` that started the harness for the script's own.
+            variables["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+        return variables
+
+    def import_folders(self, scenario: Scenario) -> list[Path]:
+        """It imports what it always does, unless the scenario itself names modules for its workers."""
+        names_modules = scenario.runtime_env.keys() & {"worker_process_setup_hook", "preload_modules"}
+        return scenario.import_folders if names_modules else []
 
     def portable(self, document: Document, add_program: Callable[[Path], str]) -> Document:
         if self._spec.file is None:

@@ -59,6 +59,10 @@ class Workload(Protocol):
         """The variables of its first process, unless the caller or the scenario sets them."""
         return dict(_DEFAULTS)
 
+    def import_folders(self, scenario: Scenario) -> list[Path]:
+        """Where its code finds the user's modules. The last is where `python -m` would look for a `pkg.module:name`."""
+        return [*scenario.import_folders, Path.cwd()]
+
     def launch(self, driver: Driver) -> None:
         """Run it to its end, inside the driver process."""
         raise TypeError(f"a {self.noun} is run by its command, not launched")

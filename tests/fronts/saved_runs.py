@@ -66,7 +66,7 @@ class Recorder:
             raise RuntimeError("A bug.")
         evidence = _RECORDS[ending]()
         subject = dataclasses.replace(
-            evidence.scenario, name=scenario.name, path=str(scenario.path), reproduces=scenario.reproduces
+            evidence.scenario, name=scenario.public_name, path=str(scenario.path), reproduces=scenario.reproduces
         )
         gpus = "real" if mode == "real" else "simulated"
         files.save(dataclasses.replace(evidence, scenario=subject, gpus=gpus), out / files.FILE_NAME)

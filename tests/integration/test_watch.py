@@ -1,10 +1,13 @@
 import json
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from placement_checks import startup
 
 HERE = Path(__file__).parent
 COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"]
@@ -172,3 +175,54 @@ def test_an_actor_that_is_killed_right_after_a_brief_use_is_seen(watch, tmp_path
     result = result_of(watch("killed.py"))
     assert [row["device"] is not None for row in result["placements"]] == [True] * 4
     assert causes(result) == {}
+
+
+def test_a_script_has_the_import_path_that_it_has_unwatched(watch, tmp_path, monkeypatch):
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts" / "path.py").write_text("import sys; print(*sys.path, sep='\\n', file=sys.stderr)")
+    monkeypatch.setenv("PYTHONPATH", "lib::/opt/code")
+    unwatched = subprocess.run([sys.executable, "scripts/path.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert watch("scripts/path.py").stderr.replace(startup.SITE_FOLDER + "\n", "") == unwatched.stderr
+    monkeypatch.delenv("PYTHONPATH")
+    assert str(tmp_path) not in watch("scripts/path.py").stderr.splitlines()
+
+
+@pytest.mark.parametrize(("cards", "mask"), [((), "1,0"), (("--cards", "1"), "1")], ids=["all", "fewer"])
+def test_a_script_gets_the_callers_mask_as_it_was_typed_unless_it_gets_fewer_cards(tmp_path, cards, mask):
+    machine = [*COMMAND, "simulate", "--cards", "2", "--", "env", "CUDA_VISIBLE_DEVICES=1,0"]
+    command = [*machine, f"PLACEMENT_CHECKS_LOCKS={tmp_path}/locks", *COMMAND, "watch", *cards]
+    done = subprocess.run([*command, "printenv", "CUDA_VISIBLE_DEVICES"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines()[0] == mask
+
+
+@pytest.mark.ray
+@pytest.mark.compat
+def test_a_script_joins_the_head_that_it_started_which_stays_on_loopback(watch, tmp_path):
+    (tmp_path / "head.py").write_text(
+        "import os, subprocess, sys, psutil, ray, light_work\n"
+        "start = [os.path.join(os.path.dirname(sys.executable), 'ray'), 'start', '--head', '--port=0']\n"
+        "subprocess.run([*start, '--num-cpus=1', '--resources={\"own\": 1}'], check=True)\n"
+        "ray.init()\n"
+        "assert 'own' in ray.cluster_resources()\n"
+        "ray.get(ray.remote(num_gpus=1)(light_work.open_context).remote())\n"
+        "run = psutil.Process().parent().children(recursive=True)\n"
+        "pids = {each.pid for each in run}\n"
+        "ports = [it.laddr for it in psutil.net_connections() if it.pid in pids and it.status == 'LISTEN']\n"
+        "assert ports and all(it.ip.endswith(('127.0.0.1', '::1')) for it in ports), ports\n"
+        "assert not any('dashboard.py' in ' '.join(each.cmdline()) for each in run if each.status() != 'zombie')\n"
+    )
+    done = watch("head.py")
+    assert result_of(done)["verdict"] == "pass", done.stderr[-2000:]
+
+
+@pytest.mark.ray
+def test_a_script_below_the_project_runs_under_uv_run(watch, tmp_path):
+    """Ray knows `uv run` by an ancestor's command line, so a shell of that name stands in for it."""
+    (project := tmp_path / "project").mkdir()
+    (project / "pyproject.toml").write_text("[project]\nname = 'project'\nversion = '1'\n")
+    (project / "run").write_text(f'shift\n{shlex.join(COMMAND)} "$@"\nexit $?\n')
+    shutil.copytree(tmp_path, project / "cases", ignore=shutil.ignore_patterns("project"))
+    (project / "cases" / "s.yaml").write_text("gpus: 2\nscript: {file: plain.py, args: [tasks, mended]}")
+    command = ["uv", "run", "placement-checks", "run", "cases/s.yaml", "--gpus", "simulated"]
+    done = subprocess.run(command, executable="bash", cwd=project, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr

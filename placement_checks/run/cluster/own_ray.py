@@ -67,7 +67,7 @@ class OwnRay:
     def _runtime_env(self) -> dict[str, Any] | None:
         runtime_env = dict(self._scenario.runtime_env)
         variables = runtime_env.get("env_vars", {})
-        if "PYTHONPATH" in variables:  # it replaces the node's, which has the scenario's folders
+        if "PYTHONPATH" in variables:  # it replaces the node's, to which a scenario's `env` may have added
             search_path = os.pathsep.join([variables["PYTHONPATH"], os.environ["PYTHONPATH"]])
             runtime_env["env_vars"] = {**variables, "PYTHONPATH": search_path}
         return runtime_env or None

@@ -10,6 +10,7 @@ from placement_checks.observe.events import Finished, Misfit
 from placement_checks.observe.probe import Probe
 
 _HEAD_MARKER = "has_head"
+_ON_LOOPBACK = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
 
 
 def install(probe: Probe, run_folder: str, given: str) -> None:
@@ -26,23 +27,36 @@ def install(probe: Probe, run_folder: str, given: str) -> None:
         except HarnessError as error:
             probe.journal.write(Misfit(message=str(error)))
         probe.become_driver()
-        if arguments.get("address") not in (None, "local") and os.path.exists(marker):
-            return arguments  # it joins a Ray that it started itself, where the probe already is
-        return _kept_local(arguments, json.loads(given))
+        supplied = json.loads(given)
+        arguments = _with_runtime_env(arguments, supplied.pop("runtime_env"))
+        if os.path.exists(marker) and (address := _own_head(arguments.get("address"), run_folder)):
+            return {**arguments, "address": address}  # the probe is there already
+        if arguments.get("address") not in (None, "local"):
+            print(f"placement-checks: a private Ray stands in for {arguments['address']!r}", file=sys.stderr)
+        return {**arguments, **supplied, **_ON_LOOPBACK}
 
     ray_internals.before_init(before_init)
     ray_internals.skip_api_server(instead=lambda: os.close(os.open(marker, os.O_CREAT)))
     ray_internals.on_trial_change(lambda change, trial, _: _note_request(probe, trial) if change == "added" else None)
 
 
-def _kept_local(arguments: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    if arguments.get("address") not in (None, "local"):
-        print(f"placement-checks: a private Ray stands in for {arguments['address']!r}", file=sys.stderr)
-    own, scenarios = dict(arguments.get("runtime_env") or {}), given.pop("runtime_env")
-    if scenarios:
-        variables = {**scenarios.get("env_vars", {}), **own.get("env_vars", {})}
-        given["runtime_env"] = {**scenarios, **own, "env_vars": variables}
-    return {**arguments, **given, "address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+def _own_head(address: str | None, run_folder: str) -> str | None:
+    """Where `ray.init` would connect, in a run that has started a head. None for a new Ray."""
+    if address in (None, "auto"):
+        address = os.environ.get("RAY_ADDRESS") or address  # the caller's is not inherited
+    # `ray start` leaves its address under RAY_TMPDIR, which is the run's folder.
+    if address in (None, "auto") and os.path.exists(latest := os.path.join(run_folder, "ray", "ray_current_cluster")):
+        with open(latest) as file:
+            return file.read().strip()
+    return None if address == "local" else address
+
+
+def _with_runtime_env(arguments: dict[str, Any], scenarios: dict[str, Any]) -> dict[str, Any]:
+    if not scenarios:
+        return arguments
+    own = dict(arguments.get("runtime_env") or {})
+    variables = {**scenarios.get("env_vars", {}), **own.get("env_vars", {})}
+    return {**arguments, "runtime_env": {**scenarios, **own, "env_vars": variables}}
 
 
 def _note_request(probe: Probe, trial: Any) -> None:

@@ -25,6 +25,10 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
         from placement_checks.startup import shipped
 
         shipped.settle_in(os.environ.pop(startup.NODE_FOLDERS_VARIABLE))
+    if os.environ.get(startup.FOLDERS_VARIABLE):
+        from placement_checks.startup import user_folders
+
+        user_folders.add(user_folders.listed(os.environ[startup.FOLDERS_VARIABLE]))
     if os.environ.get(startup.SIMULATOR_VARIABLE):
         from placement_checks.simulator import install
 

@@ -123,8 +123,6 @@ class LastReading(ProcessEvent, tag="last_reading"):
 class Signalled(ProcessEvent, tag="signalled"):
     """A process of the run had NVML read, and then sent this one a signal that asks it to end."""
 
-    name: str
-
 
 class Unprobed(Event, tag="unprobed"):
     """A descendant that could use a GPU runs without the probe. The sampler writes it too."""

@@ -158,7 +158,7 @@ class Probe:
         self.sample()
         for pid in pids if signal in _ENDING_SIGNALS else ():
             if process := procfs.key(pid):
-                self.journal.write(Signalled(process=process, name=procfs.name(pid)))
+                self.journal.write(Signalled(process=process))
 
     def fault(self, message: str) -> None:
         if message not in self._faults:

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
-from placement_checks.evidence.model import RELEASE_GRACE, Outcome
+from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE, Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.events import Stop
 from placement_checks.observe.journal import now
@@ -185,10 +185,12 @@ class Keeper:
         return self._state.outcome or Outcome(kind="finished", message=message, script_status=status)
 
     def _await_release(self) -> None:
-        """Watch for as long as a context lingers, up to a little more than the grace."""
-        settled_at = now() + (_RELAY_DELAY if self._job.address else 0)
-        for _ in self._ticks(RELEASE_GRACE + _BEYOND_GRACE):
-            if now() >= settled_at and not (self._state.is_sampling() and self._state.has_lingering_context()):
+        """Watch for as long as a context lingers, up to a little more than its grace."""
+        began, lingering = now(), self._state.lingering
+        settled_at = began + (_RELAY_DELAY if self._job.address else 0)
+        for _ in self._ticks(EXIT_GRACE + _BEYOND_GRACE):
+            is_overdue = now() > began + RELEASE_GRACE + _BEYOND_GRACE and not lingering.has_one_exiting()
+            if is_overdue or (now() >= settled_at and not (self._state.is_sampling() and lingering.processes())):
                 return
 
     def _stop_samplers(self) -> None:

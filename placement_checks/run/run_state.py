@@ -23,8 +23,8 @@ from placement_checks.observe.events import (
     Started,
     Unreadable,
 )
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.work_events import Assigned
+from placement_checks.observe.journal import DRIVER, Journal
+from placement_checks.observe.work_events import ActorDied, Assigned, Exiting, Joining, Killed, Leaving, WorkerDied
 
 _Process = tuple[str | None, str]
 
@@ -40,16 +40,12 @@ class RunState:
         """By host, those that have not stopped; with the process, if it is on this machine."""
         self._daemons: dict[str, str] = {}
         self.driver: str | None = None
-        self._exempt: set[_Process] = set()
-        self._probed: set[_Process] = set()
-        self._rows: set[tuple[_Process, str]] = set()
-        self._claims: set[_Process] = set()
+        self.lingering = Lingering()
 
     def update(self) -> None:
         for event in self.journal.read_new(routine=False):
             self._follow_run(event)
-            if isinstance(event, ProcessEvent):
-                self._follow_contexts(event, (event.host, event.process))
+            self.lingering.follow(event)
         if self.outcome is None and self.journal.has_lost_the_end:
             self.outcome = Outcome(kind="finished")
 
@@ -58,11 +54,6 @@ class RunState:
 
     def is_sampling(self) -> bool:
         return any(process is None or procfs.is_alive(process) for process in self._samplers.values())
-
-    def has_lingering_context(self) -> bool:
-        """Other than the driver's, and those of strangers, such as a run on the machine's other cards."""
-        present = self._claims | {process for process, _ in self._rows}
-        return any(key != self.driver for _, key in present - (self._exempt - self._probed))
 
     def _follow_run(self, event: Event) -> None:
         match event:
@@ -75,8 +66,6 @@ class RunState:
                 self._samplers.pop(event.host, None)
             case SamplerFailed() | NodeFailed():
                 self.failure = event.message
-            case Unreadable():
-                self._rows = {row for row in self._rows if row[1] != event.device}
             case RayStarted():
                 self._daemons = event.daemons
             case Finished():
@@ -85,19 +74,72 @@ class RunState:
                 told["asks"] = tuple(Ask(**ask) for ask in told["asks"])
                 self.outcome = Outcome(**told)
 
-    def _follow_contexts(self, event: Event, process: _Process) -> None:
+
+class Lingering:
+    """The processes that are still on a GPU, and are worth waiting for once the workload has ended."""
+
+    def __init__(self) -> None:
+        self._drivers: set[_Process] = set()
+        self._strangers: set[_Process] = set()
+        self._probed: set[_Process] = set()
+        self._under_workers: set[_Process] = set()
+        """Ray's workers, and what they started."""
+        self._rows: dict[tuple[_Process, str], bool] = {}
+        """Whether each is a graphics row."""
+        self._claims: set[_Process] = set()
+        self._by_ray_id: dict[str, _Process] = {}
+        """Workers, by their own id and by their actor's."""
+        self._exiting: set[_Process] = set()
+
+    def processes(self) -> set[_Process]:
+        """Not the driver, nor a stranger such as a run on other cards, nor a window that is no worker's."""
+        listed = {it for (it, _), is_graphics in self._rows.items() if not is_graphics or it in self._under_workers}
+        return (self._claims | listed) - (self._strangers - self._probed) - self._drivers
+
+    def has_one_exiting(self) -> bool:
+        return not self._exiting.isdisjoint(self.processes())
+
+    def follow(self, event: Event) -> None:
+        if isinstance(event, ProcessEvent):
+            self._follow_origins(event, (event.host, event.process))
+            self._follow_contexts(event, (event.host, event.process))
+        self._follow_exits(event)
+        if isinstance(event, Unreadable):
+            self._rows = {place: it for place, it in self._rows.items() if place[1] != event.device}
+
+    def _follow_origins(self, event: Event, process: _Process) -> None:
         match event:
+            case BecameDriver():
+                self._drivers.add(process)
             case Started():
                 self._probed.add(process)
             case Sighted() if event.before or (event.is_local and not event.of_run):
-                self._exempt.add(process)
+                self._strangers.add(process)
             case MpsServer():
-                self._exempt.add(process)
+                self._strangers.add(process)
+        if isinstance(event, Assigned) or (isinstance(event, Started | Sighted) and event.worker not in (None, DRIVER)):
+            self._under_workers.add(process)
+
+    def _follow_contexts(self, event: Event, process: _Process) -> None:
+        match event:
             case Row():
-                self._rows.add((process, event.device))
+                self._rows[process, event.device] = event.graphics
             case RowGone():
-                self._rows.discard((process, event.device))
+                self._rows.pop((process, event.device), None)
             case Changed() | Assigned() if event.contexts:
                 self._claims.add(process)
             case Changed() | Gone():
                 self._claims.discard(process)
+
+    def _follow_exits(self, event: Event) -> None:
+        match event:
+            case Joining(worker_id=str(ray_id)) | Assigned(kind="actor", work=ray_id):
+                self._by_ray_id[ray_id] = event.host, event.process
+            case Exiting():
+                self._exiting.add((event.host, event.process))
+            case WorkerDied(worker_id=ray_id) | Killed(work=ray_id) | ActorDied(work=ray_id) if (
+                ray_id in self._by_ray_id
+            ):
+                self._exiting.add(self._by_ray_id[ray_id])
+            case Leaving() | Gone() if (event.host, event.process) in self._drivers:
+                self._exiting.update(self._by_ray_id.values())

@@ -13,6 +13,7 @@ from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.plain_work import plain_holders
 from placement_checks.observe.assemble.processes import processes_of
+from placement_checks.observe.assemble.sudden_ends import sudden_ends
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.events import Event, HostAdded
 
@@ -42,6 +43,6 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
         processes=tuple(processes_of(log, assignments, contexts, endings.exits_began())),
         assignments=tuple(assignments),
         contexts=tuple(contexts),
-        gaps=(*gaps_of(log, use), *work.gaps()),
+        gaps=(*gaps_of(log, use), *sudden_ends(log, use, endings), *work.gaps()),
         groups=tuple(groups_of(log, work, endings)),
     )

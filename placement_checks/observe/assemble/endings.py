@@ -72,6 +72,15 @@ class Endings:
         }
         return {process: at for process, at in began.items() if at < NEVER}
 
+    def crashed(self) -> set[str]:
+        """The workers that died before they were told to exit, or began to."""
+        last_work = {event.process: event for event in self._work.begun.values()}
+        return {
+            process
+            for process, event in last_work.items()
+            if self._death(event)[0] < min(self._told_to_exit(event), _first(self._exits.get(process)))
+        }
+
     def attempt(self, assignment: Assignment) -> Attempt:
         event = self._work.begun[assignment.id]
         raised = self._raised.get(event.id)

@@ -186,3 +186,23 @@ def test_a_brief_renderer_is_seen_on_request_and_a_display_stays_a_bystander(wat
 def test_a_failure_to_record_is_a_doubt_and_leaves_the_job_alone(watch, mishap):
     output, evidence = watch(textwrap.dedent(mishap) + "print('finished')")
     assert (output, set(kinds(evidence))) == ("finished\n", {"unrecorded"})
+
+
+def test_only_a_death_that_nobody_asked_for_is_a_doubt(watch):
+    output, evidence = watch("""
+        def child(ending):
+            code = f"import ctypes, os; ctypes.CDLL('libcuda.so.1').cuInit(0); print(flush=True); {ending}"
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+            started = subprocess.Popen([PYTHON, "-c", code], env=os.environ | {"CUDA_VISIBLE_DEVICES": "1"}, **pipes)
+            started.stdout.readline()
+            return started
+
+        children = [child(it) for it in ("ctypes.CDLL(None)._exit(1)", "", "os._exit(1)", "input()", "input()")]
+        children[3].kill()
+        os.killpg(children[4].pid, signal.SIGTERM)
+        for each in children:
+            each.wait()
+        print(children[0].pid)
+    """)
+    gaps = [(gap.kind, gap.process.split("/")[1], gap.device) for gap in evidence.gaps if gap.kind != "nvml"]
+    assert gaps == [("sudden_end", output.strip(), evidence.devices[1].id)]

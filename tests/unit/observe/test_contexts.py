@@ -3,8 +3,18 @@
 import pytest
 
 from placement_checks.checks.judge import judge
-from placement_checks.observe.events import Allocated, Changed, Fault, MpsServer, Row, Unprobed
-from placement_checks.observe.work_events import HolderActor
+from placement_checks.observe.events import (
+    Allocated,
+    Changed,
+    CudaLoaded,
+    Fault,
+    LastReading,
+    MpsServer,
+    Row,
+    Signalled,
+    Unprobed,
+)
+from placement_checks.observe.work_events import Exiting, HolderActor, Joining, Killed, Leaving, WorkerDied
 from tests.unit.observe.journals import END, A, B, actor, claim, evidence, figures, gone, row, started
 
 
@@ -17,8 +27,9 @@ def gaps(found):
 
 
 def at_work(listed_as="10/1"):
-    """An actor that uses its card from 2 s to 9 s."""
-    return actor(1, "10/1") + claim(2, "10/1", A) + row(2, 9, listed_as, A) + gone(9, "10/1")
+    """An actor that uses its card from 2 s until it is killed at 9 s."""
+    ending = [Killed(at=9, work="10/1"), *gone(9, "10/1")]
+    return actor(1, "10/1") + claim(2, "10/1", A) + row(2, 9, listed_as, A) + ending
 
 
 @pytest.mark.parametrize(
@@ -133,9 +144,63 @@ def test_a_row_that_was_there_before_its_process_stands_for_another_too():
 
 
 def test_a_failure_to_record_is_one_doubt_about_the_whole_run():
-    assert (
-        judge(evidence(at_work(), actor(1, "1/2", slot=1), claim(2, "1/2", B), row(2, 9, "1/2", B))).verdict == "pass"
-    )
+    assert judge(evidence(at_work())).verdict == "pass"
     found = evidence(at_work(), [Fault(at=30, message="no", process=process) for process in ("10/1", "11/1")])
     assert gaps(found) == [("unrecorded", None, 0, END)]
     assert judge(found).verdict == "inconclusive"
+
+
+JOINING = Joining(at=0.9, process="10/1", cluster="c", worker_id="w", by="driver")
+SUDDEN = [("sudden_end", B, 8.75, 9.2)]
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ([], SUDDEN),
+        ([WorkerDied(at=9.1, worker_id="w"), Killed(at=9.15, work="10/1")], SUDDEN),
+        (row(3, 9, "10/1", B), []),
+        (LastReading(at=8.9, process="10/1"), []),
+        (Killed(at=9.1, work="10/1"), []),
+        (Signalled(at=9.1, process="10/1"), []),
+        (Signalled(at=3, process="10/1"), SUDDEN),
+        (Exiting(at=8, process="10/1", on_purpose=False), []),
+        (WorkerDied(at=9.1, worker_id="w", by_ray=True), []),
+        (Leaving(at=8, process="1/1", job="", since=8), []),
+    ],
+    ids=[
+        "crash",
+        "killed when dead",
+        "seen on both cards",
+        "last reading",
+        "ray.kill",
+        "os.kill",
+        "a signal long before",
+        "max_calls",
+        "ended by Ray",
+        "the script's end",
+    ],
+)
+def test_a_worker_that_dies_unasked_may_have_had_a_context_on_its_other_card(more, expected):
+    with_two_cards = actor(1, "10/1") + claim(2, "10/1", A, fixed=[A, B]) + row(2, 9, "10/1", A) + gone(9, "10/1")
+    assert gaps(evidence(JOINING, with_two_cards, more)) == expected
+
+
+LOADED = CudaLoaded(at=3, process="20/1", **figures(mask="1"))
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ([], []),
+        ([LOADED], SUDDEN),
+        ([LOADED.replace(mask="")], []),
+        ([LOADED, Killed(at=8.9, work="10/1"), *gone(9, "10/1")], []),
+        ([LOADED, Killed(at=4, work="10/1"), *gone(4, "10/1")], SUDDEN),
+        ([LOADED, WorkerDied(at=8.9, worker_id="w"), *gone(8.8, "10/1")], SUDDEN),
+    ],
+    ids=["no CUDA", "crash", "no card in sight", "with its worker", "long after it", "with a worker that crashed"],
+)
+def test_a_child_that_dies_unasked_is_a_doubt_once_it_has_loaded_cuda(more, expected):
+    child = started(2, "20/1", worker="10/1#1") + gone(9, "20/1")
+    assert gaps(evidence(JOINING, actor(1, "10/1"), child, more)) == expected

@@ -59,8 +59,13 @@ class Library(ctypes.CDLL):
 
     def __init__(self, name: str, find: Callable[[str], Export | None]) -> None:
         self._name = name
-        self._handle = 0
         self._find = find
+
+    @property
+    def _handle(self) -> int:  # type: ignore[override]
+        """Native code wants it in order to look symbols up itself, and will find none."""
+        self._find("")
+        return 0
 
     def __getitem__(self, name: str) -> Any:
         export = self._find(name)

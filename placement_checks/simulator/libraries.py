@@ -1,14 +1,19 @@
 """This process's one simulated driver, and its two libraries."""
 
 import ctypes
+import functools
 import os
+import sys
+import traceback
+from collections.abc import Callable
 
 from placement_checks.errors import HarnessError
-from placement_checks.simulator.abi import Library
+from placement_checks.simulator.abi import Export, Library
 from placement_checks.simulator.driver import Driver
 from placement_checks.simulator.libcuda import Libcuda
 from placement_checks.simulator.machine import Machine
 from placement_checks.simulator.nvml import Nvml
+from placement_checks.simulator.unmodelled import lookout
 
 # Filled with `setdefault`: threads that race agree on one value, and no lock can be left held by a fork.
 _drivers: dict[str, Driver] = {}
@@ -30,4 +35,15 @@ def load(folder: str, name: str, mode: int) -> ctypes.CDLL:
     if mode & os.RTLD_NOLOAD and (not cuda.loaded or cuda.machine.quirks.opaque_libcuda):
         raise OSError(f"{name}: not loaded")
     cuda.loaded = True
-    return Library(name, Libcuda(cuda).find)
+    find = Libcuda(cuda).find
+    return Library(name, find if mode & os.RTLD_NOLOAD else functools.partial(_find_or_note, find))
+
+
+def _find_or_note(find: Callable[[str], Export | None], symbol: str) -> Export | None:
+    """A library such as Numba takes a missing function for a missing driver, and may go on without a GPU."""
+    export = find(symbol)
+    if export is None and not symbol.startswith("_"):
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        packages = (name.partition(".")[0] for name in callers)
+        lookout.note(next((name for name in packages if name not in ("placement_checks", "ctypes")), None))
+    return export

@@ -15,6 +15,7 @@ from typing import Any
 from placement_checks import cards as known_cards
 from placement_checks import masks, startup
 from placement_checks.errors import HarnessError
+from placement_checks.simulator import unmodelled
 from placement_checks.simulator.quirks import Quirks
 
 __all__ = ["Card", "Device", "Machine", "Quirks"]
@@ -80,6 +81,7 @@ class Machine:
         # The dynamic loader gives up at an empty file, so native code cannot reach a real driver behind it.
         for name in _REAL_LIBRARIES:
             (folder / "lib" / name).touch()
+        unmodelled.link(str(folder / unmodelled.FOLDER))
         _write_atomically(folder / "quirks.json", dataclasses.asdict(quirks))
         _write_atomically(folder / "cards.json", [dataclasses.asdict(card) for card in cards])
         return cls(folder)
@@ -100,7 +102,8 @@ class Machine:
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         """`base`, plus the variables that put any Python child on this machine."""
-        libraries = [str(self.folder / "lib"), *filter(None, base.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
+        own = [str(self.folder / name) for name in (unmodelled.FOLDER, "lib")]
+        libraries = [*own, *filter(None, base.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
         return {
             **base,
             "PYTHONPATH": startup.python_path(base),

@@ -4,7 +4,7 @@ Everything that runs at start-up keeps to the standard library, and to the cheap
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
 JOURNAL_FILE = "journal.jsonl"
@@ -17,6 +17,10 @@ FOLDERS_VARIABLE = "PLACEMENT_CHECKS_USER_FOLDERS"
 """The folders from which the user's code imports; see `user_folders`."""
 NODE_FOLDERS_VARIABLE = "PLACEMENT_CHECKS_NODE_FOLDERS"
 """On an existing cluster, in place of the first two: how the names of the nodes' folders begin."""
+
+unmodelled_uses: list[Callable[[], tuple[float, str] | None]] = []
+"""A stand-in driver adds a function here, for the probe to call. It gives the time and the reason, once, if the process
+has looked for a GPU in a way that the driver cannot answer."""
 
 
 def python_path(environment: Mapping[str, str]) -> str:

@@ -130,10 +130,10 @@ def test_a_display_and_an_earlier_tenant_are_reported_and_not_blamed(run_yaml, i
 
 
 def test_a_job_that_a_cgroup_gives_two_of_four_cards_passes(run_yaml, install_machine):
-    install_machine([Card.like("T4")] * 4, no_permission=(0, 2))
+    install_machine([Card.like("T4")] * 4, no_permission=(1, 2))
     judged = run_yaml(GOOD, gpus="real")
     assert judged.result.verdict == "pass", judged.result.message
-    assert [device.index for device in files.load(judged.evidence).devices] == [1, 3]
+    assert [device.index for device in files.load(judged.evidence).devices] == [0, 3]
 
 
 def test_the_second_fraction_of_an_exclusive_card_fails(run_yaml, install_machine):

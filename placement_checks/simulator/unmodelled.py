@@ -1,0 +1,138 @@
+"""Notices code that looks for the driver in a way that the simulator cannot answer, as XGBoost and JAX do.
+
+Native code asks the dynamic loader for libcuda. First on the loader's path is a link to one of the asking process's own
+descriptors, a *marker* that is no library. The loader reads it and gives up, and the marker's access time shows it.
+A program that is not Python has no marker, so the next link on the path leads to that of the Python that started it.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+FOLDER = "markers"
+_DESCRIPTOR = 1000  # the same in every process, out of the way, and below the usual limit
+_NAMES = ("libcuda.so", "libcuda.so.1")
+_MODELLED = ("torch", "nvidia", "triton")
+_TOOLKIT = ("libcu", "libnv", "libnccl")  # they ask on behalf of others
+
+
+def link(folder: str, process: int | str = "self") -> None:
+    """Make `folder` lead the loader to this process's marker."""
+    os.makedirs(folder, exist_ok=True)
+    for name in _NAMES:
+        if not os.path.islink(path := os.path.join(folder, name)):
+            os.symlink(f"/proc/{process}/fd/{_DESCRIPTOR}", path)
+
+
+class Lookout:
+    """Keeps a process's first such look. A library asks only once, and then does without a GPU for good."""
+
+    def __init__(self) -> None:
+        self._marker: os.stat_result | None = None
+        self._loading = 0
+        self._look: tuple[float, str | None] | None = None
+        self._is_told = False
+
+    @property
+    def is_watching(self) -> bool:
+        return self._marker is not None
+
+    def watch(self, machine_folder: str) -> None:
+        shared = os.path.join(machine_folder, FOLDER)
+        path = [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.dirname(entry) != shared]
+        if shared not in path or not os.path.isdir(shared) or os.path.lexists(f"/proc/self/fd/{_DESCRIPTOR}"):
+            return
+        try:
+            self._make_marker()
+            link(own := os.path.join(shared, str(os.getpid())), os.getpid())
+        except OSError:  # the limit on descriptors is very low, or the folder is another user's
+            return
+        path.insert(path.index(shared) + 1, own)
+        os.environ["LD_LIBRARY_PATH"] = ":".join(path)
+
+    def forked(self) -> None:
+        self._loading, self._look, self._is_told = 0, None, False
+        if self._read_marker() is not None:
+            self._make_marker()
+
+    def note(self, library: str | None, at: float | None = None) -> None:
+        self._look = self._look or (at or time.monotonic(), library)
+
+    def aside(self, file: str | None, load: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Loads a library. Some look as they load, which is no use of a GPU, unless they then fail to load."""
+        self._check()
+        self._loading += 1
+        try:
+            return load(*arguments, **keywords)
+        except (ImportError, OSError):
+            if file and self._read_marker():
+                self.note(_package_of(file))
+            raise
+        finally:
+            if self._read_marker():
+                os.utime(_DESCRIPTOR, (0, 0))
+            self._loading -= 1
+
+    def news(self) -> tuple[float, str] | None:
+        """When the look was, by the monotonic clock, and a reason that names the library. It is given once."""
+        if self._is_told:
+            return None
+        self._check()
+        if self._look is None:
+            return None
+        self._is_told = True
+        at, library = self._look
+        who = library or " or ".join(_libraries_that_know_cuda()) or "native code"
+        return at, f"{who} looked for a GPU in a way that the simulator does not model"
+
+    def _check(self) -> None:
+        if self._loading <= 0 and (read_at := self._read_marker()):
+            self.note(None, time.monotonic() - max(0, time.time() - read_at))
+
+    def _make_marker(self) -> None:
+        descriptor = os.memfd_create("not-a-driver")
+        try:
+            os.write(descriptor, b"\0")
+            os.utime(descriptor, (0, 0))
+            os.dup2(descriptor, _DESCRIPTOR, inheritable=False)
+            self._marker = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _read_marker(self) -> float | None:
+        """Its access time, which is 0 until it is read. None without one: code that daemonises closes it."""
+        try:
+            now = os.fstat(_DESCRIPTOR)
+        except OSError:
+            return None
+        return now.st_atime if self._marker and os.path.samestat(now, self._marker) else None
+
+
+lookout = Lookout()
+
+
+def _libraries_that_know_cuda() -> Iterator[str]:
+    """The loader does not say who asked, so these are the loaded libraries that could have."""
+    import mmap
+
+    with open("/proc/self/maps", "rb") as maps:
+        files = {os.fsdecode(line.split(None, 5)[-1].strip()) for line in maps if b".so" in line}
+    found = set(_MODELLED)
+    for file in sorted(filter(os.path.isfile, files), key=os.path.getsize):
+        package = _package_of(file)
+        if package not in found and not package.startswith(_TOOLKIT) and os.access(file, os.R_OK):
+            with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
+                if content.find(b"libcuda") >= 0 or content.find(b"cuInit") >= 0:
+                    found.add(package)
+                    yield package
+
+
+def _package_of(file: str) -> str:
+    """The folder on the import path that holds the file, or else the file's own name."""
+    file = os.path.realpath(file)
+    roots = [root for entry in sys.path if file.startswith(root := os.path.realpath(entry) + os.sep)]
+    if not roots:
+        return os.path.basename(file)
+    return file.removeprefix(max(roots, key=len)).partition(os.sep)[0].removesuffix(".libs")

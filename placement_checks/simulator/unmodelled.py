@@ -14,8 +14,9 @@ from typing import Any
 FOLDER = "markers"
 _DESCRIPTOR = 1000  # the same in every process, out of the way, and below the usual limit
 _NAMES = ("libcuda.so", "libcuda.so.1")
-_MODELLED = ("torch", "nvidia", "triton")
-_TOOLKIT = ("libcu", "libnv", "libnccl")  # they ask on behalf of others
+# These mention CUDA, but are simulated, never ask, or ask on behalf of others.
+_INNOCENT_PACKAGES = ("torch", "triton", "nvidia", "ray")
+_INNOCENT_FILES = ("libcu", "libnv", "libnccl")
 
 
 def link(folder: str, process: int | str = "self") -> None:
@@ -119,12 +120,12 @@ def _libraries_that_know_cuda() -> Iterator[str]:
 
     with open("/proc/self/maps", "rb") as maps:
         files = {os.fsdecode(line.split(None, 5)[-1].strip()) for line in maps if b".so" in line}
-    found = set(_MODELLED)
+    found = set(_INNOCENT_PACKAGES)
     for file in sorted(filter(os.path.isfile, files), key=os.path.getsize):
         package = _package_of(file)
-        if package not in found and not package.startswith(_TOOLKIT) and os.access(file, os.R_OK):
+        if package not in found and not package.startswith(_INNOCENT_FILES) and os.access(file, os.R_OK):
             with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
-                if content.find(b"libcuda") >= 0 or content.find(b"cuInit") >= 0:
+                if content.find(b"cuInit") >= 0 or content.find(b"libcudart") >= 0:
                     found.add(package)
                     yield package
 
@@ -133,6 +134,7 @@ def _package_of(file: str) -> str:
     """The folder on the import path that holds the file, or else the file's own name."""
     file = os.path.realpath(file)
     roots = [root for entry in sys.path if file.startswith(root := os.path.realpath(entry) + os.sep)]
+    roots = [root for root in roots if not os.path.exists(f"{root}__init__.py")]  # a package may add its own folder
     if not roots:
         return os.path.basename(file)
     return file.removeprefix(max(roots, key=len)).partition(os.sep)[0].removesuffix(".libs")

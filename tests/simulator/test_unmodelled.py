@@ -8,7 +8,10 @@ import pytest
 NEWS = "(lambda news: news and news[1])(__import__('placement_checks').startup.unmodelled_uses[0]())"
 SOURCE = """
 #include <dlfcn.h>
-int has_gpu(void) { return dlopen("libcuda.so.1", RTLD_NOW) != 0; }
+int has_gpu(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    return driver && dlsym(driver, "cuInit");
+}
 #ifdef EAGER
 __attribute__((constructor)) static void begin(void) { has_gpu(); }
 #endif

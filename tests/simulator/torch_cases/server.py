@@ -12,6 +12,8 @@ import traceback
 import pytest  # noqa: F401
 import torch._dynamo  # noqa: F401
 
+from placement_checks.simulator.unmodelled import lookout
+
 CASE_SECONDS = 120
 
 
@@ -22,6 +24,7 @@ def run(case, output):
     module, function = case.split(".")
     try:
         getattr(importlib.import_module(module), function)()
+        assert lookout.news() is None, "torch must not count as a way that is not modelled"
     except BaseException:
         traceback.print_exc()
         os._exit(1)

@@ -124,6 +124,13 @@ class Signalled(ProcessEvent, tag="signalled"):
     """A process of the run had NVML read, and then sent this one a signal that asks it to end."""
 
 
+class Unmodelled(ProcessEvent, tag="unmodelled"):
+    """The process looked for a GPU in a way that the driver says it cannot answer."""
+
+    reason: str
+    since: float
+
+
 class Unprobed(Event, tag="unprobed"):
     """A descendant that could use a GPU runs without the probe. The sampler writes it too."""
 

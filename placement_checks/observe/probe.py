@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from placement_checks import startup
 from placement_checks.observe import children, journal, procfs
 from placement_checks.observe.events import (
     Allocated,
@@ -22,6 +23,7 @@ from placement_checks.observe.events import (
     Settled,
     Signalled,
     Started,
+    Unmodelled,
 )
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE, Journal
 from placement_checks.startup import wrapping
@@ -127,6 +129,9 @@ class Probe:
                 self._note(reading)
             if counts != self._counts:
                 self._note_allocations(reading, counts)
+            for ask in startup.unmodelled_uses:
+                if use := ask():
+                    self.journal.write(Unmodelled(process=self.process, since=use[0], reason=use[1]))
 
     @_harmless
     def sample(self) -> None:

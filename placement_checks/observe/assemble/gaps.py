@@ -17,6 +17,7 @@ from placement_checks.observe.events import (
     SamplerStarted,
     Stalled,
     Started,
+    Unmodelled,
     Unprobed,
     Unreadable,
 )
@@ -37,6 +38,10 @@ def gaps_of(log: Log, use: Use) -> Iterator[Gap]:
     for message, process in {event.message: event.process for event in log.of(Fault)}.items():
         # What is missing may be about any time.
         yield Gap(device=None, start=0, end=log.end, reason=message, kind="unrecorded", process=process)
+    for look in log.of(Unmodelled):  # a library asks once, and does without a GPU from then on
+        start, end = max(0, look.since), max(look.at, log.last_alive(look.process))
+        for device in _all_of(log, log.host(look)):
+            yield Gap(device=device, start=start, end=end, reason=look.reason, kind="unmodelled", process=look.process)
     yield from _unprobed(log, use)
     yield from _unexplained_rows(log, use)
 

@@ -1,5 +1,7 @@
 """Workloads that open their contexts through libcuda, which spares each worker the import of torch."""
 
+import _ctypes
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -34,3 +36,9 @@ def hold_until_told(config):
     (signals / f"{os.getpid()}.pid").touch()
     while not (signals / "go").exists():
         time.sleep(0.05)
+
+
+def look_natively():
+    """As XGBoost does, it asks the dynamic loader for the driver and goes on without one."""
+    with contextlib.suppress(OSError):
+        _ctypes.dlopen("libcuda.so.1")

@@ -143,3 +143,10 @@ def test_the_second_fraction_of_an_exclusive_card_fails(run_yaml, install_machin
     assert [(it.exclusive_process, it.offered) for it in evidence.devices] == [(False, False), (True, True)]
     [error] = [holder.error for holder in evidence.holders if holder.error]
     assert "busy or unavailable" in error
+
+
+def test_code_that_the_simulator_cannot_serve_is_not_blamed(run_yaml):
+    judged = run_yaml("gpus: 1\nactors:\n  native: {num_gpus: 1, run: light_work.py:look_natively}", gpus="simulated")
+    assert judged.result.verdict == verdicts(judged)["reserved_gpus_used"] == "inconclusive"
+    [gap] = files.load(judged.evidence).gaps
+    assert (gap.kind, "looked for a GPU" in gap.reason) == ("unmodelled", True)

@@ -27,7 +27,7 @@ class RenamedKeysError(UsageError):
 
 
 def rllib_demands(tune: TuneSpec, algorithm: Any) -> list[Demand] | None:
-    """None where a search makes them known only as the trials are made. Raises `UsageError`."""
+    """A demand for each kind of trial; None if that is known only as the trials are made. Raises `UsageError`."""
     config = _without_classes(tune.config, list(tune.config_targets))
     searched = {key: value for key, value in config.items() if _BEARS_ON_RESOURCES.search(key)}
     rest = substitute({"env": "unread", **config}, lambda _, arguments: arguments[0])

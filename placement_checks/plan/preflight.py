@@ -54,7 +54,7 @@ class Preflight:
 
 
 def preflight(scenario: Scenario, request: Request, cards: int, first_card: str | None) -> Preflight:
-    """For the scenario's own Ray. `cards` is how many Ray finds before the scenario's mask, if it has one node."""
+    """The plan on the scenario's own Ray. `cards` is how many one node finds before the scenario's mask."""
     if scenario.nodes:
         raylets = [
             Raylet(
@@ -73,7 +73,7 @@ def preflight(scenario: Scenario, request: Request, cards: int, first_card: str 
 
 
 def preflight_on(raylets: Sequence[Raylet], request: Request) -> Preflight:
-    """For a Ray whose nodes are known."""
+    """The plan on a Ray whose nodes are known."""
     return Preflight(tuple(raylets), _plan(request, raylets))
 
 

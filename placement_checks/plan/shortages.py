@@ -8,7 +8,7 @@ from placement_checks.plan.packing import WHOLE, to_units
 
 
 def shortage(demands: Sequence[Demand], nodes: Sequence[Node], resource: str) -> tuple[ObstacleKind, str]:
-    """The text follows "needs"."""
+    """The kind of obstacle, and its words, which follow "needs"."""
     if resource == "GPU":
         return _of_gpus(demands, nodes)
     if resource.startswith(ACCELERATOR_TYPE):

@@ -31,7 +31,7 @@ def of_run(scenario: Scenario, evidence_file: Path, left_out: tuple[str, ...] = 
 
 
 def from_evidence(path: Path, code: Path | None = None) -> Case:
-    """`code` is where the scenario's folder is now. Raises `UsageError`."""
+    """The case in an evidence file. `code` is where the scenario's folder is now. Raises `UsageError`."""
     evidence = files.load(path)
     result = judge(evidence)
     require_failure(result)
@@ -65,7 +65,10 @@ def require_failure(result: Result) -> None:
 
 
 def without_masked_variables(document: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """And their names. A stand-in value would be worse than none, which lets the caller's own through."""
+    """The document without the variables whose values were masked, and their names.
+
+    A stand-in value would be worse than none, which lets the caller's own through.
+    """
     masked = [path for path, value in variables(document) if MASKED in str(value)]
     return without(document, masked), tuple(dict.fromkeys(str(path[-1]) for path in masked))
 

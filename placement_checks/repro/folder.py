@@ -31,7 +31,7 @@ def require_room(folder: Path) -> None:
 
 
 def write(case: Case, folder: Path) -> list[str]:
-    """Gives the caveats: in what the report falls short of the run."""
+    """Write the report, and give the caveats: in what the report falls short of the run."""
     try:
         with tempfile.TemporaryDirectory() as draft:
             caveats = _fill(case, Path(draft))

@@ -10,6 +10,8 @@ from placement_checks.workloads.cuts import Cut
 
 
 class Shrunk(NamedTuple):
+    """The smallest scenario that was seen to fail."""
+
     document: Document
     runs: int
     is_minimal: bool

@@ -18,7 +18,7 @@ _LONG_ENOUGH = 8
 
 
 class UserFiles:
-    """All land in one folder, as all their folders were importable."""
+    """The source files of a report. All land in one folder, as all their folders were importable."""
 
     def __init__(self, folders: Sequence[Path], secrets: Iterable[str]) -> None:
         self._folders = list(folders)
@@ -35,7 +35,7 @@ class UserFiles:
         return self.add_file(file)
 
     def add_file(self, file: Path) -> str:
-        """Gives its name in the folder. That is its own, unless it is taken or cannot be imported."""
+        """Copy it with its imports, and give its name: its own, unless that is taken or cannot be imported."""
         name = f"{file.stem.replace('.', '_')}.py"
         while name in (SCRIPT_NAME, "__main__.py") or not _same(self._sources.get(name, file), file):
             name = f"user_{name}"
@@ -43,7 +43,7 @@ class UserFiles:
         return name
 
     def add_module(self, module: str) -> bool:
-        """Whether it is a local one. Installed modules are left where they are."""
+        """Copy a local module, and say whether it was one. Installed modules are left where they are."""
         parts = module.split(".")
         for folder in self._folders:
             found = [
@@ -59,7 +59,7 @@ class UserFiles:
         return False
 
     def require_module(self, module: str) -> None:
-        """For one that the scenario names, and so cannot do without."""
+        """As `add_module`, for one that the scenario names and so cannot do without."""
         top = module.partition(".")[0]
         if not self.add_module(module) and not (top.isidentifier() and importlib.util.find_spec(top)):
             raise UsageError(
@@ -68,7 +68,7 @@ class UserFiles:
             )
 
     def add_tree(self, root: Path) -> None:
-        """A package, or a single module."""
+        """Copy a whole package, or a single module."""
         for file in sorted(root.rglob("*.py")) if root.is_dir() else [root]:
             if not any(part.startswith(".") for part in file.relative_to(root).parts):
                 self._add(str(file.relative_to(root.parent)), file)

@@ -7,13 +7,13 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 from placement_checks.scenario.data import DataMapping
 from placement_checks.scenario.devices import DeviceSelector
 from placement_checks.scenario.environment import RuntimeEnv
-from placement_checks.scenario.limits import MAX_ACTORS
 from placement_checks.scenario.problems import describe
 from placement_checks.scenario.resources import Bundle, CustomResources, make_bundle
 from placement_checks.scenario.scalars import Amount, Count, Memory, Name, Retries, whole_number
 from placement_checks.scenario.section import Section
 from placement_checks.scenario.targets import HOLD_GPU, Target, WrittenTarget
 
+_MAX_ACTORS = 10_000
 _NOT_RAY_OPTIONS = {"count", "run", "config", "method", "pin"}
 
 
@@ -22,7 +22,7 @@ class ActorSpec(Section):
 
     may_be_blank = frozenset({"config", "resources", "runtime_env"})
 
-    count: Annotated[int, BeforeValidator(whole_number(1, MAX_ACTORS))] = Field(
+    count: Annotated[int, BeforeValidator(whole_number(1, _MAX_ACTORS))] = Field(
         default=1, description="How many of these actors start."
     )
     run: WrittenTarget = Field(

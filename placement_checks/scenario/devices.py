@@ -7,11 +7,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from placement_checks import cards
-from placement_checks.scenario.limits import MAX_GPUS
 from placement_checks.scenario.problems import Problem, describe, nearest
 from placement_checks.scenario.scalars import Count, Index, Name, Size, whole_number
 from placement_checks.scenario.section import Section, Surroundings
 from placement_checks.units import format_size
+
+MAX_GPUS = 1024
 
 
 class CardRequest(Section):

@@ -5,9 +5,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from placement_checks.scenario.limits import MAX_FILE_BYTES
 from placement_checks.scenario.problems import Position, ScenarioError, UnreadableError, nearest
 
+_MAX_FILE_BYTES = 256 * 1024
 _SUFFIXES = (".yaml", ".yml")
 
 
@@ -36,11 +36,11 @@ def read_file(path: Path) -> bytes:
         if path.is_dir():
             raise ScenarioError(f"{path}: this is a folder, not a scenario file")
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            content = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
         raise ScenarioError(_explain(error, path)) from None
-    if len(content) > MAX_FILE_BYTES:
-        raise UnreadableError(Position(1, 1), f"the file is larger than the limit of {MAX_FILE_BYTES // 1024} KiB")
+    if len(content) > _MAX_FILE_BYTES:
+        raise UnreadableError(Position(1, 1), f"the file is larger than the limit of {_MAX_FILE_BYTES // 1024} KiB")
     return content
 
 

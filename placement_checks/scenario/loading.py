@@ -10,15 +10,23 @@ from pydantic import ValidationError
 
 from placement_checks.scenario import matrix
 from placement_checks.scenario.files import find_files, read_file
-from placement_checks.scenario.limits import MAX_DEPTH, MAX_EXPANDED_VALUES, MAX_VALUES
 from placement_checks.scenario.model import WORKLOADS, Scenario
-from placement_checks.scenario.problems import Fault, Position, ScenarioError, UnreadableError, describe, nearest
+from placement_checks.scenario.problems import (
+    PlacedProblem,
+    Position,
+    ScenarioError,
+    UnreadableError,
+    describe,
+    nearest,
+)
 from placement_checks.scenario.section import Surroundings, problems_of
-from placement_checks.scenario.tree import PlacedDict, canonical, is_written, locate, written_key
+from placement_checks.scenario.tree import MAX_DEPTH, MAX_VALUES, PlacedDict, canonical, is_written, locate, written_key
 
 if TYPE_CHECKING:
-    from placement_checks.scenario.yaml_reader import Document
+    from placement_checks.scenario.yaml_reader import Tree
 
+_MAX_EXPANDED_VALUES = 100_000
+"""Keys and values in all the scenarios of one file."""
 ANCHOR_PREFIX = "x-"
 """Top-level keys that start with this are ignored, and so give anchors a place to live."""
 
@@ -38,12 +46,12 @@ def load(path: str | os.PathLike[str]) -> list[Scenario]:
     from placement_checks.scenario.yaml_reader import read_documents  # a run's own processes never need the parser
 
     path = Path(path)
-    faults: list[Fault] = []
+    problems: list[PlacedProblem] = []
     try:
-        items = list(_items(read_documents(read_file(path), faults), faults))
+        items = list(_items(read_documents(read_file(path), problems), problems))
     except UnreadableError as error:
         items = []
-        faults.append(error.fault)
+        problems.append(error.problem)
     stem = re.sub(r"(?<=.)(\.placement)?\.ya?ml$", "", path.name, flags=re.IGNORECASE)
     folder = Path(os.path.realpath(path.parent))
     scenarios = []
@@ -52,10 +60,10 @@ def load(path: str | os.PathLike[str]) -> list[Scenario]:
         try:
             scenarios.append(Scenario.model_validate(mapping, context=Surroundings(name, path, folder)))
         except ValidationError as error:
-            problems = (each for each in problems_of(error) if is_whole or is_written(each.path, mapping))
-            faults += (Fault(locate(problem, mapping, position), str(problem)) for problem in problems)
-    if faults:
-        lines = (f"{path}:{line}:{column}: {_one_line(cause)}" for (line, column), cause in sorted(set(faults)))
+            found = (each for each in problems_of(error) if is_whole or is_written(each.path, mapping))
+            problems += (PlacedProblem(locate(problem, mapping, position), str(problem)) for problem in found)
+    if problems:
+        lines = (f"{path}:{line}:{column}: {_one_line(cause)}" for (line, column), cause in sorted(set(problems)))
         raise ScenarioError("\n".join(lines))
     return scenarios
 
@@ -75,7 +83,7 @@ def load_all(paths: Iterable[Path]) -> list[Scenario]:
 
 def from_mapping(mapping: Mapping[str, Any], *, folder: Path, name: str, path: Path | None = None) -> Scenario:
     """One scenario from Python data in the file's layout. Its `path` is `folder / name` unless given."""
-    if cause := _size_fault(mapping):
+    if cause := _size_problem(mapping):
         raise ScenarioError(f"{name}: {cause}")
     around = Surroundings(name, path or Path(folder, name), Path(os.path.realpath(folder)))
     try:
@@ -84,38 +92,40 @@ def from_mapping(mapping: Mapping[str, Any], *, folder: Path, name: str, path: P
         raise ScenarioError("\n".join(f"{name}: {_one_line(str(each))}" for each in problems_of(error))) from None
 
 
-def _items(documents: "list[Document]", faults: list[Fault]) -> Iterator[_Item]:
+def _items(documents: "list[Tree]", problems: list[PlacedProblem]) -> Iterator[_Item]:
     if not documents:
-        faults.append(Fault(Position(1, 1), "the file holds no scenario"))
+        problems.append(PlacedProblem(Position(1, 1), "the file holds no scenario"))
     expanded_size = 0
     for number, (root, position, size) in enumerate(documents, start=1):
         if not isinstance(root, PlacedDict):
-            faults.append(Fault(position, f"a scenario is a mapping with `gpus` and `tune`, got {describe(root)}"))
+            problems.append(
+                PlacedProblem(position, f"a scenario is a mapping with `gpus` and `tune`, got {describe(root)}")
+            )
             continue
         labels = [str(number)] if len(documents) > 1 else []
         matrix_key = written_key(root, "matrix")
         mapping = root.without(matrix_key, *(key for key in root if key.startswith(ANCHOR_PREFIX)))
-        mapping = _with_experiment_as_tune(mapping, faults)
+        mapping = _with_experiment_as_tune(mapping, problems)
         if matrix_key is None:
             yield _Item(labels, mapping, position)
             continue
-        items = matrix.read_matrix(root[matrix_key], root.key_positions[matrix_key], faults)
+        items = matrix.read_matrix(root[matrix_key], root.key_positions[matrix_key], problems)
         if not items:
             yield _Item(labels, mapping, position, is_whole=False)
         expanded_size += size * len(items)
-        if expanded_size > MAX_EXPANDED_VALUES:
-            cause = f"matrix: the items hold more than the limit of {MAX_EXPANDED_VALUES:,} keys and values in all"
+        if expanded_size > _MAX_EXPANDED_VALUES:
+            cause = f"matrix: the items hold more than the limit of {_MAX_EXPANDED_VALUES:,} keys and values in all"
             raise UnreadableError(root.key_positions[matrix_key], cause)
         seen = set()
         for settings in items:
             item_labels = matrix.label(settings)
             if (joined := ",".join(item_labels)) in seen:
-                faults.append(Fault(root.key_positions[matrix_key], f"matrix: two items are both [{joined}]"))
+                problems.append(PlacedProblem(root.key_positions[matrix_key], f"matrix: two items are both [{joined}]"))
             seen.add(joined)
-            yield _Item(labels + item_labels, matrix.apply(mapping, settings, faults), position)
+            yield _Item(labels + item_labels, matrix.apply(mapping, settings, problems), position)
 
 
-def _with_experiment_as_tune(mapping: PlacedDict, faults: list[Fault]) -> PlacedDict:
+def _with_experiment_as_tune(mapping: PlacedDict, problems: list[PlacedProblem]) -> PlacedDict:
     """Ray's experiment files have `NAME: {run: ...}` where a scenario has `tune: {run: ...}`."""
     if any(canonical(key) in WORKLOADS for key in mapping):
         return mapping
@@ -129,7 +139,7 @@ def _with_experiment_as_tune(mapping: PlacedDict, faults: list[Fault]) -> Placed
         return mapping
     for name in names[1:]:
         cause = f"{name!r} is a second experiment; give each a document of its own, after a line ---"
-        faults.append(Fault(mapping.key_positions[name], cause))
+        problems.append(PlacedProblem(mapping.key_positions[name], cause))
     name, position = names[0], mapping.key_positions[names[0]]
     tune = mapping[name].without()
     if written_key(tune, "name") is None:
@@ -139,7 +149,7 @@ def _with_experiment_as_tune(mapping: PlacedDict, faults: list[Fault]) -> Placed
     return result
 
 
-def _size_fault(mapping: object) -> str | None:
+def _size_problem(mapping: object) -> str | None:
     """Python data can hold itself, or share a part as often as YAML's aliases do."""
     level, size = [mapping], 0
     for _ in range(3 * MAX_DEPTH):  # room for the escapes of `as_document`

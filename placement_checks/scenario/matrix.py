@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from placement_checks.scenario.limits import MAX_DEPTH, MAX_MATRIX_ITEMS, MAX_MATRIX_PATHS
 from placement_checks.scenario.model import Scenario
-from placement_checks.scenario.problems import Fault, Position, describe, nearest
-from placement_checks.scenario.tree import PlacedDict, PlacedList, canonical, is_blank, written_key
+from placement_checks.scenario.problems import PlacedProblem, Position, describe, nearest
+from placement_checks.scenario.tree import MAX_DEPTH, PlacedDict, PlacedList, canonical, is_blank, written_key
 
+_MAX_ITEMS = 256
+_MAX_PATHS = 32
 _LONGEST_LABEL = 40
 
 
@@ -29,23 +30,25 @@ class MatrixError(Exception):
     """A setting has nowhere to go."""
 
 
-def read_matrix(matrix: object, position: Position, faults: list[Fault]) -> list[tuple[Setting, ...]]:
+def read_matrix(matrix: object, position: Position, problems: list[PlacedProblem]) -> list[tuple[Setting, ...]]:
     """The settings of each item: every combination of a mapping's lists, or the mappings of a list one by one."""
-    faults_before = len(faults)
+    problems_before = len(problems)
     items: Iterable[tuple[Setting, ...]]
     if isinstance(matrix, PlacedDict) and matrix:
-        axes = [list(_axis(matrix, path, faults)) for path in matrix]
-        faults += _path_faults([axis[0] for axis in axes if axis])
+        axes = [list(_axis(matrix, path, problems)) for path in matrix]
+        problems += _path_problems([axis[0] for axis in axes if axis])
         count, items = math.prod(map(len, axes)), itertools.product(*axes)
     elif isinstance(matrix, PlacedList) and matrix and all(isinstance(row, PlacedDict) and row for row in matrix):
         count, items = len(matrix), [_row(row, number) for number, row in enumerate(matrix, start=1)]
-        faults += (fault for item in items for fault in _path_faults(item))
+        problems += (problem for item in items for problem in _path_problems(item))
     else:
-        faults.append(Fault(position, "matrix: expected paths with lists of values, as in {tune.config.lr: [1, 2]}"))
+        problems.append(
+            PlacedProblem(position, "matrix: expected paths with lists of values, as in {tune.config.lr: [1, 2]}")
+        )
         return []
-    if count > MAX_MATRIX_ITEMS:
-        faults.append(Fault(position, f"matrix: more than the limit of {MAX_MATRIX_ITEMS} items"))
-    return list(items) if len(faults) == faults_before else []
+    if count > _MAX_ITEMS:
+        problems.append(PlacedProblem(position, f"matrix: more than the limit of {_MAX_ITEMS} items"))
+    return list(items) if len(problems) == problems_before else []
 
 
 def label(settings: tuple[Setting, ...]) -> list[str]:
@@ -61,21 +64,23 @@ def label(settings: tuple[Setting, ...]) -> list[str]:
     return labels
 
 
-def apply(document: PlacedDict, settings: tuple[Setting, ...], faults: list[Fault]) -> PlacedDict:
+def apply(document: PlacedDict, settings: tuple[Setting, ...], problems: list[PlacedProblem]) -> PlacedDict:
     """A copy of the document with the settings made. What an alias shares with another place is left alone."""
     for setting in settings:
         try:
             document = _replace(document, setting.path.split("."), setting)
         except MatrixError as error:
-            faults.append(Fault(setting.path_position, f"matrix: cannot set {setting.path!r}: {error}"))
+            problems.append(PlacedProblem(setting.path_position, f"matrix: cannot set {setting.path!r}: {error}"))
     return document
 
 
-def _axis(matrix: PlacedDict, path: str, faults: list[Fault]) -> Iterator[Setting]:
+def _axis(matrix: PlacedDict, path: str, problems: list[PlacedProblem]) -> Iterator[Setting]:
     values = matrix[path]
     if not isinstance(values, PlacedList) or not values:
         got = "an empty one" if values == [] else describe(values)
-        faults.append(Fault(matrix.key_positions[path], f"matrix: {path!r} needs a list of values, got {got}"))
+        problems.append(
+            PlacedProblem(matrix.key_positions[path], f"matrix: {path!r} needs a list of values, got {got}")
+        )
         return
     for index, value in enumerate(values):
         yield Setting(str(path), value, matrix.key_positions[path], values.positions[index], index + 1)
@@ -85,11 +90,9 @@ def _row(row: PlacedDict, number: int) -> tuple[Setting, ...]:
     return tuple(Setting(str(path), row[path], row.key_positions[path], row.positions[path], number) for path in row)
 
 
-def _path_faults(settings: Sequence[Setting]) -> Iterator[Fault]:
-    if len(settings) > MAX_MATRIX_PATHS:
-        yield Fault(
-            settings[MAX_MATRIX_PATHS].path_position, f"matrix: more than the limit of {MAX_MATRIX_PATHS} paths"
-        )
+def _path_problems(settings: Sequence[Setting]) -> Iterator[PlacedProblem]:
+    if len(settings) > _MAX_PATHS:
+        yield PlacedProblem(settings[_MAX_PATHS].path_position, f"matrix: more than the limit of {_MAX_PATHS} paths")
         return
     paths = {setting.path for setting in settings}
     for setting in settings:
@@ -104,7 +107,7 @@ def _path_faults(settings: Sequence[Setting]) -> Iterator[Fault]:
             cause = f"lies inside {min(outer)!r}, which the matrix also sets"
         else:
             continue
-        yield Fault(setting.path_position, f"matrix: {setting.path!r} {cause}")
+        yield PlacedProblem(setting.path_position, f"matrix: {setting.path!r} {cause}")
 
 
 def _replace(node: object, steps: list[str], setting: Setting) -> Any:

@@ -16,10 +16,9 @@ from pydantic import (
 
 from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.data import as_json
-from placement_checks.scenario.devices import CardRequest, Cards
+from placement_checks.scenario.devices import MAX_GPUS, CardRequest, Cards
 from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_on_masks
 from placement_checks.scenario.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
-from placement_checks.scenario.limits import MAX_GPUS, MAX_NODES
 from placement_checks.scenario.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.problems import KeyPath, Problem
 from placement_checks.scenario.scalars import Boolean, Count, Duration, Name, Text, whole_number
@@ -30,6 +29,7 @@ from placement_checks.scenario.targets import Target
 from placement_checks.scenario.tree import written_key
 from placement_checks.scenario.tune import TuneSpec
 
+_MAX_NODES = 16
 _FROM_NODES: Any = object()
 
 
@@ -164,8 +164,8 @@ class Scenario(Section):
     @field_validator("nodes", mode="wrap")
     @classmethod
     def _make_a_cluster(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> tuple[NodeSpec, ...]:
-        if isinstance(value, list | tuple) and not 1 <= len(value) <= MAX_NODES:
-            raise ValueError(f"a scenario can have from 1 to {MAX_NODES} nodes, got {len(value):,}")
+        if isinstance(value, list | tuple) and not 1 <= len(value) <= _MAX_NODES:
+            raise ValueError(f"a scenario can have from 1 to {_MAX_NODES} nodes, got {len(value):,}")
         nodes: tuple[NodeSpec, ...] = handler(value)
         cards_by_host(nodes)
         return nodes

@@ -26,12 +26,12 @@ class Position(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """A fault found in data, known by the keys that lead to it."""
+    """Something wrong in a scenario, known by the keys that lead to it."""
 
     path: KeyPath
     cause: str
     at_key: bool = False
-    """The fault is in the last key of the path rather than in its value."""
+    """The problem is in the last key of the path rather than in its value."""
 
     def under(self, *keys: str | int) -> "Problem":
         return self._replace(path=(*keys, *self.path))
@@ -42,19 +42,19 @@ class Problem(NamedTuple):
         return f"{dotted}: {self.cause}" if dotted else self.cause
 
 
-class Fault(NamedTuple):
-    """A fault known by its place in a file."""
+class PlacedProblem(NamedTuple):
+    """Something wrong in a scenario, known by its place in a file."""
 
     position: Position
     cause: str
 
 
 class UnreadableError(Exception):
-    """A fault after which the rest of the file cannot be read."""
+    """A problem after which the rest of the file cannot be read."""
 
     def __init__(self, position: Position, cause: str) -> None:
         super().__init__(cause)
-        self.fault = Fault(position, cause)
+        self.problem = PlacedProblem(position, cause)
 
 
 def suggestion(word: str, choices: Iterable[str], *, noun: str = "keys") -> str:

@@ -75,12 +75,12 @@ def parameter_of(path: KeyPath) -> KeyPath:
 
 
 def search_problems(value: object, path: KeyPath = ()) -> Iterator[Problem]:
-    """Faulty forms, and near misses that Tune would hand to one trial as plain data."""
+    """Malformed forms, and near misses that Tune would hand to one trial as plain data."""
     if isinstance(value, dict):
         for key, item in value.items():
-            if cause := _key_fault(str(key), item, alone=len(value) == 1, is_parameter=not path):
+            if cause := _key_problem(str(key), item, alone=len(value) == 1, is_parameter=not path):
                 yield Problem((*path, key), cause, at_key=True)
-            elif key in FORMS and len(value) == 1 and (cause := _argument_fault(key, item)):
+            elif key in FORMS and len(value) == 1 and (cause := _argument_problem(key, item)):
                 yield Problem((*path, key), cause)
             yield from search_problems(item, (*path, key))
     elif isinstance(value, list):
@@ -88,7 +88,7 @@ def search_problems(value: object, path: KeyPath = ()) -> Iterator[Problem]:
             yield from search_problems(item, (*path, index))
 
 
-def _key_fault(key: str, value: object, *, alone: bool, is_parameter: bool) -> str | None:
+def _key_problem(key: str, value: object, *, alone: bool, is_parameter: bool) -> str | None:
     is_list = isinstance(value, list)
     if key in FORMS:
         if is_parameter and (alone or key == "grid_search"):
@@ -107,11 +107,11 @@ def _key_fault(key: str, value: object, *, alone: bool, is_parameter: bool) -> s
     return None
 
 
-def _argument_fault(form: str, arguments: object) -> str | None:
+def _argument_problem(form: str, arguments: object) -> str | None:
     if not isinstance(arguments, list):
         return f"expected a list, got {describe(arguments)}"
     if form not in LIST_FORMS:
-        return _bounds_fault(form, arguments)
+        return _bounds_problem(form, arguments)
     if not arguments:
         return "needs at least one value"
     if form == "choice" and any("grid_search" in path for path, _ in leaves(arguments)):
@@ -119,7 +119,7 @@ def _argument_fault(form: str, arguments: object) -> str | None:
     return None
 
 
-def _bounds_fault(form: str, bounds: list[Any]) -> str | None:
+def _bounds_problem(form: str, bounds: list[Any]) -> str | None:
     types, noun = ((int,), "whole numbers") if form == "randint" else ((int, float), "numbers")
     if len(bounds) != 2 or any(type(bound) not in types or abs(bound) == math.inf for bound in bounds):
         return f"expected two unquoted {noun}, [lower, upper]"

@@ -23,7 +23,7 @@ from placement_checks.scenario.tree import canonical, is_blank
 
 @dataclass
 class Surroundings:
-    """What a part of a scenario needs to know about the whole, even when the whole has faults."""
+    """What a part of a scenario needs to know about the whole, even when the whole has problems."""
 
     name: str
     path: Path
@@ -69,7 +69,7 @@ class Section(BaseModel):
 
     @classmethod
     def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterable[Problem]:
-        """Adjust the values as written before the fields read them, and report the faults between them."""
+        """Adjust the values as written before the fields read them, and report the problems between them."""
         return ()
 
     def written(self) -> dict[str, Any]:

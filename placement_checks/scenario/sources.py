@@ -15,7 +15,7 @@ from placement_checks.scenario.problems import nearest
 _USUAL_ALGORITHMS = ("APPO", "BC", "CQL", "DQN", "DreamerV3", "IMPALA", "IQL", "MARWIL", "PPO", "SAC")
 
 
-def definition_fault(file: Path, name: str) -> str | None:
+def definition_problem(file: Path, name: str) -> str | None:
     """Why importing `name` from `file` is certain to fail, if it is."""
     try:
         names = _top_level_names(file.read_bytes())

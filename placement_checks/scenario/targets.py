@@ -11,7 +11,7 @@ from placement_checks.scenario.files import similar_name
 from placement_checks.scenario.problems import describe, nearest
 from placement_checks.scenario.scalars import read_name
 from placement_checks.scenario.section import surroundings
-from placement_checks.scenario.sources import definition_fault, rllib_algorithms
+from placement_checks.scenario.sources import definition_problem, rllib_algorithms
 
 BUILT_IN = "hold_gpu"
 _NAME = r"[^\W\d]\w*"
@@ -59,7 +59,7 @@ def _file_target(text: str, written: str, name: str, folder: Path) -> Target:
         match = similar_name(file)
         advice = f"did you mean {match!r}?" if match else "paths are relative to the scenario's folder"
         raise ValueError(f"there is no file {str(file)!r}; {advice}")
-    if cause := definition_fault(file, name):
+    if cause := definition_problem(file, name):
         raise ValueError(cause)
     return Target(kind="file", name=name, file=file, text=text)
 

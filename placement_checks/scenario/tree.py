@@ -8,6 +8,10 @@ from typing import Any
 
 from placement_checks.scenario.problems import KeyPath, Position, Problem
 
+MAX_DEPTH = 32
+MAX_VALUES = 10_000
+"""Keys and values in one file, with every alias counted as what it stands for."""
+
 
 class Unquoted(str):
     """A scalar typed without quotes, so that it may stand for a number, a boolean or nothing at all."""

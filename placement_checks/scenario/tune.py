@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationInfo, field_validator
 
 from placement_checks.scenario.data import read_data_mapping
-from placement_checks.scenario.limits import MAX_TRIALS
 from placement_checks.scenario.problems import KeyPath, Problem
 from placement_checks.scenario.resources import Bundle, ResourcesPerTrial, bundles_of
 from placement_checks.scenario.rllib_config import find_targets, with_settings_read
@@ -16,6 +15,7 @@ from placement_checks.scenario.search import count_variants, search_problems
 from placement_checks.scenario.section import Section, Surroundings, as_mapping
 from placement_checks.scenario.targets import Target, WrittenTarget, read_target
 
+_MAX_TRIALS = 100_000
 _NOT_PASSED_THROUGH = {"run", "config", "resources_per_trial", "scheduler", "checkpoint_config"}
 _ADVICE = {
     "checkpoint_freq": "write checkpoint_config: {checkpoint_frequency: N}",
@@ -120,15 +120,15 @@ class TuneSpec(Section):
     @field_validator("config")
     @classmethod
     def _grid_within_limit(cls, config: dict[str, Any]) -> dict[str, Any]:
-        if count_variants(config) > MAX_TRIALS:
-            raise ValueError(f"the grid makes more than the limit of {MAX_TRIALS:,} trials")
+        if count_variants(config) > _MAX_TRIALS:
+            raise ValueError(f"the grid makes more than the limit of {_MAX_TRIALS:,} trials")
         return config
 
     @field_validator("num_samples")
     @classmethod
     def _trials_within_limit(cls, num_samples: int, info: ValidationInfo) -> int:
-        if (trials := num_samples * count_variants(info.data.get("config"))) > MAX_TRIALS:
-            raise ValueError(f"{trials:,} trials are more than the limit of {MAX_TRIALS:,}")
+        if (trials := num_samples * count_variants(info.data.get("config"))) > _MAX_TRIALS:
+            raise ValueError(f"{trials:,} trials are more than the limit of {_MAX_TRIALS:,}")
         return num_samples
 
     @field_validator("fail_fast")

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, DocumentStartEvent, MappingStartEvent, ScalarEvent
 
-from placement_checks.scenario.limits import MAX_DEPTH, MAX_VALUES
-from placement_checks.scenario.problems import Fault, Position, UnreadableError, describe
-from placement_checks.scenario.tree import PlacedDict, PlacedList, Unquoted, is_blank
+from placement_checks.scenario.problems import PlacedProblem, Position, UnreadableError, describe
+from placement_checks.scenario.tree import MAX_DEPTH, MAX_VALUES, PlacedDict, PlacedList, Unquoted, is_blank
 from placement_checks.scenario.yaml_parser import LOOKALIKE_SPACES, decode, events, position_of
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
@@ -29,7 +28,9 @@ _FIXES_OF_A_LONE_KEY = (
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
 
-class Document(NamedTuple):
+class Tree(NamedTuple):
+    """One YAML document of a file."""
+
     root: Any
     position: Position
     size: int
@@ -44,29 +45,29 @@ class _Node(NamedTuple):
     height: int = 0
 
 
-def read_documents(content: bytes, faults: list[Fault]) -> list[Document]:
-    """The documents of a file that are not empty. Faults that leave the rest readable are added to `faults`."""
+def read_documents(content: bytes, problems: list[PlacedProblem]) -> list[Tree]:
+    """The documents of a file that are not empty. Problems that leave the rest readable are added to `problems`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return list(_Reader(decode(content), faults).documents())
+        return list(_Reader(decode(content), problems).documents())
 
 
 class _Reader:
-    def __init__(self, text: str, faults: list[Fault]) -> None:
+    def __init__(self, text: str, problems: list[PlacedProblem]) -> None:
         self._text = text
         self._stream = events(text)
-        self._faults = faults
+        self._problems = problems
         self._anchors: dict[str, tuple[_Node, int]] = {}
         self._size = 0
 
-    def documents(self) -> Iterator[Document]:
+    def documents(self) -> Iterator[Tree]:
         for event in self._stream:
             if isinstance(event, DocumentStartEvent):
                 self._anchors.clear()
                 size_before = self._size
                 root = self._node(next(self._stream), depth=0)
                 if not is_blank(root.value):
-                    yield Document(root.value, root.position, self._size - size_before)
+                    yield Tree(root.value, root.position, self._size - size_before)
 
     def _node(self, event: Any, depth: int) -> _Node:
         position = position_of(event.start_mark)
@@ -114,14 +115,18 @@ class _Reader:
         name = str(event.tag).removeprefix(_TAG_PREFIX)
         if name not in _HARMLESS_TAGS:
             written = str(event.tag).replace(_TAG_PREFIX, "!!")
-            self._faults.append(Fault(position, f"the tag {written} is not allowed; a scenario holds plain data only"))
+            self._problems.append(
+                PlacedProblem(position, f"the tag {written} is not allowed; a scenario holds plain data only")
+            )
         return name
 
     def _scalar(self, event: Any, position: Position) -> str | None:
         value: str = event.value
         tag = self._tag(event, position)
         if "\t" in self._text[event.start_mark.index : event.end_mark.index]:
-            self._faults.append(Fault(position, 'a tab inside a value; write a space, or \\t within "double quotes"'))
+            self._problems.append(
+                PlacedProblem(position, 'a tab inside a value; write a space, or \\t within "double quotes"')
+            )
         if not value.isascii() and re.search("[\ud800-\udfff]", value):
             value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON's escaped pairs
         if tag == "str" or (event.style and tag is None):
@@ -129,7 +134,7 @@ class _Reader:
         if tag == "float" and value.lstrip("+-").isdecimal():
             value += ".0"
         if cause := _lookalike(value):
-            self._faults.append(Fault(position, cause))
+            self._problems.append(PlacedProblem(position, cause))
         return None if value in _NULLS or tag == "null" else Unquoted(value)
 
     def _list(self, items: list[_Node], flow: bool) -> PlacedList:
@@ -147,7 +152,9 @@ class _Reader:
             for gap, left, right in gaps:
                 if gap == "," and self._text[left.end - 1].isdigit() and self._text[right.start].isdigit():
                     cause = "is ambiguous; write decimals with a point, or put a space after every comma"
-                    self._faults.append(Fault(left.position, f"{self._text[left.start : right.end]!r} {cause}"))
+                    self._problems.append(
+                        PlacedProblem(left.position, f"{self._text[left.start : right.end]!r} {cause}")
+                    )
 
     def _mapping(self, children: list[_Node], flow: bool) -> PlacedDict:
         pairs = list(zip(children[::2], children[1::2], strict=True))
@@ -155,16 +162,20 @@ class _Reader:
         merges = []
         for key, value in self._rejoin_commas(pairs) if flow else pairs:
             if not isinstance(key.value, str) or is_blank(key.value):
-                self._faults.append(Fault(key.position, f"a key must be a name, not {describe(key.value)}"))
+                self._problems.append(PlacedProblem(key.position, f"a key must be a name, not {describe(key.value)}"))
             elif key.value == "<<" and isinstance(key.value, Unquoted):
                 merges.append(value)
             elif key.value in result:
                 first = result.key_positions[key.value].line
-                self._faults.append(Fault(key.position, f"duplicate key {key.value!r}; it is also on line {first}"))
+                self._problems.append(
+                    PlacedProblem(key.position, f"duplicate key {key.value!r}; it is also on line {first}")
+                )
             else:
                 result.put(key.value, value.value, key.position, value.position)
         for merge in merges[1:]:
-            self._faults.append(Fault(merge.position, "duplicate key '<<'; merge several with <<: [*first, *second]"))
+            self._problems.append(
+                PlacedProblem(merge.position, "duplicate key '<<'; merge several with <<: [*first, *second]")
+            )
         for merge in merges:
             self._merge(result, merge)
         return result
@@ -172,7 +183,7 @@ class _Reader:
     def _merge(self, result: PlacedDict, merge: _Node) -> None:
         for source in merge.value if isinstance(merge.value, list) else [merge.value]:
             if not isinstance(source, PlacedDict):
-                self._faults.append(Fault(merge.position, f"<< merges mappings, not {describe(source)}"))
+                self._problems.append(PlacedProblem(merge.position, f"<< merges mappings, not {describe(source)}"))
                 continue
             for key in source:
                 if key not in result:
@@ -190,7 +201,7 @@ class _Reader:
                 joined.append((previous_key, previous._replace(value=whole, end=key.end)))
             else:
                 fix = next(fix for mark, fix in _FIXES_OF_A_LONE_KEY if mark in key.value)
-                self._faults.append(Fault(key.position, f"{key.value!r} is a key without a value; {fix}"))
+                self._problems.append(PlacedProblem(key.position, f"{key.value!r} is a key without a value; {fix}"))
         return joined
 
     def _continues(self, value: _Node, key: _Node) -> bool:

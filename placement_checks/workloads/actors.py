@@ -23,6 +23,8 @@ _NEVER_CUT = ("run", "config", "method", "count", "num_gpus", "runtime_env")
 
 
 class Actors(Workload):
+    """Named groups of actors, which must all fit at once."""
+
     noun = "actor"
 
     def __init__(self, scenario: Scenario) -> None:

@@ -15,6 +15,8 @@ _PLAIN_PYTHON = re.compile(r"(.*/)?python[\d.]*( -[uB]+)*")
 
 
 class Script(Workload):
+    """A command, of which nothing is known until it runs."""
+
     noun = "script"
 
     def __init__(self, scenario: Scenario) -> None:

@@ -29,6 +29,8 @@ _NEVER_CUT = ("run", "config", "stop", "resources_per_trial", "num_samples")
 
 
 class Tune(Workload):
+    """Trials, which take turns on the cards."""
+
     noun = "trial"
 
     def __init__(self, scenario: Scenario) -> None:

@@ -89,9 +89,8 @@ class RealCards:
     def _reached(self, chosen: Sequence[str]) -> set[str]:
         """The cards that masks written in the scenario name, and that Ray's ids name under an order written there."""
         scenario = self._scenario
-        runtime_envs = [scenario.runtime_env, *(actor.runtime_env or {} for actor in (scenario.actors or {}).values())]
         reached = set(self.inventory.by_bus) if scenario.ray_gpus is not None else set()
-        for variables in (scenario.env, *(runtime_env.get("env_vars", {}) for runtime_env in runtime_envs)):
+        for variables in (scenario.env, *(it.get("env_vars", {}) for it in scenario.runtime_envs.values())):
             if MASK in variables or ORDER in variables:
                 mask = variables.get(MASK, scenario.env.get(MASK, self._mask(chosen)))
                 reached.update(self.inventory.within(mask, variables.get(ORDER, self._environment.get(ORDER))))

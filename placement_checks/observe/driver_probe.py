@@ -34,8 +34,8 @@ _REST_PER_SECOND_OF_READING = 50
 _PATIENCE = 10.0
 _WAY_OUT = 1.0
 """Seconds before a script's end in which the drop of a handle is put down to that end, unless Ray is called again."""
-_DROP_DELAY = 0.25
-"""Seconds for the drop of a handle to reach the tables."""
+_DROP_DELAY = 2.0
+"""The most seconds for the drop of a handle to reach the tables."""
 _REPORT_DELAY = 5.0
 """The most seconds for which a change is taken to be missing from the tables."""
 _LONGEST_ERROR = 300
@@ -50,7 +50,8 @@ class DriverProbe:
         self._job = ray_internals.own_job()
         self._joined = self._last_read = now()
         self._has_left = False
-        self._last_drop: float | None = None
+        self._drops: dict[str, float] = {}
+        self._no_longer_waiting: set[str] = set()
         self._last_call = 0.0
         self._requests: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
         # Only this thread reads, as a read can block for a minute if the cluster has gone.
@@ -80,14 +81,16 @@ class DriverProbe:
         self._probe.sample()  # so that a process that has died is known to have died before this
         since = max(self._last_call, now() - _WAY_OUT)
         self._probe.journal.write(Leaving(process=self._probe.process, job=self._job, since=since))
-        if self._last_drop is not None and self._last_drop < since:
-            time.sleep(max(0, self._last_drop + _DROP_DELAY - now()))
         self.catch_up()
+        withdrawals = {work: at + _DROP_DELAY for work, at in self._drops.copy().items() if at < since}
+        while any(now() < until and work not in self._no_longer_waiting for work, until in withdrawals.items()):
+            time.sleep(_DROP_DELAY / 20)
+            self.catch_up()
 
     def _dropped(self, work: str) -> None:
-        if self._last_drop is None:
+        if not self._drops:
             ray_internals.on_call(self._called)  # only now, as it slows every call a little
-        self._last_drop = now()
+        self._drops[work] = now()
         self._probe.journal.write(Dropped(work=work))
 
     def _called(self) -> None:
@@ -128,6 +131,8 @@ class DriverProbe:
 
     def _actors(self, tables: Tables) -> Iterator[Event]:
         for row in tables.actors():
+            if row.worker or row.cause:
+                self._no_longer_waiting.add(row.work)
             if row.worker:
                 yield ActorPlaced(
                     work=row.work,

@@ -173,7 +173,7 @@ class ActorPlaced(Event, tag="actor_placed"):
 
 
 class ActorDied(Event, tag="actor_died"):
-    """For good: it will not be restarted."""
+    """Ray has marked the actor as dead, and not as restarting."""
 
     work: str
     cause: Literal["killed", "orphaned", "failed"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import placement_checks
-from tests.benchmarks import judging, recording, runs, starting
+from tests.benchmarks import judging, recording, runs, saving, starting
 
 BENCHMARKS = {
     "cold": runs.cold,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "starting": starting.measure,
     "judging": judging.measure,
     "recording": recording.measure,
+    "saving": saving.measure,
 }
 
 

@@ -32,7 +32,7 @@ from placement_checks.observe.work_events import (
 E = TypeVar("E", bound=Event)
 
 NEVER = math.inf
-_NEWS_DELAY = 1.0
+_NEWS_DELAY = 2.0
 """Seconds that Ray may take to end what has lost its last handle, or its owner."""
 
 
@@ -49,7 +49,7 @@ class Endings:
         self._kills = _grouped((event.work, event) for event in log.of(Killed))
         self._cancels = _grouped((event.work, event) for event in log.of(Cancelled))
         self._exits = _grouped((event.process, event) for event in log.of(Exiting))
-        self._actor_deaths = {event.work: event for event in reversed(log.of(ActorDied))}
+        self._actor_deaths = _grouped((event.work, event) for event in log.of(ActorDied))
         self._deaths = {work.process_of.get(event.worker_id): event for event in reversed(log.of(WorkerDied))}
         self._gone = {event.process: event.at for event in log.of(Gone)}
         self._drops = {event.work: event.at for event in log.of(Dropped)}
@@ -108,7 +108,7 @@ class Endings:
 
     def without_turn(self, submission: Submitted) -> tuple[Literal["pending", "withdrawn", "failed"], str | None]:
         """The status and the error of work that never got its turn."""
-        work, death = submission.work, self._actor_deaths.get(submission.work)
+        work, death = submission.work, self._actor_death(submission.work, 0)
         asked = min(
             _first(self._kills.get(work)), _first(self._cancels_of(work)), self.removed.get(submission.group, NEVER)
         )
@@ -127,9 +127,13 @@ class Endings:
         """The sampler's word is late, and so is Ray's on an actor, which is only of its last process."""
         word = self._deaths.get(event.process)
         at = min(_time(word), self._gone.get(event.process, NEVER))
-        if (actor := self._actor_deaths.get(event.work)) and actor.cause == "failed" and actor.at < at:
+        if (actor := self._actor_death(event.work, event.at)) and actor.cause == "failed" and actor.at < at:
             return actor.at, f"its process died: {(word or actor).error}"
         return at, None if at == NEVER else f"its process died: {word.error}" if word else "its process died"
+
+    def _actor_death(self, work: str, since: float) -> ActorDied | None:
+        """Ray brings back even an actor that went out of scope, if it needs the actor's results again."""
+        return next((event for event in self._actor_deaths.get(work, ()) if event.at >= since), None)
 
     def _told_to_exit(self, event: Assigned) -> float:
         """When its process was first told to end, or chose to."""
@@ -140,7 +144,7 @@ class Endings:
         times += (it.at for it in self._exits.get(event.process, ()) if it.on_purpose)
         if (death := self._deaths.get(event.process)) and death.by_ray:
             times.append(death.at)
-        if (actor := self._actor_deaths.get(event.work)) and actor.cause != "failed":
+        if (actor := self._actor_death(event.work, event.at)) and actor.cause != "failed":
             times.append(actor.at)
         times += (it.at for it in self._kills.get(event.work, ()) if it.at >= event.at or not it.may_restart)
         # These three spare a worker whose task is over.

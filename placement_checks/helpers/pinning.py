@@ -4,15 +4,16 @@ Ray has no option for that. So `pin` reserves, asks where the reservation landed
 until one lands on the card.
 """
 
+import functools
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from placement_checks import cards
-from placement_checks.errors import UsageError
-from placement_checks.helpers.assigned_cards import assigned_cards, node_inventory
-from placement_checks.observe import probe
+from placement_checks.errors import HarnessError, UsageError
+from placement_checks.observe import inventory, probe
 from placement_checks.observe.inventory import Card
 from placement_checks.observe.work_events import GroupGivenBack
 
@@ -115,7 +116,24 @@ def _listed(some_cards: Iterable[Card]) -> str:
 
 
 def _where_am_i() -> tuple[list[Card], tuple[Card, ...]]:
-    return assigned_cards(), node_inventory().cards
+    return _assigned_cards(), _node_inventory().cards
+
+
+@functools.cache
+def _node_inventory() -> inventory.Inventory:
+    found = inventory.take(os.environ)
+    if found is None:
+        raise HarnessError("This node has no NVIDIA driver.")
+    return found
+
+
+def _assigned_cards() -> list[Card]:
+    """The cards that Ray's ids name in this worker. It does not start CUDA in this process."""
+    import ray
+
+    order = os.environ.get("CUDA_DEVICE_ORDER")
+    uuids = [uuid for ray_id in ray.get_gpu_ids() for uuid in _node_inventory().visible(str(ray_id), order)]
+    return [card for card in _node_inventory().cards if card.uuid in uuids]
 
 
 def _inside(group: Any) -> Any:

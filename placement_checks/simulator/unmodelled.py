@@ -21,7 +21,8 @@ _INNOCENT_FILES = ("libcu", "libnv", "libnccl")
 
 def link(folder: str, process: int | str = "self") -> None:
     """Make `folder` lead the loader to this process's marker."""
-    os.makedirs(folder, exist_ok=True)
+    if not os.path.isdir(folder):
+        os.mkdir(folder)
     for name in _NAMES:
         if not os.path.islink(path := os.path.join(folder, name)):
             os.symlink(f"/proc/{process}/fd/{_DESCRIPTOR}", path)

@@ -1,5 +1,7 @@
 """Errors whose message is written for the user; the fronts print them without a traceback."""
 
+import re
+
 
 class PlacementChecksError(Exception):
     """Base of every error that this package raises on purpose."""
@@ -15,3 +17,8 @@ class HarnessError(PlacementChecksError):
 
 class UnmetError(PlacementChecksError):
     """The GPUs work, but are not the ones that the scenario needs. The fronts skip it, and give this reason."""
+
+
+def without_colours(text: str) -> str:
+    """Ray colours its errors. The probe needs this too, and may import no library into the user's process."""
+    return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)

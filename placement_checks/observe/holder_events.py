@@ -2,11 +2,11 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from placement_checks import ray_internals
+from placement_checks.errors import without_colours
 from placement_checks.evidence.model import Ask
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.work_events import (
@@ -28,7 +28,6 @@ _STATUS: dict[str, Status] = {
     "TERMINATED": "completed",
     "ERROR": "failed",
 }
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_ERROR = 600
 
 
@@ -100,7 +99,7 @@ def summary(error: BaseException | None) -> str:
     """The innermost error's type and words, without the tracebacks that Ray wraps it in."""
     if error is None:
         return "Tune gave no reason"
-    lines = _COLOUR.sub("", str(error)).splitlines()
+    lines = without_colours(str(error)).splitlines()
     frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
     words = list(itertools.dropwhile(lambda line: not line[:1].strip(), lines[frames[-1] :])) if frames else []
     text = " ".join(filter(None, map(str.strip, words or [f"{type(error).__name__}:", *lines])))

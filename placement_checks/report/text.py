@@ -2,13 +2,14 @@
 
 import textwrap
 
-import click
 from rich.cells import cell_len, set_cell_size
+
+from placement_checks.errors import without_colours
 
 
 def plain(text: str) -> str:
     """One line without control characters. Ray colours its errors, so whole escape sequences are dropped."""
-    words = " ".join(click.unstyle(text).split())
+    words = " ".join(without_colours(text).split())
     return words if words.isprintable() else "".join(char if char.isprintable() else "?" for char in words)
 
 

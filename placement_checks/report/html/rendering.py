@@ -6,10 +6,10 @@ import hashlib
 import re
 from importlib import resources
 
-import click
 import jinja2
 from markupsafe import Markup
 
+from placement_checks.errors import without_colours
 from placement_checks.units import format_size
 
 SIGNATURE = '<meta name="generator" content="placement-checks">'
@@ -47,7 +47,7 @@ def _legible(value: object) -> object:
         value = f"{value[: _LONGEST_TEXT // 2]} [...] {value[-_LONGEST_TEXT // 2 :]}"
     if value.isprintable():
         return value
-    text = click.unstyle(value)
+    text = without_colours(value)
     return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 

@@ -28,6 +28,7 @@ from placement_checks.observe.work_events import (
     WorkerListed,
 )
 from placement_checks.ray_internals.tables import Tables
+from placement_checks.startup.wrapping import observe
 
 _INTERVAL = 1.0
 _REST_PER_SECOND_OF_READING = 50
@@ -49,14 +50,14 @@ class DriverProbe:
         self._pid = os.getpid()
         self._job = ray_internals.own_job()
         self._joined = self._last_read = now()
-        self._has_left = False
+        self._has_left = self._is_closing = False
         self._drops: dict[str, float] = {}
         self._no_longer_waiting: set[str] = set()
         self._last_call = 0.0
-        self._requests: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
         # Only this thread reads, as a read can block for a minute if the cluster has gone.
         _thread.start_new_thread(self._read_on, (Tables(),))
-        atexit.register(self._leave)  # later than Ray's own handler, so that it runs first
+        atexit.register(self._leave_at_exit)  # later than Ray's own handler, so that it runs first
 
     def submitted(self, handle: object, work: str) -> None:
         """`handle` is a GPU actor's, or None."""
@@ -70,11 +71,14 @@ class DriverProbe:
             self._probe.fault("Ray's tables of actors and workers did not answer")
 
     def close(self) -> None:
-        self._leave()
-        atexit.unregister(self._leave)
-        self._requests.put(None)
+        """No read may be under way when the cluster goes."""
+        self.leave()
+        atexit.unregister(self._leave_at_exit)
+        self._is_closing = True
+        self._requests.put(has_stopped := threading.Event())
+        has_stopped.wait(_INTERVAL)
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         if self._has_left or os.getpid() != self._pid:
             return
         self._has_left = True
@@ -86,6 +90,9 @@ class DriverProbe:
         while any(now() < until and work not in self._no_longer_waiting for work, until in withdrawals.items()):
             time.sleep(_DROP_DELAY / 20)
             self.catch_up()
+
+    def _leave_at_exit(self) -> None:
+        observe("shutdown", self.leave)
 
     def _dropped(self, work: str) -> None:
         if not self._drops:
@@ -104,7 +111,8 @@ class DriverProbe:
                 is_read = self._requests.get(timeout=rest)
             except queue.Empty:
                 is_read = threading.Event()
-            if is_read is None:
+            if self._is_closing:
+                is_read.set()
                 return
             began = now()
             try:

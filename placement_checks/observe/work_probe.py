@@ -1,6 +1,7 @@
 """The probe's hooks on Ray's work: what a process asks Ray for, what it is given, and how trials fare."""
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import ray_internals
@@ -20,6 +21,7 @@ from placement_checks.observe.work_events import (
     Submitted,
     TaskEnded,
 )
+from placement_checks.startup import wrapping
 
 if TYPE_CHECKING:
     from placement_checks.observe.driver_probe import DriverProbe
@@ -52,6 +54,11 @@ class WorkProbe:
         driver, self.driver = self.driver, None
         if driver:
             driver.close()
+
+    def exit_at_once(self, original: Callable[[int], None], status: int) -> None:
+        if self.driver:
+            wrapping.observe("os._exit", self.driver.leave)
+        original(status)
 
     def assigned(self, work: str, function: str, facts: ray_internals.Facts) -> None:
         probe = self._probe
@@ -162,6 +169,7 @@ def install(probe: Probe) -> None:
     ray_internals.on_exit(hooks.exiting)
     ray_internals.on_connection(hooks.joining, hooks.joined_as_driver)
     ray_internals.before_disconnect(hooks.disconnecting)
+    wrapping.around_os(_exit=hooks.exit_at_once)
     ray_internals.before_kill(hooks.killing)
     ray_internals.before_cancel(hooks.cancelling)
     ray_internals.on_group(hooks.group_made, hooks.removing_group)

@@ -127,6 +127,7 @@ MODIFIED_CLASS = Member("ray.actor:_ActorClassMetadata.__init__", "modified_clas
 PLAIN_CLASS = Member("ray.actor:ActorClass._ray_from_modified_class", "__ray_actor_class__")
 TASK_NAME = Member("ray.remote_function:RemoteFunction.__init__", "_function_name")
 RESOURCES = Name("ray._common.utils:resources_from_ray_options")
+READY_METHOD = Member("ray.actor:_modify_class", "__ray_ready__")
 KILL = Name("ray._private.worker:kill")
 CANCEL = Name("ray._private.worker:cancel")
 MAKE_GROUP = Name("ray.util.placement_group:placement_group")

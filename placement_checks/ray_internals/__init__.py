@@ -12,6 +12,7 @@ from placement_checks.ray_internals.asking import (
     on_submission,
     plain_class,
     post_notice,
+    readiness,
 )
 from placement_checks.ray_internals.joining import before_disconnect, on_call, on_connection, own_job
 from placement_checks.ray_internals.names import self_test
@@ -19,6 +20,7 @@ from placement_checks.ray_internals.starting import (
     accelerator_type,
     before_init,
     keep_startup_code_in_workers,
+    local_arguments,
     skip_api_server,
     start_raylet,
 )
@@ -46,6 +48,7 @@ __all__ = [
     "declared_resources",
     "gpu_slots",
     "keep_startup_code_in_workers",
+    "local_arguments",
     "notices",
     "on_assignment",
     "on_call",
@@ -62,6 +65,7 @@ __all__ = [
     "own_job",
     "plain_class",
     "post_notice",
+    "readiness",
     "self_test",
     "skip_api_server",
     "start_raylet",

@@ -123,6 +123,11 @@ def actor_id(handle: Any) -> str:
     return work_id(names.ACTOR_ID.of(handle).hex())
 
 
+def readiness(handle: Any) -> Any:
+    """A reference that is ready once the actor has started, and has got through its earlier calls."""
+    return names.READY_METHOD.of(handle).remote()
+
+
 def declared_resources(actor_class: Any) -> dict[str, Any]:
     """The options in a class's `@ray.remote(...)` that reserve something."""
     options, keys = (

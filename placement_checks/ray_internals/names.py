@@ -70,8 +70,9 @@ class Message(Name):
             raise AttributeError(f"it has no {', '.join(sorted(missing))}")
 
 
-def _words(code: CodeType) -> tuple[object, ...]:
-    return code.co_names + code.co_varnames + code.co_consts
+def _words(code: CodeType) -> list[object]:
+    nested = [word for inner in code.co_consts if isinstance(inner, CodeType) for word in _words(inner)]
+    return [*code.co_names, *code.co_varnames, *code.co_consts, *nested]
 
 
 def self_test(*, tune: bool) -> None:

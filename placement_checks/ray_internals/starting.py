@@ -10,6 +10,12 @@ from placement_checks.ray_internals import names
 from placement_checks.startup.wrapping import after, around
 
 
+def local_arguments(temporary_folder: str | None = None) -> dict[str, Any]:
+    """For a `ray.init` that starts a Ray of its own, on loopback."""
+    folder = {names.TEMP_FOLDER_KEYWORD.attribute: temporary_folder} if temporary_folder else {}
+    return {"address": "local", "include_dashboard": False, names.NODE_ADDRESS_KEYWORD.attribute: "127.0.0.1", **folder}
+
+
 def skip_api_server(instead: Callable[[], object] = lambda: None) -> None:
     """Even without a dashboard or usage statistics, Ray's API server asks cloud metadata services where it is."""
     names.START_API_SERVER.hook(setattr, lambda *arguments, **keywords: instead())

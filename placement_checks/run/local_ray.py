@@ -41,13 +41,7 @@ def start(folder: Path, **ray_init_arguments: Any) -> None:
     import ray
 
     ray_internals.skip_api_server()
-    ray.init(
-        address="local",
-        include_dashboard=False,
-        _node_ip_address="127.0.0.1",
-        _temp_dir=str(folder / "ray"),
-        **ray_init_arguments,
-    )
+    ray.init(**ray_internals.local_arguments(str(folder / "ray")), **ray_init_arguments)
 
 
 def add_node(

@@ -82,7 +82,7 @@ class _Launch:
         up = self._survivors({holder: self._start(holder, options[holder]) for holder in self._group_of})
         if probe.current:
             probe.current.sample()  # while they are all up, whatever their own probes could see
-        for holder in self._survivors({holder: self._handles[holder].__ray_ready__.remote() for holder in up}):
+        for holder in self._survivors({holder: ray_internals.readiness(self._handles[holder]) for holder in up}):
             holder_events.status_changed(self._journal, holder, "completed")
         for handle in self._handles.values():
             ray.kill(handle)
@@ -113,7 +113,7 @@ class _Launch:
             arguments = [spec.config] if _takes_config(plain, spec.config) else []
             if inspect.isclass(plain):
                 handle = (code if _is_actor_class(code) else ray.remote(code)).options(**options).remote(*arguments)
-                ready = getattr(handle, spec.method or "__ray_ready__").remote()
+                ready = getattr(handle, spec.method).remote() if spec.method else ray_internals.readiness(handle)
             else:
                 handle = ray.remote(Actor).options(**options).remote()
                 ready = handle.run.remote(code, *arguments)

@@ -10,7 +10,7 @@ from placement_checks.observe.events import Finished, Misfit
 from placement_checks.observe.probe import Probe
 
 _HEAD_MARKER = "has_head"
-_ON_LOOPBACK = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+_ON_LOOPBACK = ray_internals.local_arguments()
 
 
 def install(probe: Probe, run_folder: str, given: str) -> None:

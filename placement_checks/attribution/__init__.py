@@ -24,6 +24,7 @@ class Attribution:
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
+        self.is_from_outside = evidence.view == "outside"
         self.devices = {device.id: device for device in evidence.devices}
         self.processes = {process.id: process for process in evidence.processes}
         several_hosts = len({device.host for device in evidence.devices}) > 1
@@ -45,7 +46,7 @@ class Attribution:
 
         assigned = {device for assignment in self.assignments.values() for device in assignment.assigned}
         self._not_ours = {device.id for device in evidence.devices if not device.offered} - assigned
-        cutter = Cutter(ties, self.processes, self._not_ours)
+        cutter = Cutter(ties, self.processes, self._not_ours, sees_all_work=not self.is_from_outside)
         self.pieces = [piece for context in evidence.contexts for piece in cutter.cut(context)]
         """They cover each context exactly."""
         self.related: dict[Relation, list[Piece]] = {relation: [] for relation in Relation}
@@ -61,6 +62,10 @@ class Attribution:
     def gaps(self) -> list[Gap]:
         """Less those on cards that the run was neither offered nor assigned."""
         return [gap for gap in self.evidence.gaps if gap.device not in self._not_ours]
+
+    @cached_property
+    def has_several_jobs(self) -> bool:
+        return len({assignment.job for assignment in self.assignments.values()} - {None}) > 1
 
     def ended_well(self, holder: Holder) -> bool:
         """A scheduler may leave a trial paused for good."""

@@ -17,7 +17,10 @@ _SIGHT_DELAY = 1.0
 class Cutter:
     """Gives each context's pieces, and files them under their work and their attempt."""
 
-    def __init__(self, ties: Ties, processes: Mapping[ProcessId, Process], not_ours: Collection[DeviceId]) -> None:
+    def __init__(
+        self, ties: Ties, processes: Mapping[ProcessId, Process], not_ours: Collection[DeviceId], sees_all_work: bool
+    ) -> None:
+        self._sees_all_work = sees_all_work
         self._ties = ties
         self._processes = processes
         self._not_ours = not_ours
@@ -123,7 +126,7 @@ class Cutter:
         is_assigned = context.device in assignment.assigned
         if not is_running:
             is_new = context.start > self._ties.end_of(assignment) + (_SIGHT_DELAY if is_assigned else 0)
-            return Relation.UNRESERVED if is_new else None
+            return Relation.UNRESERVED if is_new and self._sees_all_work else None
         if assignment.reserved <= 0:
             return Relation.UNRESERVED
         if not is_assigned:

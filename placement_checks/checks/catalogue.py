@@ -61,6 +61,8 @@ class Check:
     """It passes where no GPU was touched at all, so its pass says something only if the scenario names it."""
     needs_whole_run: bool = False
     """Its failure says that something never happened, which a run that broke off cannot show."""
+    needs_probe: bool = False
+    """It asks how work began or ended, which a look from outside cannot show."""
 
     @property
     def name(self) -> str:

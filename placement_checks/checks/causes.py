@@ -120,6 +120,12 @@ CAUSES = {
         "CUDA numbers the cards in another order than NVML and nvidia-smi, so one index names two cards.",
         "Set CUDA_DEVICE_ORDER=PCI_BUS_ID before Ray starts and nowhere else, or name cards by UUID.",
     ),
+    "mask_not_known": Cause(
+        "A worker's present CUDA_VISIBLE_DEVICES cannot be read from outside. Its code may have changed that, or"
+        " started CUDA before Ray set it; and a worker that reserves no GPU sees them all.",
+        "Give each worker that needs a GPU num_gpus, and leave the variable alone. To learn the cause, run the job"
+        " under `placement-checks watch`.",
+    ),
     "graphics_ignores_mask": Cause(
         "A renderer opened a graphics context. EGL picks its card without CUDA_VISIBLE_DEVICES, and often takes GPU 0.",
         "Reserve a GPU for that worker and name it to the renderer, as by MUJOCO_EGL_DEVICE_ID; or render on the CPU.",
@@ -190,6 +196,10 @@ CAUSES = {
         "A GPU worker, or a process that it started, ran without the probe, and NVML could not speak for it.",
         "Start Python without -E, -I or -S and with the variables that it inherits, and not in a container of its own.",
     ),
+    "unaccounted_worker": Cause(
+        "A look from outside could not tie a worker that has, or may have, a GPU to its reservation and its contexts.",
+        "Look again, or run the job under `placement-checks watch`, which sees every task.",
+    ),
     "shared_row": Cause(
         "NVML lists one row for several processes, as behind an MPS server, and not all of them could be asked.",
         "Run without MPS. In a container, use --pid=host so that NVML's PIDs match.",
@@ -234,6 +244,7 @@ DISPLACED = (
     "reused_worker",
     "device_order",
     "graphics_ignores_mask",
+    "mask_not_known",
 )
 """Why a process is on a device that it was not assigned."""
 OVERBOOKED = ("mask_in_runtime_env", "double_booked", "nodes_share_card")

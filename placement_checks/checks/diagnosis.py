@@ -20,8 +20,10 @@ def of_displacement(attribution: Attribution, work: Work, device: DeviceId) -> s
     if assignment is attribution.worker_of(assignment):
         opened = min((context.start for context in contexts), default=assignment.start)
         causes = _stale_cuda(attribution, assignment, given, device, opened)
+    if given is None and not assignment.ray_sets_mask:
+        return causes or {"masks_not_set"}
     if given is None:
-        return causes or ({"masks_not_set"} if not assignment.ray_sets_mask else set())
+        return {"mask_not_known"} if attribution.is_from_outside else causes
     for reading in later:
         if device in reading.visible and (device not in given.visible or len(reading.visible) < len(given.visible)):
             causes |= _change(attribution, assignment, given, reading)

@@ -90,9 +90,10 @@ def unresolved_among(attribution: Attribution, some_work: Iterable[Work]) -> Fin
 
 def cut_short(attribution: Attribution) -> Findings:
     """For claims about how things ended."""
-    if attribution.evidence.outcome.kind != "timeout":
-        return NOTHING
-    return one(finding(attribution, "The timeout cut the run short.", "timed_out"))
+    kind = attribution.evidence.outcome.kind
+    if kind == "ongoing" and not attribution.is_from_outside:
+        return one(finding(attribution, "The job is still running.", "ended_too_soon"))
+    return one(finding(attribution, "The timeout cut the run short.", "timed_out")) if kind == "timeout" else NOTHING
 
 
 def _sources(attribution: Attribution) -> list[_Source]:
@@ -126,7 +127,9 @@ def _described(attribution: Attribution, sources: list[_Source]) -> Findings:
             gap = source.about
             where = wording.devices(attribution, [gap.device]) if gap.device else "the GPUs"
             message = f"Use of {where} was not observed from {gap.start:.1f} s to {gap.end:.1f} s"
-            return finding(attribution, f"{message}: {gap.reason.rstrip('.')}.", _CAUSE_OF_GAP[gap.kind])
+            is_unaccounted = gap.kind == "unobserved" and attribution.is_from_outside
+            cause = "unaccounted_worker" if is_unaccounted else _CAUSE_OF_GAP[gap.kind]
+            return finding(attribution, f"{message}: {gap.reason.rstrip('.')}.", cause)
         piece = source.about
         who, where = wording.process(attribution, piece.context.process), wording.used(attribution, [piece])
         if piece.relation is Relation.DOUBTFUL:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import Relation
 from placement_checks.checks import catalogue, custom, manual, wording
 from placement_checks.checks.catalogue import Argument
 from placement_checks.checks.findings import Findings, finding, one
@@ -31,7 +32,7 @@ def judge(evidence: Evidence) -> Result:
         verdict, message = "error", outcome.message or f"The run ended as {outcome.kind.replace('_', ' ')}."
         status = _ERROR_STATUS[outcome.kind]
     else:
-        verdict, message = _weigh(evidence, checks)
+        verdict, message = _weigh(attribution, checks)
         status = _STATUS[verdict]
     result = Result(
         scenario=evidence.scenario,
@@ -55,6 +56,8 @@ def _run(name: str, attribution: Attribution) -> CheckResult:
         return CheckResult(name, "not_applicable", "Turned off.")
     if check is None:
         return custom.run(name, attribution)
+    if check.needs_probe and attribution.is_from_outside and name not in expect:
+        return CheckResult(name, "not_applicable", "It cannot be seen from outside.")
     if not check.argument.fits(argument):
         return CheckResult(name, "inconclusive", f"Not judged: expected {name}: {check.argument.value}.")
     judgement = check.function(attribution, *([] if check.argument is Argument.SWITCH else [argument]))
@@ -81,7 +84,8 @@ def _broken_off(check: CheckResult) -> CheckResult:
     return CheckResult(check.name, "error", "Not judged: the run did not finish.")
 
 
-def _weigh(evidence: Evidence, checks: Sequence[CheckResult]) -> tuple[Verdict, str]:
+def _weigh(attribution: Attribution, checks: Sequence[CheckResult]) -> tuple[Verdict, str]:
+    evidence = attribution.evidence
     verdict = worst(check.verdict for check in checks)
     names = wording.some((check.name for check in checks if check.verdict == verdict), most=len(checks))
     if verdict == "error":
@@ -90,12 +94,16 @@ def _weigh(evidence: Evidence, checks: Sequence[CheckResult]) -> tuple[Verdict, 
         return verdict, f"{names} failed."
     if evidence.outcome.kind == "finished" and evidence.outcome.message:  # a script failed, or did nothing to judge
         return "inconclusive", evidence.outcome.message
+    if evidence.outcome.kind == "ongoing" and not attribution.is_from_outside:
+        return "inconclusive", "The job is still running, and no check has failed so far."
     if verdict == "inconclusive":
         return verdict, f"{names} could not be decided."
     if evidence.outcome.kind == "timeout":
         return "inconclusive", "The timeout cut the run short. Raise `timeout`, or stop the trials sooner."
     if evidence.outcome.kind == "refused":
         return "inconclusive", f"Nothing was launched. {evidence.outcome.message}".strip()
+    if attribution.is_from_outside and not attribution.related[Relation.ASSIGNED]:
+        return "inconclusive", "No trial, actor or task was seen using a GPU. Look again once one does."
     if not evidence.holders:
         return "inconclusive", "The run had no trial or actor."
     passed = [check.name for check in checks if check.verdict == "pass"]

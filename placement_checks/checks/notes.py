@@ -14,11 +14,12 @@ _BY_ORIGIN = {
     "unknown": "Appeared during the run, with nothing to tie them to it",
     "run": "Part of the run, but of no known holder",
 }
+_TENANTS = "Other tenants"
 _DISPLAY = "The driver's graphics, which is not judged"
 
 
 def notes(attribution: Attribution) -> tuple[str, ...]:
-    kinds = (_bystanders, _libcuda, _retries, _withdrawn, _inherited)
+    kinds = (_bystanders, _libcuda, _retries, _withdrawn, _limits)
     return tuple(note for kind in kinds for note in kind(attribution))
 
 
@@ -29,11 +30,13 @@ def _bystanders(attribution: Attribution) -> Iterator[str]:
         if piece.work and piece.work.holder:
             continue
         process = attribution.processes.get(piece.context.process)
-        if attribution.is_display(piece):
+        if attribution.is_from_outside and process and process.origin == "before":
+            found[_TENANTS][piece.context.process].add(piece.context.device)
+        elif attribution.is_display(piece):
             found[_DISPLAY][piece.context.process].add(piece.context.device)
         elif piece.relation in (Relation.TENANT, Relation.UNATTRIBUTED):
             found[_BY_ORIGIN[process.origin if process else "unknown"]][piece.context.process].add(piece.context.device)
-    for heading in (*_BY_ORIGIN.values(), _DISPLAY):
+    for heading in (_TENANTS, *_BY_ORIGIN.values(), _DISPLAY):
         listed = [
             f"{wording.process(attribution, process)} on {wording.devices(attribution, devices)}"
             for process, devices in found[heading].items()
@@ -65,7 +68,10 @@ def _withdrawn(attribution: Attribution) -> Iterator[str]:
         yield f"Withdrawn before its turn, by a time budget, a stopper, a cancel or a kill: {wording.some(names)}."
 
 
-def _inherited(attribution: Attribution) -> Iterator[str]:
+def _limits(attribution: Attribution) -> Iterator[str]:
+    if attribution.is_from_outside:
+        yield "Seen from outside: workers' masks are unknown, and what came and went between two looks is not seen."
+        return
     credited = [it.holder for it in attribution.pieces if it.is_inherited and it.proves_use and it.holder]
     if credited:
         yield (

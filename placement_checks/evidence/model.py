@@ -31,6 +31,8 @@ class Device:
     """The integer that names it in a mask, under the node's device order."""
     offered: bool = True
     """Whether the scenario was given it."""
+    utilisation: int | None = None
+    """The percentage of time in which it was busy, at the last look from outside, where NVML gives that."""
     exclusive_process: bool = False
     """Its compute mode lets one process at a time have a context, unless MPS serves them."""
 
@@ -101,6 +103,8 @@ class Assignment:
     """The placement group."""
     bundle: int | None = None
     """The index of the group's bundle whose GPUs it holds, where Ray says."""
+    job: str | None = None
+    """Ray's id of its job, in a look from outside."""
     runtime_env_mask: str | None = None
     """The mask in the worker's `runtime_env`, if that has one."""
     ray_sets_mask: bool = True
@@ -240,9 +244,10 @@ class Outcome:
     finished: the workload returned, whatever became of its holders. timeout: the deadline passed first.
     refused: nothing was launched, for the `obstacles`, or because RLlib rejects the renamed GPU keys in `asks`.
     bad_scenario: Ray or Python rejected the scenario at launch. interrupted, broken: the harness could not finish.
+    ongoing: the work was still running when this evidence was saved.
     """
 
-    kind: Literal["finished", "timeout", "refused", "bad_scenario", "interrupted", "broken"]
+    kind: Literal["finished", "timeout", "refused", "bad_scenario", "interrupted", "broken", "ongoing"]
     message: str = ""
     obstacles: tuple[Obstacle, ...] = ()
     asks: tuple[Ask, ...] = ()
@@ -269,6 +274,10 @@ class Evidence:
     scenario: Subject
     gpus: Literal["real", "simulated"]
     outcome: Outcome
+    view: Literal["inside", "outside"] = "inside"
+    """From `outside` there is no probe, only a series of looks at Ray's books, NVML and /proc. Spans then run from the
+    first look that saw a thing to the last, no process has readings, and an assignment of no length stands for work
+    that had finished before a look."""
     started: str = ""
     """The date and time, in ISO 8601."""
     duration: float = 0

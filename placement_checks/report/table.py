@@ -37,7 +37,7 @@ def _cells(row: Row) -> tuple[str, ...]:
         "-" if row.pid is None else str(row.pid),
         f"{row.reserved:.4g}",
         ",".join(row.assigned) or "-",
-        "unset" if row.mask is None else row.mask.strip() or "empty",
+        "unset" if row.mask is None else "unknown" if row.mask == "?" else row.mask.strip() or "empty",
         (row.device or "none") + " (graphics)" * row.graphics,
         memory if row.overhead is None else f"{memory} ({format_size(row.overhead)} overhead)",
     )

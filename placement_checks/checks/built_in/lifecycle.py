@@ -21,6 +21,7 @@ _FATES = {"ignored": "this API stack ignores", "renamed": "RLlib has renamed", "
 @declare(
     by_default=True,
     judges_gpus=False,
+    needs_probe=True,
     promise="Ray reserves the GPUs that were asked for.",
     fails="Ray reserved other GPUs than the scenario asked for",
     detail="The keys that RLlib reads must add up to the bundles' GPUs, no GPU may be asked for under a key that it"
@@ -79,6 +80,7 @@ def _unread(ask: Ask) -> _Complaint:
 @declare(
     by_default=True,
     judges_gpus=False,
+    needs_probe=True,
     needs_whole_run=True,
     promise="Every trial, actor and placement group gets its turn, unless it is withdrawn.",
     fails="a holder or a placement group still waits at the end",
@@ -107,11 +109,14 @@ def scheduled(attribution: Attribution) -> Judgement:
         return Judgement(failures=findings(evidence.outcome.obstacles, describe))
     if not evidence.holders and evidence.outcome.kind == "refused":
         return Judgement()
-    waiting = ((it, _never_started(it)) for it in evidence.holders if not it.attempts and not was_withdrawn(it))
+    waiting = [(it, _never_started(it)) for it in evidence.holders if not it.attempts and not was_withdrawn(it)]
+    failed_to_start = [(holder, complaint) for holder, complaint in waiting if holder.status == "failed"]
     unplaced = _grouped(attribution, waiting)
     unplaced += findings([group for group in evidence.groups if group.status == "pending"], describe_group)
     if lost := doubts.of_missing_work(attribution, ["unrecorded"]):  # the word of its start may be what was lost
         return Judgement(doubts=lost + unplaced)
+    if evidence.outcome.kind == "ongoing":  # its turn may yet come
+        return Judgement(failures=_grouped(attribution, failed_to_start), doubts=doubts.cut_short(attribution))
     if started := [holder for holder in evidence.holders if holder.attempts]:
         return Judgement(failures=unplaced, proven=f"{_count(started)} started.")
     message = "No trial or actor started." if evidence.holders else "The run had no trial or actor."
@@ -128,6 +133,7 @@ def _never_started(holder: Holder) -> _Complaint:
 @declare(
     by_default=True,
     judges_gpus=False,
+    needs_probe=True,
     promise="Every trial, actor and task with a GPU ends well, before the timeout.",
     fails="a holder ends badly, or has not ended at the timeout",
     detail="A holder ends badly if its last attempt's task or constructor raised, or its process died unasked, whatever"

@@ -62,6 +62,7 @@ def released(attribution: Attribution) -> Judgement:
 
     overdue: dict[tuple[int, float], _Leftover] = {}
     unsettled, processes = [], set()
+    is_ongoing = attribution.evidence.outcome.kind == "ongoing"
     for piece in attribution.pieces:
         context, work, since = piece.context, piece.work, piece.holder_ended
         if work is None or (work.holder is None and attribution.worker_of(work.assignment).kind == "driver"):
@@ -71,19 +72,18 @@ def released(attribution: Attribution) -> Judgement:
             leftover = _Leftover(piece, work, piece.end - since, _grace(attribution, piece, since))
             if leftover.seconds > leftover.grace:
                 overdue[id(context), since] = leftover
-        if context.still_open and piece.end == context.end:
+        if context.still_open and piece.end == context.end and (since is not None or not is_ongoing):
             unsettled.append(_Leftover(piece, work, 0 if since is None else piece.end - since, EXIT_GRACE))
     if not processes and not any(attempt.workers for attempt in attribution.attempts):
         return Judgement()
     with_grace = (
         Span(it.start, it.kept_until + RELEASE_GRACE) for it in attribution.attempts if it.workers or it.pieces
     )
+    proven = f"{wording.counted(len(processes), 'process', 'processes')} left the GPUs in time."
     return Judgement(
         failures=findings(overdue.values(), describe),
         doubts=doubts.cut_short(attribution) + findings(unsettled, describe) + doubts.during(attribution, with_grace),
-        proven=f"{wording.counted(len(processes), 'process', 'processes')} left the GPUs in time."
-        if processes
-        else None,
+        proven=("No finished work kept a context." if is_ongoing else proven) if processes else None,
     )
 
 

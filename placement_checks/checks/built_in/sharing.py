@@ -70,6 +70,8 @@ def distinct_devices(attribution: Attribution) -> Judgement:
     seen = [work for work in held if work.holder and (work.assignment.id, work.holder.id) in in_use]
     unseen = NOTHING
     if len(seen) < len(held) and _side_by_side(seen) is None:
+        if attribution.is_from_outside:  # they are idle for now, which is neither a fault nor a proof
+            return Judgement(doubts=doubts.during(attribution, reserving))
         names = wording.holders(work.holder for work in pair if work.holder)
         message = f"{names} overlapped, but no two holders that did were both seen using a GPU."
         unseen = one(finding(attribution, message, "use_not_seen", pair))

@@ -4,7 +4,7 @@ from placement_checks import statuses
 from placement_checks.checks.findings import MOST_FINDINGS
 from placement_checks.evidence.model import Outcome
 from placement_checks.scenario.expectations import DEFAULT_CHECKS
-from tests.unit.records import Run, overwritten_mask, two_trials
+from tests.unit.records import Run, attempt, overwritten_mask, two_trials
 
 
 def summary(result):
@@ -97,3 +97,23 @@ def test_findings_are_capped_and_counted():
     check = run.check("reserved_gpus_used")
     assert (len(check.findings), check.omitted) == (MOST_FINDINGS, 50 - MOST_FINDINGS)
     assert check.message.endswith("(and 49 more)")
+
+
+def still_running(run):
+    run.holder("waiting", status="pending")
+    run.holder("busy", attempt(work := run.work([2], uses=[], start=10, end=30), ending="unfinished"), status="running")
+    run.use(work, 2, 11, 30, still_open=True)
+    return run.judged("ongoing")
+
+
+def test_the_evidence_so_far_never_passes_and_blames_nothing_that_may_yet_happen():
+    result = still_running(two_trials(cards=3, completed=False, scheduled=False, released=False))
+    assert (*summary(result), "still running" in result.message) == ("inconclusive", 3, None, True)
+    assert still_running(two_trials(cards=3, concurrent_trials=5)).failed == []
+
+
+def test_the_evidence_so_far_fails_for_what_is_certain():
+    run = overwritten_mask(cards=3)
+    run.trial("idle", [2], uses=[])
+    failed = [check.name for check in still_running(run).failed]
+    assert failed == ["distinct_devices", "uses_assigned_device", "reserved_gpus_used"]

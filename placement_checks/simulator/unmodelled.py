@@ -14,8 +14,8 @@ from typing import Any
 FOLDER = "markers"
 _DESCRIPTOR = 1000  # the same in every process, out of the way, and below the usual limit
 _NAMES = ("libcuda.so", "libcuda.so.1")
-# These mention CUDA, but are simulated, never ask, or ask on behalf of others.
-_INNOCENT_PACKAGES = ("torch", "triton", "nvidia", "ray")
+# These mention CUDA, but are simulated or ask on behalf of others.
+_INNOCENT_PACKAGES = ("torch", "triton", "nvidia")
 _INNOCENT_FILES = ("libcu", "libnv", "libnccl")
 
 
@@ -126,16 +126,16 @@ def _libraries_that_know_cuda() -> Iterator[str]:
         package = _package_of(file)
         if package not in found and not package.startswith(_INNOCENT_FILES) and os.access(file, os.R_OK):
             with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
-                if content.find(b"cuInit") >= 0 or content.find(b"libcudart") >= 0:
+                if content.find(b"cuInit\0") >= 0 or content.find(b"libcudart") >= 0:
                     found.add(package)
                     yield package
 
 
 def _package_of(file: str) -> str:
-    """The folder on the import path that holds the file, or else the file's own name."""
+    """The package that holds the file, or else the file's own name."""
     file = os.path.realpath(file)
-    roots = [root for entry in sys.path if file.startswith(root := os.path.realpath(entry) + os.sep)]
-    roots = [root for root in roots if not os.path.exists(f"{root}__init__.py")]  # a package may add its own folder
-    if not roots:
-        return os.path.basename(file)
-    return file.removeprefix(max(roots, key=len)).partition(os.sep)[0].removesuffix(".libs")
+    _, is_installed, inside = file.rpartition("-packages/")  # it may be linked to from the import path
+    if not is_installed:
+        roots = [root for entry in sys.path if file.startswith(root := os.path.realpath(entry) + os.sep)]
+        inside = file.removeprefix(max(roots, key=len)) if roots else os.path.basename(file)
+    return inside.partition(os.sep)[0].removesuffix(".libs")

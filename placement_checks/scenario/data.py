@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -128,19 +128,15 @@ def _resolve(text: str) -> object:
     return number
 
 
-def _validate(value: object) -> Any:
-    problems: list[Problem] = []
-    result = read_data(value, problems)
-    refuse(problems)
-    return result
+def _validator(read: Callable[[object, list[Problem]], Any]) -> BeforeValidator:
+    def validate(value: object) -> Any:
+        problems: list[Problem] = []
+        result = read(value, problems)
+        refuse(problems)
+        return result
+
+    return BeforeValidator(validate)
 
 
-def _validate_mapping(value: object) -> dict[str, Any]:
-    problems: list[Problem] = []
-    result = read_data_mapping(value, problems)
-    refuse(problems)
-    return result
-
-
-Data = Annotated[Any, BeforeValidator(_validate)]
-DataMapping = Annotated[dict[str, Any], BeforeValidator(_validate_mapping)]
+Data = Annotated[Any, _validator(read_data)]
+DataMapping = Annotated[dict[str, Any], _validator(read_data_mapping)]

@@ -69,6 +69,9 @@ class _Reader:
                 if not is_blank(root.value):
                     yield Tree(root.value, root.position, self._size - size_before)
 
+    def _report(self, position: Position, cause: str) -> None:
+        self._problems.append(PlacedProblem(position, cause))
+
     def _node(self, event: Any, depth: int) -> _Node:
         position = position_of(event.start_mark)
         if isinstance(event, AliasEvent):
@@ -115,18 +118,14 @@ class _Reader:
         name = str(event.tag).removeprefix(_TAG_PREFIX)
         if name not in _HARMLESS_TAGS:
             written = str(event.tag).replace(_TAG_PREFIX, "!!")
-            self._problems.append(
-                PlacedProblem(position, f"the tag {written} is not allowed; a scenario holds plain data only")
-            )
+            self._report(position, f"the tag {written} is not allowed; a scenario holds plain data only")
         return name
 
     def _scalar(self, event: Any, position: Position) -> str | None:
         value: str = event.value
         tag = self._tag(event, position)
         if "\t" in self._text[event.start_mark.index : event.end_mark.index]:
-            self._problems.append(
-                PlacedProblem(position, 'a tab inside a value; write a space, or \\t within "double quotes"')
-            )
+            self._report(position, 'a tab inside a value; write a space, or \\t within "double quotes"')
         if not value.isascii() and re.search("[\ud800-\udfff]", value):
             value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON's escaped pairs
         if tag == "str" or (event.style and tag is None):
@@ -134,7 +133,7 @@ class _Reader:
         if tag == "float" and value.lstrip("+-").isdecimal():
             value += ".0"
         if cause := _lookalike(value):
-            self._problems.append(PlacedProblem(position, cause))
+            self._report(position, cause)
         return None if value in _NULLS or tag == "null" else Unquoted(value)
 
     def _list(self, items: list[_Node], flow: bool) -> PlacedList:
@@ -152,9 +151,7 @@ class _Reader:
             for gap, left, right in gaps:
                 if gap == "," and self._text[left.end - 1].isdigit() and self._text[right.start].isdigit():
                     cause = "is ambiguous; write decimals with a point, or put a space after every comma"
-                    self._problems.append(
-                        PlacedProblem(left.position, f"{self._text[left.start : right.end]!r} {cause}")
-                    )
+                    self._report(left.position, f"{self._text[left.start : right.end]!r} {cause}")
 
     def _mapping(self, children: list[_Node], flow: bool) -> PlacedDict:
         pairs = list(zip(children[::2], children[1::2], strict=True))
@@ -162,20 +159,16 @@ class _Reader:
         merges = []
         for key, value in self._rejoin_commas(pairs) if flow else pairs:
             if not isinstance(key.value, str) or is_blank(key.value):
-                self._problems.append(PlacedProblem(key.position, f"a key must be a name, not {describe(key.value)}"))
+                self._report(key.position, f"a key must be a name, not {describe(key.value)}")
             elif key.value == "<<" and isinstance(key.value, Unquoted):
                 merges.append(value)
             elif key.value in result:
                 first = result.key_positions[key.value].line
-                self._problems.append(
-                    PlacedProblem(key.position, f"duplicate key {key.value!r}; it is also on line {first}")
-                )
+                self._report(key.position, f"duplicate key {key.value!r}; it is also on line {first}")
             else:
                 result.put(key.value, value.value, key.position, value.position)
         for merge in merges[1:]:
-            self._problems.append(
-                PlacedProblem(merge.position, "duplicate key '<<'; merge several with <<: [*first, *second]")
-            )
+            self._report(merge.position, "duplicate key '<<'; merge several with <<: [*first, *second]")
         for merge in merges:
             self._merge(result, merge)
         return result
@@ -183,7 +176,7 @@ class _Reader:
     def _merge(self, result: PlacedDict, merge: _Node) -> None:
         for source in merge.value if isinstance(merge.value, list) else [merge.value]:
             if not isinstance(source, PlacedDict):
-                self._problems.append(PlacedProblem(merge.position, f"<< merges mappings, not {describe(source)}"))
+                self._report(merge.position, f"<< merges mappings, not {describe(source)}")
                 continue
             for key in source:
                 if key not in result:
@@ -201,7 +194,7 @@ class _Reader:
                 joined.append((previous_key, previous._replace(value=whole, end=key.end)))
             else:
                 fix = next(fix for mark, fix in _FIXES_OF_A_LONE_KEY if mark in key.value)
-                self._problems.append(PlacedProblem(key.position, f"{key.value!r} is a key without a value; {fix}"))
+                self._report(key.position, f"{key.value!r} is a key without a value; {fix}")
         return joined
 
     def _continues(self, value: _Node, key: _Node) -> bool:

@@ -1,7 +1,7 @@
 """The `actors:` workload: plain Ray actors. All actors stay up until every one has finished starting."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from placement_checks import ray_internals
@@ -26,52 +26,42 @@ class Actors(Workload):
     """Named groups of actors, which must all fit at once."""
 
     noun = "actor"
+    _journal: Journal
 
     def __init__(self, scenario: Scenario) -> None:
         assert scenario.actors
         self._specs = scenario.actors
+        self._bundles = {group: spec.bundle for group, spec in self._specs.items()}
+        self._code: dict[str, Any] = {}
+        self._handles: dict[str, Any] = {}
+        self._group_of = {
+            group if spec.count == 1 else f"{group}[{number}]": group
+            for group, spec in self._specs.items()
+            for number in range(spec.count)
+        }
         self.holders = sum(spec.count for spec in self._specs.values())
 
     def request(self) -> Request:
-        return self._request({group: spec.bundle for group, spec in self._specs.items()})
+        demands = [Demand(group, (self._bundles[group],), spec.count) for group, spec in self._specs.items()]
+        return Request(demands, all_at_once=True)
 
     def launch(self, driver: Driver) -> None:
-        launch = _Launch(self._specs, driver.journal)
-        driver.plan(self._request(launch.bundles))
+        from placement_checks.helpers.hold_gpu import open_contexts
+
+        self._journal = driver.journal
+        for group, spec in self._specs.items():
+            self._code[group] = open_contexts if spec.run.kind == "builtin" else user_code.load(spec.run)
+            self._bundles[group] = _bundle(spec, self._code[group])
+        driver.plan(self.request())
         driver.start_ray()
-        launch.run()
+        self._run()
 
     @staticmethod
     def cuts(document: Document, bundles: Sequence[Bundle]) -> Iterator[Cut]:
         yield from _fewer_actors(document)
         yield from drops(document, settings(document, kept=_NEVER_CUT))
 
-    def _request(self, bundles: Mapping[str, Mapping[str, float]]) -> Request:
-        demands = [Demand(group, (bundles[group],), spec.count) for group, spec in self._specs.items()]
-        return Request(demands, all_at_once=True)
-
-
-class _Launch:
-    """The actors of one run, with the user's code loaded."""
-
-    def __init__(self, specs: Mapping[str, ActorSpec], journal: Journal) -> None:
-        from placement_checks.helpers.hold_gpu import open_contexts
-
-        self._specs = specs
-        self._journal = journal
-        self._handles: dict[str, Any] = {}
-        self._code: dict[str, Any] = {
-            group: open_contexts if spec.run.kind == "builtin" else user_code.load(spec.run)
-            for group, spec in specs.items()
-        }
-        self.bundles = {group: _bundle(spec, self._code[group]) for group, spec in specs.items()}
-        self._group_of = {
-            group if spec.count == 1 else f"{group}[{number}]": group
-            for group, spec in specs.items()
-            for number in range(spec.count)
-        }
-
-    def run(self) -> None:
+    def _run(self) -> None:
         import ray
 
         for holder, group in self._group_of.items():
@@ -88,7 +78,7 @@ class _Launch:
             ray.kill(handle)
 
     def _announce(self, holder: str, group: str) -> None:
-        spec, bundle = self._specs[group], self.bundles[group]
+        spec, bundle = self._specs[group], self._bundles[group]
         holder_events.added(self._journal, holder, name=holder, kind="actor", group=group, bundles=[bundle])
         if spec.num_gpus is not None:
             holder_events.asked(self._journal, holder, [Ask(key="num_gpus", gpus=spec.num_gpus)])
@@ -142,7 +132,7 @@ class _Launch:
         return survivors
 
 
-def _bundle(spec: ActorSpec, code: Any) -> Mapping[str, float]:
+def _bundle(spec: ActorSpec, code: Any) -> Bundle:
     """As with `.options()`, what the scenario leaves out comes from the class's `@ray.remote(...)`."""
     declared = ray_internals.declared_resources(code) if _is_actor_class(code) and spec.pin is None else {}
     return spec.model_copy(update={name: it for name, it in declared.items() if getattr(spec, name) is None}).bundle

@@ -27,7 +27,8 @@ def sudden_ends(log: Log, use: Use, endings: Endings) -> Iterator[Gap]:
             readings = [loaded[process]]
         if not readings or last_looks.get(process, -1) >= readings[-1].at or askers.asked(death):
             continue
-        start = max(readings[0].at, death.last_seen - _UNSEEN)
+        # From within its known life, so that the gap touches the work that it was at.
+        start = min(max(readings[0].at, death.last_seen - _UNSEEN), log.last_alive(process))
         reason = f"PID {process.split('/')[-2]} died with CUDA started, before its last reading"
         for device in _within_reach(log, readings[-1]):
             if (process, device) not in seen:

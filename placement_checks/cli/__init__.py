@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +10,26 @@ from typing import Any
 
 import click
 
-from placement_checks.cli import ending, output, reporting, reproducing, running, simulating, starting, watching
-from placement_checks.cli.options import json_option, paths_argument
+from placement_checks import statuses
+from placement_checks.cli import common, reproducing, running, simulating, starting
+from placement_checks.cli.common import json_option, paths_argument
+from placement_checks.errors import PlacementChecksError, UsageError
 
 
 class _Commands(click.Group):
+    """Turns what stops a subcommand into a message and an exit status."""
+
     def invoke(self, ctx: click.Context) -> Any:
-        with ending.errors_as_statuses():
+        try:
             return super().invoke(ctx)
+        except PlacementChecksError as error:
+            from placement_checks.evidence.redaction import Redactor
+
+            click.echo(Redactor.of({}).text(str(error)), err=True)
+            sys.exit(statuses.of_error(error))
+        except KeyboardInterrupt:  # click would exit with 1, which here means that a fault was found
+            click.echo("Interrupted.", err=True)
+            sys.exit(statuses.HARNESS_ERROR)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -33,8 +46,7 @@ main.add_command(starting.init)
 main.add_command(running.run)
 main.add_command(reproducing.repro)
 main.add_command(simulating.simulate)
-main.add_command(watching.watch)
-main.add_command(reporting.report)
+main.add_command(running.watch)
 
 
 @main.command()
@@ -50,7 +62,7 @@ def validate(paths: Sequence[Path], as_json: bool) -> None:
 
     previews = plan.preview_all(load_all(paths))
     if as_json:
-        output.print_json({"scenarios": [each.as_json() for each in previews]})
+        common.print_json({"scenarios": [each.as_json() for each in previews]})
     else:
         click.echo("\n".join(map(plan.render, previews)))
     sys.exit(int(any(each.will_be_refused for each in previews)))
@@ -63,7 +75,37 @@ def check(evidence: Path, as_json: bool) -> None:
     """Judge a saved evidence file again, without Ray."""
     from placement_checks import api
 
-    output.conclude_one(api.Standing.of(api.check_evidence(evidence)), as_json)
+    common.conclude_one(api.Standing.of(api.check_evidence(evidence)), as_json)
+
+
+@main.command()
+@click.argument("evidence", type=Path)
+@click.option(
+    "-o", "--output", "target", type=Path, metavar="FILE", help="Where to write. Default: beside the evidence."
+)
+def report(evidence: Path, target: Path | None) -> None:
+    """Write a run's evidence as one self-contained HTML page.
+
+    Exits with 0 once the page is written, whatever the verdict; `check` gives the verdict as a status.
+    """
+    from placement_checks import api
+    from placement_checks.evidence import files
+    from placement_checks.report import tally
+    from placement_checks.report.html import location, page
+    from placement_checks.report.text import plain, printable
+
+    if os.path.isdir(evidence):
+        evidence /= files.FILE_NAME
+    result = api.check_evidence(evidence).result
+    target = target or location.page_for(evidence)
+    try:
+        if target.exists() and target.samefile(evidence):
+            raise UsageError(f"{target}: is the evidence itself; give another file with -o")
+        page.write(files.load(evidence), result, target)
+    except OSError as error:
+        raise UsageError(f"{target}: the page cannot be written there: {error.strerror}") from None
+    click.echo(f"{tally.word(result).upper()} {plain(result.scenario.name)} ({result.gpus} GPUs)")
+    click.echo(f"  Page: {printable(str(target))}")
 
 
 @main.command()
@@ -90,9 +132,9 @@ def doctor(gpus: str, patience: int, as_json: bool) -> None:
 
     examination = examine(needs_gpus=gpus == "real", patience=patience)
     if as_json:
-        output.print_json(examination.as_json())
+        common.print_json(examination.as_json())
     else:
-        click.echo(examination.text(output.width()))
+        click.echo(examination.text(common.width()))
     sys.exit(examination.exit_status)
 
 
@@ -110,4 +152,4 @@ def schema() -> None:
     """Print the JSON Schema of scenario files, for an editor's completion."""
     from placement_checks.scenario import json_schema
 
-    output.print_json(json_schema())
+    common.print_json(json_schema())

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from placement_checks.cli import output
-from placement_checks.cli.options import COUNT, gpus_option
+from placement_checks.cli import common
+from placement_checks.cli.common import COUNT, gpus_option
 from placement_checks.errors import UsageError
+from placement_checks.run import interrupts
 
 if TYPE_CHECKING:
     from placement_checks.repro.case import Case
@@ -36,6 +37,7 @@ _BUDGET = 20
 @click.option("--minimise", "--minimize", is_flag=True, help="First shrink the scenario while it fails the same way.")
 @click.option("--budget", type=COUNT, metavar="N", help=f"The most runs to shrink. Default: {_BUDGET}.")
 @click.option("--check", metavar="CHECK", help="The failed check that shrinking must keep. Default: the first.")
+@interrupts.held(until_exit=True)
 def repro(
     source: Path,
     out: Path | None,
@@ -85,7 +87,7 @@ def _runner(scratch: Path, gpus: "GpuMode") -> Callable[["Scenario"], "Case"]:
     from placement_checks.repro.case import of_run
 
     def run(scenario: "Scenario") -> "Case":
-        with output.progress(scenario.public_name) as show:
+        with common.progress(scenario.public_name) as show:
             judged = api.run_scenario(scenario, out=scratch, gpus=gpus, on_progress=lambda stage: show(str(stage)))
         return of_run(scenario, judged.evidence)
 

@@ -1,5 +1,6 @@
-"""`placement-checks run`."""
+"""`placement-checks run` and `watch`."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement_checks import statuses
-from placement_checks.cli import output
-from placement_checks.cli.options import COUNT, gpus_option, json_option, out_option, paths_argument
+from placement_checks.cli import common
+from placement_checks.cli.common import COUNT, gpus_option, json_option, out_option, paths_argument
 from placement_checks.errors import UsageError
 from placement_checks.run import interrupts
 
@@ -66,7 +67,7 @@ def run(
     if was_interrupted:
         conclusion = Conclusion(statuses.HARNESS_ERROR, "the job was interrupted.")
     if as_json:
-        output.print_results_as_json(done, conclusion)
+        common.print_results_as_json(done, conclusion)
     elif len(named) > 1 or not done or entries[0].word == "skipped" or allow_inconclusive or was_interrupted:
         left_out = len(named) - len(scenarios)
         counts = [tally.render(entries), f"{left_out} left out by their number of GPUs" if left_out else ""]
@@ -97,11 +98,11 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
     try:
         for number, scenario in enumerate(scenarios, start=1):
             try:
-                with output.progress(f"[{number}/{len(scenarios)}] {scenario.public_name}") as show:
+                with common.progress(f"[{number}/{len(scenarios)}] {scenario.public_name}") as show:
                     done.append(api.assess(scenario, options, on_progress=show, on_interrupt=done.append))
             finally:
                 if len(done) == number and not quiet:
-                    output.print_report(done[-1], _rerun(done[-1], options))
+                    common.print_report(done[-1], _rerun(done[-1], options))
     except KeyboardInterrupt:
         return done, True
     return done, bool(interrupts.received())
@@ -111,3 +112,31 @@ def _rerun(standing: "Standing", options: "Options") -> str:
     from placement_checks.report import rerun
 
     return rerun.with_command(standing.path, standing.name, options.for_rerun())
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", metavar="-- python SCRIPT [ARGUMENT...]", nargs=-1, required=True)
+@gpus_option
+@click.option(
+    "--cards",
+    metavar="COUNT|MODEL,...",
+    help="The GPUs that it gets, such as 4 or 'RTX 3090,T4'. Default: all real ones, or two simulated ones.",
+)
+@click.option("--timeout", metavar="DURATION", help="End the script after this long, such as 10m. Default: never.")
+@out_option
+@json_option
+@interrupts.held(until_exit=True)
+def watch(command: Sequence[str], cards: str | None, out: Path, as_json: bool, **options: Any) -> None:
+    """Run an unedited script, and judge where its work was placed."""
+    from placement_checks import api, watching
+
+    wanted: watching.Cards | None = None
+    if cards is not None:
+        wanted = int(cards) if cards.strip().isdecimal() else [model.strip() for model in cards.split(",")]
+    try:
+        with open(os.devnull) as nothing:
+            streams = (0 if sys.stdin else nothing.fileno(), 2 if as_json else 1, 2)
+            judged = watching.watch(command, cards=wanted, out=out, streams=streams, **options)
+    except api.RunInterrupted as interruption:
+        judged = interruption.judged
+    common.conclude_one(api.Standing.of(judged), as_json)

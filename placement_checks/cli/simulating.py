@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from placement_checks.cli import ending
 from placement_checks.errors import UsageError
+from placement_checks.run import interrupts
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -29,13 +29,15 @@ def simulate(like: Path | None, count: int | None, command: Sequence[str]) -> No
     if len(machines) > 1:
         raise UsageError(f"{like}: its scenarios differ in their cards")
     built = [Card.like(request.model, request.memory, request.context) for request in machines.pop()]
-    with ending.sigterm_as_interrupt(), tempfile.TemporaryDirectory(prefix="pc-") as folder:
+    with interrupts.held(until_exit=True), tempfile.TemporaryDirectory(prefix="pc-") as folder:
         environment = Machine.create(Path(folder), built).own_environment(os.environ)
         sweep.adopt_orphans()
         try:
-            status = subprocess.call(command, env=environment)
+            status = interrupts.wait_for(subprocess.Popen(command, env=environment))
         except OSError as error:
             raise UsageError(f"{command[0]}: cannot be run: {error.strerror}") from None
         finally:
             sweep.end_descendants()  # the machine goes with its folder
+        if interrupts.received():
+            raise KeyboardInterrupt
     sys.exit(status if status >= 0 else 128 - status)

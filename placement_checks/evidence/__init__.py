@@ -1,1 +1,1 @@
-"""The record of a run: what happened, with no judgement in it."""
+"""The evidence of a run: what happened, with no judgement in it."""

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import urllib.parse
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from placement_checks.evidence import secrets
@@ -16,6 +16,7 @@ from placement_checks.evidence.secrets import MASKED, Span
 FREE_TEXT = frozenset({"name", "path", "error", "message", "reason", "label", "remedy"})
 """The fields of evidence and of results that can quote the user. No verdict rests on their words."""
 
+_MASKED = MASKED.encode()
 _SHORTEST = 4
 """Anything shorter turns up in every text, where masking it would give it away."""
 _TELLING = 8
@@ -23,6 +24,7 @@ _TELLING = 8
 _PIECE = 16
 """So much of a value's beginning or end is enough to find it where it was cut short."""
 _LONGEST_LINE, _LONGEST_SECRET, _LONGEST_NAME = 2**20, 2**14, 2**8
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 _Part = TypeVar("_Part")
 
@@ -33,7 +35,7 @@ class Redactor:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = frozenset(values)
         spellings = {secrets.as_bytes(spelling) for value in self.values for spelling in _spellings(value)}
-        self._spellings = [spelling for spelling in spellings if len(spelling) >= _SHORTEST]
+        self._spellings = tuple(sorted((it for it in spellings if len(it) >= _SHORTEST), key=len, reverse=True))
 
     @classmethod
     def of(cls, document: Mapping[str, Any], shell: Mapping[str, str] = os.environ) -> "Redactor":
@@ -42,7 +44,7 @@ class Redactor:
         return cls(value for value in secrets.in_document(document) | secrets.in_shell(shell) if value not in names)
 
     def text(self, text: str) -> str:
-        return _redacted_text(self, text)
+        return _redacted_text(text, self._spellings)
 
     def stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """As the chunks come. Only what the next one could turn into a secret is held back."""
@@ -52,13 +54,13 @@ class Redactor:
             cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
             if len(text) - cut > _LONGEST_LINE:
                 cut = len(text) - _LONGEST_SECRET
-            found = sorted(self._spans(text)) if cut else []
-            for start, end in reversed(found):
-                if end >= cut and start - _LONGEST_NAME < cut:
-                    cut = min(cut, max(text.rfind(b"\n", 0, start) + 1, start - _LONGEST_NAME))
-            yield _masked(text[:cut], [span for span in found if span[0] < cut])
+            last = max(0, cut - _LONGEST_SECRET)
+            for start, end in sorted(_spans(text[last:], self._spellings) if cut else [], reverse=True):
+                if last + end >= cut:
+                    cut = min(cut, max(text.rfind(b"\n", 0, last + start) + 1, last + start - _LONGEST_NAME))
+            yield _redacted(text[:cut], self._spellings)
             text = text[cut:]
-        yield _masked(text, self._spans(text))
+        yield _redacted(text, self._spellings)
 
     def document(self, document: Any, *, keep_switches: bool = False) -> Any:
         """Plain data, with the values of variables that do not bear on placement masked too.
@@ -96,18 +98,34 @@ class Redactor:
         # A secret may stand a second time, under a harmless key or as one.
         return _with_keys(masked, Redactor(value for value in self.values if len(value) >= _TELLING).text)
 
-    def _spans(self, text: bytes) -> list[Span]:
-        return [*secrets.spans(text), *(span for spelling in self._spellings for span in _occurrences(text, spelling))]
-
 
 @functools.lru_cache(maxsize=256)  # evidence repeats its names and errors many times
-def _redacted_text(redactor: Redactor, text: str) -> str:
-    encoded = secrets.as_bytes(text)
-    return _masked(encoded, redactor._spans(encoded)).decode(errors="surrogatepass")
+def _redacted_text(text: str, spellings: tuple[bytes, ...]) -> str:
+    return _redacted(secrets.as_bytes(text), spellings).decode(errors="surrogatepass")
 
 
-def _masked(text: bytes, found: list[Span]) -> bytes:
-    return secrets.replaced(text, found, lambda _: MASKED.encode())
+def _redacted(text: bytes, spellings: Sequence[bytes]) -> bytes:
+    if (sample := _sample(text)) is not None:
+        spellings = [it for it in spellings if b"\n" in it or any(_occurrences(sample, it.translate(_DIGITS_AS_ZERO)))]
+    rest = text
+    for spelling in spellings:  # in bulk first, as each line may have one
+        if len(spelling) >= _TELLING:
+            rest = rest.replace(spelling, _MASKED)
+    if rest != text:
+        text, sample = rest, _sample(rest)
+    return secrets.replaced(text, _spans(text, spellings, sample), lambda _: _MASKED)
+
+
+def _spans(text: bytes, spellings: Sequence[bytes], sample: bytes | None = None) -> list[Span]:
+    return [*secrets.spans(text, sample), *(span for spelling in spellings for span in _occurrences(text, spelling))]
+
+
+def _sample(text: bytes) -> bytes | None:
+    """A log mostly repeats a few lines with other numbers. These are those few, unless that saves little."""
+    if len(text) < _LONGEST_NAME:
+        return None
+    lines = set(text.translate(_DIGITS_AS_ZERO).split(b"\n"))
+    return b"\n".join(lines) if sum(map(len, lines)) < len(text) / 2 else None
 
 
 def _spellings(value: str) -> set[str]:

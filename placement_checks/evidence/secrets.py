@@ -54,20 +54,17 @@ _VALUE = (
     rb"""(?:\\?(?P<quote>["'])(?P<quoted>[^\n]{,4096}?)\\?(?P=quote)"""
     rb"""|(?P<bare>[^\s"'&,;(){}\[\]]{1,4096})(?![^\s"'&,;)}\]]))"""
 )
-_LONG_TEXT = 4096
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _NAME_BACKWARDS = re.compile(rb"[\w.-]*[?&]?")
 
 
-def spans(text: bytes) -> Iterator[Span]:
-    """Where a text has what is a secret by its looks or by the name before it. They may overlap."""
-    finders = _FINDERS
-    if len(text) > _LONG_TEXT:
-        # A log repeats a few lines with other numbers. To the patterns all digits are alike, so those few will tell.
-        outline = b"\n".join(set(text.translate(_DIGITS_AS_ZERO).split(b"\n")))
-        finders = [find for find in finders if any(find(outline))]
-    for find in finders:
-        yield from find(text)
+def spans(text: bytes, sample: bytes | None = None) -> Iterator[Span]:
+    """Where a text has what is a secret by its looks or by the name before it. They may overlap.
+
+    A kind of secret that the `sample` lacks is not looked for. All digits count alike.
+    """
+    for find in _FINDERS:
+        if sample is None or any(find(sample)):
+            yield from find(text)
 
 
 def _tokens(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
@@ -87,7 +84,8 @@ def _named(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
     while found := pattern.search(lower, position):
         position = found.end("link")  # what is no secret may hold one
         start, end = found.span("quoted" if found["quote"] else "bare")
-        if _is_named_secret(text[max(0, found.start() - 32) : position], found["link"], text[start:end]):
+        backwards = _NAME_BACKWARDS.match(text[max(0, found.start() - 32) : found.start("link")][::-1])
+        if backwards and _is_named_secret(backwards[0][::-1], found["link"], text[start:end]):
             yield start, end
 
 
@@ -208,10 +206,9 @@ def _in_text(text: str, hide: Change) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_named_secret(before: bytes, link: bytes, value: bytes) -> bool:
+def _is_named_secret(written: bytes, link: bytes, value: bytes) -> bool:
     """For a name in running text, which may as well be prose or a traceback's line of code."""
-    backwards = _NAME_BACKWARDS.match(before.removesuffix(link)[::-1])
-    name, text = as_text(backwards[0][::-1] if backwards else b""), as_text(value)
+    name, text = as_text(written), as_text(value)
     is_option = name.startswith("-") and not text.startswith("--")
     if not (is_option or b"=" in link or b":" in link) or _SWITCH.fullmatch(text):
         return False

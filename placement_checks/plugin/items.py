@@ -29,10 +29,9 @@ def signals_held(config: pytest.Config) -> Iterator[None]:
         stack.enter_context(interrupts.held())
         try:
             yield
-        finally:
-            if interrupts.received():
-                config.add_cleanup(functools.partial(_release, stack.pop_all()))
-                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            config.add_cleanup(functools.partial(_release, stack.pop_all()))
+            raise
 
 
 def _release(held: contextlib.ExitStack) -> None:

@@ -1,7 +1,9 @@
 """Holds Ctrl-C and SIGTERM back while a run is made, so that no number of them cuts its saving short."""
 
 import contextlib
+import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -59,6 +61,24 @@ def allowed(after: float = 0) -> Iterator[None]:
         yield
     finally:
         _allowed_from = None
+
+
+def wait_for(child: "subprocess.Popen[bytes]") -> int:
+    """The status of a child in this process's group, which gets the signals that are held back: it may be a run."""
+    passed_on = 0
+    while child.poll() is None:
+        for number in _received[passed_on:]:
+            passed_on += 1
+            if number != signal.SIGINT or not _is_in_foreground():  # a terminal sends Ctrl-C to the whole group
+                child.send_signal(number)
+        time.sleep(_SAME_MOMENT / 5)
+    return child.returncode
+
+
+def _is_in_foreground() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
 
 
 def _hold(number: int, _frame: object) -> None:

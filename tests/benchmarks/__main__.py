@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import placement_checks
-from tests.benchmarks import judging, recording, runs, saving, starting
+from tests.benchmarks import judging, masking, recording, runs, saving, starting
 
 BENCHMARKS = {
     "cold": runs.cold,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "tasks": runs.tasks,
     "starting": starting.measure,
     "judging": judging.measure,
+    "masking": masking.measure,
     "recording": recording.measure,
     "saving": saving.measure,
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import placement_checks as pc
-from placement_checks import check_registry
+from placement_checks.checks import custom
 from placement_checks.evidence import files
 
 SECRET = "MADEUP1111aaaa2222"
@@ -42,7 +42,7 @@ def test_a_check_gets_its_real_argument_and_saved_evidence_is_not_judged_without
         given.append(argument)
         return pc.Answer("fail", f"{argument['api_key']} was refused", remedy=f"Renew {argument['api_key']}")
 
-    monkeypatch.setitem(check_registry._registered, "uploads", uploads)
+    monkeypatch.setitem(custom._registered, "uploads", uploads)
     Path("job.py").write_text("raise SystemExit(1)")
     argument = {"api_key": SECRET, "tries": 2}
     judged = pc.run_scenario(

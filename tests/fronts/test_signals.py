@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from placement_checks.evidence import files
+from placement_checks.observe import inventory
 from placement_checks.run import leases
 from tests.waiting import wait_for
 
@@ -19,6 +20,7 @@ COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"
 FRONTS = {
     "run": [*COMMAND, "run", "job.placement.yaml"],
     "watch": [*COMMAND, "watch", "--", sys.executable, "job.py"],
+    "simulate": [*COMMAND, "simulate", "--", *COMMAND, "run", "job.placement.yaml"],
     "pytest": [sys.executable, "-m", "pytest", "job.placement.yaml", "--junitxml=junit.xml"],
     "api": [sys.executable, "-c", "import placement_checks as pc; pc.run_scenario(*pc.load_scenarios('.'))"],
 }
@@ -82,7 +84,7 @@ def start(project):
     def start(command, code=SLEEPER):
         Path("job.py").write_text(code)
         Path("job.placement.yaml").write_text("gpus: 1\nscript: job.py\n")
-        jobs.append(Job([*FRONTS[command]] if isinstance(command, str) else command, Path(temporary)))
+        jobs.append(Job(FRONTS[command] if isinstance(command, str) else command, Path(temporary)))
         return jobs[-1]
 
     with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
@@ -103,6 +105,7 @@ def _simulated(machine):
     [
         ("run", signal.SIGINT, {4}),
         ("watch", signal.SIGTERM, {4}),
+        ("simulate", signal.SIGTERM, {4}),
         ("pytest", signal.SIGINT, {2, -signal.SIGINT}),
         ("api", signal.SIGTERM, {-signal.SIGTERM}),
     ],
@@ -128,8 +131,6 @@ def test_a_signal_during_start_up_leaves_the_evidence(start, number):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["sigterm", "sigkill"])
 def test_a_signal_ends_the_wait_for_a_lease(start, number):
-    from placement_checks.observe import inventory
-
     with leases.lease(lambda free: free, [card.uuid for card in inventory.take(os.environ).cards], on_wait=pytest.fail):
         job = start("run")
         job.reach(lambda: list(Path("locks").rglob("waiting-*")))

@@ -117,7 +117,8 @@ def test_other_spellings_are_scrubbed(value, text, scrubbed):
 def test_a_secret_in_a_command_is_known_wherever_it_turns_up(words):
     document = {"script": {"command": words}}
     assert SECRET not in json.dumps(without_secrets(document))
-    assert scrub(f"is {SECRET}.", secret_values(document)) == f"is {MASKED}."
+    for before in ("", "step 17 of 90\n" * 100):
+        assert scrub(f"{before}is {SECRET}.", secret_values(document)) == f"{before}is {MASKED}."
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the subcommands print."""
+"""What the subcommands have in common: options, and ways to print."""
 
 import contextlib
 import json
@@ -6,13 +6,28 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from placement_checks.file_names import RESULTS_FOLDER
+
 if TYPE_CHECKING:
     from placement_checks.report.conclusion import Conclusion
     from placement_checks.report.standing import Standing
+
+COUNT = click.IntRange(min=1)
+
+gpus_option = click.option(
+    "--gpus",
+    type=click.Choice(["auto", "real", "simulated"]),
+    default="auto",
+    help="auto, the default, simulates GPUs where the machine does not meet the scenario. real never simulates.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+out_option = click.option("--out", type=Path, default=RESULTS_FOLDER, metavar="DIR", help="Where evidence and logs go.")
+paths_argument = click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
 
 
 def width() -> int:

@@ -57,6 +57,7 @@ def test_a_restored_trial_is_the_same_holder_and_a_stopped_one_is_withdrawn(obse
     run = observe_script("restoring.py")
     assert [(holder.status, endings(holder)) for holder in run.holders] == [
         ("completed", ["failed", "failed", "completed"]),
+        ("completed", ["completed"]),
         ("withdrawn", []),
     ]
     assert run.evidence.groups == ()

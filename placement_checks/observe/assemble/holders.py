@@ -83,7 +83,9 @@ def holders_of(log: Log, work: Work, endings: Endings, assignments: Sequence[Ass
         status = account.holder.status
         if attempts and attempts[-1].ending == "unfinished":  # the driver calls it pending until its set-up is through
             status = "running"
-        elif status == "completed" and not (attempts or account.has_started):  # as Tune marks all that it stops
+        elif status == "completed" and attempts and attempts[-1].ending == "failed":  # stopped as it waited for a retry
+            status = "failed"
+        elif status == "completed" and not (attempts or account.has_started):  # Tune marks all that it stops so
             status = "withdrawn"
         if account.spans or not account.was_over:
             yield dataclasses.replace(account.holder, attempts=attempts, status=status)

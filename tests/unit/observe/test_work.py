@@ -315,6 +315,11 @@ def test_a_trial_that_is_stopped_before_its_turn_is_withdrawn():
     assert statuses(added(0, "a"), HolderStatus(at=5, holder="a", status="completed")) == {"a": "withdrawn"}
 
 
+def test_a_trial_that_is_stopped_while_it_waits_for_a_retry_has_failed():
+    later = [HolderStatus(at=3, holder="a", status="pending"), HolderStatus(at=5, holder="a", status="completed")]
+    assert statuses(added(0, "a"), tried(1, "a", 10, "failed"), later) == {"a": "failed"}
+
+
 def test_a_restored_experiment_goes_on_with_the_same_holders():
     first = [added(0, name) for name in ("done", "resumed", "afresh")]
     first += tried(1, "done", 10, "completed") + tried(1, "resumed", 11, "failed") + tried(1, "afresh", 12, "failed")

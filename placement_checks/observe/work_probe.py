@@ -94,12 +94,11 @@ class WorkProbe:
             if self._is_actor and self._calls_ended == 1:
                 self._journal.write(Constructed(process=self._probe.process, id=self._probe.worker or ""))
 
-    def raised(self, error: BaseException, is_cancelled: bool = False) -> None:
+    def raised(self, error: BaseException, in_constructor: bool = False, is_cancelled: bool = False) -> None:
         """An error in one of an actor's method calls does not end it."""
         from placement_checks.observe.holder_events import summary
 
-        in_constructor = self._is_actor and getattr(error, "function_name", "").endswith("__init__")
-        if self._running_task or in_constructor:
+        if self._running_task or (self._is_actor and in_constructor):
             text = None if is_cancelled else summary(error)
             self._journal.write(Raised(process=self._probe.process, id=self._probe.worker or "", error=text))
 

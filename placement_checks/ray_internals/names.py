@@ -115,6 +115,8 @@ CALL_END = Name("ray._private.worker:Worker.record_task_log_end")
 SERIALIZE = Name("ray._private.serialization:SerializationContext.serialize")
 TASK_ERROR = Name("ray.exceptions:RayTaskError.__init__")
 TASK_ERROR_KEYWORD = Member("ray.exceptions:RayTaskError.__init__", "proctitle")
+REPLICA_CONSTRUCTOR = "initialize_and_get_metadata"
+"""The method in which a Serve replica runs its deployment's constructor. Serve is an extra, so it is not looked for."""
 RAISE_EXIT = Name("ray._raylet:raise_sys_exit_with_custom_error_message")
 EXIT_ACTOR = Name("ray.actor:exit_actor")
 

@@ -49,13 +49,14 @@ def on_task_end(callback: Callable[[SystemExit | None], None]) -> None:
     names.RESET_MASK.hook(before, lambda: callback(it if isinstance(it := sys.exc_info()[1], SystemExit) else None))
 
 
-def on_error(callback: Callable[[BaseException, bool], None]) -> None:
-    """Report each error that Ray hands to a caller, and whether it only says that something was cancelled."""
+def on_error(callback: Callable[[BaseException, bool, bool], None]) -> None:
+    """Report each error that Ray hands to a caller, whether it is a constructor's, and whether it is a cancellation."""
 
     def wrapped(_: None, error: Any, *__: Any, **keywords: Any) -> None:
         # Without the keyword, it is another task's error that is being unpickled.
         if names.TASK_ERROR_KEYWORD.attribute in keywords:
-            callback(error, isinstance(error.cause, sys.modules["ray"].exceptions.TaskCancelledError))
+            in_constructor = error.function_name.endswith(("__init__", names.REPLICA_CONSTRUCTOR))
+            callback(error, in_constructor, isinstance(error.cause, sys.modules["ray"].exceptions.TaskCancelledError))
 
     names.TASK_ERROR.hook(after, wrapped)
 

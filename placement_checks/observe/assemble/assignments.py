@@ -43,11 +43,11 @@ def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[As
             root=None,
             worker=DRIVER,
         )
-    return [*workers.values(), *_subprocesses(log, workers, last_use, work.unprobed_processes)]
+    return [*workers.values(), *_subprocesses(log, workers, last_use, work.unprobed.processes_with_tasks())]
 
 
 def _ray_workers(log: Log, work: Work, last_use: dict[str, float]) -> Iterator[Assignment]:
-    ends = {event.id: event.at for event in log.of(TaskEnded)} | work.ends_without_probe()
+    ends = {event.id: event.at for event in log.of(TaskEnded)} | work.unprobed.ends()
     previous: dict[str, str] = {}
     for event in work.begun.values():
         if event.process in previous:

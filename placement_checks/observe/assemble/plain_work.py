@@ -10,7 +10,6 @@ from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.work_events import HolderActor
 
 
 def plain_holders(
@@ -24,9 +23,6 @@ def plain_holders(
 ) -> Iterator[Holder]:
     """In the order in which they began, and then those that did not."""
     by_id = {assignment.id: assignment for assignment in assignments}
-    announced = {event.work for event in log.of(HolderActor)} | {
-        it.work for it in work.submissions.values() if it.holder
-    }
     users = _roots_that_used_a_gpu(assignments, contexts)
     numbers: Counter[str] = Counter()
 
@@ -37,7 +33,7 @@ def plain_holders(
     for ray_id, runs in work.runs.items():
         own = [it for it in (by_id[run.id] for run in runs) if it.root == it.id and it.counted]
         if (
-            ray_id not in announced
+            ray_id not in work.announced
             and any(it.reserved or it.id in users for it in own)
             and endings.got_its_turn(ray_id)
         ):
@@ -55,7 +51,7 @@ def plain_holders(
 
     trials = {run.id for it in work.submissions.values() if it.holder for run in work.runs.get(it.work, ())}
     for ray_id, asked in work.submissions.items():
-        if ray_id in announced or endings.got_its_turn(ray_id) or work.may_have_run_unseen(asked):
+        if ray_id in work.announced or endings.got_its_turn(ray_id) or work.unprobed.may_have_run(asked):
             continue
         if is_counted(asked.function) and getattr(by_id.get(asked.by or ""), "root", None) not in trials:
             status, error = endings.without_turn(asked)

@@ -114,9 +114,9 @@ def _kept_probed(variables: _Variables) -> _Variables:
     if startup.PROBE_VARIABLE not in environment:
         if path is None or startup.SITE_FOLDER in path:
             return variables
-        environment = {
-            name: it for name, it in os.environ.items() if name.startswith("PLACEMENT_CHECKS_")
-        } | environment
+        ours = {name: it for name, it in os.environ.items() if name.startswith("PLACEMENT_CHECKS_")}
+        ours.pop(startup.FOLDERS_VARIABLE, None)  # it would add to what the child can import
+        environment = ours | environment
     return environment | {_PATH: _with_probe(path or "")}
 
 

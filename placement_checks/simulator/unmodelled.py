@@ -57,7 +57,10 @@ class Lookout:
     def forked(self) -> None:
         self._loading, self._look, self._is_told = 0, None, False
         if self._read_marker() is not None:
-            self._make_marker()
+            try:  # noqa: SIM105 - contextlib is slow to import
+                self._make_marker()
+            except OSError:  # out of descriptors, so it shares its parent's marker
+                pass
 
     def note(self, library: str | None, at: float | None = None) -> None:
         self._look = self._look or (at or time.monotonic(), library)

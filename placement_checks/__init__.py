@@ -8,6 +8,7 @@ import importlib
 TYPE_CHECKING = False  # not from `typing`: every process of a run imports this package as it starts
 if TYPE_CHECKING:
     from placement_checks.api import Judged, build_scenario, load_evidence, load_scenarios, run_scenario
+    from placement_checks.callback import PlacementCallback, PlacementFailedError, PlacementWarning
     from placement_checks.checks.custom import Answer, register_check
     from placement_checks.checks.judge import judge
     from placement_checks.checks.result import CheckResult, Finding, Result
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from placement_checks.evidence.model import Evidence
     from placement_checks.helpers.memory_cap import cap_memory_to_share
     from placement_checks.helpers.pinning import Pin, pin
+    from placement_checks.inspection import Inspected, inspect
     from placement_checks.scenario import Scenario
     from placement_checks.watching import Observed, observe_function, watch
 
@@ -24,16 +26,21 @@ __all__ = [
     "Evidence",
     "Finding",
     "HarnessError",
+    "Inspected",
     "Judged",
     "Observed",
     "Pin",
+    "PlacementCallback",
     "PlacementChecksError",
+    "PlacementFailedError",
+    "PlacementWarning",
     "Result",
     "Scenario",
     "UnmetError",
     "UsageError",
     "build_scenario",
     "cap_memory_to_share",
+    "inspect",
     "judge",
     "load_evidence",
     "load_scenarios",
@@ -46,6 +53,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "api": ("Judged", "build_scenario", "load_evidence", "load_scenarios", "run_scenario"),
+    "callback": ("PlacementCallback", "PlacementFailedError", "PlacementWarning"),
     "checks.custom": ("Answer", "register_check"),
     "checks.judge": ("judge",),
     "checks.result": ("CheckResult", "Finding", "Result"),
@@ -53,6 +61,7 @@ _NAMES_BY_MODULE = {
     "evidence.model": ("Evidence",),
     "helpers.memory_cap": ("cap_memory_to_share",),
     "helpers.pinning": ("Pin", "pin"),
+    "inspection": ("Inspected", "inspect"),
     "scenario": ("Scenario",),
     "watching": ("Observed", "observe_function", "watch"),
 }

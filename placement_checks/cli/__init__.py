@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from placement_checks import statuses
-from placement_checks.cli import common, reproducing, running, simulating, starting
+from placement_checks.cli import common, inspecting, reproducing, running, simulating, starting
 from placement_checks.cli.common import json_option, paths_argument
 from placement_checks.errors import PlacementChecksError, UsageError
 
@@ -43,6 +43,7 @@ def main() -> None:
 
 
 main.add_command(starting.init)
+main.add_command(inspecting.inspect)
 main.add_command(running.run)
 main.add_command(reproducing.repro)
 main.add_command(simulating.simulate)

@@ -43,17 +43,18 @@ def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
-def print_results_as_json(standings: Sequence["Standing"], conclusion: "Conclusion") -> None:
+def print_results_as_json(standings: Sequence["Standing"], conclusion: "Conclusion", **more: object) -> None:
     results = [standing.as_json() for standing in standings]
-    print_json({"results": results, "exit_status": conclusion.status, "conclusion": str(conclusion)})
+    print_json({"results": results, "exit_status": conclusion.status, "conclusion": str(conclusion), **more})
 
 
-def conclude_one(standing: "Standing", as_json: bool) -> NoReturn:
+def conclude_one(standing: "Standing", as_json: bool, **more: object) -> NoReturn:
+    """`more` are further keys of the JSON."""
     from placement_checks.report.conclusion import conclude
 
     conclusion = conclude([standing.entry(width=width())])
     if as_json:
-        print_results_as_json([standing], conclusion)
+        print_results_as_json([standing], conclusion, **more)
     else:
         print_report(standing)
     sys.exit(conclusion.status)

@@ -106,6 +106,14 @@ def graphics_processes(gpu: Gpu) -> dict[int, int | None]:
         raise
 
 
+def utilisation(gpu: Gpu) -> int | None:
+    """The percentage of time in which it was lately busy. No verdict rests on it, so any failure is None."""
+    try:
+        return int(_call("read the utilisation", pynvml.nvmlDeviceGetUtilizationRates, gpu.handle).gpu)
+    except NvmlError:
+        return None
+
+
 def _merge(rows: list[Any]) -> dict[int, int | None]:
     """A PID may be listed twice for the same memory, so figures are never summed."""
     return {row.pid: row.usedGpuMemory for row in sorted(rows, key=lambda row: row.usedGpuMemory or 0)}

@@ -16,7 +16,9 @@ _TABLE: list["Name"] = []
 class Name:
     """Something that a module of Ray's defines, as `module:Class.attribute`."""
 
-    def __init__(self, place: str) -> None:
+    def __init__(self, place: str, *, outside: bool = False) -> None:
+        self.outside = outside
+        """Whether only a look from outside needs it."""
         self.place = place
         self.module, _, path = place.partition(":")
         *self._owners, self.attribute = path.split(".")
@@ -75,11 +77,14 @@ def _words(code: CodeType) -> list[object]:
     return [*code.co_names, *code.co_varnames, *code.co_consts, *nested]
 
 
-def self_test(*, tune: bool) -> None:
-    """Raise `HarnessError` unless the installed Ray has every name in the table. Tune's are slow to import."""
+def self_test(*, tune: bool, outside: bool = False) -> None:
+    """Raise `HarnessError` unless the installed Ray has every name that the probe, or a look from outside, needs.
+
+    Tune's are slow to import.
+    """
     for name in _TABLE:
         try:
-            if tune or not name.module.startswith(("ray.tune", "ray.air")):
+            if name.outside == outside and (tune or not name.module.startswith(("ray.tune", "ray.air"))):
                 name.check()
         except (ImportError, AttributeError) as error:
             version = getattr(sys.modules.get("ray"), "__version__", "?")
@@ -172,6 +177,16 @@ TRIAL_ACTOR = Name("ray.tune.experiment.trial:Trial.set_ray_actor")
 TRIAL_STATUS = Name("ray.tune.experiment.trial:Trial.set_status")
 RESET_TRAINABLE = Name("ray.tune.trainable.trainable:Trainable.reset")
 FUNCTION_TRAINABLE = Name("ray.tune.trainable.function_trainable:FunctionTrainable")
+TRIAL_STATE = Member("ray.tune.experiment.trial:Trial.__init__", "temporary_state")
 TRIAL_RESET = Name("ray.tune.experiment.trial:Trial.reset")
 REQUEST_GROUP = Name("ray.air.execution.resources.placement_group:PlacementGroupResourceManager.request_resources")
 TRIAL_INFO_KEY = Name("ray.tune.result:TRIAL_INFO")
+
+# From outside.
+FIND_ADDRESS = Name("ray._private.services:get_ray_address_from_environment", outside=True)
+GCS_CLIENT = Name("ray._raylet:GcsClient", outside=True)
+GRPC_CHANNEL = Name("ray._private.grpc_utils:init_grpc_channel", outside=True)
+RAYLET_STUB = Name("ray.core.generated.node_manager_pb2_grpc:NodeManagerServiceStub", outside=True)
+STATS_REQUEST = Name("ray.core.generated.node_manager_pb2:GetNodeStatsRequest", outside=True)
+DRIVER_TYPE = Name("ray.core.generated.common_pb2:DRIVER", outside=True)
+LOCAL_NODES = Name("ray._private.services:find_node_ids", outside=True)

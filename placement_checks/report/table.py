@@ -1,6 +1,7 @@
 """Rows as a table, or as a list where the terminal is too narrow for one."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
@@ -14,19 +15,29 @@ _NARROWEST_CUT = 11
 _GUTTER = "  "
 
 
+class Table(NamedTuple):
+    heading: str | None
+    """None where it had to become a list."""
+    rows: list[list[str]]
+    """The lines of each."""
+
+
 def table(rows: Sequence[Row], width: int, *, most: int, complete: bool = True) -> list[str]:
     """`complete`: the rows are all that there are, so that those left out can be counted."""
-    if not rows:
-        return []
-    body = [_cells(row) for row in rows[:most]]
     more = [f"  and {'' if complete else 'at least '}{len(rows) - most:,} more"] if len(rows) > most else []
-    widths = [max(map(cell_len, column)) for column in zip(_HEADINGS, *body, strict=True)]
+    heading, body = fitted(_HEADINGS, [_cells(row) for row in rows[:most]], width, _ELASTIC)
+    return [*filter(None, [heading]), *(line for lines in body for line in lines), *more]
+
+
+def fitted(headings: Sequence[str], body: Sequence[Sequence[str]], width: int, elastic: Sequence[int]) -> Table:
+    """The `elastic` columns may be cut. The first two say who a row is about."""
+    widths = [max(map(cell_len, column)) for column in zip(headings, *body, strict=True)]
     while sum(widths) + len(_GUTTER) * len(widths) > width:
-        widest = max(_ELASTIC, key=widths.__getitem__)
+        widest = max(elastic, key=widths.__getitem__)
         if widths[widest] <= _NARROWEST_CUT:
-            return [line for cells in body for line in _listed(cells, width)] + more
+            return Table(None, [_listed(headings, cells, width) for cells in body])
         widths[widest] -= 1
-    return [_line(cells, widths) for cells in (_HEADINGS, *body)] + more
+    return Table(_line(headings, widths) if body else None, [[_line(cells, widths)] for cells in body])
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -49,6 +60,6 @@ def _line(cells: Sequence[str], widths: Sequence[int]) -> str:
     return (_GUTTER + _GUTTER.join(padded)).rstrip()
 
 
-def _listed(cells: Sequence[str], width: int) -> list[str]:
-    facts = ", ".join(f"{heading} {cell}" for heading, cell in zip(_HEADINGS[2:], cells[2:], strict=True))
+def _listed(headings: Sequence[str], cells: Sequence[str], width: int) -> list[str]:
+    facts = ", ".join(f"{heading} {cell}" for heading, cell in zip(headings[2:], cells[2:], strict=True))
     return wrap(f"{cells[0]} ({cells[1]}): {facts}", width)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from placement_checks import statuses
+from placement_checks.attribution import Attribution
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import Result
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.secrets import MASKED
+from placement_checks.masks import MASK
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
 from placement_checks.scenario.documents import variables, without
 
@@ -36,6 +38,8 @@ def from_evidence(path: Path, code: Path | None = None) -> Case:
     result = judge(evidence)
     require_failure(result)
     subject = evidence.scenario
+    if evidence.view == "outside":
+        return Case(from_mapping(_stand_ins(evidence, result), folder=Path.cwd(), name=subject.name), evidence, result)
     if not subject.document:
         raise UsageError(f"{path}: does not hold its scenario; give the scenario file instead")
     document, left_out = without_masked_variables(subject.document)
@@ -54,6 +58,22 @@ def from_evidence(path: Path, code: Path | None = None) -> Case:
         f"{path}: its scenario cannot be rebuilt:\n{problems[0]}\n"
         "If its files have moved, name the scenario's folder with --code; or give the scenario file instead."
     )
+
+
+def _stand_ins(evidence: Evidence, result: Result) -> dict[str, Any]:
+    """A scenario whose actors ask for what the workers asked for, on the host and at the time of the first failure."""
+    attribution = Attribution(evidence)
+    places = [place for check in result.failed for finding in check.findings for place in finding.places]
+    blamed = {
+        device.host for device in evidence.devices for it in places[:1] if attribution.label(device.id) == it.device
+    }
+    cards = {device.id for device in evidence.devices if device.host in blamed and device.offered}
+    present = (it for it in attribution.workers if it.start <= places[0].end and places[0].start <= it.end)
+    actors: dict[str, Any] = {}
+    for worker in (it.assignment for it in present if cards & set(it.assignment.assigned)):
+        mask = {} if worker.runtime_env_mask is None else {"runtime_env": {"env_vars": {MASK: worker.runtime_env_mask}}}
+        actors[f"worker{len(actors)}"] = {"num_gpus": worker.reserved, **mask}
+    return {"gpus": len(cards) or 1, "actors": actors or {"worker0": {"num_gpus": 1}}}
 
 
 def require_failure(result: Result) -> None:

@@ -63,6 +63,10 @@ def _fill(case: Case, folder: Path) -> list[str]:
 
     plan = judging(scenario, evidence, result.failed)
     plan.blind_spots += (f"{name} holds a stand-in for a private value" for name in published.altered)
+    if evidence.view == "outside":
+        plan.blind_spots.append(
+            "the job was seen from outside, so plain actors with its requests stand in for its code"
+        )
     # The loader has made local paths absolute, and the script runs in its own folder.
     code = script.render(scenario, evidence, plan, published.left_out).replace(str(scenario.folder), ".")
     (folder / SCRIPT_NAME).write_text(code, encoding="utf-8")

@@ -22,6 +22,11 @@ def received() -> list[int]:
     return list(_received)
 
 
+def forget() -> None:
+    """For a signal that has had its answer."""
+    _received.clear()
+
+
 @contextlib.contextmanager
 def held(*, until_exit: bool = False) -> Iterator[None]:
     """When the outermost of these ends, what was held back takes its usual course.

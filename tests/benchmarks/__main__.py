@@ -8,13 +8,14 @@ from pathlib import Path
 import click
 
 import placement_checks
-from tests.benchmarks import judging, masking, recording, runs, saving, starting
+from tests.benchmarks import inspecting, judging, masking, recording, runs, saving, starting
 
 BENCHMARKS = {
     "cold": runs.cold,
     "minute": runs.minute,
     "tasks": runs.tasks,
     "starting": starting.measure,
+    "inspecting": inspecting.measure,
     "judging": judging.measure,
     "masking": masking.measure,
     "recording": recording.measure,

@@ -79,6 +79,8 @@ def released(attribution: Attribution) -> Judgement:
     with_grace = (
         Span(it.start, it.kept_until + RELEASE_GRACE) for it in attribution.attempts if it.workers or it.pieces
     )
+    if overdue and (lost := doubts.of_missing_work(attribution, ["unrecorded"])):  # as the word of its end may be
+        return Judgement(doubts=lost)
     proven = f"{wording.counted(len(processes), 'process', 'processes')} left the GPUs in time."
     return Judgement(
         failures=findings(overdue.values(), describe),

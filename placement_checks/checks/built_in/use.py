@@ -234,6 +234,8 @@ def no_unreserved_use(attribution: Attribution) -> Judgement:
         return finding(attribution, message, "use_outside_work", pieces=[piece])
 
     unreserved = [piece for piece in attribution.related[Relation.UNRESERVED] if not attribution.is_display(piece)]
+    if doubts.of_missing_work(attribution, ["unrecorded"]):  # the word of the work that it was in may be lost
+        unreserved = [piece for piece in unreserved if piece.is_at_work]
     bare = [piece for piece in unreserved if piece.work is None]
     return Judgement(
         failures=findings(_by_assignment(unreserved), describe) + findings(bare, describe_bare),

@@ -81,7 +81,7 @@ class ExistingRay:
             raise UsageError(CALLS_INIT)
         if scenario.env or scenario.ray_gpus is not None or any(node.env for node in scenario.nodes or ()):
             raise UsageError("`env` and `ray_gpus` say how Ray starts, and this cluster is running; use `runtime_env`")
-        _check_reachable(address)
+        check_reachable(address)
         own = scenario.runtime_env
         shipped = payload.stage(scenario.import_folders, self._job.folder / "payload", self._job.out.parent)
         runtime_env = {
@@ -137,7 +137,7 @@ class ExistingRay:
         self._stop.set()
 
 
-def _check_reachable(address: str) -> None:
+def check_reachable(address: str) -> None:
     """Ray would try a wrong address for minutes."""
     if address == "auto":
         return

@@ -120,3 +120,12 @@ def test_libcuda_is_evidence_and_a_note_says_so():
     result = run.judged()
     assert result.verdict == "pass"
     assert "--pid=host" in result.notes[0]
+
+
+@pytest.mark.parametrize("lost", ["the start of its work", "the end of its context"])
+def test_a_line_that_was_lost_fakes_no_failure(lost):
+    run = two_trials()
+    run.use(*((run.process(), 0, 2, 8) if "start" in lost else (run.assignments[0], 0, 2, 30)))
+    assert run.judged().verdict == "fail"
+    run.gap(kind="unrecorded")
+    assert run.judged().verdict == "inconclusive"

@@ -1,0 +1,204 @@
+"""Looks at a running cluster: Ray's books, then the cards, then the books again.
+
+Nodes in this container are surveyed directly. Any other gets an actor without resources, which goes when this process
+does.
+"""
+
+import importlib.util
+import io
+import json
+import logging
+import os
+import platform
+import time
+import zipfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from placement_checks.errors import HarnessError
+from placement_checks.inspection import surveyor
+from placement_checks.observe.survey import Machine, Survey
+from placement_checks.ray_internals import books, names
+from placement_checks.run.cluster.existing_ray import check_reachable
+
+_Answer = TypeVar("_Answer")
+_FIRST_PATIENCE, _PATIENCE = 60.0, 5.0  # without persistence mode, NVML is slow to start
+_SURVEY_MODULES = (
+    *("errors", "masks", "startup", "observe"),
+    *(f"observe.{name}" for name in ("inventory", "libcuda", "nvml", "procfs", "survey", "throwaway")),
+)
+_HOW_TO_RUN = "Run it on a node of the cluster, in Ray's container and as the user that started Ray"
+
+
+@dataclass
+class NodeLook:
+    node: books.Node
+    machine: Machine | None = None
+    before: list[books.Worker] = field(default_factory=list)
+    survey: Survey | None = None
+    after: list[books.Worker] = field(default_factory=list)
+    silent: int = 0
+    """How many of its workers answered neither time."""
+    error: str | None = None
+    """Why the rest is missing."""
+
+
+@dataclass(frozen=True)
+class Look:
+    began: float
+    surveyed: float
+    """After the first reading of all the books, and before the second."""
+    ended: float
+    nodes: list[NodeLook]
+    actors: dict[str, books.Actor]
+    """Those that lived throughout."""
+
+
+class Cluster:
+    """Raises `HarnessError`, with the cause and the fix, if the cluster cannot be looked at."""
+
+    def __init__(self, address: str | None) -> None:
+        import ray
+
+        self.address = _resolved(address)
+        self._books = books.Books(self.address)
+        self.versions = self._books.versions()
+        if self.versions["ray"] != ray.__version__:
+            raise HarnessError(
+                f"The cluster runs Ray {self.versions['ray']}, and this Python has Ray {ray.__version__}. Install"
+                f" placement-checks beside the cluster's Ray, or `pip install ray=={self.versions['ray']}` here."
+            )
+        names.self_test(tune=False, outside=True)
+        self._surveyors: dict[str, Any] = {}
+        self._machines: dict[str, Machine] = {}
+        self._threads = ThreadPoolExecutor(32)
+
+    def close(self) -> None:
+        for node in list(self._surveyors):
+            self._dismiss(node)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def look(self) -> Look:
+        nodes = [NodeLook(node) for node in self._books.nodes()]
+        for gone in self._surveyors.keys() - {it.node.id for it in nodes}:
+            self._dismiss(gone)
+        self._send_surveyors([it.node for it in nodes if it.node.id not in self._surveyors], [it.node for it in nodes])
+        self._each(nodes, self._describe)
+        earlier, began = self._books.actors(), time.monotonic()
+        self._each(nodes, self._read_before)
+        surveyed = time.monotonic()
+        self._each(nodes, self._survey)
+        self._each(nodes, self._read_after)
+        ended = time.monotonic()
+        return Look(began, surveyed, ended, nodes, {k: it for k, it in self._books.actors().items() if k in earlier})
+
+    def _each(self, nodes: list[NodeLook], step: Callable[[NodeLook], None]) -> None:
+        def attempt(look: NodeLook) -> None:
+            try:
+                step(look)
+            except HarnessError as error:
+                look.error = str(error)
+
+        list(self._threads.map(attempt, [look for look in nodes if look.error is None]))
+
+    def _describe(self, look: NodeLook) -> None:
+        if look.node.id not in self._machines:
+            self._machines[look.node.id] = self._ask(look.node, None, Machine, _FIRST_PATIENCE)
+        look.machine = self._machines[look.node.id]
+
+    def _read_before(self, look: NodeLook) -> None:
+        look.before, look.silent = self._books.workers(look.node)
+
+    def _survey(self, look: NodeLook) -> None:
+        pids = [worker.pid for worker in look.before if worker.work]
+        look.survey = self._ask(look.node, pids, Survey, _PATIENCE)
+
+    def _read_after(self, look: NodeLook) -> None:
+        look.after, silent = self._books.workers(look.node)
+        look.silent = min(look.silent, silent)
+
+    def _ask(self, node: books.Node, pids: list[int] | None, kind: type[_Answer], patience: float) -> _Answer:
+        import ray
+
+        asked = self._surveyors[node.id]
+        try:
+            if isinstance(asked, surveyor.Surveyor):
+                line = asked.ask(pids, patience)
+            else:
+                line = ray.get(asked.ask.remote(pids, patience), timeout=patience + _PATIENCE)
+            answer = json.loads(line)
+        except ray.exceptions.RayError as error:
+            answer = {"error": f"the actor that reads its cards was lost ({type(error).__name__})"}
+        if "error" in answer:
+            self._dismiss(node.id)  # the next look sends another
+            raise HarnessError(answer["error"])
+        return msgspec.convert(answer, kind, str_keys=True)
+
+    def _send_surveyors(self, new: list[books.Node], nodes: list[books.Node]) -> None:
+        elsewhere = []
+        for node in new:
+            if surveyor.find_raylet(node.id):
+                self._surveyors[node.id] = surveyor.Surveyor(node.id)
+            else:
+                elsewhere.append(node)
+        if not elsewhere:
+            return
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        self._join(nodes)
+        ray.cloudpickle.register_pickle_by_value(surveyor)
+        remote, code = ray.remote(num_cpus=0)(surveyor.Surveyor), _survey_code()
+        for node in elsewhere:
+            there = NodeAffinitySchedulingStrategy(node.id, soft=False)
+            self._surveyors[node.id] = remote.options(scheduling_strategy=there).remote(node.id, code)
+
+    def _join(self, nodes: list[books.Node]) -> None:
+        import ray
+
+        if ray.is_initialized():
+            return
+        if not any(map(books.can_join, nodes)):
+            raise HarnessError(
+                f"/proc shows no raylet of the cluster that may be read, and none can be joined. {_HOW_TO_RUN}."
+            )
+        if (python := self.versions["python"]).split(".")[:2] != list(platform.python_version_tuple()[:2]):
+            raise HarnessError(f"The cluster runs Python {python}, and this is {platform.python_version()}. Use that.")
+        # Under `uv run`, Ray would upload the working folder.
+        os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL="minor")
+        try:
+            ray.init(address=self.address, log_to_driver=False, logging_level=logging.ERROR)
+        except Exception as error:
+            raise HarnessError(f"Ray cannot join {self.address}: {error}. {_HOW_TO_RUN}.") from None
+
+    def _dismiss(self, node: str) -> None:
+        """An actor ends as its handle goes."""
+        self._machines.pop(node, None)
+        if isinstance(dismissed := self._surveyors.pop(node, None), surveyor.Surveyor):
+            dismissed.close()
+
+
+def _resolved(address: str | None) -> str:
+    if address in (None, "auto"):
+        try:
+            address = books.find_address()
+        except ConnectionError:
+            raise HarnessError(
+                "No Ray cluster is running on this machine. Run this on one of its nodes, or give --address HOST:PORT."
+            ) from None
+    check_reachable(str(address))
+    return str(address)
+
+
+def _survey_code() -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as files:
+        for name in ("pynvml", "placement_checks", *(f"placement_checks.{it}" for it in _SURVEY_MODULES)):
+            if (spec := importlib.util.find_spec(name)) and spec.origin:
+                ending = "/__init__.py" if spec.submodule_search_locations else ".py"
+                files.write(spec.origin, name.replace(".", "/") + ending)
+    return archive.getvalue()

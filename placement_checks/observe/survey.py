@@ -1,0 +1,146 @@
+"""What one node's cards and /proc show to somebody who has no probe there. It answers in a process of its own."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import socket
+import sys
+from dataclasses import dataclass
+
+from placement_checks import startup
+from placement_checks.errors import HarnessError
+from placement_checks.masks import MASK, ORDER
+from placement_checks.observe import inventory, nvml, procfs
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What does not change while a node lives."""
+
+    hostname: str
+    kernel: str
+    """Containers with different host names share their cards if they share this."""
+    pid_namespace: str
+    inventory: inventory.Inventory | None
+    is_simulated: bool
+    raylet: int
+    mask: str | None
+    order: str | None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A row of NVML's."""
+
+    pid: int
+    memory: int | None
+    graphics: bool = False
+
+
+@dataclass(frozen=True)
+class CardState:
+    rows: tuple[Listed, ...] = ()
+    utilisation: int | None = None
+    mps_server: int | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class ProcessState:
+    key: str
+    title: str
+    """Ray puts the running task or actor here, as `ray::NAME`. Of any other program, only the name is kept."""
+    ancestors: tuple[int, ...] = ()
+    trial_folder: str | None = None
+    """The name of its working folder, if Tune made that for a trial."""
+    is_readable: bool = True
+    """Whether the rest could be read. It is the environment that the process began with, not its present one."""
+    mask: str | None = None
+    order: str | None = None
+    no_masks: bool = False
+    raylet: int | None = None
+    job: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    cards: dict[str, CardState]
+    """By UUID."""
+    processes: dict[int, ProcessState]
+    """Those that were asked about, and those on a card. A row's PID that names none here is missing."""
+
+
+def main() -> None:
+    """Describes the machine, and then answers each line of PIDs with a survey, until its input closes."""
+    answers, sys.stdout = sys.stdout, sys.stderr
+    try:
+        machine = _machine(int(sys.argv[1]))
+        gpus = nvml.gpus()[0] if machine.inventory and nvml.start() else []
+    except HarnessError as error:
+        print(json.dumps({"error": str(error)}), file=answers, flush=True)
+        return
+    print(json.dumps(dataclasses.asdict(machine)), file=answers, flush=True)
+    for line in sys.stdin:
+        print(json.dumps(dataclasses.asdict(survey(gpus, json.loads(line)))), file=answers, flush=True)
+
+
+def survey(gpus: list[nvml.Gpu], pids: list[int]) -> Survey:
+    processes = {pid: state for pid in pids if (state := _process(pid))}
+    cards = {}
+    for gpu in gpus:
+        card = _card(gpu)
+        processes |= {it.pid: state for it in card.rows if it.pid not in processes and (state := _process(it.pid))}
+        if nameless := {row.pid for row in card.rows} - processes.keys():  # each may just have exited
+            gone = nameless - {row.pid for row in _card(gpu).rows}
+            card = dataclasses.replace(card, rows=tuple(row for row in card.rows if row.pid not in gone))
+        cards[gpu.uuid] = card
+    return Survey(cards, processes)
+
+
+def _machine(raylet: int) -> Machine:
+    simulated = os.environ.get(startup.SIMULATOR_VARIABLE)
+    with open("/proc/sys/kernel/random/boot_id") as boot:
+        kernel = boot.read().strip() + (simulated or "")
+    found, namespace = inventory.take(os.environ), os.readlink("/proc/self/ns/pid")
+    mask, order = os.environ.get(MASK), os.environ.get(ORDER)
+    return Machine(socket.gethostname(), kernel, namespace, found, simulated is not None, raylet, mask, order)
+
+
+def _card(gpu: nvml.Gpu) -> CardState:
+    try:
+        compute, mps_server = nvml.compute_processes_and_mps_server(gpu)
+        graphics = nvml.graphics_processes(gpu)
+    except nvml.NvmlError as error:
+        return CardState(error=str(error))
+    rows = {}
+    for is_graphics, listed in ((True, graphics), (False, compute)):
+        for listed_id, memory in listed.items():
+            pid = procfs.process_of_thread(listed_id) or listed_id  # some drivers list the thread that started CUDA
+            rows[pid] = Listed(pid, memory, is_graphics)
+    return CardState(tuple(rows.values()), nvml.utilisation(gpu), mps_server)
+
+
+def _process(pid: int) -> ProcessState | None:
+    ancestors, ancestor = [], pid
+    while ancestor := procfs.parent(ancestor):
+        ancestors.append(ancestor)
+    command, environment, folder = procfs.command(pid)[0], procfs.initial_environment(pid), ""
+    with contextlib.suppress(OSError):
+        folder = os.readlink(f"/proc/{pid}/cwd")
+    title = command.strip() if command.startswith("ray::") else procfs.name(pid)
+    if (key := procfs.key(pid)) is None:  # last, so that all of the above is of a process that was still there
+        return None
+    raylet = environment.get("RAY_RAYLET_PID", "")
+    return ProcessState(
+        key=key,
+        title=title,
+        ancestors=tuple(ancestors),
+        trial_folder=os.path.basename(folder) if os.path.dirname(folder).endswith("/working_dirs") else None,
+        is_readable=any(environment),
+        mask=environment.get(MASK),
+        order=environment.get(ORDER),
+        no_masks=environment.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "").lower() not in ("", "0", "false"),
+        raylet=int(raylet) if raylet.isdigit() else None,
+        job=environment.get("RAY_JOB_ID"),
+    )

@@ -1,0 +1,164 @@
+"""Ray's books, read from outside: from the GCS and the raylets, without becoming a job."""
+
+import asyncio
+import json
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from placement_checks.errors import HarnessError
+from placement_checks.ray_internals import names
+from placement_checks.ray_internals.asking import actor_id
+from placement_checks.ray_internals.working import GPU_RESOURCE
+
+_PATIENCE = 5.0
+_GROUP = re.compile(r".+_group_([0-9a-f]+)")
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    hostname: str
+    address: str
+    """Of its raylet."""
+    socket: str
+    """Through which a driver on its machine joins."""
+    gpus: int
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """A worker or a driver, as it describes itself to its raylet."""
+
+    id: str
+    pid: int
+    job: str
+    is_driver: bool = False
+    work: str | None = None
+    """Tells its present task or actor from any other; None while it is idle."""
+    actor: str | None = None
+    slots: tuple[tuple[int, float], ...] = ()
+    """How much it holds of which of the node's GPU slots."""
+    group: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    """A living actor, as the GCS knows it."""
+
+    node: str
+    class_name: str
+    name: str
+    """As its maker named it or, failing that, as it names itself; often empty."""
+    owner: str
+    """The worker that asked for it."""
+    has_gpus: bool
+    is_trainable: bool
+    """Whether Tune made it of a function. A class that is a trainable looks like any other."""
+
+
+def find_address() -> str:
+    """Where a bare `ray.init(address="auto")` would connect. Raises `ConnectionError`."""
+    return str(names.FIND_ADDRESS.get()("auto", None))
+
+
+def can_join(node: Node) -> bool:
+    """Whether a driver in this process could. Ray would go on trying for a minute."""
+    return node.id in names.LOCAL_NODES.get()() and os.access(node.socket, os.W_OK)
+
+
+def actor_of(trial: Any) -> str | None:
+    """The id of the actor that a trial has now."""
+    handle = names.TRIAL_STATE.of(trial).ray_actor
+    return None if handle is None else actor_id(handle)
+
+
+class Books:
+    """Its methods raise `HarnessError`."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._raylets: dict[str, Any] = {}
+        self._gcs = self._asking("The cluster", lambda: names.GCS_CLIENT.get()(address=address))
+
+    def versions(self) -> dict[str, str]:
+        """Of `ray` and `python`."""
+        stored = self._asking("The GCS", lambda: self._gcs.internal_kv_get(b"CLUSTER_METADATA", b"cluster", _PATIENCE))
+        metadata = json.loads(stored or "{}")
+        return {name: metadata.get(f"{name}_version", "unknown") for name in ("ray", "python")}
+
+    def nodes(self) -> list[Node]:
+        """The living ones."""
+        rows = self._asking("The GCS", lambda: self._gcs.get_all_node_info(timeout=_PATIENCE)).values()
+        return [
+            Node(
+                id=row.node_id.hex(),
+                hostname=row.node_manager_hostname,
+                address=_joined(row.node_manager_address, row.node_manager_port),
+                socket=row.raylet_socket_name,
+                gpus=int(row.resources_total.get("GPU", 0)),
+            )
+            for row in sorted(rows, key=lambda row: row.start_time_ms)
+            if row.state == row.ALIVE
+        ]
+
+    def actors(self) -> dict[str, Actor]:
+        async def read() -> Any:
+            return await self._gcs.async_get_all_actor_info(actor_state_name="ALIVE", timeout=_PATIENCE)
+
+        return {
+            row.actor_id.hex(): Actor(
+                node=row.node_id.hex(),
+                class_name=row.class_name,
+                name=row.name or row.repr_name,
+                owner=row.owner_address.worker_id.hex(),
+                has_gpus=any(GPU_RESOURCE.fullmatch(it.name) for it in row.resource_mapping),
+                is_trainable=row.class_name == "ImplicitFunc",
+            )
+            for row in self._asking("The GCS", lambda: asyncio.run(read())).values()
+        }
+
+    def workers(self, node: Node) -> tuple[list[Worker], int]:
+        """Those that answered, and how many did not."""
+        if node.id not in self._raylets:
+            channel = names.GRPC_CHANNEL.get()(node.address, options=[("grpc.max_receive_message_length", -1)])
+            self._raylets[node.id] = names.RAYLET_STUB.get()(channel)
+        request = names.STATS_REQUEST.get()(include_memory_info=False)
+        reply = self._asking("Its raylet", lambda: self._raylets[node.id].GetNodeStats(request, timeout=_PATIENCE))
+        workers = [_worker(stats) for stats in reply.core_workers_stats if stats.pid]
+        return workers, len(reply.core_workers_stats) - len(workers)
+
+    def _asking(self, whom: str, ask: Any) -> Any:
+        try:
+            return ask()
+        except Exception as error:  # Ray's errors and gRPC's have nothing in common
+            if "InvalidAuthToken" in str(error) or type(error).__name__ == "AuthenticationError":
+                raise HarnessError(
+                    f"The cluster at {self._address} refuses the token, or there is none. Put the cluster's token (`ray"
+                    " get-auth-token` on its head) in ~/.ray/auth_token or RAY_AUTH_TOKEN, and set RAY_AUTH_MODE as the"
+                    " cluster has it."
+                ) from None
+            reason = error.details() if hasattr(error, "details") else error
+            raise HarnessError(f"{whom} did not answer: {' '.join(str(reason).split())[:200]}") from None
+
+
+def _joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _worker(stats: Any) -> Worker:
+    resources = stats.used_resources
+    actor = stats.actor_id.hex() if stats.actor_id.strip(b"\xff") else None
+    is_busy = bool(resources or stats.num_running_tasks)
+    gpus = [slot for name in resources if GPU_RESOURCE.fullmatch(name) for slot in resources[name].resource_slots]
+    return Worker(
+        id=stats.worker_id.hex(),
+        pid=stats.pid,
+        job=stats.job_id.hex(),
+        is_driver=stats.worker_type == names.DRIVER_TYPE.get(),
+        work=actor or (f"task {stats.num_executed_tasks}" if is_busy else None),
+        actor=actor,
+        slots=tuple(sorted((it.slot, it.allocation) for it in gpus)),
+        group=min((match[1] for name in resources if (match := _GROUP.fullmatch(name))), default=None),
+    )

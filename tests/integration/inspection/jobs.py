@@ -1,0 +1,123 @@
+"""Ray programs as users write them. Most mark their folder once they are up, and run until told."""
+
+import ctypes
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import ray
+
+FOLDER = Path(sys.argv[2])
+
+
+def use_gpu():
+    cuda = ctypes.CDLL("libcuda.so.1")
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
+
+
+def hold():
+    (FOLDER / f"{os.getpid()}.up").touch()
+    while not (FOLDER / "go").exists():
+        time.sleep(0.1)
+
+
+def sweep(trainable, **arguments):
+    from ray import tune
+
+    # It takes every CPU of the cluster.
+    resources = {"cpu": 1, "gpu": 1}
+    tune.run(
+        trainable, resources_per_trial=resources, storage_path=str(FOLDER), verbose=0, **{"num_samples": 2} | arguments
+    )
+
+
+def mended():
+    sweep(lambda config: use_gpu() or hold())
+
+
+def colliding():
+    def train(config):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+        use_gpu()
+        hold()
+
+    sweep(train)
+
+
+def churning():
+    """Trials of up to two seconds, until told."""
+
+    def train(config):
+        use_gpu()
+        (FOLDER / f"{os.getpid()}.up").touch()
+        time.sleep(os.getpid() % 5 / 2)
+
+    while not (FOLDER / "go").exists():
+        sweep(train, num_samples=6)
+
+
+def on_the_first_card():
+    @ray.remote(num_cpus=0, num_gpus=1, runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": "0"}})
+    def serve():
+        use_gpu()
+        hold()
+
+    ray.get(serve.remote())
+
+
+def untidy():
+    """A card that is reserved and idle, a context without a reservation, and one that a finished task has left."""
+    idle = ray.remote(num_cpus=0, num_gpus=0.5)(type("Idle", (), {})).remote()
+    ray.get(idle.__ray_ready__.remote())
+    sampler = ray.remote(num_cpus=0)(type("Sampler", (), {"use": lambda self: use_gpu()})).remote()
+    ray.get(sampler.use.remote())
+    ray.get(ray.remote(use_gpu).options(num_gpus=1).remote())
+    hold()
+
+
+def tuned(name, train, samples=2, **options):
+    """A Tuner with the callback, and what came of it."""
+    from ray import tune
+
+    import placement_checks
+
+    callback = placement_checks.PlacementCallback(**options)
+    settings = tune.RunConfig(name=name, storage_path=str(FOLDER), callbacks=[callback], verbose=0)
+    trainable = tune.with_resources(lambda config: train(), {"cpu": 1, "gpu": 1})
+    try:
+        results = tune.Tuner(trainable, tune_config=tune.TuneConfig(num_samples=samples), run_config=settings).fit()
+        told = {"finished": results.num_terminated, "trials": [it.metrics["trial_id"] for it in results]}
+    except placement_checks.PlacementChecksError as error:
+        told = {"raised": type(error).__name__}
+    return told | {"verdict": callback.result.verdict, "evidence": str(callback.evidence)}
+
+
+def briefly_together(room, mask=None):
+    """Both trials end as soon as both have their contexts."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = mask or os.environ["CUDA_VISIBLE_DEVICES"]
+    use_gpu()
+    (FOLDER / f"{room}-{os.getpid()}").touch()
+    while len(list(FOLDER.glob(f"{room}-*"))) < 2:
+        time.sleep(0.05)
+    return {"loss": 0}
+
+
+def with_callback():
+    told = [tuned("faulty", lambda: briefly_together("a", "0")), tuned("mended", lambda: briefly_together("b"))]
+    (FOLDER / "told.json").write_text(json.dumps(told))
+
+
+def with_callback_in_trouble():
+    from placement_checks.inspection.history import History
+
+    told = [tuned("stopped", lambda: briefly_together("a", "0") and hold(), fail_fast=True)]
+    told.append(tuned("idle", lambda: {"loss": 0}, samples=1))
+    History.add = lambda *_: int("made up for the test")
+    told.append(tuned("broken", lambda: {"loss": 0}, samples=1))
+    (FOLDER / "told.json").write_text(json.dumps(told))
+
+
+ray.init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
+globals()[sys.argv[1]]()

@@ -1,0 +1,110 @@
+"""Builders of literal looks at a cluster. Cards are named by their index, and workers by their PID."""
+
+from dataclasses import replace
+
+from placement_checks.attribution import Attribution
+from placement_checks.checks.judge import judge
+from placement_checks.evidence.model import Evidence, Outcome, Subject
+from placement_checks.inspection.cluster import Look, NodeLook
+from placement_checks.inspection.history import History
+from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.observe.survey import CardState, Listed, Machine, ProcessState, Survey
+from placement_checks.ray_internals.books import Actor, Node, Worker
+from placement_checks.report import cards
+from placement_checks.units import GIB, MIB
+
+HEADING = Evidence(scenario=Subject(name="inspect", path="head:6379"), gpus="real", outcome=Outcome(kind="ongoing"))
+
+
+class Raylet:
+    """A node as it stands. What is changed between two looks shows in the second."""
+
+    def __init__(self, name="head", gpus=2, *, kernel=None, namespace="one", mask=None, pid=10):
+        kernel = kernel or name
+        self.uuids = tuple(f"GPU-{kernel}-{index}" for index in range(gpus))
+        listed = tuple(Card(uuid, "V100", 16 * GIB, index) for index, uuid in enumerate(self.uuids))
+        self.node = Node(f"{name}{pid}", name, "address", "socket", len(mask.split(",")) if mask else gpus)
+        found = Inventory("580", listed, self.uuids, self.uuids)
+        self.machine = Machine(name, kernel, namespace, found, False, pid, mask, None)
+        self.workers, self.actors, self.processes, self.rows = {}, {}, {}, {}
+        self.after, self.changes = None, {}
+
+    def process(self, pid, title="python", parents=(1,), uses=(), **fields):
+        self.processes[pid] = ProcessState(f"{pid}/1", title, tuple(parents), **fields)
+        self.rows[pid] = list(uses)
+
+    def task(self, pid, slot=None, *, share=1, uses=None, work="task 1", job="01", group=None, **fields):
+        """It uses the card of its slot, unless `uses` says otherwise."""
+        slots = () if slot is None else ((slot, share),)
+        self.workers[pid] = Worker(f"{self.node.id}-{pid}", pid, job, work=work, slots=slots, group=group)
+        uses = [index for index, _ in slots] if uses is None else uses
+        self.process(pid, "ray::step", (self.machine.raylet, 1), uses, **{"mask": self.machine.mask} | fields)
+
+    def actor(self, pid, slot=None, *, owner="driver", **fields):
+        self.task(pid, slot, work=(name := f"actor {self.node.id} {pid}"), **fields)
+        self.workers[pid] = replace(self.workers[pid], actor=name)
+        self.actors[name] = Actor(self.node.id, "Model", "", f"{self.node.id}-{owner}", slot is not None, False)
+
+    def trial(self, number, pid, slot=None, **fields):
+        self.actor(pid, slot, trial_folder=f"train_ab12c_{number:05}_{number}_token=x_2026-01-01_00-00-00", **fields)
+
+    def rest(self, pid):
+        self.workers[pid] = replace(self.workers[pid], work=None, slots=())
+
+    def leave(self, pid):
+        """Ray drops it from its books, and its process is still there."""
+        self.actors.pop(self.workers.pop(pid).actor, None)
+
+    def exit(self, pid):
+        for table in (self.workers, self.processes, self.rows):
+            table.pop(pid, None)
+
+    def look(self):
+        states = {
+            uuid: CardState(tuple(Listed(pid, 500 * MIB) for pid, used in self.rows.items() if index in used), 40)
+            for index, uuid in enumerate(self.uuids)
+        }
+        before = list(self.workers.values())
+        after, self.after = before if self.after is None else self.after, None
+        return replace(
+            NodeLook(self.node, self.machine, before, Survey(states, dict(self.processes)), after), **self.changes
+        )
+
+
+class Looks:
+    def __init__(self, *raylets, job=None):
+        self.raylets, self.history, self.now = list(raylets), History(began=0, job=job), 0
+
+    def next(self):
+        """One a second."""
+        actors = {name: actor for raylet in self.raylets for name, actor in raylet.actors.items()}
+        self.now += 1
+        return Look(self.now - 1, self.now - 0.9, self.now - 0.8, [raylet.look() for raylet in self.raylets], actors)
+
+    def take(self, count=1, only=None):
+        for _ in range(count):
+            self.history.add(self.next(), only)
+        return self
+
+    @property
+    def evidence(self):
+        return self.history.evidence(HEADING)
+
+    @property
+    def result(self):
+        return judge(self.evidence)
+
+    @property
+    def outcome(self):
+        """The verdict, and the causes of the checks that have it."""
+        result = self.result
+        causes = {it.cause for check in result.checks if check.verdict == result.verdict for it in check.findings}
+        return result.verdict, *sorted(causes)
+
+    @property
+    def cards(self):
+        return cards.uses(Attribution(self.evidence), since=self.history.last_whole_look)
+
+    @property
+    def states(self):
+        return [[(it.pid, it.state) for it in card.occupants] for card in self.cards]

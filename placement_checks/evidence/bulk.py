@@ -1,4 +1,4 @@
-"""For work on a whole record at once."""
+"""For work on all the evidence of a run at once."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A large record has millions of objects and no garbage, and Python's collector would walk it again and again."""
+    """Large evidence has millions of objects and no garbage, and Python's collector would walk it again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -115,7 +115,7 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
-    """A stretch in which a process was seen holding a context on a device, from first sight to last."""
+    """A span in which a process was seen holding a context on a device, from first sight to last."""
 
     process: ProcessId
     device: DeviceId
@@ -140,7 +140,7 @@ class Context:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gap:
-    """A stretch in which use was not observed: of one device or, with None, of all."""
+    """A span in which use was not observed: of one device or, with None, of all."""
 
     device: DeviceId | None
     start: float

@@ -92,7 +92,9 @@ def cut_short(attribution: Attribution) -> Findings:
     """For claims about how things ended."""
     kind = attribution.evidence.outcome.kind
     if kind == "ongoing" and not attribution.is_from_outside:
-        return one(finding(attribution, "The job is still running.", "ended_too_soon"))
+        return one(
+            finding(attribution, attribution.evidence.outcome.message or "The job is still running.", "ended_too_soon")
+        )
     return one(finding(attribution, "The timeout cut the run short.", "timed_out")) if kind == "timeout" else NOTHING
 
 

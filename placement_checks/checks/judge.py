@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation
-from placement_checks.checks import catalogue, custom, manual, wording
+from placement_checks.checks import catalogue, custom, manual, ongoing, wording
 from placement_checks.checks.catalogue import Argument
 from placement_checks.checks.findings import Findings, finding, one
 from placement_checks.checks.notes import notes
@@ -44,7 +44,7 @@ def judge(evidence: Evidence) -> Result:
         placements=placements(attribution),
         exit_status=status,
     )
-    return _against_known_failures(result) if evidence.scenario.reproduces else result
+    return _against_known_failures(attribution, result) if evidence.scenario.reproduces else result
 
 
 def _run(name: str, attribution: Attribution) -> CheckResult:
@@ -54,6 +54,8 @@ def _run(name: str, attribution: Attribution) -> CheckResult:
         return CheckResult(name, "inconclusive", f"Not judged: {manual.unknown_check(name)}")
     if argument is False:
         return CheckResult(name, "not_applicable", "Turned off.")
+    if check is None and ongoing.is_ongoing(attribution):
+        return CheckResult(name, "inconclusive", "Not judged: a check of your own needs the whole run.")
     if check is None:
         return custom.run(name, attribution)
     if check.needs_probe and attribution.is_from_outside and name not in expect:
@@ -61,6 +63,7 @@ def _run(name: str, attribution: Attribution) -> CheckResult:
     if not check.argument.fits(argument):
         return CheckResult(name, "inconclusive", f"Not judged: expected {name}: {check.argument.value}.")
     judgement = check.function(attribution, *([] if check.argument is Argument.SWITCH else [argument]))
+    judgement = ongoing.held_back(attribution, judgement)
     if judgement.failures:
         return _with_findings(name, "fail", judgement.failures)
     if judgement.doubts:
@@ -94,8 +97,8 @@ def _weigh(attribution: Attribution, checks: Sequence[CheckResult]) -> tuple[Ver
         return verdict, f"{names} failed."
     if evidence.outcome.kind == "finished" and evidence.outcome.message:  # a script failed, or did nothing to judge
         return "inconclusive", evidence.outcome.message
-    if evidence.outcome.kind == "ongoing" and not attribution.is_from_outside:
-        return "inconclusive", "The job is still running, and no check has failed so far."
+    if ongoing.is_ongoing(attribution):
+        return "inconclusive", evidence.outcome.message or "The job is still running, and no check has failed so far."
     if verdict == "inconclusive":
         return verdict, f"{names} could not be decided."
     if evidence.outcome.kind == "timeout":
@@ -121,12 +124,15 @@ def _is_gpu_fact(name: str, evidence: Evidence) -> bool:
     return check is not None and check.judges_gpus and (name in evidence.scenario.expect or not check.passes_on_absence)
 
 
-def _against_known_failures(result: Result) -> Result:
+def _against_known_failures(attribution: Attribution, result: Result) -> Result:
     if result.verdict == "error":
         return replace(result, reproduced=False)
     listed = result.scenario.reproduces
     verdicts = {check.name: check.verdict.replace("_", " ") for check in result.checks}
     missing = [f"{name} ({verdicts.get(name, 'not run')})" for name in listed if verdicts.get(name) != "fail"]
+    if missing and ongoing.is_ongoing(attribution):
+        message = f"Not reproduced so far: {wording.some(missing, most=len(missing))} may yet fail."
+        return replace(result, verdict="inconclusive", message=message, exit_status=INCONCLUSIVE)
     if missing:
         message = f"Not reproduced: {wording.some(missing, most=len(missing))} did not fail."
         return replace(result, verdict="fail", message=message, reproduced=False, exit_status=FAIL)

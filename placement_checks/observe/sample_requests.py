@@ -22,12 +22,12 @@ def wake(run_folder: str | os.PathLike[str], environment: Mapping[str, str]) -> 
     connection.close()
 
 
-def request_sample(run_folder: str | os.PathLike[str]) -> bool:
+def request_sample(run_folder: str | os.PathLike[str], environment: Mapping[str, str] = os.environ) -> bool:
     """Whether the sample was taken. Raises `OSError` if this process has no descriptor to ask with."""
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.settimeout(PATIENCE)
-        connection.connect(socket_path(run_folder))
+        connection.connect(socket_path(run_folder, environment))
         return bool(connection.recv(1))
     except OSError:
         return False

@@ -11,7 +11,7 @@ from placement_checks import cards
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt, Work, was_withdrawn
 from placement_checks.attribution.spans import Span, crowds
-from placement_checks.checks import diagnosis, doubts, wording
+from placement_checks.checks import diagnosis, doubts, ongoing, wording
 from placement_checks.checks.catalogue import Argument, declare
 from placement_checks.checks.findings import MOST_ROWS, Findings, Judgement, finding, findings, one
 from placement_checks.checks.result import Finding, Place
@@ -97,6 +97,8 @@ def together(attribution: Attribution, names: Sequence[str]) -> Judgement:
         if it.devices:
             devices_of[it.holder_id] |= it.devices
     common = set.intersection(*devices_of.values()) if devices_of else set()
+    if devices_of and not common and ongoing.is_ongoing(attribution):  # any of them may yet come to another's device
+        return Judgement(doubts=doubts.cut_short(attribution))
     if devices_of and not common:
         spread = set.union(*devices_of.values())
         message = f"{wording.some(names)} did not share one device, but had {wording.devices(attribution, spread)}."
@@ -144,8 +146,11 @@ def apart(attribution: Attribution, names: Sequence[str]) -> Judgement:
 
 
 def _named(attribution: Attribution, names: Collection[str]) -> list[_Named]:
-    found = attribution.under_names(set(names))
-    return [_Named(attempt.start, attempt.end, holder.group, holder.id, attempt) for holder, attempt in found]
+    return [
+        _Named(attempt.start, attempt.end, holder.group, holder.id, attempt)
+        for holder, attempt in attribution.under_names(set(names))
+        if attempt.pieces or ongoing.is_over(attribution, attempt)  # or else it may yet choose another device
+    ]
 
 
 def _work(named: Sequence[_Named]) -> list[Work]:

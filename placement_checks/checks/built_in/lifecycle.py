@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, was_withdrawn
 from placement_checks.attribution.spans import peak
-from placement_checks.checks import diagnosis, doubts, wording
+from placement_checks.checks import diagnosis, doubts, ongoing, wording
 from placement_checks.checks.catalogue import Argument, declare
 from placement_checks.checks.causes import CAUSES
 from placement_checks.checks.findings import MOST_ROWS, NOTHING, Findings, Judgement, finding, findings, one
@@ -110,7 +110,7 @@ def scheduled(attribution: Attribution) -> Judgement:
     if not evidence.holders and evidence.outcome.kind == "refused":
         return Judgement()
     waiting = [(it, _never_started(it)) for it in evidence.holders if not it.attempts and not was_withdrawn(it)]
-    failed_to_start = [(holder, complaint) for holder, complaint in waiting if holder.status == "failed"]
+    failed_to_start = [(holder, complaint) for holder, complaint in waiting if _has_failed(attribution, holder)]
     unplaced = _grouped(attribution, waiting)
     unplaced += findings([group for group in evidence.groups if group.status == "pending"], describe_group)
     if lost := doubts.of_missing_work(attribution, ["unrecorded"]):  # the word of its start may be what was lost
@@ -154,7 +154,7 @@ def _never_started(holder: Holder) -> _Complaint:
 def completed(attribution: Attribution) -> Judgement:
     outcome, attempts_of = attribution.evidence.outcome, attribution.attempts_of
     subjects = [holder for holder in attribution.evidence.holders if holder.attempts or holder.status == "failed"]
-    failed = [(holder, _last_error(holder)) for holder in subjects if holder.status == "failed"]
+    failed = [(holder, _last_error(holder)) for holder in subjects if _has_failed(attribution, holder)]
     index_is_fixed = any(
         diagnosis.is_bad_ordinal(error) and not diagnosis.id_beyond_visible(attribution, attempts_of[holder.id])
         for holder, error in failed
@@ -173,6 +173,10 @@ def completed(attribution: Attribution) -> Judgement:
         doubts=doubts.cut_short(attribution) + doubts.of_missing_work(attribution) + _grouped(attribution, unknown),
         proven=f"{_count(subjects)} ended well." if subjects else None,
     )
+
+
+def _has_failed(attribution: Attribution, holder: Holder) -> bool:
+    return holder.status == "failed" and not ongoing.may_be_retried(attribution, holder)
 
 
 def _last_error(holder: Holder) -> str:
@@ -196,7 +200,9 @@ def concurrent_trials(attribution: Attribution, wanted: int) -> Judgement:
     attempts = [it for it in attribution.attempts if it.holder.kind == "trial" or not has_trials]
     if not attempts:
         return Judgement()
-    most = peak((attempt.start, attempt.end, 1) for attempt in attempts)
+    if not has_trials and ongoing.is_scripted(attribution):  # its trials may be yet to come
+        return Judgement(doubts=doubts.cut_short(attribution))
+    most = peak((it.start, it.end, 1) for it in attempts if ongoing.is_settled(attribution, it.start))
     message = f"At most {most:,} held their resources at once"
     unsure = doubts.cut_short(attribution) + doubts.of_missing_work(attribution)
     if most == wanted or (most < wanted and unsure):

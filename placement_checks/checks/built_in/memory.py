@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from placement_checks.attribution import Attribution, memory
-from placement_checks.attribution.model import HolderAttempt, Piece, Relation, Work
+from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
 from placement_checks.attribution.spans import peak, within
-from placement_checks.checks import causes, doubts, wording
+from placement_checks.checks import causes, doubts, ongoing, wording
 from placement_checks.checks.catalogue import Argument, declare
-from placement_checks.checks.findings import Findings, Judgement, finding, findings
+from placement_checks.checks.findings import NOTHING, Findings, Judgement, finding, findings
 from placement_checks.checks.result import Finding, Row
 from placement_checks.checks.rows import bare_row, rows_of
 from placement_checks.evidence.model import DeviceId
@@ -60,13 +60,25 @@ def memory_within_share(attribution: Attribution) -> Judgement:
     usages = list(memory.usages(attribution))
     unsized = sorted({usage.device for usage in usages if usage.card is None})
     highest = max((usage.peak or 0 for usage in usages), default=None)
+    over = [usage for usage in usages if usage.is_over]
+    certain = [usage for usage in over if _has_its_whole_share(attribution, usage.attempt)]
     return Judgement(
-        failures=findings([usage for usage in usages if usage.is_over], describe),
+        failures=findings(certain, describe),
         doubts=_unmeasured(attribution)
+        + (doubts.cut_short(attribution) if over else NOTHING)
         + findings(unsized, describe_unsized)
         + doubts.unresolved_among(attribution, attribution.workers),
         proven=None if highest is None else f"The highest peak, {format_size(highest)}, was within its share.",
     )
+
+
+def _has_its_whole_share(attribution: Attribution, attempt: HolderAttempt) -> bool:
+    """A running trial's share grows as its workers start. Without GPUs in its bundles, there may be any number."""
+    bundles = attempt.holder.bundles
+    booked = sum(bundle.get("GPU", 0) for bundle in bundles)
+    held = sum(work.assignment.reserved for work in attempt.workers if work.end == attempt.end)
+    is_full = booked > 0 and held >= booked - len(bundles) / WHOLE
+    return attempt.holder.kind != "trial" or is_full or ongoing.is_over(attribution, attempt)
 
 
 @declare(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
 from placement_checks.attribution.spans import Span
-from placement_checks.checks import causes, doubts, wording
+from placement_checks.checks import causes, doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.findings import Judgement, finding, findings
 from placement_checks.checks.result import Finding
@@ -70,7 +70,7 @@ def released(attribution: Attribution) -> Judgement:
         processes.add(context.process)
         if since is not None and piece.end - since > RELEASE_GRACE:
             leftover = _Leftover(piece, work, piece.end - since, _grace(attribution, piece, since))
-            if leftover.seconds > leftover.grace:
+            if leftover.seconds > leftover.grace and ongoing.is_settled(attribution, since + leftover.grace):
                 overdue[id(context), since] = leftover
         if context.still_open and piece.end == context.end and (since is not None or not is_ongoing):
             unsettled.append(_Leftover(piece, work, 0 if since is None else piece.end - since, EXIT_GRACE))

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
-from placement_checks.checks import diagnosis, doubts, wording
+from placement_checks.checks import diagnosis, doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.causes import DISPLACED
 from placement_checks.checks.findings import Judgement, assigned_places, finding, findings
@@ -111,7 +111,7 @@ def reserved_gpus_used(attribution: Attribution) -> Judgement:
 
 
 def _ended_well(attribution: Attribution, attempts: list[HolderAttempt]) -> list[HolderAttempt]:
-    if not attempts or not attribution.ended_well(attempts[0].holder):
+    if not attempts or not attribution.ended_well(attempts[0].holder) or not ongoing.is_over(attribution, attempts[-1]):
         return []
     # A resume that is stopped at once has had no chance to use anything.
     progressed = len(attempts) > 1 and any(it.attempt.progressed for it in attempts)

@@ -28,7 +28,7 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
     log = Log(events, began, ended, keep_waiting=with_cpu_waiting)
     work = Work(log, is_script=is_script)
     endings = Endings(log, work, heading.outcome)
-    use = use_of(log)
+    use = use_of(log, is_ongoing=heading.outcome.kind == "ongoing")
     contexts = use.contexts
     assignments = assignments_of(log, work, contexts)
     plain = plain_holders(log, work, endings, assignments, contexts, with_cpu_waiting=with_cpu_waiting)

@@ -29,7 +29,7 @@ class Use:
     """Where NVML did not list a process under its own PID: in a container, under MPS or under WSL."""
 
 
-def use_of(log: Log) -> Use:
+def use_of(log: Log, *, is_ongoing: bool = False) -> Use:
     claimed = list(_claimed(log))
     claimed_places = set(map(_place, claimed))
     settled: dict[_Place, list[tuple[float, int | None]]] = defaultdict(list)
@@ -46,7 +46,8 @@ def use_of(log: Log) -> Use:
     rows = list(_without_false_names(log, rows, claimed_places, unmatched, servers))
     rows, stand_ins = _paired(log, rows, unlisted)
     stand_ins += [row for row in rows if row.process in servers - {event.process for event in log.of(MpsServer)}]
-    contexts = sorted((_with_overhead(log, it, settled[_place(it)]) for it in rows + unlisted), key=lambda it: it.start)
+    measured = (_with_overhead(log, it, settled[_place(it)], is_ongoing) for it in rows + unlisted)
+    contexts = sorted(measured, key=lambda it: it.start)
     return Use(_with_allocations(log, contexts), stand_ins, unmatched | {host_of(row.process) for row in stand_ins})
 
 
@@ -172,7 +173,7 @@ def _coincide(row: Context, context: Context) -> bool:
     return row.start <= context.start + SKEW and abs(row.end - context.end) <= SKEW
 
 
-def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int | None]]) -> Context:
+def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int | None]], is_ongoing: bool) -> Context:
     if not context.memory or _is_empty(context):
         return context
     times = [at for at, _ in context.memory]
@@ -183,6 +184,8 @@ def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int | 
     ]
     if not excesses:
         return context
+    if is_ongoing and not log.is_gone(context.process):  # the allocator's last peak may not have been read yet
+        return dataclasses.replace(context, overhead=max(0, *excesses))
     # Kernels load lazily, so the context may have grown since: the highest figure is at least this far above any peak.
     peak = max(view.peak.get(context.device, 0) for view in views_of(log, context.process))
     return dataclasses.replace(context, overhead=max(0, *excesses, max(size for _, size in context.memory) - peak))

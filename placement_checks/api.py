@@ -20,11 +20,14 @@ from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Judged, Standing
 from placement_checks.run import interrupts, runner
+from placement_checks.run.live import so_far
+from placement_checks.run.live.alarms import Alarm, OnAlarm, sounding
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping, load_all
 
 __all__ = [
     "DEFAULT_OUT",
+    "Alarm",
     "Judged",
     "Options",
     "RunInterrupted",
@@ -48,6 +51,7 @@ class Options:
     gpus: GpuMode = "auto"
     address: str | None = None
     repeat: int = 1
+    fail_fast: bool = False
 
     def for_rerun(self) -> dict[str, str]:
         """Those that bear on the verdict and are not at their default."""
@@ -77,6 +81,7 @@ def build_scenario(
 
 def load_evidence(path: str | os.PathLike[str]) -> Evidence:
     """An evidence file, or the one in a run's folder. Raises `UsageError`."""
+    so_far.refresh(Path(path))
     return files.load(Path(path))
 
 
@@ -88,9 +93,12 @@ def run_scenario(
     on_progress: runner.OnProgress = lambda _: None,
     address: str | None = None,
     streams: tuple[int, int, int] | None = None,
+    on_alarm: OnAlarm | None = None,
+    fail_fast: bool = False,
 ) -> Judged:
     """Run it once and judge the evidence, which goes into a new folder under `out`.
 
+    `on_alarm` gets each finding that is certain before the end, and `fail_fast` ends the run at the first.
     Raises `UnmetError` if the real GPUs are not those that it needs.
     """
     if gpus not in get_args(GpuMode):
@@ -100,7 +108,9 @@ def run_scenario(
         folder = artifacts.new_folder(Path(out), scenario.public_name)
         is_interrupted = False
         try:
-            runner.record(scenario, gpus, folder, on_progress, address, streams)
+            runner.record(
+                scenario, gpus, folder, sounding(on_progress, on_alarm, fail_fast=fail_fast), address, streams
+            )
         except UnmetError:
             with contextlib.suppress(OSError):
                 folder.rmdir()
@@ -123,6 +133,7 @@ def assess(
     *,
     on_progress: Callable[[str], None] = lambda _: None,
     on_interrupt: Callable[[Standing], None] = lambda _: None,
+    on_alarm: OnAlarm | None = None,
 ) -> Standing:
     """Run it as often as asked. Skips and errors are in the answer; only an interruption is raised."""
     runs: list[Judged] = []
@@ -136,9 +147,20 @@ def assess(
     try:
         for _ in range(options.repeat):
             runs.append(
-                run_scenario(scenario, out=options.out, gpus=options.gpus, on_progress=show, address=options.address)
+                run_scenario(
+                    scenario,
+                    out=options.out,
+                    gpus=options.gpus,
+                    on_progress=show,
+                    address=options.address,
+                    on_alarm=on_alarm,
+                    fail_fast=options.fail_fast,
+                )
             )
             if runs[-1].result.exit_status == statuses.BAD_USAGE:
+                break
+            # A known fault may be rare, so a run that only missed it decides nothing.
+            if options.fail_fast and runs[-1].result.verdict == "fail" and not scenario.reproduces:
                 break
     except PlacementChecksError as error:
         return standing(type(error)(Redactor.of(scenario.as_document()).text(str(error))))
@@ -152,6 +174,7 @@ def assess(
 
 
 def check_evidence(path: Path) -> Judged:
+    so_far.refresh(path)
     return _judged(path, Redactor.of({}), {})
 
 

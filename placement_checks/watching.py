@@ -42,6 +42,8 @@ def watch(
     timeout: float | str | None = None,
     expect: Mapping[str, Any] | None = None,
     streams: tuple[int, int, int] | None = None,
+    on_alarm: Callable[[api.Alarm], None] | None = None,
+    fail_fast: bool = False,
 ) -> api.Judged:
     """Run a command under observation, in the working folder.
 
@@ -60,7 +62,7 @@ def watch(
     scenario = _scenario(script, Path(name), cards, real or 0, keys)
     if real is None and gpus == "auto":
         gpus = "simulated"  # spares the run a second search for a driver
-    return api.run_scenario(scenario, out=out, gpus=gpus, streams=streams)
+    return api.run_scenario(scenario, out=out, gpus=gpus, streams=streams, on_alarm=on_alarm, fail_fast=fail_fast)
 
 
 def observe_function(

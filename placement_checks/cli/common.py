@@ -14,6 +14,7 @@ import click
 from placement_checks.file_names import RESULTS_FOLDER
 
 if TYPE_CHECKING:
+    from placement_checks.api import Alarm
     from placement_checks.report.conclusion import Conclusion
     from placement_checks.report.standing import Standing
 
@@ -37,6 +38,14 @@ def width() -> int:
 def print_report(standing: "Standing", rerun: str | None = None) -> None:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     click.echo(standing.text(width=width(), colour=colour, rerun=rerun) + "\n")
+
+
+def print_alarm(alarm: "Alarm") -> None:
+    """One line, since it stands among a script's own. Not with click, which would write past the spinner."""
+    from placement_checks.report.text import plain
+
+    found = alarm.finding
+    print(plain(f"placement-checks: FAIL {alarm.check}: {found.message} [{found.cause}]"), file=sys.stderr, flush=True)
 
 
 def print_json(document: object) -> None:

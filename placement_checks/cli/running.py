@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _LONGEST_LOADING = 2.0
 
+_fail_fast_option = click.option("--fail-fast", is_flag=True, help="End the job at the first failure that is certain.")
+
 
 @click.command()
 @paths_argument
@@ -29,6 +31,7 @@ _LONGEST_LOADING = 2.0
 @click.option("--min-gpus", type=COUNT, default=1, metavar="N", help="Leave out scenarios that need fewer GPUs.")
 @click.option("--max-gpus", type=COUNT, metavar="N", help="Leave out scenarios that need more GPUs.")
 @click.option("--repeat", type=COUNT, default=1, metavar="N", help="Run each N times, and count how often it fails.")
+@_fail_fast_option
 @click.option("--allow-skips", is_flag=True, help="A scenario that the real GPUs do not meet does not fail the job.")
 @click.option("--allow-inconclusive", is_flag=True, help="An inconclusive scenario does not fail the job.")
 @out_option
@@ -71,6 +74,8 @@ def run(
     elif len(named) > 1 or not done or entries[0].word == "skipped" or allow_inconclusive or was_interrupted:
         left_out = len(named) - len(scenarios)
         counts = [tally.render(entries), f"{left_out} left out by their number of GPUs" if left_out else ""]
+        if len(done) < len(scenarios) and not was_interrupted:
+            counts.append(f"{len(scenarios) - len(done)} not run after --fail-fast")
         click.echo("\n".join(filter(None, ["; ".join(filter(None, counts)), str(conclusion)])))
     if summary:
         markdown.append(summary, markdown.render(entries, conclusion))
@@ -99,10 +104,16 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
         for number, scenario in enumerate(scenarios, start=1):
             try:
                 with common.progress(f"[{number}/{len(scenarios)}] {scenario.public_name}") as show:
-                    done.append(api.assess(scenario, options, on_progress=show, on_interrupt=done.append))
+                    done.append(
+                        api.assess(
+                            scenario, options, on_progress=show, on_interrupt=done.append, on_alarm=common.print_alarm
+                        )
+                    )
             finally:
                 if len(done) == number and not quiet:
                     common.print_report(done[-1], _rerun(done[-1], options))
+            if options.fail_fast and done[-1].status == statuses.FAIL:
+                break
     except KeyboardInterrupt:
         return done, True
     return done, bool(interrupts.received())
@@ -123,6 +134,7 @@ def _rerun(standing: "Standing", options: "Options") -> str:
     help="The GPUs that it gets, such as 4 or 'RTX 3090,T4'. Default: all real ones, or two simulated ones.",
 )
 @click.option("--timeout", metavar="DURATION", help="End the script after this long, such as 10m. Default: never.")
+@_fail_fast_option
 @out_option
 @json_option
 @interrupts.held(until_exit=True)
@@ -136,7 +148,9 @@ def watch(command: Sequence[str], cards: str | None, out: Path, as_json: bool, *
     try:
         with open(os.devnull) as nothing:
             streams = (0 if sys.stdin else nothing.fileno(), 2 if as_json else 1, 2)
-            judged = watching.watch(command, cards=wanted, out=out, streams=streams, **options)
+            judged = watching.watch(
+                command, cards=wanted, out=out, streams=streams, on_alarm=common.print_alarm, **options
+            )
     except api.RunInterrupted as interruption:
         judged = interruption.judged
     common.conclude_one(api.Standing.of(judged), as_json)

@@ -73,6 +73,7 @@ class ScenarioItem(pytest.Item):
             gpus=given.placement_gpus,
             address=given.placement_address,
             repeat=given.placement_repeat,
+            fail_fast=given.placement_fail_fast,
         )
         line = rerun.with_pytest(str(_shortest(self.path, began_in)), self.name, options.for_rerun())
         with signals_held(self.config):

@@ -20,6 +20,7 @@ def add_to(parser: pytest.Parser) -> None:
     add("--placement-min-gpus", type=_count, default=1, metavar="N", help="Deselect scenarios that need fewer GPUs.")
     add("--placement-max-gpus", type=_count, metavar="N", help="Deselect scenarios that need more GPUs.")
     add("--placement-repeat", type=_count, default=1, metavar="N", help="Run each scenario N times, and count faults.")
+    add("--placement-fail-fast", action="store_true", help="End a scenario at its first failure that is certain.")
     add("--placement-allow-skips", action="store_true", help="A skipped scenario does not fail the job.")
     add("--placement-allow-inconclusive", action="store_true", help="An inconclusive scenario does not fail the job.")
     add(

@@ -38,7 +38,7 @@ def write_reports(judged: Judged) -> None:
     folder = judged.evidence.parent
     document = {"results": [json_report.as_json(judged.result, judged.evidence)]}
     try:
-        if judged.result.verdict != "pass":
+        if judged.result.verdict != "pass" or location.existing_page(judged.evidence):  # one made during the run
             from placement_checks.report.html import page  # a job that passes needs no template engine
 
             page.write(files.load(judged.evidence), judged.result, location.page_for(judged.evidence))

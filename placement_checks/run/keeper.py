@@ -6,6 +6,7 @@ the number of leases and their descriptors, once the whole job is in the folder;
 """
 
 import contextlib
+import math
 import os
 import shutil
 import signal
@@ -18,6 +19,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
+from placement_checks.evidence.files import FILE_NAME
 from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE, Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.events import Stop
@@ -26,6 +28,7 @@ from placement_checks.observe.sample_requests import PATIENCE, wake
 from placement_checks.run import saving, sweep
 from placement_checks.run.interrupts import SIGNALS
 from placement_checks.run.job import LOG_FILE, Job, command
+from placement_checks.run.live.so_far import Saver
 from placement_checks.run.run_state import RunState
 
 _TICK = 0.05
@@ -72,6 +75,7 @@ class Keeper:
         self._harness = harness
         self._log = log
         self._state = RunState(job.folder)
+        self._saver = Saver(job.folder, job.out, lambda: saving.save_so_far(job, self._state.samplers.values()))
         self._driver: subprocess.Popen[bytes] | None = None
 
     def observe(self) -> Outcome:
@@ -88,6 +92,7 @@ class Keeper:
         except _RunEndedError as ending:
             return ending.outcome
         finally:
+            self._saver.close()
             self._stop_samplers()
 
     def let_driver_tidy_up(self, outcome: Outcome, ended: float) -> None:
@@ -96,19 +101,21 @@ class Keeper:
             self._driver.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._driver.wait(PATIENCE)
-        elif self._driver and self._job.command and outcome.kind == "interrupted":
+        elif self._driver and self._job.command and outcome.kind in ("interrupted", "ongoing"):
             with ThreadPoolExecutor(1) as background:
                 saved, began = None, now()
-                for _ in self._while_script_ends(self._driver):
+                is_unasked = outcome.kind == "ongoing"  # nobody is there to interrupt it a second time
+                limit = "it has" if is_unasked else "a second interrupt leaves it"
+                for _ in self._while_script_ends(self._driver, _AFTER_SECOND_SIGNAL if is_unasked else math.inf):
                     if saved is None and now() > began + _SLOW_ENDING:
                         # Whoever sent the signal may lose patience, and kill this process too.
                         saved = background.submit(saving.save_evidence, self._job, outcome, ended)
-                        self._tell(f"waiting for the script; a second interrupt leaves it {_AFTER_SECOND_SIGNAL:g} s")
+                        self._tell(f"waiting for the script; {limit} {_AFTER_SECOND_SIGNAL:g} s")
 
-    def _while_script_ends(self, script: "subprocess.Popen[bytes]") -> Iterator[None]:
+    def _while_script_ends(self, script: "subprocess.Popen[bytes]", at_most: float) -> Iterator[None]:
         """Passes each signal on. After the first, the script may take as long as it would unwatched."""
         harness, passed_on = self._harness, 0
-        until = max(self._job.began + self._job.timeout, now() + PATIENCE)
+        until = min(max(self._job.began + self._job.timeout, now() + PATIENCE), now() + at_most)
         # A shell that runs the script may end before it.
         while (script.poll() is None or (self._state.driver and procfs.is_alive(self._state.driver))) and now() < until:
             for number in harness.signals[passed_on:] or [signal.SIGINT] * (not passed_on):
@@ -150,6 +157,7 @@ class Keeper:
             if self._state.failure:
                 raise _broken(self._state.failure)
             yield
+            self._saver.step()
             self._harness.listen(_TICK)
             if self._harness.signals or self._harness.is_gone:
                 raise _RunEndedError(saving.INTERRUPTED)
@@ -248,7 +256,11 @@ def main() -> None:
             else:
                 out.rmdir()
         else:
-            _keep(Job.load(folder), harness)
+            try:
+                _keep(Job.load(folder), harness)
+            except Exception:
+                (out / FILE_NAME).unlink(missing_ok=True)  # the evidence so far must not pass for that of the end
+                raise
     except OSError as error:
         sys.exit(f"the evidence could not be written: {error}")
     finally:

@@ -1,12 +1,15 @@
 """How far a run has come, read from its journal."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from placement_checks.observe.events import Finished, RayStarted, Row, RowGone
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.work_events import HolderAdded, HolderStatus
+
+_MOST_ENDED = 1000
+"""Holders that are remembered by name after their end, as Tune may yet pause or retry them."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,8 @@ class Progress:
     holders: dict[str, int]
     """How many trials or actors have each status."""
     contexts: int = 0
+    run_folder: Path | None = field(default=None, compare=False, repr=False)
+    """The run's temporary folder, once the job is in it."""
 
     def __str__(self) -> str:
         counts = [f"{count} {status}" for status, count in self.holders.items()]
@@ -23,9 +28,12 @@ class Progress:
 
 class ProgressReader:
     def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder
         self._journal = Journal(run_folder)
         self._stage = "starting Ray"
         self._status: dict[str, str] = {}
+        self._ended: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
         self._rows: set[tuple[str, str]] = set()
 
     def read(self) -> Progress:
@@ -36,11 +44,19 @@ class ProgressReader:
                 case Finished():
                     self._stage = "waiting for contexts to close"
                 case HolderAdded():
-                    self._status[event.holder] = "pending"
+                    self._set(event.holder, "pending")
                 case HolderStatus():
-                    self._status[event.holder] = event.status
+                    self._set(event.holder, event.status)
                 case Row():
                     self._rows.add((event.device, event.process))
                 case RowGone():
                     self._rows.discard((event.device, event.process))
-        return Progress(self._stage, dict(Counter(self._status.values())), len(self._rows))
+        return Progress(self._stage, dict(+self._counts), len(self._rows), self._folder)
+
+    def _set(self, holder: str, status: str) -> None:
+        if before := self._status.pop(holder, None) or self._ended.pop(holder, None):
+            self._counts[before] -= 1
+        self._counts[status] += 1
+        (self._ended if status in ("completed", "failed") else self._status)[holder] = status
+        if len(self._ended) > _MOST_ENDED:
+            del self._ended[next(iter(self._ended))]

@@ -36,8 +36,8 @@ class RunState:
         """What the driver said as it finished."""
         self.failure: str | None = None
         self.samplers_started = 0
-        self._samplers: dict[str | None, str | None] = {}
-        """By host, those that have not stopped; with the process, if it is on this machine."""
+        self.samplers: dict[str | None, SamplerStarted] = {}
+        """By host, those that have not stopped."""
         self._daemons: dict[str, str] = {}
         self.driver: str | None = None
         self.lingering = Lingering()
@@ -53,7 +53,7 @@ class RunState:
         return next((name for key, name in self._daemons.items() if not procfs.is_alive(key)), None)
 
     def is_sampling(self) -> bool:
-        return any(process is None or procfs.is_alive(process) for process in self._samplers.values())
+        return any(it.relayed or procfs.is_alive(it.process) for it in self.samplers.values())
 
     def _follow_run(self, event: Event) -> None:
         match event:
@@ -61,9 +61,9 @@ class RunState:
                 self.driver = event.process
             case SamplerStarted():
                 self.samplers_started += 1
-                self._samplers[event.host] = None if event.relayed else event.process
+                self.samplers[event.host] = event
             case SamplerStopped():
-                self._samplers.pop(event.host, None)
+                self.samplers.pop(event.host, None)
             case SamplerFailed() | NodeFailed():
                 self.failure = event.message
             case RayStarted():
@@ -90,6 +90,8 @@ class Lingering:
         self._by_ray_id: dict[str, _Process] = {}
         """Workers, by their own id and by their actor's."""
         self._exiting: set[_Process] = set()
+        self._gone: set[_Process] = set()
+        """Those that NVML still lists."""
 
     def processes(self) -> set[_Process]:
         """Not the driver, nor a stranger such as a run on other cards, nor a window that is no worker's."""
@@ -104,8 +106,20 @@ class Lingering:
             self._follow_origins(event, (event.host, event.process))
             self._follow_contexts(event, (event.host, event.process))
         self._follow_exits(event)
+        if isinstance(event, Gone | RowGone):
+            self._forget_if_over(event)
         if isinstance(event, Unreadable):
             self._rows = {place: it for place, it in self._rows.items() if place[1] != event.device}
+
+    def _forget_if_over(self, event: Gone | RowGone) -> None:
+        """A long run has any number of processes."""
+        process = event.host, event.process
+        if isinstance(event, Gone):
+            self._gone.add(process)
+        if process in self._gone and all(listed != process for listed, _ in self._rows):
+            for known in (self._gone, self._strangers, self._probed, self._under_workers, self._exiting):
+                known.discard(process)
+            self._by_ray_id = {ray_id: it for ray_id, it in self._by_ray_id.items() if it != process}
 
     def _follow_origins(self, event: Event, process: _Process) -> None:
         match event:

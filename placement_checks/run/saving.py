@@ -3,17 +3,19 @@
 import contextlib
 import dataclasses
 import fcntl
+import itertools
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import Misfit
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.events import Event, Misfit, SamplerStarted
+from placement_checks.observe.journal import Journal, now
 from placement_checks.run.job import LOG_FILE, Job
+from placement_checks.run.live import vouching
 
 INTERRUPTED = Outcome(kind="interrupted", message="The run was interrupted.")
 
@@ -21,13 +23,28 @@ _PIPE_SIZE = 2**20
 _LOG_PAUSE, _LOG_PATIENCE = 0.01, 10.0
 
 
-def save_evidence(job: Job, outcome: Outcome, ended: float) -> None:
+def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Event] = ()) -> None:
     misfits = (it for it in Journal(job.folder).stream(routine=False) if isinstance(it, Misfit) and it.at <= ended)
     if outcome.kind not in ("broken", "interrupted") and (misfit := next(misfits, None)):
         outcome = Outcome(kind="broken", message=f"The probe does not fit this Ray: {misfit.message}")
     heading = dataclasses.replace(job.heading, outcome=outcome)
-    evidence = assemble(heading, Journal(job.folder), began=job.began, ended=ended)
+    evidence = assemble(heading, _Joined(Journal(job.folder), more), began=job.began, ended=ended)
     files.save(evidence, job.out / files.FILE_NAME, job.redactor)
+
+
+def save_so_far(job: Job, samplers: Iterable[SamplerStarted]) -> None:
+    vouchers = vouching.at_work(samplers, job.folder)
+    save_evidence(job, Outcome(kind="ongoing"), now(), vouchers)
+
+
+class _Joined:
+    """Like `itertools.chain`, but it can be read several times."""
+
+    def __init__(self, *parts: Iterable[Event]) -> None:
+        self._parts = parts
+
+    def __iter__(self) -> Iterator[Event]:
+        return itertools.chain(*self._parts)
 
 
 def save_heading(job: Job, outcome: Outcome) -> None:

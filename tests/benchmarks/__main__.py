@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import placement_checks
-from tests.benchmarks import inspecting, judging, masking, recording, runs, saving, starting
+from tests.benchmarks import following, inspecting, judging, masking, recording, runs, saving, starting
 
 BENCHMARKS = {
     "cold": runs.cold,
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "masking": masking.measure,
     "recording": recording.measure,
     "saving": saving.measure,
+    "following": following.measure,
 }
 
 

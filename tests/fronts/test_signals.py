@@ -146,7 +146,8 @@ def test_a_script_that_saves_its_work_is_waited_for_and_gets_each_ctrl_c(start):
     job = start([*COMMAND, "watch", "./job"], SAVER.format(handled=["SIGINT"]))
     job.reach(Path("up").exists)
     job.send(signal.SIGINT)
-    job.reach((RESULTS / files.FILE_NAME).exists)  # in case the wait is ended by force
+    job.reach((RESULTS / files.FILE_NAME).exists)
+    job.reach(lambda: files.load(RESULTS).outcome.kind == "interrupted")  # in case the wait is ended by force
     job.send(signal.SIGINT)
     job.reach(lambda: Path("signals").read_text().split() == ["SIGINT", "SIGINT"])
     Path("go").touch()

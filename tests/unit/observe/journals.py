@@ -64,10 +64,10 @@ def row(start, end, process, device, memory=50, graphics=False, **sighting):
     return events + ([RowGone(at=end + 0.2, process=process, device=device, last_seen=end)] if end else [])
 
 
-def evidence(*parts, simulated=False):
+def evidence(*parts, simulated=False, outcome=None):
     host = HostAdded(at=0, described=Host("h", _CARDS, (A, B)).as_json(), tags=[None], simulated=simulated)
     events = [host, *started(0, "1/1"), BecameDriver(at=0, process="1/1"), SamplerStopped(at=END)]
     events += [event for part in parts for event in (part if isinstance(part, list) else [part])]
     subject = Subject(name="s", path="s", document={"script": "s.py"})
-    heading = Evidence(scenario=subject, gpus="real", outcome=Outcome(kind="finished", script_status=0))
+    heading = Evidence(scenario=subject, gpus="real", outcome=outcome or Outcome(kind="finished", script_status=0))
     return assemble(heading, sorted(events, key=lambda event: event.at), began=0, ended=END)

@@ -1,0 +1,47 @@
+"""Follows a run in the harness, in the steps in which its progress is read."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+
+from placement_checks.run.job import Job
+from placement_checks.run.live.follower import Alarm, Follower
+from placement_checks.run.progress import Progress
+
+__all__ = ["Alarm", "OnAlarm", "sounding"]
+
+OnAlarm = Callable[[Alarm], None]
+
+
+def sounding(
+    on_progress: Callable[[Progress], None], on_alarm: OnAlarm | None, *, fail_fast: bool
+) -> Callable[[Progress], None]:
+    """`on_progress` for one run, which then also gives the alarms. No fault of theirs reaches the run."""
+    if on_alarm is None and not fail_fast:
+        return on_progress
+    followed: tuple[Job, Follower] | None = None
+    has_given_up = False
+    tell = on_alarm or (lambda _: None)
+
+    def step(progress: Progress) -> None:
+        nonlocal followed, has_given_up
+        on_progress(progress)
+        if has_given_up or (folder := progress.run_folder) is None:
+            return
+        try:
+            followed = followed or (job := Job.load(folder), Follower(job))
+            job, follower = followed
+            alarms = follower.step()
+            if fail_fast and follower.has_seen_enough():
+                follower.end_run()
+            for alarm in alarms:
+                with contextlib.suppress(OSError):  # whoever read standard error has gone
+                    tell(job.redactor.within(alarm))
+        except Exception as error:
+            has_given_up = True
+            if folder.exists():  # or else the run has just ended
+                logging.getLogger("placement_checks").warning(
+                    "placement-checks: findings will come only at the end, after a %s", type(error).__name__
+                )
+
+    return step

@@ -1,0 +1,96 @@
+"""The evidence of a run that is still going on. The keeper saves it now and then, and whenever a reader asks.
+
+A reader asks by connecting to a socket that is named after the run's folder. The name is abstract, so no file is left.
+"""
+
+import contextlib
+import math
+import os
+import signal
+import socket
+import struct
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from placement_checks.evidence.files import FILE_NAME
+from placement_checks.observe.journal import now
+from placement_checks.startup import JOURNAL_FILE
+
+_SOONEST = 5.0
+_REST_PER_SECOND_OF_SAVING = 200
+_PATIENCE = 120.0
+_CREDENTIALS = struct.Struct("iII")
+
+
+def refresh(path: Path) -> None:
+    """Brings an evidence file, or the one in a run's folder, up to date if its run is going on here."""
+    with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
+        if path.name == FILE_NAME or path.is_dir():
+            connection.settimeout(_PATIENCE)
+            connection.connect(_address(path if path.is_dir() else path.parent))
+            connection.recv(1)
+
+
+def _address(folder: Path) -> str:
+    status = folder.stat()
+    return f"\0placement-checks/{status.st_dev}/{status.st_ino}"
+
+
+class Saver:
+    """It calls `save` in a fork, so the keeper neither waits for it, nor grows with the run, nor shares a crash."""
+
+    def __init__(self, run_folder: Path, out: Path, save: Callable[[], None]) -> None:
+        self._journal = run_folder / JOURNAL_FILE
+        self._save = save
+        self._saved_size = -1
+        self._due_at = now() + _SOONEST
+        self._child: int | None = None
+        self._listener: socket.socket | None = None
+        with contextlib.suppress(OSError):
+            self._listener = socket.create_server(_address(out), family=socket.AF_UNIX)
+            self._listener.setblocking(False)
+
+    def step(self) -> None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as readers:
+            if self._child:
+                ended, _, usage = os.wait4(self._child, os.WNOHANG)
+                if not ended:
+                    return
+                self._child = None
+                self._due_at = now() + max(_SOONEST, (usage.ru_utime + usage.ru_stime) * _REST_PER_SECOND_OF_SAVING)
+            if self._accept(readers) or (now() >= self._due_at and self._journal.stat().st_size != self._saved_size):
+                self._saved_size, self._due_at = self._journal.stat().st_size, now() + _SOONEST
+                self._child = self._fork()  # the readers' connections close as it ends
+
+    def close(self) -> None:
+        """After this, nothing of its own can take the place of the final evidence."""
+        if self._listener:
+            self._listener.close()
+        if self._child:
+            os.kill(self._child, signal.SIGKILL)
+            os.waitpid(self._child, 0)
+        self._listener, self._child, self._due_at = None, None, math.inf
+
+    def _accept(self, readers: contextlib.ExitStack) -> bool:
+        """Whether one of them is this user or root. Others get the file as it is."""
+        is_asked_for = False
+        with contextlib.suppress(BlockingIOError):
+            while self._listener:
+                reader = readers.enter_context(self._listener.accept()[0])
+                _, user, _ = _CREDENTIALS.unpack(
+                    reader.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+                )
+                is_asked_for |= user in (0, os.getuid())
+        return is_asked_for
+
+    def _fork(self) -> int:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # the log's thread holds no lock that saving needs
+            child = os.fork()
+        if not child:
+            try:
+                self._save()
+            finally:
+                os._exit(0)
+        return child

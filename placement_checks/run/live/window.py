@@ -1,0 +1,203 @@
+"""The recent part of a journal. Its size follows what is alive and what has just happened, not the length of the run.
+
+Before the cut it has only what the time after it rests on, so what is found there cannot be trusted.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from placement_checks.observe.events import (
+    Allocated,
+    Changed,
+    Event,
+    Fault,
+    HostAdded,
+    Row,
+    RowGone,
+    SelfReading,
+    Settled,
+    Unmodelled,
+    Unprobed,
+)
+from placement_checks.observe.work_events import (
+    ROUTINE,
+    Assigned,
+    Cancelled,
+    HolderAdded,
+    HolderAsked,
+    HolderEvent,
+    HolderRestarted,
+    Repeated,
+    Submitted,
+)
+from placement_checks.run.live.cast import Cast, Name, Needed
+
+SPAN = 20.0
+"""Seconds for which everything is kept. It is longer than any finding is held back."""
+_PLAIN_SPAN = 0.5
+"""The same for repeated tasks away from the GPUs: long enough for a context of theirs to be sampled."""
+_FORGOTTEN = "a forgotten trial"
+
+
+class Window:
+    def __init__(self) -> None:
+        self.cut = -math.inf
+        self._events: list[Event] = []
+        self._hosts: dict[str | None, str] = {}
+        self._waiting: dict[str, Submitted] = {}
+        """Tasks that have not begun. There may be any number, and nothing about them is certain."""
+        self._begun: set[str] = set()
+        self._on_gpu: set[str] = set()
+        self._faults: set[str] = set()
+        self._thinned: dict[Name, float] = {}
+        """The assignments under which GPU work was forgotten, and the cut at which that last happened."""
+        self._doubted_until = -math.inf
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def events(self) -> list[Event]:
+        """With one waiting GPU task, which is enough to show that a worker without the probe may have run one."""
+        waiting = next((it for it in self._waiting.values() if it.resources), None)
+        return [*self._events, *([waiting] if waiting else [])]
+
+    def add(self, event: Event) -> bool:
+        """Whether it may change a finding."""
+        match event:
+            case Submitted(kind="task") if event.work not in self._begun:
+                self._waiting[event.work] = event
+                return False
+            case Repeated() | Assigned() | Cancelled():
+                self._begun.add(event.work)
+                if submission := self._waiting.pop(event.work, None):
+                    self._events.append(submission)
+            case HostAdded():
+                self._hosts |= dict.fromkeys(event.tags, event.described["name"])
+            case Fault() if event.message in self._faults:
+                return False
+            case Fault():
+                self._faults.add(event.message)
+        if isinstance(event, Row) or (isinstance(event, SelfReading) and event.contexts) or _has_slots(event):
+            self._on_gpu.add(vars(event)["process"])
+        self._events.append(event)
+        return not isinstance(event, ROUTINE) or getattr(event, "process", None) in self._on_gpu
+
+    def has_all_under(self, root: Name, since: float) -> bool:
+        """Whether it has all that an assignment and its descendants did on GPUs since then, and all that hid some."""
+        return since > max(self._doubted_until, self._thinned.get(root, -math.inf))
+
+    def move_on(self, now: float) -> None:
+        self.cut = now - SPAN
+        cast = Cast(self._events, self._hosts)
+        needed = Needed(cast, self._waiting.values(), self.cut, now - _PLAIN_SPAN)
+        self._note_losses(cast, needed)
+        self._events = list(_Sieve(cast, needed, self.cut).through(self._events))
+        self._begun = needed.work
+        self._on_gpu &= {name.partition("/")[2] for name in needed.processes}
+
+    def _note_losses(self, cast: Cast, needed: Needed) -> None:
+        for run in cast.runs.values():
+            process = cast.processes[run.process]
+            if run not in needed.runs and (process.was_on_gpu or process.has_started_cuda or _has_slots(run.event)):
+                self._thinned |= {parent.name: self.cut for parent in cast.above(run)}
+        for name, process in cast.processes.items():
+            if name not in needed.processes and not process.runs and (process.was_on_gpu or process.has_started_cuda):
+                if parent := cast.runs.get(process.parent or ""):
+                    self._thinned |= {run.name: self.cut for run in (parent, *cast.above(parent))}
+                else:  # it may have been anyone's
+                    self._doubted_until = max(self._doubted_until, process.last_word)
+        for event in self._events:
+            if (
+                isinstance(event, Unprobed | Unmodelled)
+                and cast.name(event, event.process or "") not in needed.processes
+            ):
+                gone = cast.processes.get(cast.name(event, event.process or ""))
+                self._doubted_until = max(self._doubted_until, gone.last_word if gone else event.at)
+        if any(worker not in cast.workers and worker not in needed.workers for worker in cast.listed):
+            self._doubted_until = self.cut
+        self._thinned = {name: at for name, at in self._thinned.items() if cast.runs.get(name) in needed.runs}
+
+
+def _has_slots(event: Event) -> bool:
+    return isinstance(event, Assigned) and bool(event.slots)
+
+
+class _Sieve:
+    """Lets through the events about what is needed, and of old figures only those that still hold."""
+
+    def __init__(self, cast: Cast, needed: Needed, cut: float) -> None:
+        self._cast, self._needed, self._cut = cast, needed, cut
+        self._is_in_needed_run: dict[Name, bool] = {}
+        self._last_reading: dict[Name, object] = {}
+
+    def through(self, events: list[Event]) -> Iterator[Event]:
+        old_rows = self._old_rows(events)
+        for position, event in enumerate(events):
+            if position in old_rows:
+                yield from old_rows[position]
+            elif isinstance(event, Submitted):
+                if event.work in self._needed.work:
+                    is_stale = event.holder and position < self._needed.holders.get(event.holder, math.inf)
+                    yield event.replace(holder=_FORGOTTEN) if is_stale else event  # it is a trainable all the same
+            elif self._is_needed(event, position):
+                yield event
+
+    def _is_needed(self, event: Event, position: int) -> bool:
+        needed, fields, is_recent = self._needed, vars(event), event.at > self._cut
+        if isinstance(event, HolderEvent):
+            holder = self._cast.holders.get(event.holder)
+            if holder is None or event.holder not in needed.holders:
+                return False
+            always = isinstance(event, HolderAdded | HolderAsked | HolderRestarted)
+            is_last = event is holder.status or event is holder.error
+            return always or is_last or position >= needed.holders[event.holder]
+        if fields.get("process") and not event.tag.startswith(("sampler", "fault")):
+            return self._is_needed_of_process(event, self._cast.name(event, fields["process"]))
+        if "worker_id" in fields:
+            return fields["worker_id"] in needed.workers or (
+                is_recent and fields["worker_id"] not in self._cast.workers
+            )
+        if "work" in fields:
+            return is_recent or fields["work"] in needed.work
+        if "group" in fields:
+            return is_recent or fields["group"] in needed.groups
+        return is_recent or not isinstance(event, Unprobed)
+
+    def _is_needed_of_process(self, event: Event, process: Name) -> bool:
+        if process not in self._needed.processes:
+            return False
+        is_needed = True
+        if name := vars(event).get("id"):
+            is_needed = self._cast.runs.get(self._cast.name(event, name)) in self._needed.runs
+            if isinstance(event, Assigned | Repeated):
+                self._is_in_needed_run[process] = is_needed
+                self._last_reading.pop(process, None)
+        elif isinstance(event, Changed) and event.at <= self._cut:
+            reading = event.mask, event.order, event.fixed, event.contexts, event.peak
+            is_needed = self._is_in_needed_run.get(process, True) and reading != self._last_reading.get(process)
+            self._last_reading[process] = reading
+        elif isinstance(event, Settled | Allocated):
+            is_needed = event.at > self._cut
+        return is_needed
+
+    def _old_rows(self, events: Iterable[Event]) -> dict[int, list[Row]]:
+        """What takes the place of each row before the cut: when its context began, and the figure at the cut."""
+        contexts: list[list[tuple[int, Row]]] = []
+        still_open: dict[tuple[Name, str], list[tuple[int, Row]]] = {}
+        for position, event in enumerate(events):
+            if isinstance(event, Row | RowGone) and event.at <= self._cut:
+                place = self._cast.name(event, event.process), event.device
+                if isinstance(event, RowGone):
+                    still_open.pop(place, None)
+                elif place in still_open:
+                    still_open[place].append((position, event))
+                elif place[0] in self._needed.processes:
+                    contexts.append(still_open.setdefault(place, [(position, event)]))
+        instead: dict[int, list[Row]] = {position: [] for rows in contexts for position, _ in rows}
+        for rows in contexts:
+            (position, first), (_, last) = rows[0], rows[-1]
+            is_empty = all(row.memory == 0 for _, row in rows)
+            instead[position].append(last.replace(at=first.at, memory=0 if is_empty else None))
+        for *_, (position, last) in still_open.values():
+            instead[position].append(last.replace(at=self._cut))
+        return instead

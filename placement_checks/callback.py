@@ -180,7 +180,7 @@ class _Observer:
                 context = ray.get_runtime_context()
                 self._cluster = Cluster(context.gcs_address)
                 self._series = Series(self._cluster, name="tune", job=context.get_job_id())
-                self._series.history.trial_names = self._names
+                self._series.history.assignments.trial_names = self._names
             else:
                 self._series.look()
             with self._series.judging() as is_due:

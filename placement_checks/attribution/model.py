@@ -7,6 +7,8 @@ from placement_checks.evidence.model import Assignment, Attempt, Context, Device
 
 WHOLE = 10_000
 """Ray books a GPU in this many units."""
+SIGHT_DELAY = 1.0
+"""Seconds by which NVML's sight of a new context, or of more memory, may follow the fact."""
 
 
 class Relation(enum.Enum):
@@ -25,7 +27,7 @@ class Relation(enum.Enum):
     LINGERING = "left after its holder has ended", "allowed for a grace, and then fails `released`"
     TENANT = "another tenant's: there before the run, the MPS server, or on a card that the run was not given", "a note"
     UNATTRIBUTED = "on a card of the run, in a process that nothing ties to a holder", "a doubt"
-    DOUBTFUL = "a row of 0 MiB, or use by a worker whose own devices are not known", "a doubt"
+    DOUBTFUL = "a row of 0 MiB, or use by a worker whose own devices at that time are not known", "a doubt"
 
     __hash__ = object.__hash__  # an Enum's own is slow
 
@@ -103,6 +105,11 @@ class Piece:
     @property
     def holder(self) -> Holder | None:
         return self.work.holder if self.work else None
+
+    @property
+    def is_opened_late(self) -> bool:
+        """Whether its context was opened only after its holder had ended, which no slow exit explains."""
+        return self.holder_ended is not None and self.context.start > self.holder_ended + SIGHT_DELAY
 
     @property
     def proves_use(self) -> bool:

@@ -5,13 +5,11 @@ from collections.abc import Collection, Mapping
 from itertools import accumulate, pairwise
 from operator import attrgetter, itemgetter
 
-from placement_checks.attribution.model import HolderAttempt, Piece, Relation
+from placement_checks.attribution.model import SIGHT_DELAY, HolderAttempt, Piece, Relation
 from placement_checks.attribution.work import Ties
 from placement_checks.evidence.model import Assignment, Context, DeviceId, Process, ProcessId
 
 _START = attrgetter("start")
-_SIGHT_DELAY = 1.0
-"""Seconds by which NVML's sight of a new context, or of more memory, may follow the fact."""
 
 
 class Cutter:
@@ -76,7 +74,8 @@ class Cutter:
         for assignment in assignments:
             starts += assignment.start, self._ties.worker_of(assignment).end
             ends.append(self._ties.end_of(assignment))
-            for attempt in self._ties.attempts_during(assignment, assignment.start, assignment.end):
+            since, until = (max(assignment.start, min(at, assignment.end)) for at in (context.start, context.end))
+            for attempt in self._ties.attempts_during(assignment, since, until):
                 starts += attempt.start, attempt.kept_until
                 ends.append(attempt.end)
         return starts + ends, ends
@@ -100,6 +99,8 @@ class Cutter:
         position = bisect_right(assignments, start, key=_START) - 1
         if closing and position > 0 and assignments[position - 1].end == start:
             position -= 1
+        if position < 0 and not self._sees_all_work:  # it was taken for another tenant until its work was seen
+            return Piece(context, start, end, Relation.DOUBTFUL), None
         if position < 0 and assignments[0].kind != "subprocess":  # a subprocess may be seen before it speaks
             return Piece(context, start, end, Relation.UNRESERVED), None
         assignment = assignments[max(position, 0)]
@@ -125,8 +126,14 @@ class Cutter:
         """None if the assignment gives the process, or gave it, a right to this context."""
         is_assigned = context.device in assignment.assigned
         if not is_running:
-            is_new = context.start > self._ties.end_of(assignment) + (_SIGHT_DELAY if is_assigned else 0)
-            return Relation.UNRESERVED if is_new and self._sees_all_work else None
+            is_new = context.start > self._ties.end_of(assignment) + (SIGHT_DELAY if is_assigned else 0)
+            if self._sees_all_work or not is_new:
+                return Relation.UNRESERVED if is_new else None
+            # From outside, it may have been opened before the work ended, or by a task that no look saw.
+            if is_assigned or assignment.start == assignment.end:
+                return None
+            if assignment.kind == "task":
+                return Relation.DOUBTFUL
         if assignment.reserved <= 0:
             return Relation.UNRESERVED
         if not is_assigned:
@@ -148,5 +155,5 @@ def _shows_use(piece: Piece) -> bool:
     allocations, memory = piece.context.allocations or (), piece.context.memory
     if bisect_right(allocations, piece.start) < bisect_right(allocations, piece.end):
         return True
-    first, last = (bisect_right(memory, at, key=itemgetter(0)) for at in (piece.start + _SIGHT_DELAY, piece.end))
+    first, last = (bisect_right(memory, at, key=itemgetter(0)) for at in (piece.start + SIGHT_DELAY, piece.end))
     return any(before < after for (_, before), (_, after) in pairwise(memory[max(first - 1, 0) : last]))

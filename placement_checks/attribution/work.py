@@ -19,6 +19,8 @@ from placement_checks.evidence.model import (
 )
 
 _START = attrgetter("start")
+_TAKING_DOWN = 3.0
+"""Seconds after a trial's end by which its workers have been told to end, unless they are to live on."""
 _NEWS_DELAY = 0.5
 """Seconds by which the word that a worker is exiting may follow its successor's start."""
 
@@ -34,6 +36,7 @@ class Ties:
         self.unresolved = {
             it.id for it in evidence.assignments if it.reserved > 0 and len(it.assigned) < (len(set(it.ray_ids)) or 1)
         }
+        self._processes = processes
         self._handed_on = _handovers(self.assignments, processes)
 
         self.attempts: list[HolderAttempt] = []
@@ -129,13 +132,18 @@ class Ties:
         if last is None:
             parts.append(Work(assignment, None, start, end, reserves))
             self.work.append(parts[-1])
-        elif reserves and assignment.id != last.attempt.root and end > last.kept_until + RELEASE_GRACE:
+        elif reserves and assignment.id != last.attempt.root and self._outlives(assignment, last):
             # It did not go down with its trial, so it still has its GPUs in Ray's books.
             parts.append(Work(assignment, last.holder, max(start, last.end), end, reserves))
             self.work.append(parts[-1])
         elif not parts:  # it began as its holder was being taken down, and holds nothing
             parts.append(Work(assignment, last.holder, start, end, reserves=False))
         return parts
+
+    def _outlives(self, assignment: Assignment, attempt: HolderAttempt) -> bool:
+        process, end = self._processes.get(assignment.process), self.end_of(assignment)
+        began = end if process is None or process.exit_began is None else min(end, process.exit_began)
+        return began > attempt.kept_until + _TAKING_DOWN or end > attempt.kept_until + RELEASE_GRACE
 
 
 def _reserves(assignment: Assignment) -> bool:

@@ -113,7 +113,8 @@ def _sources(attribution: Attribution) -> list[_Source]:
         doubtful = [
             _Source(it.start, it.end, it, process if process in attribution.assignments_of else None)
             for it in attribution.related[Relation.DOUBTFUL]
-            if it.work is None and (process := it.context.process)  # the others are those of `unresolved_among`
+            if not (it.work and it.work.assignment.id in attribution.unresolved)  # those are `unresolved_among`'s
+            for process in [it.context.process]
         ]
         _sources_of[attribution] = [*gaps, *unattributed, *doubtful]
     return _sources_of[attribution]

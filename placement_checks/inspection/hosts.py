@@ -10,6 +10,8 @@ from placement_checks.inspection.cluster import Look, NodeLook
 from placement_checks.observe.survey import Listed, Machine, ProcessState
 from placement_checks.ray_internals.books import Worker
 
+Origin = Literal["run", "before", "mps", "unknown"]
+
 
 class Container:
     """The nodes of one look that have one kernel and one PID namespace, and so see the same processes."""
@@ -45,21 +47,25 @@ class Container:
         return known or ProcessState(key=f"{row.pid}/0", title="", is_readable=False)
 
     def workers_above(self, pid: int, state: ProcessState) -> list[tuple[Worker, NodeLook]]:
-        """What the books said, before and after, of the worker or driver that the process is or descends from."""
+        """What the books said, before and after, of the worker or driver that the process is or descends from.
+
+        A driver under a worker with GPUs counts as its subprocess, as that of a job with `entrypoint_num_gpus` does.
+        """
+        driver: list[tuple[Worker, NodeLook]] = []
         for candidate in (pid, *state.ancestors) if self._pids_match else ():
-            if candidate in self._sightings:
-                return self._sightings[candidate]
             if candidate in self._raylets:  # above it may be the driver that started Ray
                 break
-        return []
+            if sightings := self._sightings.get(candidate):
+                if not sightings[0][0].is_driver:
+                    return driver if driver and not sightings[0][0].slots else sightings
+                driver = driver or sightings
+        return driver
 
     def is_raylets_child(self, state: ProcessState) -> bool:
         return not self._raylets.isdisjoint(state.ancestors[:1])
 
-    def origin_of(
-        self, row: Listed, state: ProcessState, has_begun: bool
-    ) -> Literal["run", "before", "mps", "unknown"]:
-        """For a process that no worker accounts for. `has_begun`: an earlier look did not see it."""
+    def origin_of(self, row: Listed, state: ProcessState, is_new: bool) -> Origin:
+        """For a process that no worker accounts for. `is_new`: the first look did not see it."""
         if row.pid in self._mps_servers:
             return "mps"
         if not self._raylets.isdisjoint(state.ancestors):
@@ -67,7 +73,7 @@ class Container:
         if state.raylet in self._raylets:  # a daemon has lost its parent, which may still be at work
             has_card = (it for found in self._sightings.values() for it, _ in found if it.slots and it.job == state.job)
             return "unknown" if any(has_card) else "run"
-        return "unknown" if has_begun or not state.title else "before"
+        return "unknown" if is_new or not state.title else "before"
 
     def named_by(
         self, worker: Worker, state: ProcessState, node: NodeLook
@@ -122,6 +128,9 @@ class Hosts:
                 if node.error is None:
                     together[self._container(machine), self._host(machine)].append(node)
         return [Container(*names, nodes) for names, nodes in together.items()]
+
+    def is_offered(self, device: DeviceId) -> bool:
+        return device in self._devices and self._devices[device].offered
 
     def offered_by(self, node: NodeLook) -> list[DeviceId]:
         if (machine := node.machine) is None or machine.inventory is None:

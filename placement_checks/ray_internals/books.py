@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from placement_checks.errors import HarnessError
@@ -41,6 +41,7 @@ class Worker:
     slots: tuple[tuple[int, float], ...] = ()
     """How much it holds of which of the node's GPU slots."""
     group: str | None = None
+    tasks_run: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +160,7 @@ def _worker(stats: Any) -> Worker:
         is_driver=stats.worker_type == names.DRIVER_TYPE.get(),
         work=actor or (f"task {stats.num_executed_tasks}" if is_busy else None),
         actor=actor,
+        tasks_run=stats.num_executed_tasks,
         slots=tuple(sorted((it.slot, it.allocation) for it in gpus)),
         group=min((match[1] for name in resources if (match := _GROUP.fullmatch(name))), default=None),
     )

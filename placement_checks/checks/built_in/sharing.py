@@ -96,6 +96,8 @@ def _claims(attribution: Attribution, work: Work) -> Iterator[_Claim]:
     for piece in work.pieces:
         if piece.is_at_work and piece.context.device not in covered:
             yield _Claim(*within(piece.start, piece.end, work), owner, weight, piece.context.device, work)
+        elif piece.is_opened_late and assignment.kind == "subprocess":
+            yield _Claim(*within(piece.start, piece.end, piece), owner, weight, piece.context.device, work)
 
 
 def _crowds(claims: Iterable[_Claim], limit: int) -> list[_Crowd]:
@@ -152,7 +154,7 @@ def _collision(attribution: Attribution, crowd: _Crowd) -> Finding:
 def _overbooking(attribution: Attribution, crowd: _Crowd) -> set[str]:
     """Judged at the crowd's first moment, since workers that follow each other share a slot rightly."""
     first = {claim.owner: claim.work for claim in crowd.claims if claim.start <= crowd.span.start}.values()
-    if min(attribution.worker_of(work.assignment).end for work in first) <= crowd.span.start:
+    if min(min(work.end, attribution.worker_of(work.assignment).end) for work in first) <= crowd.span.start:
         return {"detached_child"}  # only a subprocess can hold a device for a worker that has ended
     return diagnosis.of_overbooking(first)
 

@@ -142,18 +142,17 @@ def _groups(attribution: Attribution) -> Judgement:
     inside: dict[str | None, list[Work]] = defaultdict(list)
     for work in attribution.workers:
         inside[work.assignment.group].append(work)
-    blamed, cut_off = [], []
+    blamed: list[PlacementGroup] = []
+    cut_off: list[PlacementGroup] = []
     for group in evidence.groups:
         workers, maker = [work.assignment for work in inside[group.id]], _maker(attribution, group)
         slots = {(worker.node, slot) for worker in workers for slot in worker.slots}
         is_full = not _empty_bundles(group.bundles, workers) and len(slots) >= _fewest_devices(*_amounts(group.bundles))
         holders = [maker.holder if maker else None, *(work.holder for work in inside[group.id])]
-        if is_full or group.status != "placed" or group.awaited or any(it and it.status == "failed" for it in holders):
+        if is_full or group.status != "placed" or any(it and it.status == "failed" for it in holders):
             continue
-        if maker is None or (maker.attempt.progressed and maker.attempt.ending != "failed"):
-            blamed.append(group)
-        elif maker.attempt.ending != "failed":
-            cut_off.append(group)
+        if maker is None or maker.attempt.ending != "failed":
+            (cut_off if group.awaited or (maker and not maker.attempt.progressed) else blamed).append(group)
     if blamed and (missing := doubts.of_missing_work(attribution)):
         return Judgement(doubts=missing)
     too_soon = findings(cut_off, lambda group: describe(group, "ended_too_soon"))

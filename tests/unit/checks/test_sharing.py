@@ -201,3 +201,19 @@ def test_workers_that_format_1_counted_to_their_launcher_are_holders_of_their_ow
     (finding,) = run.check("distinct_devices").findings
     assert (finding.holders, finding.places) == (("Model[0]", "Model[1]"), (("1", 3, 25, True),))
     assert run.causes() == {"mask_in_runtime_env"}
+
+
+@pytest.mark.parametrize(("opened", "causes"), [(3, set()), (6, {"detached_child"})])
+def test_a_finished_tasks_child_collides_if_it_opens_its_context_afterwards(opened, causes):
+    run = Run()
+    run.use(run.subprocess(run.actor("first", [0], kind="task", end=4), start=2, end=12), 0, opened, 12)
+    run.actor("second", [0], kind="task", start=5, end=14)
+    assert run.causes() == causes
+
+
+@pytest.mark.parametrize(("exit_began", "causes"), [(None, {"double_booked"}), (9.5, set())])
+def test_a_trials_actor_that_is_not_told_to_end_collides_even_within_the_grace(exit_began, causes):
+    run = Run()
+    run.exits(run.child(run.trial("a"), [0], end=18), exit_began)
+    run.trial("b", [0], start=10, end=20)
+    assert run.causes() == causes

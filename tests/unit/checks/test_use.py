@@ -97,10 +97,10 @@ def test_every_bundle_of_a_placement_group_needs_a_worker(shares, workers, verdi
     assert (run.judged().verdict, run.causes()) == (verdict, {"empty_bundle"} if verdict == "fail" else set())
 
 
-def test_a_group_is_not_blamed_for_work_that_was_withdrawn():
+def test_a_group_whose_work_was_withdrawn_is_neither_blamed_nor_cleared():
     run = two_trials()
     run.group("pool", 1, awaited=True)
-    assert run.judged().verdict == "pass"
+    assert run.judged().verdict == "inconclusive"
 
 
 def test_a_group_whose_maker_was_cut_off_is_neither_blamed_nor_cleared():

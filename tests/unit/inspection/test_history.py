@@ -219,6 +219,78 @@ def test_a_bug_report_has_actors_in_place_of_the_workers(node, tmp_path):
     assert any("from outside" in caveat for caveat in caveats)
 
 
+@pytest.mark.parametrize(("kind", "verdict"), [("actor", "fail"), ("task", "inconclusive")])
+def test_a_context_on_another_card_counts_even_if_it_is_first_seen_after_its_work(node, kind, verdict):
+    getattr(node, kind)(102, 2, uses=[])
+    looks = Looks(node).take()
+    node.leave(102)
+    node.rows[102] = [0]
+    looks.take()
+    node.exit(102)
+    assert looks.take().outcome[0] == verdict
+
+
+def test_a_worker_that_settles_in_a_taken_slot_collides(node):
+    node.actor(102, 1)
+    node.after, arrived = list(node.workers.values()), node.workers.pop(102)
+    looks = Looks(node).take()
+    node.workers[102] = arrived
+    assert looks.take(only=looks.history.unsettled).outcome == ("fail", "double_booked")
+
+
+def test_a_daemon_of_a_running_job_is_no_other_tenant_even_on_a_card_that_ray_lacks():
+    node = Raylet(gpus=2, mask="0")
+    node.actor(100, 0)
+    node.process(200, uses=[1], raylet=10, job="01")
+    assert Looks(node).take().outcome[0] == "inconclusive"
+
+
+def test_a_submitted_jobs_driver_has_its_entrypoints_gpu(node):
+    node.actor(102, 2, uses=[])
+    node.task(103, work=None)
+    node.workers[103] = replace(node.workers[103], is_driver=True)
+    node.process(103, parents=(102, 10, 1), uses=[2])
+    assert Looks(node).take(2).outcome == ("pass",)
+
+
+def test_a_worker_that_misses_one_answer_is_not_taken_to_be_exiting(node):
+    node.actor(102, 2, share=0.5)
+    looks, worker = Looks(node).take(), node.workers[102]
+    node.leave(102)
+    looks.take()
+    node.workers[102] = worker
+    node.actor(103, 2, share=0.5)
+    assert looks.take(70).outcome == ("pass",)
+
+
+def test_a_pause_between_two_looks_is_not_lingering(node):
+    looks = Looks(node).take()
+    looks.now += 30
+    node.trial(2, 101, 1)
+    node.leave(100)
+    looks.take()
+    node.exit(100)
+    assert looks.take().outcome == ("pass",)
+
+
+def test_a_worker_whose_tasks_fall_between_the_looks_is_a_doubt_and_no_leftover(node):
+    node.task(102, uses=[2], work=None)
+    looks = Looks(node)
+    for count in range(15):
+        node.workers[102] = replace(node.workers[102], tasks_run=count)
+        looks.take()
+    assert looks.outcome[0] == "inconclusive"
+
+
+def test_a_job_is_not_blamed_for_an_old_tenant_or_for_a_neighbour_elsewhere():
+    node = Raylet(gpus=3)
+    node.process(200, "Xorg", uses=[0])
+    looks = Looks(node, job="01").take()
+    node.trial(0, 100, 0, share=0.5)
+    node.actor(101, 0, share=0.5, job="02", uses=[0, 2])
+    assert looks.take(2).outcome == ("pass",)
+
+
 @pytest.mark.parametrize(("uses", "verdict"), [([2], "pass"), ([0], "fail")])
 def test_another_job_concerns_this_one_only_on_its_cards(node, uses, verdict):
     node.actor(102, job="02", uses=uses)

@@ -20,7 +20,6 @@ _ADDRESS = re.compile(
 )
 # These name nobody, and as words they are everywhere.
 _COMMON_NAMES = {"root", "user", "admin", "ubuntu", "runner", "ray", "python", "host", "localhost", "simulated"}
-_IDS = {"id", "process", "device", "visible", "fixed", "assigned", "allocator", "root", "worker"}
 _FREE_TEXT = FREE_TEXT | {"role", "bundles"}
 
 
@@ -68,10 +67,11 @@ class Anonymiser:
             return {self._field(name, key): item for key, item in value.items()}
         if not isinstance(value, str):
             return value
-        if name == "host" or name in _IDS:
-            host, slash, rest = value.partition("/")
-            return self._hosts.get(host, host) + slash + rest if slash or name == "host" else value
-        return self.text(value) if name in _FREE_TEXT else value
+        if name in _FREE_TEXT:
+            return self.text(value)
+        # Ids are known by their form, `host/...`, so that a new field of the evidence cannot leak a host.
+        host, slash, rest = value.partition("/")
+        return self._hosts.get(host, host) + slash + rest if slash or name == "host" else value
 
     def _address(self, match: re.Match[str]) -> str:
         try:

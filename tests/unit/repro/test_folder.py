@@ -131,6 +131,22 @@ def test_nothing_private_is_written(case, out, tmp_path, monkeypatch):
         assert name in (out / "repro.py").read_text()
 
 
+def test_no_id_keeps_its_host(case, out, tmp_path):
+    run = overwritten_mask()
+    driver = run.driver()
+    run.actor("made by the driver", [1], start=10, end=12, parent=driver.id)
+    run.group("idle", 1, maker=driver.id)
+    run.gap(20, 21, 0, process=driver.process)
+    recorded = case(run)
+    files.save(recorded.evidence, path := tmp_path / "evidence.json")
+    path.write_text(path.read_text().replace('"host/', '"gpu7/').replace(':"host"', ':"gpu7"'))
+    folder.write(replace(recorded, evidence=files.load(path)), out)
+
+    assert "gpu7" not in everything(out)
+    published = files.load(out)
+    assert published.groups[0].maker in {work.id for work in published.assignments}
+
+
 def test_the_users_files_and_their_local_imports_go_with_it(case, out, tmp_path):
     sources = {
         "code/repro.py": "import os\nfrom nets import small\n\ndef train(config): ...\n",

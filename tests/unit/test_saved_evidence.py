@@ -111,3 +111,17 @@ def test_a_record_that_is_cut_at_any_line_is_refused(tmp_path, long_record):
         path.write_text("".join(lines[:kept]))
         with pytest.raises(pc.UsageError, match="cut short"):
             pc.load_evidence(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "failed"),
+    [
+        ("version-2-idle-group", ["reserved_gpus_used"]),
+        ("version-2-outside", ["distinct_devices", "uses_assigned_device"]),
+    ],
+)
+def test_version_2_opens_whole_and_keeps_its_verdict(tmp_path, name, failed):
+    evidence = pc.load_evidence(SAVED / f"{name}.json")
+    assert [check.name for check in pc.judge(evidence).checks if check.verdict == "fail"] == failed
+    files.save(evidence, tmp_path / "again.json")
+    assert holds(*(json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED / f"{name}.json")))

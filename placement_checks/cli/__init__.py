@@ -91,8 +91,8 @@ def report(evidence: Path, target: Path | None) -> None:
     """
     from placement_checks import api
     from placement_checks.evidence import files
-    from placement_checks.report import tally
     from placement_checks.report.html import location, page
+    from placement_checks.report.suite import verdict_word
     from placement_checks.report.text import plain, printable
 
     if os.path.isdir(evidence):
@@ -105,7 +105,7 @@ def report(evidence: Path, target: Path | None) -> None:
         page.write(files.load(evidence), result, target)
     except OSError as error:
         raise UsageError(f"{target}: the page cannot be written there: {error.strerror}") from None
-    click.echo(f"{tally.word(result).upper()} {plain(result.scenario.name)} ({result.gpus} GPUs)")
+    click.echo(f"{verdict_word(result).upper()} {plain(result.scenario.name)} ({result.gpus} GPUs)")
     click.echo(f"  Page: {printable(str(target))}")
 
 

@@ -15,8 +15,8 @@ from placement_checks.file_names import RESULTS_FOLDER
 
 if TYPE_CHECKING:
     from placement_checks.api import Alarm
-    from placement_checks.report.conclusion import Conclusion
     from placement_checks.report.standing import Standing
+    from placement_checks.report.suite import Conclusion
 
 COUNT = click.IntRange(min=1)
 
@@ -59,7 +59,7 @@ def print_results_as_json(standings: Sequence["Standing"], conclusion: "Conclusi
 
 def conclude_one(standing: "Standing", as_json: bool, **more: object) -> NoReturn:
     """`more` are further keys of the JSON."""
-    from placement_checks.report.conclusion import conclude
+    from placement_checks.report.suite import conclude
 
     conclusion = conclude([standing.entry(width=width())])
     if as_json:

@@ -51,8 +51,8 @@ def run(
 ) -> None:
     """Run scenarios and judge where their work was placed."""
     from placement_checks import api
-    from placement_checks.report import artifacts, markdown, tally
-    from placement_checks.report.conclusion import Conclusion, conclude
+    from placement_checks.report import artifacts, markdown
+    from placement_checks.report.suite import Conclusion, conclude, tally
 
     options = api.Options(**of_each_run)
     if options.address is not None and not options.address.strip():
@@ -73,7 +73,7 @@ def run(
         common.print_results_as_json(done, conclusion)
     elif len(named) > 1 or not done or entries[0].word == "skipped" or allow_inconclusive or was_interrupted:
         left_out = len(named) - len(scenarios)
-        counts = [tally.render(entries), f"{left_out} left out by their number of GPUs" if left_out else ""]
+        counts = [tally(entries), f"{left_out} left out by their number of GPUs" if left_out else ""]
         if len(done) < len(scenarios) and not was_interrupted:
             counts.append(f"{len(scenarios) - len(done)} not run after --fail-fast")
         click.echo("\n".join(filter(None, ["; ".join(filter(None, counts)), str(conclusion)])))

@@ -14,7 +14,7 @@ import pytest
 from placement_checks.plugin.options import out_folder
 
 if TYPE_CHECKING:
-    from placement_checks.report.entry import Entry
+    from placement_checks.report.suite import Entry
     from placement_checks.scenario import Scenario
 
 ENTRY_ATTRIBUTE = "placement_checks_entry"
@@ -97,7 +97,7 @@ class ScenarioItem(pytest.Item):
 
     def annotate(self, report: pytest.TestReport) -> None:
         """Put the outcome on the report, which is all that xdist's controller gets."""
-        from placement_checks.report.entry import Entry
+        from placement_checks.report.suite import Entry
         from placement_checks.report.text import plain, printable
 
         entry, self._entry = self._entry, None

@@ -12,8 +12,7 @@ from placement_checks.plugin import options
 from placement_checks.plugin.items import ENTRY_ATTRIBUTE
 
 if TYPE_CHECKING:
-    from placement_checks.report.conclusion import Conclusion
-    from placement_checks.report.entry import Entry
+    from placement_checks.report.suite import Conclusion, Entry
 
 
 class Job:
@@ -44,7 +43,7 @@ class Job:
         if not self._meant_to_run or not (self._reports or expects_scenarios):
             return
         from placement_checks.report import markdown
-        from placement_checks.report.conclusion import Conclusion, conclude
+        from placement_checks.report.suite import Conclusion, conclude
 
         entries = [_entry(report) for report in self._reports]
         conclusion = conclude(
@@ -68,7 +67,7 @@ class Job:
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._conclusion is None:
             return
-        from placement_checks.report import tally
+        from placement_checks.report.suite import tally
 
         terminalreporter.section("GPU placement")
         for report in sorted(self._reports, key=lambda report: str(report.nodeid)):
@@ -79,7 +78,7 @@ class Job:
         if self._about_index:
             terminalreporter.line(self._about_index)
         if self._reports:
-            terminalreporter.line(tally.render(map(_entry, self._reports)))
+            terminalreporter.line(tally(map(_entry, self._reports)))
         terminalreporter.line(str(self._conclusion), red=bool(self._conclusion.status))
 
     def _write_index(self, entries: Sequence["Entry"], conclusion: "Conclusion") -> str | None:
@@ -110,6 +109,6 @@ class Job:
 
 
 def _entry(report: pytest.TestReport) -> "Entry":
-    from placement_checks.report.entry import Entry
+    from placement_checks.report.suite import Entry
 
     return Entry(**getattr(report, ENTRY_ATTRIBUTE))

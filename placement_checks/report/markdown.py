@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from placement_checks.errors import UsageError
-from placement_checks.report import tally
-from placement_checks.report.conclusion import Conclusion
-from placement_checks.report.entry import Entry, worst_first
+from placement_checks.report.suite import Conclusion, Entry, tally, worst_first
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
 # GitHub drops a summary of more than 1 MiB.
@@ -22,7 +20,7 @@ def render(entries: Sequence[Entry], conclusion: Conclusion) -> str:
         for entry in entries[:_MOST_ROWS]:
             cells = entry.word, entry.name, entry.gpus or "-", entry.finding, entry.evidence or "-"
             rows.append(f"| {' | '.join(map(_text, cells))} |")
-        blocks += [tally.render(entries), "\n".join(rows)]
+        blocks += [tally(entries), "\n".join(rows)]
     if len(entries) > _MOST_ROWS:
         blocks.append(f"and {len(entries) - _MOST_ROWS:,} more")
     for entry in [entry for entry in entries if entry.status and entry.word != "skipped"][:_MOST_REPORTS]:

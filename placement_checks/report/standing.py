@@ -8,8 +8,8 @@ from typing import Any
 from placement_checks import statuses
 from placement_checks.checks.result import Result
 from placement_checks.errors import PlacementChecksError, UnmetError
-from placement_checks.report import json_report, tally, terminal
-from placement_checks.report.entry import Entry
+from placement_checks.report import json_report, terminal
+from placement_checks.report.suite import Entry, verdict_word
 from placement_checks.report.text import plain, printable, wrap
 
 
@@ -45,7 +45,7 @@ class Standing:
     @property
     def word(self) -> str:
         if not self.stopped_by and (run := self.deciding):
-            return tally.word(run.result)
+            return verdict_word(run.result)
         return "skipped" if isinstance(self.stopped_by, UnmetError) and not self.runs else "error"
 
     @property
@@ -102,7 +102,7 @@ class Standing:
 
     def _frequency(self) -> str:
         total = len(self.runs)
-        words = Counter("not reproduced" if _only_missed(it.result) else tally.word(it.result) for it in self.runs)
+        words = Counter("not reproduced" if _only_missed(it.result) else verdict_word(it.result) for it in self.runs)
         counts = ", ".join(f"{count} {word}" for word, count in sorted(words.items()))
         faults = (f" {name} failed in {count} of {total}." for name, count in self._failures().items())
         return f"Of {total} runs: {counts}.{''.join(faults)}"

@@ -5,9 +5,8 @@ import pytest
 
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Obstacle, Outcome
-from placement_checks.report.conclusion import conclude
-from placement_checks.report.entry import Entry
 from placement_checks.report.html import index, page
+from placement_checks.report.suite import Entry, conclude
 from tests.html_report import runs
 from tests.html_report.browser import Browser
 from tests.unit.records import Run, overwritten_mask, two_trials

@@ -7,10 +7,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from placement_checks.errors import UsageError
-from placement_checks.report import tally
-from placement_checks.report.conclusion import Conclusion
-from placement_checks.report.entry import Entry, worst_first
 from placement_checks.report.html import location, rendering
+from placement_checks.report.suite import Conclusion, Entry, tally, worst_first
 
 
 def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> None:
@@ -18,7 +16,7 @@ def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> Non
     path = folder / location.INDEX
     rows = [(entry, _links(entry, folder)) for entry in worst_first(entries)]
     written = datetime.now().astimezone().isoformat(" ", "seconds")
-    text = rendering.fill("index.html", rows=rows, conclusion=conclusion, tally=tally.render(entries), written=written)
+    text = rendering.fill("index.html", rows=rows, conclusion=conclusion, tally=tally(entries), written=written)
     try:
         if path.exists() and (old := path.read_bytes()) and rendering.SIGNATURE.encode() not in old:
             raise UsageError(f"{path}: is not an index of placement-checks, so it was left as it is")

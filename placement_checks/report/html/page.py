@@ -6,9 +6,9 @@ from pathlib import Path
 from placement_checks.attribution import Attribution, memory
 from placement_checks.checks.result import Result
 from placement_checks.evidence.model import Evidence
-from placement_checks.report import tally
 from placement_checks.report.html import lanes, rendering
 from placement_checks.report.html.blame import Blame
+from placement_checks.report.suite import verdict_word
 
 _COLOURS = 10
 """As many as style.css has."""
@@ -20,7 +20,7 @@ def render(evidence: Evidence, result: Result) -> str:
         "page.html",
         evidence=evidence,
         result=result,
-        word=tally.word(result),
+        word=verdict_word(result),
         blame=blame,
         chart=lanes.chart(attribution, blame),
         facts=blame.facts,

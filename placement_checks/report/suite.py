@@ -1,11 +1,51 @@
-"""Whether a whole job is green. Both fronts ask here, so that they cannot disagree."""
+"""Several scenarios as one job: each one's entry, their tally, and whether the job is green."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from placement_checks import statuses
+from placement_checks.checks.result import Result
 from placement_checks.checks.wording import counted
-from placement_checks.report.entry import Entry
+
+_WORST_FIRST = ("error", "fail", "inconclusive", "skipped", "reproduced", "pass")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One scenario's line. Only printable strings and numbers, so that xdist can send it and XML can hold it."""
+
+    name: str
+    path: str
+    word: str
+    """`pass`, `reproduced`, `fail`, `inconclusive`, `error` or `skipped`."""
+    status: int
+    """The exit status that it gives when nothing is allowed."""
+    finding: str
+    gpus: str | None = None
+    """None if it never ran."""
+    evidence: str | None = None
+    text: str = ""
+    """The whole report."""
+
+
+def worst_first(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))
+
+
+def verdict_word(result: Result) -> str:
+    return "reproduced" if result.reproduced else result.verdict
+
+
+def tally(entries: Iterable[Entry]) -> str:
+    words_by_place: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in entries:
+        words_by_place[f"on {entry.gpus} GPUs" if entry.gpus else "without a run"][entry.word] += 1
+    return "; ".join(
+        f"{place}: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(words.items()))
+        for place, words in sorted(words_by_place.items())
+    )
 
 
 class Conclusion(NamedTuple):
@@ -19,7 +59,7 @@ class Conclusion(NamedTuple):
 def conclude(
     entries: Sequence[Entry], *, allow_skips: bool = False, allow_inconclusive: bool = False, prefix: str = "--"
 ) -> Conclusion:
-    """`prefix` is how the front's options begin."""
+    """Both fronts ask here, so that they cannot disagree. `prefix` is how the front's options begin."""
 
     def count(*words: str) -> int:
         return sum(entry.word in words for entry in entries)

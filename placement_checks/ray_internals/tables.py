@@ -54,7 +54,8 @@ class Tables:
         ray = sys.modules["ray"]
         self._job = ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
         self._accessor = names.ACCESSOR.of(names.STATE.get())()
-        self._seen: dict[names.Name, set[int]] = {}
+        self._seen: dict[names.Name, dict[int, int]] = {}
+        """For each table, the hash of each row's content by that of its bytes."""
 
     def workers(self) -> Iterator[WorkerRow]:
         for row in self._changed(names.WORKER_ROW, names.WORKER_TABLE):
@@ -99,9 +100,16 @@ class Tables:
                 )
 
     def _changed(self, row_class: names.Name, table: names.Name, *arguments: Any) -> Iterator[Any]:
-        rows, seen = table.of(self._accessor)(*arguments), self._seen.get(table, set())
-        self._seen[table] = set(map(hash, rows))
-        return (row_class.get().FromString(row) for row in rows if hash(row) not in seen)
+        rows, before = table.of(self._accessor)(*arguments), self._seen.get(table, {})
+        contents, seen = set(before.values()), {}
+        for row in rows:
+            if (content := before.get(hash(row))) is None:
+                # The bytes of an unchanged row can differ, as Ray writes its maps in any order.
+                parsed = row_class.get().FromString(row)
+                if (content := hash(parsed.SerializeToString(deterministic=True))) not in contents:
+                    yield parsed
+            seen[hash(row)] = content
+        self._seen[table] = seen
 
 
 def _word(row: Any, field: str) -> str:

@@ -225,7 +225,7 @@ class Needed:
             if work in cast.ended_work:
                 is_awaited = run is None and cast.ended_work[work] > self._cut
             elif run is None:
-                is_awaited = asker is None or submission.kind == "actor" or cast.is_running(asker)
+                is_awaited = submission.kind == "actor" or (asker is not None and cast.is_running(asker))
             else:
                 may_be_retried = bool(submission.resources) and (run.has_raised or not run.has_ended)
                 is_awaited = may_be_retried and asker is not None and cast.is_running(asker)
@@ -237,9 +237,8 @@ class Needed:
         yield from (worker for worker, process in cast.workers.items() if process in self.processes)
         pids = {name.split("/")[-2] for name in self.processes}
         for worker, listed in cast.listed.items():  # without the probe, or not yet heard from
-            if worker not in cast.workers and (
-                cast.deaths.get(worker, math.inf) > self._cut or str(listed.pid) in pids
-            ):
+            died = cast.deaths.get(worker, cast.ended_work.get(getattr(listed, "work", ""), math.inf))
+            if worker not in cast.workers and (died > self._cut or str(listed.pid) in pids):
                 yield worker
 
     def _holders(self) -> dict[str | None, float]:

@@ -44,7 +44,7 @@ class Follower:
         self._heading = dataclasses.replace(job.heading, outcome=Outcome(kind="ongoing"))
         self._journal = journal.Journal(job.folder)
         self.window = Window()
-        self._samplers: list[SamplerStarted] = []
+        self._samplers: dict[str | None, SamplerStarted] = {}
         self._is_over = False
         self._due_at, self._changed_at, self._added_at = journal.now() + _SOONEST, -math.inf, -math.inf
         self._told: set[tuple[str, object]] = set()
@@ -61,9 +61,9 @@ class Follower:
         now = self._catch_up()
         alarms: list[Alarm] = []
         if not self._is_over and now < self._changed_at + _LONGEST_RIPENING:
-            alarms = self._untold(vouching.at_work(self._samplers), now)
+            alarms = self._untold(vouching.at_work(self._samplers.values()), now)
         if alarms:  # nothing is said on the word of a sampler that hangs
-            answered = vouching.at_work(self._samplers, self._job.folder)
+            answered = vouching.at_work(self._samplers.values(), self._job.folder)
             now = self._catch_up()
             alarms = [] if self._is_over else self._untold(answered, now)
         for alarm in alarms:
@@ -90,11 +90,14 @@ class Follower:
         now = journal.now()
         for event in self._journal.stream():
             self._added_at = now
+            if not self.window.add(event):
+                continue
+            self._changed_at = now
             self._is_over |= isinstance(event, Stop | Finished | Misfit)
             if isinstance(event, SamplerStarted):
-                self._samplers.append(event)
-            if self.window.add(event):
-                self._changed_at = now
+                self._samplers[event.host] = event
+            elif isinstance(event, SamplerStopped):
+                self._samplers.pop(event.host, None)
         return now
 
     def _untold(self, vouchers: list[SamplerStopped], now: float) -> list[Alarm]:

@@ -19,6 +19,7 @@ from placement_checks.observe.events import (
     Unmodelled,
     Unprobed,
 )
+from placement_checks.observe.journal import DRIVER
 from placement_checks.observe.work_events import (
     ROUTINE,
     Assigned,
@@ -29,6 +30,7 @@ from placement_checks.observe.work_events import (
     HolderRestarted,
     Repeated,
     Submitted,
+    TaskEnded,
 )
 from placement_checks.run.live.cast import Cast, Name, Needed
 
@@ -47,6 +49,9 @@ class Window:
         self._waiting: dict[str, Submitted] = {}
         """Tasks that have not begun. There may be any number, and nothing about them is certain."""
         self._begun: set[str] = set()
+        self._last_plain: dict[tuple[str | None, str], list[Event]] = {}
+        """The events of each process's last task, while that is a repeat that has added nothing."""
+        self._passed_over: set[str] = set()
         self._on_gpu: set[str] = set()
         self._faults: set[str] = set()
         self._thinned: dict[Name, float] = {}
@@ -58,11 +63,15 @@ class Window:
 
     def events(self) -> list[Event]:
         """With one waiting GPU task, which is enough to show that a worker without the probe may have run one."""
+        self._keep_last_plain()
         waiting = next((it for it in self._waiting.values() if it.resources), None)
         return [*self._events, *([waiting] if waiting else [])]
 
     def add(self, event: Event) -> bool:
         """Whether it may change a finding."""
+        if self._is_passed_over(event):
+            return False
+        self._keep_last_plain()
         match event:
             case Submitted(kind="task") if event.work not in self._begun:
                 self._waiting[event.work] = event
@@ -82,17 +91,40 @@ class Window:
         self._events.append(event)
         return not isinstance(event, ROUTINE) or getattr(event, "process", None) in self._on_gpu
 
+    def _is_passed_over(self, event: Event) -> bool:
+        """The short way, for a script's millions of tasks away from the GPUs. Each takes the place of the one before."""
+        if isinstance(event, Repeated) and event.process not in self._on_gpu:
+            if before := self._last_plain.get((event.host, event.process)):
+                self._passed_over.add(vars(before[0])["work"])
+            submission = self._waiting.pop(event.work, None)
+            self._last_plain[event.host, event.process] = [submission, event] if submission else [event]
+            self._begun.add(event.work)
+        elif isinstance(event, TaskEnded) and (last := self._last_plain.get((event.host, event.process))):
+            last.append(event)
+        elif isinstance(event, Submitted) and event.by == DRIVER and event.work not in self._begun:
+            if event.kind == "task":
+                self._waiting[event.work] = event
+            return event.kind == "task"
+        else:  # a worker may write of a task before the driver does
+            return isinstance(event, Submitted) and event.work in self._passed_over
+        return True
+
+    def _keep_last_plain(self) -> None:
+        self._events += (event for events in self._last_plain.values() for event in events)
+        self._last_plain.clear()
+
     def has_all_under(self, root: Name, since: float) -> bool:
         """Whether it has all that an assignment and its descendants did on GPUs since then, and all that hid some."""
         return since > max(self._doubted_until, self._thinned.get(root, -math.inf))
 
     def move_on(self, now: float) -> None:
         self.cut = now - SPAN
+        self._keep_last_plain()
         cast = Cast(self._events, self._hosts)
         needed = Needed(cast, self._waiting.values(), self.cut, now - _PLAIN_SPAN)
         self._note_losses(cast, needed)
         self._events = list(_Sieve(cast, needed, self.cut).through(self._events))
-        self._begun = needed.work
+        self._begun, self._passed_over = needed.work, set()
         self._on_gpu &= {name.partition("/")[2] for name in needed.processes}
 
     def _note_losses(self, cast: Cast, needed: Needed) -> None:

@@ -164,6 +164,12 @@ def test_the_window_does_not_grow_with_the_run(tmp_path_factory, events, size):
     assert largest_window(3 * size) <= 1.2 * largest_window(size)
 
 
+def test_use_by_one_of_many_empty_tasks_is_told(play):
+    rehearsal = play(list(empty_tasks(400, a_second=50)), use(7.001, None, "4/1", A))
+    assert [check for check, *_ in rehearsal.told()][:1] == ["no_unreserved_use"]
+    assert rehearsal.alarms[0][0] <= 12
+
+
 def test_a_collision_after_a_long_sweep_is_told_as_soon(tmp_path):
     rehearsal = Rehearsal(tmp_path).play(OPENING).play(sweep(60)).play(collision(65), rest=5)
     assert rehearsal.told() == COLLISION

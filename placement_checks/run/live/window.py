@@ -92,7 +92,7 @@ class Window:
         return not isinstance(event, ROUTINE) or getattr(event, "process", None) in self._on_gpu
 
     def _is_passed_over(self, event: Event) -> bool:
-        """The short way, for a script's millions of tasks away from the GPUs. Each takes the place of the one before."""
+        """The short way, for a script's many tasks away from the GPUs. Each takes the place of the one before."""
         if isinstance(event, Repeated) and event.process not in self._on_gpu:
             if before := self._last_plain.get((event.host, event.process)):
                 self._passed_over.add(vars(before[0])["work"])

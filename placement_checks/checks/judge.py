@@ -93,6 +93,8 @@ def _weigh(attribution: Attribution, checks: Sequence[CheckResult]) -> tuple[Ver
     names = wording.some((check.name for check in checks if check.verdict == verdict), most=len(checks))
     if verdict == "error":
         return verdict, next(check.message for check in checks if check.verdict == verdict)
+    if verdict == "fail" and ongoing.is_ongoing(attribution):
+        return verdict, f"{names} failed. {evidence.outcome.message or 'The job is still running.'}"
     if verdict == "fail":
         return verdict, f"{names} failed."
     if evidence.outcome.kind == "finished" and evidence.outcome.message:  # a script failed, or did nothing to judge

@@ -60,6 +60,8 @@ def held_back(attribution: Attribution, judgement: Judgement) -> Judgement:
 
 
 def _is_old_enough(attribution: Attribution, found: Finding) -> bool:
+    if found.cause == "use_outside_work" and all(row.graphics for row in found.rows) and not attribution.assignments:
+        return False  # a window of a script that is yet to start Ray, and so to become the driver
     may_be_a_worker = found.cause in ("driver_uses_gpu", "use_outside_work") and any(
         row.mask == "?" for row in found.rows
     )

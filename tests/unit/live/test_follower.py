@@ -98,6 +98,13 @@ def test_nothing_lingers_on_the_word_of_a_sampler_that_died(tmp_path):
     assert not Rehearsal(tmp_path).play(events, 60).told()
 
 
+def test_a_window_that_a_script_opens_before_it_starts_ray_is_no_finding(tmp_path):
+    opening = [it.replace(at=40) if it.tag == "driver" else it for it in OPENING]
+    rehearsal = Rehearsal(tmp_path).play(in_order(opening, row(1, None, "1/1", A, graphics=True)), 10)
+    assert not rehearsal.told()
+    assert not final_failures(rehearsal)
+
+
 def test_an_actor_is_not_blamed_for_its_assignment_before_it_has_chosen_a_device(play):
     expect = {"on_device": {"Model": {"index": 1}}}
     assert not play(worker(1, "10/1", 0), expect=expect).told()
@@ -202,7 +209,7 @@ def test_a_real_journal_gives_no_false_alarm(tmp_path, monkeypatch, path, span):
     """Slowed down, so that each state of it is looked at and its start is forgotten."""
     monkeypatch.setattr(window, "SPAN", span)
     events = [from_json(json.loads(line)) for line in path.read_text().splitlines()]
-    last = next(position for position, event in enumerate(events) if isinstance(event, Stop | SamplerStopped))
+    last = next((position for position, it in enumerate(events) if isinstance(it, Stop | SamplerStopped)), None)
     began, events = events[0].at, [it for it in events[:last] if it.tag != "finished"]
     events = [it.replace(relayed=True) if isinstance(it, SamplerStarted) else it for it in events]
     rehearsal = Rehearsal(tmp_path).play((event.retimed(lambda at: 1.5 * (at - began)) for event in events), rest=5)

@@ -17,7 +17,7 @@ class Climber(tune.Trainable):
         board.meet(2)
 
     def step(self):
-        self.height += self.config["pace"]
+        self.height = self.height + self.config["pace"]  # in place, it would leave no trace in a reused process
         return {"height": self.height.item()}
 
     def reset_config(self, new_config):

@@ -13,7 +13,7 @@ from placement_checks import api
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
-from placement_checks.run import interrupts, job
+from placement_checks.run import interrupts, job, surroundings
 from placement_checks.run.launch import function as carrier
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping
@@ -44,25 +44,36 @@ def watch(
     streams: tuple[int, int, int] | None = None,
     on_alarm: Callable[[api.Alarm], None] | None = None,
     fail_fast: bool = False,
+    address: str | None = None,
 ) -> api.Judged:
     """Run a command under observation, in the working folder.
 
     `cards` is like a scenario's `gpus`; by default all the caller's real cards, or two simulated ones. `streams` are
-    the descriptors of its input, output and error; without them its output goes to the log.
+    the descriptors of its input, output and error; without them its output goes to the log. With an `address`, or as a
+    submitted job's entrypoint, it runs on that cluster; `local` means a private Ray even there.
     """
     if not command or not shutil.which(command[0]):
         raise UsageError(f"There is no such command: {' '.join(command[:1])!r}; write, say, `-- python train.py`")
+    if inside := surroundings.watching_from_inside(command, _options(cards, gpus, out, timeout, fail_fast)):
+        raise UsageError(f"A submitted job runs on the cluster, so it is watched from inside. Run:\n\n  {inside}")
+    address = surroundings.cluster_to_join(address)
     position = next((i for i, word in enumerate(command) if i and word.endswith(".py") and os.path.isfile(word)), None)
     script: dict[str, Any] = {"command": list(command[:position])}
     if position is not None:
         script |= {"file": os.path.abspath(command[position]), "args": list(command[position + 1 :])}
     name = command[0] if position is None else command[position]
     keys = {"timeout": timeout or _NO_DEADLINE, "expect": expect or {}}
-    real = None if gpus == "simulated" else _usable_cards()
-    scenario = _scenario(script, Path(name), cards, real or 0, keys)
-    if real is None and gpus == "auto":
-        gpus = "simulated"  # spares the run a second search for a driver
-    return api.run_scenario(scenario, out=out, gpus=gpus, streams=streams, on_alarm=on_alarm, fail_fast=fail_fast)
+    if address:
+        mapping = {"gpus": cards or 1, "script": script, **keys}
+        scenario = from_mapping(mapping, folder=Path.cwd(), name=Path(name).stem, path=Path(name))
+    else:
+        real = None if gpus == "simulated" else _usable_cards()
+        scenario = _scenario(script, Path(name), cards, real or 0, keys)
+        if real is None and gpus == "auto":
+            gpus = "simulated"  # spares the run a second search for a driver
+    return api.run_scenario(
+        scenario, out=out, gpus=gpus, address=address, streams=streams, on_alarm=on_alarm, fail_fast=fail_fast
+    )
 
 
 def observe_function(
@@ -72,6 +83,7 @@ def observe_function(
     gpus: GpuMode = "auto",
     out: Path = api.DEFAULT_OUT,
     name: str | None = None,
+    address: str | None = None,
     **scenario_keys: Any,
 ) -> Observed:
     """Call a function that uses Ray, in a process of its own. `scenario_keys` are such as `expect` and `timeout`."""
@@ -84,8 +96,20 @@ def observe_function(
         scenario_keys["env"] = {**user_folders.variables(folders), **scenario_keys.get("env", {})}
         script = {"command": job.command(carrier.__name__, parcel)}
         scenario = from_mapping({"gpus": cards, "script": script, **scenario_keys}, folder=Path.cwd(), name=name)
-        judged = api.run_scenario(scenario, out=out, gpus=gpus)
+        judged = api.run_scenario(scenario, out=out, gpus=gpus, address=address)
         return Observed(judged.result, judged.evidence, carrier.value(parcel))
+
+
+def _options(cards: Cards | None, gpus: GpuMode, out: Path, timeout: float | str | None, fail_fast: bool) -> list[str]:
+    """As the command takes them, less those at their default."""
+    values = {
+        "cards": len(cards) if isinstance(cards, Sequence) else cards,
+        "gpus": gpus,
+        "out": out,
+        "timeout": timeout,
+    }
+    given = [f"--{name}={value}" for name, value in values.items() if value not in (None, "auto", api.DEFAULT_OUT)]
+    return given + ["--fail-fast"] * fail_fast
 
 
 def _scenario(script: dict[str, Any], path: Path, cards: Cards | None, real: int, keys: dict[str, Any]) -> Scenario:
@@ -94,7 +118,9 @@ def _scenario(script: dict[str, Any], path: Path, cards: Cards | None, real: int
     variables = {
         variable: value
         for variable, value in os.environ.items()
-        if bears_on_masks([variable]) and not (real and variable in (MASK, ORDER, "NVIDIA_VISIBLE_DEVICES"))
+        if bears_on_masks([variable])
+        and not surroundings.is_supervisors(variable)
+        and not (real and variable in (MASK, ORDER, "NVIDIA_VISIBLE_DEVICES"))
     }
     mapping = {"gpus": cards or real or _SIMULATED_CARDS, "script": script, "env": variables, **keys}
     return from_mapping(mapping, folder=Path.cwd(), name=path.stem, path=path)

@@ -60,8 +60,8 @@ class Attribution:
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        """Less those in NVML's word on cards that the run was neither offered nor assigned."""
-        gaps = self.evidence.gaps
+        """Less the vacated, and those in NVML's word on cards that the run was neither offered nor assigned."""
+        gaps = (gap for gap in self.evidence.gaps if gap.kind != "vacated")
         return [gap for gap in gaps if gap.device not in self._not_ours or gap.kind not in ("nvml", "shared_row")]
 
     @cached_property

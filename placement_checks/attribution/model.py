@@ -25,7 +25,7 @@ class Relation(enum.Enum):
         "allowed; it counts towards the holder's memory",
     )
     LINGERING = "left after its holder has ended", "allowed for a grace, and then fails `released`"
-    TENANT = "another tenant's: there before the run, the MPS server, or on a card that the run was not given", "a note"
+    TENANT = "another tenant's: there before the run, the MPS server, another job's, or on a card not given", "a note"
     UNATTRIBUTED = "on a card of the run, in a process that nothing ties to a holder", "a doubt"
     DOUBTFUL = "a row of 0 MiB, or use by a worker whose own devices at that time are not known", "a doubt"
 

@@ -55,7 +55,7 @@ class Cutter:
         """The relation of a whole context that no work bears on."""
         process = self._processes.get(context.process)
         origin = process.origin if process else "run" if assignments else "unknown"
-        if origin in ("before", "mps") or (origin == "unknown" and context.device in self._not_ours):
+        if origin in ("before", "mps", "other_job") or (origin == "unknown" and context.device in self._not_ours):
             return Relation.TENANT
         if context.doubtful:
             return Relation.DOUBTFUL

@@ -11,6 +11,7 @@ from placement_checks.evidence.model import DeviceId, ProcessId
 _BY_ORIGIN = {
     "before": "On the GPUs before the run",
     "mps": "The MPS server",
+    "other_job": "Other jobs on the cluster",
     "unknown": "Appeared during the run, with nothing to tie them to it",
     "run": "Part of the run, but of no known holder",
 }

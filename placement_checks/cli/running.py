@@ -133,6 +133,7 @@ def _rerun(standing: "Standing", options: "Options") -> str:
     metavar="COUNT|MODEL,...",
     help="The GPUs that it gets, such as 4 or 'RTX 3090,T4'. Default: all real ones, or two simulated ones.",
 )
+@click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
 @click.option("--timeout", metavar="DURATION", help="End the script after this long, such as 10m. Default: never.")
 @_fail_fast_option
 @out_option

@@ -61,9 +61,9 @@ class Process:
     pid: int
     name: str
     """The program's name, without arguments."""
-    origin: Literal["run", "before", "mps", "unknown"] = "run"
+    origin: Literal["run", "before", "mps", "other_job", "unknown"] = "run"
     """It belongs to the run; it was on a card before the run; it is the MPS server, whose clients are listed
-    apart; or it came later and nothing ties it to the run."""
+    apart; it is a worker of another job on the cluster; or it came later and nothing ties it to the run."""
     readings: tuple[Reading, ...] = ()
     exit_began: float | None = None
     """When it was first told to end, began to exit by itself, or was taken for dead by Ray. Ray frees a worker's
@@ -146,11 +146,12 @@ class Gap:
     start: float
     end: float
     reason: str
-    kind: Literal["nvml", "unrecorded", "unobserved", "shared_row", "sudden_end", "unmodelled"] = "nvml"
+    kind: Literal["nvml", "unrecorded", "unobserved", "shared_row", "sudden_end", "unmodelled", "vacated"] = "nvml"
     """nvml: NVML was not read. unrecorded: a process could not write down what it saw. unobserved: a GPU worker or a
     descendant ran without the probe, and NVML could not speak for it. shared_row: one row of NVML's may stand for
     several processes. sudden_end: a process with CUDA started died before its last reading. unmodelled: code looked
-    for a GPU in a way that the simulator does not model."""
+    for a GPU in a way that the simulator does not model. vacated: its node left the cluster with nothing of the run on
+    it, so that the gap hides nothing."""
     process: ProcessId | None = None
     """The process that it is about, if it is about one. `processes` need not describe it."""
 

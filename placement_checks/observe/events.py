@@ -197,9 +197,18 @@ class Sighted(ProcessEvent, tag="sighted"):
     before: bool
     """It was there at the first sample."""
     of_run: bool = False
+    of_other_job: bool = False
+    """It is a Ray worker of another job on the cluster, or descends from one."""
     worker: str | None = None
     ancestors: Sequence[str] = ()
     """Its parent first."""
+
+
+class RayWorker(ProcessEvent, tag="ray_worker"):
+    """A worker on a node of an existing cluster."""
+
+    of_run: bool
+    """Otherwise it is another job's, one that Ray started beforehand, or the run's agent."""
 
 
 class Row(ProcessEvent, tag="row"):
@@ -235,15 +244,23 @@ class HostAdded(Event, tag="host"):
     tags: Sequence[str | None]
     """The values of `Event.host` that mean it."""
     simulated: bool
+    node: str | None = None
+    """Ray's id for it, on an existing cluster."""
+
+
+class HostLost(SamplerStopped, tag="host_lost"):
+    """Nothing more will come from a node of an existing cluster."""
+
+    since: float
+    """When it last answered."""
+    reason: str
+    has_left: bool
+    """The node is gone, and its work with it. Otherwise only the observation has ended."""
 
 
 class RayStarted(Event, tag="ray_started"):
     daemons: dict[str, str]
     """The names of the processes that Ray cannot do without, by process."""
-
-
-class NodeFailed(Event, tag="node_failed"):
-    message: str
 
 
 class Finished(Event, tag="finished"):

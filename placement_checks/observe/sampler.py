@@ -23,6 +23,7 @@ from placement_checks.observe.events import (
     Unreadable,
 )
 from placement_checks.observe.journal import Journal, now
+from placement_checks.observe.other_jobs import OtherJobs
 from placement_checks.observe.sample_requests import PATIENCE, socket_path
 
 INTERVAL = 0.25
@@ -57,9 +58,11 @@ class _Card:
 
 
 class Sampler:
-    def __init__(self, run_folder: str, gpus: list[nvml.Gpu]) -> None:
+    def __init__(self, run_folder: str, gpus: list[nvml.Gpu], run_name: str | None = None) -> None:
+        """`run_name` is given on an existing cluster, where other jobs have workers too."""
         self._journal = Journal(run_folder)
         self._descendants = Descendants(run_folder, self._journal)
+        self._other_jobs = OtherJobs(run_name, self._journal) if run_name else None
         self._cards = [_Card(gpu) for gpu in gpus]
         self._mps_servers: set[str] = set()
         self._sampled_at: float | None = None
@@ -79,6 +82,8 @@ class Sampler:
         if now() - self._searched_at >= INTERVAL:
             since, self._searched_at = self._searched_at, now()
             self._descendants.search(since)
+            if self._other_jobs:
+                self._other_jobs.search()
 
     def _read(self, card: _Card, is_asked_for: bool) -> None:
         asked_at, device = now(), card.gpu.uuid
@@ -132,6 +137,8 @@ class Sampler:
             sighting = Sighted(process=process, name=procfs.name(pid), is_local=True, before=before)
             if not before and (lineage := self._descendants.lineage(pid)):
                 sighting.of_run, (sighting.worker, sighting.ancestors) = True, lineage
+            elif self._other_jobs:
+                sighting.of_other_job = self._other_jobs.own(pid)
         else:
             sighting = Sighted(process=f"{listed_id}/0", name="", is_local=False, before=before)
         self._journal.write(sighting)
@@ -156,7 +163,7 @@ def main() -> None:
             journal.write(SamplerFailed(message=str(error)))
             return
         gpus = []  # a cluster's node without cards still has processes to follow; a card that it lacks is a gap
-    sampler = Sampler(run_folder, gpus)
+    sampler = Sampler(run_folder, gpus, *sys.argv[2:3])
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(socket_path(run_folder))
         listener.listen(socket.SOMAXCONN)

@@ -24,10 +24,9 @@ class Placement:
         from placement_checks.report import artifacts
 
         config, test = self._request.config, self._request.node
-        if config.option.placement_address:
-            pytest.fail("The placement fixture starts its own Ray; it cannot use --placement-address.", pytrace=False)
         try:
             defaults = {"out": out_folder(config), "gpus": config.option.placement_gpus, "name": test.name}
+            defaults["address"] = config.option.placement_address
             with signals_held(config):
                 observed = watching.observe_function(function, **{**defaults, **options})
         except PlacementChecksError as error:

@@ -14,11 +14,12 @@ from placement_checks.ray_internals.asking import (
     post_notice,
     readiness,
 )
-from placement_checks.ray_internals.joining import before_disconnect, on_call, on_connection, own_job
+from placement_checks.ray_internals.joining import after_connection, before_disconnect, on_call, on_connection, own_job
 from placement_checks.ray_internals.names import self_test
 from placement_checks.ray_internals.starting import (
     accelerator_type,
     before_init,
+    before_job,
     keep_startup_code_in_workers,
     local_arguments,
     skip_api_server,
@@ -40,9 +41,11 @@ __all__ = [
     "Facts",
     "accelerator_type",
     "actor_id",
+    "after_connection",
     "before_cancel",
     "before_disconnect",
     "before_init",
+    "before_job",
     "before_kill",
     "clear_notices",
     "declared_resources",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from placement_checks.ray_internals import names
-from placement_checks.startup.wrapping import around, before, observe
+from placement_checks.startup.wrapping import after, around, before, observe
 
 _JOB_DIGITS = 8
 _cluster = ""
@@ -25,6 +25,11 @@ def on_connection(joining: Callable[[str, str | None], None], joined_as_driver: 
             observe("connect", joined_as_driver)
 
     names.CONNECT.hook(around, connect)
+
+
+def after_connection(callback: Callable[[], None]) -> None:
+    """In a worker, that is before its setup hook and its first task."""
+    names.CONNECT.hook(after, lambda *_, **__: callback())
 
 
 def before_disconnect(callback: Callable[[], None]) -> None:

@@ -107,6 +107,7 @@ ACCELERATOR_TYPE = Name(
 CONNECT = Name("ray._private.worker:connect")
 DISCONNECT = Name("ray._private.worker:disconnect")
 CHECK_CONNECTED = Name("ray._private.worker:Worker.check_connected")
+JOB_CONFIG_KEYWORD = Member("ray._private.worker:connect", "job_config")
 WORKER_ID_KEYWORD = Member("ray._private.worker:connect", "worker_id")
 
 # In a worker.

@@ -31,6 +31,18 @@ def before_init(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     names.INIT.hook(around, init)
 
 
+def before_job(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Pass each new job's `runtime_env` through `adjust`, once Ray has merged a submitted job's and its hooks'."""
+
+    def connect(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        config = keywords.get(names.JOB_CONFIG_KEYWORD.attribute)
+        if config is not None:  # a worker has none
+            config.set_runtime_env(adjust(dict(config.runtime_env or {})))
+        original(*arguments, **keywords)
+
+    names.CONNECT.hook(around, connect)
+
+
 def start_raylet(gcs_address: str, **parameters: Any) -> object:
     """Add a node on loopback, which `ray start` refuses to do. It lives as long as this process."""
     # Ports are left to the system, or the raylets of one machine would fight over the defaults.

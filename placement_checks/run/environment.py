@@ -7,7 +7,7 @@ from pathlib import Path
 from placement_checks import startup
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE
-from placement_checks.run import local_ray
+from placement_checks.run import local_ray, surroundings
 from placement_checks.run.sites import Site
 from placement_checks.scenario import Scenario
 from placement_checks.startup import user_folders
@@ -16,6 +16,8 @@ from placement_checks.workloads import workload_of
 
 def of_own_ray(scenario: Scenario, site: Site, folder: Path) -> dict[str, str]:
     node = {**site.environment, **_callers_mask(scenario, site)}
+    chosen = {*scenario.env, *(name for each in scenario.nodes or () for name in each.env)}
+    node = {name: value for name, value in node.items() if name in chosen or not surroundings.is_supervisors(name)}
     return local_ray.environment(of_driver(scenario, node, folder), folder)
 
 
@@ -32,6 +34,13 @@ def of_driver(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict
         WORKER_VARIABLE: DRIVER,
         startup.PROBE_VARIABLE: str(folder),
     }
+
+
+def of_companion(driver: Mapping[str, str]) -> dict[str, str]:
+    """It has no probe, and is no part of a job that was submitted."""
+    left_out = (startup.PROBE_VARIABLE, startup.SCRIPT_VARIABLE, surroundings.JOB_VARIABLE)
+    kept = {name: value for name, value in driver.items() if name not in left_out}
+    return {**kept, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
 
 def _callers_mask(scenario: Scenario, site: Site) -> dict[str, str]:

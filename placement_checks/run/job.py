@@ -11,6 +11,8 @@ from placement_checks.observe.host import Host
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "ray.log"
+SCRIPT_ENVIRONMENT_FILE = "script_environment.json"
+"""The companion writes it once the script may start."""
 _JOB_FILE = "job.pickle"
 
 
@@ -47,6 +49,8 @@ class Job:
     """The user's program, which takes the place of the harness's own driver."""
     streams: tuple[int, int, int] | None = None
     """Descriptors that the keeper inherits, for that program's input, output and error."""
+    companion_environment: dict[str, str] | None = None
+    """Given if that program joins a Ray that is there before it: an existing cluster, or the scenario's `nodes`."""
 
     def save(self) -> None:
         (self.folder / _JOB_FILE).write_bytes(pickle.dumps(self))

@@ -6,6 +6,7 @@ the number of leases and their descriptors, once the whole job is in the folder;
 """
 
 import contextlib
+import json
 import math
 import os
 import shutil
@@ -27,18 +28,20 @@ from placement_checks.observe.journal import now
 from placement_checks.observe.sample_requests import PATIENCE, wake
 from placement_checks.run import saving, sweep
 from placement_checks.run.interrupts import SIGNALS
-from placement_checks.run.job import LOG_FILE, Job, command
+from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job, command
 from placement_checks.run.live.so_far import Saver
 from placement_checks.run.run_state import RunState
 
 _TICK = 0.05
 _SAMPLER_START = 60.0
+_CLUSTER_START = 300.0
 _BEYOND_GRACE = 1.0
 _RELAY_DELAY = 0.5
 _SLOW_ENDING = 2.0
 _AFTER_SECOND_SIGNAL = 10.0
 _SAMPLER = "placement_checks.observe.sampler"
 _DRIVER = "placement_checks.run.launch.driver"
+_COMPANION = "placement_checks.run.launch.companion"
 
 
 class _RunEndedError(Exception):
@@ -84,8 +87,11 @@ class Keeper:
         environments = {node.host.name: node.environment for node in job.nodes}.values()
         try:
             self._await_samplers([self._start_sampler(environment) for environment in environments])
-            self._driver = self._start_driver()
+            companion = self._start_companion() if job.companion_environment else None
+            self._driver = self._start_driver(self._await_cluster(companion) if companion else job.driver_environment)
             outcome = self._await_outcome(self._driver)
+            if companion and companion.poll() is not None:  # only now, so that the script could finish
+                raise _broken(f"The process that observed the cluster died; see {LOG_FILE}.")
             if outcome.kind == "finished":
                 self._await_release()
             return outcome
@@ -97,7 +103,7 @@ class Keeper:
 
     def let_driver_tidy_up(self, outcome: Outcome, ended: float) -> None:
         """On somebody else's Ray it takes back what it left there, and an interrupted script may have work to save."""
-        if self._driver and self._job.address:
+        if self._driver and self._job.address and not self._job.command:
             self._driver.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._driver.wait(PATIENCE)
@@ -134,13 +140,36 @@ class Keeper:
         sampler = command(_SAMPLER, self._job.folder)
         return subprocess.Popen(sampler, env=environment, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
 
-    def _start_driver(self) -> "subprocess.Popen[bytes]":
+    def _start_companion(self) -> "subprocess.Popen[bytes]":
+        job = self._job
+        return subprocess.Popen(
+            command(_COMPANION, job.folder),
+            env=job.companion_environment,
+            cwd=job.working_folder,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+        )
+
+    def _await_cluster(self, companion: "subprocess.Popen[bytes]") -> dict[str, str]:
+        """Gives the environment in which the script joins it."""
+        file = self._job.folder / SCRIPT_ENVIRONMENT_FILE
+        for _ in self._ticks(min(self._job.timeout, _CLUSTER_START)):
+            if self._state.outcome:
+                raise _RunEndedError(self._state.outcome)
+            if file.exists():
+                return dict(json.loads(file.read_bytes()))
+            if companion.poll() is not None:
+                raise _broken(f"The process that observes the cluster died as it started; see {LOG_FILE}.")
+        raise _broken(f"The cluster could not be joined and observed in time; see {LOG_FILE}.")
+
+    def _start_driver(self, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
         job = self._job
         given, output, error = job.streams or (subprocess.DEVNULL, self._log, self._log)
         try:
             return subprocess.Popen(
                 job.command or command(_DRIVER, job.folder),
-                env=job.driver_environment,
+                env=environment,
                 cwd=job.working_folder,
                 stdin=given,
                 stdout=output,

@@ -11,7 +11,6 @@ from placement_checks.observe.events import (
     Finished,
     Gone,
     MpsServer,
-    NodeFailed,
     ProcessEvent,
     RayStarted,
     Row,
@@ -64,7 +63,7 @@ class RunState:
                 self.samplers[event.host] = event
             case SamplerStopped():
                 self.samplers.pop(event.host, None)
-            case SamplerFailed() | NodeFailed():
+            case SamplerFailed():
                 self.failure = event.message
             case RayStarted():
                 self._daemons = event.daemons

@@ -20,13 +20,13 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from placement_checks import startup
-from placement_checks.errors import HarnessError, UsageError
+from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.events import HostAdded
 from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
-from placement_checks.run import environment, interrupts, saving, sites, sweep
+from placement_checks.run import environment, interrupts, saving, sites, surroundings, sweep
 from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, command
 from placement_checks.run.progress import Progress, ProgressReader
 from placement_checks.scenario import Scenario
@@ -52,8 +52,8 @@ def record(
     holds back end the run.
     """
     program = workload_of(scenario).command
-    if address and program:
-        raise UsageError(f"{scenario.path}: a script starts its own Ray, so it cannot be run at an address")
+    if address is None and (cluster := surroundings.cluster_passed_over(is_script=bool(program))):
+        surroundings.tell(f"a private Ray stands in for {cluster}; see --address", streams)
     try:
         with contextlib.ExitStack() as held:
             # As copies, since the keeper has standard streams of its own.
@@ -122,6 +122,7 @@ class _KeeperProcess:
     def keep(self, job: Job, lease_descriptors: Sequence[int], on_progress: OnProgress) -> None:
         """Returns once the evidence is saved."""
         process, progress, passed_on = self._process, ProgressReader(job.folder), 0
+        notices = surroundings.Notices(job.folder)
         self.has_job = True
         try:
             self.send(len(lease_descriptors))
@@ -133,6 +134,8 @@ class _KeeperProcess:
                     self.send(number)
                     passed_on += 1
                 on_progress(progress.read())
+                if not job.streams:
+                    notices.pass_on()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(0.2)
         finally:
@@ -189,11 +192,15 @@ def _prepared(job: Job, scenario: Scenario, places: Sequence[sites.Site]) -> Job
     nodes = tuple(
         LocalNode(place.host, place.environment, environment.of_own_ray(scenario, place, folder)) for place in places
     )
+    driver = nodes[0].ray_environment if nodes else environment.of_driver(scenario, os.environ, folder)
     job = dataclasses.replace(
         job,
         heading=dataclasses.replace(job.heading, gpus=places[0].gpus) if places else job.heading,
         nodes=nodes,
-        driver_environment=nodes[0].ray_environment if nodes else environment.of_driver(scenario, os.environ, folder),
+        driver_environment=driver,
+        companion_environment=environment.of_companion(driver)
+        if job.command and (job.address or scenario.nodes)
+        else None,
         began=now(),
     )
     job.save()

@@ -233,8 +233,6 @@ def runtime_envs(scenario: Mapping[str, Any]) -> dict[KeyPath, dict[str, Any]]:
 
 def _machine_problems(given: Mapping[str, Any]) -> Iterator[Problem]:
     if "nodes" in given:
-        if "script" in given:
-            yield Problem(("nodes",), "a script starts its own Ray, so 'nodes' cannot be set", at_key=True)
         for key in sorted({"gpus", "ray_gpus"} & given.keys()):
             yield Problem((key,), f"{key!r} cannot stand beside 'nodes'; each node has its own gpus", at_key=True)
     elif "gpus" not in given:

@@ -12,21 +12,62 @@ from placement_checks.startup import user_folders
 CARGO_FOLDER = "_cargo"
 """Inside the shipped package: numbered folders for the import path, which hold the user's files and pynvml."""
 MACHINE_FOLDER = "machine"
+READY_FILE = "ready"
+"""In a node's folder, once its sampler runs or is known not to."""
+AGENT_VARIABLE = "PLACEMENT_CHECKS_AGENT"
+
+_NEW_NODE = 120.0
+"""Seconds. An older node without a folder will get none: the run is over, and this is a detached actor's restart."""
 
 
 def node_folder(prefix: str) -> str:
-    return f"{prefix}-{os.environ.get('RAY_RAYLET_PID')}"
+    """Containers may share /tmp, and have raylets with the same PID."""
+    return f"{prefix}-{os.stat('/proc/self/ns/pid').st_ino}-{os.environ.get('RAY_RAYLET_PID')}"
 
 
-def settle_in(prefix: str) -> None:
+def settle_in(prefix: str) -> bool:
+    """Whether the worker is early: on a node that has just joined, it can start before the sampler does."""
+    is_agent = AGENT_VARIABLE in os.environ
     cargo = os.path.join(os.path.dirname(os.path.dirname(__file__)), CARGO_FOLDER)
     if os.path.isdir(cargo):
         *folders, bindings = (os.path.join(cargo, name) for name in sorted(os.listdir(cargo), key=int))
-        os.environ.update(user_folders.variables(folders))
-        sys.path.insert(0, bindings)
-        os.environ["PYTHONPATH"] = os.pathsep.join([bindings, os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
-    folder = os.path.realpath(node_folder(prefix))
-    if os.path.isdir(folder):  # not yet, for the agent that is to make it
+        if is_agent:
+            os.environ["PYTHONPATH"] = os.pathsep.join([bindings, os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
+        else:
+            sys.path.append(bindings)  # behind the user's own
+            if folders:
+                os.environ.update(user_folders.variables(folders))
+    if is_agent:
+        return False
+    folder = node_folder(prefix)
+    is_early = not is_ready(folder) and (os.path.isdir(folder) or _is_node_new())
+    if is_early or is_observed(folder):
         os.environ[startup.PROBE_VARIABLE] = folder
-        if os.path.isdir(machine := os.path.join(folder, MACHINE_FOLDER)):
+        if not is_early and (machine := machine_in(folder)):
             os.environ[startup.SIMULATOR_VARIABLE] = machine
+    return is_early
+
+
+def is_ready(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, READY_FILE))
+
+
+def is_observed(folder: str) -> bool:
+    return is_ready(folder) and os.path.exists(os.path.join(folder, startup.JOURNAL_FILE))
+
+
+def machine_in(folder: str) -> str | None:
+    """The simulated machine that the agent made, for a node that has GPUs only in Ray's books."""
+    return machine if os.path.isdir(machine := os.path.join(folder, MACHINE_FOLDER)) else None
+
+
+def _is_node_new() -> bool:
+    def ticks_at_start(pid: str) -> int:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return int(file.read().rpartition(b")")[2].split()[19])
+
+    try:
+        age = ticks_at_start("self") - ticks_at_start(os.environ["RAY_RAYLET_PID"])
+    except (OSError, LookupError):
+        return False
+    return age / os.sysconf("SC_CLK_TCK") < _NEW_NODE

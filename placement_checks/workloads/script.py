@@ -1,4 +1,4 @@
-"""The `script:` workload: an unedited program that starts its own Ray."""
+"""The `script:` workload: an unedited program that calls Ray by itself."""
 
 import json
 import re
@@ -33,6 +33,8 @@ class Script(Workload):
         if not re.search(r"\buv\b.* run\b", " ".join(self.command)):
             # Ray would take a `uv run` that started the harness for the script's own.
             variables["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+        if self._scenario.nodes:  # or else each node would start an idle Python for each of its logical CPUs
+            variables |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
         return variables
 
     def import_folders(self, scenario: Scenario) -> list[Path]:

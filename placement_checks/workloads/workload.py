@@ -47,7 +47,7 @@ class Workload(Protocol):
     holders: int | None = None
     """How many trials or actors it has; None if that is known only as it runs."""
     command: tuple[str, ...] = ()
-    """The user's program, which takes the driver's place and starts its own Ray."""
+    """The user's program, which takes the driver's place and calls `ray.init` by itself."""
 
     def __init__(self, scenario: Scenario) -> None: ...
 

@@ -204,8 +204,9 @@ def test_it_loads_on_a_pytest_that_does_not_export_its_reporter(write, pytester)
     assert (ran.ret, ran.outlines[0]) == (0, "a.placement.yaml::a")
 
 
-def test_a_project_gets_the_fixture(run, pytester):
+def test_a_project_gets_the_fixture(run, pytester, monkeypatch):
     pytester.makepyfile("def test_it(placement): placement(print)")
-    ran = run("--placement-address=head:6379")
-    ran.assert_outcomes(failed=1)
-    assert "The placement fixture starts its own Ray" in ran.stdout.str()
+    calls = []
+    monkeypatch.setattr("placement_checks.api.run_scenario", lambda _, **options: calls.append(options) or 1 / 0)
+    run("--placement-address=head:6379").assert_outcomes(failed=1)
+    assert [options["address"] for options in calls] == ["head:6379"]

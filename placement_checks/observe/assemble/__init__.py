@@ -43,6 +43,6 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
         processes=tuple(processes_of(log, assignments, contexts, endings.exits_began())),
         assignments=tuple(assignments),
         contexts=tuple(contexts),
-        gaps=(*gaps_of(log, use), *sudden_ends(log, use, endings), *work.unprobed.gaps()),
+        gaps=(*gaps_of(log, use, assignments), *sudden_ends(log, use, endings), *work.unprobed.gaps()),
         groups=tuple(groups_of(log, work, endings)),
     )

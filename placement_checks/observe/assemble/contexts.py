@@ -82,6 +82,33 @@ def _rows(log: Log) -> Iterator[Context]:
         yield close(place, log.end if was_watched else 0, still_open=was_watched)
 
 
+def _without_echoes(log: Log, rows: list[Context], claimed_places: set[_Place]) -> list[Context]:
+    """The samplers of two pods on one machine both list a card's processes. The one that knows most speaks for each."""
+    if len({host.kernel or host.name for host in log.hosts.values()}) == len(log.hosts):
+        return rows
+    of_run = log.readings.keys() | {event.process for event in log.of(Sighted) if event.of_run}
+    of_other_jobs = {event.process for event in log.of(Sighted) if event.of_other_job}
+    alike: dict[tuple[DeviceId, str], list[Context]] = defaultdict(list)
+    for row in rows:
+        alike[row.device, row.process.rsplit("/", 2)[1]].append(row)
+
+    def knowledge(row: Context) -> tuple[object, ...]:
+        """A nameless row may yet be paired with a worker of its pod, which to any other pod is a stranger."""
+        it = row.process
+        return _place(row) in claimed_places, it in of_run, it in of_other_jobs, _is_nameless(it), -row.start, it
+
+    def is_echo(row: Context, other: Context) -> bool:
+        is_within = other.start - SKEW <= row.start and row.end <= other.end + SKEW
+        return is_within and host_of(row.process) != host_of(other.process) and knowledge(other) > knowledge(row)
+
+    return [
+        row
+        for listed in alike.values()
+        for row in listed
+        if _place(row) in claimed_places or not any(is_echo(row, other) for other in listed)
+    ]
+
+
 def _claimed(log: Log) -> Iterator[Context]:
     """The contexts that processes found in their own libcuda."""
     for process, readings in log.readings.items():
@@ -106,7 +133,7 @@ def _is_empty(row: Context) -> bool:
 
 def _checked_by_libcuda(log: Log, claimed_places: set[_Place]) -> Iterator[Context]:
     """Some drivers list 0 MiB on cards that a process does not use. Its libcuda, if it could be read, decides."""
-    for row in _rows(log):
+    for row in _without_echoes(log, list(_rows(log)), claimed_places):
         if _place(row) in claimed_places:
             yield dataclasses.replace(row, graphics=False) if row.graphics else row
         elif not _is_empty(row):

@@ -2,9 +2,9 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from placement_checks.evidence.model import DeviceId, Gap, ProcessId
+from placement_checks.evidence.model import Assignment, DeviceId, Gap, ProcessId
 from placement_checks.observe.assemble.contexts import SKEW, Use
 from placement_checks.observe.assemble.log import Log, host_of
 from placement_checks.observe.events import (
@@ -26,8 +26,9 @@ from placement_checks.observe.host import Host
 _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
 
 
-def gaps_of(log: Log, use: Use) -> Iterator[Gap]:
+def gaps_of(log: Log, use: Use, assignments: Sequence[Assignment]) -> Iterator[Gap]:
     yield from _failed_queries(log)
+    yield from _lost_hosts(log, assignments)
     for host in log.hosts.values():
         for start, end, reason in _silences(log, host):
             yield from (Gap(device=device, start=start, end=end, reason=reason) for device in _all_of(log, host))
@@ -61,11 +62,28 @@ def _failed_queries(log: Log) -> Iterator[Gap]:
         yield Gap(device=device, start=began.at, end=log.end, reason=began.reason)
 
 
+def _lost_hosts(log: Log, assignments: Sequence[Assignment]) -> Iterator[Gap]:
+    for event in log.lost.values():
+        host = log.host(event)
+        start, reason = event.since, f"{host.name} was lost, as {event.reason}"
+        if not event.has_left:  # any work may have run there since
+            yield Gap(device=None, start=start, end=log.end, reason=reason, kind="unrecorded")
+            continue
+        was_busy = any(
+            it.kind != "driver" and it.end >= start and host_of(it.process) == host.name for it in assignments
+        )
+        for device in _all_of(log, host):
+            if was_busy:
+                yield Gap(device=device, start=start, end=event.at, reason=f"{reason} with work of the run on it")
+            else:
+                yield Gap(device=device, start=start, end=log.end, reason=reason, kind="vacated")
+
+
 def _silences(log: Log, host: Host) -> Iterator[tuple[float, float, str]]:
     for event in log.of(Stalled):
         if event.host == host.name:
             yield event.since, event.at, f"NVML was not read for {event.at - event.since:.0f} s"
-    if host.name not in log.watched_to_the_end:
+    if host.name not in log.watched_to_the_end and host.name not in log.lost:
         last_word = max((event.at for event in log.of(*_SAMPLER_EVENTS) if event.host == host.name), default=0)
         yield last_word, log.end, "the NVML sampler died or hung"
 

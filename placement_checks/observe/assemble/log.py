@@ -11,6 +11,7 @@ from placement_checks.observe.events import (
     Event,
     Gone,
     HostAdded,
+    HostLost,
     SamplerStopped,
     SelfReading,
     Sighted,
@@ -54,7 +55,9 @@ class Log:
             if isinstance(event, Started | Assigned | Changed):
                 self.readings[event.process].append(event)
         self._gone = {event.process: event.last_seen for event in self.of(Gone)}
-        self.watched_to_the_end = {event.host for event in self.of(SamplerStopped)}
+        self.lost = {event.host: event for event in self.of(HostLost)}
+        """By host."""
+        self.watched_to_the_end = {event.host for event in self.of(SamplerStopped)} - self.lost.keys()
         """The hosts whose sampler lasted."""
 
     @overload

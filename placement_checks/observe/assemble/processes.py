@@ -33,11 +33,15 @@ def processes_of(
         )
 
 
-def _origin(sighting: Started | Sighted | None, *, may_be_a_holders: bool) -> Literal["run", "before", "unknown"]:
+def _origin(
+    sighting: Started | Sighted | None, *, may_be_a_holders: bool
+) -> Literal["run", "before", "other_job", "unknown"]:
     if not isinstance(sighting, Sighted):
         return "unknown"
     if sighting.before:
         return "before"
+    if sighting.of_other_job:
+        return "other_job"
     return "run" if sighting.of_run and not may_be_a_holders else "unknown"
 
 

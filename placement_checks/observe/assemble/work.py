@@ -1,11 +1,11 @@
 """Ray's tasks and actors: what was asked for, what began, and what began where there was no probe."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from placement_checks.evidence.model import Gap
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import Sighted, Started
+from placement_checks.observe.events import HostAdded, RayWorker, Sighted, Started
 from placement_checks.observe.work_events import (
     ActorPlaced,
     Assigned,
@@ -49,6 +49,8 @@ class UnprobedWorkers:
         self._died = {event.worker_id: event.at for event in reversed(log.of(WorkerDied))}
         placed = {it.worker_id: it for it in log.of(ActorPlaced) if it.worker_id not in probed}
         listed = {it.worker_id: it for it in reversed(log.of(WorkerListed)) if it.worker_id not in probed}
+        is_of_run = _whose_workers(log, listed.values())
+        listed = {worker: it for worker, it in listed.items() if is_of_run[worker] is not False}
         self._first_word: dict[str, ActorPlaced | WorkerListed] = {**placed, **listed}
         self.process_of = dict(self._processes()) if self._first_word else {}
         self.actors = {
@@ -58,12 +60,13 @@ class UnprobedWorkers:
         }
         """Those with GPUs, or that are a holder's own. The tables stand in for what the probe would have said."""
 
-        # The tables do not say which tasks a worker ran. In a script's Ray any may have had a GPU task, asked for by
-        # another. Elsewhere it takes a GPU task that is missing, since a shared cluster has workers that are not ours.
+        # The tables do not say which tasks a worker ran. Any of a script's may have had a GPU task, asked for by
+        # another. For the others it takes a GPU task that is missing, since they may not be ours.
         seen = {event.work for event in log.of(Assigned)}
         missing = (it.at for it in submissions.values() if it.kind == "task" and it.resources and it.work not in seen)
-        since = 0 if is_script else min(missing, default=log.end + 1)
-        self._with_tasks = [worker for worker in listed if worker not in placed and since <= self._end(worker)]
+        since = min(missing, default=log.end + 1)
+        scripts = {worker for worker in listed if is_script and is_of_run[worker]}
+        self._with_tasks = [it for it in listed if it not in placed and (it in scripts or since <= self._end(it))]
         self._last_end = max(map(self._end, self._with_tasks), default=-1)
 
     def may_have_run(self, submission: Submitted) -> bool:
@@ -123,3 +126,14 @@ class UnprobedWorkers:
             mask=None,
             order=None,
         )
+
+
+def _whose_workers(log: Log, workers: Iterable[WorkerListed]) -> dict[str, bool | None]:
+    """Whether each is the run's. On an existing cluster only a sampler can say, and it may have missed a brief one."""
+    hosts = {event.node: event.described["name"] for event in log.of(HostAdded) if event.node}
+    if not hosts:
+        return {worker.worker_id: True for worker in workers}
+    words: dict[tuple[str | None, int], set[bool]] = defaultdict(set)
+    for event in log.of(RayWorker):
+        words[event.host, int(event.process.rsplit("/", 2)[1])].add(event.of_run)
+    return {it.worker_id: max(words[hosts.get(it.node), it.pid], default=None) for it in workers}

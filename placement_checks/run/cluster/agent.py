@@ -10,7 +10,7 @@ from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory, procfs
-from placement_checks.observe.events import Event, Stop
+from placement_checks.observe.events import Event, SamplerFailed, SamplerStarted, Stop
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal, now
 from placement_checks.run.job import command
@@ -19,28 +19,67 @@ from placement_checks.startup import shipped
 
 
 class Agent:
-    def __init__(self, prefix: str, gpus: int) -> None:
+    """Each raylet has its own, with its own sampler: two on one machine may share neither /tmp nor cards."""
+
+    def __init__(self, prefix: str, node: str, gpus: int) -> None:
+        self._run_name = os.path.basename(prefix)
         self._folder = Path(shipped.node_folder(prefix))
+        self._node = node
         self._gpus = gpus
         self._journal = Journal(self._folder)
         # This worker's own mask depends on the version of Ray, and on the job's runtime_env.
         self._raylet = procfs.initial_environment(int(os.environ["RAY_RAYLET_PID"]))
         self._environment = {name: value for name, value in os.environ.items() if name != MASK}
+        self._survey: dict[str, Any] | None = None
+        self._batch: tuple[int, list[Event]] = (-1, [])
 
-    def prepare(self, mode: str) -> dict[str, Any]:
-        """Make the node's folder, and say what host this is."""
+    def observe(self, mode: str, spares_work: bool) -> dict[str, Any]:
+        """Make the node's folder, start its sampler, and say what host this is.
+
+        With `spares_work`, what the job leaves running on the node outlives the run.
+        """
+        if self._survey is None:  # a call whose answer was lost is made again
+            self._make_folder(spares_work)
+            try:
+                self._survey = self._surveyed(mode)
+            except Exception:
+                self._release_workers()
+                raise
+            self._journal.create()
+            sampler = [*command("placement_checks.observe.sampler", self._folder), self._run_name]
+            self._sampler = subprocess.Popen(sampler, env=self._environment, cwd="/")
+        return self._survey
+
+    def fetch(self, number: int, stop: bool) -> tuple[float, list[Event]]:
+        """The node's clock, and the new events. Asking for the same `number` again gives the same events."""
+        if number != self._batch[0]:
+            if stop:
+                self._journal.write(Stop())
+            has_died = self._sampler.poll()
+            events = self._journal.read_new()
+            if has_died and not (self._folder / shipped.READY_FILE).exists():
+                events.append(SamplerFailed(at=now(), message="the NVML sampler died as it started"))
+            if any(isinstance(event, SamplerStarted | SamplerFailed) for event in events):
+                self._release_workers()
+            self._batch = number, events
+        return now(), self._batch[1]
+
+    def _make_folder(self, spares_work: bool) -> None:
+        keeper = command("placement_checks.run.cluster.node_keeper", self._folder)
         self._keeper = subprocess.Popen(
-            command("placement_checks.run.cluster.node_keeper", self._folder),
-            cwd="/",
-            stdin=subprocess.PIPE,
-            start_new_session=True,
+            [*keeper, "sampler" if spares_work else "all"], cwd="/", stdin=subprocess.PIPE, start_new_session=True
         )
         self._keeper.wait()  # until it has left this process's tree
         self._folder.mkdir(mode=0o700)
-        self._journal.create()
+
+    def _release_workers(self) -> None:
+        (self._folder / shipped.READY_FILE).touch()
+
+    def _surveyed(self, mode: str) -> dict[str, Any]:
         found = inventory.take(self._environment)
         if found and mode == "simulated" and startup.SIMULATOR_VARIABLE not in self._environment:
             raise HarnessError(f"{socket.gethostname()} has real GPUs, which a running cluster cannot be kept off")
+        kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         if found is None and self._gpus:
             if mode == "real":
                 raise HarnessError(
@@ -48,41 +87,19 @@ class Agent:
                 )
             self._environment = self._simulated_machine().environment(self._environment)
             found = inventory.take(self._environment)
+        if machine := self._environment.get(startup.SIMULATOR_VARIABLE):
+            # Not by its path: containers may have different folders there, or the same folder elsewhere.
+            kernel += f"/{os.stat(machine).st_dev}/{os.stat(machine).st_ino}"
         found = found or inventory.Inventory("", (), (), ())
-        machine = self._environment.get(startup.SIMULATOR_VARIABLE)
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         order = self._raylet.get(ORDER)
         offered = tuple(found.within(self._raylet.get(MASK), order)[: self._gpus])
-        host = Host(socket.gethostname(), found, offered, order, kernel=f"{boot}{machine or ''}")
-        return {
-            "host": host.as_json(),
-            "simulated": machine is not None,
-            "folder": str(self._folder),
-            "processes": f"{host.kernel}{os.readlink('/proc/self/ns/pid')}",
-        }
-
-    def observe(self) -> None:
-        """Start the host's sampler. The node's keeper ends it."""
-        sampler = command("placement_checks.observe.sampler", self._folder)
-        self._sampler = subprocess.Popen(sampler, env=self._environment, cwd="/")
-
-    def share(self, folder: str) -> None:
-        """Use the journal and the sampler of another raylet's agent on the same host."""
-        for file in self._folder.iterdir():
-            file.unlink()
-        self._folder.rmdir()
-        self._folder.symlink_to(folder)
-
-    def fetch(self, stop: bool) -> tuple[float, list[Event]]:
-        """The node's clock, and the new events."""
-        if stop:
-            self._journal.write(Stop())
-        return now(), self._journal.read_new()
+        host = Host(socket.gethostname(), found, offered, order, kernel=kernel)
+        return {"host": host.as_json(), "machine": machine, "folder": str(self._folder)}
 
     def _simulated_machine(self) -> Machine:
         """As many cards as Ray counts, or as the raylet's mask implies."""
         indices = [int(item) for item in self._raylet.get(MASK, "").split(",") if item.isdigit()]
-        card = Card.like(None, serial=str(self._folder))
+        card = Card.like(None, serial=self._node)
         return Machine.create(
             self._folder / shipped.MACHINE_FOLDER, [card] * max([self._gpus, *(i + 1 for i in indices)])
         )

@@ -1,7 +1,6 @@
-"""A cluster that somebody else started. The run is one job on it, and leaves it as it was."""
+"""A cluster that somebody else started. The run is a guest on it, and leaves it as it was."""
 
 import atexit
-import dataclasses
 import os
 import socket
 import threading
@@ -11,20 +10,22 @@ from typing import Any
 from placement_checks import ray_internals, startup
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.observe import holder_events
-from placement_checks.observe.events import HostAdded, Stop
-from placement_checks.observe.host import Host
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.descendants import Descendants
+from placement_checks.observe.events import Stop
+from placement_checks.observe.journal import Journal, now
 from placement_checks.observe.sample_requests import socket_path
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Preflight, Raylet, preflight_on
 from placement_checks.run.cluster import payload
-from placement_checks.run.cluster.agent import Agent
 from placement_checks.run.cluster.own_ray import CALLS_INIT
-from placement_checks.run.cluster.relay import Relay
+from placement_checks.run.cluster.relay import Relay, Terms
 from placement_checks.run.job import Job
 from placement_checks.scenario import Scenario
+from placement_checks.workloads import workload_of
 
 _CONNECT_PATIENCE = 5.0
+_INTERVAL = 0.25
+_NODES_INTERVAL = 0.5
 
 
 class ExistingRay:
@@ -33,45 +34,50 @@ class ExistingRay:
         self._scenario = scenario
         self._journal = journal
         self._prefix = f"/tmp/{job.folder.name}"
-        self._nodes: list[dict[str, Any]] = []
-        self._agents: list[Any] = []
+        self._relays: dict[str, Relay] = {}
+        """By node."""
+        self._host_names: set[str] = set()
         self._stop = threading.Event()
+        self.drivers_machine: str | None = None
+        """The folder of the simulated machine of the driver's node, if it has one."""
 
     def preflight(self, request: Request) -> Preflight:
-        import ray
-
         self._connect()
-        self._nodes = [node for node in ray.nodes() if node["Alive"]]
-        checked = preflight_on([Raylet.of(node) for node in self._nodes], request)
-        if checked.gpus < len(self._scenario.gpus):
-            raise HarnessError(
-                f"The scenario needs {len(self._scenario.gpus)} GPUs, and the cluster has {checked.gpus}."
-            )
+        checked = preflight_on([Raylet.of(node) for node in _living_nodes()], request)
+        # One GPU is the least that a scenario can say, and a script's cluster may have yet to grow.
+        needed = 0 if self._job.command and len(self._scenario.gpus) == 1 else len(self._scenario.gpus)
+        if checked.gpus < needed:
+            raise HarnessError(f"The scenario needs {needed} GPUs, and the cluster has {checked.gpus}.")
         return checked
 
     def start(self, checked: Preflight) -> dict[str, str]:
-        """Returns once a sampler runs on every host. No process of this cluster is the keeper's to watch."""
+        """Returns once a sampler runs on every node. No process of this cluster is the keeper's to watch."""
         import ray
 
         from placement_checks.helpers.hold_gpu import board
 
-        self._agents = [self._agent_on(node) for node in self._nodes]
-        try:
-            surveys = ray.get([agent.prepare.remote(self._job.mode) for agent in self._agents])
-        except ray.exceptions.RayError as error:
-            reason = getattr(error, "cause", None) or holder_events.summary(error)
-            raise HarnessError(f"A node of the cluster cannot be observed: {reason}") from error
-        atexit.register(ray_internals.clear_notices, board())
-        same_host: dict[str, list[int]] = {}
-        for number, survey in enumerate(surveys):
-            same_host.setdefault(survey["processes"], []).append(number)
-        relays = [self._observe(group, surveys, len(same_host) > 1) for group in same_host.values()]
-        threading.Thread(target=self._pass_on_stop, daemon=True).start()
-        for relay in relays:
-            relay.is_sampling.wait()
+        own_node = ray.get_runtime_context().get_node_id()
+        terms = Terms(self._journal, self._prefix, self._job.mode, bool(self._job.command), own_node, self._stop)
+        self._observe_new_nodes(terms)
+        first = list(self._relays.values())
+        threading.Thread(target=self._follow_nodes, args=(terms,), daemon=True).start()
+        threading.Thread(target=self._follow_driver_side, daemon=True).start()
+        for relay in first:
+            relay.is_settled.wait()
             if relay.failure:
-                raise HarnessError(relay.failure)
+                raise HarnessError(f"A node of the cluster cannot be observed: {relay.failure}")
+            if relay.has_driver and relay.survey:
+                os.symlink(socket_path(relay.survey["folder"]), socket_path(self._job.folder))
+                self.drivers_machine = relay.survey["machine"]
+        atexit.register(ray_internals.clear_notices, board())
         return {}
+
+    def carriage(self) -> dict[str, Any]:
+        """What another job needs in its `runtime_env` for its workers to get the probe, while this one lives."""
+        import ray
+
+        uploaded = ray.get_runtime_context().runtime_env["py_modules"]
+        return {"py_modules": list(uploaded), "env_vars": {startup.NODE_FOLDERS_VARIABLE: self._prefix}}
 
     def _connect(self) -> None:
         import ray
@@ -79,11 +85,14 @@ class ExistingRay:
         scenario, address = self._scenario, str(self._job.address)
         if ray.is_initialized():
             raise UsageError(CALLS_INIT)
-        if scenario.env or scenario.ray_gpus is not None or any(node.env for node in scenario.nodes or ()):
+        variables = scenario.env.keys() - {startup.FOLDERS_VARIABLE}
+        if variables or scenario.ray_gpus is not None or any(node.env for node in scenario.nodes or ()):
             raise UsageError("`env` and `ray_gpus` say how Ray starts, and this cluster is running; use `runtime_env`")
         check_reachable(address)
-        own = scenario.runtime_env
-        shipped = payload.stage(scenario.import_folders, self._job.folder / "payload", self._job.out.parent)
+        own, folders = scenario.runtime_env, scenario.import_folders
+        if self._job.command:  # the work is the script's job's, and this one has only the agents
+            own, folders = {}, workload_of(scenario).import_folders(scenario)
+        shipped = payload.stage(folders, self._job.folder / "payload", self._job.out.parent)
         runtime_env = {
             **own,
             "py_modules": [*shipped, *own.get("py_modules", ())],
@@ -97,44 +106,41 @@ class ExistingRay:
         finally:
             os.chdir(self._job.working_folder)
 
-    def _agent_on(self, node: dict[str, Any]) -> Any:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+    def _observe_new_nodes(self, terms: Terms) -> None:
+        for node in sorted(_living_nodes(), key=lambda node: node["NodeID"] != terms.drivers_node):
+            if node["NodeID"] not in self._relays:
+                name = node["NodeManagerHostname"]
+                name = f"{name}#{len(self._relays) + 1}" if name in self._host_names else name
+                self._host_names.add(name)
+                self._relays[node["NodeID"]] = Relay(node, name, terms)
 
-        options = {
-            "num_cpus": 0,
-            "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
-            # A runtime_env of its own, so that no worker which began without a probe is ever given the run's work.
-            "runtime_env": {"env_vars": {"PLACEMENT_CHECKS_AGENT": "1"}},
-        }
-        return ray.remote(Agent).options(**options).remote(self._prefix, int(node["Resources"].get("GPU", 0)))
+    def _follow_nodes(self, terms: Terms) -> None:
+        while not self._stop.wait(_NODES_INTERVAL):
+            try:
+                self._observe_new_nodes(terms)
+            except Exception as error:  # the GCS may come back
+                print(f"placement-checks: the nodes cannot be listed: {holder_events.summary(error)}", flush=True)
 
-    def _observe(self, group: list[int], surveys: list[dict[str, Any]], needs_number: bool) -> Relay:
-        """`group` are the raylets of one host. The first one's agent observes for all."""
-        import ray
-
-        first, agent = surveys[group[0]], self._agents[group[0]]
-        ray.get([agent.observe.remote(), *(self._agents[other].share.remote(first["folder"]) for other in group[1:])])
-        host = Host.from_json(first["host"])
-        host = dataclasses.replace(
-            host,
-            name=f"{host.name}#{group[0] + 1}" if needs_number else host.name,
-            offered=tuple(dict.fromkeys(uuid for number in group for uuid in surveys[number]["host"]["offered"])),
-        )
-        has_driver = any(self._nodes[number]["NodeID"] == ray.get_runtime_context().get_node_id() for number in group)
-        if has_driver:
-            os.symlink(socket_path(first["folder"]), socket_path(self._job.folder))
-        tags = [host.name, *([None] if has_driver else [])]
-        self._journal.write(HostAdded(described=host.as_json(), tags=tags, simulated=first["simulated"]))
-        relay = Relay(agent, host.name, self._journal, self._stop)
-        relay.thread.start()
-        return relay
-
-    def _pass_on_stop(self) -> None:
+    def _follow_driver_side(self) -> None:
+        """The driver and its children write to this journal, which no node's sampler reads. So does the keeper."""
         journal = Journal(self._job.folder)
-        while not any(isinstance(event, Stop) for event in journal.read_new(routine=False)):
-            time.sleep(0.1)
-        self._stop.set()
+        descendants, searched_at = Descendants(str(self._job.folder), journal), now()
+        while not self._stop.is_set():
+            time.sleep(_INTERVAL)
+            for event in journal.stream(routine=False):
+                if isinstance(event, Stop):
+                    self._stop.set()
+                elif not event.relayed:
+                    descendants.follow(event)
+            descendants.note_ends()
+            since, searched_at = searched_at, now()
+            descendants.search(since)
+
+
+def _living_nodes() -> list[dict[str, Any]]:
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"]]
 
 
 def check_reachable(address: str) -> None:

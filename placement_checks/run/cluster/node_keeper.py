@@ -1,22 +1,33 @@
 """Cleans a node of an existing cluster once the run's agent there is gone, however that went."""
 
+import contextlib
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
+from placement_checks.observe import procfs
 from placement_checks.run import sweep
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    """The arguments are the node's folder, and which of the run's processes to end: `all`, or only the `sampler`."""
+    folder, to_end = Path(sys.argv[1]), sys.argv[2]
     if os.fork():  # Ray kills a dead worker's children
         return
     sys.stdin.read()
-    if folder.is_symlink():
-        folder.unlink()
-    elif folder.exists():
-        try:
+    try:
+        _end_sampler(folder)
+        if to_end == "all" and folder.exists():
             sweep.end_strays(folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_sampler(folder: Path) -> None:
+    for pid in procfs.pids():
+        words = procfs.command(pid)
+        if str(folder) in words and any("placement_checks.observe.sampler" in word for word in words):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)

@@ -35,7 +35,7 @@ def stage(import_folders: Sequence[Path], folder: Path, leave_out: Path) -> list
 
     for number, import_folder in enumerate(import_folders):
         shutil.copytree(import_folder, package / CARGO_FOLDER / str(number), ignore=not_code, copy_function=copy)
-    (bindings := package / CARGO_FOLDER / str(len(import_folders))).mkdir()
+    (bindings := package / CARGO_FOLDER / str(len(import_folders))).mkdir(parents=True)
     if (pynvml := importlib.util.find_spec("pynvml")) and pynvml.origin:
         shutil.copy(pynvml.origin, bindings)
     return [os.path.join(startup.SITE_FOLDER, "sitecustomize.py"), str(package)]

@@ -1,54 +1,202 @@
-"""Copies the journal of a cluster's host into the driver's, in the driver's time."""
+"""Has one node of an existing cluster observed, and copies its journal into the driver's, in the driver's time."""
 
+import dataclasses
+import socket
+import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
-from placement_checks.observe.events import NodeFailed, SamplerFailed, SamplerStarted, SamplerStopped, Stop
+from placement_checks.errors import HarnessError
+from placement_checks.observe import holder_events
+from placement_checks.observe.events import (
+    Event,
+    Gone,
+    HostAdded,
+    HostLost,
+    Row,
+    RowGone,
+    SamplerFailed,
+    SamplerStarted,
+    SamplerStopped,
+    Sighted,
+    Started,
+    Stop,
+    Unprobed,
+)
+from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal, now
+from placement_checks.run.cluster.agent import Agent
 from placement_checks.run.cluster.clock import RemoteClock
+from placement_checks.startup import shipped
 
 _INTERVAL = 0.1
 _FIRST_READINGS = 10
+_SILENCE = 1.0
+"""Seconds without an answer after which it is asked whether the node is still there."""
+_LEAVING = 3.0
+"""The most seconds by which a raylet that shuts down outlives its workers."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """What all the relays of a run have in common."""
+
+    journal: Journal
+    prefix: str
+    """How the names of the nodes' folders begin."""
+    mode: str
+    spares_work: bool
+    drivers_node: str
+    stop: threading.Event
+
+
+class _NodeLeftError(Exception):
+    """The node died, or was taken out of the cluster."""
 
 
 class Relay:
-    def __init__(self, agent: Any, host: str, journal: Journal, stop: threading.Event) -> None:
-        self._agent = agent
+    def __init__(self, node: dict[str, Any], host: str, terms: Terms) -> None:
+        """`node` is an entry of `ray.nodes()`, and `host` is its name in the evidence."""
+        self._node = node
         self._host = host
-        self._journal = journal
-        self._stop = stop
+        self._terms = terms
         self._clock = RemoteClock()
-        self.is_sampling = threading.Event()
+        self._fetched = 0
+        self._heard_at = now()
+        self._is_recording = False
+        self._alive: set[str] = set()
+        self._rows: set[tuple[str, str]] = set()
+        self.has_driver = node["NodeID"] == terms.drivers_node
+        self.survey: dict[str, Any] = {}
+        """What the agent said of its host."""
         self.failure: str | None = None
-        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.is_settled = threading.Event()
+        """The node is observed, has left, or has a `failure`."""
+        threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
-        import ray
-
         try:
-            for _ in range(_FIRST_READINGS):  # the quickest round trip sets the clock
-                self._copy()
-            while self._copy():
-                time.sleep(_INTERVAL)
-        except ray.exceptions.RayError:
-            self.failure = f"The agent on {self._host} was lost; did its node die?"
-        if self.failure:
-            self._journal.write(NodeFailed(message=self.failure))
-        self.is_sampling.set()
+            self._copy_all()
+        except _NodeLeftError:
+            self._lose("it left the cluster", has_left=True)
+        except Exception as error:
+            self.failure = str(error) if isinstance(error, HarnessError) else holder_events.summary(error)
+            print(f"placement-checks: {self._host} is not observed: {self.failure}", file=sys.stderr, flush=True)
+            self._lose(self.failure, has_left=False)
+        finally:
+            self.is_settled.set()
 
-    def _copy(self) -> bool:
+    def _copy_all(self) -> None:
+        terms = self._terms
+        self._agent = self._new_agent()  # kept after a failure too, as the node's folder goes with it
+        self.survey = self._ask(lambda: self._agent.observe.remote(terms.mode, terms.spares_work))
+        events: list[Event] = []
+        while self._fetched < _FIRST_READINGS:  # the quickest round trip sets the clock
+            events += self._fetch()
+        while not any(isinstance(event, SamplerStarted) for event in events):
+            time.sleep(_INTERVAL / 2)
+            events += self._fetch()
+        self._begin()
+        while self._copy(events):
+            self.is_settled.set()
+            time.sleep(_INTERVAL)
+            events = self._fetch()
+
+    def _new_agent(self) -> Any:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        node = self._node["NodeID"]
+        options = {
+            "num_cpus": 0,
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
+            # With a runtime_env of its own, no worker that began without a probe is ever given the run's work.
+            "runtime_env": {"env_vars": {shipped.AGENT_VARIABLE: "1"}},
+        }
+        gpus = int(self._node["Resources"].get("GPU", 0))
+        return ray.remote(Agent).options(**options).remote(self._terms.prefix, node, gpus)
+
+    def _begin(self) -> None:
+        host = dataclasses.replace(Host.from_json(self.survey["host"]), name=self._host)
+        tags = [self._host, *([None] if self.has_driver else [])]
+        simulated, node = self.survey["machine"] is not None, self._node["NodeID"]
+        self._terms.journal.write(HostAdded(described=host.as_json(), tags=tags, simulated=simulated, node=node))
+        self._is_recording = True
+
+    def _fetch(self) -> list[Event]:
+        asked_at = now()
+        remote_time, events = self._ask(lambda: self._agent.fetch.remote(self._fetched, self._terms.stop.is_set()))
+        self._clock.learn(asked_at, remote_time)
+        self._fetched, self._heard_at = self._fetched + 1, self._clock.local(remote_time)
+        if failed := next((event for event in events if isinstance(event, SamplerFailed)), None):
+            raise HarnessError(f"{self._host}: {failed.message}")
+        return list(events)
+
+    def _copy(self, events: list[Event]) -> bool:
         """Whether there is more to come."""
+        for event in events:
+            match event:
+                case Stop():
+                    continue
+                case Started() | Sighted(of_run=True) | Unprobed() if event.process:
+                    self._alive.add(event.process)
+                case Gone():
+                    self._alive.discard(event.process)
+                case Row():
+                    self._rows.add((event.process, event.device))
+                case RowGone():
+                    self._rows.discard((event.process, event.device))
+            self._write(event.retimed(self._clock.local))
+        return not any(isinstance(event, SamplerStopped) for event in events)
+
+    def _write(self, event: Event) -> None:
+        self._terms.journal.write(event.replace(host=self._host, relayed=True))
+
+    def _lose(self, reason: str, *, has_left: bool) -> None:
+        """What was on the host was last seen when the agent last answered, and goes with its node."""
+        if not self._is_recording:
+            return
+        at = self._heard_at
+        for process, device in sorted(self._rows):
+            self._write(RowGone(at=at, process=process, device=device, last_seen=at))
+        for process in sorted(self._alive) if has_left else ():
+            self._write(Gone(at=at, process=process, last_seen=at))
+        self._write(HostLost(since=at, reason=reason, has_left=has_left))
+
+    def _ask(self, call: Callable[[], Any]) -> Any:
+        """The agent's answer, however long the network is down. Raises `_NodeLeftError` or `HarnessError`."""
         import ray
 
-        asked_at = now()
-        remote_time, events = ray.get(self._agent.fetch.remote(self._stop.is_set()))
-        self._clock.learn(asked_at, remote_time)
-        for event in events:
-            if isinstance(event, SamplerFailed):
-                self.failure = f"{self._host}: {event.message}"
-            elif not isinstance(event, Stop):
-                self._journal.write(event.retimed(self._clock.local).replace(host=self._host, relayed=True))
-            if isinstance(event, SamplerStarted):
-                self.is_sampling.set()
-        return not self.failure and not any(isinstance(event, SamplerStopped) for event in events)
+        reference, lost_at = call(), None
+        while True:
+            try:
+                return ray.get(reference, timeout=_SILENCE)
+            except ray.exceptions.GetTimeoutError:
+                pass
+            except ray.exceptions.ActorUnavailableError:
+                time.sleep(_INTERVAL)
+                reference = call()
+            except ray.exceptions.RayTaskError as error:
+                raise HarnessError(str(error.cause)) from error
+            except ray.exceptions.RayError as error:
+                lost_at = lost_at or now()
+                if now() > lost_at + _LEAVING:
+                    raise HarnessError(f"the actor that observes it was lost: {holder_events.summary(error)}") from None
+                time.sleep(_INTERVAL)
+            if self._has_left():
+                raise _NodeLeftError
+
+    def _has_left(self) -> bool:
+        """Ray can take a minute to notice. A node that merely does not answer may still be at work."""
+        import ray
+
+        address = self._node["NodeManagerAddress"], self._node["NodeManagerPort"]
+        try:
+            socket.create_connection(address, _SILENCE).close()
+        except ConnectionRefusedError:
+            return True
+        except OSError:
+            pass
+        return not any(node["Alive"] and node["NodeID"] == self._node["NodeID"] for node in ray.nodes())

@@ -42,13 +42,8 @@ class Driver:
             self._workload.launch(self)
         except RenamedKeysError as error:
             self._finish(Outcome(kind="refused", message=str(error), asks=error.asks))
-        except UsageError as error:
-            traceback.print_exc()
-            self._finish(Outcome(kind="bad_scenario", message=str(error)))
         except Exception as error:
-            traceback.print_exc()
-            message = str(error) if isinstance(error, HarnessError) else f"Ray failed: {holder_events.summary(error)}"
-            self._finish(Outcome(kind="broken", message=message))
+            self._finish(outcome_of(error))
         self._finish(Outcome(kind="finished"))
 
     def plan(self, request: Request) -> None:
@@ -77,6 +72,15 @@ class Driver:
         self.journal.write(Finished(outcome=dataclasses.asdict(outcome)))
         while True:
             signal.pause()
+
+
+def outcome_of(error: Exception) -> Outcome:
+    """Its traceback goes to the log."""
+    traceback.print_exception(error)
+    if isinstance(error, UsageError):
+        return Outcome(kind="bad_scenario", message=str(error))
+    message = str(error) if isinstance(error, HarnessError) else f"Ray failed: {holder_events.summary(error)}"
+    return Outcome(kind="broken", message=message)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Lives in an unedited script's processes. It keeps the Ray that they start local, and notes what trials ask for."""
+"""Lives in an unedited script's processes. It sends them to the run's Ray, and notes what trials ask for."""
 
 import os
 import sys
@@ -9,17 +9,28 @@ from placement_checks.errors import HarnessError
 from placement_checks.observe.events import Finished, Misfit
 from placement_checks.observe.probe import Probe
 
+NOTICES_FILE = "notices"
+"""In the run's folder, for the harness to pass on where the script's own output goes to the log."""
+
 _HEAD_MARKER = "has_head"
 _ON_LOOPBACK = ray_internals.local_arguments()
+_OF_A_NEW_RAY = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "_system_config", "_node_name")
+"""Ray refuses these from a driver that joins a cluster."""
 
 
 def install(probe: Probe, run_folder: str, given: str) -> None:
-    """`given` is JSON: the arguments of `ray.init` that the scenario supplies."""
+    """`given` is JSON: the arguments of `ray.init` that the scenario supplies.
+
+    With an `address` among them Ray is running already. If it is somebody else's, a `carriage` stands beside them.
+    """
     marker = os.path.join(run_folder, _HEAD_MARKER)
 
-    def before_init(arguments: dict[str, Any]) -> dict[str, Any]:
+    def setting(name: str) -> Any:
         import json
 
+        return json.loads(given).get(name)
+
+    def before_init(arguments: dict[str, Any]) -> dict[str, Any]:
         if not probe.is_driver_side:
             return arguments
         try:
@@ -27,17 +38,54 @@ def install(probe: Probe, run_folder: str, given: str) -> None:
         except HarnessError as error:
             probe.journal.write(Misfit(message=str(error)))
         probe.become_driver()
-        supplied = json.loads(given)
-        arguments = _with_runtime_env(arguments, supplied.pop("runtime_env"))
+        arguments = _with_runtime_env(arguments, setting("runtime_env"))
+        if address := setting("address"):
+            if not setting("carriage") and arguments.get("address") not in (None, "local", address):
+                _tell(run_folder, f"a private Ray stands in for {arguments['address']!r}")
+            return _joining(address, arguments, run_folder, is_private=not setting("carriage"))
         if os.path.exists(marker) and (address := _own_head(arguments.get("address"), run_folder)):
             return {**arguments, "address": address}  # the probe is there already
         if arguments.get("address") not in (None, "local"):
-            print(f"placement-checks: a private Ray stands in for {arguments['address']!r}", file=sys.stderr)
-        return {**arguments, **supplied, **_ON_LOOPBACK}
+            _tell(run_folder, f"a private Ray stands in for {arguments['address']!r}; see --address")
+        counts = {name: count for name in ("num_cpus", "num_gpus") if (count := setting(name)) is not None}
+        return {**arguments, **counts, **_ON_LOOPBACK}
+
+    def trial_changed(change: str, trial: Any, _: object) -> None:
+        if change == "added":
+            _note_request(probe, trial, may_grow=bool(setting("carriage")))
 
     ray_internals.before_init(before_init)
+    ray_internals.before_job(lambda runtime_env: _with_carriage(runtime_env, setting("carriage")))
     ray_internals.skip_api_server(instead=lambda: os.close(os.open(marker, os.O_CREAT)))
-    ray_internals.on_trial_change(lambda change, trial, _: _note_request(probe, trial) if change == "added" else None)
+    ray_internals.on_trial_change(trial_changed)
+
+
+def _tell(run_folder: str, text: str) -> None:
+    import contextlib
+
+    print(f"placement-checks: {text}", file=sys.stderr)
+    with contextlib.suppress(OSError), open(os.path.join(run_folder, NOTICES_FILE), "a") as file:
+        file.write(f"{text}\n")
+
+
+def _joining(address: str, arguments: dict[str, Any], run_folder: str, *, is_private: bool) -> dict[str, Any]:
+    if not is_private and arguments.get("address") not in (None, "auto", address):
+        _tell(run_folder, f"the script joins {address}, in place of {arguments['address']!r}")
+    if dropped := [name for name in _OF_A_NEW_RAY if arguments.get(name) is not None]:
+        _tell(run_folder, f"the cluster is running, so ray.init goes without {', '.join(dropped)}")
+    kept = {name: value for name, value in arguments.items() if name not in _OF_A_NEW_RAY}
+    return {**kept, **(_ON_LOOPBACK if is_private else {}), "address": address}
+
+
+def _with_carriage(runtime_env: dict[str, Any], carriage: dict[str, Any] | None) -> dict[str, Any]:
+    """The variable also keeps the job off the workers that Ray starts beforehand, which have no probe."""
+    if not carriage:
+        return runtime_env
+    carried = {**runtime_env, "env_vars": {**(runtime_env.get("env_vars") or {}), **carriage["env_vars"]}}
+    if not (runtime_env.get("container") or runtime_env.get("image_uri")):  # Ray allows no modules beside these
+        own = [it for it in runtime_env.get("py_modules") or () if it not in carriage["py_modules"]]
+        carried["py_modules"] = [*carriage["py_modules"], *own]
+    return carried
 
 
 def _own_head(address: str | None, run_folder: str) -> str | None:
@@ -59,8 +107,8 @@ def _with_runtime_env(arguments: dict[str, Any], scenarios: dict[str, Any]) -> d
     return {**arguments, "runtime_env": {**scenarios, **own, "env_vars": variables}}
 
 
-def _note_request(probe: Probe, trial: Any) -> None:
-    """Tune would wait for ever for a trial that cannot be placed, so that ends the run."""
+def _note_request(probe: Probe, trial: Any, *, may_grow: bool) -> None:
+    """Tune would wait for ever for a trial that cannot be placed, so that ends the run, unless nodes may yet join."""
     import dataclasses
 
     import ray
@@ -72,6 +120,8 @@ def _note_request(probe: Probe, trial: Any) -> None:
 
     if rllib.is_algorithm(trainable := trial.get_trainable_cls()):
         holder_events.asked(probe.journal, trial.trial_id, rllib.asks(trainable, trial.config))
+    if may_grow:
+        return
     nodes = [
         Node(int(has.get("GPU", 0)), {name: has[name] for name in has.keys() - {"GPU"}})
         for has in (node["Resources"] for node in ray.nodes() if node["Alive"])

@@ -24,7 +24,10 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
     if os.environ.get(startup.NODE_FOLDERS_VARIABLE):
         from placement_checks.startup import shipped
 
-        shipped.settle_in(os.environ.pop(startup.NODE_FOLDERS_VARIABLE))
+        if shipped.settle_in(os.environ.pop(startup.NODE_FOLDERS_VARIABLE)):
+            from placement_checks.run.cluster import early_worker
+
+            early_worker.install(os.environ[startup.PROBE_VARIABLE])
     if os.environ.get(startup.FOLDERS_VARIABLE):
         from placement_checks.startup import user_folders
 

@@ -20,11 +20,11 @@ import os, sys, pathlib, ray
 from placement_checks.run import local_ray, sweep
 sweep.adopt_orphans()
 try:
-    local_ray.start(pathlib.Path(sys.argv[1]), num_cpus=2, log_to_driver=False)
+    local_ray.start(pathlib.Path(sys.argv[1]), num_cpus=2, num_gpus=int(sys.argv[3]), log_to_driver=False)
     local_ray.await_nodes([local_ray.add_node(os.environ, num_cpus=0, num_gpus=0) for _ in range(int(sys.argv[2]) - 1)])
     print(ray.get_runtime_context().gcs_address, flush=True)
     for line in sys.stdin:
-        print(repr(eval(line)), flush=True)
+        print("=", repr(eval(line)), flush=True)
 finally:
     sweep.end_descendants()
     os._exit(0)
@@ -38,7 +38,8 @@ class Cluster:
 
     def evaluate(self, expression):
         print(expression, file=self.head.stdin, flush=True)
-        return self.head.stdout.readline().strip()
+        # Ray prints there too, as when a node dies.
+        return next(line[2:].strip() for line in self.head.stdout if line.startswith("= "))
 
     @contextlib.contextmanager
     def job(self, name, folder, workers=1):
@@ -67,13 +68,13 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running(nodes=1):
-    """Two simulated cards, and two CPUs."""
+def running(nodes=1, cards=2, gpus=2):
+    """Its head has two CPUs, and the first `gpus` of a simulated machine's `cards`."""
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as name:
-        machine = Machine.create(Path(name, "machine"), [Card("Tesla V100-SXM2-16GB", 16 * GIB, 300 * MIB)] * 2)
+        machine = Machine.create(Path(name, "machine"), [Card("Tesla V100-SXM2-16GB", 16 * GIB, 300 * MIB)] * cards)
         outside = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
         environment = local_ray.environment(outside, Path(name)) | {"RAY_AUTH_MODE": "token"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [sys.executable, "-c", SERVE, name, str(nodes)]
+        command = [sys.executable, "-c", SERVE, name, str(nodes), str(gpus)]
         with subprocess.Popen(command, env=machine.environment(environment), text=True, **pipes) as head:
             yield Cluster(head, environment)

@@ -1,0 +1,59 @@
+"""The driver beside a script that joins a cluster. It starts the scenario's `nodes`, or observes an existing cluster.
+
+It is a job of its own and has no probe, so it outlives the script's job and is no part of the evidence.
+"""
+
+import dataclasses
+import json
+import os
+import pickle
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from placement_checks import startup
+from placement_checks.observe.events import Finished, RayStarted
+from placement_checks.observe.journal import Journal
+from placement_checks.plan.model import Request
+from placement_checks.run.cluster.existing_ray import ExistingRay
+from placement_checks.run.cluster.own_ray import OwnRay
+from placement_checks.run.job import SCENARIO_FILE, SCRIPT_ENVIRONMENT_FILE, Job
+from placement_checks.run.launch.driver import outcome_of
+from placement_checks.scenario import Scenario
+from placement_checks.simulator.machine import Machine
+
+
+def _prepare(job: Job, scenario: Scenario, journal: Journal) -> dict[str, str]:
+    """Gives the script's environment."""
+    import ray
+
+    environment = dict(job.driver_environment)
+    given: dict[str, Any] = json.loads(environment[startup.SCRIPT_VARIABLE])
+    if job.address:
+        existing = ExistingRay(job, scenario, journal)
+        daemons = existing.start(existing.preflight(Request(None)))
+        given["carriage"] = existing.carriage()
+        if existing.drivers_machine:
+            environment = Machine(existing.drivers_machine).environment(environment)
+    else:
+        os.environ.update(environment)  # for the head's workers
+        own = OwnRay(job, scenario)
+        daemons = own.start(own.preflight(Request(None)))
+    journal.write(RayStarted(daemons=daemons))
+    address = given["address"] = ray.get_runtime_context().gcs_address
+    return {**environment, "RAY_ADDRESS": address, startup.SCRIPT_VARIABLE: json.dumps(given)}
+
+
+def main() -> None:
+    job = Job.load(Path(sys.argv.pop()))
+    journal = Journal(job.folder)
+    try:
+        environment = _prepare(job, pickle.loads((job.folder / SCENARIO_FILE).read_bytes()), journal)
+        draft = job.folder / f"{SCRIPT_ENVIRONMENT_FILE}.draft"
+        draft.write_text(json.dumps(environment))
+        draft.rename(job.folder / SCRIPT_ENVIRONMENT_FILE)
+    except Exception as error:
+        journal.write(Finished(outcome=dataclasses.asdict(outcome_of(error))))
+    while True:  # the keeper ends this process
+        signal.pause()

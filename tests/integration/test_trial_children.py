@@ -135,7 +135,7 @@ def _stranger(board):
         machine = {name: trials[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH", startup.SIMULATOR_VARIABLE)}
         code = "import sys, children; children.touch(); print(flush=True); sys.stdin.read()"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-c", code], env=machine, **pipes) as process:
+        with subprocess.Popen([sys.executable, "-c", code], cwd=WORKLOADS, env=machine, **pipes) as process:
             pids.append(process.pid)
             process.stdout.readline()
             request_sample(trials[startup.PROBE_VARIABLE])

@@ -196,6 +196,8 @@ class Sighted(ProcessEvent, tag="sighted"):
     """False if its id names no process here, as a host's PID does in a container."""
     before: bool
     """It was there at the first sample."""
+    thread: int | None = None
+    """The id that NVML lists, where that is a thread's and not the PID."""
     of_run: bool = False
     of_other_job: bool = False
     """It is a Ray worker of another job on the cluster, or descends from one."""

@@ -135,6 +135,8 @@ class Sampler:
         pid, before = procfs.process_of_thread(listed_id), self._sampled_at is None
         if pid and (process := procfs.key(pid)):
             sighting = Sighted(process=process, name=procfs.name(pid), is_local=True, before=before)
+            if pid != listed_id:
+                sighting.thread = listed_id
             if not before and (lineage := self._descendants.lineage(pid)):
                 sighting.of_run, (sighting.worker, sighting.ancestors) = True, lineage
             elif self._other_jobs:

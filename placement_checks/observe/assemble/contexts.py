@@ -88,9 +88,13 @@ def _without_echoes(log: Log, rows: list[Context], claimed_places: set[_Place]) 
         return rows
     of_run = log.readings.keys() | {event.process for event in log.of(Sighted) if event.of_run}
     of_other_jobs = {event.process for event in log.of(Sighted) if event.of_other_job}
-    alike: dict[tuple[DeviceId, str], list[Context]] = defaultdict(list)
+    sightings: dict[ProcessId, list[Sighted]] = defaultdict(list)
+    for event in log.of(Sighted):
+        sightings[event.process].append(event)
+    alike: dict[tuple[DeviceId, int], list[Context]] = defaultdict(list)  # by the id that NVML lists
     for row in rows:
-        alike[row.device, row.process.rsplit("/", 2)[1]].append(row)
+        thread = next((it.thread for it in reversed(sightings[row.process]) if it.at <= row.start), None)
+        alike[row.device, thread or int(row.process.rsplit("/", 2)[1])].append(row)
 
     def knowledge(row: Context) -> tuple[object, ...]:
         """A nameless row may yet be paired with a worker of its pod, which to any other pod is a stranger."""

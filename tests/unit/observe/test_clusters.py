@@ -58,6 +58,12 @@ def test_each_process_counts_once_where_two_pods_list_it(in_a, in_b, b_in_a, a_i
     assert verdict(evidence) == (("pass", set()) if slot else ("fail", {"nodes_share_card"}))
 
 
+def test_a_pods_worker_counts_once_where_its_id_is_a_threads_in_another_pod():
+    evidence = cluster(work("b", 20, 1), on("a", row(6.1, 20, "7/1", B, thread=20)))
+    assert [it.process for it in evidence.contexts] == ["b/20/1"]
+    assert verdict(evidence) == ("pass", set())
+
+
 def test_a_stranger_that_two_pods_list_is_one_doubt():
     evidence = cluster(work("a", 10, 0), on("a", row(8, 12, "99/0", B)), on("b", row(8.1, 12, "99/0", B)))
     assert len(evidence.contexts) == 2

@@ -56,6 +56,7 @@ class Host:
         own = site.hidden / name
         own.mkdir()
         kept = {site.shared, PACKAGE.parent, Path(__file__).parent, Path(sys.prefix), Path(sys.base_prefix)}
+        kept |= {Path(it) for it in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isdir(it)}
         kept = sorted(folder for folder in kept if folder.is_relative_to("/tmp"))
         joined = ["nsenter", f"--target={beside.pid}", "--net", *["--pid"] * host_pid] if beside else []
         spaces = ["--mount", "--uts", *["--net"] * (not beside), *["--pid", "--fork", "--kill-child"] * (not host_pid)]

@@ -27,13 +27,14 @@ def test_a_submitted_sweep_is_judged(site, kind):
     board, project = (Path(tempfile.mkdtemp(dir=site.shared)) for _ in range(2))
     shutil.copy(JOBS, project)
     (project / "from_working_dir.py").write_text("WORD = 'c'")
-    (module := board / "from_py_modules.py").write_text("WORD = 'b'")
+    (module := board / "from_py_modules").mkdir()
+    (module / "__init__.py").write_text("WORD = 'b'")
     runtime_env = {"py_modules": [str(module)], "env_vars": {"GREETING": "a"}}
     submit = [*RAY, "job", "submit", f"--working-dir={project}", f"--runtime-env-json={json.dumps(runtime_env)}"]
     watch = [Path(sys.executable).with_name("placement-checks"), "watch", f"--out={board / 'out'}"]
     done = site.head.run(*submit, "--", *watch, "--", sys.executable, JOBS.name, "sweep", board, kind, check=False)
     said = done.stdout + done.stderr
-    assert done.returncode == (kind == "colliding"), said
+    assert (done.returncode, (board / "finished").exists()) == (kind == "colliding", True), said
     assert (board / "finished").read_text() == "abc abc"
     _, word, report = done.stdout.partition("FAIL jobs" if kind == "colliding" else "PASS jobs")
     assert word, said

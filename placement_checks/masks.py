@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 
 MASK = "CUDA_VISIBLE_DEVICES"
 ORDER = "CUDA_DEVICE_ORDER"
+NO_MASKS = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
+"""Tells Ray to leave a worker's mask alone."""
 
 # As C's strtoul: leading blanks and a sign are allowed, and whatever follows the digits is ignored.
 _INDEX = re.compile(r"\s*([+-]?)0*([0-9]{1,18})", re.ASCII)

@@ -160,6 +160,11 @@ CAUSES = {
         "The driver, or a process that it started, opened a context. Ray reserves nothing for the driver.",
         'Move that work into a task with num_gpus, and load checkpoints with map_location="cpu".',
     ),
+    "entrypoint_gpu": Cause(
+        "The job was submitted with resources for its entrypoint. Those are in the books of Ray's job supervisor, which"
+        " is not observed.",
+        "To have this use judged, move it into a task or actor with num_gpus.",
+    ),
     "use_outside_work": Cause(
         "A process opened a context outside any task or actor, as a setup hook, a preloaded module or a thread that a"
         " task left behind can.",

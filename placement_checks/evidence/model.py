@@ -95,7 +95,8 @@ class Assignment:
     ray_ids: tuple[str, ...] = ()
     """As `ray.get_gpu_ids()` gave them."""
     assigned: tuple[DeviceId, ...] = ()
-    """What those ids mean to CUDA. An id that names no device is left out."""
+    """What those ids mean to CUDA. An id that names no device is left out. For the driver of a job that was submitted
+    with resources, the devices in the mask that it began with."""
     node: str | None = None
     slots: tuple[int, ...] = ()
     """Positions in the node's GPU books. Unlike ids, they do not pass through the worker's mask."""

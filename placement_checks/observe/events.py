@@ -143,6 +143,9 @@ class Unprobed(Event, tag="unprobed"):
 class BecameDriver(ProcessEvent, tag="driver"):
     """The process is about to start Ray, or to join it."""
 
+    is_masked_by_ray: bool = False
+    """It is the entrypoint of a job that was submitted with resources of its own."""
+
 
 class Fault(Event, tag="fault"):
     """Something could not be recorded."""

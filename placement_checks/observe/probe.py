@@ -90,8 +90,8 @@ class Probe:
         """Whether it is neither a Ray worker nor a worker's child."""
         return self.worker == DRIVER
 
-    def become_driver(self) -> None:
-        self.journal.write(BecameDriver(process=self.process))
+    def become_driver(self, *, is_masked_by_ray: bool = False) -> None:
+        self.journal.write(BecameDriver(process=self.process, is_masked_by_ray=is_masked_by_ray))
         self.look()
         self._keep_looking()
 

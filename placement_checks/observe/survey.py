@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from placement_checks import startup
 from placement_checks.errors import HarnessError
-from placement_checks.masks import MASK, ORDER
+from placement_checks.masks import MASK, NO_MASKS, ORDER
 from placement_checks.observe import inventory, nvml, procfs
 
 
@@ -140,7 +140,7 @@ def _process(pid: int) -> ProcessState | None:
         is_readable=any(environment),
         mask=environment.get(MASK),
         order=environment.get(ORDER),
-        no_masks=environment.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "").lower() not in ("", "0", "false"),
+        no_masks=environment.get(NO_MASKS, "").lower() not in ("", "0", "false"),
         raylet=int(raylet) if raylet.isdigit() else None,
         job=environment.get("RAY_JOB_ID"),
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import ray_internals
+from placement_checks.masks import NO_MASKS
 from placement_checks.observe.journal import WORKER_VARIABLE
 from placement_checks.observe.probe import Probe
 from placement_checks.observe.work_events import (
@@ -68,7 +69,7 @@ class WorkProbe:
             name = probe.worker = os.environ[WORKER_VARIABLE] = f"{probe.process}#{self._assignments}"
             self._is_actor = facts["kind"] == "actor"
             self._running_task = None if self._is_actor else name
-            no_masks = os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "")
+            no_masks = os.environ.get(NO_MASKS, "")
             figures = probe.begin_work(has_gpus=bool(facts["slots"]))
             terms = no_masks, facts, figures
             if terms == self._last_terms and not (facts["slots"] or figures["contexts"] or figures["peak"]):

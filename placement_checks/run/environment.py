@@ -8,6 +8,7 @@ from placement_checks import startup
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE
 from placement_checks.run import local_ray, surroundings
+from placement_checks.run.launch.script import JOB_VARIABLE
 from placement_checks.run.sites import Site
 from placement_checks.scenario import Scenario
 from placement_checks.startup import user_folders
@@ -38,7 +39,7 @@ def of_driver(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict
 
 def of_companion(driver: Mapping[str, str]) -> dict[str, str]:
     """It has no probe, and is no part of a job that was submitted."""
-    left_out = (startup.PROBE_VARIABLE, startup.SCRIPT_VARIABLE, surroundings.JOB_VARIABLE)
+    left_out = (startup.PROBE_VARIABLE, startup.SCRIPT_VARIABLE, JOB_VARIABLE)
     kept = {name: value for name, value in driver.items() if name not in left_out}
     return {**kept, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 

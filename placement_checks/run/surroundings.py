@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from placement_checks.errors import UsageError
-from placement_checks.run.launch.script import NOTICES_FILE
+from placement_checks.run.launch.script import JOB_VARIABLE, NOTICES_FILE
 
-JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-"""Ray sets it for the entrypoint of a submitted job, to that job's `runtime_env` and metadata."""
 _SUBMISSION_FLAGS = ("--no-wait", "-v", "--verbose", "--help")
 """The options of `ray job submit` that take no value."""
 

@@ -6,6 +6,7 @@ import pytest
 from placement_checks import watching
 from placement_checks.errors import UsageError
 from placement_checks.run import surroundings
+from placement_checks.run.launch.script import JOB_VARIABLE
 
 NOSET = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
 
@@ -13,14 +14,14 @@ NOSET = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
 @pytest.fixture(autouse=True)
 def _no_cluster(monkeypatch, tmp_path):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.delenv(surroundings.JOB_VARIABLE, raising=False)
+    monkeypatch.delenv(JOB_VARIABLE, raising=False)
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
 
 
 def test_only_a_submitted_job_joins_a_cluster_unasked(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "head:6379")
     assert surroundings.cluster_to_join(None) is None
-    monkeypatch.setenv(surroundings.JOB_VARIABLE, "{}")
+    monkeypatch.setenv(JOB_VARIABLE, "{}")
     assert [surroundings.cluster_to_join(it) for it in (None, "other:1", "local")] == ["head:6379", "other:1", None]
     with pytest.raises(UsageError, match="empty"):
         surroundings.cluster_to_join(" ")
@@ -38,9 +39,9 @@ def test_a_private_ray_knows_what_it_stands_in_for(monkeypatch, tmp_path):
 
 def test_the_users_own_noset_is_not_the_supervisors(monkeypatch):
     assert not surroundings.is_supervisors(NOSET)
-    monkeypatch.setenv(surroundings.JOB_VARIABLE, json.dumps({"runtime_env": {}}))
+    monkeypatch.setenv(JOB_VARIABLE, json.dumps({"runtime_env": {}}))
     assert surroundings.is_supervisors(NOSET)
-    monkeypatch.setenv(surroundings.JOB_VARIABLE, json.dumps({"runtime_env": {"env_vars": {NOSET: "1"}}}))
+    monkeypatch.setenv(JOB_VARIABLE, json.dumps({"runtime_env": {"env_vars": {NOSET: "1"}}}))
     assert not surroundings.is_supervisors(NOSET)
 
 

@@ -209,6 +209,7 @@ def _fewest_devices(*amounts: float) -> int:
     causes=(
         "zero_gpu_worker_sees_all",
         "driver_uses_gpu",
+        "entrypoint_gpu",
         "use_outside_work",
         "reused_worker",
         "mask_overwritten",
@@ -232,12 +233,23 @@ def no_unreserved_use(attribution: Attribution) -> Judgement:
         message = f"{who} used {used} before it had any task or actor."
         return finding(attribution, message, "use_outside_work", pieces=[piece])
 
+    def describe_entrypoint(user: tuple[Work, list[Piece]]) -> Finding:
+        work, pieces = user
+        who, used = wording.who(attribution, work), wording.used(attribution, pieces)
+        return finding(attribution, f"{who} used {used}, which may be its job's own.", "entrypoint_gpu", pieces=pieces)
+
+    def may_be_entrypoints(piece: Piece) -> bool:
+        worker = attribution.worker_of(piece.work.assignment) if piece.work else None
+        return worker is not None and worker.kind == "driver" and piece.context.device in worker.assigned
+
     unreserved = [piece for piece in attribution.related[Relation.UNRESERVED] if not attribution.is_display(piece)]
+    entrypoints = findings(_by_assignment(list(filter(may_be_entrypoints, unreserved))), describe_entrypoint)
+    unreserved = [piece for piece in unreserved if not may_be_entrypoints(piece)]
     if doubts.of_missing_work(attribution, ["unrecorded"]):  # the word of the work that it was in may be lost
         unreserved = [piece for piece in unreserved if piece.is_at_work]
     bare = [piece for piece in unreserved if piece.work is None]
     return Judgement(
         failures=findings(_by_assignment(unreserved), describe) + findings(bare, describe_bare),
-        doubts=doubts.at_any_time(attribution),
+        doubts=entrypoints + doubts.at_any_time(attribution),
         proven="No process used a GPU without a reservation." if attribution.assignments else None,
     )

@@ -33,6 +33,7 @@ def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[As
         last_use[context.process] = max(last_use[context.process], context.end)
     workers = {worker.id: worker for worker in _ray_workers(log, work, last_use)}
     for event in log.of(BecameDriver):
+        given = next(iter(log.readings.get(event.process, ())), None) if event.is_masked_by_ray else None
         workers[DRIVER] = Assignment(
             id=DRIVER,
             process=event.process,
@@ -42,6 +43,7 @@ def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[As
             end=log.end,
             root=None,
             worker=DRIVER,
+            assigned=log.named_by(log.host(event), given.mask, given.order) if given and given.mask else (),
         )
     return [*workers.values(), *_subprocesses(log, workers, last_use, work.unprobed.processes_with_tasks())]
 

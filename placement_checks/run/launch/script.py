@@ -6,11 +6,14 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
+from placement_checks.masks import NO_MASKS
 from placement_checks.observe.events import Finished, Misfit
 from placement_checks.observe.probe import Probe
 
 NOTICES_FILE = "notices"
 """In the run's folder, for the harness to pass on where the script's own output goes to the log."""
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+"""Ray sets it for the entrypoint of a submitted job, to that job's `runtime_env` and metadata."""
 
 _HEAD_MARKER = "has_head"
 _ON_LOOPBACK = ray_internals.local_arguments()
@@ -37,7 +40,9 @@ def install(probe: Probe, run_folder: str, given: str) -> None:
             ray_internals.self_test(tune="ray.tune" in sys.modules)
         except HarnessError as error:
             probe.journal.write(Misfit(message=str(error)))
-        probe.become_driver()
+        # Ray keeps its hands off an entrypoint's mask unless the submission asks for resources.
+        is_submitted = bool(setting("carriage") and os.environ.get(JOB_VARIABLE))
+        probe.become_driver(is_masked_by_ray=is_submitted and not os.environ.get(NO_MASKS))
         arguments = _with_runtime_env(arguments, setting("runtime_env"))
         if address := setting("address"):
             if not setting("carriage") and arguments.get("address") not in (None, "local", address):

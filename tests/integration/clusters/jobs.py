@@ -93,6 +93,12 @@ def hold(resource=None):
     meet("holding")
 
 
+def use_in_driver():
+    ray.init()
+    open_context()
+    ray.get(Idle.remote().pid.remote())
+
+
 def reserve(resource):
     """For a host on which only a watched job has a driver."""
     actor = Idle.options(num_gpus=1, resources={resource: 1}).remote()

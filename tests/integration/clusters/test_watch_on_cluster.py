@@ -72,6 +72,13 @@ def test_a_submitted_job_joins_its_cluster_and_keeps_its_runtime_env(cluster, tm
         }
 
 
+def test_an_entrypoint_with_a_gpu_of_its_own_is_not_blamed_for_using_it(cluster, tmp_path):
+    environment = as_submitted(cluster, {}) | {"CUDA_VISIBLE_DEVICES": "1"}
+    del environment[NOSET]
+    with started(tmp_path, environment, "use_in_driver", watch=[]) as job:
+        assert causes(job.result("inconclusive")) == {"entrypoint_gpu"}
+
+
 def test_a_private_ray_in_a_submitted_job_sets_masks_and_says_that_it_stands_in(cluster, tmp_path):
     options = ["--address", "local", "--gpus", "simulated"]
     with started(tmp_path, as_submitted(cluster, {}), "hold", watch=options) as job:

@@ -104,3 +104,19 @@ def test_a_node_that_leaves_with_work_on_it_is_a_doubt():
 def test_a_node_that_stays_without_its_agent_is_a_doubt():
     evidence = cluster(work("a", 10, 0), lost(30, has_left=False), kernel="other")
     assert verdict(evidence) == ("inconclusive", {"observations_lost"})
+
+
+@pytest.mark.parametrize(
+    ("is_masked_by_ray", "mask", "verdict", "cause"),
+    [
+        (True, "1", "inconclusive", "entrypoint_gpu"),
+        (False, "1", "fail", "driver_uses_gpu"),
+        (True, "0", "fail", "driver_uses_gpu"),
+        (True, None, "fail", "driver_uses_gpu"),
+    ],
+)
+def test_an_entrypoint_may_have_a_gpu_of_its_own(is_masked_by_ray, mask, verdict, cause):
+    script = [*started(1, "2/1", mask=mask), BecameDriver(at=1, process="2/1", is_masked_by_ray=is_masked_by_ray)]
+    result = judge(cluster(work("a", 7, 0), on("a", script, claim(2, "2/1", B), row(2, 25, "2/1", B))))
+    found = {finding.cause for check in result.checks for finding in check.findings}
+    assert (result.verdict, found) == (verdict, {cause})

@@ -21,7 +21,7 @@ def test_the_checkout_is_out_of_reach(without, tmp_path):
 
 @pytest.mark.ray
 @pytest.mark.torch
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+@pytest.mark.parametrize("source", ["from_wheel", pytest.param("from_git", marks=pytest.mark.slow)])
 def test_init_and_then_pytest_run_the_main_job(request, source, tmp_path):
     environment = request.getfixturevalue(source)
     project = tmp_path / "my project"

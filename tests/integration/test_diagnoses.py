@@ -5,6 +5,7 @@ import pytest
 pytestmark = pytest.mark.ray
 
 
+@pytest.mark.slow
 def test_code_overwrote_the_mask(observe):
     run = observe("""
         gpus: 2
@@ -22,6 +23,7 @@ def test_a_mask_that_is_set_on_import_is_found_in_the_workers_and_hides_no_card_
     run.assert_only(distinct_devices="mask_overwritten", uses_assigned_device="mask_overwritten")
 
 
+@pytest.mark.slow
 def test_rays_id_used_as_a_torch_index(observe):
     run = observe("""
         gpus: 2

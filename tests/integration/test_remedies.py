@@ -26,6 +26,7 @@ def test_pin_reaches_a_card_by_uuid_model_or_index_and_leaves_rays_books_right(o
     assert "reserved a GPU" in no_share
 
 
+@pytest.mark.slow
 def test_actors_of_every_form_are_pinned_and_a_broken_one_spares_the_rest(observe):
     run = observe("""
         gpus: [V100, V100]

@@ -55,7 +55,12 @@ def edit(file, old, new):
             {"distinct_devices", "within_capacity"},
             ("repro.py", '"CUDA_VISIBLE_DEVICES": "0"', ""),
         ),
-        ("gpu-never-touched", {"reserved_gpus_used"}, ("repro.py", "import train_on_cpu as", "import train as")),
+        pytest.param(
+            "gpu-never-touched",
+            {"reserved_gpus_used"},
+            ("repro.py", "import train_on_cpu as", "import train as"),
+            marks=SLOW,
+        ),
         pytest.param(
             "cuda-starts-before-mask",
             {"distinct_devices", "uses_assigned_device"},

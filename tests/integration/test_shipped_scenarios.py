@@ -31,6 +31,16 @@ ENV_RUNNERS = {
     "shared-device/ppo-grid-old-api-stack": 2,
     "unreserved-workers/impala-gpus-hidden": 1,
 }
+SLOW = {
+    "context-overhead/actor-per-agent",
+    "memory-share/ppo-capped",
+    "mixed-cards/accelerator-type",
+    "mixed-cards/pinned",
+    "shared-device/mask-in-runtime-env",
+    "shared-device/masks-not-set",
+    "shared-device/ppo-grid-old-api-stack",
+    "unreserved-workers/impala-gpus-hidden",
+}
 
 
 def load(name):
@@ -39,7 +49,7 @@ def load(name):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [pytest.param(it, marks=[pytest.mark.slow] * (it in SLOW)) for it in NAMES])
 def test_it_ends_as_declared(name, tmp_path):
     run = Observed(api.run_scenario(load(name), out=tmp_path, gpus="simulated"))
     if failing := run.evidence.scenario.reproduces:
@@ -60,4 +70,4 @@ def test_every_reproduction_has_its_cause_listed():
 
 def test_every_check_is_required_or_reproduced_somewhere():
     named = {check for each in map(load, NAMES) for check in (*each.reproduces, *each.expect.as_dict())}
-    assert named == set(manual.CHECKS)
+    assert named == set(manual.names())

@@ -75,6 +75,7 @@ def test_a_touch_of_milliseconds_is_seen_in_every_kind_of_process(observe):
     assert blamed == {(): "driver_uses_gpu"} | {(it.name,): "zero_gpu_worker_sees_all" for it in run.holders}
 
 
+@pytest.mark.slow
 def test_remote_learners_each_use_their_own_bundle(observe):
     run = observe("""
         gpus: 2
@@ -94,6 +95,7 @@ def test_remote_learners_each_use_their_own_bundle(observe):
     assert run.users(run.holders[0]) == [("learner", [0]), ("learner", [1])]
 
 
+@pytest.mark.slow
 def test_train_workers_are_their_trials_and_two_ranks_on_one_card_are_found(observe):
     run = observe("""
         gpus: 4

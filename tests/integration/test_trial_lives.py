@@ -52,6 +52,7 @@ def test_a_trial_that_asha_stops_early_ends_well(observe):
     assert max(run.notes("steps at 1")) < 8 <= max(run.notes("steps at 3"))
 
 
+@pytest.mark.slow
 def test_each_resume_under_pbt_is_an_attempt_of_its_own(observe):
     run = observe("""
         gpus: 2
@@ -74,6 +75,7 @@ def test_each_resume_under_pbt_is_an_attempt_of_its_own(observe):
     assert [run.user_roles(holder) for holder in run.holders] == [["trainable"] * 2] * 2
 
 
+@pytest.mark.slow
 def test_retries_and_deaths_in_set_up_blame_only_the_trial_that_never_recovers(observe):
     run = observe("""
         gpus: 2

@@ -98,6 +98,7 @@ def test_a_job_that_comes_later_is_neither_blamed_nor_disturbed(cluster, watch, 
             assert other.end() == 0
 
 
+@pytest.mark.slow
 def test_a_process_of_no_job_is_a_doubt(cluster, watch):
     code = "import sys; sys.argv[1:] = ['open_context', '.']; exec(open(%r).read()); print(flush=True); input()"
     on_the_machine = psutil.Process(cluster.head.pid).environ()
@@ -115,6 +116,7 @@ def test_a_worker_of_the_job_that_escapes_the_probe_is_a_doubt(watch):
         assert causes(job.result("inconclusive")) == {"unobserved_process"}
 
 
+@pytest.mark.slow
 def test_a_detached_actor_outlives_the_run(cluster, watch):
     with watch("detach") as job:
         job.result("pass")

@@ -142,6 +142,7 @@ def test_a_killed_sampler_leaves_a_gap(start):
     assert run.result()[:2] == ("inconclusive", 3)
 
 
+@pytest.mark.slow
 def test_a_hung_nvml_call_leaves_a_gap(start):
     run = start()
     run.machine.set_quirks(Quirks(hang="process_query"))
@@ -149,6 +150,7 @@ def test_a_hung_nvml_call_leaves_a_gap(start):
     assert run.result()[:2] == ("inconclusive", 3)
 
 
+@pytest.mark.slow
 def test_a_gpu_that_is_lost_midway_leaves_a_gap(start):
     run = start()
     run.machine.set_quirks(Quirks(lost=(1,)))
@@ -190,6 +192,7 @@ def test_a_full_temporary_disk_is_a_doubt_and_the_job_runs_on(start, small_disk)
     assert "unrecorded" in {gap.kind for gap in evidence.gaps}
 
 
+@pytest.mark.slow
 def test_a_full_disk_for_the_results_is_an_error_and_no_pass(start, small_disk, tmp_path):
     (tmp_path / "out").symlink_to(small_disk)
     run = start()

@@ -110,6 +110,7 @@ def test_a_collision_is_printed_while_the_script_runs_on_and_a_retry_is_not(star
     assert files.load(folder).outcome.kind == "finished"
 
 
+@pytest.mark.slow
 def test_fail_fast_lets_a_script_save_its_work(start, tmp_path):
     (tmp_path / "job.py").write_text(SCRIPT)
     (tmp_path / "collide").touch()

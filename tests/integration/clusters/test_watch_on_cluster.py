@@ -76,7 +76,7 @@ def test_an_entrypoint_with_a_gpu_of_its_own_is_not_blamed_for_using_it(cluster,
     environment = as_submitted(cluster, {}) | {"CUDA_VISIBLE_DEVICES": "1"}
     del environment[NOSET]
     with started(tmp_path, environment, "use_in_driver", watch=[]) as job:
-        assert causes(job.result("inconclusive")) == {"entrypoint_gpu"}
+        assert causes(job.result("inconclusive")) == {"entrypoint_gpu", "no_subject"}  # the job has no holder
 
 
 def test_a_private_ray_in_a_submitted_job_sets_masks_and_says_that_it_stands_in(cluster, tmp_path):

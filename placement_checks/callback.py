@@ -229,7 +229,7 @@ def _with_tunes_account(evidence: Evidence, trials: list[Any]) -> Evidence:
 
 def _broken(error: Exception | None) -> Evidence:
     outcome = Outcome(kind="broken", message=f"Placement could not be observed: {summary(error)}")
-    return Evidence(scenario=Subject(name="tune", path=""), gpus="real", outcome=outcome, view="outside")
+    return Evidence(scenario=Subject(name="tune", path=""), gpus="real", outcome=outcome, view="outside", shows=())
 
 
 def _experiment_folder(trials: list[Any]) -> Path:

@@ -16,7 +16,7 @@ FILE_NAME = "evidence.json"
 _FORMAT = "placement-checks evidence"
 _LISTS_OF_FORMAT_1 = ("devices", "holders", "processes", "assignments", "contexts", "gaps")
 _LISTS = (*_LISTS_OF_FORMAT_1, "groups")
-_LISTS_BY_VERSION = {1: _LISTS_OF_FORMAT_1, VERSION: _LISTS}
+_LISTS_BY_VERSION = {1: _LISTS_OF_FORMAT_1, 2: _LISTS, VERSION: _LISTS}
 _BATCH = 200
 
 
@@ -90,7 +90,8 @@ def _as_saved(content: bytes) -> Evidence | None:
         return None
     if file.format != _FORMAT or file.version not in _LISTS_BY_VERSION or file.counts != _counts(file, file.version):
         return None
-    return Evidence(**{field.name: getattr(file, field.name) for field in dataclasses.fields(Evidence)})
+    evidence = Evidence(**{field.name: getattr(file, field.name) for field in dataclasses.fields(Evidence)})
+    return _migrated(evidence, file.version)
 
 
 def _examined(content: bytes, path: Path) -> Evidence:
@@ -119,6 +120,13 @@ def _examined(content: bytes, path: Path) -> Evidence:
     # With some of its gaps or contexts left out, a run would look cleaner than it was.
     if "counts" in document and document["counts"] != _counts(evidence, version):
         raise UsageError(f"{path}: is damaged: its lists do not have the lengths that its `counts` give")
+    return _migrated(evidence, version)
+
+
+def _migrated(evidence: Evidence, version: int) -> Evidence:
+    """Formats 1 and 2 have no `shows`. In them, looks from outside showed none of it, and any other run all."""
+    if version < 3 and evidence.view == "outside":
+        return dataclasses.replace(evidence, shows=())
     return evidence
 
 

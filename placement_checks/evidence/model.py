@@ -7,13 +7,22 @@ Saved files must open in every later release: add fields with defaults, or raise
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-VERSION = 2
-"""Format 2 only adds to format 1, but a release that passed over the additions would miss faults."""
+VERSION = 3
+"""Each format only adds to the one before, but a release that passed over the additions would miss faults."""
 
 DeviceId = str
 """`host/UUID`."""
 ProcessId = str
 """`host/PID/start time`."""
+
+Sight = Literal["masks", "endings", "requests", "allocations", "whole_run"]
+"""Something that evidence may or may not be able to show. A check declares which of these it needs.
+
+masks: each process's own `CUDA_VISIBLE_DEVICES`, as it changed. endings: how each piece of work ended. requests: what
+was asked for, apart from what Ray reserved. allocations: what torch's allocator held in each process. whole_run: all
+work from its start, however short, and not only what was there at some moments."""
+SEEN_BY_PROBE: tuple[Sight, ...] = ("masks", "endings", "requests", "allocations", "whole_run")
+"""What a run shows when its processes have the probe."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,6 +117,10 @@ class Process:
     """When it was first told to end, began to exit by itself, or was taken for dead by Ray. Ray frees a worker's
     GPUs then, and the process may take seconds more. None if none of that was seen."""
     calls: tuple[Call, ...] = ()
+    gone: float | None = None
+    """When it was first found to be gone, if NVML still listed it then. What is left of its rows is lingering."""
+    kept_by: tuple[ProcessId, ...] = ()
+    """Its forks that lived on after it was `gone`. They inherited its device files, and so keep its rows."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -181,6 +194,10 @@ class Context:
     allocations: tuple[float, ...] | None = None
     """Moments by which torch's allocator had served new requests on the device: the first after the start of each
     task or trial in the process. They tell use from a context that was only inherited. None in format 1."""
+    contents: Literal["something", "nothing", "unknown"] = "something"
+    """nothing: torch opened it, its allocator served nothing there, and its memory never grew. unknown: that may be so,
+    but the process fell silent before it could say. something: any other, and all where that cannot be told apart, as
+    for another library's context, one seen from outside, or one in formats 1 and 2."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -191,12 +208,14 @@ class Gap:
     start: float
     end: float
     reason: str
-    kind: Literal["nvml", "unrecorded", "unobserved", "shared_row", "sudden_end", "unmodelled", "vacated"] = "nvml"
+    kind: Literal[
+        "nvml", "unrecorded", "unobserved", "shared_row", "unnamed_row", "sudden_end", "unmodelled", "vacated"
+    ] = "nvml"
     """nvml: NVML was not read. unrecorded: a process could not write down what it saw. unobserved: a GPU worker or a
     descendant ran without the probe, and NVML could not speak for it. shared_row: one row of NVML's may stand for
-    several processes. sudden_end: a process with CUDA started died before its last reading. unmodelled: code looked
-    for a GPU in a way that the simulator does not model. vacated: its node left the cluster with nothing of the run on
-    it, so that the gap hides nothing."""
+    several processes. unnamed_row: one row of NVML's names no process, while the others do. sudden_end: a process with
+    CUDA started died before its last reading. unmodelled: code looked for a GPU in a way that the simulator does not
+    model. vacated: its node left the cluster with nothing of the run on it, so that the gap hides nothing."""
     process: ProcessId | None = None
     """The process that it is about, if it is about one. `processes` need not describe it."""
 
@@ -387,7 +406,9 @@ class Evidence:
     view: Literal["inside", "outside"] = "inside"
     """From `outside` there is no probe, only a series of looks at Ray's books, NVML and /proc. Spans then run from the
     first look that saw a thing to the last, no process has readings, and an assignment of no length stands for work
-    that had finished before a look."""
+    that had finished before a look. It is for people: checks go by `shows`."""
+    shows: tuple[Sight, ...] = SEEN_BY_PROBE
+    """What this evidence is able to show."""
     started: str = ""
     """The date and time, in ISO 8601."""
     duration: float = 0

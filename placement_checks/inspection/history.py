@@ -109,6 +109,7 @@ class History:
         return dataclasses.replace(
             heading,
             view="outside",
+            shows=(),
             gpus="simulated" if self._hosts.is_simulated else "real",
             versions=heading.versions | self._hosts.versions,
             duration=self._end,

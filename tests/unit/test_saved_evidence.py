@@ -27,7 +27,7 @@ def test_version_1_opens_whole_and_keeps_its_verdict(tmp_path, name, failed):
     assert [check.name for check in result.checks if check.verdict == "fail"] == failed
     files.save(evidence, tmp_path / "again.json")
     again, saved = (json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED / f"{name}.json"))
-    assert (saved.pop("version"), again["version"]) == (1, 2)
+    assert (saved.pop("version"), again["version"]) == (1, 3)
     assert holds(again, saved)
 
 
@@ -41,8 +41,8 @@ def test_a_number_that_is_not_finite_is_located(tmp_path, number):
 
 def test_a_newer_format_is_refused(tmp_path):
     files.save(Run().evidence(), path := tmp_path / "e.json")
-    path.write_text(path.read_text().replace('"version":2', '"version":3'))
-    with pytest.raises(pc.UsageError, match=r"format 3.*upgrade"):
+    path.write_text(path.read_text().replace('"version":3', '"version":4'))
+    with pytest.raises(pc.UsageError, match=r"format 4.*upgrade"):
         pc.load_evidence(path)
 
 
@@ -124,4 +124,6 @@ def test_version_2_opens_whole_and_keeps_its_verdict(tmp_path, name, failed):
     evidence = pc.load_evidence(SAVED / f"{name}.json")
     assert [check.name for check in pc.judge(evidence).checks if check.verdict == "fail"] == failed
     files.save(evidence, tmp_path / "again.json")
-    assert holds(*(json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED / f"{name}.json")))
+    again, saved = (json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED / f"{name}.json"))
+    assert (saved.pop("version"), again["version"]) == (2, 3)
+    assert holds(again, saved)

@@ -161,7 +161,7 @@ def test_a_peak_that_may_be_incomplete_is_flagged():
     run = two_trials()
     run.gap(3, 4)
     assert "may be higher" in advice_of(run).caveats[0]
-    assert "may be higher" in advice_of(two_trials(), view="outside").caveats[0]
+    assert "may be higher" in advice_of(two_trials(), view="outside", shows=()).caveats[0]
 
 
 def test_a_card_in_exclusive_process_mode_is_not_divided():

@@ -219,7 +219,7 @@ def test_the_same_cards_in_another_order_get_the_note():
 def test_a_look_from_outside_gets_the_note_from_rays_ids():
     run = Run(MIXED)
     run.actor("a", [1], ray_ids=("2",), first=None)
-    assert "=2 means GPU 1" in judge(replace(run.evidence(), view="outside")).notes[0]
+    assert "=2 means GPU 1" in judge(replace(run.evidence(), view="outside", shows=())).notes[0]
 
 
 @pytest.mark.parametrize(("mask", "visible"), [("0", [0]), ("GPU-0001-aaaa", [1])])

@@ -253,7 +253,10 @@ def test_an_interrupted_run_has_a_report_if_a_fault_had_shown(case, repro, out):
 
 def test_the_code_of_a_job_that_was_seen_from_outside_is_not_made_up(case, repro, out):
     recorded = case()
-    assert "seen from outside" in repro(replace(recorded, evidence=replace(recorded.evidence, view="outside"))).stdout
+    assert (
+        "seen from outside"
+        in repro(replace(recorded, evidence=replace(recorded.evidence, view="outside", shows=()))).stdout
+    )
     assert "judge_again(" in (out / "repro.py").read_text()
     assert replay.judge_again(out, "uses_assigned_device") == 1
     assert replay.judge_again(out, "within_capacity") == 3
@@ -264,7 +267,7 @@ def test_actors_can_stand_in_for_a_job_whose_fault_is_a_mask_in_its_runtime_env(
     run.trial("a", [0], runtime_env_mask="0")
     run.trial("b", [0], runtime_env_mask="0", slots=(1,))
     recorded = case(run)
-    assert repro(replace(recorded, evidence=replace(recorded.evidence, view="outside"))).exit_code == 0
+    assert repro(replace(recorded, evidence=replace(recorded.evidence, view="outside", shows=()))).exit_code == 0
     code = (out / "repro.py").read_text()
     assert code.count('Worker.options(num_gpus=1, runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": "0"}})') == 2
 

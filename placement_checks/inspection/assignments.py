@@ -14,7 +14,7 @@ from typing import Literal
 from placement_checks.evidence.model import Assignment, Attempt, DeviceId, Holder, ProcessId
 from placement_checks.inspection.cluster import NodeLook
 from placement_checks.inspection.hosts import Container
-from placement_checks.observe.assemble.assignments import role_of
+from placement_checks.observe.builders import role_of
 from placement_checks.observe.survey import ProcessState
 from placement_checks.ray_internals.books import Actor, Worker
 

@@ -24,6 +24,7 @@ from placement_checks.observe.events import (
 )
 from placement_checks.observe.journal import Journal, now
 from placement_checks.observe.other_jobs import OtherJobs
+from placement_checks.observe.rows import one_row_each
 from placement_checks.observe.sample_requests import PATIENCE, socket_path
 
 INTERVAL = 0.25
@@ -114,13 +115,12 @@ class Sampler:
             self._journal.write(MpsServer(process=server))
 
     def _update_rows(self, card: _Card, asked_at: float) -> None:
-        """A process has one row, though it may be in both lists, and under the ids of several threads."""
-        card.processes = {it: card.processes.get(it) or self._identify(it) for it in card.computing | card.drawing}
-        rows = {card.processes[it]: _Row(memory, True, card.drawing_read_at) for it, memory in card.drawing.items()}
-        for listed_id, memory in sorted(card.computing.items(), key=lambda entry: entry[1] or 0):
-            process = card.processes[listed_id]
-            if memory != 0 or process not in rows or not rows[process].memory:  # 0 MiB may mean no use by CUDA at all
-                rows[process] = _Row(memory, False, asked_at)
+        listed = card.computing | card.drawing
+        card.processes = {number: card.processes.get(number) or self._identify(number) for number in listed}
+        rows = {
+            process: _Row(use.memory, use.graphics, card.drawing_read_at if use.graphics else asked_at)
+            for process, use in one_row_each(card.computing, card.drawing, card.processes.__getitem__).items()
+        }
         for process in card.rows.keys() - rows.keys():
             self._journal.write(RowGone(device=card.gpu.uuid, process=process, last_seen=card.rows[process].last_seen))
         for process, row in rows.items():

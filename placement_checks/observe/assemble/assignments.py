@@ -3,30 +3,16 @@
 Descent follows who asked for whom, not placement groups: Ray Train's workers and some tasks leave their trial's.
 """
 
-import dataclasses
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from placement_checks.evidence.model import Assignment, Context
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.builders import is_counted, role_of, subprocess_of, title_of
 from placement_checks.observe.events import BecameDriver, Sighted, Started
 from placement_checks.observe.journal import DRIVER
 from placement_checks.observe.work_events import Assigned, TaskEnded, Titled
-from placement_checks.ray_internals.libraries import DATA_OPERATOR
-
-_ROLES = {
-    "EnvRunner": "env runner",
-    "RolloutWorker": "env runner",
-    "_WrappedExecutable": "learner",
-    "AggregatorActor": "aggregator",
-    "RayTrainWorker": "train worker",
-    "TrainController": "train controller",
-}
-_SERVE_REPLICA = re.compile(r"\bServeReplica:[^:]*:(?P<deployment>.+)")
-_DATA_OPERATOR = re.compile(rf"{re.escape(DATA_OPERATOR)}(.+)|ray\.data\..*?MapWorker\((.+)\)(?:\.__init__)?")
-_PIN_QUESTION = "placement_checks.helpers.pinning."
 
 
 def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[Assignment]:
@@ -72,7 +58,7 @@ def _ray_workers(log: Log, work: Work, last_use: dict[str, float]) -> Iterator[A
             living = [it for it in reservers.get(by, ()) if ends[it] > event.at] + [event.id] * bool(event.slots)
             reservers[event.id], root = living, living[-1] if living else event.id
         role = "trainable" if is_trainable else role_of(event.function)
-        title = f"Data operator {role}" if _DATA_OPERATOR.fullmatch(event.function) else titles.get(event.id)
+        title = title_of(event.function) or titles.get(event.id)
         yield _ray_worker(log, event, role=role, title=title, end=ends[event.id], root=root, parent=by)
 
 
@@ -110,21 +96,6 @@ def _was_masked(event: Assigned) -> bool:
     return set((event.mask or "").split(",")) == set(event.ray_ids)
 
 
-def is_counted(function: str) -> bool:
-    return not function.startswith(_PIN_QUESTION)
-
-
-def role_of(function: str) -> str:
-    if operator := _DATA_OPERATOR.fullmatch(function):
-        return operator[1] or operator[2]
-    function = function.removesuffix(".__init__")
-    if replica := _SERVE_REPLICA.search(function):
-        return replica["deployment"]
-    name = function.rpartition(".")[2]
-    is_rays = function.startswith("ray.")
-    return next((role for ending, role in _ROLES.items() if is_rays and name.endswith(ending)), name)
-
-
 def _subprocesses(
     log: Log, workers: dict[str, Assignment], last_use: dict[str, float], unprobed: set[str]
 ) -> Iterator[Assignment]:
@@ -141,17 +112,8 @@ def _subprocesses(
         worker = workers.get(event.worker or "") or _worker_by_ancestry(event, work_of_process)
         # Ray's own daemons and idle workers descend from the driver too. They matter only if they use a GPU.
         if worker and (worker.kind != "driver" or process in last_use):
-            yield dataclasses.replace(
-                worker,
-                id=process,
-                process=process,
-                kind="subprocess",
-                parent=None,
-                role=f"child of {worker.role}",
-                title=worker.title and f"child of {worker.title}",
-                start=event.at,
-                end=max(log.last_alive(process), last_use.get(process, 0), event.at),
-            )
+            end = max(log.last_alive(process), last_use.get(process, 0), event.at)
+            yield subprocess_of(worker, name=process, process=process, start=event.at, end=end)
 
 
 def _worker_by_ancestry(event: Started | Sighted, work_of_process: dict[str, list[Assignment]]) -> Assignment | None:

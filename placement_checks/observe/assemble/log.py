@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, overload
 
 from placement_checks.evidence.model import Device, DeviceId
+from placement_checks.observe import builders
 from placement_checks.observe.assemble.repeats import with_repeats_resolved
 from placement_checks.observe.events import (
     Changed,
@@ -101,20 +102,11 @@ class Log:
     def _add(self, host: Host, tags: Iterable[str | None]) -> None:
         self.hosts[host.name] = host
         self._host_by_tag |= dict.fromkeys(tags, host)
-        order = host.inventory.cuda_order(host.order)
         for card in host.inventory.cards:
             device = self._ids.setdefault((host.kernel or host.name, bare_uuid(card.uuid)), f"{host.name}/{card.uuid}")
             if device not in self.devices or (card.uuid in host.offered and not self.devices[device].offered):
-                self.devices[device] = Device(
-                    id=device,
-                    host=host_of(device),
-                    uuid=card.uuid,
-                    name=card.name,
-                    memory=card.memory,
-                    index=card.index,
-                    cuda_index=order.index(card.uuid) if card.uuid in order else None,
-                    offered=card.uuid in host.offered,
-                    exclusive_process=card.compute_mode == "exclusive_process",
+                self.devices[device] = builders.device(
+                    host_of(device), card, host.inventory, host.order, offered=card.uuid in host.offered
                 )
 
     def _translated(self, written: Event) -> Event:

@@ -1,14 +1,14 @@
 """The holders that no driver announces: each actor or task outside Tune that reserved a GPU, or used one alone."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from placement_checks.evidence.model import Assignment, Context, Holder
-from placement_checks.observe.assemble.assignments import is_counted, role_of
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.builders import HolderNames, is_counted, role_of
 from placement_checks.observe.journal import DRIVER
 
 
@@ -24,11 +24,10 @@ def plain_holders(
     """In the order in which they began, and then those that did not."""
     by_id = {assignment.id: assignment for assignment in assignments}
     users = _roots_that_used_a_gpu(assignments, contexts)
-    numbers: Counter[str] = Counter()
+    names = HolderNames()
 
     def holder(role: str, **fields: Any) -> Holder:
-        numbers[role] += 1
-        return Holder(name=f"{role}[{numbers[role] - 1}]", group=role, **fields)
+        return Holder(name=names.next(role), group=role, **fields)
 
     for ray_id, runs in work.runs.items():
         own = [it for it in (by_id[run.id] for run in runs) if it.root == it.id and it.counted]

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from placement_checks.attribution.model import WHOLE
 from placement_checks.evidence.model import Assignment, BundleRoom, DeviceId, NodeRoom, Wait, Waiter
-from placement_checks.observe.assemble.assignments import role_of
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.builders import role_of
 from placement_checks.observe.events import BecameDriver, HostAdded
 from placement_checks.observe.work_events import (
     ActorDied,

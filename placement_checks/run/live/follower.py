@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import EXIT_GRACE, Holder, Outcome
 from placement_checks.observe import journal
 from placement_checks.observe.assemble import assemble
+from placement_checks.observe.builders import HolderNames
 from placement_checks.observe.events import Event, Finished, Misfit, SamplerStarted, SamplerStopped, Stop
 from placement_checks.run.job import Job
 from placement_checks.run.live import vouching
@@ -50,7 +50,7 @@ class Follower:
         self._due_at, self._changed_at, self._added_at = journal.now() + _SOONEST, -math.inf, -math.inf
         self._told: set[tuple[str, object]] = set()
         self._names: dict[str, str] = {}
-        self._numbers: Counter[str] = Counter()
+        self._new_names = HolderNames()
         self.failed: set[str] = set()
         """The checks that have failed so far."""
         self.is_stuck = False
@@ -126,8 +126,7 @@ class Follower:
             if holder.attempts and holder.attempts[0].root == holder.id:
                 name = next((known[it.root] for it in holder.attempts if it.root in known), None)
                 if name is None:
-                    name = f"{holder.group}[{self._numbers[holder.group]}]"
-                    self._numbers[holder.group] += 1
+                    name = self._new_names.next(holder.group)
                 self._names |= {attempt.root: name for attempt in holder.attempts}
                 yield dataclasses.replace(holder, name=name)
             elif holder.attempts or holder.status == "failed":

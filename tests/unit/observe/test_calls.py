@@ -7,7 +7,7 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe import holder_events, stacks
-from placement_checks.observe.assemble.assignments import role_of
+from placement_checks.observe.builders import role_of
 from placement_checks.observe.events import Called
 from placement_checks.observe.work_events import Titled
 from placement_checks.run.live.window import Window

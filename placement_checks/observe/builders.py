@@ -1,0 +1,100 @@
+"""Builds the records that evidence has alike, whether it comes from a journal or from looks from outside.
+
+A waiver, an `expect` and a piece of advice must mean the same for both, so neither side spells these by itself.
+"""
+
+import dataclasses
+import re
+from collections import Counter
+
+from placement_checks.evidence.model import Assignment, Device, DeviceId, Gap, ProcessId
+from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.ray_internals.libraries import DATA_OPERATOR
+
+_ROLES = {
+    "EnvRunner": "env runner",
+    "RolloutWorker": "env runner",
+    "_WrappedExecutable": "learner",
+    "AggregatorActor": "aggregator",
+    "RayTrainWorker": "train worker",
+    "TrainController": "train controller",
+}
+"""By how the name of one of Ray's own classes ends."""
+_SERVE_REPLICA = re.compile(r"\bServeReplica:[^:]*:(?P<deployment>.+)")
+_DATA_OPERATOR = re.compile(rf"{re.escape(DATA_OPERATOR)}(.+)|ray\.data\..*?MapWorker\((.+)\)(?:\.__init__)?")
+_PIN_QUESTION = "placement_checks.helpers.pinning."
+
+
+def device(host: str, card: Card, inventory: Inventory, order: str | None, *, offered: bool) -> Device:
+    """A card of the host's `inventory`. `order` is the `CUDA_DEVICE_ORDER` that the host's Ray runs under."""
+    numbered = inventory.cuda_order(order)
+    return Device(
+        id=f"{host}/{card.uuid}",
+        host=host,
+        uuid=card.uuid,
+        name=card.name,
+        memory=card.memory,
+        index=card.index,
+        cuda_index=numbered.index(card.uuid) if card.uuid in numbered else None,
+        offered=offered,
+        exclusive_process=card.compute_mode == "exclusive_process",
+    )
+
+
+def unnamed_row(pid: int, device: DeviceId, start: float, end: float) -> Gap:
+    """The doubt about one row of NVML's whose PID names no process. It says nothing of the node's other rows."""
+    reason = f"NVML listed PID {pid} there, which names no process on its host"
+    return Gap(device=device, start=start, end=end, reason=reason, kind="unnamed_row")
+
+
+def subprocess_of(worker: Assignment, *, name: str, process: ProcessId, start: float, end: float) -> Assignment:
+    """The assignment, with the id `name`, of a process that descends from a worker and so uses its reservation."""
+    return dataclasses.replace(
+        worker,
+        id=name,
+        process=process,
+        kind="subprocess",
+        parent=None,
+        role=f"child of {worker.role}",
+        title=worker.title and f"child of {worker.title}",
+        start=start,
+        end=end,
+    )
+
+
+def role_of(function: str) -> str:
+    """What people call a worker that runs this task or actor.
+
+    `function` is `module.function`, `module.Class` or `module.Class.__init__`. The module tells Ray's own classes from
+    a user's `MyEnvRunner`, so a name without one is taken for the user's.
+    """
+    if operator := _DATA_OPERATOR.fullmatch(function):
+        return operator[1] or operator[2]
+    function = function.removesuffix(".__init__")
+    if replica := _SERVE_REPLICA.search(function):
+        return replica["deployment"]
+    name = function.rpartition(".")[2]
+    is_rays = function.startswith("ray.")
+    return next((role for ending, role in _ROLES.items() if is_rays and name.endswith(ending)), name)
+
+
+def title_of(function: str) -> str | None:
+    """What its library calls such a worker, where the function's name alone says so."""
+    return f"Data operator {role_of(function)}" if _DATA_OPERATOR.fullmatch(function) else None
+
+
+def is_counted(function: str) -> bool:
+    """False for the momentary task with which `pin` asks which card a reservation is on."""
+    return not function.startswith(_PIN_QUESTION)
+
+
+class HolderNames:
+    """Names the actors and tasks outside Tune, as `Model[0]` and `Model[1]`, in the order in which it is asked."""
+
+    def __init__(self) -> None:
+        self._taken: Counter[str] = Counter()
+
+    def next(self, role: str) -> str:
+        number = self._taken[role]
+        self._taken[role] += 1
+        return f"{role}[{number}]"

@@ -1,0 +1,36 @@
+"""NVML's lists of one device, as one row for each process. The sampler and a survey from outside both read them so."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+Process = TypeVar("Process")
+
+
+class Use(NamedTuple):
+    """What NVML says of one process on one device."""
+
+    memory: int | None
+    graphics: bool
+    """It is in the graphics list alone."""
+
+
+def one_row_each(
+    computing: Mapping[int, int | None], drawing: Mapping[int, int | None], process_of: Callable[[int], Process]
+) -> dict[Process, Use]:
+    """Merges the compute list and the graphics list, each of which gives bytes by listed id.
+
+    A process may be in both, and under the ids of several of its threads, which `process_of` tells apart. Those entries
+    are of the same memory, so the largest figure stands, and none are summed.
+    """
+    rows = {process_of(listed_id): Use(memory, graphics=True) for listed_id, memory in _smallest_first(drawing)}
+    for listed_id, memory in _smallest_first(computing):
+        process = process_of(listed_id)
+        # Some drivers put a renderer into the compute list too, with 0 MiB, though it has never used CUDA.
+        only_draws = memory == 0 and process in rows and rows[process].memory
+        if not only_draws:
+            rows[process] = Use(memory, graphics=False)
+    return rows
+
+
+def _smallest_first(listed: Mapping[int, int | None]) -> list[tuple[int, int | None]]:
+    return sorted(listed.items(), key=lambda entry: entry[1] or 0)

@@ -1,0 +1,52 @@
+"""The records that a journal and a look build alike."""
+
+import pytest
+
+from placement_checks.evidence.model import Assignment
+from placement_checks.observe import builders
+from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.observe.rows import Use, one_row_each
+
+
+@pytest.mark.parametrize(
+    ("computing", "drawing", "row"),
+    [
+        ({10: 5}, {10: 7}, Use(5, graphics=False)),
+        ({10: 0}, {10: 7}, Use(7, graphics=True)),
+        ({10: 0}, {10: 0}, Use(0, graphics=False)),
+        ({11: 9, 10: 0}, {}, Use(9, graphics=False)),
+        ({}, {11: 9, 10: 2}, Use(9, graphics=True)),
+        ({10: None}, {10: 7}, Use(None, graphics=False)),
+    ],
+)
+def test_a_process_has_one_row_whatever_lists_and_threads_it_is_under(computing, drawing, row):
+    assert one_row_each(computing, drawing, lambda _thread: "process") == {"process": row}
+
+
+@pytest.mark.parametrize(
+    ("function", "role"),
+    [
+        ("app.Engine.__init__", "Engine"),
+        ("Engine.__init__", "Engine"),
+        ("app.MyEnvRunner", "MyEnvRunner"),
+        ("ray.rllib.env.single_agent_env_runner.SingleAgentEnvRunner", "env runner"),
+    ],
+)
+def test_only_rays_own_classes_have_a_role_other_than_their_name(function, role):
+    assert builders.role_of(function) == role
+
+
+def test_a_device_has_its_compute_mode_and_its_number_under_the_order():
+    slow, fast = Card("GPU-a", "slow", 1, 0, compute_mode="exclusive_process"), Card("GPU-b", "fast", 1, 1)
+    inventory = Inventory("1", (slow, fast), fastest_first=("GPU-b", "GPU-a"), by_bus=("GPU-a", "GPU-b"))
+    device = builders.device("h", slow, inventory, None, offered=True)
+    assert (device.id, device.cuda_index, device.exclusive_process) == ("h/GPU-a", 1, True)
+    assert builders.device("h", slow, inventory, "PCI_BUS_ID", offered=True).cuda_index == 0
+
+
+def test_a_subprocess_has_its_workers_reservation_and_no_parent_in_ray():
+    names = {"id": "w", "process": "h/1/1", "root": "w", "worker": "w", "parent": "driver"}
+    worker = Assignment(kind="actor", role="Model", title="rank 0", start=0, end=9, reserved=0.5, **names)
+    child = builders.subprocess_of(worker, name="c", process="h/2/1", start=1, end=2)
+    assert (child.worker, child.reserved, child.parent) == ("w", 0.5, None)
+    assert (child.role, child.title) == ("child of Model", "child of rank 0")

@@ -1,4 +1,4 @@
-"""Shared fixtures, and the skips for machines without a GPU and for older Rays."""
+"""Shared fixtures, and the skips for machines without a GPU or a CUDA build of torch, and for older Rays."""
 
 import functools
 import os
@@ -10,6 +10,8 @@ import pytest
 from _pytest.pytester import SysModulesSnapshot
 from packaging.version import Version
 
+from tests import stubs
+
 
 @functools.cache
 def _has_gpu():
@@ -19,7 +21,23 @@ def _has_gpu():
     return bool(found and found.visible(os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER")))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-real-torch", action="store_true", help="fail where the real_torch tests would skip")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-real-torch") and (reason := stubs.why_unavailable()):
+        raise pytest.UsageError(f"--require-real-torch: this tier {reason}")
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "real_torch":
+        item.add_marker("real_torch")
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_torch") and (reason := stubs.why_unavailable()):
+        pytest.skip(reason)
     if item.get_closest_marker("hardware") and not _has_gpu():
         pytest.skip("needs an NVIDIA GPU")
     if (oldest := item.get_closest_marker("ray_from")) and Version(version("ray")) < Version(oldest.args[0]):
@@ -42,6 +60,24 @@ def pytester(pytester, monkeypatch):
 
     monkeypatch.setattr(SysModulesSnapshot, "restore", restore_but_keep_libraries)
     return pytester
+
+
+@pytest.fixture(scope="session")
+def stub_libraries(tmp_path_factory):
+    """The native stubs, built once. Only for tests that are marked `real_torch`."""
+    return stubs.Stubs(tmp_path_factory.mktemp("stubs"))
+
+
+@pytest.fixture
+def stub_cards(stub_libraries, tmp_path_factory, monkeypatch):
+    """`stub_cards(2)` puts every process that the test starts from then on, but not its own, on two stub cards."""
+
+    def use(count):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        for name, value in stub_libraries.variables(count, tmp_path_factory.mktemp("stub-cards")).items():
+            monkeypatch.setenv(name, value)
+
+    return use
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """The machine-wide record of who has a context on which device, and with how much memory.
 
 Each context is a file that its process keeps locked. The kernel drops the lock however the process ends, so an
-unlocked file is a dead context and nobody has to clean up.
+unlocked file is a dead context and nobody has to clean up. A fork shares the lock, so a dead process stays listed while
+a fork of it lives, as it does while a fork holds a real driver's device files.
 """
 
 import contextlib
@@ -41,15 +42,14 @@ class Entry:
             os.pwrite(self._descriptor, _RECORD.pack(*self._owner, memory), 0)
 
     def remove(self) -> None:
-        if self._descriptor is not None:
-            self._path.unlink(missing_ok=True)
-        self.disown()
-
-    def disown(self) -> None:
-        """In a forked child: stop keeping the parent's row alive."""
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
+            self._path.unlink(missing_ok=True)
             os.close(descriptor)
+
+    def disown(self) -> None:
+        """In a forked child: never change the parent's row. The file stays open until the child ends or execs."""
+        self._descriptor = None
 
 
 def rows(folder: Path, uuid: str) -> list[Row]:

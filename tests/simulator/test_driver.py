@@ -2,9 +2,11 @@
 
 import shutil
 
+import psutil
 import pytest
 
 from placement_checks.simulator.machine import Card, Machine
+from tests.waiting import wait_for
 
 MIB = 2**20
 
@@ -67,14 +69,29 @@ def test_a_context_is_listed_on_its_card_alone_until_its_last_release(start):
     assert user("cuda().cuDevicePrimaryCtxRelease(0)") == 201
 
 
-def test_a_forked_child_does_not_keep_a_dead_parents_row(start):
+def _fork(user):
+    """The child answers with its PID, and takes the next expressions. The parent waits to be killed."""
+    return user("os.read(os.pipe()[0], 1) if os.fork() else os.getpid()")
+
+
+def test_a_dead_process_is_listed_until_its_fork_ends(start):
     user, observer = start(), start()
     user("retain(0)")
-    # The child answers, then lives until the fixture closes its input.
-    assert user("os.read(0, 0) + os.read(os.pipe()[0], 1) if os.fork() else 'child'") == "child"
-    assert observer("rows(1)") == [(user.pid, 256 * MIB)]
+    child = psutil.Process(_fork(user))
     user.kill()
-    assert observer("rows(1)") == []
+    assert observer("rows(1)") == [(user.pid, 256 * MIB)]
+    child.kill()
+    wait_for(lambda: observer("rows(1)") == [])
+
+
+def test_a_fork_that_starts_another_program_keeps_no_row(start):
+    user, observer = start(), start()
+    user("retain(0)")
+    child = psutil.Process(_fork(user))
+    user.send("os.execvp('cat', ['cat'])")
+    user.kill()
+    wait_for(lambda: observer("rows(1)") == [])
+    assert child.status() != psutil.STATUS_ZOMBIE
 
 
 def test_only_as_many_contexts_as_fit_are_granted(tmp_path, start):

@@ -47,8 +47,22 @@ def install() -> None:
     wrap_constructor(torch, "device", _device)
     wrap_constructor(torch, "Generator", _generator)
     wrap(torch.backends.cudnn, "is_acceptable", lambda original, tensor: False)
-    # A compiler would generate kernels for a GPU that is not there.
-    when_imported("torch._dynamo", lambda dynamo: setattr(dynamo.config, "disable", True))
+    when_imported("torch._dynamo", _disable_compiler)
+
+
+def _disable_compiler(dynamo: Any) -> None:
+    """A compiler would generate kernels for a GPU that is not there. What it does to CUDA as it starts is kept."""
+    dynamo.config.disable = True
+    tracks_streams = hasattr(dynamo.symbolic_convert, "SymbolicStreamState")
+
+    def compile_frame(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if torch.cuda.is_available() and not runtime.in_bad_fork:
+            torch.cuda.init()
+            if tracks_streams:
+                runtime.start_streams()
+        return original(*args, **kwargs)
+
+    wrap(dynamo.convert_frame.CatchErrorsWrapper, "__call__", compile_frame)
 
 
 def _native_functions() -> dict[str, Callable[..., Any]]:
@@ -73,7 +87,7 @@ def _native_functions() -> dict[str, Callable[..., Any]]:
         "_accelerator_getAccelerator": lambda: torch.device("cuda"),
         "_accelerator_deviceCount": runtime.device_count,
         "_accelerator_getDeviceIndex": runtime.current,
-        "_accelerator_setDeviceIndex": lambda ordinal: runtime.set_device(ordinal) if ordinal >= 0 else None,
+        "_accelerator_setDeviceIndex": runtime.exchange_device,
         "_accelerator_exchangeDevice": runtime.exchange_device,
         "_accelerator_maybeExchangeDevice": runtime.exchange_device_lazily,
         "_accelerator_synchronizeDevice": _synchronise,
@@ -103,6 +117,7 @@ class _CudaGenerator(torch.Generator):  # type: ignore[misc]
     """The CPU's generator. Code asks it for its device, to make the numbers there."""
 
     def __new__(cls, device: Any) -> Any:
+        runtime.device_count()
         generator = super().__new__(cls, "cpu")
         generator._device = torch.device(device)
         return generator

@@ -52,6 +52,8 @@ class Runtime:
         self.in_bad_fork = False
         self.fractions: dict[int, float] = {}
         self._count: int | None = None
+        self._spoils_forks = False
+        self._has_streams = False
         self._failure: Status | None = None
         self._thread = _Thread()
         self._retained: dict[int, Context] = {}
@@ -61,7 +63,12 @@ class Runtime:
         os.register_at_fork(after_in_child=self._enter_child)
 
     def device_count(self) -> int:
-        """Initialises the driver, and like torch asks only once."""
+        """Python's question, after which torch knows that a fork cannot use CUDA."""
+        self._spoils_forks = True
+        return self.start_driver()
+
+    def start_driver(self) -> int:
+        """Initialises the driver and counts its devices. Like torch, it asks only once."""
         if self._count is None:
             try:
                 self.driver.initialise()
@@ -80,6 +87,8 @@ class Runtime:
         except DriverError as error:
             if error.status is Status.NO_DEVICE:
                 raise RuntimeError("No CUDA GPUs are available") from None
+            if error.status is Status.NOT_INITIALIZED:
+                raise RuntimeError("CUDA driver initialization failed, you might not have a CUDA gpu.") from None
             raise RuntimeError(f"Unexpected error from cudaGetDeviceCount(): {error.status.name}") from None
 
     def device(self, ordinal: int) -> Device:
@@ -124,6 +133,17 @@ class Runtime:
         if not self._retained:
             self.context(self.current())
 
+    def start_streams(self) -> None:
+        """Torch sets its streams up when the first is asked for, and that opens a context on the current device."""
+        if not self._has_streams:
+            self.work_on(self.current())
+
+    def work_on(self, ordinal: int) -> Context:
+        """The context for work on a stream of this device. Torch makes the device current for that long."""
+        context = self.context(ordinal)
+        self._has_streams = True
+        return context
+
     def set_device(self, ordinal: int) -> None:
         self.context(ordinal)
         self._thread.ordinal = ordinal
@@ -145,9 +165,9 @@ class Runtime:
         return previous
 
     def allocate(self, ordinal: int, size: int) -> Allocation:
+        context = self.work_on(ordinal)
         if size == 0:
             return Allocation(ordinal)
-        context = self.context(ordinal)
         if ordinal not in self.fractions or context.allocated + size <= self._allowed(ordinal):
             with contextlib.suppress(DriverError):
                 context.allocate(size)
@@ -163,7 +183,7 @@ class Runtime:
         return int(self.fractions[ordinal] * self.driver.device(ordinal).memory)
 
     def _enter_child(self) -> None:
-        self.in_bad_fork = self._count is not None
+        self.in_bad_fork = self._spoils_forks
         self._retained.clear()
 
 

@@ -30,7 +30,7 @@ class Stream:
     ) -> None:
         if stream_id is None:
             stream_id, device_index = next(_stream_ids), torch.cuda._get_device_index(device, optional=True)
-            runtime.context(device_index)
+            runtime.work_on(device_index)
         self.stream_id = self.cuda_stream = stream_id
         self.device_index = device_index
         self.device = torch.device("cuda", device_index)
@@ -51,9 +51,12 @@ class Stream:
         self._selection.__exit__(*exception)
 
     def query(self) -> bool:
+        runtime.context(self.device_index)
         return True
 
     def is_capturing(self) -> bool:
+        """From torch 2.13 most optimisers ask this at every step, even for parameters on the CPU."""
+        runtime.context(self.device_index)
         return False
 
     def synchronize(self) -> None:
@@ -110,6 +113,7 @@ def install() -> None:
 
 def _describe(ordinal: int, stream_id: int) -> tuple[int, int, int]:
     runtime.device(ordinal)
+    runtime.start_streams()
     return stream_id, ordinal, _CUDA_DEVICE_TYPE
 
 

@@ -55,14 +55,12 @@ def place(tensor: Tensor, ordinal: int) -> Tensor:
     if (storage := storage_of(tensor)) is not None:
         book(storage, ordinal)
     else:
-        with as_cpu_tensors():
-            if tensor.numel():
-                runtime.context(ordinal)
+        runtime.work_on(ordinal)
     return label(tensor, ordinal)
 
 
 def book(storage: Any, ordinal: int) -> None:
-    """Charge a storage to a device, for as long as it lives. An empty one costs nothing, not even a context."""
+    """Charge a storage to a device, for as long as it lives. An empty one costs only the context."""
     size = storage.nbytes()
     allocation = allocation_of(storage)
     if allocation is None or allocation.size != size:

@@ -234,6 +234,7 @@ def _label_new(values: Any, ordinal: int | None) -> None:
 
 def _run_backward(original: Original, *args: Any, **kwargs: Any) -> Any:
     """Hooks and recomputed checkpoints are the user's code, and must see devices as the forward pass did."""
+    runtime.start_driver()  # the engine counts the devices, even for a graph that is all on the CPU
     with torch._C._EnableTorchFunction():
         return original(*args, **kwargs)
 

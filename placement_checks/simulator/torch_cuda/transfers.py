@@ -65,7 +65,8 @@ def pin(tensor: Tensor) -> Tensor:
         raise RuntimeError(f"cannot pin '{tensor.type()}' only dense CPU tensors can be pinned")
     if _is_pinned(tensor):
         return tensor
-    runtime.need_any_context()
+    if tensor.numel():
+        runtime.need_any_context()
     pinned = tensor.clone()
     pinned.untyped_storage()._simulated_pinned = True
     return pinned

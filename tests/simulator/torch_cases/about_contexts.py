@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from readings import forked, rows, succeeded, used_cards
+from readings import forked, rows, succeeded, tensor_bytes, used_cards
 
 
 def counting_devices_does_not_fix_the_mask():
@@ -54,23 +54,46 @@ def an_ordinal_past_the_mask_is_invalid():
     assert used_cards() == []
 
 
-def questions_and_cpu_training_make_no_context():
+def questions_and_a_backward_pass_on_the_cpu_make_no_context():
     torch.manual_seed(0)
     assert torch.cuda.get_device_name(1) == "NVIDIA T1000"
     assert torch.cuda.current_device() == torch.accelerator.current_device_index() == 0
     assert torch.cuda.memory_reserved(1) == torch.cuda.max_memory_reserved(1) == 0
-    assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert torch.cuda.is_bf16_supported()
     torch.cuda.set_per_process_memory_fraction(0.5)
     torch.cuda.empty_cache()
     torch.cuda.Event()
     torch.cuda.set_rng_state_all(torch.cuda.get_rng_state_all())
-    torch.empty(0, device="cuda")
     model = torch.nn.Linear(2, 2)
     with torch.cuda.device(0), torch.autocast("cuda"):
         model(torch.ones(2)).sum().backward()
-    torch.optim.Adam(model.parameters()).step()
+    torch.optim.SGD(model.parameters()).step()
     assert used_cards() == []
+
+
+def some_contexts_hold_nothing():
+    def check(use):
+        use()
+        assert (used_cards(), tensor_bytes(0)) == ([0], 0)
+        assert torch.cuda.memory_stats(0)["allocation.all.allocated"] == 0
+
+    uses = [lambda: torch.cuda.set_device(0), torch.cuda.current_stream, lambda: torch.empty(0, device="cuda")]
+    if torch.__version__ >= "2.13":
+        uses.append(lambda: torch.optim.Adam(torch.nn.Linear(2, 2).parameters()).step())
+    for use in uses:
+        assert succeeded(forked(check, use))
+
+
+def a_backward_pass_on_the_cpu_fixes_the_mask_and_spoils_forks():
+    def child():
+        with pytest.raises(RuntimeError, match="CUDA driver initialization failed"):
+            torch.zeros(1, device="cuda")
+
+    torch.ones(1, requires_grad=True).sum().backward()
+    assert succeeded(forked(child))
+    os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+    torch.zeros(1, device="cuda")
+    assert used_cards() == [0]
 
 
 def each_way_to_a_context_takes_only_its_card():

@@ -29,6 +29,7 @@ def _train(device, make_optimiser):
 
 
 def optimisers_give_the_cpus_numbers():
+    torch.cuda.set_device(1)  # or an optimiser's step opens a context on the current device too
     for make in (
         lambda parameters: torch.optim.SGD(parameters, 0.1, momentum=0.9),
         torch.optim.RMSprop,

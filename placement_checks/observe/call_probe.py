@@ -29,8 +29,17 @@ _JUST_NOW = 0.5
 """Seconds: two rounds of the probe's thread."""
 _EVENTS_AT_START, _EVENTS_LATER = 100_000, 15_000
 """For how many calls and returns the user's code is followed. Each costs a microsecond or two."""
-_MOST_FOLLOWINGS = {"task": 2, "set_device": 8, "module": 8}
+_MOST_FOLLOWINGS = {"task": 2, "set_device": 8, "module": 8, "optimizer": 1}
 """How often each occasion has the user's calls followed. That bounds the cost for a process, however long it runs."""
+_HOOKED = {
+    "set_device": ("_C", ["_cuda_setDevice"]),
+    "module": ("nn.Module", ["to", "cuda"]),
+    # Adam asks here whether a CUDA graph is being captured, which opens a context even for a model on the CPU.
+    "optimizer": ("optim.Optimizer", ["_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"]),
+}
+"""For each occasion, what owns its functions under `torch`, and their names."""
+_OPEN_STRAY_CONTEXTS = ("set_device", "module")
+_OPEN_EMPTY_CONTEXTS = ("set_device", "optimizer")
 
 
 class CallProbe:
@@ -44,7 +53,10 @@ class CallProbe:
         self._mask_at_start: str | None = None
         self._given_mask: str | None = None
         self._followings = dict(_MOST_FOLLOWINGS)
-        self._has_hooks_on_moves = False
+        self._is_torch_starting = False
+        self._watched: set[str] = set()
+        self._left_to_step: list[str] = []
+        """Contexts that a step is about to account for, and more exactly than a reading could."""
         self._contexts: dict[str, list[Step]] = {}
         """Each with the calls that were under way as it was noticed, unless the line that opened it is known."""
         self._fixed_count = -1
@@ -67,8 +79,8 @@ class CallProbe:
             self._account_for_mask(self._running)
         if fixed is not None and not self._has_started:
             self._started(self._running(), exact=False)
-        for device in contexts if not self._is_confined else ():
-            if device not in self._contexts:
+        for device in contexts:
+            if device not in self._contexts and device not in self._left_to_step and self._may_be_blamed(device):
                 self._opened(device, self._running(), exact=False)
 
     def write(self, original: Callable[..., None], name: Any, /, *value: Any) -> None:
@@ -126,6 +138,18 @@ class CallProbe:
             self._started(_here(), exact=_cuda_state() is None)
         self._follow()
 
+    def starting_torch(self) -> None:
+        """torch needs a device, and most likely opens a context within this same call."""
+        self._is_torch_starting = True
+        try:
+            self.starting_cuda()
+        finally:
+            self._is_torch_starting = False
+
+    def _may_be_blamed(self, device: str) -> bool:
+        """Whether a finding could be about its context: for being on the wrong device, or for being empty."""
+        return not self._is_confined or self._probe.is_empty(device)
+
     @property
     def _is_confined(self) -> bool:
         """Whether CUDA can reach only the devices that Ray assigned, so that no context can be a wrong one."""
@@ -149,7 +173,9 @@ class CallProbe:
         self._write("context", stacks.site(stack, native_call), exact=exact, uuid=device)
 
     def _follow(self, occasion: str | None = None) -> None:
-        if self._is_confined or len(self._contexts) == self._fixed_count or not self._probe.may_ask_cuda:
+        may_stray = not self._is_confined and len(self._contexts) != self._fixed_count
+        may_be_empty = self._is_torch_starting or self._probe.awaits_use
+        if not (self._probe.may_ask_cuda and (may_stray or may_be_empty)):
             return
         events = _EVENTS_LATER if occasion else _EVENTS_AT_START
         if self._stepper.has_left(events // 2):
@@ -160,7 +186,8 @@ class CallProbe:
             if not self._followings[occasion]:
                 return
             self._followings[occasion] -= 1
-        self._watch_moves()
+        if may_stray:
+            self._watch(_OPEN_STRAY_CONTEXTS)
         if state := _cuda_state():
             self.account_for(self._masks[1], *state)
         self._stepper.start(events)
@@ -173,26 +200,38 @@ class CallProbe:
         fixed, contexts = state
         if not self._has_started:
             self._started(step.stack, exact=False)
-        for device in contexts:
-            # The probe's thread may notice a context while the call that opened it is still under way.
-            if device not in self._contexts or (is_exact and step in self._contexts[device]):
-                self._opened(device, step.stack, exact=is_exact, native_call=step.native_call)
+        # The probe's thread may notice a context while the call that opened it is still under way.
+        opened = [
+            device
+            for device in contexts
+            if device not in self._contexts or (is_exact and step in self._contexts[device])
+        ]
+        self._left_to_step = opened
+        self._probe.look_for_use()
+        self._left_to_step = []
+        for device in filter(self._may_be_blamed, opened):
+            self._opened(device, step.stack, exact=is_exact, native_call=step.native_call)
         self._fixed_count = len(fixed)
-        return len(contexts) < len(fixed) and not self._is_confined
+        if self._probe.awaits_use and not contexts:
+            self._watch(_OPEN_EMPTY_CONTEXTS)
+        return self._probe.awaits_use or (len(contexts) < len(fixed) and not self._is_confined)
 
-    def _watch_moves(self) -> None:
-        """Calls that are rare, and often open a context long after CUDA has started."""
-        if self._has_hooks_on_moves or "torch.nn" not in sys.modules:
+    def _watch(self, occasions: Sequence[str]) -> None:
+        """Hooks the calls of torch's that often open a context long after CUDA has started."""
+        if "torch.optim" not in sys.modules:
             return
-        self._has_hooks_on_moves, torch = True, sys.modules["torch"]
+        torch = sys.modules["torch"]
 
-        def moving(occasion: str) -> None:
+        def calling(occasion: str) -> None:
             if not torch.compiler.is_compiling():
                 self._follow(occasion)
 
-        wrapping.before(torch._C, "_cuda_setDevice", functools.partial(moving, "set_device"))
-        for name in ("to", "cuda"):
-            wrapping.before(torch.nn.Module, name, functools.partial(moving, "module"))
+        for occasion in set(occasions) - self._watched:
+            self._watched.add(occasion)
+            path, functions = _HOOKED[occasion]
+            owner = functools.reduce(getattr, path.split("."), torch)
+            for name in functions:
+                wrapping.before(owner, name, functools.partial(calling, occasion))
 
     def _running(self) -> stacks.Stack:
         """Of the thread that most likely did it or, if none is in the user's code, of the last call that was seen."""
@@ -235,8 +274,8 @@ class CallProbe:
 def install(calls: CallProbe) -> None:
     def hook_torch(torch: Any) -> None:
         # `is_available` ends in the first, and whatever needs a device in the second.
-        for name in ("_cuda_getDeviceCount", "_cuda_init"):
-            wrapping.before_first(torch._C, name, calls.starting_cuda)
+        wrapping.before_first(torch._C, "_cuda_getDeviceCount", calls.starting_cuda)
+        wrapping.before_first(torch._C, "_cuda_init", calls.starting_torch)
 
     def hook_extensions(_: object) -> None:
         wrapping.after(importlib.machinery.ExtensionFileLoader, "exec_module", calls.loaded_extension)

@@ -35,6 +35,10 @@ class _Fields:
         return f"{type(self).__name__}(**{vars(self)})"
 
 
+CREATION_SECONDS = 1.0
+"""For how long after a process has first seen a context NVML's figure may still rise, as the driver builds it."""
+
+
 class Event(_Fields):
     """One line of the journal. Defaults must be immutable, as instances share them."""
 
@@ -85,6 +89,8 @@ class SelfReading(ProcessEvent):
     order: str | None
     fixed: Sequence[str] | None = None
     contexts: Sequence[str] = ()
+    used: Sequence[str] | None = None
+    """None as a process starts, and in the journals of releases that did not tell an empty context from use."""
     held: Sequence[int] = ()
     peak: Sequence[int] = ()
     freed: Sequence[int] = ()
@@ -96,6 +102,8 @@ class Started(SelfReading, tag="process"):
     name: str
     worker: str | None
     """The assignment that it descends from."""
+    forked_from: Sequence[str] = ()
+    """The processes whose open files it has by forks alone, its parent first."""
 
 
 class Changed(SelfReading, tag="reading"):

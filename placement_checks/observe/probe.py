@@ -12,8 +12,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import startup
-from placement_checks.observe import call_probe, children, journal, procfs
+from placement_checks.observe import call_probe, children, journal, procfs, torch_probe
 from placement_checks.observe.events import (
+    CREATION_SECONDS,
     Allocated,
     BecameDriver,
     Changed,
@@ -59,6 +60,8 @@ class Probe:
         self._sampler_rests_until = 0.0
         self.may_ask_cuda = True
         self.calls = call_probe.CallProbe(self)
+        self.torch = torch_probe.TorchProbe(self)
+        self._forked_from: tuple[str, ...] = ()
         self._faults: set[str] = set()
         self._begin()
 
@@ -72,19 +75,32 @@ class Probe:
         """The assignment that the process is at, or descends from."""
         self._last: Figures | None = None
         self._is_polling = False
+        self._polls_for_good = False
+        self._empty_since: dict[str, float] = {}
+        """When each empty context was first seen."""
         self._is_settled = True
         self._has_gpus = False
         self._has_loaded_cuda = False
         self._count_from([])
         mask, order = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER")
         name = procfs.name(os.getpid())
-        self.journal.write(Started(process=self.process, name=name, worker=self.worker, mask=mask, order=order))
+        self.journal.write(
+            Started(
+                process=self.process,
+                name=name,
+                worker=self.worker,
+                mask=mask,
+                order=order,
+                forked_from=self._forked_from,
+            )
+        )
 
     @_harmless
     def forked(self) -> None:
         # What a fork inherits of a started CUDA is its parent's state, not its own.
         self.may_ask_cuda = self.may_ask_cuda and not self._has_started_cuda()
         self.calls.forked()
+        self._forked_from = (self.process, *self._forked_from)
         self._begin()
 
     @property
@@ -95,6 +111,7 @@ class Probe:
     def become_driver(self, *, is_masked_by_ray: bool = False) -> None:
         self.journal.write(BecameDriver(process=self.process, is_masked_by_ray=is_masked_by_ray))
         self.look()
+        self._polls_for_good = True
         self._keep_looking()
 
     def begin_work(self, *, has_gpus: bool) -> "Figures":
@@ -104,6 +121,7 @@ class Probe:
         self._count_from(counts)
         # A setup hook may have opened a context already.
         self._is_settled = not (figures["contexts"] or figures["peak"])
+        self._polls_for_good = True
         self._keep_looking()
         return figures
 
@@ -111,22 +129,54 @@ class Probe:
         self.look()
         if self._has_gpus and not (self._last and self._last["contexts"]):
             self.sample()  # it may have a context that libcuda does not know of, such as a renderer's
+        elif self._has_gpus and not self.torch.may_read_allocator:
+            self.sample()  # only NVML can say how much it took
 
     def begin_trial(self) -> None:
         """An actor that Tune reuses goes over to another trial."""
         with self.lock:
+            if self.awaits_use:  # a first use that nobody has noticed yet is the last trial's
+                self.look()
             self._count_from(self._read()[1])
+
+    @property
+    def awaits_use(self) -> bool:
+        """Whether torch has started CUDA, and by the last reading has no context yet, or has an empty one."""
+        last = self._last
+        if last is None or not (self.torch.has_started and self.may_ask_cuda and last["fixed"]):
+            return False
+        return bool(_empty(last)) if last["contexts"] else not last["used"]
+
+    def is_empty(self, device: str) -> bool:
+        """Whether the last reading found a context there that torch had put nothing in."""
+        return self._last is not None and device in _empty(self._last)
+
+    def look_until_used(self) -> None:
+        """A subprocess is often ended from outside, without a last reading. So it must tell of use as that begins."""
+        self.look()
+        if self.awaits_use:
+            self._keep_looking()
+
+    @_harmless
+    def look_for_use(self) -> None:
+        """Cheaper than `look`, for moments that come in quick succession."""
+        if self.awaits_use and self._read()[0] != self._last:
+            self.look()
 
     def look_for_new_context(self) -> None:
         """Cheaper than `look` for a process that has a context wherever it can have one."""
         if not (self._last and self._last["contexts"] and self._last["contexts"] == self._last["fixed"]):
             self.look()
+        else:
+            self.look_for_use()
 
     @_harmless
     def look(self) -> None:
         """Write a reading if anything changed, and have NVML read at once if the change was on a device."""
         with self.lock:
             reading, counts = self._read()
+            if self._has_young_empty_context(reading):
+                self._is_settled = False
             if reading != self._last or not self._is_settled:
                 self._note(reading)
             if counts != self._counts:
@@ -173,6 +223,14 @@ class Probe:
             self._faults.add(message)
             self.journal.write(Fault(process=self.process, message=message))
 
+    def _has_young_empty_context(self, reading: "Figures") -> bool:
+        """NVML's figure for it may still be rising, and only a later reading can show that this was no allocation."""
+        if not (empty := _empty(reading)):
+            return False
+        moment = journal.now()
+        youngest = max(self._empty_since.setdefault(device, moment) for device in empty)
+        return moment - youngest < CREATION_SECONDS + 2 * _POLL_SECONDS
+
     def _note(self, reading: "Figures") -> None:
         last = self._last
         changed = {name for name, value in reading.items() if last is None or value != last.get(name)}
@@ -205,14 +263,15 @@ class Probe:
             self.journal.write(Allocated(process=self.process, ordinals=ordinals, since=self._counted_since, **reading))
 
     def _read(self) -> "tuple[Figures, list[int]]":
-        return _reader()(self.may_ask_cuda)
+        with self.lock:
+            return _reader()(self.torch, self.may_ask_cuda)
 
     def _has_started_cuda(self) -> bool:
         return self._last is not None and self._last["fixed"] is not None
 
     @_harmless
     def _keep_looking(self) -> None:
-        """Only for Ray's own processes: a thread in a plain script would change how it forks."""
+        """Only for Ray's own processes, or once CUDA has threads too: a first thread changes how a script forks."""
         if not self._is_polling:
             _thread.start_new_thread(self._poll, ())
             self._is_polling = True
@@ -221,6 +280,14 @@ class Probe:
         while True:
             time.sleep(_POLL_SECONDS)
             self.look()
+            with self.lock:
+                if not (self._polls_for_good or self.awaits_use):
+                    self._is_polling = False
+                    return
+
+
+def _empty(reading: "Figures") -> list[str]:
+    return [device for device in reading["contexts"] if device not in reading["used"]]
 
 
 current: Probe | None = None
@@ -233,13 +300,14 @@ def install(run_folder: str) -> Probe:
     wrapping.on_fault(probe.fault)
     _watch_endings(probe)
     _watch_for_cuda(probe)
+    torch_probe.install(probe)
     children.install(probe)
     call_probe.install(probe.calls)
     return probe
 
 
 @functools.cache
-def _reader() -> Callable[[bool], "tuple[Figures, list[int]]"]:
+def _reader() -> Callable[[torch_probe.TorchProbe, bool], "tuple[Figures, list[int]]"]:
     """Imported late, since ctypes is slow to load, and once, since it is called for every task."""
     from placement_checks.observe import self_reading
 
@@ -258,6 +326,12 @@ def _watch_endings(probe: Probe) -> None:
             wrapping.observe("os.kill", probe.signalling, sign * target, signal)
         original(target, signal)
 
+    def hook_messages(connections: Any) -> None:
+        # A pool ends its children as soon as it has their results.
+        for name in ("send", "send_bytes"):
+            wrapping.before(connections.Connection, name, probe.look_for_use)
+
+    when_imported("multiprocessing.connection", hook_messages)
     atexit.register(probe.ending)
     wrapping.around_os(_exit=exit_at_once, kill=functools.partial(kill, 1), killpg=functools.partial(kill, -1))
 
@@ -266,9 +340,10 @@ def _watch_for_cuda(probe: Probe) -> None:
     """Says at once that CUDA is starting, so that a crash before the next reading is known to hide something."""
 
     def opened(_: None, _library: Any, name: Any, mode: int = 0, *_rest: Any, **_keywords: Any) -> None:
-        if "libcuda.so" in str(name) and not (mode or 0) & os.RTLD_NOLOAD:
+        if (mode or 0) & os.RTLD_NOLOAD:
+            return
+        probe.torch.opened_library(str(name))
+        if "libcuda.so" in str(name):
             probe.loaded_cuda()
 
     when_imported("ctypes", lambda ctypes: wrapping.after(ctypes.CDLL, "__init__", opened))
-    # torch runs what is queued here as it starts CUDA.
-    when_imported("torch.cuda", lambda cuda: wrapping.observe("torch.cuda", lambda: cuda._lazy_call(probe.look)))

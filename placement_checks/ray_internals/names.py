@@ -140,6 +140,8 @@ NODE_ADDRESS_KEYWORD = Member("ray._private.worker:init", "_node_ip_address")
 TEMP_FOLDER_KEYWORD = Member("ray._private.worker:init", "_temp_dir")
 NODE = Name("ray._private.node:Node")
 MAKE_NODE = Name("ray._private.node:Node.__init__")
+END_NODE = Name("ray._private.node:Node.kill_all_processes")
+NODE_PROCESSES = Member("ray._private.node:Node.__init__", "all_processes")
 NODE_PARAMETERS = Name("ray._private.parameter:RayParams")
 START_API_SERVER = Name("ray._private.node:Node.start_api_server")
 UPDATE_ENVIRONMENT = Name("ray._private.runtime_env.context:update_envs")
@@ -185,6 +187,8 @@ EXIT_ACTOR = Name("ray.actor:exit_actor")
 # These only name workers and lines in findings, so they are not looked for.
 CORE_MODULES = ("ray._private.", "ray._common.")
 """How the modules begin in which Ray itself sets the mask."""
+IDLE_TITLE = "ray::IDLE"
+"""How the process title of a worker without a task begins."""
 TRAIN_CONTEXTS = (
     ("ray.train.v2._internal.execution.context", "_train_context"),
     ("ray.train._internal.session", "_session"),
@@ -227,7 +231,8 @@ NODE_USAGE = Message(
 DEMAND = Message("ray.core.generated.gcs_pb2:ResourceDemand", "num_ready_requests_queued shape")
 ACTOR_ROW = Message(
     "ray.core.generated.gcs_pb2:ActorTableData",
-    "actor_id address class_name death_cause end_time pid placement_group_id resource_mapping state",
+    "actor_id address class_name death_cause end_time function_descriptor pid placement_group_id"
+    " resource_mapping state",
 )
 WORKER_ROW = Message(
     "ray.core.generated.gcs_pb2:WorkerTableData",

@@ -7,7 +7,7 @@ from typing import Any
 
 from placement_checks import startup
 from placement_checks.ray_internals import names
-from placement_checks.startup.wrapping import after, around
+from placement_checks.startup.wrapping import after, around, observe
 
 
 def local_arguments(temporary_folder: str | None = None) -> dict[str, Any]:
@@ -64,3 +64,16 @@ def accelerator_type(card_name: str) -> str | None:
     """The label that Ray gives a node whose first card has this name."""
     label: str | None = names.ACCELERATOR_TYPE.get()(card_name)
     return label
+
+
+def before_node_ends(callback: Callable[[list[int]], None]) -> None:
+    """Report the PIDs of a node's daemons, as Ray itself is about to end them."""
+
+    def report(node: Any) -> None:
+        callback([daemon.process.pid for of_kind in names.NODE_PROCESSES.of(node).values() for daemon in of_kind])
+
+    def end(original: Callable[..., None], node: Any, /, *arguments: Any, **keywords: Any) -> None:
+        observe("the end of a node", report, node)
+        original(node, *arguments, **keywords)
+
+    names.END_NODE.hook(around, end)

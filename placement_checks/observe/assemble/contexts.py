@@ -215,10 +215,13 @@ def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int | 
     ]
     if not excesses:
         return context
+    views = [view for view in views_of(log, context.process) if context.device in view.contexts or view.peak]
+    if views and not views[-1].peak:  # the allocator could no longer be read, so its tensors would pass for overhead
+        return context
     if is_ongoing and not log.is_gone(context.process):  # the allocator's last peak may not have been read yet
         return dataclasses.replace(context, overhead=max(0, *excesses))
     # Kernels load lazily, so the context may have grown since: the highest figure is at least this far above any peak.
-    peak = max(view.peak.get(context.device, 0) for view in views_of(log, context.process))
+    peak = max((view.peak.get(context.device, 0) for view in views), default=0)
     return dataclasses.replace(context, overhead=max(0, *excesses, max(size for _, size in context.memory) - peak))
 
 

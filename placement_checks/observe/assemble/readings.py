@@ -20,6 +20,7 @@ class View:
     visible: tuple[DeviceId, ...]
     fixed: tuple[DeviceId, ...] | None
     contexts: tuple[DeviceId, ...]
+    used: tuple[DeviceId, ...]
     held: dict[DeviceId, int]
     peak: dict[DeviceId, int]
 
@@ -36,6 +37,7 @@ def view_of(log: Log, reading: SelfReading) -> View:
         visible=visible,
         fixed=fixed,
         contexts=tuple(log.device_from_cuda(host, uuid) for uuid in reading.contexts),
+        used=tuple(log.device_from_cuda(host, uuid) for uuid in reading.used or ()),
         held=dict(zip(ordinals, reading.held, strict=False)),
         peak=dict(zip(ordinals, reading.peak, strict=False)),
     )

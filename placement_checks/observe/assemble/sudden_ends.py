@@ -14,25 +14,36 @@ _UNSEEN = 0.25
 """Seconds: the time between two samples, in which a context can come and go."""
 
 
+def cut_off(log: Log, endings: Endings) -> set[ProcessId]:
+    """The processes that died so."""
+    return {death.process for death, _ in _deaths(log, endings)}
+
+
 def sudden_ends(log: Log, use: Use, endings: Endings) -> Iterator[Gap]:
     """A gap for each device on which such a process could have had a context that was not seen."""
-    loaded = {event.process: event for event in log.of(CudaLoaded)}
-    last_looks = {event.process: event.at for event in log.of(LastReading)}
     seen = {(context.process, context.device) for context in use.contexts}
-    askers = _Askers(log, endings)
-    for death in log.of(Gone):
+    for death, readings in _deaths(log, endings):
         process = death.process
-        readings = [it for it in log.readings.get(process, ()) if it.fixed is not None]
-        if not readings and process in loaded:
-            readings = [loaded[process]]
-        if not readings or last_looks.get(process, -1) >= readings[-1].at or askers.asked(death):
-            continue
         # From within its known life, so that the gap touches the work that it was at.
         start = min(max(readings[0].at, death.last_seen - _UNSEEN), log.last_alive(process))
         reason = f"PID {process.split('/')[-2]} died with CUDA started, before its last reading"
         for device in _within_reach(log, readings[-1]):
             if (process, device) not in seen:
                 yield Gap(device=device, start=start, end=death.at, reason=reason, kind="sudden_end", process=process)
+
+
+def _deaths(log: Log, endings: Endings) -> Iterator[tuple[Gone, list[SelfReading]]]:
+    """Each such death, with the readings that its process took once it had CUDA."""
+    loaded = {event.process: event for event in log.of(CudaLoaded)}
+    last_looks = {event.process: event.at for event in log.of(LastReading)}
+    askers = _Askers(log, endings)
+    for death in log.of(Gone):
+        process = death.process
+        readings = [it for it in log.readings.get(process, ()) if it.fixed is not None]
+        if not readings and process in loaded:
+            readings = [loaded[process]]
+        if readings and last_looks.get(process, -1) < readings[-1].at and not askers.asked(death):
+            yield death, readings
 
 
 def _within_reach(log: Log, reading: SelfReading) -> tuple[DeviceId, ...]:

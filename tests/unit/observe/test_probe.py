@@ -22,6 +22,9 @@ class Allocator:
     def is_initialized(self):
         return True
 
+    def get_allocator_backend(self):
+        return "native"
+
     def memory_stats_as_nested_dict(self, device):
         return {"reserved_bytes": {"all": dict(self.figures)}, "allocation": {"all": {"allocated": self.count}}}
 

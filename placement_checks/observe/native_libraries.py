@@ -1,0 +1,85 @@
+"""Tells from the shared libraries that a process has loaded whether code other than torch's can reach its GPUs.
+
+A list of package names would miss the next library, so each file's ELF tables are read instead: whether it carries
+kernels, what it links against, and which of torch's functions it calls. That takes a few small reads of each file.
+"""
+
+import functools
+import os
+import re
+import struct
+from typing import BinaryIO, NamedTuple
+
+NVIDIAS = re.compile(
+    r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile\w*|cupti|curand|cusolver\w*|cusparse\w*|nccl)[.-]"
+    r"|libnv(idia|rtc|JitLink|shmem|perf|ToolsExt)"
+)
+"""The file names of the driver and of CUDA's toolkit. They do nothing until some other library calls them."""
+
+_TORCHS_OWN = re.compile(r"/(torch/lib|triton|cuda/bindings)/|/lib(torch|c10)\w*\.so")
+_LINKS_TO_CUDA = re.compile(rb"\0lib(cuda|cudart|cublas|cudnn|nvrtc)[-.\w]*\.so[.\d]*\0")
+_HOOKS_ALLOCATOR = re.compile(rb"CUDAPluggableAllocator|attachAllocatorTraceTracker")
+_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+_FILE_HEADER = struct.Struct("<40xQ12xHH")
+"""Where the section headers begin, how many there are, and which of them holds the sections' names."""
+_SECTION_HEADER = struct.Struct("<I20xQQ24x")
+"""Where its name begins among the names, and its own offset and size."""
+
+
+class Traits(NamedTuple):
+    """What some native code can do."""
+
+    uses_cuda_alone: bool = False
+    """It can put things on a GPU without torch's allocator."""
+    hooks_allocator: bool = False
+    """It can have torch's allocator call it back."""
+
+
+def loaded() -> Traits:
+    """The traits of all libraries in this process together, torch's own and NVIDIA's aside."""
+    # What is preloaded stands between other code and the driver, as a profiler or a memory limiter does.
+    preloaded = {os.path.basename(os.path.realpath(path)) for path in re.split("[: ]", os.getenv("LD_PRELOAD", ""))}
+    found = []
+    for path in _mapped_libraries():
+        name = os.path.basename(path)
+        if not (name in preloaded or NVIDIAS.match(name) or _TORCHS_OWN.search(path)):
+            found.append(traits_of(path))
+    return Traits(
+        uses_cuda_alone=any(traits.uses_cuda_alone for traits in found),
+        hooks_allocator=any(traits.hooks_allocator for traits in found),
+    )
+
+
+@functools.cache
+def traits_of(path: str) -> Traits:
+    """A file that is gone, or is no library, has none."""
+    try:
+        with open(path, "rb") as file:
+            sections = _sections(file)
+            linked_names = _read(file, *sections[b".dynstr"])
+    except (OSError, LookupError, ValueError, struct.error):
+        return Traits()
+    if b"\0libc10" in linked_names:  # an extension of torch, which works on torch's tensors
+        return Traits(hooks_allocator=bool(_HOOKS_ALLOCATOR.search(linked_names)))
+    return Traits(uses_cuda_alone=b".nv_fatbin" in sections or bool(_LINKS_TO_CUDA.search(linked_names)))
+
+
+def _sections(file: BinaryIO) -> dict[bytes, tuple[int, int]]:
+    """The offset and size of each section, by name."""
+    header = file.read(_FILE_HEADER.size)
+    if not header.startswith(_ELF_64_LITTLE_ENDIAN):
+        return {}
+    start, count, names_index = _FILE_HEADER.unpack(header)
+    headers = list(_SECTION_HEADER.iter_unpack(_read(file, start, count * _SECTION_HEADER.size)))
+    names = _read(file, *headers[names_index][1:])
+    return {names[name : names.index(0, name)]: (offset, size) for name, offset, size in headers}
+
+
+def _read(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
+
+
+def _mapped_libraries() -> set[str]:
+    with open("/proc/self/maps", errors="replace") as maps:
+        return {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line and ".so" in line}

@@ -1,0 +1,174 @@
+"""The probe's part that reads torch's allocator, and so tells a context in use from one that torch merely opened.
+
+torch gives its figures under the allocator's mutex, and keeps the GIL while it waits for that. Were another thread to
+hold the mutex and ask for the GIL, neither would ever run again. torch itself takes care not to: it gathers the stacks
+of a memory history before it locks, and unlocks before it calls an observer of out-of-memory errors. But it calls
+pluggable allocators, trace trackers and its GPU trace with the mutex held. So from the moment at which a process may
+have one of those, its allocator is never read again, and NVML's figures stand alone as they do for any other library.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from placement_checks.observe import stacks
+from placement_checks.startup import wrapping
+from placement_checks.startup.import_hooks import when_imported
+
+if TYPE_CHECKING:
+    from placement_checks.observe.probe import Probe
+
+_ENDS_READING = ("_cuda_customAllocator", "_cuda_changeCurrentAllocator", "_activate_gpu_trace")
+_RESETS_COUNTS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
+_COMPILE_AT_RUN_TIME = ("cupy", "numba.cuda", "pycuda", "taichi", "drjit", "cuda.core")
+"""Modules that find the driver and make their kernels as they run, so that their files show no sign of CUDA."""
+_LOAD_FOR_TORCH = ("torch", "triton", "cuda")
+"""Packages that open NVIDIA's libraries through ctypes on torch's behalf."""
+
+_BELOW_A_LOADER = (
+    "ctypes",
+    "placement_checks.observe.probe",
+    "placement_checks.startup.",
+    "placement_checks.simulator.",
+)
+
+
+class Statistics(NamedTuple):
+    """The allocator's figures for one device. All but the last are bytes that it has reserved."""
+
+    held: int = 0
+    peak: int = 0
+    freed: int = 0
+    requests: int = 0
+
+
+class TorchProbe:
+    def __init__(self, probe: "Probe") -> None:
+        self._probe = probe
+        self.may_read_allocator = not os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "").strip("0")
+        self.has_started = False
+        """Whether torch has started CUDA for its own use, which `torch.cuda.is_available` does not."""
+        self._has_other_users = False
+        """Whether anything may be put on a GPU without the allocator counting it."""
+        self._used: set[str] = set()
+        self._modules_at_survey = 0
+
+    def read(self, fixed: Sequence[str] | None, contexts: Sequence[str]) -> tuple[list[Statistics], list[str]]:
+        """The allocator's figures by ordinal, and the devices that count as used. The caller holds the probe's lock.
+
+        A device counts as used unless it is certain that, at most, torch opened a context there and left it empty.
+        """
+        if fixed is not None and "torch.cuda" in sys.modules:
+            self._survey_libraries()
+        statistics = self._statistics(fixed, contexts)
+        if not fixed:
+            return statistics, []
+        if self._has_other_users or not self.may_read_allocator or "torch" not in sys.modules:
+            self._used.update(fixed)
+        elif not statistics:  # torch has not started, so these are another library's
+            self._used.update(contexts)
+        for device, figures in zip(fixed, statistics, strict=False):
+            if figures.requests or figures.peak:
+                self._used.add(device)
+        return statistics, [device for device in fixed if device in self._used]
+
+    def starting(self) -> None:
+        """torch calls this as it starts CUDA, before it has opened any context."""
+        self.has_started = True
+        self._probe.look_until_used()
+
+    def stop_reading(self) -> None:
+        """Called before the job can have a callback under the allocator's mutex. It waits for a reading under way."""
+        with self._probe.lock:
+            if self.may_read_allocator:
+                self._probe.look()
+                self.may_read_allocator = False
+
+    def note_other_user(self) -> None:
+        self._has_other_users = True
+
+    def opened_library(self, name: str) -> None:
+        """The process has opened a library through ctypes."""
+        self._modules_at_survey = 0
+        if "libcu" not in name:
+            return
+        from placement_checks.observe.native_libraries import NVIDIAS
+
+        callers = (module for _, _, module in stacks.of_frame(sys._getframe(1)))
+        caller = next((module for module in callers if not module.startswith(_BELOW_A_LOADER)), "")
+        if NVIDIAS.match(os.path.basename(name)) and caller.partition(".")[0] not in _LOAD_FOR_TORCH:
+            self._has_other_users = True
+
+    def _survey_libraries(self) -> None:
+        """Native code comes with an import or through ctypes, so the survey is only repeated after one of those."""
+        if not self.may_read_allocator or self._modules_at_survey == len(sys.modules):
+            return
+        from placement_checks.observe import native_libraries
+
+        modules = len(sys.modules)
+        try:
+            traits = native_libraries.loaded()
+        except OSError:  # no descriptor is free just now
+            return
+        self._modules_at_survey = modules
+        if traits.uses_cuda_alone or any(name in sys.modules for name in _COMPILE_AT_RUN_TIME):
+            self._has_other_users = True
+        if traits.hooks_allocator:
+            self.may_read_allocator = False
+
+    def _statistics(self, fixed: Sequence[str] | None, contexts: Sequence[str]) -> list[Statistics]:
+        cuda: Any = sys.modules.get("torch.cuda")
+        try:
+            if not (self.may_read_allocator and cuda.is_initialized()):
+                return []
+            if cuda.get_allocator_backend() != "native":  # cudaMallocAsync gives its bytes, but counts no requests
+                self._has_other_users = True
+            if fixed is None:
+                return [_of_device(cuda, ordinal) for ordinal in range(cuda.device_count())]
+            # The figures are many and slow to build, and without a context they are all 0.
+            return [
+                _of_device(cuda, ordinal) if device in contexts else Statistics()
+                for ordinal, device in enumerate(fixed)
+            ]
+        except Exception:  # torch is absent, half imported or half gone, or its allocator keeps no figures
+            return []
+
+
+def _of_device(cuda: Any, ordinal: int) -> Statistics:
+    figures = cuda.memory_stats_as_nested_dict(ordinal)
+    reserved, requests = figures["reserved_bytes"]["all"], figures["allocation"]["all"]["allocated"]
+    return Statistics(reserved["current"], reserved["peak"], reserved.get("freed", 0), requests)
+
+
+def install(probe: "Probe") -> None:
+    def making_pool(original: Any, pool: Any, /, *arguments: Any, **keywords: Any) -> None:
+        # An allocator that native code made has not passed `_cuda_customAllocator`.
+        if (arguments[0] if arguments else keywords.get("allocator")) is not None:
+            wrapping.observe("MemPool", probe.torch.stop_reading)
+        original(pool, *arguments, **keywords)
+
+    def switching_cache(original: Any, is_on: bool, /) -> None:
+        if not is_on:  # requests then go past the allocator, and its figures mislead
+            wrapping.observe("caching_allocator_enable", probe.torch.stop_reading)
+        original(is_on)
+
+    def hook_torch(torch: Any) -> None:
+        for name in _ENDS_READING:
+            wrapping.before(torch._C, name, probe.torch.stop_reading)
+        for name in _RESETS_COUNTS:
+            wrapping.before(torch._C, name, probe.look)
+        wrapping.around(torch._C, "_cuda_cudaCachingAllocator_enable", switching_cache)
+        if hasattr(torch.cuda, "MemPool"):
+            wrapping.around(torch.cuda.MemPool, "__init__", making_pool)
+
+    def hook_sharing(reductions: Any) -> None:
+        # A tensor from another process lies in that one's memory.
+        wrapping.before(reductions, "rebuild_cuda_tensor", probe.torch.note_other_user)
+
+    def hook_start(cuda: Any) -> None:
+        cuda._lazy_call(lambda: wrapping.observe("torch's start", probe.torch.starting))
+
+    when_imported("torch", lambda torch: wrapping.observe("torch", hook_torch, torch))
+    when_imported("torch.cuda", lambda cuda: wrapping.observe("torch.cuda", hook_start, cuda))
+    when_imported("torch.multiprocessing.reductions", hook_sharing)

@@ -191,6 +191,8 @@ class ActorPlaced(Event, tag="actor_placed"):
     group: str | None = None
     slots: Sequence[tuple[int, float]]
     job: str = ""
+    has_started: bool = False
+    """Ray has heard that its constructor ran."""
 
 
 class ActorDied(Event, tag="actor_died"):

@@ -232,7 +232,7 @@ DEMAND = Message("ray.core.generated.gcs_pb2:ResourceDemand", "num_ready_request
 ACTOR_ROW = Message(
     "ray.core.generated.gcs_pb2:ActorTableData",
     "actor_id address class_name death_cause end_time function_descriptor pid placement_group_id"
-    " resource_mapping state",
+    " resource_mapping start_time state",
 )
 WORKER_ROW = Message(
     "ray.core.generated.gcs_pb2:WorkerTableData",

@@ -42,6 +42,7 @@ class ActorRow(NamedTuple):
     end: float
     cause: Literal["killed", "orphaned", "failed"] | None
     error: str
+    has_started: bool
 
 
 class GroupRow(NamedTuple):
@@ -91,6 +92,7 @@ class Tables:
                 end=row.end_time / 1000,
                 cause=_REASONS.get(reason, "failed") if is_dead else None,
                 error=getattr(getattr(row.death_cause, context or "", None), "error_message", ""),
+                has_started=bool(row.start_time),
             )
 
     def groups(self) -> Iterator[GroupRow]:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from placement_checks.callback import PlacementCallback, PlacementFailedError, PlacementWarning
     from placement_checks.checks.custom import Answer, register_check
     from placement_checks.checks.judge import judge
-    from placement_checks.checks.result import CheckResult, Finding, Result
+    from placement_checks.checks.result import CheckResult, Fault, Finding, Result
     from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
     from placement_checks.evidence.model import Evidence
     from placement_checks.helpers.memory_cap import cap_memory_to_share
@@ -24,6 +24,7 @@ __all__ = [
     "Answer",
     "CheckResult",
     "Evidence",
+    "Fault",
     "Finding",
     "HarnessError",
     "Inspected",
@@ -56,7 +57,7 @@ _NAMES_BY_MODULE = {
     "callback": ("PlacementCallback", "PlacementFailedError", "PlacementWarning"),
     "checks.custom": ("Answer", "register_check"),
     "checks.judge": ("judge",),
-    "checks.result": ("CheckResult", "Finding", "Result"),
+    "checks.result": ("CheckResult", "Fault", "Finding", "Result"),
     "errors": ("HarnessError", "PlacementChecksError", "UnmetError", "UsageError"),
     "evidence.model": ("Evidence",),
     "helpers.memory_cap": ("cap_memory_to_share",),

@@ -14,9 +14,20 @@ from placement_checks.attribution.model import HolderAttempt, Piece, Relation, W
 from placement_checks.attribution.pieces import Cutter
 from placement_checks.attribution.spans import Span, within
 from placement_checks.attribution.work import Ties
-from placement_checks.evidence.model import Assignment, Device, DeviceId, Evidence, Gap, Holder, ProcessId, Reading
+from placement_checks.evidence.model import (
+    Assignment,
+    Device,
+    DeviceId,
+    Evidence,
+    Gap,
+    Holder,
+    ProcessId,
+    Reading,
+    Sight,
+)
 
 _AT, _START = attrgetter("at"), attrgetter("start")
+_OF_NVML = ("nvml", "shared_row", "unnamed_row")
 
 
 class Attribution:
@@ -24,7 +35,6 @@ class Attribution:
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.is_from_outside = evidence.view == "outside"
         self.devices = {device.id: device for device in evidence.devices}
         self.processes = {process.id: process for process in evidence.processes}
         several_hosts = len({device.host for device in evidence.devices}) > 1
@@ -41,17 +51,22 @@ class Attribution:
         self.work = ties.work
         self.unresolved = ties.unresolved
         """The assignments that reserved GPUs, where the evidence cannot say which they all are."""
+        self.misdirected = ties.misdirected
+        """The assignments whose ids from Ray named a card that Ray does not have."""
         self.worker_of = ties.worker_of
         self.attempt_at = ties.attempt_at
 
         assigned = {device for assignment in self.assignments.values() for device in assignment.assigned}
         self._not_ours = {device.id for device in evidence.devices if not device.offered} - assigned
-        cutter = Cutter(ties, self.processes, self._not_ours, sees_all_work=not self.is_from_outside)
+        cutter = Cutter(ties, self.processes, self._not_ours, sees_all_work=self.shows("whole_run"))
         self.pieces = [piece for context in evidence.contexts for piece in cutter.cut(context)]
         """They cover each context exactly."""
         self.related: dict[Relation, list[Piece]] = {relation: [] for relation in Relation}
         for piece in self.pieces:
             self.related[piece.relation].append(piece)
+
+    def shows(self, sight: Sight) -> bool:
+        return sight in self.evidence.shows
 
     @cached_property
     def workers(self) -> list[Work]:
@@ -62,7 +77,7 @@ class Attribution:
     def gaps(self) -> list[Gap]:
         """Less the vacated, and those in NVML's word on cards that the run was neither offered nor assigned."""
         gaps = (gap for gap in self.evidence.gaps if gap.kind != "vacated")
-        return [gap for gap in gaps if gap.device not in self._not_ours or gap.kind not in ("nvml", "shared_row")]
+        return [gap for gap in gaps if gap.device not in self._not_ours or gap.kind not in _OF_NVML]
 
     @cached_property
     def has_several_jobs(self) -> bool:
@@ -71,6 +86,11 @@ class Attribution:
     def ended_well(self, holder: Holder) -> bool:
         """A scheduler may leave a trial paused for good."""
         return holder.status == "completed" or (holder.status == "paused" and self.evidence.outcome.kind == "finished")
+
+    def let_go(self, work: Work) -> float:
+        """When Ray counted its GPUs as free, which is as soon as its process begins to exit."""
+        process = self.processes.get(work.assignment.process)
+        return work.end if process is None or process.exit_began is None else min(work.end, process.exit_began)
 
     def is_display(self, piece: Piece) -> bool:
         """Whether it is a graphics context of the driver or of its child, such as a window for plots."""

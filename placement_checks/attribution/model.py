@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass, field
+from typing import Literal
 
 from placement_checks.evidence.model import Assignment, Attempt, Context, DeviceId, Holder
 
@@ -18,14 +19,17 @@ class Relation(enum.Enum):
     STRAY = "on another device, in work that reserved GPUs", "fails `uses_assigned_device`"
     UNRESERVED = (
         "in work that reserved no GPU, or opened outside any task or actor",
-        "fails `no_unreserved_use`; the driver's graphics context is a note",
+        "fails `no_unreserved_use`; the driver's graphics context is a note, as is its use after the work",
     )
     IDLE = (
         "left by finished work while its holder still runs, or is kept for reuse",
         "allowed; it counts towards the holder's memory",
     )
     LINGERING = "left after its holder has ended", "allowed for a grace, and then fails `released`"
-    TENANT = "another tenant's: there before the run, the MPS server, another job's, or on a card not given", "a note"
+    TENANT = (
+        "another tenant's: there before the run, the MPS server, another job's, or on a card not given",
+        "a note; another job's worker on a card that is reserved whole fails `distinct_devices`",
+    )
     UNATTRIBUTED = "on a card of the run, in a process that nothing ties to a holder", "a doubt"
     DOUBTFUL = "a row of 0 MiB, or use by a worker whose own devices at that time are not known", "a doubt"
 
@@ -58,8 +62,8 @@ class HolderAttempt:
 
     @property
     def held(self) -> set[DeviceId]:
-        """Where it had a context, even one that it only inherited."""
-        return {piece.context.device for piece in self.pieces}
+        """Where it had a context that it may have used: even one that it only inherited, but not an empty one."""
+        return {piece.context.device for piece in self.pieces if piece.contents != "nothing"}
 
     @property
     def used(self) -> set[DeviceId]:
@@ -114,7 +118,15 @@ class Piece:
         return self.holder_ended is not None and self.context.start > self.holder_ended + SIGHT_DELAY
 
     @property
+    def contents(self) -> Literal["something", "nothing", "unknown"]:
+        """What its context held in this part of its life."""
+        empty_until = self.context.empty_until
+        return "nothing" if empty_until is not None and self.end <= empty_until else self.context.contents
+
+    @property
     def proves_use(self) -> bool:
+        if self.contents != "something":
+            return False
         # Evidence of format 1 has no signs of use to look for. It keeps its verdict, and gets a note.
         return self.is_at_work and not (self.is_inherited and self.context.allocations is not None)
 

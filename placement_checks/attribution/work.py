@@ -3,7 +3,7 @@
 import dataclasses
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from placement_checks.attribution.model import HolderAttempt, Work
@@ -12,6 +12,7 @@ from placement_checks.evidence.model import (
     RELEASE_GRACE,
     Assignment,
     Attempt,
+    DeviceId,
     Evidence,
     Holder,
     Process,
@@ -30,6 +31,12 @@ class Ties:
 
     def __init__(self, evidence: Evidence, processes: Mapping[ProcessId, Process]) -> None:
         self.assignments = {it.id: it for it in evidence.assignments if it.counted}
+        self.misdirected: set[str] = set()
+        for assignment in list(self.assignments.values()):
+            cards = evidence.nodes.get(assignment.node or "")
+            if cards is not None and assignment.reserved > 0 and not all(card in cards for card in assignment.assigned):
+                self.assignments[assignment.id] = _held_to(assignment, cards)
+                self.misdirected.add(assignment.id)
         self.assignments_of: dict[ProcessId, list[Assignment]] = {}
         for assignment in sorted(self.assignments.values(), key=_START):
             self.assignments_of.setdefault(assignment.process, []).append(assignment)
@@ -144,6 +151,12 @@ class Ties:
         process, end = self._processes.get(assignment.process), self.end_of(assignment)
         began = end if process is None or process.exit_began is None else min(end, process.exit_began)
         return began > attempt.kept_until + _TAKING_DOWN or end > attempt.kept_until + RELEASE_GRACE
+
+
+def _held_to(assignment: Assignment, cards: Sequence[DeviceId]) -> Assignment:
+    """The assignment with the cards that Ray's books gave it, whatever a mask made of their ids."""
+    behind_slots = tuple(cards[slot] for slot in assignment.slots if slot < len(cards))
+    return dataclasses.replace(assignment, assigned=behind_slots or tuple(set(assignment.assigned) & set(cards)))
 
 
 def _reserves(assignment: Assignment) -> bool:

@@ -86,7 +86,8 @@ def _of_work(attribution: Attribution, work: Work, causes: Collection[str]) -> I
         is_stale = start.at <= assignment.start and start.devices != assignment.assigned
         if not _OF_AN_EARLY_START.isdisjoint(causes) or (is_stale and (devices or may_be_hidden)):
             yield start
-    for piece in wrong:
+    empty = [piece for piece in work.pieces if piece.contents == "nothing" and "never_used" in causes]
+    for piece in wrong + empty:
         yield from _opening(attribution, piece)
 
 

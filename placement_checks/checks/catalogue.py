@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from placement_checks.checks import built_in
 from placement_checks.checks.findings import Judgement
+from placement_checks.evidence.model import Evidence, Sight
 
 _Function = TypeVar("_Function", bound=Callable[..., Judgement])
 _FIRST_MODULES = ("lifecycle", "sharing", "use", "release", "memory", "affinity")
@@ -62,8 +63,8 @@ class Check:
     """It passes where no GPU was touched at all, so its pass says something only if the scenario names it."""
     needs_whole_run: bool = False
     """Its failure says that something never happened, which a run that broke off cannot show."""
-    needs_probe: bool = False
-    """It asks how work began or ended, which a look from outside cannot show."""
+    needs: tuple[Sight, ...] = ()
+    """What the evidence must be able to show for it to pass. `judge` deals with any lack, so the check need not."""
 
     @property
     def name(self) -> str:
@@ -90,3 +91,9 @@ def checks() -> dict[str, Check]:
     modules = [importlib.import_module(f"{built_in.__name__}.{name}").__name__ for name in (*_FIRST_MODULES, *found)]
     ordered = sorted(_declared, key=lambda check: (not check.by_default, modules.index(check.function.__module__)))
     return {check.name: check for check in ordered}
+
+
+def is_required(name: str, evidence: Evidence) -> bool:
+    """Whether the scenario asks for a built-in check by name. A waiver names a check too, but asks less of it."""
+    expect = evidence.scenario.expect
+    return name in expect and not (checks()[name].by_default and isinstance(expect[name], Mapping))

@@ -237,6 +237,11 @@ CAUSES = {
         "The process already had its context from the trial or task before, and torch allocated nothing new in it.",
         "Check that this one puts its work on the GPU. To be sure, drop reuse_actors, or give tasks max_calls=1.",
     ),
+    "contents_unknown": Cause(
+        "torch opened a context, and nothing was seen in it. But the process fell silent early, or NVML gave no figure"
+        " for its memory, so something may have been missed.",
+        "Check that it puts its work on the GPU. In a container, use --pid=host so that NVML's PIDs match.",
+    ),
     "doubtful_context": Cause(
         "NVML listed the process with 0 MiB, as some drivers do for cards that it never used.",
         "Run again with the workload holding its memory for longer, or on another driver.",
@@ -252,6 +257,10 @@ CAUSES = {
     "no_memory_figures": Cause(
         "The driver, or torch's allocator, gave no memory figure for the process.",
         "Run where nvidia-smi shows memory by process (in a container, with --pid=host), and hold it for longer.",
+    ),
+    "cannot_be_shown": Cause(
+        "This way of observing cannot show what the check needs.",
+        "Run the job under `placement-checks watch`, or drop the check.",
     ),
     "ended_too_soon": Cause("Observation ended before the answer was known.", "Run again, and let the run finish."),
 }

@@ -19,6 +19,11 @@ _MOST_COMPARED = 1000
 
 _OF_ALL_TRIALS = ("too_few_at_once", "too_many_at_once")
 
+_EMPTY_CONTEXT = (
+    "No tensor was ever put in that context. torch can open one without any: for set_device, which Ray Train calls for"
+    " every rank, and for an optimiser's step or torch.compile on the CPU."
+)
+
 _Config = dict[str, str]
 
 
@@ -82,6 +87,10 @@ class _Details:
         yield from (f"{name} is the {title}." for name, title in islice(untold, _MOST_HOLDERS))
         if not about.is_collision:  # whose message names both sides
             yield from islice(self._taken(some_work), _MOST_HOLDERS)
+        if any(piece.contents == "nothing" for piece in about.pieces) or (
+            found.cause == "never_used" and any(work.pieces for work in some_work)
+        ):
+            yield _EMPTY_CONTEXT
         if found.cause == "out_of_memory":
             every = [it for work in some_work for it in exhaustion.shortages(attribution, work)]
             yield from exhaustion.details(attribution, ([it for it in every if it.call] or every)[:1])

@@ -13,6 +13,8 @@ from placement_checks.evidence.model import Assignment, DeviceId, Reading
 _TWO_DEVICES = re.compile(
     r"expected all tensors to be on the same device"
     r"|indices should be either on cpu or on the same device"
+    r"|expected self and mask to be on the same device"
+    r"|expected a '\w+' (device type for )?generator( device)? but found '\w+'"
     r"|input and (parameter|hidden) tensors are not at the same device"
     # A convolution's words. With `cuda` on both sides or on neither, they are about dtypes.
     r"|input type \(torch\.(cuda\.\w+\) and \w+ type \(torch\.(?!cuda)|(?!cuda)\w+\) and \w+ type \(torch\.cuda)"
@@ -25,15 +27,18 @@ def of_displacement(attribution: Attribution, work: Work, device: DeviceId) -> s
     contexts = [piece.context for piece in work.pieces if piece.context.device == device]
     if contexts and all(context.graphics for context in contexts):
         return {"graphics_ignores_mask"}
+    worker = attribution.worker_of(assignment)
+    if worker.id in attribution.misdirected and worker.runtime_env_mask is not None:
+        return {"mask_in_runtime_env"}
     given, later = _readings(attribution, assignment)
     causes = set()
-    if assignment is attribution.worker_of(assignment):
+    if assignment is worker:
         opened = min((context.start for context in contexts), default=assignment.start)
         causes = _stale_cuda(attribution, assignment, given, device, opened)
     if given is None and not assignment.ray_sets_mask:
         return causes or {"masks_not_set"}
     if given is None:
-        return {"mask_not_known"} if attribution.is_from_outside else causes
+        return causes if attribution.shows("masks") else {"mask_not_known"}
     for reading in later:
         if device in reading.visible and (device not in given.visible or len(reading.visible) < len(given.visible)):
             causes |= _change(attribution, assignment, given, reading)

@@ -17,6 +17,7 @@ _CAUSE_OF_GAP = {
     "unrecorded": "observations_lost",
     "unobserved": "unobserved_process",
     "shared_row": "shared_row",
+    "unnamed_row": "unattributed_process",
     "sudden_end": "sudden_end",
     "unmodelled": "not_simulated",
 }
@@ -91,7 +92,7 @@ def unresolved_among(attribution: Attribution, some_work: Iterable[Work]) -> Fin
 def cut_short(attribution: Attribution) -> Findings:
     """For claims about how things ended."""
     kind = attribution.evidence.outcome.kind
-    if kind == "ongoing" and not attribution.is_from_outside:
+    if kind == "ongoing" and attribution.shows("whole_run"):
         return one(
             finding(attribution, attribution.evidence.outcome.message or "The job is still running.", "ended_too_soon")
         )
@@ -130,7 +131,7 @@ def _described(attribution: Attribution, sources: list[_Source]) -> Findings:
             gap = source.about
             where = wording.devices(attribution, [gap.device]) if gap.device else "the GPUs"
             message = f"Use of {where} was not observed from {gap.start:.1f} s to {gap.end:.1f} s"
-            is_unaccounted = gap.kind == "unobserved" and attribution.is_from_outside
+            is_unaccounted = gap.kind == "unobserved" and not attribution.shows("whole_run")
             cause = "unaccounted_worker" if is_unaccounted else _CAUSE_OF_GAP[gap.kind]
             return finding(attribution, f"{message}: {gap.reason.rstrip('.')}.", cause)
         piece = source.about

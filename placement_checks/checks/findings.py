@@ -95,6 +95,14 @@ def finding(
         cause_text=text,
         remedy=remedy,
         parties=frozenset(_parties(attribution, holders, work, pieces)),
+        subjects=frozenset(
+            chain(
+                (holder.id for holder in names.values()),
+                (part.assignment.process for part in work),
+                (piece.context.process for piece in pieces),
+            )
+        ),
+        groups=frozenset(part.assignment.group for part in work if part.assignment.group),
         holders=tuple(islice(names, MOST_ROWS)),
         rows=tuple(islice(rows, MOST_ROWS)),
         places=places,

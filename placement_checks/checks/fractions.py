@@ -231,7 +231,8 @@ def _advice(attribution: Attribution, name: str, sized: _Sized, at_once: int | N
 
 def _may_be_higher(attribution: Attribution, measured: Sequence[_Measured]) -> bool:
     outcome = attribution.evidence.outcome
-    is_partial = attribution.is_from_outside or outcome.kind != "finished" or outcome.script_status or attribution.gaps
+    is_whole = attribution.shows("allocations") and outcome.kind == "finished"
+    is_partial = not is_whole or outcome.script_status or attribution.gaps
     return bool(is_partial) or any(not it.peak or it.attempt.attempt.ending == "failed" for it in measured)
 
 

@@ -1,23 +1,47 @@
 """Runs the checks on evidence, and weighs their verdicts."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation
-from placement_checks.checks import catalogue, custom, details, manual, ongoing, stalls, waivers, wording
+from placement_checks.checks import catalogue, custom, details, faults, manual, ongoing, stalls, waivers, wording
 from placement_checks.checks.catalogue import Argument, Check
 from placement_checks.checks.findings import Findings, Judgement, finding, one
 from placement_checks.checks.fractions import advise
 from placement_checks.checks.notes import notes
-from placement_checks.checks.result import CheckResult, Result, Verdict, worst
+from placement_checks.checks.result import CheckResult, Result, Sign, Verdict, worst
 from placement_checks.checks.rows import placements
 from placement_checks.evidence.bulk import collector_paused
-from placement_checks.evidence.model import Evidence
+from placement_checks.evidence.model import Evidence, Sight
 from placement_checks.statuses import BAD_USAGE, FAIL, HARNESS_ERROR, INCONCLUSIVE, PASS
 
 _ERROR_STATUS = {"bad_scenario": BAD_USAGE, "interrupted": HARNESS_ERROR, "broken": HARNESS_ERROR}
 _STATUS = {"pass": PASS, "fail": FAIL, "inconclusive": INCONCLUSIVE, "error": HARNESS_ERROR}
+_SIGHTS: dict[Sight, str] = {
+    "masks": "each process's own mask",
+    "endings": "how work ended",
+    "requests": "what was asked for",
+    "allocations": "what torch allocated",
+    "whole_run": "all the work from its start",
+}
+
+
+@dataclass
+class _Asides:
+    """What running the checks gives beside their results."""
+
+    notes: list[str] = field(default_factory=list)
+    """What waivers have to say."""
+    failures: dict[str, Findings] = field(default_factory=dict)
+    """By check, with those that its result leaves out."""
+
+    def omitted(self, checks: Iterable[CheckResult]) -> Iterator[Sign]:
+        for check in checks:
+            if check.omitted:
+                rest = islice(self.failures[check.name].every(), len(check.findings), None)
+                yield from (Sign(check.name, found) for found in rest)
 
 
 @collector_paused()
@@ -26,8 +50,8 @@ def judge(evidence: Evidence) -> Result:
     attribution = Attribution(evidence)
     expect, outcome = evidence.scenario.expect, evidence.outcome
     defaults = [name for name, check in catalogue.checks().items() if check.by_default]
-    of_waivers: list[str] = []
-    checks = [_run(name, attribution, of_waivers) for name in dict.fromkeys([*defaults, *expect])]
+    asides = _Asides()
+    checks = [_run(name, attribution, asides) for name in dict.fromkeys([*defaults, *expect])]
     verdict: Verdict
     if outcome.kind in _ERROR_STATUS:
         checks = [check if expect.get(check.name) is False else _broken_off(check) for check in checks]
@@ -42,16 +66,18 @@ def judge(evidence: Evidence) -> Result:
         verdict=verdict,
         message=message,
         checks=tuple(checks),
-        notes=(*of_waivers, *notes(attribution)),
+        faults=faults.grouped(faults.signs_of(check for check in checks if check.verdict == "fail")),
+        notes=(*asides.notes, *notes(attribution)),
         placements=placements(attribution),
         advice=advise(attribution),
         exit_status=status,
     )
-    return _against_known_failures(attribution, result) if evidence.scenario.reproduces else result
+    if evidence.scenario.reproduces:
+        return _against_known_failures(attribution, result, asides.omitted(result.failed))
+    return result
 
 
-def _run(name: str, attribution: Attribution, of_waivers: list[str]) -> CheckResult:
-    """What a waiver has to say is added to `of_waivers`."""
+def _run(name: str, attribution: Attribution, asides: _Asides) -> CheckResult:
     expect = attribution.evidence.scenario.expect
     check, argument = catalogue.checks().get(name), expect.get(name)
     if check is None and not custom.is_known(name):
@@ -62,30 +88,35 @@ def _run(name: str, attribution: Attribution, of_waivers: list[str]) -> CheckRes
         return CheckResult(name, "inconclusive", "Not judged: a check of your own needs the whole run.")
     if check is None:
         return custom.run(name, attribution)
-    if check.needs_probe and attribution.is_from_outside and name not in expect:
-        return CheckResult(name, "not_applicable", "It cannot be seen from outside.")
+    lacks = [_SIGHTS[sight] for sight in check.needs if not attribution.shows(sight)]
+    cannot_show = f"This evidence cannot show {' or '.join(lacks)}."
+    if lacks and name not in expect:
+        return CheckResult(name, "not_applicable", cannot_show)
     if not check.argument.fits(argument):
         return CheckResult(name, "inconclusive", f"Not judged: expected {name}: {check.argument.value}.")
     if check.argument is not Argument.SWITCH or not isinstance(argument, Mapping):
         judgement = check.function(attribution, *([] if check.argument is Argument.SWITCH else [argument]))
     elif names := waivers.names_in(argument):
         judgement, said = waivers.judged(check, attribution, names)
-        of_waivers += said
+        asides.notes += said
     else:
         return CheckResult(name, "inconclusive", f"Not judged: expected {name}: {waivers.FORM}.")
+    if lacks:  # a failure that was seen still stands
+        judgement = replace(judgement, doubts=one(finding(attribution, cannot_show, "cannot_be_shown")))
+    judgement = ongoing.held_back(attribution, judgement)
+    asides.failures[name] = judgement.failures
     return _of_judgement(check, attribution, judgement)
 
 
 def _of_judgement(check: Check, attribution: Attribution, judgement: Judgement) -> CheckResult:
     name = check.name
-    judgement = ongoing.held_back(attribution, judgement)
     if judgement.failures:
         return _with_findings(attribution, name, "fail", judgement.failures)
     if judgement.doubts:
         return _with_findings(attribution, name, "inconclusive", judgement.doubts)
     if judgement.proven:
         return CheckResult(name, "pass", judgement.proven)
-    if not _is_required(check, attribution.evidence):
+    if not catalogue.is_required(name, attribution.evidence):
         return CheckResult(name, "not_applicable", check.no_subject)
     return _with_findings(
         attribution, name, "inconclusive", one(finding(attribution, check.no_subject, judgement.lacking))
@@ -127,7 +158,7 @@ def _weigh(attribution: Attribution, checks: Sequence[CheckResult]) -> tuple[Ver
         return "inconclusive", "The timeout cut the run short. Raise `timeout`, or stop the trials sooner."
     if evidence.outcome.kind == "refused":
         return "inconclusive", f"Nothing was launched. {evidence.outcome.message}".strip()
-    if attribution.is_from_outside and not attribution.related[Relation.ASSIGNED]:
+    if not attribution.shows("whole_run") and not attribution.related[Relation.ASSIGNED]:
         return "inconclusive", "No trial, actor or task was seen using a GPU. Look again once one does."
     if not evidence.holders:
         return "inconclusive", "The run had no trial or actor."
@@ -143,16 +174,13 @@ def _weigh(attribution: Attribution, checks: Sequence[CheckResult]) -> tuple[Ver
 def _is_gpu_fact(name: str, evidence: Evidence) -> bool:
     """Nothing says what a check of the user's own looked at."""
     check = catalogue.checks().get(name)
-    return check is not None and check.judges_gpus and (_is_required(check, evidence) or not check.passes_on_absence)
+    if check is None or not check.judges_gpus:
+        return False
+    return catalogue.is_required(name, evidence) or not check.passes_on_absence
 
 
-def _is_required(check: Check, evidence: Evidence) -> bool:
-    """A waiver names a check too, but asks less of it and not more."""
-    expect = evidence.scenario.expect
-    return check.name in expect and not (check.by_default and isinstance(expect[check.name], Mapping))
-
-
-def _against_known_failures(attribution: Attribution, result: Result) -> Result:
+def _against_known_failures(attribution: Attribution, result: Result, omitted: Iterable[Sign]) -> Result:
+    """`omitted` are the failures that the result does not list, among which a new fault could hide."""
     if result.verdict == "error":
         return replace(result, reproduced=False)
     listed = result.scenario.reproduces
@@ -164,4 +192,10 @@ def _against_known_failures(attribution: Attribution, result: Result) -> Result:
     if missing:
         message = f"Not reproduced: {wording.some(missing, most=len(missing))} did not fail."
         return replace(result, verdict="fail", message=message, reproduced=False, exit_status=FAIL)
+    has_others = attribution.evidence.first_format >= 3 and any(check.name not in listed for check in result.failed)
+    every_fault = faults.grouped([*faults.signs_of(result.failed), *omitted]) if has_others else ()
+    if others := [name for fault in every_fault if set(fault.checks).isdisjoint(listed) for name in fault.checks]:
+        names = wording.some(others, most=len(others))
+        message = f"The declared fault showed, but so did another, which `reproduces` does not cover: {names} failed."
+        return replace(result, message=message, reproduced=False, exit_status=FAIL)
     return replace(result, message=f"Reproduced as declared: {result.message}", reproduced=True, exit_status=PASS)

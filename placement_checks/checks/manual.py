@@ -42,8 +42,11 @@ _RULES = """\
 - A default check with nothing to judge is `not_applicable`; named under `expect`, it is `inconclusive`. So is a run in
   which no built-in check judged any assignment or use. A run that met its timeout never passes.
 - A [waiver](scenarios.md#waivers) turns a finding into a note only if it names everything that the finding is about.
-- With `reproduces`, the verdict is `fail` and the exit status 0 when every listed check fails. Otherwise the status is
-  1. An `error` never counts as reproduced.
+- Evidence says what it [can show](evidence.md), and some checks need more than a look from outside does. Such a check
+  is `not_applicable` there. Named under `expect` it can still fail, and is otherwise `inconclusive`.
+- One mistake often fails several checks, so findings are grouped into [faults](findings.md#faults).
+- With `reproduces`, the verdict is `fail` and the exit status 0 when every listed check fails, and every fault shows
+  in one of them. Otherwise the status is 1. An `error` never counts as reproduced.
 
 | Exit status | Meaning |
 | --- | --- |

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from placement_checks import masks
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation, was_withdrawn
-from placement_checks.checks import wording
+from placement_checks.checks import harmless, wording
 from placement_checks.evidence.model import DeviceId, ProcessId
 
 _BY_ORIGIN = {
@@ -22,7 +22,7 @@ _DISPLAY = "The driver's graphics, which is not judged"
 
 
 def notes(attribution: Attribution) -> tuple[str, ...]:
-    kinds = (_misread_masks, _bystanders, _libcuda, _retries, _withdrawn, _limits)
+    kinds = (_misread_masks, _bystanders, _scouts, _driver_afterwards, _libcuda, _retries, _withdrawn, _limits)
     return tuple(note for kind in kinds for note in kind(attribution))
 
 
@@ -33,7 +33,7 @@ def _misread_masks(attribution: Attribution) -> Iterator[str]:
     if not is_mixed and all(it.cuda_index in (None, it.index) for it in devices.values()):
         return
     seen = {(it.mask, it.visible) for process in attribution.evidence.processes for it in process.readings if it.mask}
-    if attribution.is_from_outside:  # Ray's ids are the items of the masks that it sets
+    if not attribution.shows("masks"):  # Ray's ids are the items of the masks that it sets
         seen = {(",".join(it.ray_ids), it.assigned) for it in attribution.assignments.values()}
     misread = [
         f"{mask} means GPU{'s' * (len(visible) > 1)} {', '.join(map(attribution.label, visible))}"
@@ -56,7 +56,7 @@ def _bystanders(attribution: Attribution) -> Iterator[str]:
         if piece.work and piece.work.holder:
             continue
         process = attribution.processes.get(piece.context.process)
-        if attribution.is_from_outside and process and process.origin == "before":
+        if not attribution.shows("whole_run") and process and process.origin == "before":
             found[_TENANTS][piece.context.process].add(piece.context.device)
         elif attribution.is_display(piece):
             found[_DISPLAY][piece.context.process].add(piece.context.device)
@@ -69,6 +69,22 @@ def _bystanders(attribution: Attribution) -> Iterator[str]:
         ]
         if listed:
             yield f"{heading}: {'; '.join(listed)}."
+
+
+def _scouts(attribution: Attribution) -> Iterator[str]:
+    if scouts := harmless.scouts(attribution):
+        yield (
+            f"{wording.holders(attempt.holder for attempt in scouts)} opened no context, and other work then used the"
+            " same bundle. That is taken for a scout, which only reads a card's id."
+        )
+
+
+def _driver_afterwards(attribution: Attribution) -> Iterator[str]:
+    if pieces := harmless.driver_afterwards(attribution):
+        yield (
+            f"The driver used {wording.used(attribution, pieces)} after the last reservation there had ended. That"
+            " harms nobody on a Ray of its own; on a shared cluster it would fail no_unreserved_use."
+        )
 
 
 def _libcuda(attribution: Attribution) -> Iterator[str]:
@@ -95,7 +111,7 @@ def _withdrawn(attribution: Attribution) -> Iterator[str]:
 
 
 def _limits(attribution: Attribution) -> Iterator[str]:
-    if attribution.is_from_outside:
+    if not attribution.shows("whole_run"):
         yield "Seen from outside: workers' masks are unknown, and what came and went between two looks is not seen."
         return
     credited = [it.holder for it in attribution.pieces if it.is_inherited and it.proves_use and it.holder]

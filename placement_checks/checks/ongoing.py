@@ -15,8 +15,8 @@ _TABLES_DELAY = 15.0
 
 
 def is_ongoing(attribution: Attribution) -> bool:
-    """Looks from outside have rules of their own for what is certain."""
-    return attribution.evidence.outcome.kind == "ongoing" and not attribution.is_from_outside
+    """Whether more word of the run may yet come. Evidence of only some moments has all that it will have of those."""
+    return attribution.evidence.outcome.kind == "ongoing" and attribution.shows("whole_run")
 
 
 def is_settled(attribution: Attribution, at: float) -> bool:

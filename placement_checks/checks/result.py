@@ -87,6 +87,10 @@ class Finding:
     """Further sentences: a trial's hyperparameters, whose GPU was taken, who held a full one, where the log is."""
     parties: frozenset[frozenset[str]] = frozenset()
     """For each holder and process that it is about, shown or not, the names by which a waiver can cover that."""
+    subjects: frozenset[str] = field(default=frozenset(), compare=False)
+    """The ids of all the holders and processes that it is about, shown or not. They tie findings into faults."""
+    groups: frozenset[str] = frozenset()
+    """Likewise the ids of their placement groups."""
     about: About | None = field(default=None, compare=False, repr=False)
     """Only while the run is being judged."""
 
@@ -101,6 +105,32 @@ class CheckResult:
     findings: tuple[Finding, ...] = ()
     omitted: int = 0
     """How many further findings were left out."""
+
+
+class Sign(NamedTuple):
+    """A finding, with the name of the check that gave it."""
+
+    check: str
+    finding: Finding
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """One mistake, with all the findings that it gave rise to."""
+
+    signs: tuple[Sign, ...]
+    """The findings that show the mistake itself. The first names its root cause."""
+    consequences: tuple[Sign, ...] = ()
+    """The findings of what followed from it, such as running out of memory, a timeout or the script's exit."""
+
+    @property
+    def root(self) -> Finding:
+        return self.signs[0].finding
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        """All those that it made fail."""
+        return tuple(dict.fromkeys(sign.check for sign in self.signs + self.consequences))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -137,6 +167,8 @@ class Result:
     verdict: Verdict
     message: str
     checks: tuple[CheckResult, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    """The findings of the failed checks, each in just one fault."""
     notes: tuple[str, ...] = ()
     placements: tuple[Row, ...] = ()
     advice: tuple[Advice, ...] = ()

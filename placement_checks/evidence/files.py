@@ -9,7 +9,7 @@ from typing import Any
 
 from placement_checks.errors import UsageError
 from placement_checks.evidence.bulk import collector_paused
-from placement_checks.evidence.model import VERSION, Evidence
+from placement_checks.evidence.model import SEEN_BY_PROBE, VERSION, Evidence, Sight
 from placement_checks.evidence.redaction import Redactor
 
 FILE_NAME = "evidence.json"
@@ -27,6 +27,7 @@ class _File(Evidence):
     format: str
     version: int
     counts: dict[str, int]
+    shows: tuple[Sight, ...] = dataclasses.field()  # no default: a file without it must be examined
 
 
 def save(evidence: Evidence, path: Path, redactor: Redactor | None = None) -> None:
@@ -108,7 +109,7 @@ def _examined(content: bytes, path: Path) -> Evidence:
         raise UsageError(
             f"{path}: has evidence format {version!r}, and this release reads up to {VERSION}; upgrade placement-checks"
         )
-    for name in _LISTS_BY_VERSION[version]:
+    for name in (*_LISTS_BY_VERSION[version], *(["shows"] if version >= 3 else [])):
         if name not in document:
             raise UsageError(f"{path}: is damaged: {name} is missing")
     if place := next(_not_finite({**document, "scenario": None}, "$"), None):  # a check's own argument may be .inf
@@ -125,9 +126,10 @@ def _examined(content: bytes, path: Path) -> Evidence:
 
 def _migrated(evidence: Evidence, version: int) -> Evidence:
     """Formats 1 and 2 have no `shows`. In them, looks from outside showed none of it, and any other run all."""
-    if version < 3 and evidence.view == "outside":
-        return dataclasses.replace(evidence, shows=())
-    return evidence
+    if version >= 3:
+        return evidence
+    shows = () if evidence.view == "outside" else SEEN_BY_PROBE
+    return dataclasses.replace(evidence, shows=shows, first_format=version)
 
 
 def _not_finite(value: object, place: str) -> Iterator[str]:

@@ -196,8 +196,11 @@ class Context:
     task or trial in the process. They tell use from a context that was only inherited. None in format 1."""
     contents: Literal["something", "nothing", "unknown"] = "something"
     """nothing: torch opened it, its allocator served nothing there, and its memory never grew. unknown: that may be so,
-    but the process fell silent before it could say. something: any other, and all where that cannot be told apart, as
+    but the process fell silent before it could say, or NVML gave no figure.
+    something: any other, and all where that cannot be told apart, as
     for another library's context, one seen from outside, or one in formats 1 and 2."""
+    empty_until: float | None = None
+    """For one that only later work in its process filled: when that work began. Until then it held nothing."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -409,6 +412,15 @@ class Evidence:
     that had finished before a look. It is for people: checks go by `shows`."""
     shows: tuple[Sight, ...] = SEEN_BY_PROBE
     """What this evidence is able to show."""
+    first_format: int = VERSION
+    """The format in which it was first saved. Rules of judgement that came later leave its verdict alone."""
+    private_ray: bool = False
+    """The run started its own Ray, so that no other job could be given a card that this one had finished with."""
+    nodes: dict[str, tuple[DeviceId, ...]] = field(default_factory=dict)
+    """The devices that each Ray node has, by the node's id and in the order of its slots. A node is left out unless
+    they are known for certain."""
+    since: float = 0
+    """Work that ended before this may be missing. Only the window that is judged while a job runs has it above 0."""
     started: str = ""
     """The date and time, in ISO 8601."""
     duration: float = 0

@@ -16,6 +16,8 @@ from placement_checks.report.text import plain, wrap
 from placement_checks.report.traits import TOPICS, Trait, Traits, traits_of
 from placement_checks.units import MIB, format_size
 
+_TRACES_OF_A_RUN = ("ray.log", f".{files.FILE_NAME}.part")
+"""What a run's folder may hold even if its evidence could not be written."""
 _ABSENT = "not there"
 _CUT_SHORT = "A run was cut short, so what it had not yet shown is not compared."
 
@@ -151,10 +153,17 @@ def _runs(path: Path, *, but: Path) -> list[Traits]:
         return [traits_of(files.load(path))]
     other = but.resolve()
     is_inside = path.resolve() in other.parents
-    found = [it for it in sorted(path.rglob(files.FILE_NAME)) if not (is_inside and it.resolve().is_relative_to(other))]
-    if not found:
+    traces = (file for name in (files.FILE_NAME, *_TRACES_OF_A_RUN) for file in path.rglob(name))
+    folders = sorted({file.parent for file in traces if not (is_inside and file.resolve().is_relative_to(other))})
+    lost = [str(folder) for folder in folders if not (folder / files.FILE_NAME).exists()]
+    if len(lost) == len(folders):
         raise UsageError(f"{path}: has no results: there is no {files.FILE_NAME} in it or in a folder under it")
-    return [traits_of(files.load(file)) for file in found]
+    if lost:
+        raise UsageError(
+            f"{wording.some(lost)}: a run left no {files.FILE_NAME}, so what it showed cannot be compared."
+            " Run it again, and remove that folder."
+        )
+    return [traits_of(files.load(folder)) for folder in folders]
 
 
 def _key(run: Traits, depth: int) -> tuple[str, ...]:

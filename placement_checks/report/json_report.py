@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from placement_checks.checks.result import Advice, CheckResult, Finding, Result, Row
+from placement_checks.checks.result import Advice, CheckResult, Fault, Finding, Result, Row, Sign
 
 
 def as_json(result: Result, evidence_path: Path | None) -> dict[str, Any]:
@@ -19,6 +19,7 @@ def as_json(result: Result, evidence_path: Path | None) -> dict[str, Any]:
         "exit_status": result.exit_status,
         "evidence": None if evidence_path is None else str(evidence_path),
         "checks": [_check(check) for check in result.checks],
+        "faults": [_fault(fault) for fault in result.faults],
         "notes": list(result.notes),
         "advice": [_advice(advice) for advice in result.advice],
         "placements": [_row(row) for row in result.placements],
@@ -32,6 +33,20 @@ def _check(check: CheckResult) -> dict[str, Any]:
         "message": check.message,
         "findings": [_finding(finding) for finding in check.findings],
         "omitted": check.omitted,
+    }
+
+
+def _fault(fault: Fault) -> dict[str, Any]:
+    """Its findings stand whole under their checks."""
+
+    def brief(sign: Sign) -> dict[str, str]:
+        return {"check": sign.check, "cause": sign.finding.cause, "message": sign.finding.message}
+
+    return {
+        "cause": fault.root.cause,
+        "checks": list(fault.checks),
+        "findings": [brief(sign) for sign in fault.signs],
+        "consequences": [brief(sign) for sign in fault.consequences],
     }
 
 

@@ -92,7 +92,7 @@ class Standing:
             report = json_report.as_json(run.result, run.evidence)
         else:
             report = {"scenario": self.path, "name": self.name, "gpus": None, "evidence": None}
-            report |= {"checks": [], "notes": [], "advice": [], "placements": []}
+            report |= {"checks": [], "faults": [], "notes": [], "advice": [], "placements": []}
         if self.stopped_by:
             report |= {"verdict": self.word, "message": str(self.stopped_by), "reproduced": None}
         runs = [
@@ -123,6 +123,9 @@ def _only_missed(result: Result) -> bool:
 
 
 def _finding(result: Result) -> str:
-    """The verdict's sentence, and what the first check to blame found."""
+    """The verdict's sentence, and its first fault or else its first doubt."""
+    if result.verdict == "fail" and result.faults:
+        root = result.faults[0].signs[0].check
+        return f"{result.message} {next(check.message for check in result.checks if check.name == root)}"
     blamed = [check for check in result.checks if check.verdict == result.verdict and check.findings]
     return f"{result.message} {blamed[0].message}" if blamed else result.message

@@ -5,9 +5,11 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from placement_checks.checks import wording
+from placement_checks.checks.faults import by_explanation, signs_of
 from placement_checks.checks.findings import MOST_ROWS
 from placement_checks.checks.fractions import sentences
-from placement_checks.checks.result import Advice, CheckResult, Finding, Result, Row
+from placement_checks.checks.result import Advice, CheckResult, Fault, Finding, Result, Row, Sign
 from placement_checks.report.html.location import existing_page
 from placement_checks.report.table import table
 from placement_checks.report.text import plain, printable, shorten, wrap
@@ -90,8 +92,11 @@ def _body(result: Result, width: int, detail: _Detail, placements: bool) -> list
     if rows:
         capped = any(check.omitted for check in failed or undecided) or any(len(it.rows) == MOST_ROWS for it in found)
         lines += ["", *table(rows, width, most=detail.rows, complete=not capped)]
-    if found:
-        lines += ["", *_causes(found, width, detail, ("Likely cause", "Remedy") if failed else ("Why", "What to do"))]
+    if result.faults:
+        roots = [sign for fault in result.faults for sign in fault.signs]
+        lines += ["", *_causes(roots, result.faults, width, detail, ("Likely cause", "Remedy"))]
+    elif found:
+        lines += ["", *_causes(signs_of(undecided), (), width, detail, ("Why", "What to do"))]
     for note in result.notes[: detail.notes]:
         lines += wrap(f"Note: {note}", width, most=max(2, 200 // width))
     return lines + _more(len(result.notes) - detail.notes, "notes")
@@ -148,14 +153,22 @@ def _rows(found: Iterable[Finding]) -> list[Row]:
     return list(rows.values())
 
 
-def _causes(found: Iterable[Finding], width: int, detail: _Detail, labels: tuple[str, str]) -> list[str]:
-    causes = list(dict.fromkeys((finding.cause_text, finding.remedy) for finding in found))
+def _causes(
+    found: Sequence[Sign], faults: Sequence[Fault], width: int, detail: _Detail, labels: tuple[str, str]
+) -> list[str]:
+    """Each cause with its remedy. What followed from a fault needs no remedy of its own, and is only named."""
+    causes = by_explanation(found)
     lines, given = [], set()
-    for text, remedy in causes[: detail.causes]:
-        lines += wrap(f"{labels[0]}: {text}", width)
-        if remedy not in given:
-            lines += wrap(f"{labels[1]}: {remedy}", width)
-            given.add(remedy)
+    for alike in causes[: detail.causes]:
+        finding = alike[0].finding
+        lines += wrap(f"{labels[0]}: {finding.cause_text}", width)
+        effects = [sign for fault in faults if fault.signs[0] in alike for sign in fault.consequences]
+        if effects and detail.details:
+            named = wording.some(f"{sign.finding.cause} ({sign.check})" for sign in effects)
+            lines += wrap(f"It led to: {named}.", width)
+        if finding.remedy not in given:
+            lines += wrap(f"{labels[1]}: {finding.remedy}", width)
+            given.add(finding.remedy)
     return lines + _more(len(causes) - detail.causes, "causes")
 
 

@@ -54,7 +54,7 @@ class Traits:
 @collector_paused()
 def traits_of(evidence: Evidence) -> Traits:
     attribution, result = Attribution(evidence), judge(evidence)
-    is_whole = evidence.outcome.kind in ("finished", "refused") or attribution.is_from_outside
+    is_whole = evidence.outcome.kind in ("finished", "refused") or not attribution.shows("whole_run")
     traits = Traits(evidence.scenario.name, evidence.scenario.path, evidence.versions, is_cut_short=not is_whole)
     traits.add("verdict", "", verdict_word(result))
     traits.add("gpus", "", evidence.gpus)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from placement_checks.checks import catalogue
 from placement_checks.checks.causes import CAUSES
-from placement_checks.checks.result import CheckResult, Result
+from placement_checks.checks.faults import by_explanation
+from placement_checks.checks.result import CheckResult, Result, Sign
 from placement_checks.evidence.model import Evidence
 from placement_checks.report.markdown import fenced
 from placement_checks.report.table import table
@@ -74,6 +75,7 @@ class Report:
 def render(report: Report) -> str:
     evidence, check = report.evidence, report.check
     others = [each for each in report.result.failed if each.name != check.name]
+    of_same_fault = {name for fault in report.result.faults if check.name in fault.checks for name in fault.checks}
     blocks = [f"# {_title(evidence, check)}", "### What happened + What you expected to happen", _GPUS[evidence.gpus]]
     blocks += ["What happened:", _lines(_happened(check)), "What was expected:", _lines([_expected(check)])]
     if blamed := list(_blamed(check)):
@@ -81,8 +83,10 @@ def render(report: Report) -> str:
     if rows := table(report.result.placements, _WIDTH, most=_MOST_ROWS):
         legend = "Where each process was placed (the mask is its `CUDA_VISIBLE_DEVICES`):"
         blocks += [legend, fenced("\n".join(row[2:] for row in rows))]
-    if others:
-        blocks += ["The same run also showed:", _lines(f"{each.name}: {each.message}" for each in others)]
+    if related := [each for each in others if each.name in of_same_fault]:
+        blocks += ["The same fault also showed as:", _lines(f"{each.name}: {each.message}" for each in related)]
+    if unrelated := [each for each in others if each.name not in of_same_fault]:
+        blocks += ["The same run also showed:", _lines(f"{each.name}: {each.message}" for each in unrelated)]
     blocks += ["### Versions / Dependencies", _lines(_versions(evidence, report.imports))]
     if report.releases:
         blocks += ["Other releases of Ray:", _lines(report.releases)]
@@ -107,8 +111,8 @@ def _happened(check: CheckResult) -> list[str]:
     lines = [line for finding in shown for line in (finding.message, *finding.details)] or [check.message]
     if more := len(check.findings) - len(shown) + check.omitted:
         lines.append(f"and {more:,} more")
-    for cause, remedy in dict.fromkeys((finding.cause_text, finding.remedy) for finding in shown):
-        lines += [f"Likely cause: {cause}", f"Remedy: {remedy}"]
+    for first, *_ in by_explanation(Sign(check.name, finding) for finding in shown):
+        lines += [f"Likely cause: {first.finding.cause_text}", f"Remedy: {first.finding.remedy}"]
     return lines
 
 

@@ -127,3 +127,10 @@ def test_version_2_opens_whole_and_keeps_its_verdict(tmp_path, name, failed):
     again, saved = (json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED / f"{name}.json"))
     assert (saved.pop("version"), again["version"]) == (2, 3)
     assert holds(again, saved)
+
+
+def test_a_record_that_does_not_say_what_it_can_show_is_refused(tmp_path):
+    files.save(Run().evidence(), path := tmp_path / "e.json")
+    path.write_text(json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "shows"}))
+    with pytest.raises(pc.UsageError, match="shows is missing"):
+        pc.load_evidence(path)

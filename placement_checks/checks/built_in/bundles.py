@@ -66,7 +66,7 @@ class _Contradiction(NamedTuple):
     " is judged only where Ray says which bundle it chose, which it does from 2.40.",
     no_subject="No worker had a GPU of a known bundle, other than trials that each filled their own.",
     causes=(_IGNORED, "mask_in_runtime_env", "nodes_share_card"),
-    needs_probe=True,
+    needs=("requests", "whole_run"),
 )
 def bundles_honoured(attribution: Attribution) -> Judgement:
     groups = {group.id: group for group in attribution.evidence.groups}

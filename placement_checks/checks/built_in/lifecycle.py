@@ -22,7 +22,7 @@ _FATES = {"ignored": "this API stack ignores", "renamed": "RLlib has renamed", "
 @declare(
     by_default=True,
     judges_gpus=False,
-    needs_probe=True,
+    needs=("requests",),
     promise="Ray reserves the GPUs that were asked for.",
     fails="Ray reserved other GPUs than the scenario asked for",
     detail="The keys that RLlib reads must add up to the bundles' GPUs, no GPU may be asked for under a key that it"
@@ -81,7 +81,7 @@ def _unread(ask: Ask) -> _Complaint:
 @declare(
     by_default=True,
     judges_gpus=False,
-    needs_probe=True,
+    needs=("requests", "whole_run"),
     needs_whole_run=True,
     promise="Every trial, actor and placement group gets its turn, unless it is withdrawn.",
     fails="a holder or a placement group still waits at the end, or waits although free GPUs could hold it",
@@ -152,7 +152,7 @@ def _never_started(holder: Holder) -> _Complaint:
 @declare(
     by_default=True,
     judges_gpus=False,
-    needs_probe=True,
+    needs=("endings",),
     promise="Every trial, actor and task with a GPU ends well, before the timeout.",
     fails="a holder ends badly, or has not ended at the timeout",
     detail="A holder ends badly if its last attempt's task or constructor raised, or its process died unasked, whatever"

@@ -9,7 +9,7 @@ from placement_checks.checks import causes, doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.findings import Judgement, finding, findings
 from placement_checks.checks.result import Finding
-from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE
+from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE, Process
 
 _CAUSE_BY_KIND = {
     "subprocess": "detached_child",
@@ -26,6 +26,12 @@ _STUCK_EXIT = causes.define(
     "stuck_exit",
     "The worker began to exit and did not finish. A thread, or an object that it still owns, can hold it.",
     "Let its threads end, and have it return values in place of references from ray.put.",
+)
+_FORK = causes.define(
+    "fork_keeps_card",
+    "The worker is gone, but a process that it forked still has its device files open, and so keeps its context.",
+    'End forked children before the worker ends, or start them with "spawn", as by a DataLoader\'s'
+    ' multiprocessing_context="spawn". To free the card now, end the fork.',
 )
 
 
@@ -44,9 +50,10 @@ class _Leftover(NamedTuple):
     fails=f"a context outlives its holder by more than {RELEASE_GRACE:g} s",
     detail="A process that Tune keeps for reuse is exempt until Tune drops it, and so is one that goes on to other"
     f" work. A process that has begun to exit by then, as under `max_calls=1`, has {EXIT_GRACE:g} s. A context that was"
-    " still open when observation ended, within its grace, is inconclusive.",
+    " still open when observation ended, within its grace, is inconclusive. A process ends when it is gone, so what"
+    " NVML lists of it after that is lingering too.",
     no_subject="No trial or actor was seen using a GPU.",
-    causes=(*_CAUSE_BY_KIND.values(), _STUCK_EXIT),
+    causes=(*_CAUSE_BY_KIND.values(), _STUCK_EXIT, _FORK),
 )
 def released(attribution: Attribution) -> Judgement:
     def describe(leftover: _Leftover) -> Finding:
@@ -55,6 +62,10 @@ def released(attribution: Attribution) -> Judgement:
         held += f" its {work.holder.kind if work.holder else 'work'} ended"
         if seconds <= grace:
             return finding(attribution, f"{held}, when observation stopped.", "ended_too_soon", pieces=[piece])
+        if process := _dead_but_listed(attribution, piece):
+            forks = wording.some(wording.process(attribution, fork) for fork in process.kept_by)
+            keeper = f"its fork, {forks}, keeps the card" if forks else "some process still has its device files"
+            return finding(attribution, f"{held}. It is gone, but {keeper}.", _FORK, pieces=[piece])
         cause = _STUCK_EXIT if grace > RELEASE_GRACE else _CAUSE_BY_KIND[work.assignment.kind]
         return finding(attribution, f"{held}; the grace is {grace:g} s.", cause, pieces=[piece])
 
@@ -88,7 +99,15 @@ def released(attribution: Attribution) -> Judgement:
 
 
 def _grace(attribution: Attribution, piece: Piece, holder_ended: float) -> float:
-    """A slow exit is not a leak."""
+    """A slow exit is not a leak, but a row that outlasts the exit is."""
+    if _dead_but_listed(attribution, piece):
+        return RELEASE_GRACE
     process = attribution.processes.get(piece.context.process)
     began = process.exit_began if process else None
     return EXIT_GRACE if began is not None and began <= holder_ended + RELEASE_GRACE else RELEASE_GRACE
+
+
+def _dead_but_listed(attribution: Attribution, piece: Piece) -> Process | None:
+    """The piece's process, if the piece went on for longer than the grace after that was gone."""
+    process = attribution.processes.get(piece.context.process)
+    return process if process and process.gone is not None and piece.end - process.gone > RELEASE_GRACE else None

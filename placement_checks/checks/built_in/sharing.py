@@ -2,20 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
-from placement_checks.attribution.model import WHOLE, Work
-from placement_checks.attribution.spans import Span, crowds, edges, peak, within
-from placement_checks.checks import diagnosis, doubts, wording
+from placement_checks.attribution.model import WHOLE, Piece, Relation, Work
+from placement_checks.attribution.spans import Span, Timeline, crowds, edges, overlap, peak, within
+from placement_checks.checks import causes, diagnosis, doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.causes import DISPLACED, OVERBOOKED
-from placement_checks.checks.findings import MOST_ROWS, NOTHING, Judgement, finding, findings, one
+from placement_checks.checks.findings import MOST_ROWS, NOTHING, Findings, Judgement, finding, findings, names_of, one
 from placement_checks.checks.result import Finding, Place
-from placement_checks.evidence.model import DeviceId
+from placement_checks.evidence.model import RELEASE_GRACE, DeviceId
 
 _EXCLUSIVE = 2**40
 """The weight of a whole-GPU worker against 1 for any other: it leaves no room, and no number of others fills it."""
+_OTHER_JOB = causes.define(
+    "other_job_on_card",
+    "A worker of another job on the cluster was on a card that Ray had reserved whole for this one.",
+    "Run `placement-checks inspect` to see whose it is. That job must reserve what it uses, and let its workers exit.",
+)
 
 
 class _Claim(NamedTuple):
@@ -49,14 +55,16 @@ class _Crowd(NamedTuple):
     fails="a whole-GPU worker has a device at the same time as another worker that reserved a GPU",
     detail="A device is a worker's by assignment, by a narrowed mask or by a context, its subprocesses' included. The"
     " two workers may belong to one holder. It passes only if two holders overlapped, at least one with a whole GPU,"
-    " and each was seen using a device: masks alone can fail it, never pass it.",
+    " and each was seen using a device: masks alone can fail it, never pass it. Another job's worker on a card"
+    " that is reserved whole fails it too, unless that worker was only leaving.",
     no_subject="No holder of a whole GPU overlapped another that reserved a GPU.",
-    causes=OVERBOOKED + DISPLACED,
+    causes=(*OVERBOOKED, *DISPLACED, _OTHER_JOB),
 )
 def distinct_devices(attribution: Attribution) -> Judgement:
     reserving = [work for work in attribution.work if work.assignment.reserved > 0]
-    if collisions := _crowds((claim for work in reserving for claim in _claims(attribution, work)), _EXCLUSIVE):
-        return Judgement(failures=findings(collisions, lambda crowd: _collision(attribution, crowd)))
+    collisions = _crowds((claim for work in reserving for claim in _claims(attribution, work)), _EXCLUSIVE)
+    if failures := findings(collisions, lambda crowd: _collision(attribution, crowd)) + _other_jobs(attribution):
+        return Judgement(failures=failures)
     held = [work for work in attribution.workers if work.holder]
     if (pair := _side_by_side(held)) is None:
         lacking = "no_overlap" if attribution.workers else "no_subject"
@@ -70,7 +78,7 @@ def distinct_devices(attribution: Attribution) -> Judgement:
     seen = [work for work in held if work.holder and (work.assignment.id, work.holder.id) in in_use]
     unseen = NOTHING
     if len(seen) < len(held) and _side_by_side(seen) is None:
-        if attribution.is_from_outside:  # they are idle for now, which is neither a fault nor a proof
+        if not attribution.shows("whole_run"):  # they are idle for now, which is neither a fault nor a proof
             return Judgement(doubts=doubts.during(attribution, reserving))
         names = wording.holders(work.holder for work in pair if work.holder)
         message = f"{names} overlapped, but no two holders that did were both seen using a GPU."
@@ -80,6 +88,38 @@ def distinct_devices(attribution: Attribution) -> Judgement:
         doubts=doubts.during(attribution, reserving) + doubts.unresolved_among(attribution, held) + unseen,
         proven=f"{holders:,} holders were seen on their GPUs, and none that was reserved whole was shared.",
     )
+
+
+def _other_jobs(attribution: Attribution) -> Findings:
+    """The workers of other jobs that were on a card while this job had it whole."""
+
+    def is_of_other_job(piece: Piece) -> bool:
+        process = attribution.processes.get(piece.context.process)
+        return process is not None and process.origin == "other_job"
+
+    def intrudes(piece: Piece, work: Work) -> bool:
+        # Ray hands a card on as soon as its worker begins to exit, so at either end two may meet there rightly.
+        has_left = piece.end < work.end or ongoing.is_ongoing(attribution)
+        was_leaving = piece.start <= work.start and has_left and piece.end <= work.start + RELEASE_GRACE
+        is_next = piece.start >= attribution.let_go(work)
+        return (
+            piece.context.device in work.assignment.assigned and overlap(piece, work) and not (was_leaving or is_next)
+        )
+
+    def describe(intrusion: tuple[Piece, Work]) -> Finding:
+        piece, work = intrusion
+        intruder, where = wording.process(attribution, piece.context.process), wording.used(attribution, [piece])
+        message = f"{intruder}, of another job, used {where} while {wording.who(attribution, work)} had it whole."
+        place = Place(attribution.label(piece.context.device), *within(piece.start, piece.end, work), collision=True)
+        found = finding(attribution, message, _OTHER_JOB, [work], pieces=[piece], places=[place])
+        return replace(found, parties=frozenset([names_of(attribution, work)]))
+
+    pieces = list(filter(is_of_other_job, attribution.related[Relation.TENANT]))
+    if not pieces or attribution.evidence.first_format < 3:
+        return NOTHING
+    whole = Timeline(work for work in attribution.workers if work.assignment.reserved >= 1)
+    meetings = ((piece, work) for piece in pieces for work in whole.touching(piece.start, piece.end))
+    return findings([meeting for meeting in meetings if intrudes(*meeting)], describe)
 
 
 def _claims(attribution: Attribution, work: Work) -> Iterator[_Claim]:
@@ -136,7 +176,7 @@ def _collision(attribution: Attribution, crowd: _Crowd) -> Finding:
     if not strays:
         message = f"{names} had {where} at once, and Ray assigned it to each."
         return finding(attribution, message, _overbooking(attribution, crowd), sharers, places=places)
-    causes = {
+    fitting = {
         cause
         for work in strays[:MOST_ROWS]
         for cause in diagnosis.of_displacement(attribution, work, device) or ["undecided"]
@@ -148,7 +188,7 @@ def _collision(attribution: Attribution, crowd: _Crowd) -> Finding:
     given = wording.devices(attribution, assignment.assigned) if is_known else "unknown GPUs"
     culprit = stray.holder.name if stray.holder else assignment.role
     message = f"{names} had {where} at once: {culprit} was assigned {given}, but {sign}."
-    return finding(attribution, message, causes, sharers, places=places)
+    return finding(attribution, message, fitting, sharers, places=places)
 
 
 def _overbooking(attribution: Attribution, crowd: _Crowd) -> set[str]:
@@ -173,8 +213,8 @@ def within_capacity(attribution: Attribution) -> Judgement:
         total = peak((work.start, work.end, work.share) for work in sharers) / WHOLE
         names = wording.some((wording.who(attribution, work) for work in sharers), most=2)
         message = f"The shares of {wording.devices(attribution, [crowd.device])} add up to {total:.5g}: {names}."
-        causes = _overbooking(attribution, crowd)
-        return finding(attribution, message, causes, sharers, places=[crowd.place(attribution)])
+        fitting = _overbooking(attribution, crowd)
+        return finding(attribution, message, fitting, sharers, places=[crowd.place(attribution)])
 
     # Ray rounds every share to its unit, so each worker is allowed one.
     claims = [

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
-from placement_checks.checks import diagnosis, doubts, ongoing, wording
+from placement_checks.checks import diagnosis, doubts, harmless, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.causes import DISPLACED
 from placement_checks.checks.findings import Judgement, assigned_places, finding, findings
@@ -21,9 +21,10 @@ from placement_checks.evidence.model import Assignment, PlacementGroup
     promise="A process with a reservation uses only the devices that it was assigned.",
     fails="a process with a reservation has a context on a device that it was not assigned",
     detail="A subprocess is held to its worker's assignment, and a graphics context counts. A wide mask is no fault so"
-    " long as the code picks its own card.",
+    " long as the code picks its own card. A card that Ray does not have cannot be assigned, whatever a mask makes of"
+    " Ray's ids.",
     no_subject="No process with a reservation was seen using a GPU.",
-    causes=DISPLACED,
+    causes=(*DISPLACED, "mask_in_runtime_env"),
 )
 def uses_assigned_device(attribution: Attribution) -> Judgement:
     def describe(strays: tuple[Work, list[Piece]]) -> Finding:
@@ -56,13 +57,15 @@ def _by_assignment(pieces: Iterable[Piece]) -> list[tuple[Work, list[Piece]]]:
 @declare(
     by_default=True,
     needs_whole_run=True,
-    needs_probe=True,
+    needs=("endings",),
     promise="Every reserved GPU is used.",
     fails="a holder that ended well left a reserved GPU idle, or nothing used a bundle with a GPU",
     detail="Each completed or paused attempt is judged, except one without a result where another has one, and so is"
     " each placement group, whoever made it. The failure rests on absence, so evidence that could hide the use makes it"
     " inconclusive instead. So does a holder that was stopped before its first result, and one that only inherited a"
-    " context from the holder before it.",
+    " context from the holder before it. A context is not use if torch opened it, its allocator served nothing there,"
+    " and its memory never grew. A scout is a note: work in a placement group of the user's that opens no context,"
+    " and ends before other work uses the same bundle.",
     no_subject="No holder that reserved a GPU ended well.",
     causes=("never_used", "partly_used", "empty_bundle", "mask_in_runtime_env", "mask_overwritten"),
 )
@@ -73,10 +76,12 @@ def reserved_gpus_used(attribution: Attribution) -> Judgement:
         empty = _empty_bundles(attempt.holder.bundles, _in_own_group(attribution, attempt))
         message = f"{name} reserved room on {wording.counted(needs[attempt], 'GPU')}, was assigned {given}"
         message += f" and used {used}."
+        if opened := {piece.context.device for piece in attempt.pieces} - attempt.held:
+            message += f" Its context on {wording.devices(attribution, opened)} stayed empty."
         if len(attempt.held) >= needs[attempt]:
             message = f"{name} left {_bundles(empty, attempt.holder.bundles)} without a worker."
         causes = diagnosis.of_disuse(attribution, attempt, has_empty_bundle=empty > 0)
-        places = assigned_places(attribution, (it for it in attempt.workers if not it.pieces))
+        places = assigned_places(attribution, filter(_has_put_nothing, attempt.workers))
         return finding(attribution, message, causes, work or attempt.work, holders=[attempt.holder], places=places)
 
     def describe_unproven(attempt: HolderAttempt) -> Finding:
@@ -84,10 +89,15 @@ def reserved_gpus_used(attribution: Attribution) -> Judgement:
         if attempt.attempt.progressed:
             where = wording.devices(attribution, attempt.held - attempt.used)
             why, cause = f"inherited a context on {where}, and was not seen using it", "inherited_context"
+            if any(piece.contents == "unknown" for piece in attempt.pieces):
+                why, cause = f"opened a context on {where}, which may have stayed empty", "contents_unknown"
         return finding(attribution, f"{attempt.holder.name} {why}.", cause, attempt.workers, holders=[attempt.holder])
 
     judged = (it for attempts in attribution.attempts_of.values() for it in _ended_well(attribution, attempts))
-    needs = {attempt: needed for attempt in judged if (needed := _devices_needed(attempt))}
+    scouts = set(harmless.scouts(attribution))
+    if ongoing.is_ongoing(attribution):  # the work that they scouted for may be yet to come
+        scouts.update(filter(harmless.may_be_scout, attribution.attempts))
+    needs = {attempt: needed for attempt in judged if attempt not in scouts and (needed := _devices_needed(attempt))}
     may_hide_use = doubts.hiding_use(attribution)
     blamed, unproven = [], []
     for attempt, needed in needs.items():
@@ -109,6 +119,10 @@ def reserved_gpus_used(attribution: Attribution) -> Judgement:
         + groups.doubts,
         proven=f"{holders} used every reserved GPU." if needs else None,
     )
+
+
+def _has_put_nothing(work: Work) -> bool:
+    return all(piece.contents == "nothing" for piece in work.pieces)
 
 
 def _ended_well(attribution: Attribution, attempts: list[HolderAttempt]) -> list[HolderAttempt]:
@@ -139,7 +153,7 @@ def _groups(attribution: Attribution) -> Judgement:
         asker = attribution.assignments.get(group.maker or "")
         # The reservation is its maker's, so a waiver for the workers inside does not cover it.
         names = [maker.holder.group] if maker else [asker.role] if asker else []
-        return replace(found, parties=frozenset([frozenset(names)]))
+        return replace(found, parties=frozenset([frozenset(names)]), groups=frozenset([group.id]))
 
     evidence = attribution.evidence
     if not evidence.groups or evidence.outcome.kind != "finished" or evidence.outcome.script_status:
@@ -210,8 +224,9 @@ def _fewest_devices(*amounts: float) -> int:
     promise="No process uses a GPU without reserving one.",
     fails="a process of the run holds a context without a reservation",
     detail="A Ray worker has only its own reservation, not its trial's, and only while its task or actor runs. The"
-    " driver has none, though its graphics context is only a note. To prove that a run stays off the GPUs altogether,"
-    " name this check under `expect`.",
+    " driver has none, though its graphics context is only a note. On a private Ray, so is its use of a card after the"
+    " last reservation of that card has ended. Name this check under `expect` to fail that too, or to prove that a run"
+    " stays off the GPUs altogether.",
     no_subject="No process of the run was observed.",
     causes=(
         "zero_gpu_worker_sees_all",
@@ -249,14 +264,17 @@ def no_unreserved_use(attribution: Attribution) -> Judgement:
         worker = attribution.worker_of(piece.work.assignment) if piece.work else None
         return worker is not None and worker.kind == "driver" and piece.context.device in worker.assigned
 
+    afterwards = set(harmless.driver_afterwards(attribution))
     unreserved = [piece for piece in attribution.related[Relation.UNRESERVED] if not attribution.is_display(piece)]
+    unreserved = [piece for piece in unreserved if piece not in afterwards]
     entrypoints = findings(_by_assignment(list(filter(may_be_entrypoints, unreserved))), describe_entrypoint)
     unreserved = [piece for piece in unreserved if not may_be_entrypoints(piece)]
     if doubts.of_missing_work(attribution, ["unrecorded"]):  # the word of the work that it was in may be lost
         unreserved = [piece for piece in unreserved if piece.is_at_work]
     bare = [piece for piece in unreserved if piece.work is None]
+    proven = f"No {'worker' if afterwards else 'process'} used a GPU without a reservation."
     return Judgement(
         failures=findings(_by_assignment(unreserved), describe) + findings(bare, describe_bare),
         doubts=entrypoints + doubts.at_any_time(attribution),
-        proven="No process used a GPU without a reservation." if attribution.assignments else None,
+        proven=proven if attribution.assignments else None,
     )

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Work
+from placement_checks.checks.faults import by_explanation, signs_of
 from placement_checks.checks.findings import MOST_ROWS
-from placement_checks.checks.result import CheckResult, Place, Result, Row, Verdict
+from placement_checks.checks.result import CheckResult, Place, Result, Row, Sign, Verdict
 
 
 class Worker(NamedTuple):
@@ -56,6 +58,8 @@ class Cause:
     verdict: Verdict
     text: str
     remedy: str
+    is_consequence: bool
+    """It followed from the fault before it."""
     messages: dict[str, list[str]] = field(default_factory=dict)
     """Each with the checks that say it, as all do after a gap."""
     lines: dict[str, None] = field(default_factory=dict)
@@ -67,6 +71,7 @@ class Blame:
 
     def __init__(self, result: Result) -> None:
         self._placements = result.placements
+        self._faults = result.faults
         self.checks = [
             check for verdict in ("fail", "inconclusive") for check in result.checks if check.verdict == verdict
         ]
@@ -77,18 +82,14 @@ class Blame:
 
     @property
     def causes(self) -> list[Cause]:
-        causes: dict[tuple[Verdict, str, str], Cause] = {}
-        # The checks take turns, so that each is among the few messages that are not folded away.
-        numbered = ((number, check, it) for check in self.checks for number, it in enumerate(check.findings))
-        for _, check, finding in sorted(numbered, key=lambda it: (it[1].verdict != "fail", it[0])):
-            key = check.verdict, finding.cause_text, finding.remedy
-            cause = causes.setdefault(key, Cause(*key))
-            cause.lines |= dict.fromkeys(line.message for line in finding.lines)
-            cause.details |= dict.fromkeys(finding.details)
-            sayers = cause.messages.setdefault(finding.message, [])
-            if check.name not in sayers:
-                sayers.append(check.name)
-        return list(causes.values())
+        """Each fault's cause with what followed from it, and then the reasons for what could not be decided."""
+        causes = []
+        for alike in by_explanation(sign for fault in self._faults for sign in fault.signs):
+            causes.append(_cause("fail", alike))
+            effects = (sign for fault in self._faults if fault.signs[0] in alike for sign in fault.consequences)
+            causes += [_cause("fail", same, is_consequence=True) for same in by_explanation(effects)]
+        doubts = signs_of(check for check in self.checks if check.verdict == "inconclusive")
+        return causes + [_cause("inconclusive", alike) for alike in by_explanation(doubts)]
 
     @property
     def marks(self) -> list[Mark]:
@@ -126,3 +127,18 @@ class Blame:
 
     def _failed(self) -> Iterator[CheckResult]:
         return (check for check in self.checks if check.verdict == "fail")
+
+
+def _cause(verdict: Verdict, alike: list[Sign], *, is_consequence: bool = False) -> Cause:
+    cause = Cause(verdict, alike[0].finding.cause_text, alike[0].finding.remedy, is_consequence)
+    by_check: dict[str, list[Sign]] = {}
+    for sign in alike:
+        by_check.setdefault(sign.check, []).append(sign)
+    # The checks take turns, so that each is among the few messages that are not folded away.
+    for check, finding in filter(None, chain.from_iterable(zip_longest(*by_check.values()))):
+        cause.lines |= dict.fromkeys(line.message for line in finding.lines)
+        cause.details |= dict.fromkeys(finding.details)
+        sayers = cause.messages.setdefault(finding.message, [])
+        if check not in sayers:
+            sayers.append(check)
+    return cause

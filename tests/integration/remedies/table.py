@@ -33,6 +33,9 @@ NOT_PRODUCED = {
     "entrypoint_gpu": "It takes a submitted job.",
     "mask_not_known": "Only a look from outside gives it.",
     "unaccounted_worker": "Only a look from outside gives it.",
+    "contents_unknown": "It takes a worker that is killed just as it opens a context, or the machine's own PIDs.",
+    "cannot_be_shown": "Only a look from outside gives it.",
+    "other_job_on_card": "It takes a second job on a cluster.",
     "observations_lost": "It is the machine's fault: a full disk, or no descriptors.",
     "not_simulated": "Its remedy is a real GPU.",
 }
@@ -303,6 +306,28 @@ USE = [
     Proof("detached_child", "plain", ONE, "End child processes, and wait",
           {'launcher=["setsid", "--fork"]': "", "return server": "server.kill()\n    server.wait()"},
           work('server = child(launcher=["setsid", "--fork"])', "return server")),  # Ray kills a direct child itself
+    Proof("fork_keeps_card", "plain", script(), "End forked children",
+          {"return fork": "os.kill(fork, 9)\n        return fork"}, """
+        @ray.remote(num_gpus=1)
+        class Trainer:
+            def train(self):
+                touch()
+                if (fork := os.fork()) == 0:
+                    os.setsid()
+                    if (fork := os.fork()) == 0:
+                        time.sleep(20)
+                    else:
+                        open(os.environ["WORKLOAD_BOARD"] + "/fork", "w").write(str(fork))
+                    os._exit(0)
+                os.waitpid(fork, 0)
+                fork = int(open(os.environ["WORKLOAD_BOARD"] + "/fork").read())
+                return fork
+        ray.init()
+        trainer = Trainer.remote()
+        fork = ray.get(trainer.train.remote())
+        ray.kill(trainer)
+        outlast(fork, 13)
+    """),
     Proof("idle_worker", "plain", script(), "max_calls=1", {"max_calls=0": "max_calls=1"},
           TASK + "    ray.init()\n    outlast(ray.get(task.remote()), 12)\n"),
     Proof("lingering_actor", "Tune trial", trials(1, "{cpu: 1}"), "ray.kill", {"del model": "ray.kill(model)"}, """

@@ -125,3 +125,16 @@ def test_facts_that_fit_two_causes_are_undecided_and_name_both():
     run = beside_a_victim(reading(1.5, [0], fixed=[0, 1]), first=reading(1, [1], fixed=[0, 1]))
     assert run.causes() == {"undecided"}
     assert "cuda_started_early, mask_overwritten" in run.check("uses_assigned_device").findings[0].cause_text
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "expected self and mask to be on the same device, but got mask on cpu and self on cuda:0",
+        "Expected a 'cuda' device type for generator but found 'cpu'",
+    ],
+)
+def test_operations_with_words_of_their_own_for_two_devices(words):
+    run = Run()
+    run.trial("a", [0], holder={"status": "failed", "error": f"RuntimeError: {words}"})
+    assert run.causes() == {"tensors_on_two_devices"}

@@ -6,7 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from placement_checks.cli import main
+from placement_checks.errors import UsageError
 from placement_checks.evidence import files
+from placement_checks.report.changes import Tolerance, between
 from tests.unit.records import Run, card, overwritten_mask, reading, two_trials
 from tests.unit.saved import SAVED
 
@@ -156,3 +158,14 @@ def test_a_baseline_inside_the_results_is_not_among_them(save, tmp_path):
 def test_bad_input_is_never_no_change(save, tmp_path, arguments, complaint):
     answer = command(save(two_trials(), "old"), tmp_path / arguments[0], *arguments[1:])
     assert (answer.exit_code, complaint in answer.output) == (2, True)
+
+
+def test_a_run_that_left_no_evidence_is_not_passed_over(tmp_path):
+    for side in ("old", "new"):
+        (tmp_path / side / "job").mkdir(parents=True)
+        files.save(two_trials().evidence(), tmp_path / side / "job" / files.FILE_NAME)
+    assert not between(tmp_path / "old", tmp_path / "new", Tolerance())[0].changes
+    (tmp_path / "new" / "job.2").mkdir()
+    (tmp_path / "new" / "job.2" / "ray.log").touch()
+    with pytest.raises(UsageError, match=r"job\.2: a run left no evidence"):
+        between(tmp_path / "old", tmp_path / "new", Tolerance())

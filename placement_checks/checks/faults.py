@@ -5,7 +5,7 @@ checks give the same cause for the same holder or process. A finding is a conseq
 to another. Where none does it is a fault of its own, since a wrong tie would let `reproduces` cover a new fault.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from placement_checks.checks.result import CheckResult, Fault, Finding, Sign
 
@@ -120,6 +120,20 @@ def grouped(signs: Iterable[Sign]) -> tuple[Fault, ...]:
         consequences = (sign for sign, root in origin if id(root) in own and sign is not root)
         faults.append(Fault(tuple(same), tuple(consequences)))
     return tuple(faults)
+
+
+def undeclared(faults: Iterable[Fault], listed: Collection[str]) -> list[Fault]:
+    """The faults that a list of checks, as under `reproduces`, does not stand for.
+
+    A fault that fails other checks too is the declared one only if no fault that fits the list better accounts for it.
+    """
+    unaccounted, others = set(listed), []
+    for fault in sorted(faults, key=lambda fault: len(set(fault.checks).difference(listed))):
+        if set(fault.checks).issubset(listed) or not unaccounted.isdisjoint(fault.checks):
+            unaccounted.difference_update(fault.checks)
+        else:
+            others.append(fault)
+    return others
 
 
 def by_explanation(signs: Iterable[Sign]) -> list[list[Sign]]:

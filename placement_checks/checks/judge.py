@@ -194,7 +194,8 @@ def _against_known_failures(attribution: Attribution, result: Result, omitted: I
         return replace(result, verdict="fail", message=message, reproduced=False, exit_status=FAIL)
     has_others = attribution.evidence.first_format >= 3 and any(check.name not in listed for check in result.failed)
     every_fault = faults.grouped([*faults.signs_of(result.failed), *omitted]) if has_others else ()
-    if others := [name for fault in every_fault if set(fault.checks).isdisjoint(listed) for name in fault.checks]:
+    if others := [name for fault in faults.undeclared(every_fault, listed) for name in fault.checks]:
+        others = [name for name in others if name not in listed]
         names = wording.some(others, most=len(others))
         message = f"The declared fault showed, but so did another, which `reproduces` does not cover: {names} failed."
         return replace(result, message=message, reproduced=False, exit_status=FAIL)

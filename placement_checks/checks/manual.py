@@ -45,8 +45,8 @@ _RULES = """\
 - Evidence says what it [can show](evidence.md), and some checks need more than a look from outside does. Such a check
   is `not_applicable` there. Named under `expect` it can still fail, and is otherwise `inconclusive`.
 - One mistake often fails several checks, so findings are grouped into [faults](findings.md#faults).
-- With `reproduces`, the verdict is `fail` and the exit status 0 when every listed check fails, and every fault shows
-  in one of them. Otherwise the status is 1. An `error` never counts as reproduced.
+- With `reproduces`, the verdict is `fail` and the exit status 0 when every listed check fails, and there is no
+  [other fault](scenarios.md#reproduces). Otherwise the status is 1. An `error` never counts as reproduced.
 
 | Exit status | Meaning |
 | --- | --- |

@@ -79,6 +79,12 @@ def test_reproduces_covers_no_other_fault():
     assert judge(replace(run.evidence(reproduces=["no_unreserved_use"]), first_format=2)).reproduced
 
 
+def test_a_new_fault_is_not_covered_for_failing_the_listed_check_too():
+    run = starved_by_a_stray()
+    run.trial("known", [2], holder={"status": "failed", "error": "ValueError: known"})
+    assert run.judged(reproduces=["completed"]).reproduced is False
+
+
 def test_a_new_fault_cannot_hide_among_the_findings_that_are_not_shown():
     run = Run(cards=60)
     for pair in range(25):

@@ -12,9 +12,18 @@ import subprocess
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
-CARD_NAME = "Stub card"
 MOST_CARDS = 9
 CUDA_MAJOR = 13
+
+
+def are_in_use():
+    """Whether the processes that this one starts are on the stubs."""
+    return "STUB_CARDS" in os.environ
+
+
+def build_allocator(folder):
+    """Builds the pluggable allocator that takes the GIL, and gives its path. It serves beside a real driver too."""
+    return _compile(folder / "allocator.so", SOURCES / "allocator.c")
 
 
 def why_unavailable():
@@ -38,11 +47,11 @@ class Stubs:
 
     def __init__(self, folder):
         self.folder = Path(folder)
-        self._compile("libcuda.so.1", SOURCES / "driver.c")
-        self._compile("libnvidia-ml.so.1", SOURCES / "nvml.c")
-        self._compile("allocator.so", SOURCES / "allocator.c")
+        _compile(self.folder / "libcuda.so.1", SOURCES / "driver.c")
+        _compile(self.folder / "libnvidia-ml.so.1", SOURCES / "nvml.c")
+        build_allocator(self.folder)
         headers = [f"-I{folder}" for folder in _header_folders()]
-        self._compile("runtime.so", SOURCES / "runtime.c", self._write_cublas(), *headers)
+        _compile(self.folder / "runtime.so", SOURCES / "runtime.c", self._write_cublas(), *headers)
 
     def variables(self, cards, state):
         """The environment variables that put a new process on a machine of its own, kept in the folder `state`."""
@@ -67,9 +76,11 @@ class Stubs:
         source.write_text("".join(f"int {name}() {{ return 0; }}\n" for name in re.findall(r" (cublas\w+)", undefined)))
         return source
 
-    def _compile(self, name, *inputs):
-        options = ["-w", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{name}"]
-        subprocess.run(["gcc", *options, "-o", self.folder / name, *inputs, "-ldl"], check=True)
+
+def _compile(library, *inputs):
+    options = ["-w", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{library.name}"]
+    subprocess.run(["gcc", *options, "-o", library, *inputs, "-ldl"], check=True)
+    return library
 
 
 def _package_folder(name):

@@ -8,7 +8,7 @@
 
 #include "stub.h"
 
-enum { SUCCESS = 0, NOT_INITIALISED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101 };
+enum { SUCCESS = 0, NOT_INITIALISED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201 };
 
 static struct device {
   int card, has_context, context_file;
@@ -96,6 +96,8 @@ static int open_context(int ordinal, const char *caller) {
 
 static int visible_count(void) { return device_count; }
 
+static int card_at(int ordinal) { return devices[ordinal].card; }
+
 static int *current_ordinal(void) { return &current; }
 
 int cuInit(unsigned flags) { return start(__func__); }
@@ -154,9 +156,19 @@ int cuCtxSetCurrent(void *context) {
   return SUCCESS;
 }
 
+int cuMemAlloc_v2(void **memory, size_t bytes) {
+  NEED_START;
+  if (!is_bound) return INVALID_CONTEXT;
+  *memory = malloc(bytes);
+  add_memory(current, bytes);
+  return SUCCESS;
+}
+
 int cuGetErrorString(int error, const char **text) {
   *text = "stub";
   return SUCCESS;
 }
 
-const struct driver stub_driver = {start, open_context, add_memory, visible_count, current_ordinal, cuDeviceGetUuid_v2};
+const struct driver stub_driver = {
+    start, open_context, add_memory, visible_count, card_at, current_ordinal, cuDeviceGetUuid_v2,
+};

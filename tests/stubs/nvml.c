@@ -1,4 +1,4 @@
-// Stands in for NVML: equal cards, whose process lists are the files that driver.c holds locked.
+// Stands in for NVML: cards of one size, whose process lists are the files that driver.c holds locked.
 // A card's handle is its index plus one. Processes of other PID namespaces are hidden, as an H200's driver hid them.
 #include <dirent.h>
 #include <fcntl.h>
@@ -73,7 +73,7 @@ ANSWERS(nvmlSystemGetCudaDriverVersion_v2(int *version), *version = CUDA_VERSION
 ANSWERS(nvmlDeviceGetCount_v2(unsigned *count), *count = card_count())
 ANSWERS(nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle), *handle = index + 1)
 ANSWERS(nvmlDeviceGetHandleByPciBusId_v2(char *id, long *handle), *handle = 1)
-ANSWERS(nvmlDeviceGetName(long handle, char *text, unsigned size), strcpy(text, CARD_NAME))
+ANSWERS(nvmlDeviceGetName(long handle, char *text, unsigned size), spell_name(handle - 1, text, size))
 ANSWERS(nvmlDeviceGetUUID(long handle, char *text, unsigned size), spell_uuid(handle - 1, text))
 ANSWERS(nvmlDeviceGetComputeMode(long handle, int *mode), *mode = 0)
 ANSWERS(nvmlDeviceGetComputeRunningProcesses(long handle, unsigned *count, void *rows), *count = 0)

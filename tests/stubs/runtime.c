@@ -63,7 +63,6 @@ cudaError_t cudaSetDevice(int ordinal) {
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordinal) {
   START;
   *properties = (struct cudaDeviceProp){
-      .name = CARD_NAME,
       .major = 9,
       .totalGlobalMem = CARD_BYTES,
       .warpSize = 32,
@@ -75,7 +74,9 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
       .maxGridSize = {65535, 65535, 65535},
       .maxThreadsDim = {1024, 1024, 1024},
   };
-  return driver()->uuid(properties->uuid.bytes, ordinal);
+  TRY(driver()->uuid(properties->uuid.bytes, ordinal));
+  spell_name(driver()->card_at(ordinal), properties->name, sizeof properties->name);
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int ordinal) {

@@ -1,6 +1,7 @@
 name: Nightly GPU
 
-# Never on pull requests: they would run a stranger's code on the runner.
+# Give the runner to a private repository only. In a public one, a fork's pull request can bring a workflow of its
+# own that asks for the runner, whatever triggers this file has.
 on:
   schedule:
     - cron: "17 3 * * *"

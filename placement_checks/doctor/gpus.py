@@ -23,7 +23,10 @@ _COMPUTE_MODES: dict[str, tuple[Level, str]] = {
     "exclusive_process": ("note", "exclusive-process mode: without MPS, a second worker with a fraction of it fails"),
     "prohibited": ("error", "prohibited mode: no process can use it"),
 }
-_REMEDY = "In a container, use --pid=host (hostPID: true on Kubernetes)."
+_REMEDY = (
+    "In a container, use --pid=host. On Kubernetes that is hostPID: true, which Pod Security's baseline forbids; first"
+    " take any `ray stop` out of the pods' preStop hooks, or one pod's end kills the Ray of every pod on its machine."
+)
 
 
 class _AllLeasedError(Exception):

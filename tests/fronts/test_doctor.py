@@ -35,6 +35,7 @@ def test_the_command_on_a_healthy_machine(command, machine):
     ("quirks", "matching", "memory", "status", "said"),
     [
         ({"host_pids": True}, "foreign", False, 0, "--pid=host"),
+        ({"host_pids": True}, "foreign", False, 0, "`ray stop` out of the pods' preStop"),
         ({"host_pids": True, "opaque_libcuda": True}, "foreign", False, 3, "--pid=host"),
         ({"thread_ids": True}, "thread", True, 0, "id of a thread"),
         ({"no_memory_figure": True}, "pid", False, 0, "checks of memory"),

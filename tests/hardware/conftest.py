@@ -1,28 +1,73 @@
+"""Keeps every run that a hardware test makes, and tells `python -m tests.hardware` how each test went."""
+
 import contextlib
+import json
+import os
 from pathlib import Path
 
 import pytest
 
+from placement_checks.errors import UnmetError
+from placement_checks.evidence import files
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.run import runner
+from placement_checks.run.job import Job
 from placement_checks.startup import JOURNAL_FILE
+from tests import stubs
+from tests.hardware import lanes, recording
 from tests.integration.conftest import board, observe
 
 __all__ = ["board", "observe"]
 
 
+def pytest_runtest_setup(item):
+    if (marker := item.get_closest_marker("beyond_stubs")) and stubs.are_in_use():
+        pytest.skip(f"the stubs cannot show this: {marker.args[0]}")
+
+
+def pytest_runtest_logreport(report):
+    if path := os.environ.get(lanes.REPORTS_VARIABLE):
+        reason = report.longrepr[2].removeprefix("Skipped: ") if report.skipped else report.longreprtext
+        fields = {"test": report.nodeid, "phase": report.when, "outcome": report.outcome, "reason": reason}
+        with open(path, "a") as file:
+            print(
+                json.dumps(fields | {"seconds": report.duration, "measured": dict(report.user_properties)}), file=file
+            )
+
+
+@pytest.fixture
+def on_card(observe):
+    """Runs a scenario on the real cards, or skips the test if they are not those that it needs."""
+
+    def run(yaml, code=None):
+        try:
+            return observe(yaml, code, gpus="real")
+        except UnmetError as error:
+            pytest.skip(str(error))
+
+    return run
+
+
+@pytest.fixture
+def recording_folder():
+    return Path(os.environ.get(recording.FOLDER_VARIABLE, Path(RESULTS_FOLDER, "recording"))).absolute()
+
+
 @pytest.fixture(autouse=True)
-def _keep_journals(request, monkeypatch):
-    """Leaves each run's journal among the results, so that one from a real card can go to `tests/unit/saved/`."""
-    folder, follow, journals = Path(RESULTS_FOLDER, "journals").absolute(), runner.ProgressReader, []
-    with contextlib.ExitStack() as files:
+def _keep_runs(request, monkeypatch, tmp_path, recording_folder):
+    """Adds all evidence under `tmp_path` to the recording, with its journal if this process launched the run."""
+    follow, launched = runner.ProgressReader, {}
+    with contextlib.ExitStack() as open_files:
 
         def open_and_follow(run_folder):  # an open file outlives the run's folder
-            journals.append(files.enter_context((run_folder / JOURNAL_FILE).open("rb")))
+            job = Job.load(run_folder)
+            launched[job.out] = open_files.enter_context((run_folder / JOURNAL_FILE).open("rb")), job.began
             return follow(run_folder)
 
         monkeypatch.setattr(runner, "ProgressReader", open_and_follow)
         yield
-        for number, journal in enumerate(journals):
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"{request.node.name}-{number}.jsonl").write_bytes(journal.read())
+        for path in sorted(tmp_path.rglob(files.FILE_NAME)) if request.node.get_closest_marker("hardware") else ():
+            journal, began = launched.get(path.parent, (None, None))
+            recording.Run.keep(
+                recording_folder, request.node.nodeid, files.load(path), journal and journal.read(), began
+            )

@@ -149,6 +149,38 @@ def torch_readings():
     }
 
 
+def runtime_calls():
+    """What each call of the runtime does as the first in a process: its status, and whether it opens a context."""
+    import torch  # noqa: F401 - it loads its own libcudart, and does not start it
+
+    with open("/proc/self/maps") as maps:
+        ctypes.CDLL(next(line.split()[-1] for line in maps if "/libcudart" in line), mode=os.RTLD_GLOBAL)
+    runtime = ctypes.CDLL(None)  # a preloaded stand-in comes first, as it does for torch
+    answer, other, stream, size = ctypes.create_string_buffer(4096), byref(c_void_p()), None, ctypes.c_size_t(64)
+    arguments = {
+        "cudaGetDeviceCount": [answer],
+        "cudaGetDevice": [answer],
+        "cudaDeviceGetAttribute": [answer, 1, 0],
+        "cudaDeviceGetDefaultMemPool": [answer, 0],
+        "cudaPointerGetAttributes": [answer, other],
+        "cudaSetDevice": [0],
+        "cudaMalloc": [answer, size],
+        "cudaFree": [None],
+        "cudaHostAlloc": [answer, size, 0],
+        "cudaMemGetInfo": [answer, other],
+        "cudaDeviceSynchronize": [],
+        "cudaDeviceGetStreamPriorityRange": [answer, other],
+        "cudaStreamIsCapturing": [stream, answer],
+        "cudaStreamQuery": [stream],
+        "cudaStreamSynchronize": [stream],
+        "cudaEventCreateWithFlags": [answer, 0],
+    }
+    return {
+        name: _in_fork(lambda name=name: [getattr(runtime, name)(*arguments[name]), _passive() == [True]])
+        for name in arguments
+    }
+
+
 def rows():
     _rows()
     started = time.perf_counter()

@@ -8,19 +8,15 @@ import sys
 
 import pytest
 
+from placement_checks import api
 from placement_checks.observe import inventory
 from placement_checks.units import MIB
-from tests.integration.observed import WORKLOADS, endings
+from tests.integration.observed import WORKLOADS, Observed, endings
 
 pytestmark = [pytest.mark.ray, pytest.mark.hardware]
 
 USE = ("uses_assigned_device", "reserved_gpus_used", "released")
 SMALL_PPO = "env: CartPole-v1, minibatch_size: 64, num_epochs: 1"
-
-
-@pytest.fixture
-def observe(observe):
-    return lambda yaml, code=None: observe(yaml, code, gpus="real")
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +25,8 @@ def share():
     return round(2048 * MIB / min(card.memory for card in inventory.take(os.environ).cards), 3)
 
 
-def test_trials_that_take_the_card_in_turn_do_not_collide(observe):
-    run = observe("""
+def test_trials_that_take_the_card_in_turn_do_not_collide(on_card):
+    run = on_card("""
         gpus: 1
         tune: {run: hold_gpu, resources_per_trial: {cpu: 1, gpu: 1}, num_samples: 4}
     """)
@@ -38,8 +34,8 @@ def test_trials_that_take_the_card_in_turn_do_not_collide(observe):
     assert [run.user_roles(holder) for holder in run.holders] == [["trainable"]] * 4
 
 
-def test_reused_actors_keep_their_contexts_without_blame(observe):
-    run = observe("""
+def test_reused_actors_keep_their_contexts_without_blame(on_card):
+    run = on_card("""
         gpus: 1
         tune:
           run: workloads/lives.py:Climber
@@ -52,8 +48,8 @@ def test_reused_actors_keep_their_contexts_without_blame(observe):
     assert len({holder.attempts[-1].root for holder in run.holders}) < 6
 
 
-def test_killed_and_retried_trials_release_the_card(observe):
-    run = observe("""
+def test_killed_and_retried_trials_release_the_card(on_card):
+    run = on_card("""
         gpus: 1
         tune:
           run: workloads/lives.py:Unlucky
@@ -65,8 +61,8 @@ def test_killed_and_retried_trials_release_the_card(observe):
     assert [endings(holder) for holder in run.holders] == [["failed", "completed"]] * 2
 
 
-def test_forked_data_loader_children_are_not_taken_for_users(observe):
-    run = observe("""
+def test_forked_data_loader_children_are_not_taken_for_users(on_card):
+    run = on_card("""
         gpus: 1
         tune: {run: workloads/children.py:load_data, resources_per_trial: {cpu: 1, gpu: 1/2}, num_samples: 2}
     """)
@@ -74,8 +70,8 @@ def test_forked_data_loader_children_are_not_taken_for_users(observe):
     assert [run.user_roles(holder) for holder in run.holders] == [["trainable"]] * 2
 
 
-def test_a_brief_touch_is_seen_in_every_kind_of_process(observe):
-    run = observe("""
+def test_a_brief_touch_is_seen_in_every_kind_of_process(on_card):
+    run = on_card("""
         gpus: 1
         env: {RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO: "0"}
         tune:
@@ -101,8 +97,9 @@ def test_a_brief_touch_is_seen_in_every_kind_of_process(observe):
     ],
     ids=["new stack", "remote learner", "old stack"],
 )
-def test_ppo_trains_on_its_card_and_its_env_runners_stay_off(observe, config, role):
-    run = observe(f"""
+@pytest.mark.beyond_stubs("RLlib needs kernels' results")
+def test_ppo_trains_on_its_card_and_its_env_runners_stay_off(on_card, config, role):
+    run = on_card(f"""
         gpus: 1
         tune: {{run: PPO, stop: {{training_iteration: 1}}, config: {{{SMALL_PPO}, num_env_runners: 2, {config}}}}}
     """)
@@ -110,8 +107,8 @@ def test_ppo_trains_on_its_card_and_its_env_runners_stay_off(observe, config, ro
     assert run.user_roles(run.holders[0]) == [role]
 
 
-def test_the_cap_keeps_a_trial_within_its_share_context_included(observe, share):
-    run = observe(f"""
+def test_the_cap_keeps_a_trial_within_its_share_context_included(on_card, share):
+    run = on_card(f"""
         gpus: 1
         tune:
           run: workloads/remedies.py:allocate_under_cap
@@ -123,8 +120,9 @@ def test_the_cap_keeps_a_trial_within_its_share_context_included(observe, share)
     assert [holder.status for holder in run.holders] == ["completed", "failed"]
 
 
-def test_the_default_headroom_covers_the_kernels_that_ppo_loads_later(observe, share):
-    run = observe(
+@pytest.mark.beyond_stubs("RLlib needs kernels' results")
+def test_the_default_headroom_covers_the_kernels_that_ppo_loads_later(on_card, share):
+    run = on_card(
         f"""
         gpus: 1
         tune:
@@ -153,8 +151,9 @@ def test_the_default_headroom_covers_the_kernels_that_ppo_loads_later(observe, s
     run.assert_passed(*USE, "memory_within_share")
 
 
-def test_a_ray_train_worker_is_seen_on_its_card(observe):
-    run = observe(
+@pytest.mark.beyond_stubs("they have no NCCL")
+def test_a_ray_train_worker_is_seen_on_its_card(on_card):
+    run = on_card(
         """
         gpus: 1
         script: user_code.py
@@ -179,8 +178,8 @@ def test_a_ray_train_worker_is_seen_on_its_card(observe):
     run.assert_passed(*USE, "no_unreserved_use")
 
 
-def test_memory_past_the_share_is_found_and_told_apart_from_the_context(observe, share):
-    run = observe(
+def test_memory_past_the_share_is_found_and_told_apart_from_the_context(on_card, share):
+    run = on_card(
         f"""
         gpus: 1
         actors: {{greedy: {{run: user_code.py:allocate, num_gpus: {share}}}}}
@@ -200,11 +199,11 @@ def test_memory_past_the_share_is_found_and_told_apart_from_the_context(observe,
     assert row.memory - row.overhead == 2200 * MIB
 
 
-def test_a_pinned_actor_is_on_its_card(observe):
+def test_a_pinned_actor_is_on_its_card(on_card):
     card = inventory.take(os.environ).visible(os.environ.get("CUDA_VISIBLE_DEVICES"), None)
     if len(card) > 1:
         pytest.skip("the lease may give any of several cards")
-    run = observe(f"""
+    run = on_card(f"""
         gpus: 1
         actors: {{pinned: {{num_gpus: 1/2, count: 2, pin: {{uuid: {card[0]}}}}}}}
         expect: {{on_device: {{pinned: {{uuid: {card[0]}}}}}, together: [pinned]}}
@@ -232,3 +231,46 @@ def test_a_watched_script_in_a_pid_namespace_gets_its_verdict(tmp_path, options,
     [result] = json.loads(done.stdout)["results"]
     failed = [check["name"] for check in result["checks"] if check["verdict"] == "fail"]
     assert (done.returncode, failed) == (status, ["no_unreserved_use"] * status), result["message"]
+
+
+def test_steps_put_actors_in_their_bundles(on_card):
+    run = on_card("""
+        gpus: 1
+        placement_groups:
+          pool: {bundles: [{GPU: 0.5}, {GPU: 0.5}]}
+        actors:
+          first: {num_gpus: 0.5, group: pool, bundle: 0, run: hold_context}
+          second: {num_gpus: 0.5, group: pool, bundle: 1, run: hold_context}
+        steps: [{start: first}, {start: second}]
+    """)
+    run.assert_passed(*USE, "within_capacity")
+
+
+def test_fail_fast_ends_a_run_at_its_first_finding(write_scenario, tmp_path):
+    [scenario] = api.load_scenarios(
+        write_scenario(
+            """
+            gpus: 1
+            timeout: 3m
+            env: {RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO: "0"}
+            script: user_code.py
+            """,
+            """
+            import signal
+
+            import ray
+
+            @ray.remote
+            def stay():
+                import torch
+
+                kept = torch.ones(8, device="cuda")
+                signal.pause()
+
+            ray.get(stay.remote())
+            """,
+        )
+    )
+    run = Observed(api.run_scenario(scenario, out=tmp_path, gpus="real", fail_fast=True))
+    assert run.evidence.outcome.kind == "ongoing"
+    assert [check.name for check in run.result.failed] == ["no_unreserved_use"]

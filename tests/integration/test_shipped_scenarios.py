@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from placement_checks import api, scenario
 from placement_checks.checks import manual
@@ -57,6 +58,13 @@ def load(name):
     return loaded
 
 
+def consequences_of(name, run):
+    """From torch 2.13, Adam opens a context even on the CPU, so a trial whose request was ignored takes a card."""
+    if name == "shared-device/num-gpus-ignored" and Version(run.evidence.versions["torch"]).release >= (2, 13):
+        return {"no_unreserved_use": "zero_gpu_worker_sees_all"}
+    return {}
+
+
 @pytest.mark.ray
 @pytest.mark.parametrize("name", [pytest.param(it, marks=[pytest.mark.slow] * (it in SLOW)) for it in NAMES])
 def test_it_ends_as_declared(name, tmp_path):
@@ -66,7 +74,7 @@ def test_it_ends_as_declared(name, tmp_path):
         causes = {check.name: {finding.cause for finding in check.findings} for check in run.result.failed}
         assert causes == {"scheduled": {CAUSES[name]}}
     elif failing:
-        run.assert_only(**dict.fromkeys(failing, CAUSES[name]))
+        run.assert_only(**dict.fromkeys(failing, CAUSES[name]), **consequences_of(name, run))
         if name in BLAMED_ROLES:
             assert [row.role for finding in run.findings(failing[0]) for row in finding.rows] == [BLAMED_ROLES[name]]
     else:

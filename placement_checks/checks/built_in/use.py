@@ -57,7 +57,7 @@ def _by_assignment(pieces: Iterable[Piece]) -> list[tuple[Work, list[Piece]]]:
 @declare(
     by_default=True,
     needs_whole_run=True,
-    needs=("endings",),
+    needs=("endings", "whole_run"),
     promise="Every reserved GPU is used.",
     fails="a holder that ended well left a reserved GPU idle, or nothing used a bundle with a GPU",
     detail="Each completed or paused attempt is judged, except one without a result where another has one, and so is"

@@ -15,6 +15,8 @@ from placement_checks.observe.journal import now
 from placement_checks.startup.wrapping import observe
 
 _EVENTS_PER_STEP = 100
+_STARTS_TORCH = "_lazy_init"
+"""torch's native code calls this Python function and then goes on, so its return does not end the user's call."""
 _COMPILER = "/torch/_dynamo/eval_frame.py"
 """Under `torch.compile` the hook would itself be taken for code to compile."""
 
@@ -84,7 +86,7 @@ class Stepper:
                 self._step(frame, _may_open(frame))
         elif event == "return":
             if _is_users(frame.f_back):
-                self._step(frame.f_back, False)
+                self._step(frame.f_back, frame.f_code.co_name == _STARTS_TORCH)
             elif _is_users(frame):
                 is_call = frame.f_back is not None and _may_open(frame.f_back)
                 self._step(frame.f_back if is_call else frame, is_call)

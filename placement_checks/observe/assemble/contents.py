@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Iterator
 from placement_checks.evidence.model import Context, ProcessId
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.readings import view_of
-from placement_checks.observe.events import CREATION_SECONDS, CudaLoaded, SelfReading, Settled
+from placement_checks.observe.events import CREATION_SECONDS, Allocated, CudaLoaded, SelfReading, Settled
 from placement_checks.observe.work_events import Assigned
 
 
@@ -55,7 +55,10 @@ def _judged(log: Log, context: Context, readings: list[SelfReading], *, is_cut_o
     built_by = max(context.start, *found_empty[:1], *rises[:1], 0) + CREATION_SECONDS
     signs_of_use += [at for at in rises if at > built_by]
     if signs_of_use:
-        return context
+        if not found_empty:
+            return context
+        later_work = [at for at in _starts_of_work(readings) if found_empty[0] <= at < min(signs_of_use)]
+        return dataclasses.replace(context, empty_until=max(later_work, default=None) if rises else None)
     # A rise after the process's last word may be the driver's building of the context, or a first tensor.
     is_proven = bool(found_empty and rises) and rises[-1] <= found_empty[-1] and not is_cut_off
     return dataclasses.replace(context, contents="nothing" if is_proven else "unknown")
@@ -69,3 +72,12 @@ def _rises(context: Context) -> list[float]:
             times.append(at)
             highest = size
     return times
+
+
+def _starts_of_work(readings: list[SelfReading]) -> Iterator[float]:
+    """When tasks began in the process, and the trials of a reused actor that allocated."""
+    for reading in readings:
+        if isinstance(reading, Assigned):
+            yield reading.at
+        elif isinstance(reading, Allocated):
+            yield reading.since

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import startup
@@ -18,12 +18,23 @@ if TYPE_CHECKING:
 _PATH = "PYTHONPATH"
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _LAUNCHERS = ("env", "exec", "export", "nohup", "setsid", "unset", "-u")
+_OBSERVERS = (
+    "placement_checks.observe.sampler",
+    "placement_checks.run.launch.companion",
+    "placement_checks.observe.survey",
+    "placement_checks.observe.throwaway",
+)
 
 _Variables = Mapping[Any, Any] | None
 
 
 def is_python(program: str) -> bool:
     return bool(re.fullmatch(r"(python|pypy)[\d.]*[a-z]?", os.path.basename(program)))
+
+
+def is_observer(command: Sequence[str]) -> bool:
+    """Whether it runs one of this package's own programs that look at GPUs. They open no context, and have no probe."""
+    return any(module in word for word in command for module in _OBSERVERS)
 
 
 def misses_probe(command: Sequence[str], environment: Mapping[str, str]) -> bool:
@@ -43,23 +54,26 @@ def misses_probe(command: Sequence[str], environment: Mapping[str, str]) -> bool
 
 
 def install(probe: "Probe") -> None:
-    def tell(command: Any, variables: _Variables, pid: int | None, since: float) -> None:
-        words = [command] if isinstance(command, str | bytes | os.PathLike) else command
+    def tell(words: Sequence[Any], variables: _Variables, pid: int | None, since: float) -> None:
         inherited = {**os.environ, _PATH: _with_probe(os.environ.get(_PATH, ""))}
         environment = inherited if variables is None else _decoded(variables)
         decoded = list(map(os.fsdecode, words))
         probe.calls.launched(decoded, environment, since)
-        if name := unprobed_python(decoded, environment):
+        if not is_observer(decoded) and (name := unprobed_python(decoded, environment)):
             probe.journal.write(Unprobed(process=procfs.key(pid) if pid else None, name=name, since=since))
 
-    def popen(original: Callable[..., None], child: Any, /, *arguments: Any, **keywords: Any) -> None:
+    def tell_of_popen(child: Any, command: Any, keywords: dict[str, Any], since: float) -> None:
+        words = [command] if isinstance(command, str | bytes | os.PathLike) else list(command)
+        tell(["sh", "-c", *words] if keywords.get("shell") else words, keywords.get("env"), child.pid, since)
+
+    def popen(original: Callable[..., None], child: Any, /, args: Any, *arguments: Any, **keywords: Any) -> None:
         since = now()
         if keywords.get("env") is not None:
             keywords["env"] = _kept_probed(keywords["env"])
-        original(child, *arguments, **keywords)
-        command = child.args if isinstance(child.args, list | tuple) else [child.args]
-        command = ["sh", "-c", *command] if keywords.get("shell") else command
-        observe("subprocess.Popen", tell, command, keywords.get("env"), child.pid, since)
+        command = list(args) if isinstance(args, Iterator) else args  # which can be read only once
+        original(child, command, *arguments, **keywords)
+        child.args = args
+        observe("subprocess.Popen", tell_of_popen, child, command, keywords, since)
 
     def spawn(original: Callable[..., int], path: Any, command: Any, variables: _Variables, /, **keywords: Any) -> int:
         since, variables = now(), _kept_probed(variables)

@@ -106,6 +106,14 @@ class Started(SelfReading, tag="process"):
     """The processes whose open files it has by forks alone, its parent first."""
 
 
+class Delegated(ProcessEvent, tag="delegated"):
+    """A subprocess works for another assignment than the one that it descends from, as in a pool that tasks share."""
+
+    worker: str
+    is_new: bool = False
+    """It has done nothing for the earlier one: a fork server has only just made it."""
+
+
 class Changed(SelfReading, tag="reading"):
     """A reading that differs from the process's last."""
 

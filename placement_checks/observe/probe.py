@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import startup
-from placement_checks.observe import call_probe, children, journal, procfs, torch_probe
+from placement_checks.observe import call_probe, children, journal, pools, procfs, torch_probe
 from placement_checks.observe.events import (
     CREATION_SECONDS,
     Allocated,
@@ -302,6 +302,7 @@ def install(run_folder: str) -> Probe:
     _watch_for_cuda(probe)
     torch_probe.install(probe)
     children.install(probe)
+    pools.install(probe)
     call_probe.install(probe.calls)
     return probe
 

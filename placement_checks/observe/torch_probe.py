@@ -7,6 +7,7 @@ pluggable allocators, trace trackers and its GPU trace with the mutex held. So f
 have one of those, its allocator is never read again, and NVML's figures stand alone as they do for any other library.
 """
 
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -142,6 +143,17 @@ def _of_device(cuda: Any, ordinal: int) -> Statistics:
 
 
 def install(probe: "Probe") -> None:
+    hooks = {
+        "torch": _hook_allocator,
+        "torch.cuda": _hook_start,
+        "torch.multiprocessing.reductions": _hook_sharing,
+        "torch._dynamo.eval_frame": _hook_compiler,
+    }
+    for module, hook in hooks.items():
+        when_imported(module, functools.partial(wrapping.observe, module, hook, probe))
+
+
+def _hook_allocator(probe: "Probe", torch: Any) -> None:
     def making_pool(original: Any, pool: Any, /, *arguments: Any, **keywords: Any) -> None:
         # An allocator that native code made has not passed `_cuda_customAllocator`.
         if (arguments[0] if arguments else keywords.get("allocator")) is not None:
@@ -153,22 +165,24 @@ def install(probe: "Probe") -> None:
             wrapping.observe("caching_allocator_enable", probe.torch.stop_reading)
         original(is_on)
 
-    def hook_torch(torch: Any) -> None:
-        for name in _ENDS_READING:
-            wrapping.before(torch._C, name, probe.torch.stop_reading)
-        for name in _RESETS_COUNTS:
-            wrapping.before(torch._C, name, probe.look)
-        wrapping.around(torch._C, "_cuda_cudaCachingAllocator_enable", switching_cache)
-        if hasattr(torch.cuda, "MemPool"):
-            wrapping.around(torch.cuda.MemPool, "__init__", making_pool)
+    for name in _ENDS_READING:
+        wrapping.before(torch._C, name, probe.torch.stop_reading)
+    for name in _RESETS_COUNTS:
+        wrapping.before(torch._C, name, probe.look)
+    wrapping.around(torch._C, "_cuda_cudaCachingAllocator_enable", switching_cache)
+    if hasattr(torch.cuda, "MemPool"):
+        wrapping.around(torch.cuda.MemPool, "__init__", making_pool)
 
-    def hook_sharing(reductions: Any) -> None:
-        # A tensor from another process lies in that one's memory.
-        wrapping.before(reductions, "rebuild_cuda_tensor", probe.torch.note_other_user)
 
-    def hook_start(cuda: Any) -> None:
-        cuda._lazy_call(lambda: wrapping.observe("torch's start", probe.torch.starting))
+def _hook_start(probe: "Probe", cuda: Any) -> None:
+    cuda._lazy_call(functools.partial(wrapping.observe, "torch's start", probe.torch.starting))
 
-    when_imported("torch", lambda torch: wrapping.observe("torch", hook_torch, torch))
-    when_imported("torch.cuda", lambda cuda: wrapping.observe("torch.cuda", hook_start, cuda))
-    when_imported("torch.multiprocessing.reductions", hook_sharing)
+
+def _hook_sharing(probe: "Probe", reductions: Any) -> None:
+    """A tensor from another process lies in that one's memory."""
+    wrapping.before(reductions, "rebuild_cuda_tensor", probe.torch.note_other_user)
+
+
+def _hook_compiler(_probe: "Probe", eval_frame: Any) -> None:
+    if hasattr(eval_frame, "skip_code"):  # without it, Dynamo only does some needless work
+        wrapping.keep_from_compiler(eval_frame)

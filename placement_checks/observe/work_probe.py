@@ -37,6 +37,7 @@ class WorkProbe:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._journal = probe.journal
+        self._refusals: set[str] = set()
         self.begin()
 
     def begin(self) -> None:
@@ -127,6 +128,9 @@ class WorkProbe:
 
     def refuse(self, reason: str) -> None:
         """The job runs on, and the user hears at once that it will get no verdict."""
+        if reason in self._refusals:  # several hooks may share one target
+            return
+        self._refusals.add(reason)
         self._journal.write(Misfit(message=reason))
         print(f"placement-checks: {reason}", file=sys.stderr)
 
@@ -188,6 +192,7 @@ def install(probe: Probe) -> None:
     global current
     hooks = current = WorkProbe(probe)
     os.register_at_fork(after_in_child=hooks.begin)
+    ray_internals.on_lost_hook(hooks.refuse)
     ray_internals.on_assignment(hooks.assigned)
     ray_internals.on_failed_assignment(hooks.failed_assignment)
     ray_internals.on_call_end(hooks.call_ended)

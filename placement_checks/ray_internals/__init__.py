@@ -23,7 +23,7 @@ from placement_checks.ray_internals.joining import (
     on_connection,
     own_job,
 )
-from placement_checks.ray_internals.names import self_test
+from placement_checks.ray_internals.names import on_lost_hook, self_test
 from placement_checks.ray_internals.queues import on_node_start
 from placement_checks.ray_internals.starting import (
     accelerator_type,
@@ -75,6 +75,7 @@ __all__ = [
     "on_exit",
     "on_failed_assignment",
     "on_group",
+    "on_lost_hook",
     "on_node_start",
     "on_old_library",
     "on_pickled",

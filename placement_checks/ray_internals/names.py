@@ -2,15 +2,19 @@
 
 import functools
 import importlib
+import importlib.machinery
 import sys
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from placement_checks.errors import HarnessError
 from placement_checks.startup.import_hooks import when_imported
 
+Wrap = Callable[[Any, str, Any], None]
+
 _TABLE: list["Name"] = []
+_lost_hook_listeners: list[Callable[[str], None]] = []
 
 
 class Name:
@@ -18,6 +22,9 @@ class Name:
 
     `formerly` lists the modules that had it in earlier releases. `or_else` is what serves on a Ray that lacks it.
     The self-test passes over what is not `needed`.
+
+    A name settles in one module for the life of the process, and `get`, `hook` and the self-test all find it there. So
+    the self-test cannot pass for a name that a hook has missed.
     """
 
     def __init__(
@@ -36,21 +43,24 @@ class Name:
         *self._owners, self.attribute = path.split(".")
         self._modules = (self.module, *formerly)
         self._substitutes = or_else
+        self._is_needed = needed
+        self.is_tunes = self.module.startswith(("ray.tune", "ray.air"))
         _TABLE[:] = [*(name for name in _TABLE if name not in or_else), *[self] * needed]
 
     def __str__(self) -> str:
         return self.place
 
     def get(self) -> Any:
-        for module in self._modules[:-1]:
-            try:
-                found = self._in(module)
-            except (ImportError, AttributeError):
-                continue
-            self._modules = (module,)  # a failed import is too slow to repeat for each task
-            return found
-        self._modules = self._modules[-1:]
-        return self._in(self._modules[0])
+        """Imports what it must. Raises `ImportError` or `AttributeError` if this Ray lacks it."""
+        while len(self._modules) > 1:
+            first = self._modules[0]
+            try:  # noqa: SIM105 - contextlib is slow to import
+                self._settle_in(_imported(first), first)
+            except ImportError:
+                pass
+            if len(self._modules) > 1:  # it is not there, and a failed import is too slow to repeat for each task
+                self._modules = self._modules[1:]
+        return getattr(self._owner(_imported(self._modules[0])), self.attribute)
 
     def exists(self) -> bool:
         try:
@@ -62,13 +72,61 @@ class Name:
     def of(self, instance: Any) -> Any:
         return getattr(instance, self.attribute)
 
-    def hook(self, wrap: Callable[[Any, str, Any], None], callback: Callable[..., Any]) -> None:
-        """Wrap it with a function of `startup.wrapping`, once its module is imported."""
-        when_imported(self.module, lambda module: wrap(self._owner(module), self.attribute, callback))
+    def hook(self, wrap: Wrap, callback: Callable[..., Any], *, otherwise: Callable[[], None] | None = None) -> None:
+        """Wrap it with a function of `startup.wrapping`, once its module is imported.
+
+        On a Ray that lacks it, what serves instead is wrapped in the same way, unless `otherwise` is there to do that
+        in another. If nothing serves, `on_lost_hook` hears of it.
+        """
+
+        def fall_back() -> None:
+            if otherwise:
+                otherwise()
+            elif self._substitutes:
+                for substitute in self._substitutes:
+                    substitute.hook(wrap, callback)
+            elif self._is_needed:
+                for listener in _lost_hook_listeners:
+                    listener(_refusal(self, "so a hook has no target"))
+
+        self._when_resolved(lambda owner: wrap(owner, self.attribute, callback), fall_back)
 
     def when_missing(self, callback: Callable[[], None]) -> None:
-        """Call back once its module is imported, if this Ray lacks it."""
-        when_imported(self.module, lambda module: None if hasattr(self._owner(module), self.attribute) else callback())
+        """Call back as soon as it is certain that this Ray lacks it."""
+        self._when_resolved(lambda _owner: None, callback)
+
+    def _when_resolved(self, found: Callable[[Any], None], missing: Callable[[], None]) -> None:
+        """Waits for Ray's own imports: one of ours in the middle of them could close a circle."""
+        awaited = set(self._modules)
+
+        def rule_out(module: str) -> None:
+            if module in awaited:
+                awaited.remove(module)
+                if not awaited:
+                    missing()
+
+        def imported(name: str, module: ModuleType) -> None:
+            if self._settle_in(module, name):
+                found(self._owner(module))
+            else:
+                rule_out(name)
+
+        def package_imported(_package: ModuleType) -> None:
+            # A module that is gone will never be imported, so nothing else would tell of it.
+            for module in sorted(awaited):
+                if not _is_importable(module):
+                    rule_out(module)
+
+        for module in self._modules:
+            when_imported(module, functools.partial(imported, module))
+        when_imported("ray.tune" if self.is_tunes else "ray", package_imported)
+
+    def _settle_in(self, module: ModuleType, name: str) -> bool:
+        """Whether this module is its home: the first that was found to have it, whoever asked."""
+        if name not in self._modules or not hasattr(self._owner(module), self.attribute):
+            return False
+        self._modules = (name,)
+        return True
 
     def check(self) -> None:
         if not self._substitutes:
@@ -79,9 +137,6 @@ class Name:
 
     def _check_itself(self) -> None:
         self.get()
-
-    def _in(self, module: str) -> Any:
-        return getattr(self._owner(sys.modules.get(module) or importlib.import_module(module)), self.attribute)
 
     def _owner(self, module: Any) -> Any:
         return functools.reduce(lambda owner, name: getattr(owner, name, None), self._owners, module)
@@ -127,11 +182,38 @@ def self_test(*, tune: bool, outside: bool = False) -> None:
     """
     for name in _TABLE:
         try:
-            if name.outside == outside and (tune or not name.module.startswith(("ray.tune", "ray.air"))):
+            if name.outside == outside and (tune or not name.is_tunes):
                 name.check()
         except (ImportError, AttributeError) as error:
-            version = getattr(sys.modules.get("ray"), "__version__", "?")
-            raise HarnessError(f"Ray {version} cannot be observed: it lacks {name} ({error})") from error
+            raise HarnessError(_refusal(name, error)) from error
+
+
+def on_lost_hook(callback: Callable[[str], None]) -> None:
+    """Report, in a sentence, each hook that finds nothing to wrap in the Ray that this process imports."""
+    _lost_hook_listeners.append(callback)
+
+
+def _refusal(name: Name, detail: object) -> str:
+    version = getattr(sys.modules.get("ray"), "__version__", "?")
+    return f"Ray {version} cannot be observed: it lacks {name} ({detail})"
+
+
+def _imported(module: str) -> ModuleType:
+    return sys.modules.get(module) or importlib.import_module(module)
+
+
+def _is_importable(module: str) -> bool:
+    """It is found by its files, so that none of the packages above it is imported."""
+    if module in sys.modules:
+        return True
+    package, *parts = module.split(".")
+    folders = getattr(sys.modules.get(package), "__path__", None)
+    for part in parts:
+        spec = importlib.machinery.PathFinder.find_spec(part, list(folders or ()))
+        if spec is None:
+            return False
+        folders = spec.submodule_search_locations
+    return True
 
 
 # Starting Ray.

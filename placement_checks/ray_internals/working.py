@@ -25,7 +25,7 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
     def mask_set(*_: Any, **__: Any) -> None:
         nonlocal is_unnamed
         worker = names.WORKER.get()
-        if hasattr(type(worker), names.FUNCTION_NAME.attribute):
+        if names.FUNCTION_NAME.exists():
             callback(*_assignment(names.FUNCTION_NAME.of(worker)))
         else:
             # This Ray first names the function as it loads it, which comes next unless this cache has it.
@@ -52,7 +52,7 @@ def on_failed_assignment(callback: Callable[[str, str, Facts, IndexError], None]
 
     def report(error: IndexError) -> None:
         worker = names.WORKER.get()
-        is_named = hasattr(type(worker), names.FUNCTION_NAME.attribute)
+        is_named = names.FUNCTION_NAME.exists()
         callback(*_assignment(names.FUNCTION_NAME.of(worker) if is_named else "worker", has_ids=False), error)
 
     def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -117,8 +117,7 @@ def on_task_end(callback: Callable[[SystemExit | None], None]) -> None:
         return was_unset if _context().get_actor_id() else _Tripwire(was_unset, ended)
 
     names.SET_MASK.hook(around, set_mask)
-    names.RESET_MASK.hook(before, ended)
-    names.RESET_MASK.when_missing(lambda: names.SET_THREADS.hook(around, set_threads))
+    names.RESET_MASK.hook(before, ended, otherwise=lambda: names.SET_THREADS.hook(around, set_threads))
 
 
 def on_error(callback: Callable[[BaseException, bool, bool], None]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 
@@ -10,7 +11,7 @@ def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     """Call `replacement(original, *arguments)` in its place."""
     original = getattr(owner, name, None)
     if original is None:
-        return  # `ray_internals.self_test` reports it, where the user will see it
+        return  # not every build of torch has every function; for Ray's, `Name.hook` has made sure of it
 
     @functools.wraps(original)
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -67,6 +68,22 @@ def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keyw
     except Exception as error:
         for report in _fault_reporters:
             report(f"the hook on {hook} failed: {error!r}")
+
+
+def keep_from_compiler(eval_frame: Any) -> None:
+    """After a graph break torch's Dynamo compiles each frame that it meets. Ours are to be left alone.
+
+    `eval_frame` is the module `torch._dynamo.eval_frame`.
+    """
+    for function in (around, before, before_first, after):
+        for code in function.__code__.co_consts:
+            if isinstance(code, CodeType):
+                eval_frame.skip_code(code)
+    if hasattr(eval_frame, "FrameExecStrategy"):  # an observer, and all that it calls
+        skip = eval_frame.FrameAction.SKIP
+        eval_frame.set_code_exec_strategy(observe.__code__, eval_frame.FrameExecStrategy(skip, skip))
+    else:  # before torch 2.7
+        eval_frame.skip_code(observe.__code__)
 
 
 _fault_reporters: list[Callable[[str], None]] = []

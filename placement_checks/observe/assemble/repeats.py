@@ -4,9 +4,10 @@ The journal is read two or three times, so that of the needless ones only those 
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from placement_checks.observe.events import Changed, Event, SelfReading, Sighted, Started
+from placement_checks.observe.events import Changed, Delegated, Event, SelfReading, Sighted, Started
 from placement_checks.observe.work_events import Assigned, Cancelled, Raised, Repeated, Submitted, TaskEnded
 
 _Named = tuple[str | None, str]
@@ -52,16 +53,23 @@ class _Survey:
         self.waiting_for_group: set[str] = set()
         self._early: dict[str, tuple[str | None, str, str]] = {}
         self._kinds: set[tuple[str | None, ...]] = set()
+        served: dict[_Named, list[str]] = defaultdict(list)
         for event in events:
             match event:
                 case Submitted():
                     self._submitted(event)
                 case Repeated():
                     self._repeated(event)
+                case Delegated() if event.is_new:
+                    self.telling.add((event.host, event.worker))
+                case Delegated():
+                    served[event.host, event.process].append(event.worker)
                 case Started() | Sighted() | Changed() | Assigned():
                     self.telling.update((event.host, name) for name in _told_of(event))
                     if isinstance(event, Assigned):
                         self.needed.add(event.work)
+        for host, process in served.keys() & self.telling:
+            self.telling.update((host, worker) for worker in served[host, process])
         for work, place in self._early.items():  # retries, and tasks whose descent is lost
             self._keep_first(work, *place, None)
 

@@ -1,0 +1,55 @@
+"""torch.compile in a process that has the probe."""
+
+import json
+import os
+import subprocess
+import sys
+
+from placement_checks import startup
+from placement_checks.observe.events import Fault
+from placement_checks.observe.journal import Journal
+
+JOB = """
+import json, os, torch
+from torch._dynamo import convert_frame
+
+torch.cuda.get_device_name()
+model, graphs, files = torch.nn.Linear(4, 4), [], set()
+optimizer = torch.optim.Adam(model.parameters())
+compile_frame = convert_frame._compile
+
+def noting(code, *arguments, **keywords):
+    files.add(code.co_filename)
+    return compile_frame(code, *arguments, **keywords)
+
+def backend(graph, _inputs):
+    graphs.append(len(graph.graph.nodes))
+    return graph
+
+@torch.compile(backend=backend)
+def step(batch):
+    batch = batch + 1
+    torch.cuda.set_device(0)
+    model.to("cpu")
+    os.environ["ANY"] = "1"
+    model(batch).sum().backward()
+    optimizer.step()
+
+convert_frame._compile = noting
+step(torch.ones(4))
+print(json.dumps([graphs, sorted(files)]))
+"""
+
+
+def test_dynamo_compiles_the_same_graphs_from_the_same_files(tmp_path):
+    journal = Journal(tmp_path)
+    journal.create()
+    (tmp_path / "job.py").write_text(JOB)
+    probed = os.environ | {startup.PROBE_VARIABLE: str(tmp_path), "PYTHONPATH": startup.python_path(os.environ)}
+    alone, watched = (
+        json.loads(subprocess.check_output([sys.executable, tmp_path / "job.py"], env=variables))
+        for variables in (None, probed)
+    )
+    assert all(alone)
+    assert watched == alone
+    assert not [event for event in journal if isinstance(event, Fault)]

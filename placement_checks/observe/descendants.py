@@ -1,16 +1,26 @@
 """The sampler's account of the run's processes on its host: whose they are, which lack a probe, and when they end."""
 
 import os
+from dataclasses import dataclass
 
 from placement_checks import startup
 from placement_checks.observe import children, procfs
-from placement_checks.observe.events import Event, Gone, Sighted, Started, Unprobed
+from placement_checks.observe.events import Event, Gone, RayStarted, Sighted, Started, Unprobed
 from placement_checks.observe.journal import WORKER_VARIABLE, Journal, now
+from placement_checks.observe.run_events import DaemonStarted, WentIdle
+from placement_checks.observe.work_events import Assigned
+from placement_checks.ray_internals import names
 
 _LONGEST_START = 10.0
 """Seconds after which a Python that should have a probe, and has not said so, is taken to have none."""
 _HARMLESS = ("raylet", "gcs_server", "nvidia-smi")
 _OBSERVERS = ("placement_checks.observe.sampler", "placement_checks.run.launch.companion")
+
+
+@dataclass
+class _Task:
+    id: str
+    was_seen_running: bool = False
 
 
 class Descendants:
@@ -25,6 +35,8 @@ class Descendants:
         self._silent: dict[str, float] = {}
         """Those that have no probe so far, with when they were found."""
         self._suspects: set[str] = set()
+        self._tasks: dict[str, _Task] = {}
+        """By process, the GPU task that it was last given."""
 
     def follow(self, event: Event) -> None:
         match event:
@@ -35,6 +47,15 @@ class Descendants:
                     self._probed.add(event.process)
                 if event.host == self._journal.host:
                     self._alive.setdefault(event.process, event.at)
+            case DaemonStarted() if event.host == self._journal.host:
+                self._alive.setdefault(event.daemon, event.at)
+            case RayStarted() if event.host in (None, self._journal.host):
+                for daemon in event.daemons:
+                    self._alive.setdefault(daemon, event.at)
+            case Assigned() if event.host == self._journal.host:
+                self._tasks.pop(event.process, None)
+                if event.kind == "task" and event.slots:
+                    self._tasks[event.process] = _Task(event.id)
 
     def note_ends(self) -> None:
         checked_at = now()
@@ -43,7 +64,19 @@ class Descendants:
                 self._alive[process] = checked_at
             else:
                 del self._alive[process]
+                self._tasks.pop(process, None)
                 self._journal.write(Gone(process=process, last_seen=last_seen))
+        self._note_ends_of_tasks()
+
+    def _note_ends_of_tasks(self) -> None:
+        """By the workers' titles, so that one whose probe has fallen silent is not taken to be still at work."""
+        for process, task in list(self._tasks.items()):
+            title = procfs.command(procfs.pid_of(process))[0]
+            if not title.startswith(names.IDLE_TITLE):
+                task.was_seen_running |= bool(title)
+            elif task.was_seen_running:  # a worker also looks idle while it loads the task's function
+                del self._tasks[process]
+                self._journal.write(WentIdle(process=process, id=task.id))
 
     def lineage(self, pid: int) -> tuple[str | None, list[str]] | None:
         """The worker that a process of the run names, and its ancestors. None for any other process."""

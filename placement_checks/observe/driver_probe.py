@@ -7,6 +7,7 @@ import _thread
 import atexit
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -16,6 +17,7 @@ from placement_checks import ray_internals
 from placement_checks.observe.events import Event
 from placement_checks.observe.journal import now
 from placement_checks.observe.probe import Probe
+from placement_checks.observe.run_events import NodeCounted
 from placement_checks.observe.waits import Waits
 from placement_checks.observe.work_events import (
     ActorDied,
@@ -63,6 +65,7 @@ class DriverProbe:
         # Only this thread reads, as a read can block for a minute if the cluster has gone.
         _thread.start_new_thread(self._read_on, (Tables(),))
         atexit.register(self._leave_at_exit)  # later than Ray's own handler, so that it runs first
+        observe("ray.nodes", self._count_gpus)
 
     def submitted(self, handle: object, work: str) -> None:
         """`handle` is a GPU actor's, or None."""
@@ -95,6 +98,10 @@ class DriverProbe:
         while any(now() < until and work not in self._no_longer_waiting for work, until in withdrawals.items()):
             time.sleep(_DROP_DELAY / 20)
             self.catch_up()
+
+    def _count_gpus(self) -> None:
+        for node in sys.modules["ray"].nodes():
+            self._probe.journal.write(NodeCounted.of(node))
 
     def _leave_at_exit(self) -> None:
         observe("shutdown", self.leave)
@@ -167,6 +174,7 @@ class DriverProbe:
                     group=row.group,
                     slots=row.slots,
                     job=self._job,
+                    has_started=row.has_started,
                 )
             if row.cause:
                 error = row.error.strip().rpartition("\n")[2][:_LONGEST_ERROR]

@@ -1,14 +1,17 @@
 """The one file that every process of a run appends its events to, a JSON object a line.
 
 An append of one line is atomic, so the journal stays readable whoever is killed. Times come from the monotonic
-clock, which all processes of a host share and which no time service steps.
+clock, which all processes of a host share and which no time service steps. Each writer numbers its lines, so that a
+loss from among them shows.
 """
 
+import itertools
 import json
 import os
 import time
 from collections.abc import Iterator
 
+from placement_checks.observe import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
 from placement_checks.observe.events import Event, Fault, Finished, from_json
 from placement_checks.observe.work_events import ROUTINE
 from placement_checks.startup import JOURNAL_FILE, is_marked, mark
@@ -18,12 +21,30 @@ WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
 DRIVER = "driver"
 HOST_VARIABLE = "PLACEMENT_CHECKS_HOST"
 """Tells apart the simulated hosts of one machine. An event without a host is from the driver's."""
+SERIAL = "serial"
+"""The field of a line with its writer and its number. It stays as it is when the line is relayed."""
 
 now = time.monotonic
 
 _ROUTINE = tuple(f'{{"event": "{kind.tag}"'.encode() for kind in ROUTINE)
 _BATCH_BYTES = 2**18
 _LOST = "a process could not write down what it saw, as when the temporary disk is full or no descriptor is free"
+
+
+class _Numbering:
+    """Numbers the lines of one writer from 0. In a fork it is another writer. It takes no lock."""
+
+    def __init__(self) -> None:
+        self._writers: dict[int, tuple[str, Iterator[int]]] = {}
+        """By PID: a name that no other writer has, and the numbers to come."""
+
+    def next(self) -> str:
+        """The next line's field, as JSON."""
+        pid = os.getpid()
+        if pid not in self._writers:
+            self._writers.setdefault(pid, (os.urandom(5).hex(), itertools.count()))  # another thread may be quicker
+        name, numbers = self._writers[pid]
+        return f'"{SERIAL}": ["{name}", {next(numbers)}]'
 
 
 class Journal:
@@ -34,6 +55,7 @@ class Journal:
         self._read_up_to = 0
         self._is_damaged = False
         self._has_told_of_loss = False
+        self._numbering = _Numbering()
 
     def create(self) -> None:
         for path in (self._path, self._end_mark):
@@ -42,10 +64,13 @@ class Journal:
     def write(self, event: Event) -> None:
         """Append an event. If that fails the journal is marked, so that it is never taken for whole."""
         try:
-            line = (json.dumps({"event": event.tag, "at": now(), "host": self.host, **vars(event)}) + "\n").encode()
+            fields = {"event": event.tag, "at": now(), "host": self.host, **vars(event)}
+            text = json.dumps(fields)
             # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
             try:
+                # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
+                line = (f"{text}\n" if SERIAL in fields else f"{text[:-1]}, {self._numbering.next()}}}\n").encode()
                 if os.write(descriptor, line) < len(line):
                     raise OSError("short write")
             finally:

@@ -18,9 +18,13 @@ def pid_of(process: str) -> int:
 
 
 def is_alive(process: str) -> bool:
+    """Whether any of its threads is left. The first shows as a zombie while others still free the process's memory."""
     pid = pid_of(process)
     fields = _stat(pid)
-    return bool(fields) and fields[0] not in "ZX" and process == f"{pid}/{fields[19]}"
+    if not fields or process != f"{pid}/{fields[19]}":
+        return False
+    state, threads = fields[0], int(fields[17])
+    return state not in "ZX" or threads > 1
 
 
 def parent(pid: int) -> int:

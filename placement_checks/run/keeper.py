@@ -222,12 +222,20 @@ class Keeper:
         return self._state.outcome or Outcome(kind="finished", message=message, script_status=status)
 
     def _await_release(self) -> None:
-        """Watch for as long as a context lingers, up to a little more than its grace."""
-        began, lingering = now(), self._state.lingering
+        """Watch for as long as a context lingers, up to a little more than its grace.
+
+        A node that has only just joined gets as long for its sampler to start, or it would leave a gap.
+        """
+        state = self._state
+        began, lingering = now(), state.lingering
         settled_at = began + (_RELAY_DELAY if self._job.address else 0)
-        for _ in self._ticks(EXIT_GRACE + _BEYOND_GRACE):
-            is_overdue = now() > began + RELEASE_GRACE + _BEYOND_GRACE and not lingering.has_one_exiting()
-            if is_overdue or (now() >= settled_at and not (self._state.is_sampling() and lingering.processes())):
+        for _ in self._ticks(EXIT_GRACE + RELEASE_GRACE + _BEYOND_GRACE):
+            # The rows of a process that has gone get their grace from then on, however slow its exit was.
+            until = max(began, lingering.last_death()) + RELEASE_GRACE
+            if lingering.has_one_exiting():
+                until = max(until, began + EXIT_GRACE)
+            is_unsettled = state.awaited_nodes or (state.is_sampling() and lingering.processes())
+            if now() > until + _BEYOND_GRACE or (now() >= settled_at and not is_unsettled):
                 return
 
     def _stop_samplers(self) -> None:

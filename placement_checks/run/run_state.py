@@ -10,6 +10,7 @@ from placement_checks.observe.events import (
     Event,
     Finished,
     Gone,
+    HostAdded,
     MpsServer,
     ProcessEvent,
     RayStarted,
@@ -23,6 +24,7 @@ from placement_checks.observe.events import (
     Unreadable,
 )
 from placement_checks.observe.journal import DRIVER, Journal
+from placement_checks.observe.run_events import NodeFound, NodeMissed
 from placement_checks.observe.work_events import ActorDied, Assigned, Exiting, Joining, Killed, Leaving, WorkerDied
 
 _Process = tuple[str | None, str]
@@ -37,6 +39,8 @@ class RunState:
         self.samplers_started = 0
         self.samplers: dict[str | None, SamplerStarted] = {}
         """By host, those that have not stopped."""
+        self.awaited_nodes: set[str | None] = set()
+        """Those of an existing cluster whose samplers are still starting."""
         self._daemons: dict[str, str] = {}
         self.driver: str | None = None
         self.lingering = Lingering()
@@ -65,6 +69,10 @@ class RunState:
                 self.samplers.pop(event.host, None)
             case SamplerFailed():
                 self.failure = event.message
+            case NodeFound():
+                self.awaited_nodes.add(event.node)
+            case HostAdded() | NodeMissed():
+                self.awaited_nodes.discard(event.node)
             case RayStarted():
                 self._daemons = event.daemons
             case Finished():
@@ -89,8 +97,8 @@ class Lingering:
         self._by_ray_id: dict[str, _Process] = {}
         """Workers, by their own id and by their actor's."""
         self._exiting: set[_Process] = set()
-        self._gone: set[_Process] = set()
-        """Those that NVML still lists."""
+        self._gone: dict[_Process, float] = {}
+        """Those that NVML still lists, with when each was found to be gone."""
 
     def processes(self) -> set[_Process]:
         """Not the driver, nor a stranger such as a run on other cards, nor a window that is no worker's."""
@@ -98,7 +106,11 @@ class Lingering:
         return (self._claims | listed) - (self._strangers - self._probed) - self._drivers
 
     def has_one_exiting(self) -> bool:
-        return not self._exiting.isdisjoint(self.processes())
+        return not self._exiting.isdisjoint(self.processes() - self._gone.keys())
+
+    def last_death(self) -> float:
+        """When the last of them was found to be gone; 0 if all live. A fork can keep such a process's rows for ever."""
+        return max((self._gone.get(process, 0) for process in self.processes()), default=0)
 
     def follow(self, event: Event) -> None:
         if isinstance(event, ProcessEvent):
@@ -114,9 +126,10 @@ class Lingering:
         """A long run has any number of processes."""
         process = event.host, event.process
         if isinstance(event, Gone):
-            self._gone.add(process)
+            self._gone.setdefault(process, event.at)
         if process in self._gone and all(listed != process for listed, _ in self._rows):
-            for known in (self._gone, self._strangers, self._probed, self._under_workers, self._exiting):
+            del self._gone[process]
+            for known in (self._strangers, self._probed, self._under_workers, self._exiting):
                 known.discard(process)
             self._by_ray_id = {ray_id: it for ray_id, it in self._by_ray_id.items() if it != process}
 

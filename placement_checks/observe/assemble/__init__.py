@@ -6,16 +6,20 @@ from collections.abc import Iterable
 from placement_checks.evidence.model import Evidence
 from placement_checks.observe.assemble.assignments import assignments_of
 from placement_checks.observe.assemble.calls import with_exception
+from placement_checks.observe.assemble.contents import with_contents
 from placement_checks.observe.assemble.contexts import use_of
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.gaps import gaps_of
 from placement_checks.observe.assemble.groups import groups_of
 from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.nodes import cards_of_nodes
 from placement_checks.observe.assemble.plain_work import plain_holders
 from placement_checks.observe.assemble.processes import processes_of
-from placement_checks.observe.assemble.sudden_ends import sudden_ends
+from placement_checks.observe.assemble.ray_end import unseen_ends, with_rays_end
+from placement_checks.observe.assemble.sudden_ends import cut_off, sudden_ends
 from placement_checks.observe.assemble.waits import waits_of
+from placement_checks.observe.assemble.witnesses import silences
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.events import Event, HostAdded
 from placement_checks.observe.work_events import Joining
@@ -29,10 +33,12 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
     is_script = "script" in heading.scenario.document
     with_cpu_waiting = is_script and heading.outcome.kind == "timeout"
     log = Log(events, began, ended, keep_waiting=with_cpu_waiting)
+    is_ongoing = heading.outcome.kind == "ongoing"
+    outcome = with_rays_end(log, heading.outcome)
     work = Work(log, is_script=is_script)
-    endings = Endings(log, work, heading.outcome)
-    use = use_of(log, is_ongoing=heading.outcome.kind == "ongoing")
-    contexts = use.contexts
+    endings = Endings(log, work, outcome)
+    use = use_of(log, is_ongoing=is_ongoing)
+    contexts = list(with_contents(log, use.contexts, cut_off(log, endings)))
     assignments = assignments_of(log, work, contexts)
     plain = plain_holders(log, work, endings, assignments, contexts, with_cpu_waiting=with_cpu_waiting)
     drivers = sorted({host.inventory.driver for host in log.hosts.values()} - {""})
@@ -42,14 +48,22 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
         heading,
         gpus="simulated" if any(event.simulated for event in log.of(HostAdded)) else heading.gpus,
         versions=heading.versions | ray | ({"driver": ", ".join(drivers)} if drivers else {}),
-        outcome=with_exception(log, heading.outcome),
+        outcome=with_exception(log, outcome),
         duration=log.end,
+        private_ray=bool(log.hosts) and not any(event.node for event in log.of(HostAdded)),
+        nodes=cards_of_nodes(log),
         devices=tuple(log.devices.values()),
         holders=(*holders_of(log, work, endings, assignments), *plain),
         processes=tuple(processes_of(log, assignments, contexts, endings.exits_began())),
         assignments=tuple(assignments),
         contexts=tuple(contexts),
-        gaps=(*gaps_of(log, use, assignments), *sudden_ends(log, use, endings), *work.unprobed.gaps()),
+        gaps=(
+            *gaps_of(log, use, assignments),
+            *sudden_ends(log, use, endings),
+            *work.unprobed.gaps(),
+            *unseen_ends(log, outcome),
+            *(() if is_ongoing else silences(log)),
+        ),
         groups=tuple(groups_of(log, work, endings)),
         waits=tuple(waits_of(log, work, endings, assignments)),
     )

@@ -18,7 +18,9 @@ from placement_checks.observe.work_events import Assigned, TaskEnded, Titled
 def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[Assignment]:
     last_use: dict[str, float] = defaultdict(float)
     for context in contexts:
-        last_use[context.process] = max(last_use[context.process], context.end)
+        # NVML goes on listing a dead process for as long as a fork has its device files. That is no sign of life.
+        gone = log.found_gone(context.process)
+        last_use[context.process] = max(last_use[context.process], min(context.end, log.end if gone is None else gone))
     workers = {worker.id: worker for worker in _ray_workers(log, work, last_use)}
     for event in log.of(BecameDriver):
         given = next(iter(log.readings.get(event.process, ())), None) if event.is_masked_by_ray else None

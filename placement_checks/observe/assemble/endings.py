@@ -90,8 +90,10 @@ class Endings:
         ending: Literal["completed", "failed", "unfinished"]
         if error and bad_at < min(told, _first(self._cancels_of(event.work))):
             ending = "failed"
+        elif has_returned or min(bad_at, told) < NEVER or self._outlived_the_workload(event):
+            ending = "completed"
         else:
-            ending = "completed" if has_returned or min(bad_at, told) < NEVER or self._is_finished else "unfinished"
+            ending = "unfinished"
         return Attempt(
             root=assignment.id,
             start=assignment.start,
@@ -122,6 +124,11 @@ class Endings:
         if any(event.since <= orphaned <= event.at + _NEWS_DELAY for event in self._leavings):
             orphaned = NEVER
         return "withdrawn" if min(asked, orphaned) < self.of_script else "pending", None
+
+    def _outlived_the_workload(self, event: Assigned) -> bool:
+        """A scenario's Ray stays up after its workload. What the sampler saw alive until then ends with the run."""
+        was_followed = event.host in self._log.watched_to_the_end and event.process in self._log.readings
+        return self._is_finished and was_followed
 
     def _death(self, event: Assigned) -> tuple[float, str | None]:
         """The sampler's word is late, and so is Ray's on an actor, which is only of its last process."""

@@ -17,11 +17,13 @@ from placement_checks.observe.events import (
     SamplerStarted,
     Stalled,
     Started,
+    Stop,
     Unmodelled,
     Unprobed,
     Unreadable,
 )
 from placement_checks.observe.host import Host
+from placement_checks.observe.run_events import NodeFound, NodeMissed
 
 _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
 
@@ -29,6 +31,7 @@ _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
 def gaps_of(log: Log, use: Use, assignments: Sequence[Assignment]) -> Iterator[Gap]:
     yield from _failed_queries(log)
     yield from _lost_hosts(log, assignments)
+    yield from _nodes_without_a_sampler(log)
     for host in log.hosts.values():
         for start, end, reason in _silences(log, host):
             yield from (Gap(device=device, start=start, end=end, reason=reason) for device in _all_of(log, host))
@@ -77,6 +80,21 @@ def _lost_hosts(log: Log, assignments: Sequence[Assignment]) -> Iterator[Gap]:
                 yield Gap(device=device, start=start, end=event.at, reason=f"{reason} with work of the run on it")
             else:
                 yield Gap(device=device, start=start, end=log.end, reason=reason, kind="vacated")
+
+
+def _nodes_without_a_sampler(log: Log) -> Iterator[Gap]:
+    """Any work of the run may have been there, on any card."""
+    observed = {event.node for event in log.of(HostAdded)}
+    missed = {event.node: event for event in log.of(NodeMissed)}
+    stopped = min((event.at for event in log.of(Stop)), default=log.end)
+    for found in log.of(NodeFound):
+        word = missed.get(found.node)
+        if found.node not in observed and found.at < stopped and not (word and word.is_harmless):
+            reason = f"the node {found.name} had no sampler, as {word.reason if word else 'none had started there yet'}"
+            yield Gap(device=None, start=found.at, end=log.end, reason=reason, kind="unrecorded")
+    if log.has_unknown_host:
+        reason = "a process of the run was on a host that had no sampler"
+        yield Gap(device=None, start=0, end=log.end, reason=reason, kind="unrecorded")
 
 
 def _silences(log: Log, host: Host) -> Iterator[tuple[float, float, str]]:

@@ -1,18 +1,22 @@
 """A journal's events, indexed, and in the evidence's terms: times since the start, and ids that name their host."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, overload
 
 from placement_checks.evidence.model import Device, DeviceId
 from placement_checks.observe import builders
+from placement_checks.observe.assemble import rules
 from placement_checks.observe.assemble.repeats import with_repeats_resolved
+from placement_checks.observe.assemble.serials import Serials
 from placement_checks.observe.events import (
     Changed,
     Event,
     Gone,
     HostAdded,
     HostLost,
+    Row,
     SamplerStopped,
     SelfReading,
     Sighted,
@@ -34,11 +38,14 @@ class Log:
     def __init__(self, events: Iterable[Event], began: float, ended: float, *, keep_waiting: bool = False) -> None:
         """`events` is read several times."""
         source = list(events) if isinstance(events, Iterator) else events
+        serials = Serials()
+        readings = itertools.chain([serials.following(source)], itertools.repeat(source))
 
         def read() -> Iterator[Event]:
-            return (event for event in source if event.at <= ended)  # the teardown is not part of the run
+            return (event for event in next(readings) if event.at <= ended)  # the teardown is not part of the run
 
         events = list(with_repeats_resolved(read, keep_waiting=keep_waiting))
+        self.missing_lines = serials.missing_before(ended)
         self.end = round(ended - began, 6)
         self._began = began
         self.hosts: dict[str, Host] = {}
@@ -48,6 +55,8 @@ class Log:
         for event in events:
             if isinstance(event, HostAdded):
                 self._add(Host.from_json(event.described), event.tags)
+        self.has_unknown_host = False
+        """A process or a row is on a host that the journal does not describe."""
         self._by_kind: dict[type[Event], list[tuple[int, Event]]] = defaultdict(list)
         self.readings: dict[str, list[SelfReading]] = defaultdict(list)
         """By process, in order."""
@@ -55,7 +64,7 @@ class Log:
             self._by_kind[type(event)].append((position, event))
             if isinstance(event, Started | Assigned | Changed):
                 self.readings[event.process].append(event)
-        self._gone = {event.process: event.last_seen for event in self.of(Gone)}
+        self._gone = {event.process: event for event in self.of(Gone)}
         self.bundle_gpus: dict[tuple[str | None, int], float | None] = {
             (event.group, index): bundle.get("GPU")
             for event in self.of(GroupAsked)
@@ -84,11 +93,15 @@ class Log:
     def is_gone(self, process: str) -> bool:
         return process in self._gone
 
+    def found_gone(self, process: str) -> float | None:
+        """When the sampler first missed the process. It ended between `last_alive` and then."""
+        return self._gone[process].at if process in self._gone else None
+
     def last_alive(self, process: str) -> float:
         """The last moment at which the process is known to have lived."""
         if process not in self._gone:
             return self.end
-        return max([self._gone[process], *(event.at for event in self.readings.get(process, [])[-1:])])
+        return max([self._gone[process].last_seen, *(event.at for event in self.readings.get(process, [])[-1:])])
 
     def device(self, host: Host, uuid: str) -> DeviceId:
         return self.device_from_cuda(host, bare_uuid(uuid))
@@ -110,7 +123,11 @@ class Log:
                 )
 
     def _translated(self, written: Event) -> Event:
+        if type(written) not in rules.KNOWN:
+            written = rules.refusal(written)
         host = self._host_by_tag.get(written.host, _NOWHERE)
+        if host is _NOWHERE and isinstance(written, Started | Assigned | Row):
+            self.has_unknown_host = True
         event = written.retimed(lambda at: round(at - self._began, 6))
         event.host, fields = host.name, vars(event)
         for name in ("process", "id", "by", "worker"):

@@ -7,6 +7,7 @@ from placement_checks.attribution.model import WHOLE
 from placement_checks.evidence.model import Assignment, BundleRoom, DeviceId, NodeRoom, Wait, Waiter
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.nodes import slots_of_nodes
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.builders import role_of
 from placement_checks.observe.events import BecameDriver, HostAdded
@@ -17,7 +18,6 @@ from placement_checks.observe.work_events import (
     HolderActor,
     HolderAdded,
     Killed,
-    NodeStarted,
     Submitted,
     Waited,
 )
@@ -121,7 +121,7 @@ class _Cards:
     """The device behind each of a node's GPU slots."""
 
     def __init__(self, log: Log, assignments: Sequence[Assignment]) -> None:
-        def offered(event: HostAdded | BecameDriver) -> tuple[DeviceId, ...]:
+        def offered(event: BecameDriver) -> tuple[DeviceId, ...]:
             return tuple(log.device(log.host(event), uuid) for uuid in log.host(event).offered)
 
         self._seen = {
@@ -129,11 +129,10 @@ class _Cards:
             for it in assignments
             if len(it.slots) == len(it.assigned) == 1 and it.runtime_env_mask is None
         }
-        self._of_node = {it.node: log.named_by(log.host(it), it.mask, it.order) for it in log.of(NodeStarted)}
-        joined = {it.node: it.replace(host=it.described["name"]) for it in log.of(HostAdded) if it.node}
-        self._of_node |= {node: offered(event) for node, event in joined.items()}
-        # The head of a script's `nodes` is started without the probe.
-        self._of_head = () if joined else next(map(offered, log.of(BecameDriver)), ())
+        self._of_node = slots_of_nodes(log)
+        # In older journals, the head of a script's `nodes` has no event of its own.
+        has_joined = any(event.node for event in log.of(HostAdded))
+        self._of_head = () if has_joined else next(map(offered, log.of(BecameDriver)), ())
 
     def of(self, node: str, gpus: int) -> Iterator[DeviceId | None]:
         listed = self._of_node.get(node, self._of_head)

@@ -12,7 +12,8 @@ from placement_checks.observe.events import Event
 from placement_checks.observe.journal import Journal, now
 from placement_checks.startup import shipped, wrapping
 
-_PATIENCE = 60.0
+PATIENCE = 60.0
+"""Seconds after which a worker goes to work without a sampler."""
 
 
 def install(folder: str) -> None:
@@ -28,7 +29,7 @@ def install(folder: str) -> None:
 
     def await_sampler() -> None:
         nonlocal state
-        until = now() + _PATIENCE
+        until = now() + PATIENCE
         while state == "waiting" and not shipped.is_ready(folder) and now() < until:
             time.sleep(0.05)
         if state == "waiting":

@@ -9,6 +9,8 @@ import psutil
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.masks import MASK
 from placement_checks.observe import holder_events, procfs
+from placement_checks.observe.journal import Journal
+from placement_checks.observe.run_events import DAEMONS, NodeCounted
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.run import local_ray
@@ -19,8 +21,9 @@ CALLS_INIT = "The scenario's code calls ray.init() as it is imported; put that u
 
 
 class OwnRay:
-    def __init__(self, job: Job, scenario: Scenario) -> None:
+    def __init__(self, job: Job, scenario: Scenario, journal: Journal) -> None:
         self._job = job
+        self._journal = journal
         self._scenario = scenario
 
     def preflight(self, request: Request) -> Preflight:
@@ -60,6 +63,8 @@ class OwnRay:
         )
         if (found := sum(node["Resources"].get("GPU", 0) for node in ray.nodes())) != checked.gpus:
             raise HarnessError(f"Ray found {found:g} GPUs where the scenario has {checked.gpus}")
+        for node in ray.nodes():  # the further ones were not there as this driver joined
+            self._journal.write(NodeCounted.of(node))
         return _daemons()
 
     def _restore_mask(self) -> None:
@@ -82,7 +87,7 @@ def _daemons() -> dict[str, str]:
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             # Between fork and exec, a worker too bears the raylet's name.
-            is_daemon = child.name() in ("raylet", "gcs_server") and procfs.name(child.ppid()) != "raylet"
+            is_daemon = child.name() in DAEMONS and procfs.name(child.ppid()) != "raylet"
             if is_daemon and (key := procfs.key(child.pid)):
                 daemons[key] = child.name()
     return daemons

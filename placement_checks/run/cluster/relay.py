@@ -27,6 +27,8 @@ from placement_checks.observe.events import (
 )
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal, now
+from placement_checks.observe.run_events import NodeCounted, NodeFound, NodeMissed
+from placement_checks.run.cluster import early_worker
 from placement_checks.run.cluster.agent import Agent
 from placement_checks.run.cluster.clock import RemoteClock
 from placement_checks.startup import shipped
@@ -64,7 +66,7 @@ class Relay:
         self._terms = terms
         self._clock = RemoteClock()
         self._fetched = 0
-        self._heard_at = now()
+        self._found_at = self._heard_at = now()
         self._is_recording = False
         self._alive: set[str] = set()
         self._rows: set[tuple[str, str]] = set()
@@ -74,6 +76,8 @@ class Relay:
         self.failure: str | None = None
         self.is_settled = threading.Event()
         """The node is observed, has left, or has a `failure`."""
+        terms.journal.write(NodeFound(node=node["NodeID"], name=host))
+        terms.journal.write(NodeCounted.of(node))
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
@@ -157,6 +161,8 @@ class Relay:
     def _lose(self, reason: str, *, has_left: bool) -> None:
         """What was on the host was last seen when the agent last answered, and goes with its node."""
         if not self._is_recording:
+            is_harmless = has_left and now() < self._found_at + early_worker.PATIENCE
+            self._terms.journal.write(NodeMissed(node=self._node["NodeID"], reason=reason, is_harmless=is_harmless))
             return
         at = self._heard_at
         for process, device in sorted(self._rows):

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from placement_checks import startup
+from placement_checks.masks import MASK, ORDER
 from placement_checks.observe.events import Finished, RayStarted
 from placement_checks.observe.journal import Journal
+from placement_checks.observe.work_events import NodeStarted
 from placement_checks.plan.model import Request
 from placement_checks.run.cluster.existing_ray import ExistingRay
 from placement_checks.run.cluster.own_ray import OwnRay
@@ -38,8 +40,10 @@ def _prepare(job: Job, scenario: Scenario, journal: Journal) -> dict[str, str]:
             environment = Machine(existing.drivers_machine).environment(environment)
     else:
         os.environ.update(environment)  # for the head's workers
-        own = OwnRay(job, scenario)
+        own = OwnRay(job, scenario, journal)
         daemons = own.start(own.preflight(Request(None)))
+        head = ray.get_runtime_context().get_node_id()  # this process has no probe to tell of it
+        journal.write(NodeStarted(node=head, mask=os.environ.get(MASK), order=os.environ.get(ORDER)))
     journal.write(RayStarted(daemons=daemons))
     address = given["address"] = ray.get_runtime_context().gcs_address
     return {**environment, "RAY_ADDRESS": address, startup.SCRIPT_VARIABLE: json.dumps(given)}

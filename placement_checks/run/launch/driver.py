@@ -34,7 +34,7 @@ class Driver:
         self._planned: set[str] = set()
         self._probe = own_probe
         self.journal = own_probe.journal
-        self._ray = ExistingRay(job, scenario, self.journal) if job.address else OwnRay(job, scenario)
+        self._ray = ExistingRay(job, scenario, self.journal) if job.address else OwnRay(job, scenario, self.journal)
 
     def run(self) -> NoReturn:
         self._probe.become_driver()

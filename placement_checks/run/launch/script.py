@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 from placement_checks import ray_internals
-from placement_checks.errors import HarnessError
 from placement_checks.masks import NO_MASKS
-from placement_checks.observe.events import Finished, Misfit
+from placement_checks.observe.events import Finished
 from placement_checks.observe.probe import Probe
+from placement_checks.run.launch import lookout
 
 NOTICES_FILE = "notices"
 """In the run's folder, for the harness to pass on where the script's own output goes to the log."""
@@ -36,10 +36,7 @@ def install(probe: Probe, run_folder: str, given: str) -> None:
     def before_init(arguments: dict[str, Any]) -> dict[str, Any]:
         if not probe.is_driver_side:
             return arguments
-        try:
-            ray_internals.self_test(tune="ray.tune" in sys.modules)
-        except HarnessError as error:
-            probe.journal.write(Misfit(message=str(error)))
+        lookout.test_names(probe, tune="ray.tune" in sys.modules)
         # Ray keeps its hands off an entrypoint's mask unless the submission asks for resources.
         is_submitted = bool(setting("carriage") and os.environ.get(JOB_VARIABLE))
         probe.become_driver(is_masked_by_ray=is_submitted and not os.environ.get(NO_MASKS))
@@ -63,6 +60,7 @@ def install(probe: Probe, run_folder: str, given: str) -> None:
     ray_internals.before_job(lambda runtime_env: _with_carriage(runtime_env, setting("carriage")))
     ray_internals.skip_api_server(instead=lambda: os.close(os.open(marker, os.O_CREAT)))
     ray_internals.on_trial_change(trial_changed)
+    lookout.install(probe)
 
 
 def _tell(run_folder: str, text: str) -> None:

@@ -107,7 +107,8 @@ class Follower:
     def _untold(self, vouchers: list[SamplerStopped], now: float) -> list[Alarm]:
         events: list[Event] = [*self.window.events(), *vouchers]
         evidence = assemble(self._heading, events, began=self._job.began, ended=now)
-        evidence = dataclasses.replace(evidence, holders=tuple(self._with_lasting_names(evidence.holders)))
+        renamed = tuple(self._with_lasting_names(evidence.holders))
+        evidence = dataclasses.replace(evidence, holders=renamed, since=max(0, self.window.cut - self._job.began))
         holders = {holder.name: holder for holder in evidence.holders}
         present = {*holders, *(process.pid for process in evidence.processes), None}
         self._told = {(check, subject) for check, subject in self._told if subject in present}

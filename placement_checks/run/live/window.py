@@ -6,21 +6,33 @@ Before the cut it has only what the time after it rests on, so what is found the
 import math
 from collections.abc import Iterable, Iterator
 
+from placement_checks.observe.assemble import rules
 from placement_checks.observe.events import (
     Allocated,
     Called,
     Changed,
     Event,
     Fault,
+    Finished,
     HostAdded,
+    Misfit,
+    RayStarted,
+    Readable,
     Row,
     RowGone,
+    SamplerFailed,
+    SamplerStarted,
+    SamplerStopped,
     SelfReading,
     Settled,
+    Stalled,
+    Stop,
     Unmodelled,
     Unprobed,
+    Unreadable,
 )
 from placement_checks.observe.journal import DRIVER
+from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted, NodeCounted, NodeFound, NodeMissed
 from placement_checks.observe.work_events import (
     ROUTINE,
     Assigned,
@@ -29,6 +41,7 @@ from placement_checks.observe.work_events import (
     HolderAsked,
     HolderEvent,
     HolderRestarted,
+    NodeStarted,
     Repeated,
     Submitted,
     TaskEnded,
@@ -41,6 +54,19 @@ SPAN = 20.0
 _PLAIN_SPAN = 0.5
 """The same for repeated tasks away from the GPUs: long enough for a context of theirs to be sampled."""
 _FORGOTTEN = "a forgotten trial"
+
+_OF_THE_WHOLE_RUN = (
+    *(HostAdded, NodeCounted, NodeFound, NodeMissed, NodeStarted, RayStarted, DaemonStarted, DaemonDismissed),
+    *(SamplerStarted, SamplerStopped, SamplerFailed, Stalled, Unreadable, Readable, Fault, Misfit, Finished, Stop),
+)
+"""The events that are always kept. A run has few of them."""
+_SUBJECTS = frozenset({"holder", "process", "worker_id", "work", "group"})
+"""Any other event but a `Waited` is kept for as long as what it names in one of these fields is needed."""
+
+
+def has_rule(event: Event) -> bool:
+    """Whether the window knows for how long to keep the event."""
+    return isinstance(event, (*_OF_THE_WHOLE_RUN, Waited)) or not _SUBJECTS.isdisjoint(vars(event))
 
 
 class Window:
@@ -80,6 +106,8 @@ class Window:
         """Whether it may change a finding."""
         if self._is_passed_over(event):
             return False
+        if not has_rule(event):
+            event = rules.refusal(event)
         self._keep_last_plain()
         match event:
             case Submitted(kind="task") if event.work not in self._begun:
@@ -191,6 +219,8 @@ class _Sieve:
 
     def _is_needed(self, event: Event, position: int) -> bool:
         needed, fields, is_recent = self._needed, vars(event), event.at > self._cut
+        if isinstance(event, _OF_THE_WHOLE_RUN):
+            return True
         if isinstance(event, HolderEvent):
             holder = self._cast.holders.get(event.holder)
             if holder is None or event.holder not in needed.holders:
@@ -198,7 +228,7 @@ class _Sieve:
             always = isinstance(event, HolderAdded | HolderAsked | HolderRestarted)
             is_last = event is holder.status or event is holder.error
             return always or is_last or position >= needed.holders[event.holder]
-        if fields.get("process") and not event.tag.startswith(("sampler", "fault")):
+        if fields.get("process"):
             return self._is_needed_of_process(event, self._cast.name(event, fields["process"]))
         if "worker_id" in fields:
             return fields["worker_id"] in needed.workers or (
@@ -208,7 +238,7 @@ class _Sieve:
             return is_recent or fields["work"] in needed.work
         if "group" in fields:
             return is_recent or fields["group"] in needed.groups
-        return is_recent or not isinstance(event, Unprobed | Waited)
+        return is_recent  # a wait, or a descendant without the probe whose process is not known
 
     def _is_needed_of_process(self, event: Event, process: Name) -> bool:
         if process not in self._needed.processes:
@@ -220,7 +250,7 @@ class _Sieve:
                 self._is_in_needed_run[process] = is_needed
                 self._last_reading.pop(process, None)
         elif isinstance(event, Changed) and event.at <= self._cut:
-            reading = event.mask, event.order, event.fixed, event.contexts, event.peak
+            reading = event.mask, event.order, event.fixed, event.contexts, event.peak, event.used
             is_needed = self._is_in_needed_run.get(process, True) and reading != self._last_reading.get(process)
             self._last_reading[process] = reading
         elif isinstance(event, Called):

@@ -70,9 +70,14 @@ def test_a_stranger_that_two_pods_list_is_one_doubt():
     assert verdict(evidence) == ("inconclusive", {"unattributed_process"})
 
 
-@pytest.mark.parametrize("card", [A, B])
-def test_another_jobs_worker_is_a_note(card):
-    result = judge(cluster(work("a", 10, 0), on("a", row(8, 12, "99/1", card, of_other_job=True))))
+@pytest.mark.parametrize("since", [0.1, 8], ids=["there first", "later"])
+def test_another_jobs_worker_on_a_whole_card_of_this_job_is_a_collision(since):
+    other = row(since, 18, "99/1", A, of_other_job=True, before=since < 1)
+    assert verdict(cluster(work("a", 10, 0), on("a", other))) == ("fail", {"other_job_on_card"})
+
+
+def test_another_jobs_worker_on_another_card_is_a_note():
+    result = judge(cluster(work("a", 10, 0), on("a", row(8, 12, "99/1", B, of_other_job=True))))
     assert result.verdict == "pass"
     assert any(note.startswith("Other jobs on the cluster: PID 99") for note in result.notes)
 

@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 
@@ -24,7 +25,7 @@ def test_a_reader_gets_each_whole_line_once(tmp_path, journal):
     journal.write(first)
     with (tmp_path / JOURNAL_FILE).open("a", buffering=1) as file:
         print('{"event": "st', end="", file=file, flush=True)
-        assert journal.read_new() == [first]
+        assert journal.read_new() == [first.replace(serial=mock.ANY)]
         print('op", "at": 3}', file=file)
     assert journal.read_new() == [Stop(at=3)]
 

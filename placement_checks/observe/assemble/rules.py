@@ -1,0 +1,30 @@
+"""Which kinds of event the assembly knows. Any other could mean anything, and so is a gap in the evidence."""
+
+from placement_checks.observe import events, run_events, work_events
+from placement_checks.observe.events import Event
+
+_READ: tuple[type[Event], ...] = (
+    *(events.Started, events.Changed, events.Settled, events.Allocated, events.CudaLoaded, events.Called),
+    *(events.LastReading, events.Signalled, events.Unmodelled, events.Unprobed, events.BecameDriver, events.Fault),
+    *(events.SamplerStarted, events.SamplerStopped, events.Stalled, events.Unreadable, events.Readable),
+    *(events.Sighted, events.RayWorker, events.Row, events.RowGone, events.MpsServer, events.Gone),
+    *(events.HostAdded, events.HostLost, events.RayStarted, events.Stop),
+    *(work_events.Joining, work_events.NodeStarted, work_events.Leaving, work_events.Submitted, work_events.Assigned),
+    *(work_events.Repeated, work_events.TaskEnded, work_events.Constructed, work_events.Titled, work_events.Raised),
+    *(work_events.Exiting, work_events.Killed, work_events.Cancelled, work_events.Dropped, work_events.Waited),
+    *(work_events.GroupAsked, work_events.GroupPlaced, work_events.GroupRemoved, work_events.GroupGivenBack),
+    *(work_events.WorkerListed, work_events.WorkerDied, work_events.ActorPlaced, work_events.ActorDied),
+    *(work_events.HolderAdded, work_events.HolderRestarted, work_events.HolderAsked, work_events.HolderActor),
+    *(work_events.HolderStatus, work_events.HolderError, work_events.HolderKept, work_events.HolderDropped),
+    *(run_events.DaemonStarted, run_events.DaemonDismissed, run_events.NodeFound, run_events.NodeMissed),
+    *(run_events.NodeCounted, run_events.WentIdle),
+)
+_FOR_THE_KEEPER = (events.Finished, events.Misfit, events.SamplerFailed)
+"""They decide the run's outcome, which the assembly is given."""
+
+KNOWN = frozenset((*_READ, *_FOR_THE_KEEPER))
+
+
+def refusal(event: Event) -> events.Fault:
+    """What takes the place of an event for which a reader has no rule."""
+    return events.Fault(at=event.at, host=event.host, message=f"there is no rule for the journal's event {event.tag!r}")

@@ -14,7 +14,6 @@ from placement_checks.ray_internals import names
 _LONGEST_START = 10.0
 """Seconds after which a Python that should have a probe, and has not said so, is taken to have none."""
 _HARMLESS = ("raylet", "gcs_server", "nvidia-smi")
-_OBSERVERS = ("placement_checks.observe.sampler", "placement_checks.run.launch.companion")
 
 
 @dataclass
@@ -109,9 +108,8 @@ def _could_use_a_gpu(pid: int, age: float) -> bool:
     program, command, parent = procfs.program(pid), procfs.command(pid), procfs.parent(pid)
     if not children.is_python(program):
         return procfs.name(pid) not in _HARMLESS and procfs.has_mapped(pid, "libcuda.so")
-    is_observer = any(module in word for word in command for module in _OBSERVERS)
     is_question = procfs.name(parent) == "uv" and "-I" in command and "-c" in command  # how uv learns of a Python
-    if is_observer or is_question:
+    if children.is_observer(command) or is_question:
         return False
     is_fork = command == procfs.command(parent)  # Ray's process titles overwrite the variables that /proc shows
     environment = procfs.initial_environment(pid)

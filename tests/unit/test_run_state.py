@@ -67,3 +67,10 @@ def test_only_a_workers_graphics_row_is_waited_for(origin, process, lingers):
 def test_a_lingering_worker_whose_exit_has_begun_is_waited_for_longer(word, is_exiting):
     joining = Joining(process="7/1", cluster="c", worker_id="w", by=None)
     assert after(joining, *actor(1, "7/1"), *row(2, None, "7/1", A), word).has_one_exiting() == is_exiting
+
+
+def test_a_row_that_outlasts_its_process_is_waited_for_from_that_death_and_not_as_a_slow_exit():
+    exit_and_death = [Exiting(process="7/1", on_purpose=False), Gone(at=30, process="7/1", last_seen=29.8)]
+    lingering = after(*actor(1, "7/1"), *row(2, None, "7/1", A), *exit_and_death)
+    assert lingering.processes()
+    assert (lingering.has_one_exiting(), lingering.last_death()) == (False, 30)

@@ -8,6 +8,7 @@ from placement_checks.observe.assemble.assignments import assignments_of
 from placement_checks.observe.assemble.calls import with_exception
 from placement_checks.observe.assemble.contents import with_contents
 from placement_checks.observe.assemble.contexts import use_of
+from placement_checks.observe.assemble.delegation import with_delegations
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.gaps import gaps_of
 from placement_checks.observe.assemble.groups import groups_of
@@ -39,7 +40,7 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
     endings = Endings(log, work, outcome)
     use = use_of(log, is_ongoing=is_ongoing)
     contexts = list(with_contents(log, use.contexts, cut_off(log, endings)))
-    assignments = assignments_of(log, work, contexts)
+    assignments = list(with_delegations(log, assignments_of(log, work, contexts), contexts))
     plain = plain_holders(log, work, endings, assignments, contexts, with_cpu_waiting=with_cpu_waiting)
     drivers = sorted({host.inventory.driver for host in log.hosts.values()} - {""})
     # A script may have a Python, and so a Ray, of its own.

@@ -6,6 +6,8 @@ from placement_checks.observe.events import Event, ProcessEvent
 
 DAEMONS = ("raylet", "gcs_server")
 """The names of the processes that Ray cannot do without."""
+SAMPLER_PATIENCE = 60.0
+"""Seconds for which a worker on a new node waits for the sampler there. It then goes to work unobserved."""
 
 
 class DaemonStarted(Event, tag="daemon_started"):

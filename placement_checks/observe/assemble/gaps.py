@@ -11,6 +11,7 @@ from placement_checks.observe.events import (
     Fault,
     Gone,
     HostAdded,
+    RayStarted,
     Readable,
     Row,
     RowGone,
@@ -23,7 +24,7 @@ from placement_checks.observe.events import (
     Unreadable,
 )
 from placement_checks.observe.host import Host
-from placement_checks.observe.run_events import NodeFound, NodeMissed
+from placement_checks.observe.run_events import SAMPLER_PATIENCE, NodeFound, NodeMissed
 
 _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
 
@@ -84,12 +85,17 @@ def _lost_hosts(log: Log, assignments: Sequence[Assignment]) -> Iterator[Gap]:
 
 def _nodes_without_a_sampler(log: Log) -> Iterator[Gap]:
     """Any work of the run may have been there, on any card."""
-    observed = {event.node for event in log.of(HostAdded)}
+    observed = {event.node: event.at for event in log.of(HostAdded)}
     missed = {event.node: event for event in log.of(NodeMissed)}
     stopped = min((event.at for event in log.of(Stop)), default=log.end)
+    launched = min((event.at for event in log.of(RayStarted)), default=0)
     for found in log.of(NodeFound):
         word = missed.get(found.node)
-        if found.node not in observed and found.at < stopped and not (word and word.is_harmless):
+        if found.node in observed:
+            if observed[found.node] > max(found.at, launched) + SAMPLER_PATIENCE:
+                reason = f"the node {found.name} had no sampler for longer than its workers wait for one"
+                yield Gap(device=None, start=found.at, end=observed[found.node], reason=reason, kind="unrecorded")
+        elif found.at < stopped and not (word and word.is_harmless):
             reason = f"the node {found.name} had no sampler, as {word.reason if word else 'none had started there yet'}"
             yield Gap(device=None, start=found.at, end=log.end, reason=reason, kind="unrecorded")
     if log.has_unknown_host:

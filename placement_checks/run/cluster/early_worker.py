@@ -10,10 +10,8 @@ from collections.abc import Callable
 from placement_checks import ray_internals, startup
 from placement_checks.observe.events import Event
 from placement_checks.observe.journal import Journal, now
+from placement_checks.observe.run_events import SAMPLER_PATIENCE
 from placement_checks.startup import shipped, wrapping
-
-PATIENCE = 60.0
-"""Seconds after which a worker goes to work without a sampler."""
 
 
 def install(folder: str) -> None:
@@ -29,7 +27,7 @@ def install(folder: str) -> None:
 
     def await_sampler() -> None:
         nonlocal state
-        until = now() + PATIENCE
+        until = now() + SAMPLER_PATIENCE
         while state == "waiting" and not shipped.is_ready(folder) and now() < until:
             time.sleep(0.05)
         if state == "waiting":

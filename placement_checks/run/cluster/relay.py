@@ -27,8 +27,7 @@ from placement_checks.observe.events import (
 )
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal, now
-from placement_checks.observe.run_events import NodeCounted, NodeFound, NodeMissed
-from placement_checks.run.cluster import early_worker
+from placement_checks.observe.run_events import SAMPLER_PATIENCE, NodeCounted, NodeFound, NodeMissed
 from placement_checks.run.cluster.agent import Agent
 from placement_checks.run.cluster.clock import RemoteClock
 from placement_checks.startup import shipped
@@ -161,7 +160,7 @@ class Relay:
     def _lose(self, reason: str, *, has_left: bool) -> None:
         """What was on the host was last seen when the agent last answered, and goes with its node."""
         if not self._is_recording:
-            is_harmless = has_left and now() < self._found_at + early_worker.PATIENCE
+            is_harmless = has_left and now() < self._found_at + SAMPLER_PATIENCE
             self._terms.journal.write(NodeMissed(node=self._node["NodeID"], reason=reason, is_harmless=is_harmless))
             return
         at = self._heard_at

@@ -5,9 +5,10 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import BecameDriver, HostAdded, HostLost, RayWorker, SamplerStopped
+from placement_checks.observe.events import BecameDriver, HostAdded, HostLost, RayStarted, RayWorker, SamplerStopped
 from placement_checks.observe.host import Host
 from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.observe.run_events import NodeFound
 from placement_checks.observe.work_events import Killed, WorkerListed
 from tests.unit.observe.journals import END, A, B, actor, claim, gone, row, started
 
@@ -125,3 +126,9 @@ def test_an_entrypoint_may_have_a_gpu_of_its_own(is_masked_by_ray, mask, verdict
     result = judge(cluster(work("a", 7, 0), on("a", script, claim(2, "2/1", B), row(2, 25, "2/1", B))))
     found = {finding.cause for check in result.checks for finding in check.findings}
     assert (result.verdict, found) == (verdict, {cause})
+
+
+@pytest.mark.parametrize(("found", "launched", "has_gap"), [(-70, -80, True), (-50, -80, False), (-70, 0, False)])
+def test_a_sampler_that_comes_later_than_workers_wait_for_it_leaves_a_gap(found, launched, has_gap):
+    before = [NodeFound(at=found, node="b", name="b"), RayStarted(at=launched, daemons={})]
+    assert bool(cluster(work("a", 10, 0), before).gaps) == has_gap

@@ -1,0 +1,88 @@
+"""Ways for a script's Ray to end while an actor holds a GPU: `rays_end.py NAME`. Each exits with 0."""
+
+import ctypes
+import os
+import signal
+import sys
+
+import psutil
+import ray
+
+
+def use_gpu():
+    cuda = ctypes.CDLL("libcuda.so.1")
+    assert (cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)) == (0, 0)
+
+
+@ray.remote(num_gpus=1, num_cpus=0)
+class Model:
+    def use(self):
+        use_gpu()
+
+
+@ray.remote(num_gpus=1, num_cpus=0)
+def never_returns():
+    use_gpu()
+    yield
+    signal.pause()
+
+
+def model_at_work():
+    model = Model.remote()
+    ray.get(model.use.remote())
+    return model
+
+
+def kill(name):
+    """By a program without the probe, as the OOM killer would."""
+    [daemon] = (child for child in psutil.Process().children() if child.name() == name)
+    os.system(f"kill -9 {daemon.pid}")
+    daemon.wait()
+
+
+def raylet_killed():
+    _model = model_at_work()
+    kill("raylet")
+
+
+def gcs_killed():
+    _model = model_at_work()
+    kill("gcs_server")
+    os._exit(0)
+
+
+def silent_task():
+    """The worker can neither write to the journal nor mark it, as in a sandbox, and its task then raises."""
+
+    @ray.remote(num_gpus=1, num_cpus=0, max_calls=0)
+    def fails():
+        from placement_checks.observe import journal, probe
+
+        use_gpu()
+        probe.current.look()
+        journal.Journal.write = lambda *_: None
+        raise ValueError("no good")
+
+    ray.wait([fails.remote()])
+
+
+def twice():
+    """The second Ray ends with the script, and so does a task that is still running."""
+    _model = model_at_work()
+    ray.shutdown()
+    ray.init(num_cpus=1)
+    running = never_returns.remote()
+    next(running)
+    return running
+
+
+def late_tune():
+    """Tune comes after `ray.init`, on a Ray that lacks one of the names that the probe hooks."""
+    _model = model_at_work()
+    from ray.tune.execution.tune_controller import TuneController
+
+    del TuneController.add_trial
+
+
+ray.init(num_cpus=1)
+_kept_to_the_end = globals()[sys.argv[1]]()

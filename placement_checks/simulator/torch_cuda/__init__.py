@@ -7,6 +7,7 @@ from placement_checks.simulator.driver import Driver
 from placement_checks.simulator.torch_cuda import (
     data_parallel,
     factories,
+    generators,
     native,
     nccl,
     operations,  # noqa: F401 - it notes torch's functions before any is replaced
@@ -20,5 +21,5 @@ from placement_checks.simulator.torch_cuda.runtime import runtime
 
 def install(driver: Driver) -> None:
     runtime.attach(driver)
-    for part in (native, streams, tracking, transfers, factories, saving, data_parallel, nccl):
+    for part in (native, streams, tracking, transfers, factories, generators, saving, data_parallel, nccl):
         part.install()

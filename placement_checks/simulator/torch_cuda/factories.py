@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.utils._device
 
+from placement_checks.simulator.torch_cuda.operands import where_is
 from placement_checks.simulator.torch_cuda.patching import wrap, wrap_constructor
 from placement_checks.simulator.torch_cuda.runtime import runtime
 from placement_checks.simulator.torch_cuda.tensors import Tensor, create_on, ordinal_of, place, tensors_in
@@ -49,8 +50,10 @@ def install() -> None:
 
 
 def _construct(name: str, original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
-    if kwargs.get("device") is None and (default := _default_device()) is not None:
+    if kwargs.get("device") is None and (default := default_device()) is not None:
         kwargs["device"] = default
+    if kwargs.get("device") is not None and isinstance(kwargs.get("out"), torch.Tensor):
+        kwargs["device"] = _device_of_out(kwargs["out"], kwargs["device"])
     if name in _CONVERTERS and args:
         return _convert(original, *args, **kwargs)
     if name in _SHAPED and (ordinal := runtime.ordinal(kwargs.get("device"))) is not None:
@@ -65,8 +68,20 @@ def _construct(name: str, original: Original, /, *args: Any, **kwargs: Any) -> T
     return _create(original, *args, **kwargs)
 
 
+def _device_of_out(out: Tensor, named: Any) -> Any:
+    """A result stays where `out` is, which must be on the kind of device that is named."""
+    if not torch._C._is_torch_function_enabled() or (device := where_is(out)) is None:
+        return named
+    wanted, found = torch.device(named).type, torch.device(device).type
+    if wanted != found:
+        raise RuntimeError(f"device type {wanted} does not match device type of out parameter ({found})")
+    return device
+
+
 def _create(original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
     if kwargs.get("pin_memory"):
+        if runtime.ordinal(kwargs.get("device")) is not None:
+            raise RuntimeError("Only dense CPU tensors can be pinned")
         return pin(_create(original, *args, **{**kwargs, "pin_memory": False}))
     return create_on(kwargs.get("device"), original, args, kwargs)
 
@@ -83,7 +98,7 @@ def _convert(original: Original, data: Any, /, *args: Any, **kwargs: Any) -> Ten
     return converted.requires_grad_() if requires_grad else converted
 
 
-def _default_device() -> Any:
+def default_device() -> Any:
     """What `torch.set_default_device`, or a `with torch.device(...)` block, has chosen on this thread."""
     if torch._C._len_torch_function_stack():
         for mode in torch.overrides._get_current_function_mode_stack():
@@ -104,7 +119,7 @@ def _set_default_type(original: Original, t: Any) -> None:
     _default_type.is_cuda = name.startswith("torch.cuda.")
     if _default_type.is_cuda:
         torch.set_default_device("cuda")
-    elif _default_device() is not None:
+    elif default_device() is not None:
         torch.set_default_device(None)
 
 

@@ -38,7 +38,7 @@ def install() -> None:
     torch.cuda._maybe_exchange_device = runtime.exchange_device_lazily
     torch.cuda._get_device_properties = _properties
     torch.cuda._cudart = _Cudart()
-    torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
+    torch.cuda.graphs._cuda_isCurrentStreamCapturing = _is_capturing
     torch.cuda.CUDAGraph.__new__ = unsupported("CUDA graphs")
     torch.cuda.memory_summary = torch.cuda.memory.memory_summary = _memory_summary
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
@@ -163,6 +163,12 @@ def _properties(ordinal: int) -> SimpleNamespace:
         pci_bus_id=device.card_index + 1,
         pci_device_id=0,
     )
+
+
+def _is_capturing() -> bool:
+    """Unlike a stream's own method, this opens no context."""
+    runtime.start_driver()
+    return False
 
 
 def _has_context(ordinal: int) -> bool:

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import inspect
+import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -11,14 +12,16 @@ import torch
 import torch.cuda.nccl
 import torch.distributed as dist
 
-from placement_checks.simulator.torch_cuda.operands import HOST, where_is
+from placement_checks.simulator.torch_cuda.device_rules import HOST
+from placement_checks.simulator.torch_cuda.operands import where_is
 from placement_checks.simulator.torch_cuda.patching import wrap
 from placement_checks.simulator.torch_cuda.runtime import runtime
 from placement_checks.simulator.torch_cuda.tensors import Tensor, likeliest_ordinal, tensors_in
 
 Original = Callable[..., Any]
 
-_VERSION = (2, 27, 5)
+_SHARES_CARDS_FROM = (2, 30)
+"""From this release, ranks may share a card on request, and the refusal has other words."""
 _ANSWER_BYTES = 64
 _COLLECTIVES = """
     allreduce allreduce_coalesced broadcast reduce gather scatter allgather allgather_coalesced _allgather_base
@@ -56,7 +59,9 @@ class _Communicator:
             runtime.context(runtime.current())
             chosen = self._ordinal
         if chosen is None:  # torch then goes by the rank, so ranks that see the same cards do not clash yet
-            self._compare(dist.get_rank() % runtime.device_count(), is_final=False)
+            guessed = dist.get_rank() % runtime.device_count()
+            runtime.work_on(guessed)
+            self._compare(guessed, is_final=False)
         else:
             self.connect(chosen)
 
@@ -75,7 +80,7 @@ class _Communicator:
         # Every rank fails, and one of a clashing pair names itself.
         for rank in (self._rank, *range(self._size)):
             for other, card in enumerate(cards):
-                if other != rank and card == cards[rank]:
+                if other != rank and card == cards[rank] and not _may_share_cards():
                     raise _duplicate(rank, other, card)
         self._is_connected = all(final == "True" for _, final in answers)
 
@@ -88,7 +93,7 @@ class _Communicator:
 
     def _meet(self, ordinal: int, peer: int) -> None:
         """Only the later of the two sees the clash: waiting for the other could deadlock a ring of sends."""
-        if self._is_connected or peer == self._rank:
+        if self._is_connected or peer == self._rank or _may_share_cards():
             return
         card = _card(ordinal)
         self._store.set(f"pair/{self._rank}", card)
@@ -104,7 +109,8 @@ def install() -> None:
         return
     dist.is_nccl_available = dist.distributed_c10d.is_nccl_available = lambda: True
     dist.distributed_c10d.default_pg_nccl_timeout = datetime.timedelta(minutes=10)
-    torch.cuda.nccl.version = lambda: _VERSION
+    if not hasattr(torch._C, "_nccl_version"):  # a CUDA build knows which NCCL comes with it
+        torch.cuda.nccl.version = lambda: (2, 30, 7) if torch.__version__ >= "2.14" else (2, 27, 5)
     wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
     for name in _COLLECTIVES.split():
         wrap(dist.ProcessGroup, name, _collective)
@@ -190,12 +196,21 @@ def _card(ordinal: int) -> str:
     return f"{runtime.driver.machine.uuids[index]}/{index + 1:x}000"
 
 
+def _may_share_cards() -> bool:
+    return os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") == "1" and torch.cuda.nccl.version() >= _SHARES_CARDS_FROM
+
+
 def _duplicate(rank: int, other: int, card: str) -> Exception:
+    reason = f"Duplicate GPU detected : rank {rank} and rank {other} both on CUDA device {card.rpartition('/')[2]}"
+    if torch.cuda.nccl.version() >= _SHARES_CARDS_FROM:
+        reason = (
+            "Multiple Ranks are using the same GPU/Partition. "
+            "Set NCCL_MULTI_RANK_GPU_ENABLE=1 to enable this configuration."
+        )
     error: Exception = dist.DistBackendError(
         "NCCL error in: torch/csrc/distributed/c10d/NCCLUtils.cpp, invalid usage "
         "(run with NCCL_DEBUG=WARN for details)\n"
         "ncclInvalidUsage: This usually reflects invalid usage of NCCL library.\n"
-        "Last error:\n"
-        f"Duplicate GPU detected : rank {rank} and rank {other} both on CUDA device {card.rpartition('/')[2]}"
+        f"Last error:\n{reason}"
     )
     return error

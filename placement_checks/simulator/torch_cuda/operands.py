@@ -1,15 +1,18 @@
 """Refuses operands on different devices where torch does, in torch's words.
 
 A call that mixes devices is followed down to its kernels. What torch only reads as a number, a shape or the source of a
-copy never reaches one beside the other operands, and so needs no rule here.
+copy never reaches one beside the other operands, and so needs no rule here. device_rules.py has the rules.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from placement_checks.simulator.torch_cuda import device_rules
+from placement_checks.simulator.torch_cuda.device_rules import HOST, Stray
 from placement_checks.simulator.torch_cuda.runtime import Guess
 from placement_checks.simulator.torch_cuda.tensors import (
     Placed,
@@ -23,7 +26,6 @@ from placement_checks.simulator.torch_cuda.tensors import (
     tensors_in,
 )
 
-HOST = "cpu"
 _EXPECTED = "Expected all tensors to be on the same device"
 
 # Functions that move their operands themselves, which does nothing here and so cannot be seen, or that compute nothing.
@@ -32,17 +34,21 @@ _FREE_FUNCTIONS = {
     *("_has_compatible_shallow_copy_type", "sparse_coo_tensor", "sparse_compressed_tensor"),
     *(f"sparse_{layout}_tensor" for layout in ("csr", "csc", "bsr", "bsc")),
 }
-# Kernels that take their other operands from any device. The result is where the first is.
+# Kernels that take their other operands from any device, and that the table's samples do not reach in every form. The
+# result is where the first operand is.
 _FREE_KERNELS = {
-    *("copy", "fill", "set", "bernoulli", "randint_like", "resize_as", "is_same_size", "is_set_to"),
-    *("slice_scatter", "select_scatter", "diagonal_scatter", "as_strided_scatter"),
+    *("copy", "fill", "set", "bernoulli", "randint_like", "is_same_size", "is_set_to", "slice_scatter"),
+    *("index_put_impl", "unsafe_index", "unsafe_index_put"),
     *("has_same_storage_numel", "new_zeros_with_same_feature_meta", "make_dual"),
 }
-_INDEXING = {"index", "index_put", "index_put_impl", "unsafe_index", "unsafe_index_put"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
-_REFUSE_SCALARS = {"cat", "stack"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "__rsub__", "__rdiv__", "pow", "__rpow__"}
-_ELEMENTWISE = {"mse_loss", "smooth_l1_loss", "binary_cross_entropy", "floor_divide", "rsub", "where", "allclose"}
+
+
+class _Operand(NamedTuple):
+    argument: str
+    tensor: Tensor
+    device: str
 
 
 def where_is(tensor: Tensor) -> str | None:
@@ -64,6 +70,8 @@ def need_checking(name: str, args: Any, inputs: list[Tensor]) -> bool:
     if name == "_pack_padded_sequence":
         _check_lengths(inputs[1])
         return False
+    if name == "tensor_split" and isinstance(inputs[1], Placed) and (device := where_is(inputs[1])):
+        raise RuntimeError(f"tensor_split expected tensor_indices_or_sections to be on cpu, but it's on {device}")
     first = ordinal_of(inputs[0])
     if all(ordinal_of(tensor) == first for tensor in inputs):
         return False
@@ -79,7 +87,18 @@ def need_checking(name: str, args: Any, inputs: list[Tensor]) -> bool:
 
 def check_elementwise(tensors: list[Tensor]) -> None:
     if len({ordinal_of(tensor) for tensor in tensors}) > 1:
-        _refuse_elementwise(where_is(tensor) for tensor in tensors if not _is_host_scalar(tensor))
+        devices = _cards_first(where_is(tensor) for tensor in tensors if not _is_host_scalar(tensor))
+        if len(devices) > 1:
+            raise _two_devices(*devices[:2])
+
+
+def check_factor(tensor: Tensor, factor: Tensor) -> None:
+    """One scalar on a card by which a list of tensors is scaled, as in clipping gradients."""
+    wanted, found = where_is(tensor), where_is(factor)
+    if wanted and found and wanted != found:
+        if wanted == HOST:
+            raise _two_devices(found, wanted)
+        raise RuntimeError(f"scalar tensor is expected to be on {wanted} but is on {found}")
 
 
 def _check_lengths(lengths: Any) -> None:
@@ -87,8 +106,9 @@ def _check_lengths(lengths: Any) -> None:
         raise RuntimeError(f"'lengths' argument should be a 1D CPU int64 tensor, but got 1D {device} Long tensor")
 
 
-def call_checked(call: Callable[..., Any], args: Any, kwargs: dict[str, Any], inputs: list[Tensor]) -> Any:
+def call_checked(name: str, call: Callable[..., Any], args: Any, kwargs: dict[str, Any], inputs: list[Tensor]) -> Any:
     """Calls torch with operands that are not all on one device, and places the results."""
+    _check_function(name, args, kwargs)
     with _Kernels(inputs) as kernels:
         result = call(*args, **kwargs)
     likeliest = likeliest_ordinal(inputs)
@@ -99,6 +119,30 @@ def call_checked(call: Callable[..., Any], args: Any, kwargs: dict[str, Any], in
         elif device != HOST:
             follow(output, inputs, torch.device(device).index)
     return result
+
+
+def _check_function(name: str, args: Any, kwargs: dict[str, Any]) -> None:
+    """Refuses an operand that is alone on its device, where the function itself does so."""
+    operands = [
+        _Operand(str(argument), tensor, device)
+        for argument, value in (*enumerate(args), *kwargs.items())
+        for tensor in tensors_in([value])
+        if (device := where_is(tensor))
+    ]
+    counts = Counter(operand.device for operand in operands)
+    if len(counts) != 2:
+        return
+    with as_cpu_tensors():
+        strays = [
+            Stray(argument, device, home, tensor.dim() == 0)
+            for argument, tensor, device in operands
+            for home in counts
+            if home != device and counts[device] == 1
+        ]
+    rules = [device_rules.refusal_by(name, stray, has_out=kwargs.get("out") is not None) for stray in strays]
+    # Of two operands each is a stray to the other, and one may be a scalar that the function takes.
+    if rules and all(rules):
+        raise _refusal(name, str(rules[0]), strays[0], operands)
 
 
 class _Kernels(TorchDispatchMode):  # type: ignore[misc]
@@ -144,60 +188,80 @@ class _Kernels(TorchDispatchMode):  # type: ignore[misc]
             return None
         if name in _FREE_KERNELS or name.startswith("nested_"):  # their sizes stay on the CPU
             return self.device_of(operands[0][1])
-        if name in _INDEXING:
-            self._check_indices(arguments["self"], tensors_in(arguments["indices"]))
-        written = {it.name for it in kernel._schema.arguments if it.alias_info and it.alias_info.is_write}
-        operands = [
-            (key, tensor) for key, tensor in operands if key in written or not self._may_differ(name, key, tensor)
+        known = [_Operand(key, tensor, device) for key, tensor in operands if (device := self.device_of(tensor))]
+        if not known:
+            return None
+        home = _home_of(kernel, name, known)
+        if home != HOST or len(known) == len(operands):
+            return home
+        # An operand of unknown device may be on a card and take the result there, unless it is a mere scalar.
+        unknown = [tensor for _, tensor in operands if not self.device_of(tensor)]
+        is_surely_host = any(operand.tensor.dim() for operand in known) and not any(tensor.dim() for tensor in unknown)
+        return HOST if is_surely_host else None
+
+
+def _home_of(kernel: Any, name: str, operands: list[_Operand]) -> str:
+    """The device on which a kernel runs: the first one from which it can take all its operands."""
+    refusals = []
+    for home in _cards_first(operand.device for operand in operands):
+        strays = [
+            Stray(argument, device, home, tensor.dim() == 0) for argument, tensor, device in operands if device != home
         ]
-        devices = [self.device_of(tensor) for _, tensor in operands]
-        known = [(key, device) for (key, _), device in zip(operands, devices, strict=True) if device]
-        if len({device for _, device in known}) > 1:
-            _refuse(kernel, name, known, arguments)
-        if known and (known[0][1] != HOST or None not in devices):
-            return known[0][1]
-        return None if operands else HOST
-
-    def _may_differ(self, name: str, key: str, tensor: Tensor) -> bool:
-        if name in _INDEXING:
-            return key == "indices" or (key == "values" and tensor.numel() == 1)
-        if tensor.dim() > 0 or name in _REFUSE_SCALARS:
-            return False
-        return self.device_of(tensor) == HOST or (name, key) == ("index_fill", "value")
-
-    def _check_indices(self, tensor: Tensor, indices: list[Tensor]) -> None:
-        device = self.device_of(tensor)
-        if device and any(self.device_of(index) not in (None, HOST, device) for index in indices):
-            raise RuntimeError(
-                f"indices should be either on cpu or on the same device as the indexed tensor ({device})"
-            )
+        refused = [stray for stray in strays if device_rules.rule_for(kernel, stray) != device_rules.ALLOWED]
+        if not refused:
+            _check_scalar_count(name, strays, operands)
+            return home
+        refusals.append(refused)
+    # The rules were derived with one stray at a time, so the fewer there are, the better their words fit.
+    stray = min(refusals, key=len)[0]
+    raise _refusal(name, device_rules.rule_for(kernel, stray), stray, operands)
 
 
-def _refuse(kernel: Any, name: str, operands: list[tuple[str, str]], arguments: dict[str, Any]) -> None:
-    devices = dict(operands)
-    if name == "convolution" and {"input", "weight"} <= devices.keys() and HOST in devices.values():
-        other = "weight" if devices["weight"] != devices["input"] else "bias"
-        given, wanted = (_type_name(arguments[key], devices[key]) for key in ("input", other))
-        if given != wanted:
-            dense = f" or input should be a MKLDNN tensor and {other} is a dense tensor"
-            end = dense if devices["input"] == HOST else ""
-            raise RuntimeError(f"Input type ({given}) and {other} type ({wanted}) should be the same{end}")
-    if name == "masked_fill" and devices.get("self") == devices.get("mask") == HOST:
-        raise RuntimeError("masked_fill_: Expected inputs to be on same device")
-    if torch.Tag.pointwise in kernel.tags or name in _ELEMENTWISE or name in _INDEXING:
-        _refuse_elementwise(device for _, device in operands)
-    common = operands[0][1]
-    key, device = next(operand for operand in operands if operand[1] != common)
-    raise RuntimeError(
-        f"{_EXPECTED}, but got {key} is on {device}, different from other tensors on {common} "
+def _check_scalar_count(name: str, strays: list[Stray], operands: list[_Operand]) -> None:
+    """A kernel on a card reads one scalar from the host at most, which shows where only `out` is on the card."""
+    is_binary = name != "where" and [operand.argument for operand in operands[2:]] == ["out"]
+    if is_binary and [stray.kind for stray in strays] == ["host scalar"] * 2:
+        raise RuntimeError("Trying to pass too many CPU scalars to non-CPU kernel!")
+
+
+def _refusal(name: str, rule: str, stray: Stray, operands: list[_Operand]) -> RuntimeError:
+    if name == "convolution":
+        return _convolution_refusal(operands)
+    if rule == device_rules.REFUSED_BY_NAME:
+        return _named_refusal(name, operands)
+    if rule == device_rules.REFUSED_ELEMENTWISE:
+        return _two_devices(*_cards_first(operand.device for operand in operands)[:2])
+    return RuntimeError(rule.format(stray=stray.device, home=stray.home))
+
+
+def _named_refusal(name: str, operands: list[_Operand]) -> RuntimeError:
+    common = operands[0].device
+    argument, _, device = next(operand for operand in operands if operand.device != common)
+    return RuntimeError(
+        f"{_EXPECTED}, but got {argument} is on {device}, different from other tensors on {common} "
         f"(when checking argument in method wrapper_CUDA_{name})"
     )
 
 
-def _refuse_elementwise(devices: Iterable[str | None]) -> None:
-    found = sorted(dict.fromkeys(filter(None, devices)), key=lambda device: device == HOST)
-    if len(found) > 1:
-        raise RuntimeError(f"{_EXPECTED}, but found at least two devices, {found[0]} and {found[1]}!")
+def _convolution_refusal(operands: list[_Operand]) -> RuntimeError:
+    """Its words name the operands' types, which a table cannot."""
+    given = operands[0]
+    other = next((operand for operand in operands if (operand.device == HOST) != (given.device == HOST)), None)
+    if other is None or given.argument != "input":
+        return _named_refusal("convolution", operands)
+    dense = f" or input should be a MKLDNN tensor and {other.argument} is a dense tensor"
+    return RuntimeError(
+        f"Input type ({_type_name(given)}) and {other.argument} type ({_type_name(other)}) should be the same"
+        + (dense if given.device == HOST else "")
+    )
+
+
+def _cards_first(devices: Iterable[str | None]) -> list[str]:
+    return sorted(dict.fromkeys(filter(None, devices)), key=lambda device: device == HOST)
+
+
+def _two_devices(first: str, second: str) -> RuntimeError:
+    return RuntimeError(f"{_EXPECTED}, but found at least two devices, {first} and {second}!")
 
 
 def _check_recurrent(args: Any) -> None:
@@ -228,6 +292,6 @@ def _memory(tensor: Tensor) -> Any:
     return tensor if storage is None else storage
 
 
-def _type_name(tensor: Tensor, device: str) -> str:
-    name: str = torch.empty(0, dtype=tensor.dtype, device=HOST).type()
-    return name if device == HOST else name.replace("torch.", "torch.cuda.")
+def _type_name(operand: _Operand) -> str:
+    name: str = torch.empty(0, dtype=operand.tensor.dtype, device=HOST).type()
+    return name if operand.device == HOST else name.replace("torch.", "torch.cuda.")

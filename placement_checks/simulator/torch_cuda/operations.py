@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from placement_checks.simulator.torch_cuda import autocast, operands
+from placement_checks.simulator.torch_cuda import autocast, gradients, operands
 from placement_checks.simulator.torch_cuda.runtime import Guess, device_of, runtime
 from placement_checks.simulator.torch_cuda.tensors import (
+    Placed,
     Tensor,
     as_cpu_tensors,
     create_on,
@@ -35,7 +36,10 @@ def _handle(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = 
     if kwargs.get("device") is not None:
         return create_on(kwargs["device"], call, args, kwargs)
     if function is torch.autograd.grad:
+        gradients.check_roots(args[0], kwargs.get("grad_outputs"))
         return tuple(map(_beside, call(*args, **kwargs), args[1]))
+    if function is torch.Tensor.backward:
+        gradients.check_roots(args[0], kwargs.get("gradient"))
     if function in _BACKWARD or (function in _HOST_FACTORIES and kwargs.get("out") is None):
         return call(*args, **kwargs)
     if torch._C._is_any_autocast_enabled():
@@ -53,7 +57,7 @@ def _compute(function: Any, call: Function, args: Any, kwargs: dict[str, Any]) -
     elif name.startswith(("_foreach_", "_fused_")) and args and isinstance(args[0], (list, tuple)):
         return _compute_each(name, call, args, kwargs)
     elif operands.need_checking(name, args, inputs):
-        return operands.call_checked(call, args, kwargs, inputs)
+        return operands.call_checked(name, call, args, kwargs, inputs)
     else:
         result = call(*args, **kwargs)
     follow(result[0] if name in _LENGTHS_STAY_ON_CPU else result, inputs, ordinal)
@@ -65,8 +69,11 @@ def _compute_each(name: str, call: Function, args: Any, kwargs: dict[str, Any]) 
     lists = [value for value in args if isinstance(value, (list, tuple)) and len(value) == len(args[0])]
     rows = [tensors_in(row) for row in zip(*lists, strict=True)]
     if not name.startswith("_foreach_copy"):
+        factor = next((value for value in args if isinstance(value, torch.Tensor)), None)
         for row in rows:
             operands.check_elementwise(row)
+            if name.startswith(("_foreach_mul", "_foreach_div")) and isinstance(factor, Placed):
+                operands.check_factor(row[0], factor)
     result = call(*args, **kwargs)
     for output, row in zip(result or (), rows, strict=False):
         follow(output, row, likeliest_ordinal(row))
@@ -124,6 +131,7 @@ _ANSWERS: dict[Any, Function] = {
     torch.Tensor.device.__get__: lambda tensor: device_of(tensor._ordinal),
     torch.Tensor.is_cuda.__get__: lambda tensor: True,
     torch.Tensor.is_cpu.__get__: lambda tensor: False,
+    torch.Tensor.grad.__set__: gradients.assign,
     torch.Tensor.get_device: lambda tensor: int(tensor._ordinal),
     torch.get_device: lambda tensor: int(tensor._ordinal),
     torch.Tensor.is_shared: lambda tensor: True,

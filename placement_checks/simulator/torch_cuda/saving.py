@@ -40,7 +40,9 @@ def install() -> None:
 
 def reduce_for_sharing(tensor: Tensor) -> Any:
     """For `torch.multiprocessing`: the receiver shares the values, and needs a context of its own."""
-    if not isinstance(tensor, Placed):  # a subclass equals its placed classes, and so shares their entry
+    if not isinstance(tensor, Placed):  # a class equals its placed classes, and so shares their entry
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter):
+            return torch.multiprocessing.reductions.reduce_tensor(tensor)
         return tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     return _receive, (_unplaced(tensor), tensor._ordinal)
 

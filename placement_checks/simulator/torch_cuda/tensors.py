@@ -106,7 +106,7 @@ def likeliest_ordinal(tensors: Iterable[Tensor]) -> int | None:
 def create_on(device: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call a function that makes a new tensor, with `device` as its destination."""
     ordinal = runtime.ordinal(device)
-    if ordinal is None:
+    if ordinal is None or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # it takes no device
         return function(*args, **kwargs)
     return place(function(*args, **{**kwargs, "device": "cpu"}), ordinal)
 
@@ -137,20 +137,20 @@ def _placed_class(plain: Any, ordinal: int) -> Any:
     if has_handler(plain):
         members |= operations.SUBCLASS_METHODS
     base: Any = type(plain)
-    placed = _metaclass(base, has_handler(plain))(plain.__name__, (Placed, plain), members)
+    placed = _metaclass(base)(plain.__name__, (Placed, plain), members)
     ForkingPickler.register(placed, saving.reduce_for_sharing)
     return placed
 
 
 @functools.cache
-def _metaclass(base: type, equals_plain: bool) -> type:
-    """Makes a placed class pass for the plain one, as in `isinstance(one, type(other))`.
+def _metaclass(base: type) -> type:
+    """Makes a placed class pass for the plain one, in `isinstance(one, type(other))` and as a dictionary's key.
 
-    A subclass's also equal it, since torchvision looks up `type(tensor)` in the user's dictionaries. Those of `Tensor`
-    must not: torch would take them for a class that it had consulted already.
+    Pickle and Ray look a serializer up by `type(tensor)`, and torchvision does so with the user's dictionaries.
     """
-    members: dict[str, Any] = {"__instancecheck__": lambda cls, instance: isinstance(instance, plain_class(cls))}
-    if equals_plain:
-        members["__eq__"] = lambda cls, other: isinstance(other, type) and plain_class(cls) is plain_class(other)
-        members["__hash__"] = lambda cls: hash(plain_class(cls))
+    members = {
+        "__instancecheck__": lambda cls, instance: isinstance(instance, plain_class(cls)),
+        "__eq__": lambda cls, other: isinstance(other, type) and plain_class(cls) is plain_class(other),
+        "__hash__": lambda cls: hash(plain_class(cls)),
+    }
     return type(base.__name__, (base,), members)

@@ -45,6 +45,7 @@ _exported: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 def install() -> None:
     _install_aliases()
     _install_autograd()
+    wrap(torch.overrides, "_get_overloaded_args", _placed_first)
     wrap(torch._C.ScriptFunction, "__call__", _run_script)
     wrap(torch._C.ScriptMethod, "__call__", _run_script)
     wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_device)
@@ -94,6 +95,11 @@ def _wrap_everywhere(owner: Any, name: str, replacement: Original) -> None:
     for module_name, module in list(sys.modules.items()):
         if module_name == "torch" or module_name.startswith(("torch._functorch.", "torch.utils.dlpack")):
             vars(module).update({key: getattr(owner, name) for key, it in vars(module).items() if it is original})
+
+
+def _placed_first(original: Original, arguments: Any, *args: Any, **kwargs: Any) -> Any:
+    """Torch consults only the first argument of each class, and a placed class equals the plain one."""
+    return original(sorted(arguments, key=lambda argument: not isinstance(argument, Placed)), *args, **kwargs)
 
 
 def _alias(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:

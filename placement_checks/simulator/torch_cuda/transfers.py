@@ -65,6 +65,7 @@ def pin(tensor: Tensor) -> Tensor:
         raise RuntimeError(f"cannot pin '{tensor.type()}' only dense CPU tensors can be pinned")
     if _is_pinned(tensor):
         return tensor
+    torch.cuda.init()
     if tensor.numel():
         runtime.need_any_context()
     pinned = tensor.clone()

@@ -1,11 +1,13 @@
 """Rules that one card can show. tests/hardware runs these on a real one, so they know nothing of the simulator."""
 
 import copy
+import copyreg
 import io
 import os
 import pickle
 from multiprocessing.reduction import ForkingPickler
 
+import cloudpickle
 import pytest
 import torch
 import torch.distributed as dist
@@ -308,13 +310,55 @@ def a_subclass_decides_what_keeps_its_class():
     assert type(image.to("cpu")) is Image
 
 
+def a_serializer_for_the_plain_class_is_found():
+    class Pickler(pickle.Pickler):
+        dispatch_table = dict.fromkeys((torch.Tensor, nn.Parameter), lambda tensor: (str, (tensor.device.type,)))
+
+    there, file = torch.ones(2, device="cuda"), io.BytesIO()
+    Pickler(file).dump([there, there * 2, nn.Parameter(there), there.cpu()])
+    assert pickle.loads(file.getvalue()) == ["cuda", "cuda", "cuda", "cpu"]
+    assert pickle.loads(pickle.dumps(there)).is_cuda
+    copyreg.pickle(torch.Tensor, lambda tensor: (list, (tensor.tolist(),)))
+    for module in (pickle, cloudpickle):
+        assert pickle.loads(module.dumps({"weights": there})) == {"weights": [1, 1]}
+
+
+def a_tensor_on_the_host_is_still_shared_between_processes():
+    _pair(2)
+    host = torch.ones(2)
+    pickle.loads(ForkingPickler.dumps(host)).zero_()
+    assert host.tolist() == [0, 0]
+
+
+def a_generator_must_be_for_the_device():
+    (host, there), on_host, on_card = _pair(2, 2), torch.Generator(), torch.Generator("cuda")
+    _assert_all(
+        "Expected a 'cuda' device type for generator but found 'cpu'",
+        lambda: nn.init.normal_(there, generator=on_host),
+        lambda: nn.init.kaiming_uniform_(there, generator=on_host),
+        lambda: torch.randperm(2, device=0, generator=on_host),
+    )
+    _assert_all("Expected a 'cpu' device type", lambda: host.uniform_(generator=on_card))
+    _assert_all(
+        "cuda",
+        lambda: nn.init.kaiming_uniform_(there, generator=on_card),
+        lambda: nn.init.trunc_normal_(there, generator=on_card),
+        lambda: torch.rand(2, out=there[0], generator=on_card),
+        lambda: torch.normal(0, 1, (2,), device="cuda", generator=on_card),
+    )
+    with torch.device("cuda"):
+        _assert_all("cuda", lambda: torch.rand(2, generator=on_card))
+        _assert_all("cpu", lambda: torch.rand(2, device="cpu", generator=on_host))
+
+
 def _join(name, rank=0, size=1, **options):
     dist.init_process_group("nccl", f"file://{os.path.abspath(name)}", rank=rank, world_size=size, **options)
 
 
 def nccl_refuses_two_ranks_on_one_card():
     def rank(number, name, first_use):
-        with pytest.raises(dist.DistBackendError, match=f"Duplicate GPU detected : rank {number} and rank"):
+        clash = f"Duplicate GPU detected : rank {number} and rank"  # NCCL's words before 2.30
+        with pytest.raises(dist.DistBackendError, match=f"{clash}|Multiple Ranks are using the same GPU"):
             first_use(lambda **options: _join(name, number, 2, **options))
 
     uses = [

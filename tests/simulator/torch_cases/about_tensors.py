@@ -2,12 +2,15 @@ import copy
 import io
 import os
 import pickle
+import re
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
 import torch
 from readings import forked, succeeded, tensor_bytes, used_cards
+
+from placement_checks.simulator.torch_cuda.generators import TAKE_A_GENERATOR
 
 SECOND = torch.device("cuda:1")
 
@@ -159,3 +162,11 @@ def what_is_not_modelled_says_so():
     for use in (torch.cuda.CUDAGraph, torch.cuda.memory_snapshot, lambda: torch.cuda.caching_allocator_alloc(1)):
         with pytest.raises(NotImplementedError, match="The GPU simulator does not model"):
             use()
+
+
+def every_function_that_takes_a_generator_is_known():
+    schemas = map(str, torch._C._jit_get_all_schemas())
+    names = {re.match(r"aten::(\w+)", text)[1] for text in schemas if re.match(r"aten::.*Generator\? generator", text)}
+    public = {name for name in names if callable(getattr(torch, name, None)) or hasattr(torch.Tensor, name)}
+    assert "randn" in public
+    assert public <= set(TAKE_A_GENERATOR.split())

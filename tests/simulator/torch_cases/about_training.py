@@ -1,5 +1,6 @@
 import copy
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from readings import forked, succeeded, used_cards
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+CLASH = "Duplicate GPU detected|Multiple Ranks are using the same GPU"
 SECOND = torch.device("cuda:1")
 
 
@@ -158,6 +160,43 @@ def a_barrier_without_set_device_leaves_a_context_on_the_first_card():
     _ranks(forgetful)
 
 
+def a_first_barrier_also_goes_to_the_card_of_the_ranks_number():
+    def crossed(number):
+        torch.cuda.set_device(1 - number)
+        dist.barrier()
+        assert used_cards() == [0, 1]
+
+    def crossed_after_a_collective(number):
+        torch.cuda.set_device(1 - number)
+        dist.all_reduce(torch.ones(1, device="cuda"))
+        dist.barrier()
+        assert used_cards() == [1 - number]
+
+    _ranks(crossed)
+    _ranks(crossed_after_a_collective)
+
+
+def ranks_share_a_card_on_request_from_nccl_2_30():
+    def summing(number):
+        dist.all_reduce(total := torch.ones(1, device="cuda"))
+        assert (total.item(), used_cards()) == (2, [0])
+
+    def refused_unasked(number):
+        with pytest.raises(dist.DistBackendError, match="Multiple Ranks are using the same GPU"):
+            summing(number)
+
+    def refused_by_an_older_release(number):
+        with pytest.raises(dist.DistBackendError, match="Duplicate GPU detected"):
+            summing(number)
+
+    torch.cuda.nccl.version = lambda: (2, 30, 7)
+    _ranks(refused_unasked)
+    os.environ["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
+    _ranks(summing)
+    torch.cuda.nccl.version = lambda: (2, 27, 5)
+    _ranks(refused_by_an_older_release)
+
+
 def object_collectives_use_the_current_device():
     def careful(number):
         with torch.cuda.device(number):
@@ -165,7 +204,7 @@ def object_collectives_use_the_current_device():
         assert (message, used_cards()) == ([0], [number])
 
     def careless(number):
-        with pytest.raises(dist.DistBackendError, match="Duplicate GPU detected"):
+        with pytest.raises(dist.DistBackendError, match=CLASH):
             dist.all_gather_object([None, None], number)
 
     _ranks(careful)
@@ -202,7 +241,7 @@ def ranks_send_to_each_other():
 
     _ranks(exchange)
     _ranks(clash)
-    assert any("Duplicate GPU detected" in path.read_text() for path in Path().glob("refusal-*"))
+    assert any(re.search(CLASH, path.read_text()) for path in Path().glob("refusal-*"))
 
 
 def a_model_split_over_devices_trains():

@@ -11,11 +11,14 @@ from placement_checks.checks import setting
 from placement_checks.evidence.model import Assignment, DeviceId, Reading
 
 _TWO_DEVICES = re.compile(
-    r"expected all tensors to be on the same device"
-    r"|indices should be either on cpu or on the same device"
-    r"|expected self and mask to be on the same device"
+    r"(on|have) (the )?same device|not at the same device|indices should be either on cpu"
     r"|expected a '\w+' (device type for )?generator( device)? but found '\w+'"
-    r"|input and (parameter|hidden) tensors are not at the same device"
+    r"|expected (out tensor to (have|be on) )?device '?(cpu|cuda)[:\d]*'?,? but (got|found)"
+    r"|expected tensor to have \S+ device(type)?, but got tensor with"
+    r"|cpu scalar support for \w+ argument|too many cpu scalars|expected a cuda device but found cpu"
+    r"|initialized with non-cuda devicetype|does not match device type of out parameter"
+    r"|attempting to assign a gradient (with device type|located on device)|scalar tensor is expected to be on"
+    r"|device\(\) == \w+\.(get_)?device\(\) to be true"
     # A convolution's words. With `cuda` on both sides or on neither, they are about dtypes.
     r"|input type \(torch\.(cuda\.\w+\) and \w+ type \(torch\.(?!cuda)|(?!cuda)\w+\) and \w+ type \(torch\.cuda)"
 )

@@ -2,6 +2,8 @@
 
 import pytest
 
+from placement_checks.checks.diagnosis import of_error_text
+from tests.questions import answers
 from tests.unit.records import OWN, Run, card, overwritten_mask, reading
 
 MIXED = [card(0, "GTX 1080 Ti", cuda_index=1), card(1, "RTX 3090", cuda_index=0)]
@@ -138,3 +140,10 @@ def test_operations_with_words_of_their_own_for_two_devices(words):
     run = Run()
     run.trial("a", [0], holder={"status": "failed", "error": f"RuntimeError: {words}"})
     assert run.causes() == {"tensors_on_two_devices"}
+
+
+def test_nearly_all_that_real_torch_says_of_two_devices_is_recognised():
+    """The few others are about pinned memory, numpy, and operations that have no kernel for integers."""
+    asked = answers.read(answers.REAL_TORCH)["database operands"].values()
+    causes = [of_error_text(answer) for answer in asked if answer.startswith("refused: ")]
+    assert causes.count("tensors_on_two_devices") > 0.998 * len(causes) > 1000

@@ -174,7 +174,8 @@ class CallProbe:
 
     def _follow(self, occasion: str | None = None) -> None:
         may_stray = not self._is_confined and len(self._contexts) != self._fixed_count
-        may_be_empty = self._is_torch_starting or self._probe.awaits_use
+        is_opener = occasion in _OPEN_EMPTY_CONTEXTS and self._probe.has_unused_device
+        may_be_empty = is_opener or self._is_torch_starting or self._probe.awaits_use
         if not (self._probe.may_ask_cuda and (may_stray or may_be_empty)):
             return
         events = _EVENTS_LATER if occasion else _EVENTS_AT_START
@@ -212,7 +213,7 @@ class CallProbe:
         for device in filter(self._may_be_blamed, opened):
             self._opened(device, step.stack, exact=is_exact, native_call=step.native_call)
         self._fixed_count = len(fixed)
-        if self._probe.awaits_use and not contexts:
+        if self._probe.has_unused_device and len(contexts) < len(fixed):
             self._watch(_OPEN_EMPTY_CONTEXTS)
         return self._probe.awaits_use or (len(contexts) < len(fixed) and not self._is_confined)
 

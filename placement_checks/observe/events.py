@@ -134,6 +134,10 @@ class CudaLoaded(SelfReading, tag="cuda_loaded"):
     """The process has opened libcuda through ctypes, and may start it at any moment."""
 
 
+class OtherDriverLoaded(ProcessEvent, tag="other_driver_loaded"):
+    """The process has NVIDIA's driver for graphics, video or OpenCL, whose contexts it cannot see for itself."""
+
+
 class Called(ProcessEvent, tag="called"):
     """The process did something that a finding may blame on a line. The fields are those of the evidence's `Call`."""
 

@@ -4,6 +4,7 @@ A list of package names would miss the next library, so each file's ELF tables a
 kernels, what it links against, and which of torch's functions it calls. That takes a few small reads of each file.
 """
 
+import ctypes
 import functools
 import os
 import re
@@ -16,6 +17,7 @@ NVIDIAS = re.compile(
 )
 """The file names of the driver and of CUDA's toolkit. They do nothing until some other library calls them."""
 
+_OTHER_DRIVERS = ("libEGL_nvidia.so.0", "libGLX_nvidia.so.0", "libnvcuvid.so.1", "libnvidia-opencl.so.1")
 _TORCHS_OWN = re.compile(r"/(torch/lib|triton|cuda/bindings)/|/lib(torch|c10)\w*\.so")
 _LINKS_TO_CUDA = re.compile(rb"\0lib(cuda|cudart|cublas|cudnn|nvrtc)[-.\w]*\.so[.\d]*\0")
 _HOOKS_ALLOCATOR = re.compile(rb"CUDAPluggableAllocator|attachAllocatorTraceTracker")
@@ -50,6 +52,17 @@ def loaded() -> Traits:
     )
 
 
+def has_other_driver() -> bool:
+    """Whether NVIDIA's driver for OpenGL, Vulkan, video or OpenCL is loaded in this process. This loads none."""
+    for name in _OTHER_DRIVERS:
+        try:
+            ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
+        except OSError:
+            continue
+        return True
+    return False
+
+
 @functools.cache
 def traits_of(path: str) -> Traits:
     """A file that is gone, or is no library, has none."""
@@ -57,7 +70,7 @@ def traits_of(path: str) -> Traits:
         with open(path, "rb") as file:
             sections = _sections(file)
             linked_names = _read(file, *sections[b".dynstr"])
-    except (OSError, LookupError, ValueError, struct.error):
+    except (OSError, LookupError, ValueError, OverflowError, struct.error):
         return Traits()
     if b"\0libc10" in linked_names:  # an extension of torch, which works on torch's tensors
         return Traits(hooks_allocator=bool(_HOOKS_ALLOCATOR.search(linked_names)))

@@ -21,6 +21,7 @@ from placement_checks.observe.events import (
     CudaLoaded,
     Fault,
     LastReading,
+    OtherDriverLoaded,
     Settled,
     Signalled,
     Started,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.25
 _REST_AFTER_SILENCE = 30.0
+_LOCK_PATIENCE = 1.0
 _DRIVER_LIBRARIES = ("libcuda.so", "libEGL_nvidia.so", "libGLX_nvidia.so")
 _ENDING_SIGNALS = (1, 2, 3, 9, 15)
 """HUP, INT, QUIT, KILL and TERM; the `signal` module is slow to import."""
@@ -81,6 +83,7 @@ class Probe:
         self._is_settled = True
         self._has_gpus = False
         self._has_loaded_cuda = False
+        self._has_other_driver = False
         self._count_from([])
         mask, order = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER")
         name = procfs.name(os.getpid())
@@ -135,17 +138,23 @@ class Probe:
     def begin_trial(self) -> None:
         """An actor that Tune reuses goes over to another trial."""
         with self.lock:
-            if self.awaits_use:  # a first use that nobody has noticed yet is the last trial's
+            if self.has_unused_device:  # a first use that nobody has noticed yet is the last trial's
                 self.look()
             self._count_from(self._read()[1])
 
     @property
-    def awaits_use(self) -> bool:
-        """Whether torch has started CUDA, and by the last reading has no context yet, or has an empty one."""
+    def has_unused_device(self) -> bool:
+        """Whether torch has started CUDA, and by the last reading has left a device unused: empty, or unopened."""
         last = self._last
-        if last is None or not (self.torch.has_started and self.may_ask_cuda and last["fixed"]):
+        if last is None or not (self.torch.has_started and self.may_ask_cuda):
             return False
-        return bool(_empty(last)) if last["contexts"] else not last["used"]
+        return len(last["used"]) < len(last["fixed"] or ())
+
+    @property
+    def awaits_use(self) -> bool:
+        """Whether torch has no context yet, or an empty one. That mostly lasts only a moment."""
+        last = self._last
+        return last is not None and self.has_unused_device and bool(_empty(last) or not last["contexts"])
 
     def is_empty(self, device: str) -> bool:
         """Whether the last reading found a context there that torch had put nothing in."""
@@ -154,14 +163,20 @@ class Probe:
     def look_until_used(self) -> None:
         """A subprocess is often ended from outside, without a last reading. So it must tell of use as that begins."""
         self.look()
-        if self.awaits_use:
+        if self.has_unused_device:
             self._keep_looking()
 
     @_harmless
     def look_for_use(self) -> None:
         """Cheaper than `look`, for moments that come in quick succession."""
-        if self.awaits_use and self._read()[0] != self._last:
-            self.look()
+        # The job may hold any lock of its own here, which a finalizer on the probe's thread could be waiting for.
+        if self.has_unused_device and self.lock.acquire(timeout=_LOCK_PATIENCE):
+            try:
+                reading, last = self._read()[0], self._last
+                if last is None or (reading["contexts"], reading["used"]) != (last["contexts"], last["used"]):
+                    self.look()
+            finally:
+                self.lock.release()
 
     def look_for_new_context(self) -> None:
         """Cheaper than `look` for a process that has a context wherever it can have one."""
@@ -223,6 +238,16 @@ class Probe:
             self._faults.add(message)
             self.journal.write(Fault(process=self.process, message=message))
 
+    @_harmless
+    def _look_for_other_driver(self) -> None:
+        """A worker's silence about its row in NVML is suspect, unless that may be a context which libcuda lacks."""
+        if self._has_gpus and not self._has_other_driver and not (self._last and self._last["contexts"]):
+            from placement_checks.observe.native_libraries import has_other_driver
+
+            if has_other_driver():
+                self._has_other_driver = True
+                self.journal.write(OtherDriverLoaded(process=self.process))
+
     def _has_young_empty_context(self, reading: "Figures") -> bool:
         """NVML's figure for it may still be rising, and only a later reading can show that this was no allocation."""
         if not (empty := _empty(reading)):
@@ -280,8 +305,9 @@ class Probe:
         while True:
             time.sleep(_POLL_SECONDS)
             self.look()
+            self._look_for_other_driver()
             with self.lock:
-                if not (self._polls_for_good or self.awaits_use):
+                if not (self._polls_for_good or self.has_unused_device):
                     self._is_polling = False
                     return
 

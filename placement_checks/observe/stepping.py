@@ -76,6 +76,12 @@ class Stepper:
         self._note(sys._getframe(1), True)
 
     def _event(self, frame: FrameType, event: str, argument: Any) -> None:
+        try:
+            self._follow(frame, event, argument)
+        except Exception:  # it would be raised in the job's own code, and all that is lost is a line's exactness
+            self.end()
+
+    def _follow(self, frame: FrameType, event: str, argument: Any) -> None:
         self._events_left -= 1
         if self._events_left < 0 or frame.f_code.co_filename.endswith(_COMPILER):
             self._stop()

@@ -113,7 +113,8 @@ class TorchProbe:
         except OSError:  # no descriptor is free just now
             return
         self._modules_at_survey = modules
-        if traits.uses_cuda_alone or any(name in sys.modules for name in _COMPILE_AT_RUN_TIME):
+        has_compiler = any(name in sys.modules for name in _COMPILE_AT_RUN_TIME)
+        if traits.uses_cuda_alone or has_compiler or native_libraries.has_other_driver():
             self._has_other_users = True
         if traits.hooks_allocator:
             self.may_read_allocator = False

@@ -10,9 +10,17 @@ from collections.abc import Container, Iterable, Iterator
 
 from placement_checks.evidence.model import Context, ProcessId
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.assemble.readings import view_of
-from placement_checks.observe.events import CREATION_SECONDS, Allocated, CudaLoaded, SelfReading, Settled
-from placement_checks.observe.work_events import Assigned
+from placement_checks.observe.assemble.readings import View, view_of
+from placement_checks.observe.events import (
+    CREATION_SECONDS,
+    Allocated,
+    CudaLoaded,
+    LastReading,
+    OtherDriverLoaded,
+    SelfReading,
+    Settled,
+)
+from placement_checks.observe.work_events import Assigned, TaskEnded
 
 
 def with_contents(log: Log, contexts: Iterable[Context], cut_off: Container[ProcessId]) -> Iterator[Context]:
@@ -21,12 +29,18 @@ def with_contents(log: Log, contexts: Iterable[Context], cut_off: Container[Proc
     for reading in log.of(SelfReading):
         if reading.used is not None:
             readings[reading.process].append(reading)
+    other_drivers = {event.process for event in log.of(OtherDriverLoaded)}
+    last_looks = {event.process: event.at for event in log.of(TaskEnded, LastReading)}
     for context in contexts:
         own = readings.get(context.process, [])
-        if context.graphics or context.doubtful or not _would_tell(own):
+        views = [(reading, view_of(log, reading)) for reading in own if reading.fixed is not None or reading.peak]
+        # torch opens only primary contexts, which a process that looks will find in its libcuda.
+        has_looked = context.process in other_drivers or last_looks.get(context.process, -1) >= context.start
+        is_another_kind = has_looked and not any(context.device in view.contexts for _, view in views)
+        if context.graphics or context.doubtful or is_another_kind or not _would_tell(own):
             yield context
         else:
-            yield _judged(log, context, own, is_cut_off=context.process in cut_off)
+            yield _judged(context, views, is_cut_off=context.process in cut_off)
 
 
 def _would_tell(readings: list[SelfReading]) -> bool:
@@ -41,11 +55,10 @@ def _would_tell(readings: list[SelfReading]) -> bool:
     return Assigned in kinds and CudaLoaded not in kinds
 
 
-def _judged(log: Log, context: Context, readings: list[SelfReading], *, is_cut_off: bool) -> Context:
+def _judged(context: Context, views: list[tuple[SelfReading, View]], *, is_cut_off: bool) -> Context:
     found_empty: list[float] = []  # each just after NVML was read
     signs_of_use: list[float] = []
-    for reading in readings:
-        view = view_of(log, reading)
+    for reading, view in views:
         if context.device in view.used or view.peak.get(context.device):
             signs_of_use.append(reading.at)
             break
@@ -54,11 +67,12 @@ def _judged(log: Log, context: Context, readings: list[SelfReading], *, is_cut_o
     rises = _rises(context)
     built_by = max(context.start, *found_empty[:1], *rises[:1], 0) + CREATION_SECONDS
     signs_of_use += [at for at in rises if at > built_by]
+    if signs_of_use and found_empty and rises:
+        starts = _starts_of_work(reading for reading, _ in views)
+        later_work = [at for at in starts if found_empty[0] <= at < min(signs_of_use)]
+        return dataclasses.replace(context, empty_until=max(later_work, default=None))
     if signs_of_use:
-        if not found_empty:
-            return context
-        later_work = [at for at in _starts_of_work(readings) if found_empty[0] <= at < min(signs_of_use)]
-        return dataclasses.replace(context, empty_until=max(later_work, default=None) if rises else None)
+        return context
     # A rise after the process's last word may be the driver's building of the context, or a first tensor.
     is_proven = bool(found_empty and rises) and rises[-1] <= found_empty[-1] and not is_cut_off
     return dataclasses.replace(context, contents="nothing" if is_proven else "unknown")
@@ -74,7 +88,7 @@ def _rises(context: Context) -> list[float]:
     return times
 
 
-def _starts_of_work(readings: list[SelfReading]) -> Iterator[float]:
+def _starts_of_work(readings: Iterable[SelfReading]) -> Iterator[float]:
     """When tasks began in the process, and the trials of a reused actor that allocated."""
     for reading in readings:
         if isinstance(reading, Assigned):

@@ -8,7 +8,7 @@ _READ: tuple[type[Event], ...] = (
     *(events.LastReading, events.Signalled, events.Unmodelled, events.Unprobed, events.BecameDriver, events.Fault),
     *(events.SamplerStarted, events.SamplerStopped, events.Stalled, events.Unreadable, events.Readable),
     *(events.Sighted, events.RayWorker, events.Row, events.RowGone, events.MpsServer, events.Gone),
-    *(events.HostAdded, events.HostLost, events.RayStarted, events.Stop, events.Delegated),
+    *(events.HostAdded, events.HostLost, events.RayStarted, events.Stop, events.Delegated, events.OtherDriverLoaded),
     *(work_events.Joining, work_events.NodeStarted, work_events.Leaving, work_events.Submitted, work_events.Assigned),
     *(work_events.Repeated, work_events.TaskEnded, work_events.Constructed, work_events.Titled, work_events.Raised),
     *(work_events.Exiting, work_events.Killed, work_events.Cancelled, work_events.Dropped, work_events.Waited),

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from placement_checks.observe import libcuda
+from placement_checks.observe import libcuda, native_libraries
 from placement_checks.observe.journal import WORKER_VARIABLE, Journal
 from placement_checks.observe.probe import Probe
 from placement_checks.observe.work_probe import WorkProbe
@@ -18,6 +18,7 @@ class Allocator:
     def __init__(self):
         self.figures = {"current": 10, "peak": 90, "freed": 80}
         self.count = 0
+        self.asked = []
 
     def is_initialized(self):
         return True
@@ -26,6 +27,7 @@ class Allocator:
         return "native"
 
     def memory_stats_as_nested_dict(self, device):
+        self.asked.append(device)
         return {"reserved_bytes": {"all": dict(self.figures)}, "allocation": {"all": {"allocated": self.count}}}
 
 
@@ -108,3 +110,60 @@ def test_only_the_first_allocation_of_each_task_or_trial_is_written(tmp_path, mo
     assert written_after(1, 2) == 1
     probe.begin_work(has_gpus=True)
     assert written_after(2, 3, 4) == 1
+
+
+@pytest.fixture
+def torch_process(tmp_path, monkeypatch):
+    """A probe in a process where torch has a context on the second of two devices, and has put nothing in it."""
+    allocator = Allocator()
+    allocator.figures = dict.fromkeys(allocator.figures, 0)
+    monkeypatch.setitem(sys.modules, "torch", object())
+    monkeypatch.setitem(sys.modules, "torch.cuda", allocator)
+    monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"], ["bbbb"]))
+    monkeypatch.setattr(native_libraries, "loaded", native_libraries.Traits)
+    monkeypatch.setattr(Probe, "sample", lambda _: None)
+    journal = Journal(tmp_path)
+    journal.create()
+    probe = Probe(str(tmp_path))
+
+    def used():
+        probe.look()
+        return [event.used for event in journal if event.tag == "reading"][-1]
+
+    return probe, allocator, used
+
+
+def test_only_devices_with_a_context_are_asked_for_their_statistics(torch_process):
+    _, allocator, used = torch_process
+    assert used() == []
+    assert set(allocator.asked) == {1}
+
+
+def test_a_device_stays_used_when_the_allocators_figures_are_reset(torch_process):
+    _, allocator, used = torch_process
+    allocator.count = 1
+    assert used() == ["bbbb"]
+    allocator.count = 0
+    assert used() == ["bbbb"]
+
+
+def test_a_context_that_was_there_before_torch_started_is_another_librarys(torch_process, monkeypatch):
+    _, allocator, used = torch_process
+    with monkeypatch.context() as before:
+        before.setattr(allocator, "is_initialized", lambda: False)
+        used()
+    assert used() == ["bbbb"]
+
+
+def test_every_device_counts_as_used_once_another_cuda_library_is_imported(torch_process, monkeypatch):
+    _, _, used = torch_process
+    assert used() == []
+    monkeypatch.setitem(sys.modules, "cupy", object())
+    assert used() == ["aaaa", "bbbb"]
+
+
+def test_an_extension_that_hooks_the_allocator_ends_its_reading(torch_process, monkeypatch):
+    _, allocator, used = torch_process
+    monkeypatch.setattr(native_libraries, "loaded", lambda: native_libraries.Traits(hooks_allocator=True))
+    assert used() == ["aaaa", "bbbb"]
+    assert allocator.asked == []

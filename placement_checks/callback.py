@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -12,17 +13,17 @@ from typing import Any
 import ray
 from ray import tune
 
-from placement_checks.attribution import Attribution
-from placement_checks.checks import wording
 from placement_checks.checks.judge import judge
-from placement_checks.checks.result import Result
+from placement_checks.checks.result import Result, Sign
 from placement_checks.errors import PlacementChecksError
-from placement_checks.evidence.model import Evidence, Gap, Outcome, Subject
+from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.file_names import RESULTS_FOLDER
+from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import Cluster
+from placement_checks.inspection.experiment import Experiment
 from placement_checks.inspection.series import INTERVAL, Series, save
-from placement_checks.observe.holder_events import bundles_of, config_of, summary
+from placement_checks.observe.holder_events import summary
 from placement_checks.ray_internals import books
 from placement_checks.report import artifacts
 from placement_checks.report.html import location, page
@@ -45,8 +46,6 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
     the verdict `error`, and never reaches the experiment. `expect` is as in a scenario.
     """
 
-    _expect: dict[str, Any] = {}  # noqa: RUF012 (for one that an earlier release saved with its Tuner)
-
     def __init__(
         self,
         *,
@@ -67,7 +66,13 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
 
     def setup(self, *_: Any, **__: Any) -> None:
         self.result = self.evidence = None
+        if self._observer:  # Tune does not end an experiment that a second Ctrl-C has left
+            self._observer.close()
         self._observer = _Observer(self._expect)
+
+    def on_step_begin(self, iteration: int, trials: list[Any], **_: Any) -> None:
+        if self._observer:
+            self._observer.note_step_begin(trials)
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
         if self._observer:
@@ -81,8 +86,13 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
         if self._observer:
             self._observer.look_at(trial)
 
+    on_trial_error = on_trial_recover = on_trial_complete
+
     def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
-        if (observer := self._observer) and (news := observer.news()):
+        if (observer := self._observer) is None:
+            return
+        observer.note_step_end(trials)
+        if news := observer.news():
             self._save(trials, observer.so_far)
             _warn(news)
             if self._fail_fast:
@@ -92,10 +102,11 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
     def on_experiment_end(self, trials: list[Any], **_: Any) -> None:
         if observer := self._observer:
             self._observer = None
-            self._save(trials, lambda: observer.finish(trials))
+            self._save(trials, observer.finish)
             if (result := self.result) and result.verdict in ("inconclusive", "error"):
-                undecided = (it.message for it in result.checks if it.verdict == "inconclusive")
-                _warn([f"{result.verdict}: {next(undecided, result.message)}"])
+                undecided = (check.message for check in result.checks if check.verdict == "inconclusive")
+                reason = observer.why_cut_short or next(undecided, result.message)
+                _warn([Redactor.of({}).text(f"{result.verdict}: {reason}")])
             elif result:
                 _warn(observer.unwarned(result))
 
@@ -124,20 +135,32 @@ class _Observer:
         self._cluster: Cluster | None = None
         self._series: Series | None = None
         self._fault: Exception | None = None
-        self._started: set[str] = set()
+        self._experiment = Experiment()
+        self._handled_before = sys.exc_info()[1]
+        """The caller's own exception, if it runs `fit()` in an `except` block."""
+        self.why_cut_short = ""
         self._looked_at: set[str] = set()
-        self._names: dict[str, str] = {}
+        self._trial_of_actor: dict[str, Trial] = {}
         self._warned: set[object] = set()
         self._news: list[str] = []
         threading.Thread(target=self._keep_looking, name="placement-checks", daemon=True).start()
 
+    def note_step_begin(self, trials: list[Any]) -> None:
+        with self._guarded():
+            self._experiment.step_begins(trials)
+
+    def note_step_end(self, trials: list[Any]) -> None:
+        with self._guarded():
+            self._experiment.step_ends(trials)
+
     def note_start(self, trial: Any) -> None:
         with self._guarded():
-            if actor := books.actor_of(trial):
-                self._names[actor] = str(trial)
+            self._experiment.trial_starts(trial)
             self._looked_at.discard(trial.trial_id)
-            if any(bundle.get("GPU") for bundle in bundles_of(trial)):
-                self._started.add(trial.trial_id)
+            if actor := books.actor_of(trial):
+                if actor in self._trial_of_actor:
+                    self._look()  # so that what the actor's last trial left is not credited to this one
+                self._trial_of_actor[actor] = Trial(trial.trial_id, str(trial))
 
     def look_at(self, trial: Any, *, once: bool = False) -> None:
         """A context lasts as long as its process, so a look at a trial's end sees even the briefest."""
@@ -150,15 +173,27 @@ class _Observer:
         return [self._news.pop(0) for _ in range(len(self._news))]
 
     def unwarned(self, result: Result) -> list[str]:
+        """A message for each new sign of a fault. What has followed from it is named there, and gets no remedy."""
         messages = []
-        for check in result.failed:
-            for it in check.findings:
-                # Not its message, in which a time or a size can grow.
-                key = (check.name, it.cause, it.holders or tuple(str(row.pid) for row in it.rows))
-                if key not in self._warned:
-                    self._warned.add(key)
-                    messages.append(Redactor.of({}).text(f"{check.name}: {it.message} {it.cause_text} {it.remedy}"))
-        return messages
+        for fault in result.faults:
+            signs = [
+                f"{sign.check}: {sign.finding.message} {sign.finding.cause_text} {sign.finding.remedy}"
+                for sign in self._new(fault.signs)
+            ]
+            if followed := " ".join(sign.finding.message for sign in self._new(fault.consequences)):
+                first = signs[0] if signs else f"{fault.signs[0].check}: {fault.root.message}"
+                signs[:1] = [f"{first} What followed from it: {followed}"]
+            messages += signs
+        return [Redactor.of({}).text(message) for message in messages]
+
+    def _new(self, signs: tuple[Sign, ...]) -> Iterator[Sign]:
+        for sign in signs:
+            found = sign.finding
+            # Not its message, in which a time or a size can grow.
+            key = (sign.check, found.cause, found.holders or tuple(str(row.pid) for row in found.rows))
+            if key not in self._warned:
+                self._warned.add(key)
+                yield sign
 
     def so_far(self) -> Evidence:
         with self._lock:
@@ -167,16 +202,26 @@ class _Observer:
             evidence = self._series.evidence
             return dataclasses.replace(evidence, outcome=_broken(self._fault).outcome) if self._fault else evidence
 
-    def finish(self, trials: list[Any]) -> Evidence:
+    def finish(self) -> Evidence:
+        """Tune ends an experiment that has raised while it handles the exception, and says nothing of it."""
+        handled = sys.exc_info()[1]
+        abort = None if handled is self._handled_before else handled
         self._stop.set()
         self._look()
         with self._lock:
             with self._guarded():
                 if self._series and not self._fault:
                     self._series.settle()
+            self.close()
+            evidence = self._experiment.told_with(self.so_far(), abort)
+        self.why_cut_short = evidence.outcome.message
+        return evidence
+
+    def close(self) -> None:
+        self._stop.set()
+        with self._lock:
             if self._cluster:
                 self._cluster.close()
-            return _with_tunes_account(self.so_far(), [it for it in trials if it.trial_id in self._started])
 
     def _keep_looking(self) -> None:
         self._look(unless_stopped=True)
@@ -190,8 +235,8 @@ class _Observer:
             if self._series is None:
                 context = ray.get_runtime_context()
                 self._cluster = Cluster(context.gcs_address)
-                self._series = Series(self._cluster, name="tune", job=context.get_job_id(), expect=self._expect)
-                self._series.history.assignments.trial_names = self._names
+                job, trials = context.get_job_id(), self._trial_of_actor
+                self._series = Series(self._cluster, name="tune", job=job, expect=self._expect, trials=trials)
             else:
                 self._series.look()
             with self._series.judging() as is_due:
@@ -204,27 +249,6 @@ class _Observer:
             yield
         except Exception as error:
             self._fault = self._fault or error
-
-
-def _with_tunes_account(evidence: Evidence, trials: list[Any]) -> Evidence:
-    """Tune knows the trials' configs, which failed, and which had a GPU, whether or not a look saw them."""
-    errors = {str(trial): summary(trial.get_error()) for trial in trials if trial.status == "ERROR"}
-    configs = {str(trial): config_of(trial) for trial in trials}
-    known = tuple(dataclasses.replace(it, config=configs.get(it.name, ())) for it in evidence.holders)
-    evidence = dataclasses.replace(evidence, holders=known)
-    users = {attempt.holder.name for attempt in Attribution(evidence).attempts if attempt.held}
-    if unseen := [str(trial) for trial in trials if str(trial) not in users]:
-        reason = f"{wording.some(unseen)} reserved a GPU, and was never seen using one"
-        gap = Gap(device=None, start=0, end=evidence.duration, reason=reason, kind="unobserved")
-        evidence = dataclasses.replace(evidence, gaps=(*evidence.gaps, gap))
-    if errors.keys().isdisjoint(holder.name for holder in evidence.holders):
-        return evidence
-    holders = tuple(
-        dataclasses.replace(it, status="failed", error=errors[it.name]) if it.name in errors else it
-        for it in evidence.holders
-    )
-    subject = dataclasses.replace(evidence.scenario, expect={"completed": True, **evidence.scenario.expect})
-    return dataclasses.replace(evidence, holders=holders, scenario=subject)
 
 
 def _broken(error: Exception | None) -> Evidence:

@@ -4,6 +4,7 @@ Nodes in this container are surveyed directly. Any other gets an actor without r
 does.
 """
 
+import dataclasses
 import importlib.util
 import io
 import json
@@ -29,7 +30,7 @@ _Answer = TypeVar("_Answer")
 _FIRST_PATIENCE, _PATIENCE = 60.0, 5.0  # without persistence mode, NVML is slow to start
 _SURVEY_MODULES = (
     *("errors", "masks", "startup", "observe"),
-    *(f"observe.{name}" for name in ("inventory", "libcuda", "nvml", "procfs", "survey", "throwaway")),
+    *(f"observe.{name}" for name in ("inventory", "libcuda", "nvml", "procfs", "rows", "survey", "throwaway")),
 )
 _HOW_TO_RUN = "Run it on a node of the cluster, in Ray's container and as the user that started Ray"
 
@@ -55,7 +56,7 @@ class Look:
     ended: float
     nodes: list[NodeLook]
     actors: dict[str, books.Actor]
-    """Those that lived throughout."""
+    """One counts as up only if it was so throughout."""
 
 
 class Cluster:
@@ -94,7 +95,7 @@ class Cluster:
         self._each(nodes, self._survey)
         self._each(nodes, self._read_after)
         ended = time.monotonic()
-        return Look(began, surveyed, ended, nodes, {k: it for k, it in self._books.actors().items() if k in earlier})
+        return Look(began, surveyed, ended, nodes, _throughout(earlier, self._books.actors()))
 
     def _each(self, nodes: list[NodeLook], step: Callable[[NodeLook], None]) -> None:
         def attempt(look: NodeLook) -> None:
@@ -114,7 +115,7 @@ class Cluster:
         look.before, look.silent = self._books.workers(look.node)
 
     def _survey(self, look: NodeLook) -> None:
-        pids = [worker.pid for worker in look.before if worker.work]
+        pids = [worker.pid for worker in look.before if worker.work or worker.is_driver]
         look.survey = self._ask(look.node, pids, Survey, _PATIENCE)
 
     def _read_after(self, look: NodeLook) -> None:
@@ -180,6 +181,15 @@ class Cluster:
         self._machines.pop(node, None)
         if isinstance(dismissed := self._surveyors.pop(node, None), surveyor.Surveyor):
             dismissed.close()
+
+
+def _throughout(earlier: dict[str, books.Actor], later: dict[str, books.Actor]) -> dict[str, books.Actor]:
+    """The actors of two readings, of which only those that were up in both count as up."""
+    actors = earlier | later
+    for name, actor in actors.items():
+        if not (name in earlier and name in later and earlier[name].is_up):
+            actors[name] = dataclasses.replace(actor, is_up=False)
+    return actors
 
 
 def _resolved(address: str | None) -> str:

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from placement_checks.evidence.model import RELEASE_GRACE, Context, DeviceId, Evidence, Gap, Process, ProcessId
-from placement_checks.inspection.assignments import Assignments
+from placement_checks.inspection.assignments import Assignments, Source, Trial
 from placement_checks.inspection.cluster import Look, NodeLook
-from placement_checks.inspection.hosts import Container, Hosts, Origin
+from placement_checks.inspection.containers import Container, Origin
+from placement_checks.inspection.hosts import Hosts
+from placement_checks.observe import builders
 from placement_checks.observe.survey import Listed, ProcessState
-from placement_checks.ray_internals.books import Worker
+from placement_checks.ray_internals.books import NO_JOB, Worker
 
 _Place = tuple[ProcessId, DeviceId]
 
@@ -42,10 +44,13 @@ class _OpenContext:
 
 
 class History:
-    """With a `job`, other jobs' workers and other tenants are taken up only where they are on one of its cards."""
+    """With a `job`, other jobs' workers and other tenants are taken up only where they are on one of its cards.
 
-    def __init__(self, began: float, job: str | None = None) -> None:
-        self.assignments = Assignments()
+    `trials` are that job's, by their actors' ids, as Tune tells them.
+    """
+
+    def __init__(self, began: float, job: str | None = None, trials: Mapping[str, Trial] | None = None) -> None:
+        self.assignments = Assignments({} if trials is None else trials)
         self.unsettled: set[ProcessId] = set()
         """The processes whose contexts the last look could tie to no work."""
         self.last_whole_look = 0.0
@@ -85,6 +90,7 @@ class History:
         for process, device, row, container in rows:
             if self._is_wanted(row, device, container) if only is None else process in only:
                 self._account_for(row, device, container)
+                self._note_if_missing(row, device, container)
                 context = self._open.setdefault((process, device), _OpenContext(surveyed, surveyed, row.graphics))
                 context.end, context.graphics = surveyed, context.graphics and row.graphics
                 if row.memory is not None and (not context.memory or context.memory[-1][1] != row.memory):
@@ -100,12 +106,15 @@ class History:
         self, reason: str, device: DeviceId | None = None, kind: Literal["nvml", "unobserved"] = "unobserved"
     ) -> None:
         """A gap from the look before to the last one."""
-        alike = self._gaps[device, reason]
-        start = alike.pop().start if alike and alike[-1].end >= self._previous else self._previous
-        alike.append(Gap(device=device, start=start, end=self._end, reason=reason, kind=kind))
+        self._add_gap(Gap(device=device, start=self._previous, end=self._end, reason=reason, kind=kind))
+
+    def stopped_early(self, left: float) -> None:
+        """A gap over the seconds for which the looks were still to go on."""
+        reason = "the command was stopped before its time was up"
+        self._add_gap(Gap(device=None, start=self._end, end=self._end + left, reason=reason, kind="unobserved"))
 
     def evidence(self, heading: Evidence) -> Evidence:
-        assignments, holders = self.assignments.so_far(running_since=self.last_whole_look)
+        assignments, holders = self.assignments.so_far()
         return dataclasses.replace(
             heading,
             view="outside",
@@ -114,6 +123,7 @@ class History:
             versions=heading.versions | self._hosts.versions,
             duration=self._end,
             devices=self._hosts.devices,
+            nodes=dict(self._hosts.nodes),
             holders=holders,
             processes=tuple(self._processes.values()),
             assignments=assignments,
@@ -121,14 +131,22 @@ class History:
             gaps=tuple(gap for alike in self._gaps.values() for gap in alike),
         )
 
+    def _add_gap(self, gap: Gap) -> None:
+        """One that goes on from the last with the same reason is joined to it."""
+        alike = self._gaps[gap.device, gap.reason]
+        if alike and alike[-1].end >= gap.start:
+            gap = dataclasses.replace(gap, start=alike.pop().start)
+        alike.append(gap)
+
     def _take_up_workers(self, look: Look, containers: list[Container], only: set[ProcessId] | None) -> None:
         self.assignments.begin_look(self._start, self._end, containers, look.actors)
         workers = [it for it in self.assignments.busy.values() if not it.worker.is_driver]
         self._cards_of_job = {card for it in workers if it.worker.job == self._job for card in it.devices}
-        for it in workers:
-            is_new = only is None and it.worker.slots and self._concerns_job(it.worker.job, self._job and it.devices)
-            if is_new or it.process in self.assignments:
-                self.assignments.of_worker(it)
+        for busy in workers:
+            matters = busy.worker.slots or (busy.trial and busy.trial.source is Source.TUNE)
+            is_new = only is None and matters and self._concerns_job(busy.worker.job, self._job and busy.devices)
+            if is_new or busy.process in self.assignments:
+                self.assignments.of_worker(busy)
 
     def _concerns_job(self, job: str | None, devices: Iterable[DeviceId] | None) -> bool:
         return self._job in (None, job) or not self._cards_of_job.isdisjoint(devices or ())
@@ -165,12 +183,28 @@ class History:
         was_busy = self._count_unmatched(process, [it for it, _ in sightings]) if is_first_row else 0
         if was_busy or process not in self.assignments or self._is_after_pause:
             job = sightings[0][0].job if sightings else state.job
-            self.assignments.add_finished(state, container, is_worker=is_worker, job=job)
+            self.assignments.add_finished(state, container, is_worker=is_worker, job=None if job == NO_JOB else job)
         had = [container.named_by(it, state, node)[1] for it, node in sightings if it.work]
         if was_busy >= _LOOKS_TO_MATCH or (had and not any(device in devices for devices in had)):
             self.doubt(f"the tasks of PID {row.pid} are too short to be matched to its context")
-        if is_worker and not sightings:  # Ray has dropped it from its books
+        if is_worker and not sightings and not container.is_gone(row.pid):  # Ray has dropped it from its books
             self._know(state, container, "run", is_exiting=True)
+
+    def _note_if_missing(self, row: Listed, device: DeviceId, container: Container) -> None:
+        """For a row without a living process: that it has died and which forks keep its row, or that it is unknown."""
+        if row.pid in container.unnamed and self._hosts.is_offered(device):
+            self._add_gap(builders.unnamed_row(row.pid, device, self._previous, self._end))
+        if not container.is_gone(row.pid):
+            return
+        state, forks = container.state_of(row), container.forks_of(row.pid)
+        if (process := container.process_id(state)) not in self._processes:
+            self._know(state, container, "run")
+        known = self._processes[process]
+        for fork in forks:
+            self._know(fork, container, "run" if known.origin == "run" else "unknown")
+        kept_by = tuple(dict.fromkeys([*known.kept_by, *map(container.process_id, forks)]))
+        gone = self._start if known.gone is None else known.gone
+        self._processes[process] = dataclasses.replace(known, gone=gone, kept_by=kept_by)
 
     def _count_unmatched(self, process: ProcessId, sightings: list[Worker]) -> int:
         """In how many looks in a row the worker has been busy, or had run a task since the look before."""
@@ -199,7 +233,8 @@ class History:
                 self.doubt(f"the node {lost.node.hostname} died or was scaled away", device, "nvml")
         self._nodes = nodes
         listed = {worker.actor for node in look.nodes for worker in (*node.before, *node.after)}
-        missing = Counter(it.node for name, it in look.actors.items() if it.has_gpus and name not in listed)
+        unlisted = (actor for name, actor in look.actors.items() if name not in listed)
+        missing = Counter(actor.node for actor in unlisted if actor.has_gpus and actor.is_up)
         for node in look.nodes:
             where = f"on {node.node.hostname}"
             if node.error:

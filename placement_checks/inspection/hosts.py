@@ -1,102 +1,13 @@
-"""Names a cluster's hosts, cards and processes, so that what several raylets share is still one thing."""
+"""Names a cluster's hosts, containers and cards, so that what several raylets share is still one thing."""
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Literal
 
-from placement_checks.evidence.model import Device, DeviceId, ProcessId
+from placement_checks.evidence.model import Device, DeviceId
 from placement_checks.inspection.cluster import Look, NodeLook
-from placement_checks.observe.survey import Listed, Machine, ProcessState
-from placement_checks.ray_internals.books import Worker
-
-Origin = Literal["run", "before", "mps", "unknown"]
-
-
-class Container:
-    """The nodes of one look that have one kernel and one PID namespace, and so see the same processes."""
-
-    def __init__(self, name: str, host: str, nodes: list[NodeLook]) -> None:
-        self.name, self._host, self.nodes = name, host, nodes
-        self.processes: dict[int, ProcessState] = {}
-        self.unreadable: dict[DeviceId, str] = {}
-        self._mps_servers: set[int | None] = set()
-        self._sightings: dict[int, list[tuple[Worker, NodeLook]]] = defaultdict(list)
-        rows: dict[DeviceId, dict[int, Listed]] = {}
-        for node in nodes:
-            for worker in (*node.before, *node.after):
-                self._sightings[worker.pid].append((worker, node))
-            self.processes |= node.survey.processes if node.survey else {}
-            for uuid, card in node.survey.cards.items() if node.survey else ():
-                self._mps_servers.add(card.mps_server)
-                if card.error:
-                    self.unreadable[f"{host}/{uuid}"] = card.error
-                else:
-                    rows.setdefault(f"{host}/{uuid}", {}).update({row.pid: row for row in card.rows})
-        self.rows = {device: list(by_pid.values()) for device, by_pid in rows.items()}
-        self._raylets = {node.machine.raylet for node in nodes if node.machine}
-        # Where one row names no process, the rows are another namespace's, and any match would be chance.
-        listed = {row.pid for on_card in self.rows.values() for row in on_card}
-        self._pids_match = listed - self._mps_servers <= self.processes.keys()
-
-    def process_id(self, state: ProcessState) -> ProcessId:
-        return f"{self.name}/{state.key}"
-
-    def state_of(self, row: Listed) -> ProcessState:
-        known = self.processes.get(row.pid) if self._pids_match else None
-        return known or ProcessState(key=f"{row.pid}/0", title="", is_readable=False)
-
-    def workers_above(self, pid: int, state: ProcessState) -> list[tuple[Worker, NodeLook]]:
-        """What the books said, before and after, of the worker or driver that the process is or descends from.
-
-        A driver under a worker with GPUs counts as its subprocess, as that of a job with `entrypoint_num_gpus` does.
-        """
-        driver: list[tuple[Worker, NodeLook]] = []
-        for candidate in (pid, *state.ancestors) if self._pids_match else ():
-            if candidate in self._raylets:  # above it may be the driver that started Ray
-                break
-            if sightings := self._sightings.get(candidate):
-                if not sightings[0][0].is_driver:
-                    return driver if driver and not sightings[0][0].slots else sightings
-                driver = driver or sightings
-        return driver
-
-    def is_raylets_child(self, state: ProcessState) -> bool:
-        return not self._raylets.isdisjoint(state.ancestors[:1])
-
-    def origin_of(self, row: Listed, state: ProcessState, is_new: bool) -> Origin:
-        """For a process that no worker accounts for. `is_new`: the first look did not see it."""
-        if row.pid in self._mps_servers:
-            return "mps"
-        if not self._raylets.isdisjoint(state.ancestors):
-            return "run"
-        if state.raylet in self._raylets:  # a daemon has lost its parent, which may still be at work
-            has_card = (it for found in self._sightings.values() for it, _ in found if it.slots and it.job == state.job)
-            return "unknown" if any(has_card) else "run"
-        return "unknown" if is_new or not state.title else "before"
-
-    def named_by(
-        self, worker: Worker, state: ProcessState, node: NodeLook
-    ) -> tuple[tuple[str, ...], tuple[DeviceId, ...]]:
-        """Ray's ids for its slots, and their devices. Ray maps slots through the mask that a worker began with."""
-        machine, slots = node.machine, [slot for slot, _ in worker.slots]
-        if not slots or machine is None or machine.inventory is None:
-            return tuple(map(str, slots)), ()
-        mask, order = (state.mask, state.order) if state.is_readable else (machine.mask, machine.order)
-        items = None if mask is None else [item for item in mask.split(",") if item]
-        ids = [str(slot) for slot in slots] if items is None else items
-        if items is not None and max(slots) < len(items):  # for a slot beyond it, Ray gives the whole mask
-            ids = [items[slot] for slot in slots]
-        uuids = (uuid for ray_id in ids for uuid in machine.inventory.visible(ray_id, order))
-        return tuple(ids), tuple(f"{self._host}/{uuid}" for uuid in dict.fromkeys(uuids))
-
-    def hidden_workers(self) -> Iterator[int]:
-        """The PIDs of workers that held GPUs throughout, and whose own mask /proc does not show."""
-        for pid, sightings in self._sightings.items():
-            if len(sightings) == 2 and sightings[0][0] == sightings[1][0] and sightings[0][0].slots:
-                state = self.processes.get(pid)
-                if state is None or not state.is_readable:
-                    yield pid
+from placement_checks.inspection.containers import Container
+from placement_checks.observe import builders
+from placement_checks.observe.survey import Machine, ProcessState
 
 
 class Hosts:
@@ -106,14 +17,20 @@ class Hosts:
         self._names: dict[object, str] = {}
         self._taken: Counter[str] = Counter()
         self._devices: dict[DeviceId, Device] = {}
+        self._offered: set[DeviceId] = set()
+        self._undescribed: set[str] = set()
+        """The host names of the nodes with GPUs that did not say, at the last look, which cards those are."""
+        self._behind_rows: dict[str, dict[int, ProcessState]] = {}
         self._drivers: set[str] = set()
+        self.nodes: dict[str, tuple[DeviceId, ...]] = {}
+        """As `Evidence.nodes`."""
         self.is_simulated = False
         self.present: set[DeviceId] = set()
         """The cards of the nodes that lived at the last look."""
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        return tuple(self._devices.values())
+        return tuple(dataclasses.replace(card, offered=self.is_offered(card.id)) for card in self._devices.values())
 
     @property
     def versions(self) -> dict[str, str]:
@@ -122,43 +39,49 @@ class Hosts:
     def containers(self, look: Look) -> list[Container]:
         together: dict[tuple[str, str], list[NodeLook]] = defaultdict(list)
         self.present = set()
+        self._undescribed = {node.node.hostname for node in look.nodes if node.node.gpus and node.machine is None}
         for node in look.nodes:
             if machine := node.machine:
                 self._add_cards(node, machine)
                 if node.error is None:
                     together[self._container(machine), self._host(machine)].append(node)
-        return [Container(*names, nodes) for names, nodes in together.items()]
+        containers = [
+            Container(name, host, nodes, self._behind_rows.get(name, {})) for (name, host), nodes in together.items()
+        ]
+        self._behind_rows |= {container.name: container.behind_rows for container in containers}
+        return containers
 
     def is_offered(self, device: DeviceId) -> bool:
-        return device in self._devices and self._devices[device].offered
+        """False only for a card that no raylet on its host can hand out."""
+        return device in self._offered or (device in self._devices and self._devices[device].host in self._undescribed)
 
     def offered_by(self, node: NodeLook) -> list[DeviceId]:
+        return list(dict.fromkeys(filter(None, self._behind_slots(node))))
+
+    def _behind_slots(self, node: NodeLook) -> list[DeviceId | None]:
+        """Ray hands out the items of its mask one by one, so a repeated or a bad item does not hide the others."""
         if (machine := node.machine) is None or machine.inventory is None:
             return []
-        inside = machine.inventory.within(machine.mask, machine.order)[: node.node.gpus]
-        return [f"{self._host(machine)}/{uuid}" for uuid in inside]
+        count = node.node.gpus
+        ray_ids = map(str, range(count)) if machine.mask is None else machine.mask.split(",")[:count]
+        named = (machine.inventory.within(ray_id, machine.order) for ray_id in ray_ids)
+        return [f"{self._host(machine)}/{uuids[0]}" if uuids else None for uuids in named]
 
     def _add_cards(self, node: NodeLook, machine: Machine) -> None:
         self.is_simulated |= machine.is_simulated
         if machine.inventory is None:
             return
         self._drivers.add(machine.inventory.driver)
-        host, offered, order = self._host(machine), self.offered_by(node), machine.inventory.cuda_order(machine.order)
+        cards = tuple(filter(None, self._behind_slots(node)))
+        self._offered.update(cards)
+        if len(cards) == node.node.gpus:  # or else Ray has a slot with no known card behind it
+            self.nodes[node.node.id] = cards
         for card in machine.inventory.cards:
-            name, state = f"{host}/{card.uuid}", node.survey.cards.get(card.uuid) if node.survey else None
-            known = self._devices.get(name) or Device(
-                id=name,
-                host=host,
-                uuid=card.uuid,
-                name=card.name,
-                memory=card.memory,
-                index=card.index,
-                cuda_index=order.index(card.uuid) if card.uuid in order else None,
-                offered=False,
-            )
-            busy = state.utilisation if state else None
-            self._devices[name] = dataclasses.replace(known, offered=known.offered or name in offered, utilisation=busy)
-            self.present.add(name)
+            device = builders.device(self._host(machine), card, machine.inventory, machine.order, offered=False)
+            state = node.survey.cards.get(card.uuid) if node.survey else None
+            known = self._devices.get(device.id, device)
+            self._devices[device.id] = dataclasses.replace(known, utilisation=state.utilisation if state else None)
+            self.present.add(device.id)
 
     def _host(self, machine: Machine) -> str:
         return self._name(machine.kernel, machine.hostname)

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import importlib.metadata
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import RELEASE_GRACE, Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
+from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import Cluster
 from placement_checks.inspection.history import History
 from placement_checks.report import artifacts
@@ -35,10 +36,15 @@ class Series:
     """It begins with one look. Raises `HarnessError` if that shows nothing of any node."""
 
     def __init__(
-        self, cluster: Cluster, name: str = "inspect", job: str | None = None, expect: dict[str, Any] | None = None
+        self,
+        cluster: Cluster,
+        name: str = "inspect",
+        job: str | None = None,
+        expect: dict[str, Any] | None = None,
+        trials: Mapping[str, Trial] | None = None,
     ) -> None:
         self._cluster = cluster
-        self.history = History(time.monotonic(), job)
+        self.history = History(time.monotonic(), job, trials)
         self._judge_at = 0.0
         self._heading = Evidence(
             scenario=Subject(name=name, path=cluster.address, expect=expect or {}),

@@ -4,14 +4,18 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import socket
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.masks import MASK, NO_MASKS, ORDER
 from placement_checks.observe import inventory, nvml, procfs
+from placement_checks.observe.rows import one_row_each
+
+_WORKER_LOG = re.compile(r".*/worker-(?P<worker>[0-9a-f]+)-[0-9a-f]+-(?P<pid>\d+)\.(?:out|err)")
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,15 @@ class ProcessState:
     no_masks: bool = False
     raylet: int | None = None
     job: str | None = None
+    started: int = 0
+    """In ticks since the machine began."""
+    user: int | None = None
+    terminal: str | None = None
+    """The one that it reads from."""
+    group: int | None = None
+    """Its process group. Like the next field, it is inherited, and so outlasts the parent."""
+    log_of: str | None = None
+    """The id of the Ray worker whose log it writes to."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +81,10 @@ class Survey:
     cards: dict[str, CardState]
     """By UUID."""
     processes: dict[int, ProcessState]
-    """Those that were asked about, and those on a card. A row's PID that names none here is missing."""
+    """Those that were asked about, those on a card with their ancestors, and the `forks`. A row's PID that names none
+    here is missing."""
+    forks: dict[int, list[int]] = field(default_factory=dict)
+    """For each dead worker that NVML still lists, its living forks, which keep its device files open."""
 
 
 def main() -> None:
@@ -95,7 +111,24 @@ def survey(gpus: list[nvml.Gpu], pids: list[int]) -> Survey:
             gone = nameless - {row.pid for row in _card(gpu).rows}
             card = dataclasses.replace(card, rows=tuple(row for row in card.rows if row.pid not in gone))
         cards[gpu.uuid] = card
-    return Survey(cards, processes)
+    listed = {row.pid for card in cards.values() for row in card.rows}
+    forks = _forks_of({pid for pid in listed if pid not in processes or not procfs.is_alive(processes[pid].key)})
+    relatives = {fork for of_one in forks.values() for fork in of_one}
+    for pid in listed.intersection(processes).difference(pids):
+        relatives.update(processes[pid].ancestors)
+    processes |= {pid: state for pid in relatives - processes.keys() if (state := _process(pid))}
+    return Survey(cards, processes, forks)
+
+
+def _forks_of(dead: set[int]) -> dict[int, list[int]]:
+    """A worker's fork has its title, and also its process group or its log. A program that it ran has another title."""
+    forks: dict[int, list[int]] = {}
+    for pid in procfs.pids() if dead else ():
+        if procfs.command(pid)[0].startswith("ray::"):
+            log = _log_written_by(pid)
+            for parent in dead & {_group(pid), int(log["pid"]) if log else None}:
+                forks.setdefault(parent, []).append(pid)
+    return forks
 
 
 def _machine(raylet: int) -> Machine:
@@ -113,21 +146,18 @@ def _card(gpu: nvml.Gpu) -> CardState:
         graphics = nvml.graphics_processes(gpu)
     except nvml.NvmlError as error:
         return CardState(error=str(error))
-    rows = {}
-    for is_graphics, listed in ((True, graphics), (False, compute)):
-        for listed_id, memory in listed.items():
-            pid = procfs.process_of_thread(listed_id) or listed_id  # some drivers list the thread that started CUDA
-            rows[pid] = Listed(pid, memory, is_graphics)
-    return CardState(tuple(rows.values()), nvml.utilisation(gpu), mps_server)
+    # Some drivers list the thread that started CUDA.
+    uses = one_row_each(compute, graphics, lambda listed_id: procfs.process_of_thread(listed_id) or listed_id)
+    rows = tuple(Listed(pid, use.memory, use.graphics) for pid, use in uses.items())
+    return CardState(rows, nvml.utilisation(gpu), mps_server)
 
 
 def _process(pid: int) -> ProcessState | None:
     ancestors, ancestor = [], pid
     while ancestor := procfs.parent(ancestor):
         ancestors.append(ancestor)
-    command, environment, folder = procfs.command(pid)[0], procfs.initial_environment(pid), ""
-    with contextlib.suppress(OSError):
-        folder = os.readlink(f"/proc/{pid}/cwd")
+    command, environment, folder = procfs.command(pid)[0], procfs.initial_environment(pid), _link(pid, "cwd")
+    user, group, source, log = _user(pid), _group(pid), _link(pid, "fd/0"), _log_written_by(pid)
     title = command.strip() if command.startswith("ray::") else procfs.name(pid)
     if (key := procfs.key(pid)) is None:  # last, so that all of the above is of a process that was still there
         return None
@@ -143,4 +173,31 @@ def _process(pid: int) -> ProcessState | None:
         no_masks=environment.get(NO_MASKS, "").lower() not in ("", "0", "false"),
         raylet=int(raylet) if raylet.isdigit() else None,
         job=environment.get("RAY_JOB_ID"),
+        started=int(key.partition("/")[2]),
+        user=user,
+        terminal=source if source.startswith(("/dev/pts/", "/dev/tty")) else None,
+        group=group,
+        log_of=log["worker"] if log else None,
     )
+
+
+def _log_written_by(pid: int) -> re.Match[str] | None:
+    return _WORKER_LOG.match(_link(pid, "fd/1")) or _WORKER_LOG.match(_link(pid, "fd/2"))
+
+
+def _link(pid: int, name: str) -> str:
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/{name}")
+    return ""
+
+
+def _group(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return os.getpgid(pid)
+    return None
+
+
+def _user(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return os.stat(f"/proc/{pid}").st_uid
+    return None

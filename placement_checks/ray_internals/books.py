@@ -8,11 +8,15 @@ from typing import Any
 
 from placement_checks.errors import HarnessError
 from placement_checks.ray_internals import names
-from placement_checks.ray_internals.asking import actor_id
 from placement_checks.ray_internals.working import GPU_RESOURCE
 
 _PATIENCE = 5.0
 _GROUP = re.compile(r".+_group_([0-9a-f]+)")
+_ACTOR_STATES = ("PENDING_CREATION", "RESTARTING", "ALIVE")
+"""An actor is in its constructor in the first two. In this order, one that comes up between two questions is listed."""
+
+NO_JOB = "ffffffff"
+"""The job in the environment of a prestarted worker and of its children, whichever job it then works for."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,10 @@ class Worker:
 
 @dataclass(frozen=True, slots=True)
 class Actor:
-    """A living actor, as the GCS knows it."""
+    """An actor that lives or is being made, as the GCS knows it."""
 
     node: str
+    module: str
     class_name: str
     name: str
     """As its maker named it or, failing that, as it names itself; often empty."""
@@ -56,6 +61,8 @@ class Actor:
     has_gpus: bool
     is_trainable: bool
     """Whether Tune made it of a function. A class that is a trainable looks like any other."""
+    is_up: bool = True
+    """False until its constructor has returned."""
 
 
 def find_address() -> str:
@@ -68,10 +75,16 @@ def can_join(node: Node) -> bool:
     return node.id in names.RAYLETS_FLAG.get()("--node_id") and os.access(node.socket, os.W_OK)
 
 
+def work_in_title(title: str) -> str | None:
+    """What a worker's process title says that it runs: `function`, `Class` or `Class.method`. None if it says idle."""
+    work = title.removeprefix("ray::").removesuffix("()").partition(" ")[0]
+    return None if work == "IDLE" else work
+
+
 def actor_of(trial: Any) -> str | None:
-    """The id of the actor that a trial has now."""
+    """The id of the actor that a trial has now, as the books spell it."""
     handle = names.TRIAL_STATE.of(trial).ray_actor
-    return None if handle is None else actor_id(handle)
+    return None if handle is None else str(names.ACTOR_ID.of(handle).hex())
 
 
 class Books:
@@ -108,16 +121,19 @@ class Books:
 
     def actors(self) -> dict[str, Actor]:
         ask = names.ACTORS_STUB.get()(self._channel).GetAllActorInfo
-        request = names.ACTORS_REQUEST.get()(filters={"state": "ALIVE"})
+        requests = [names.ACTORS_REQUEST.get()(filters={"state": state}) for state in _ACTOR_STATES]
         return {
             row.actor_id.hex(): Actor(
                 node=row.node_id.hex(),
+                module=row.function_descriptor.python_function_descriptor.module_name,
                 class_name=row.class_name,
                 name=row.name or row.repr_name,
                 owner=row.owner_address.worker_id.hex(),
                 has_gpus=any(GPU_RESOURCE.fullmatch(it.name) for it in row.resource_mapping),
                 is_trainable=row.class_name == "ImplicitFunc",
+                is_up=row.state == row.ALIVE,
             )
+            for request in requests
             for row in self._from_gcs(ask, request).actor_table_data
         }
 

@@ -32,8 +32,10 @@ finally:
 
 
 class Cluster:
-    def __init__(self, head, environment):
+    def __init__(self, head, environment, machine_variables):
         self.head = head
+        self.machine_variables = machine_variables
+        """What puts a process on the cluster's cards. Jobs and `inspect` do without."""
         self.environment = environment | {"RAY_ADDRESS": head.stdout.readline().strip()}
 
     def evaluate(self, expression):
@@ -42,10 +44,10 @@ class Cluster:
         return next(line[2:].strip() for line in self.head.stdout if line.startswith("= "))
 
     @contextlib.contextmanager
-    def job(self, name, folder, workers=1):
+    def job(self, name, folder, workers=1, **variables):
         """It is up while this lasts, and must then finish unharmed."""
         folder = Path(tempfile.mkdtemp(dir=folder))
-        job = subprocess.Popen([sys.executable, JOBS, name, folder], env=self.environment)
+        job = subprocess.Popen([sys.executable, JOBS, name, folder], env=self.environment | variables)
         try:
             wait_for(lambda: len(list(folder.glob("*.up"))) >= workers or job.poll() is not None)
             yield
@@ -68,13 +70,14 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running(nodes=1, cards=2, gpus=2):
-    """Its head has two CPUs, and the first `gpus` of a simulated machine's `cards`."""
+def running(nodes=1, cards=2, gpus=2, is_simulated=True):
+    """Its head has two CPUs, and the first `gpus` of a simulated machine's `cards`, or else of this process's own."""
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as name:
         machine = Machine.create(Path(name, "machine"), [Card("Tesla V100-SXM2-16GB", 16 * GIB, 300 * MIB)] * cards)
         outside = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
         environment = local_ray.environment(outside, Path(name)) | {"RAY_AUTH_MODE": "token"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         command = [sys.executable, "-c", SERVE, name, str(nodes), str(gpus)]
-        with subprocess.Popen(command, env=machine.environment(environment), text=True, **pipes) as head:
-            yield Cluster(head, environment)
+        on_machine = machine.environment(environment) if is_simulated else environment
+        with subprocess.Popen(command, env=on_machine, text=True, **pipes) as head:
+            yield Cluster(head, environment, dict(on_machine.items() - environment.items()))

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from placement_checks.evidence import files
 from tests.integration.inspection import cluster as clusters
 from tests.integration.inspection.cluster import COMMAND
 from tests.waiting import wait_for
@@ -92,6 +93,20 @@ def test_idle_cards_unreserved_use_and_leftovers(cluster, tmp_path):
     assert states == {"Idle": "idle", "Sampler": "no reservation", "idle worker": "left by finished work"}
 
 
+@pytest.mark.compat
+def test_an_actors_daemon_is_its_own_and_an_actor_in_its_constructor_can_be_waived(cluster, tmp_path):
+    with cluster.job("with_daemon_and_slow_constructor", tmp_path, workers=2):
+        status, answer = cluster.inspect(tmp_path, "--expect", "no_unreserved_use={except: [MyEnvRunner]}")
+    states = {occupant["role"]: occupant["state"] for occupant in occupants(answer)}
+    assert (status, states) == (0, {"child of Server": "in use", "MyEnvRunner": "no reservation"})
+
+
+def test_a_drivers_daemon_has_no_reservation(cluster, tmp_path):
+    with cluster.job("with_drivers_daemon", tmp_path, workers=2, **cluster.machine_variables):
+        _, answer = cluster.inspect(tmp_path)
+    assert [finding["cause"] for finding in failures(answer)["no_unreserved_use"]] == ["driver_uses_gpu"]
+
+
 @pytest.mark.parametrize("looks", [4, pytest.param(200, marks=pytest.mark.slow)])
 def test_trials_that_come_and_go_are_never_blamed(cluster, tmp_path, looks):
     program = (
@@ -135,6 +150,15 @@ def test_the_callback_stops_a_run_doubts_an_idle_trial_and_survives_its_own_faul
     assert (stopped["verdict"], stopped["raised"]) == ("fail", "PlacementFailedError")
     assert (idle["verdict"], idle["finished"], "never seen using" in complaints) == ("inconclusive", 1, True)
     assert (broken["verdict"], broken["finished"], "made up for the test" in complaints) == ("error", 1, True)
+
+
+def test_the_callback_passes_no_inherited_context_no_failed_trial_and_no_aborted_experiment(cluster, tmp_path):
+    (reused, failed, aborted), complaints = with_callback(cluster, tmp_path, "with_callback_and_bad_trials")
+    assert (reused["verdict"], "inherited a context" in complaints) == ("inconclusive", True)
+    holders = files.load(Path(reused["evidence"])).holders
+    assert [(holder.id, holder.status) for holder in holders] == [(trial, "completed") for trial in reused["trials"]]
+    assert (failed["verdict"], "PlacementWarning: completed" in complaints) == ("fail", True)
+    assert (aborted["verdict"], "aborted by ZeroDivisionError" in complaints) == ("inconclusive", True)
 
 
 def test_no_cluster_at_the_address(cluster, tmp_path):

@@ -27,7 +27,7 @@ class Raylet:
         found = Inventory("580", listed, self.uuids, self.uuids)
         self.machine = Machine(name, kernel, namespace, found, False, pid, mask, None)
         self.workers, self.actors, self.processes, self.rows = {}, {}, {}, {}
-        self.after, self.changes = None, {}
+        self.after, self.changes, self.forks = None, {}, {}
 
     def process(self, pid, title="python", parents=(1,), uses=(), **fields):
         self.processes[pid] = ProcessState(f"{pid}/1", title, tuple(parents), **fields)
@@ -43,7 +43,18 @@ class Raylet:
     def actor(self, pid, slot=None, *, owner="driver", **fields):
         self.task(pid, slot, work=(name := f"actor {self.node.id} {pid}"), **fields)
         self.workers[pid] = replace(self.workers[pid], actor=name)
-        self.actors[name] = Actor(self.node.id, "Model", "", f"{self.node.id}-{owner}", slot is not None, False)
+        self.actors[name] = Actor(self.node.id, "app", "Model", "", f"{self.node.id}-{owner}", slot is not None, False)
+
+    def driver(self, pid, parents=(5, 1), **fields):
+        self.workers[pid] = Worker(f"{self.node.id}-driver", pid, "01", is_driver=True)
+        self.process(pid, parents=parents, **fields)
+
+    def describe_actor(self, pid, **fields):
+        name = self.workers[pid].actor
+        self.actors[name] = replace(self.actors[name], **fields)
+
+    def change_process(self, pid, **fields):
+        self.processes[pid] = replace(self.processes[pid], **fields)
 
     def trial(self, number, pid, slot=None, **fields):
         self.actor(pid, slot, trial_folder=f"train_ab12c_{number:05}_{number}_token=x_2026-01-01_00-00-00", **fields)
@@ -67,13 +78,14 @@ class Raylet:
         before = list(self.workers.values())
         after, self.after = before if self.after is None else self.after, None
         return replace(
-            NodeLook(self.node, self.machine, before, Survey(states, dict(self.processes)), after), **self.changes
+            NodeLook(self.node, self.machine, before, Survey(states, dict(self.processes), dict(self.forks)), after),
+            **self.changes,
         )
 
 
 class Looks:
-    def __init__(self, *raylets, job=None):
-        self.raylets, self.history, self.now = list(raylets), History(began=0, job=job), 0
+    def __init__(self, *raylets, job=None, trials=None):
+        self.raylets, self.history, self.now = list(raylets), History(began=0, job=job, trials=trials), 0
 
     def next(self):
         """One a second."""

@@ -1,0 +1,159 @@
+"""Tune's own account of an experiment, which adds to the looks what they cannot show.
+
+Tune knows what each trial asked for and how it ended, whether or not a look saw it. But its last word cannot be taken
+as it is: when `fit()` is aborted, it marks the trials that it cuts off as terminated, like those that finished. So an
+ending counts only if Tune's loop reached it.
+"""
+
+import dataclasses
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import HolderAttempt
+from placement_checks.checks import wording
+from placement_checks.evidence.model import Evidence, Gap, Holder, Outcome, Sight
+from placement_checks.observe.holder_events import bundles_of, config_of, summary
+
+_ENDINGS: dict[str, Literal["completed", "failed"]] = {"TERMINATED": "completed", "ERROR": "failed"}
+
+
+@dataclass
+class _Life:
+    """One trial, from when Tune added it."""
+
+    trial: Any
+    requests: list[list[dict[str, float]]] = field(default_factory=list)
+    """Its bundles at each start. A scheduler may change them."""
+    ending: Literal["completed", "failed"] | None = None
+
+    @property
+    def fewest_gpus(self) -> int:
+        totals = (sum(bundle.get("GPU", 0) for bundle in bundles) for bundles in self.requests)
+        return math.ceil(round(min(totals, default=0), 4))
+
+
+class Experiment:
+    """The callback tells it of Tune's loop, in Tune's thread, and at the end has it complete the evidence."""
+
+    def __init__(self) -> None:
+        self._lives: dict[str, _Life] = {}
+        self._unended: list[_Life] = []
+        self._known = 0
+        """How many of Tune's trials have been met. Tune only ever adds to its list."""
+
+    def step_begins(self, trials: list[Any]) -> None:
+        """A trial that is over before any step has seen it is from an earlier run, which this one restores."""
+        self._add([trial for trial in trials[self._known :] if trial.status not in _ENDINGS])
+        self._known = len(trials)
+
+    def step_ends(self, trials: list[Any]) -> None:
+        self._add(trials[self._known :])
+        self._known = len(trials)
+        for life in self._unended:
+            life.ending = _ENDINGS.get(life.trial.status)
+        self._unended = [life for life in self._unended if life.ending is None]
+
+    def trial_starts(self, trial: Any) -> None:
+        self._add([trial])
+        self._lives[trial.trial_id].requests.append(bundles_of(trial))
+
+    def told_with(self, evidence: Evidence, abort: BaseException | None) -> Evidence:
+        """The looks' evidence with all that Tune knows. `abort` is the exception that ends `fit()`, if one does."""
+        life_of = self._lives_of(evidence.holders)
+        holders = [_told(holder, life_of[holder.id]) if holder.id in life_of else holder for holder in evidence.holders]
+        seen = {life.trial.trial_id for life in life_of.values()}
+        failed = [life for life in self._lives.values() if life.ending == "failed"]
+        holders += [_told(_unseen(life), life) for life in failed if life.trial.trial_id not in seen]
+
+        # Of other holders, such as a server beside the trials, Tune knows no more than the looks do.
+        shows: list[Sight] = []
+        if len(life_of) == len(evidence.holders):
+            shows.append("endings")
+            if all(request == life.requests[0] for life in life_of.values() for request in life.requests):
+                shows.append("requests")
+        expect = {"completed": True, **evidence.scenario.expect} if failed else evidence.scenario.expect
+        evidence = dataclasses.replace(
+            evidence,
+            holders=tuple(holders),
+            shows=tuple(shows),
+            scenario=dataclasses.replace(evidence.scenario, expect=expect),
+            outcome=self._outcome(evidence.outcome, abort),
+        )
+        gaps = [
+            Gap(device=None, start=0, end=evidence.duration, reason=reason, kind="unobserved")
+            for reason in self._unproven_use(evidence, life_of)
+        ]
+        return dataclasses.replace(evidence, gaps=(*evidence.gaps, *gaps))
+
+    def _add(self, trials: list[Any]) -> None:
+        for trial in trials:
+            if trial.trial_id not in self._lives:
+                self._lives[trial.trial_id] = _Life(trial)
+                self._unended.append(self._lives[trial.trial_id])
+
+    def _lives_of(self, holders: tuple[Holder, ...]) -> dict[str, _Life]:
+        """By the holder's id. Tune never says which actor was a trial's if it did not start, but its folder does."""
+        bearers = Counter(str(life.trial) for life in self._lives.values())
+        by_name = {str(life.trial): life for life in self._lives.values() if bearers[str(life.trial)] == 1}
+        found = {holder.id: self._lives.get(holder.id) or by_name.get(holder.name) for holder in holders}
+        return {holder: life for holder, life in found.items() if life}
+
+    def _outcome(self, of_looks: Outcome, abort: BaseException | None) -> Outcome:
+        if of_looks.kind == "broken":
+            return of_looks
+        if abort:
+            return Outcome(kind="finished", message=f"The experiment was aborted by {summary(abort).rstrip('.')}.")
+        if self._unended:
+            names = wording.some([str(life.trial) for life in self._unended])
+            return Outcome(kind="finished", message=f"The experiment was cut short before the end of {names}.")
+        return of_looks
+
+    def _unproven_use(self, evidence: Evidence, life_of: dict[str, _Life]) -> Iterator[str]:
+        """Why trials that reserved GPUs cannot pass. Looks can show that a GPU was used, and never that it was not."""
+        attempts: dict[str, list[HolderAttempt]] = defaultdict(list)
+        for attempt in Attribution(evidence).attempts:
+            if life := life_of.get(attempt.holder.id):
+                attempts[life.trial.trial_id].append(attempt)
+        use_is_asked = evidence.scenario.expect.get("reserved_gpus_used") is not False
+        names: dict[str, list[str]] = defaultdict(list)
+        for trial_id, life in self._lives.items():
+            may_be_doubted = life.requests and (use_is_asked or not attempts[trial_id])
+            if may_be_doubted and (doubt := _doubt_of_use(life, attempts[trial_id])):
+                names[doubt].append(str(life.trial))
+        return (f"{wording.some(trials)} {doubt}" for doubt, trials in names.items())
+
+
+def _doubt_of_use(life: _Life, attempts: list[HolderAttempt]) -> str | None:
+    """None if one attempt was seen using as many GPUs as it reserved, or the trial had none."""
+    with_gpus = [attempt for attempt in attempts if attempt.assigned]
+    if not with_gpus and not life.fewest_gpus:
+        return None
+    doubt = "reserved a GPU, and was never seen using one"
+    for attempt in with_gpus:
+        used = {piece.context.device for piece in attempt.pieces if piece.is_at_work and not piece.is_inherited}
+        if len(used) >= max(len(attempt.assigned), life.fewest_gpus):  # which cards is for the checks to judge
+            return None
+        if attempt.held - used:
+            doubt = "inherited a context with a reused actor, and was not seen using it"
+        elif used:
+            doubt = "was seen using only some of the GPUs that it reserved"
+    return doubt
+
+
+def _unseen(life: _Life) -> Holder:
+    return Holder(id=life.trial.trial_id, name=str(life.trial), kind="trial", group="trials", status="pending")
+
+
+def _told(holder: Holder, life: _Life) -> Holder:
+    """The holder with its trial's config, request and ending."""
+    bundles = life.requests[-1] if life.requests else bundles_of(life.trial)
+    holder = dataclasses.replace(holder, config=config_of(life.trial), bundles=tuple(bundles))
+    if life.ending is None:
+        return holder
+    error = summary(life.trial.get_error()) if life.ending == "failed" else None
+    last = [dataclasses.replace(attempt, ending=life.ending, error=error) for attempt in holder.attempts[-1:]]
+    return dataclasses.replace(holder, status=life.ending, error=error, attempts=(*holder.attempts[:-1], *last))

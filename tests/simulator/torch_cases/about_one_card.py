@@ -32,7 +32,8 @@ def _outcomes(calls):
 
 
 def _assert_all(wanted, *calls):
-    assert {line: it for line, it in _outcomes(calls).items() if not it.startswith(wanted)} == {}
+    others = {line: outcome for line, outcome in _outcomes(calls).items() if not outcome.startswith(wanted)}
+    assert not others, others
 
 
 def _pair(*shape, dtype=FULL):
@@ -314,7 +315,7 @@ def a_serializer_for_the_plain_class_is_found():
     class Pickler(pickle.Pickler):
         dispatch_table = dict.fromkeys((torch.Tensor, nn.Parameter), lambda tensor: (str, (tensor.device.type,)))
 
-    there, file = torch.ones(2, device="cuda"), io.BytesIO()
+    there, file = torch.ones(2).cuda(), io.BytesIO()
     Pickler(file).dump([there, there * 2, nn.Parameter(there), there.cpu()])
     assert pickle.loads(file.getvalue()) == ["cuda", "cuda", "cuda", "cpu"]
     assert pickle.loads(pickle.dumps(there)).is_cuda

@@ -20,6 +20,7 @@ MOST_VALUABLE_FIRST = (
     "test_empty_contexts.py",
     "test_beside_the_probe.py",
     "test_from_outside.py",
+    "test_questions.py",
     "test_torch_agreement.py",
     f"{_SHIPPED}shared-device/ppo-grid]",
     # What an earlier recorder has shown on a card.

@@ -10,6 +10,7 @@ from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.events import Event, Gone
 from placement_checks.observe.journal import DRIVER
+from placement_checks.observe.run_events import WentIdle
 from placement_checks.observe.work_events import (
     ActorDied,
     Assigned,
@@ -45,6 +46,7 @@ class Endings:
         self._is_finished = outcome.kind == "finished"
         self._raised = {event.id: event for event in log.of(Raised)}
         self._returned = {event.id: event.at for event in log.of(TaskEnded)}
+        self._went_idle = {event.id: event.at for event in log.of(WentIdle)}
         self._constructed = {event.id for event in log.of(Constructed)}
         self._kills = _grouped((event.work, event) for event in log.of(Killed))
         self._cancels = _grouped((event.work, event) for event in log.of(Cancelled))
@@ -88,8 +90,11 @@ class Endings:
         told = self._told_to_exit(event)
         bad_at, error = (raised.at, raised.error) if raised else (NEVER, None) if has_returned else self._death(event)
         ending: Literal["completed", "failed", "unfinished"]
-        if error and bad_at < min(told, _first(self._cancels_of(event.work))):
+        excused_from = min(told, _first(self._cancels_of(event.work)))
+        if error and bad_at < excused_from:
             ending = "failed"
+        elif raised and error and self._went_idle.get(event.id, NEVER) < excused_from:
+            ending = "unfinished"  # the sampler saw it over by then, so the error's time cannot excuse it
         elif has_returned or min(bad_at, told) < NEVER or self._outlived_the_workload(event):
             ending = "completed"
         else:

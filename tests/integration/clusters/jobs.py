@@ -93,6 +93,26 @@ def hold(resource=None):
     meet("holding")
 
 
+def trespass():
+    """Another job's actor, which reserves nothing and uses both of the cluster's cards."""
+
+    @ray.remote(num_cpus=0)
+    class Trespasser:
+        def use(self, card):
+            os.environ["CUDA_VISIBLE_DEVICES"] = card
+            open_context()
+
+    trespassers = [Trespasser.remote() for _ in range(2)]
+    ray.get([actor.use.remote(str(card)) for card, actor in enumerate(trespassers)])
+    meet("holding")
+
+
+def leave_the_cluster():
+    """Ray has cards 0 and 1 of the machine's three."""
+    model = Model.options(runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": "2"}}).remote()
+    ray.get(model.pid.remote())
+
+
 def collide_for_ever():
     _models = [Model.options(runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": "0"}}).remote() for _ in range(2)]
     wait_for("never")

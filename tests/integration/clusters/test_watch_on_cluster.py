@@ -107,6 +107,25 @@ def test_a_job_that_comes_later_is_neither_blamed_nor_disturbed(cluster, watch, 
             assert other.end() == 0
 
 
+def test_another_jobs_worker_on_this_jobs_whole_card_fails_though_it_was_there_first(cluster, watch, tmp_path):
+    with started(tmp_path, cluster.environment, "trespass") as other:
+        other.reach("holding")
+        with watch("hold") as job:
+            job.reach("holding")
+            assert causes(job.result("fail")) == {"other_job_on_card"}
+            evidence = job.evidence()
+        assert other.end() == 0
+    assert [process.origin for process in evidence.processes].count("other_job") == 2
+    assert not evidence.private_ray
+
+
+def test_a_worker_on_a_card_that_the_cluster_lacks_fails(watch):
+    with watch("leave_the_cluster") as job:
+        assert "mask_in_runtime_env" in causes(job.result("fail"))
+        evidence = job.evidence()
+    assert list(evidence.nodes.values()) == [tuple(device.id for device in evidence.devices if device.index < 2)]
+
+
 @pytest.mark.slow
 def test_a_process_of_no_job_is_a_doubt(cluster, watch):
     code = "import sys; sys.argv[1:] = ['open_context', '.']; exec(open(%r).read()); print(flush=True); input()"

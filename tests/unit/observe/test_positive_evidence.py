@@ -13,8 +13,15 @@ from placement_checks.observe.assemble import rules
 from placement_checks.observe.assemble.serials import Serials
 from placement_checks.observe.events import Event, Fault, RayStarted, Signalled, Stop
 from placement_checks.observe.journal import Journal
-from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted, NodeCounted, NodeFound, NodeMissed
-from placement_checks.observe.work_events import Joining, Killed, Leaving, NodeStarted
+from placement_checks.observe.run_events import (
+    DaemonDismissed,
+    DaemonStarted,
+    NodeCounted,
+    NodeFound,
+    NodeMissed,
+    WentIdle,
+)
+from placement_checks.observe.work_events import Joining, Killed, Leaving, NodeStarted, Raised
 from placement_checks.run.cluster import relay
 from placement_checks.run.live import window
 from tests.unit.observe.journals import A, B, actor, claim, evidence, gone, row, started
@@ -95,6 +102,14 @@ def test_a_scenarios_raylet_must_last_while_contexts_are_watched():
 )
 def test_a_scripts_driver_must_be_seen_to_leave(more, wanted):
     assert verdict(JOINING, model(), more) == wanted
+
+
+@pytest.mark.parametrize(("idle_at", "status"), [(39.9, "running"), (40.6, "completed")])
+def test_an_error_after_the_scripts_end_is_excused_only_if_the_task_ran_until_then(idle_at, status):
+    task = [event.replace(kind="task", job="c:1") if hasattr(event, "kind") else event for event in actor(5, "10/1")]
+    own = {"process": "10/1", "id": "10/1#1"}
+    ends = [Raised(at=40.5, error="ValueError", **own), WentIdle(at=idle_at, **own)]
+    assert [holder.status for holder in evidence(JOINING, task, LEAVING, ends).holders] == [status]
 
 
 def test_a_holder_that_nobody_saw_end_or_live_has_not_completed():

@@ -42,7 +42,8 @@ def _moved(run, user, slot, *, by_ray):
         if isinstance(event, work.Assigned) and by_ray:
             return event.replace(slots=[(slot, event.slots[0][1])], ray_ids=[str(slot)], mask=str(slot))
         if isinstance(event, ev.SelfReading) and event.fixed:
-            return event.replace(mask=str(slot), fixed=[card[4:]], contexts=[card[4:] for _ in event.contexts])
+            contexts, used = [card[4:] for _ in event.contexts], event.used and [card[4:]]
+            return event.replace(mask=str(slot), fixed=[card[4:]], contexts=contexts, used=used)
         return event.replace(uuid=card[4:]) if isinstance(event, ev.Called) and event.uuid else event
 
     return run.changed(map(move, run.events))
@@ -75,6 +76,18 @@ def unused_reservation(run, random):
     user = random.choice(_users(run))
     signs = (ev.Row, ev.RowGone, ev.Sighted, ev.Changed, ev.Settled, ev.Allocated, ev.CudaLoaded, ev.Called)
     return run.changed(event for event in run.events if not (user.has(event) and isinstance(event, signs)))
+
+
+def empty_context(run, random):
+    """The worker opens a context, as for `set_device`, and puts nothing in it."""
+    user = random.choice(_users(run))
+
+    def emptied(event):
+        if user.has(event) and isinstance(event, ev.SelfReading):
+            return event.replace(used=[], held=[], peak=[], freed=[])
+        return event.replace(memory=2**28) if user.has(event) and isinstance(event, ev.Row) else event
+
+    return run.changed(emptied(each) for each in run.events if not (user.has(each) and isinstance(each, ev.Allocated)))
 
 
 def empty_reservation(run, random):
@@ -129,7 +142,16 @@ def failed_holder(run, random):
     return run.changed(map(crash, unasked))
 
 
-FAULTS = (wrong_card, collision, unused_reservation, empty_reservation, unreserved_use, lingering_row, failed_holder)
+FAULTS = (
+    wrong_card,
+    collision,
+    unused_reservation,
+    empty_context,
+    empty_reservation,
+    unreserved_use,
+    lingering_row,
+    failed_holder,
+)
 
 
 def planted(run, fault, random):

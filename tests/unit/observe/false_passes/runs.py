@@ -155,7 +155,7 @@ class Life:
         at, node = self.start, self.node or self.host
         slots = [] if self.slot is None else [(self.slot, 1)]
         terms = {"work": self.work, "kind": "task" if self.kind == "task" else "actor", "function": f"app.{self.kind}"}
-        given = {"slots": slots, "ray_ids": [self.mask] if slots else [], "mask": self.mask, "order": None}
+        given = {"slots": slots, "ray_ids": [self.mask] if slots else [], "mask": self.mask, "order": None, "used": []}
         usual = {"group": None, "runtime_env_mask": None, "no_masks": "", "job": JOB}
         placed = {"worker_id": self.process, "pid": self.pid, "node": node}
         events = [
@@ -188,8 +188,8 @@ class Life:
         """The worker computes on a card, or has a subprocess do so."""
         at, card, events = self.start + 0.2, card or uuid(self.host, slot), []
         user = self.own | {"process": f"{self.pid + 1}/1"} if has_child else self.own
-        seen = {"mask": str(slot), "order": None, "fixed": [card[4:]], **user}
-        busy = seen | {"contexts": [card[4:]], "held": [2**20], "peak": [2**20], "freed": [0]}
+        seen = {"mask": str(slot), "order": None, "fixed": [card[4:]], "used": [], **user}
+        busy = seen | {"contexts": [card[4:]], "used": [card[4:]], "held": [2**20], "peak": [2**20], "freed": [0]}
         if has_child:
             events.append(ev.Started(at=at - 0.1, name="python", worker=self.id, mask=str(slot), order=None, **user))
         self.users.append((user, card))

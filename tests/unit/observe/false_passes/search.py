@@ -8,6 +8,8 @@ import sys
 from collections import Counter
 from random import Random
 
+from placement_checks.observe.events import SelfReading
+from placement_checks.observe.work_events import Assigned
 from tests.unit.observe.false_passes import damages, faults, runs
 
 DAMAGES_PER_FAULT = 10
@@ -39,12 +41,18 @@ def trials(seed):
         damage = damages.any_damage(faulty, random)
         damaged = damage.done_to(faulty)
         verdict = damaged.verdict()
-        if verdict != "pass" or not _is_a_correct_runs(fault.__name__, damage, faulty):
+        if verdict != "pass" or not _is_a_correct_runs(fault.__name__, damage, faulty, damaged):
             yield fault.__name__, damage, verdict
 
 
-def _is_a_correct_runs(fault, damage, faulty):
+def _is_a_correct_runs(fault, damage, faulty, damaged):
     """Whether the damage silently took away a sole witness, and nothing else."""
+    if fault == "empty_context" and damage.scope == "process":
+        # A subprocess that never speaks of CUDA is like any program without torch, whose context counts as use.
+        is_worker = any(event.process == damage.target for event in faulty.of(Assigned))
+        spoke = any(event.process == damage.target and event.fixed for event in damaged.of(SelfReading))
+        had_context = any(event.process == damage.target and event.contexts for event in faulty.of(SelfReading))
+        return had_context and not is_worker and not spoke
     leaves_no_hole = not damage.is_numbered or damage.how == "stamp late"
     return leaves_no_hole and {event.tag for event in damage.hits(faulty)} <= _SOLE_WITNESSES.get(fault, set())
 

@@ -134,3 +134,10 @@ def test_a_record_that_does_not_say_what_it_can_show_is_refused(tmp_path):
     path.write_text(json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "shows"}))
     with pytest.raises(pc.UsageError, match="shows is missing"):
         pc.load_evidence(path)
+
+
+def test_version_3_opens_whole_and_keeps_its_verdict(tmp_path):
+    evidence = pc.load_evidence(SAVED / "version-3-pass.json")
+    assert (evidence.first_format, pc.judge(evidence).verdict) == (3, "pass")
+    files.save(evidence, tmp_path / "again.json")
+    assert holds(*(json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED / "version-3-pass.json")))

@@ -3,14 +3,16 @@
 torch gives its figures under the allocator's mutex, and keeps the GIL while it waits for that. Were another thread to
 hold the mutex and ask for the GIL, neither would ever run again. torch itself takes care not to: it gathers the stacks
 of a memory history before it locks, and unlocks before it calls an observer of out-of-memory errors. But it calls
-pluggable allocators, trace trackers and its GPU trace with the mutex held. So from the moment at which a process may
-have one of those, its allocator is never read again, and NVML's figures stand alone as they do for any other library.
+pluggable allocators and trace trackers with the mutex held, and its GPU trace calls Python from all over its native
+code. So from the moment at which a process may have one of those, its allocator is never read again, and NVML's
+figures stand alone as they do for any other library.
 """
 
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from placement_checks.observe import stacks
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 _ENDS_READING = ("_cuda_customAllocator", "_cuda_changeCurrentAllocator", "_activate_gpu_trace")
 _RESETS_COUNTS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
+_HOOKING_PACKAGES = ("placement_checks.observe.", "placement_checks.ray_internals.", "placement_checks.startup.")
 _COMPILE_AT_RUN_TIME = ("cupy", "numba.cuda", "pycuda", "taichi", "drjit", "cuda.core")
 """Modules that find the driver and make their kernels as they run, so that their files show no sign of CUDA."""
 _LOAD_FOR_TORCH = ("torch", "triton", "cuda")
@@ -185,5 +188,29 @@ def _hook_sharing(probe: "Probe", reductions: Any) -> None:
 
 
 def _hook_compiler(_probe: "Probe", eval_frame: Any) -> None:
-    if hasattr(eval_frame, "skip_code"):  # without it, Dynamo only does some needless work
-        wrapping.keep_from_compiler(eval_frame)
+    """After a graph break, torch's Dynamo tries to compile each frame that it meets. The hooks' are not worth it."""
+    if not hasattr(eval_frame, "skip_code"):  # Dynamo then only does some needless work
+        return
+    for name, module in list(sys.modules.items()):
+        if name.startswith(_HOOKING_PACKAGES):
+            for code in _code_in(module, name):
+                eval_frame.skip_code(code)
+    if hasattr(eval_frame, "FrameExecStrategy"):  # which can also spare all that an observer calls
+        skip = eval_frame.FrameAction.SKIP
+        eval_frame.set_code_exec_strategy(wrapping.observe.__code__, eval_frame.FrameExecStrategy(skip, skip))
+
+
+def _code_in(owner: object, module: str) -> Iterator[CodeType]:
+    """Of the functions that `module` defines in a namespace, their inner functions included."""
+    for member in list(vars(owner).values()):
+        if isinstance(member, type) and member.__module__ == module:
+            yield from _code_in(member, module)
+        elif isinstance(member, FunctionType) and member.__module__ == module:
+            yield from _with_inner_code(member.__code__)
+
+
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner_code(constant)

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
 
 
@@ -68,22 +67,6 @@ def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keyw
     except Exception as error:
         for report in _fault_reporters:
             report(f"the hook on {hook} failed: {error!r}")
-
-
-def keep_from_compiler(eval_frame: Any) -> None:
-    """After a graph break torch's Dynamo compiles each frame that it meets. Ours are to be left alone.
-
-    `eval_frame` is the module `torch._dynamo.eval_frame`.
-    """
-    for function in (around, before, before_first, after):
-        for code in function.__code__.co_consts:
-            if isinstance(code, CodeType):
-                eval_frame.skip_code(code)
-    if hasattr(eval_frame, "FrameExecStrategy"):  # an observer, and all that it calls
-        skip = eval_frame.FrameAction.SKIP
-        eval_frame.set_code_exec_strategy(observe.__code__, eval_frame.FrameExecStrategy(skip, skip))
-    else:  # before torch 2.7
-        eval_frame.skip_code(observe.__code__)
 
 
 _fault_reporters: list[Callable[[str], None]] = []

@@ -36,6 +36,8 @@ with torch.cuda.use_mem_pool(pool):
     blocks = [torch.empty(12 << 20, dtype=torch.uint8, device="cuda") for _ in range(100)]
 """
 GPU_TRACE = """
+import time, torch.cuda._gpu_trace
+torch.cuda._gpu_trace.register_callback_for_event_record(lambda *_: time.sleep(0.001))
 torch._C._activate_gpu_trace()
 churn()
 """

@@ -14,13 +14,14 @@ import json, os, torch
 from torch._dynamo import convert_frame
 
 torch.cuda.get_device_name()
-model, graphs, files = torch.nn.Linear(4, 4), [], set()
+model, graphs, frames = torch.nn.Linear(4, 4), [], []
 optimizer = torch.optim.Adam(model.parameters())
-compile_frame = convert_frame._compile
+compile_frame = convert_frame.ConvertFrame.__call__
 
-def noting(code, *arguments, **keywords):
-    files.add(code.co_filename)
-    return compile_frame(code, *arguments, **keywords)
+def noting(converter, frame, *arguments, **keywords):
+    if not frame.f_code.co_filename.startswith("<frozen"):  # Python's own, which hold no tensors
+        frames.append([frame.f_code.co_filename, frame.f_code.co_name])
+    return compile_frame(converter, frame, *arguments, **keywords)
 
 def backend(graph, _inputs):
     graphs.append(len(graph.graph.nodes))
@@ -30,18 +31,18 @@ def backend(graph, _inputs):
 def step(batch):
     batch = batch + 1
     torch.cuda.set_device(0)
-    model.to("cpu")
+    model.cuda().to("cpu")
     os.environ["ANY"] = "1"
     model(batch).sum().backward()
     optimizer.step()
 
-convert_frame._compile = noting
+convert_frame.ConvertFrame.__call__ = noting
 step(torch.ones(4))
-print(json.dumps([graphs, sorted(files)]))
+print(json.dumps([graphs, frames]))
 """
 
 
-def test_dynamo_compiles_the_same_graphs_from_the_same_files(tmp_path):
+def test_dynamo_meets_none_of_the_probes_frames_and_compiles_the_same_graphs(tmp_path):
     journal = Journal(tmp_path)
     journal.create()
     (tmp_path / "job.py").write_text(JOB)

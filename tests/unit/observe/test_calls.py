@@ -6,7 +6,7 @@ import pytest
 
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe import holder_events, stacks
+from placement_checks.observe import holder_events, stacks, stepping
 from placement_checks.observe.builders import role_of
 from placement_checks.observe.events import Called
 from placement_checks.observe.work_events import Titled
@@ -101,3 +101,15 @@ def test_without_code_of_the_users_the_line_is_of_the_library_that_called_torch(
     assert blamed("torch.cuda", "project", "ray.tune") == ("/site-packages/project.py", True)
     assert blamed("torch.cuda", "ray.rllib", "ray.tune", "__main__") == ("/site-packages/ray.rllib.py", True)
     assert blamed("torch.cuda", "placement_checks.helpers.hold_gpu", "ray.tune") is None
+
+
+def test_the_profile_hook_raises_nothing_into_the_job(monkeypatch):
+    monkeypatch.setattr(stepping, "_native_name", lambda _: 1 / 0)
+    stepper = stepping.Stepper(lambda *_: True)
+    stepper.start(1000)
+    try:
+        length = len([1])
+    finally:
+        stepper.end()
+    assert length == 1
+    assert not stepper.is_on

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from placement_checks.evidence.model import Gap, Outcome, ProcessId
 from placement_checks.observe.assemble.contexts import SKEW
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import Gone, RayStarted, Signalled
+from placement_checks.observe.events import BecameDriver, Gone, RayStarted, Signalled
 from placement_checks.observe.journal import DRIVER
 from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted
 from placement_checks.observe.work_events import Joining, Leaving
@@ -43,6 +43,11 @@ def unseen_ends(log: Log, outcome: Outcome) -> Iterator[Gap]:
     """
     if outcome.kind != "finished" or outcome.script_status != 0:
         return
+    joinings = log.of(Joining)
+    came_and_went = any(log.is_gone(event.process) for event in log.of(BecameDriver))
+    if came_and_went and joinings and all(event.worker_id for event in joinings):
+        reason = "Ray had workers, and no driver of the script was seen to join it"
+        yield Gap(device=None, start=0, end=log.end, reason=reason, kind="unrecorded")
     connections = _connections(log)
     signalled = {event.process: event.at for event in log.of(Signalled)}
     last_start = max((connection.start for connection in connections), default=0)

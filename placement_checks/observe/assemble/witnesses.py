@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from placement_checks.evidence.model import Gap
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import Row, RowGone
+from placement_checks.observe.events import Changed, CudaLoaded, Row, RowGone
 from placement_checks.observe.run_events import WentIdle
 from placement_checks.observe.work_events import (
     ActorPlaced,
@@ -34,6 +34,7 @@ def silences(log: Log) -> Iterator[Gap]:
         _lost_lines,
         _unended_tasks,
         _unbegun_actors,
+        _mute_users,
         _unknown_trials,
         _late_trials,
         _unknown_groups,
@@ -63,6 +64,15 @@ def _unbegun_actors(log: Log) -> Iterator[str]:
     for actor in log.of(ActorPlaced):
         if actor.has_started and actor.worker_id in probed and actor.work not in begun:
             yield f"Ray started the actor {actor.function} in PID {actor.pid}, which did not say so"
+
+
+def _mute_users(log: Log) -> Iterator[str]:
+    """A worker without work counts as the driver's child, whose use of a GPU after the work would be only a note."""
+    spoke = {event.process for event in log.of(Assigned, CudaLoaded)}
+    spoke |= {event.process for event in log.of(Changed) if event.fixed is not None}
+    mute = {event.process for event in log.of(Joining) if event.worker_id} - spoke
+    for process in dict.fromkeys(event.process for event in log.of(Row) if event.process in mute):
+        yield f"the worker with PID {process.split('/')[-2]} was on a GPU, and told neither of work nor of CUDA"
 
 
 def _unknown_trials(log: Log) -> Iterator[str]:

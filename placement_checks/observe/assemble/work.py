@@ -53,12 +53,15 @@ class UnprobedWorkers:
         listed = {worker: it for worker, it in listed.items() if is_of_run[worker] is not False}
         self._first_word: dict[str, ActorPlaced | WorkerListed] = {**placed, **listed}
         self.process_of = dict(self._processes()) if self._first_word else {}
+        # Such a worker inherits the driver's variables, so what it or its child does would pass for the driver's.
+        on_a_gpu = {process for event in log.of(Sighted) for process in (event.process, *event.ancestors)}
+        users = {worker for worker, process in self.process_of.items() if process in on_a_gpu}
         self.actors = {
             worker: self._as_assigned(actor, submissions.get(actor.work))
             for worker, actor in placed.items()
-            if actor.slots or actor.work in announced
+            if actor.slots or actor.work in announced or worker in users
         }
-        """Those with GPUs, or that are a holder's own. The tables stand in for what the probe would have said."""
+        """Those that have or use GPUs, or are a holder's own. The tables stand in for the probe's word."""
 
         # The tables do not say which tasks a worker ran. Any of a script's may have had a GPU task, asked for by
         # another. For the others it takes a GPU task that is missing, since they may not be ours.
@@ -66,7 +69,10 @@ class UnprobedWorkers:
         missing = (it.at for it in submissions.values() if it.kind == "task" and it.resources and it.work not in seen)
         since = min(missing, default=log.end + 1)
         scripts = {worker for worker in listed if is_script and is_of_run[worker]}
-        self._with_tasks = [it for it in listed if it not in placed and (it in scripts or since <= self._end(it))]
+        suspects = scripts | {worker for worker in users if is_of_run.get(worker)}
+        self._with_tasks = [
+            worker for worker in listed if worker not in placed and (worker in suspects or since <= self._end(worker))
+        ]
         self._last_end = max(map(self._end, self._with_tasks), default=-1)
 
     def may_have_run(self, submission: Submitted) -> bool:

@@ -47,6 +47,8 @@ def trials(seed):
 
 def _is_a_correct_runs(fault, damage, faulty, damaged):
     """Whether the damage silently took away a sole witness, and nothing else."""
+    if damage.how == "stamp late" and damage.scope == "process" and faulty.name.endswith("host PIDs"):
+        return True  # where NVML cannot name a process, only that process can date its use
     if fault == "empty_context" and damage.scope == "process":
         # A subprocess that never speaks of CUDA is like any program without torch, whose context counts as use.
         is_worker = any(event.process == damage.target for event in faulty.of(Assigned))

@@ -63,3 +63,23 @@ def test_a_trial_whose_worker_has_a_late_clock_is_not_taken_for_withdrawn():
         event.replace(at=event.at + 1) if isinstance(event, work.Assigned) else event for event in run.events
     )
     assert any("was running before its worker" in gap.reason for gap in late.evidence().gaps)
+
+
+@pytest.mark.parametrize("kind", ["actor", "task"])
+@pytest.mark.parametrize("last_word", [None, ev.Started, work.Joining])
+def test_a_silent_workers_use_after_the_work_is_not_taken_for_the_drivers(kind, last_word):
+    run = next(run for run in search.passing_saved() if not run.is_script)
+    card = run.of(ev.Row)[0].device
+    life = runs.Life(None, "70000/1", kind, None, run.ended + 2, run.ended + 3)
+    events = life.beginning() + life.use(0, card=card) + life.ending(run.ended + 9)
+    spoken = {None: (), ev.Started: (ev.Started,), work.Joining: (ev.Started, work.Joining)}[last_word]
+    heard = [each for each in events if damages.writer_of(each, "driver") != life.process or isinstance(each, spoken)]
+    assert run.changed([*run.events, *heard], later=9).verdict() != "pass"
+
+
+def test_a_driver_that_falls_silent_before_it_joins_ray_hides_no_empty_group():
+    run = next(run for run in map(runs.generated, map(Random, range(99))) if run.is_script and "actor" in run.name)
+    faulty = faults.empty_reservation(run, Random(0))
+    of_driver = [each for each in faulty.events if damages.writer_of(each, runs.DRIVER_PROCESS) == runs.DRIVER_PROCESS]
+    silent = faulty.changed(each for each in faulty.events if each not in of_driver[2:])
+    assert any("no driver of the script" in gap.reason for gap in silent.evidence().gaps)

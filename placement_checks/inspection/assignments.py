@@ -85,6 +85,8 @@ class Assignments:
         """By root assignment: its trial, or else its name."""
         self._names = builders.HolderNames()
         self._trial_of_actor: dict[str, Trial] = {}
+        self._first_of_actor: dict[str, str] = {}
+        """Each actor's first assignment."""
         self._present: dict[str, Assignment] = {}
         self._trainable_of_group: dict[str, Busy] = {}
         self._start = self._end = 0.0
@@ -109,9 +111,10 @@ class Assignments:
             holder = self._holders.get(assignment.id) if assignment else None
             if assignment is None or (busy.trial and isinstance(holder, Trial) and busy.trial.follows(holder)):
                 assignment = self._begun(busy, root)
+            if worker.actor:
+                self._first_of_actor.setdefault(worker.actor, assignment.id)
             if busy.trial:
-                self._holders[assignment.id] = busy.trial
-                assignment = dataclasses.replace(assignment, role="trainable")
+                assignment = self._as_trainable(assignment, busy.trial)
             self._present[worker.id] = self._note(assignment, terms, busy.state, busy.container)
         return self._present[worker.id]
 
@@ -139,11 +142,24 @@ class Assignments:
         self._note(finished, name, state, container)
 
     def so_far(self) -> tuple[tuple[Assignment, ...], tuple[Holder, ...]]:
+        self._name_the_short_lived()
         assignments = {name: dataclasses.replace(known, end=self._ends[name]) for name, known in self._all.items()}
         roots: dict[object, list[Assignment]] = {}
         for root, holder in self._holders.items():
             roots.setdefault(holder if isinstance(holder, Trial) else root, []).append(assignments[root])
         return tuple(assignments.values()), tuple(_holder(self._holders[own[0].id], own) for own in roots.values())
+
+    def _as_trainable(self, assignment: Assignment, trial: Trial) -> Assignment:
+        self._holders[assignment.id] = trial
+        self._all[assignment.id] = dataclasses.replace(assignment, role="trainable")
+        return self._all[assignment.id]
+
+    def _name_the_short_lived(self) -> None:
+        """A trainable that looks saw only while it was starting, before Tune told whose it is."""
+        for actor, name in self._first_of_actor.items():
+            holder, trial = self._holders.get(name), self._told_by_tune.get(actor)
+            if trial and holder and not (isinstance(holder, Trial) and holder.source is Source.TUNE):
+                self._as_trainable(self._all[name], trial)
 
     def _busy(self, container: Container, actors: dict[str, Actor]) -> Iterator[Busy]:
         for node in container.nodes:
@@ -243,7 +259,8 @@ def _trial_shown_by(busy: Busy) -> Trial | None:
         match = _TRIAL_NAME.match(folder)  # the rest of it is the trial's config
         return Trial(f"{busy.worker.job}/{folder}", match[0] if match else folder, Source.FOLDER)
     if busy.actor and busy.actor.is_trainable:
-        return Trial(busy.worker.id, f"{busy.actor.name or busy.actor.class_name}_{busy.worker.id[:5]}", Source.CLASS)
+        function = busy.actor.name or "trainable"  # it names itself after its function, once it is up
+        return Trial(busy.worker.id, f"{function}_{busy.worker.id[:5]}", Source.CLASS)
     return None
 
 

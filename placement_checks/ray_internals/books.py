@@ -130,7 +130,7 @@ class Books:
                 name=row.name or row.repr_name,
                 owner=row.owner_address.worker_id.hex(),
                 has_gpus=any(GPU_RESOURCE.fullmatch(it.name) for it in row.resource_mapping),
-                is_trainable=row.class_name == "ImplicitFunc",
+                is_trainable=row.class_name.rpartition(".")[2] == "ImplicitFunc",
                 is_up=row.state == row.ALIVE,
             )
             for request in requests

@@ -38,6 +38,10 @@ def mended():
     sweep(lambda config: use_gpu() or hold())
 
 
+def outside_its_folder():
+    sweep(lambda config: os.chdir("/") or use_gpu() or hold(), num_samples=1)
+
+
 def colliding():
     def train(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = "0"

@@ -101,6 +101,13 @@ def test_an_actors_daemon_is_its_own_and_an_actor_in_its_constructor_can_be_waiv
     assert (status, states) == (0, {"child of Server": "in use", "MyEnvRunner": "no reservation"})
 
 
+@pytest.mark.slow
+def test_a_function_trainable_is_a_trial_outside_its_folder_too(cluster, tmp_path):
+    with cluster.job("outside_its_folder", tmp_path):
+        _, answer = cluster.inspect(tmp_path)
+    assert [occupant["role"] for occupant in occupants(answer)] == ["trainable"]
+
+
 def test_a_drivers_daemon_has_no_reservation(cluster, tmp_path):
     with cluster.job("with_drivers_daemon", tmp_path, workers=2, **cluster.machine_variables):
         _, answer = cluster.inspect(tmp_path)

@@ -23,8 +23,8 @@ class Sweep:
     """Tune's loop, step by step."""
 
     def __init__(self):
-        self.node, self.experiment, self.trials, self._of_actor = Raylet(), Experiment(), [], {}
-        self.looks = Looks(self.node, job="01", trials=self._of_actor)
+        self.node, self.experiment, self.trials, self.of_actor = Raylet(), Experiment(), [], {}
+        self.looks = Looks(self.node, job="01", trials=self.of_actor)
 
     def add(self, gpus=1, name=None, status="PENDING"):
         request = SimpleNamespace(head_bundle_is_empty=False, bundles=[{"CPU": 1, "GPU": gpus}])
@@ -37,7 +37,7 @@ class Sweep:
 
     def start(self, trial, pid, slot=0, **fields):
         self.node.actor(pid, slot, **fields)
-        self._of_actor[self.node.workers[pid].actor] = Trial(trial.trial_id, trial.name)
+        self.of_actor[self.node.workers[pid].actor] = Trial(trial.trial_id, trial.name)
         self.experiment.trial_starts(trial)
         self.looks.take()
 
@@ -136,3 +136,13 @@ def test_an_abort_between_two_trials_is_no_pass(sweep):
 def test_a_trial_on_the_wrong_card_is_not_also_doubted_for_using_none(sweep):
     sweep.run(sweep.add(), 101, uses=[1])
     assert (sweep.verdict(), sweep.verdict(uses_assigned_device=False)) == ("fail", "pass")
+
+
+def test_an_attempt_that_was_seen_only_in_its_constructor_is_its_trials(sweep):
+    trial = sweep.add()
+    sweep.node.actor(101, 0, uses=[])
+    sweep.looks.take()
+    sweep.of_actor[sweep.node.workers[101].actor] = Trial(trial.trial_id, trial.name)
+    sweep.end(trial, "PENDING", pid=101)
+    sweep.run(trial, 102)
+    assert [(holder.name, len(holder.attempts)) for holder in sweep.evidence().holders] == [("first", 1), ("trial1", 2)]

@@ -64,7 +64,8 @@ def _by_assignment(pieces: Iterable[Piece]) -> list[tuple[Work, list[Piece]]]:
     " each placement group, whoever made it. The failure rests on absence, so evidence that could hide the use makes it"
     " inconclusive instead. So does a holder that was stopped before its first result, and one that only inherited a"
     " context from the holder before it. A context is not use if torch opened it, its allocator served nothing there,"
-    " and its memory never grew. A scout is a note: work in a placement group of the user's that opens no context,"
+    " and its memory never grew. Where that cannot be told it counts: under `cudaMallocAsync`, a pluggable allocator or"
+    " CUDA IPC, and in a process that has loaded another CUDA library or a renderer. A scout is a note: work in a placement group of the user's that opens no context,"
     " and ends before other work uses the same bundle.",
     no_subject="No holder that reserved a GPU ended well.",
     causes=("never_used", "partly_used", "empty_bundle", "mask_in_runtime_env", "mask_overwritten"),

@@ -56,3 +56,11 @@ jobs:
           name: placement-results
           path: placement-results/
           retention-days: 30
+
+      - name: Keep the hardware tests' runs
+        if: always()
+        uses: actions/upload-artifact@v6
+        with:
+          name: placement-recordings
+          path: placement-recordings/
+          retention-days: 30

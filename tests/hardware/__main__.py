@@ -22,7 +22,6 @@ from pathlib import Path
 from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.evidence.model import VERSION
-from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
 from tests import stubs
@@ -128,7 +127,7 @@ def _parser():
 
     parser = argparse.ArgumentParser(prog="python -m tests.hardware", description=__doc__)
     parser.add_argument("--minutes", type=positive(float), default=9, help="the time limit (default: 9)")
-    default = Path(RESULTS_FOLDER, f"recording-{datetime.datetime.now():%Y%m%d-%H%M%S}")
+    default = recording.PARENT_FOLDER / f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
     parser.add_argument("--out", type=Path, default=default, metavar="FOLDER", help="a new or empty folder")
     parser.add_argument("--lanes", type=positive(int), help="tests at once, where namespaces work (default: by cores)")
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="only the tests that match, as for pytest")

@@ -9,7 +9,6 @@ import pytest
 
 from placement_checks.errors import UnmetError
 from placement_checks.evidence import files
-from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.run import runner
 from placement_checks.run.job import Job
 from placement_checks.startup import JOURNAL_FILE
@@ -50,7 +49,7 @@ def on_card(observe):
 
 @pytest.fixture
 def recording_folder():
-    return Path(os.environ.get(recording.FOLDER_VARIABLE, Path(RESULTS_FOLDER, "recording"))).absolute()
+    return Path(os.environ.get(recording.FOLDER_VARIABLE, recording.PARENT_FOLDER / "pytest")).absolute()
 
 
 @pytest.fixture(autouse=True)

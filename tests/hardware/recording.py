@@ -30,6 +30,8 @@ from placement_checks.startup import JOURNAL_FILE
 ROOT = Path(__file__).parents[2]
 FOLDER_VARIABLE = "PLACEMENT_RECORDING"
 """Tells the hardware tests where to keep their runs."""
+PARENT_FOLDER = Path("placement-recordings")
+"""Apart from other results, so that `diff` does not take these runs for a nightly job's."""
 SUMMARY, ANSWERS = "summary.json", "answers.json"
 _JOURNAL, _NOTES = "journal.jsonl.gz", "run.json"
 _NO_EVIDENCE = Evidence(scenario=Subject(name="", path=""), gpus="real", outcome=Outcome(kind="finished"))

@@ -33,6 +33,7 @@ def silences(log: Log) -> Iterator[Gap]:
     comparisons = (
         _lost_lines,
         _unended_tasks,
+        _unbegun_tasks,
         _unbegun_actors,
         _mute_users,
         _unknown_trials,
@@ -55,6 +56,15 @@ def _unended_tasks(log: Log) -> Iterator[str]:
     for event in log.of(WentIdle):
         if event.id not in ended:
             yield f"PID {event.process.split('/')[-2]} finished a task, and did not say how"
+
+
+def _unbegun_tasks(log: Log) -> Iterator[str]:
+    """Only in a process that was on a GPU, as most tasks of the others are left out of the log."""
+    on_a_gpu = {event.process for event in log.of(Row)}
+    begun = {event.id for event in log.of(Assigned)}
+    for event in log.of(TaskEnded):
+        if event.process in on_a_gpu and event.id not in begun:
+            yield f"PID {event.process.split('/')[-2]} ended a task whose start is not in the journal"
 
 
 def _unbegun_actors(log: Log) -> Iterator[str]:

@@ -83,3 +83,11 @@ def test_a_driver_that_falls_silent_before_it_joins_ray_hides_no_empty_group():
     of_driver = [each for each in faulty.events if damages.writer_of(each, runs.DRIVER_PROCESS) == runs.DRIVER_PROCESS]
     silent = faulty.changed(each for each in faulty.events if each not in of_driver[2:])
     assert any("no driver of the script" in gap.reason for gap in silent.evidence().gaps)
+
+
+def test_a_task_whose_start_was_not_written_is_not_taken_for_the_drivers_child():
+    run = next(run for run in search.passing_saved() if not run.is_script)
+    life = runs.Life(None, "70000/1", "task", None, run.ended + 2, run.ended + 3)
+    events = life.beginning() + life.use(0, card=run.of(ev.Row)[0].device) + life.ending(run.ended + 9)
+    heard = [event for event in events if not isinstance(event, work.Assigned)]
+    assert run.changed([*run.events, *heard], later=9).verdict() == "inconclusive"

@@ -63,8 +63,8 @@ class Anonymiser:
             return tuple(self._field(name, item) for item in value)
         if name == "document":
             return self.data(value)
-        if isinstance(value, dict) and name in ("allocator", "bundles", "free", "total"):
-            return {self._field(name, key): item for key, item in value.items()}
+        if isinstance(value, dict) and name != "expect":
+            return {self._field(name, key): self._field(name, item) for key, item in value.items()}
         if not isinstance(value, str):
             return value
         if name in _FREE_TEXT:

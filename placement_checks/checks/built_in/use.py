@@ -65,8 +65,9 @@ def _by_assignment(pieces: Iterable[Piece]) -> list[tuple[Work, list[Piece]]]:
     " inconclusive instead. So does a holder that was stopped before its first result, and one that only inherited a"
     " context from the holder before it. A context is not use if torch opened it, its allocator served nothing there,"
     " and its memory never grew. Where that cannot be told it counts: under `cudaMallocAsync`, a pluggable allocator or"
-    " CUDA IPC, and in a process that has loaded another CUDA library or a renderer. A scout is a note: work in a placement group of the user's that opens no context,"
-    " and ends before other work uses the same bundle.",
+    " CUDA IPC, and in a process that has loaded another CUDA library or a renderer. A scout is a note: work in a"
+    " placement group of the user's that opens no context, and ends before other work uses the same bundle, however"
+    " long it ran.",
     no_subject="No holder that reserved a GPU ended well.",
     causes=("never_used", "partly_used", "empty_bundle", "mask_in_runtime_env", "mask_overwritten"),
 )

@@ -23,15 +23,13 @@ _OF_MEMORY = {"memory_within_share", "max_memory", "max_context_overhead"}
 _OF_A_WRONG_CARD = {"uses_assigned_device", "no_unreserved_use"}
 
 
-def _devices(finding: Finding) -> set[str]:
-    """Those that it is about or, for an error, those that its workers were on or were making for."""
-    if finding.places:
-        return {place.device for place in finding.places}
-    return {device for row in finding.rows for device in ([row.device] if row.device else row.assigned)}
-
-
 def _share_a_card(effect: Finding, earlier: Finding) -> bool:
-    return not _devices(effect).isdisjoint(_devices(earlier))
+    """Whether they are about one card at one time. An error has no places, so it is where its workers were."""
+    return any(
+        one.device == other.device and one.start <= other.end and other.start <= one.end
+        for one in effect.places or effect.whereabouts
+        for other in earlier.places or earlier.whereabouts
+    )
 
 
 def _share_a_subject(effect: Finding, earlier: Finding) -> bool:

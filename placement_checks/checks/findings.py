@@ -103,6 +103,7 @@ def finding(
             )
         ),
         groups=frozenset(part.assignment.group for part in work if part.assignment.group),
+        whereabouts=tuple(islice(_whereabouts(attribution, work), MOST_ROWS)),
         holders=tuple(islice(names, MOST_ROWS)),
         rows=tuple(islice(rows, MOST_ROWS)),
         places=places,
@@ -136,3 +137,9 @@ def _places(attribution: Attribution, pieces: Collection[Piece]) -> Iterable[Pla
     for device in dict.fromkeys(piece.context.device for piece in pieces):
         spans = merged(piece for piece in pieces if piece.context.device == device)
         yield from (Place(attribution.label(device), *span) for span in spans)
+
+
+def _whereabouts(attribution: Attribution, some_work: Iterable[Work]) -> Iterable[Place]:
+    for work in some_work:
+        for device in dict.fromkeys(piece.context.device for piece in work.pieces) or work.assignment.assigned:
+            yield Place(attribution.label(device), work.start, work.end)

@@ -221,7 +221,8 @@ def mask_overwritten(setting: Setting) -> Cause | str:
     if setting.lacks_reservation:
         return Cause(
             f"The code set {MASK} in place of a reservation, so Ray counts the card as free.",
-            f"{_sentence(_reserve(setting))} Then {remedy}",
+            f"{_sentence(_reserve(setting))} Then {remedy} If it shares other workers' cards on purpose, as verl's"
+            " rollout server does, a reservation would wait for ever: waive it under no_unreserved_use instead.",
         )
     remedy = remedy[0].upper() + remedy[1:]
     return Cause(f"The code set {MASK} to another card than Ray's.", remedy) if setting.masks_off else remedy

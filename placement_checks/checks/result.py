@@ -91,6 +91,8 @@ class Finding:
     """The ids of all the holders and processes that it is about, shown or not. They tie findings into faults."""
     groups: frozenset[str] = frozenset()
     """Likewise the ids of their placement groups."""
+    whereabouts: tuple[Place, ...] = ()
+    """The cards that its workers used or, failing that, were assigned, and when they ran."""
     about: About | None = field(default=None, compare=False, repr=False)
     """Only while the run is being judged."""
 

@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 NVIDIAS = re.compile(
     r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile\w*|cupti|curand|cusolver\w*|cusparse\w*|nccl)[.-]"
-    r"|libnv(idia|rtc|JitLink|shmem|perf|ToolsExt)"
+    r"|libnv(idia|rtc|JitLink|shmem|perf|ToolsExt|jpeg|fatbin|comp|blas)|lib(npp\w*|cutensor\w*)[.-]"
 )
 """The file names of the driver and of CUDA's toolkit. They do nothing until some other library calls them."""
 
@@ -21,6 +21,7 @@ _OTHER_DRIVERS = ("libEGL_nvidia.so.0", "libGLX_nvidia.so.0", "libnvcuvid.so.1",
 _TORCHS_OWN = re.compile(r"/(torch/lib|triton|cuda/bindings)/|/lib(torch|c10)\w*\.so")
 _LINKS_TO_CUDA = re.compile(rb"\0lib(cuda|cudart|cublas|cudnn|nvrtc)[-.\w]*\.so[.\d]*\0")
 _HOOKS_ALLOCATOR = re.compile(rb"CUDAPluggableAllocator|attachAllocatorTraceTracker")
+_LIBRARY_NAME = re.compile(r"\.so(\.[^/]*)?$")
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _FILE_HEADER = struct.Struct("<40xQ12xHH")
 """Where the section headers begin, how many there are, and which of them holds the sections' names."""
@@ -94,5 +95,7 @@ def _read(file: BinaryIO, offset: int, size: int) -> bytes:
 
 
 def _mapped_libraries() -> set[str]:
+    """Only code. To open and close a file of data would drop the job's own locks on it."""
     with open("/proc/self/maps", errors="replace") as maps:
-        return {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line and ".so" in line}
+        mappings = (line.rstrip("\n").split(maxsplit=5) for line in maps if ".so" in line)
+        return {fields[-1] for fields in mappings if "x" in fields[1] and _LIBRARY_NAME.search(fields[-1])}

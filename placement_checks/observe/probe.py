@@ -50,6 +50,7 @@ def _harmless(method: Callable[["Probe"], None]) -> Callable[["Probe"], None]:
         try:
             method(probe)
         except Exception as error:
+            wrapping.pass_on_if_the_jobs(error)
             probe.fault(f"the probe's {method.__name__} failed: {error!r}")
 
     return guarded

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from placement_checks.observe import stacks
 from placement_checks.observe.journal import now
-from placement_checks.startup.wrapping import observe
+from placement_checks.startup.wrapping import observe, pass_on_if_the_jobs
 
 _EVENTS_PER_STEP = 100
 _STARTS_TORCH = "_lazy_init"
@@ -78,8 +78,9 @@ class Stepper:
     def _event(self, frame: FrameType, event: str, argument: Any) -> None:
         try:
             self._follow(frame, event, argument)
-        except Exception:  # it would be raised in the job's own code, and all that is lost is a line's exactness
+        except Exception as error:  # it would be raised in the job's own code, and only a line's exactness is lost
             self.end()
+            pass_on_if_the_jobs(error)
 
     def _follow(self, frame: FrameType, event: str, argument: Any) -> None:
         self._events_left -= 1

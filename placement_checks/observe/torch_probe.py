@@ -70,7 +70,7 @@ class TorchProbe:
             return statistics, []
         if self._has_other_users or not self.may_read_allocator or "torch" not in sys.modules:
             self._used.update(fixed)
-        elif not statistics:  # torch has not started, so these are another library's
+        elif not statistics and contexts and not _has_only_pinned():  # torch has not started: they are another's
             self._used.update(contexts)
         for device, figures in zip(fixed, statistics, strict=False):
             if figures.requests or figures.peak:
@@ -124,8 +124,10 @@ class TorchProbe:
 
     def _statistics(self, fixed: Sequence[str] | None, contexts: Sequence[str]) -> list[Statistics]:
         cuda: Any = sys.modules.get("torch.cuda")
+        if cuda is None or not self.may_read_allocator:
+            return []
         try:
-            if not (self.may_read_allocator and cuda.is_initialized()):
+            if not cuda.is_initialized():
                 return []
             if cuda.get_allocator_backend() != "native":  # cudaMallocAsync gives its bytes, but counts no requests
                 self._has_other_users = True
@@ -136,8 +138,18 @@ class TorchProbe:
                 _of_device(cuda, ordinal) if device in contexts else Statistics()
                 for ordinal, device in enumerate(fixed)
             ]
-        except Exception:  # torch is absent, half imported or half gone, or its allocator keeps no figures
+        except Exception as error:  # torch is half imported or half gone, or its allocator keeps no figures
+            wrapping.pass_on_if_the_jobs(error)
             return []
+
+
+def _has_only_pinned() -> bool:
+    """Whether torch has pinned the CPU's memory without starting CUDA for its own use. That opens a context too."""
+    torch: Any = sys.modules["torch"]
+    try:
+        return not torch.cuda.is_initialized() and torch._C._cuda_hostMemoryStats()["num_host_alloc"] > 0
+    except (AttributeError, KeyError, RuntimeError):  # torch is half imported, or too old to keep these figures
+        return False
 
 
 def _of_device(cuda: Any, ordinal: int) -> Statistics:

@@ -65,8 +65,24 @@ def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keyw
     try:
         observer(*arguments, **keywords)
     except Exception as error:
+        pass_on_if_the_jobs(error)
         for report in _fault_reporters:
             report(f"the hook on {hook} failed: {error!r}")
+
+
+def pass_on_if_the_jobs(error: Exception) -> None:
+    """Raises an error again if a signal handler raised it. Python runs those anywhere, even in the midst of a hook."""
+    import signal
+
+    codes = set()
+    for handler in filter(callable, map(signal.getsignal, signal.valid_signals())):
+        function: Any = getattr(handler, "func", handler)  # through a partial
+        codes.add(getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None))
+    traceback = error.__traceback__
+    while traceback:
+        if traceback.tb_frame.f_code in codes:
+            raise error
+        traceback = traceback.tb_next
 
 
 _fault_reporters: list[Callable[[str], None]] = []

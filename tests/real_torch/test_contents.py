@@ -17,6 +17,10 @@ def adam():
         model(torch.ones(2, 4)).sum().backward()
         optimizer.step()
 
+def pins():
+    import torch
+    list(torch.utils.data.DataLoader(torch.ones(4), pin_memory=True))
+
 def selects():
     import torch
     torch.cuda.set_device(0)
@@ -108,10 +112,10 @@ def opening_call(run, role):
 def test_a_context_is_empty_only_if_torch_opened_it_and_nothing_could_have_used_it(watched):
     run = watched(
         WORK
-        + "for function in (adam, engine): run(function)\n"
+        + "for function in (adam, pins, engine): run(function)\n"
         + "run(lambda: exec(ALLOCATES), name='asynchronous', PYTORCH_CUDA_ALLOC_CONF='backend:cudaMallocAsync')"
     )
-    assert contents(run) == {"adam": "nothing", "engine": "something", "asynchronous": "something"}
+    assert contents(run) == {"adam": "nothing", "pins": "nothing", "engine": "something", "asynchronous": "something"}
     run.assert_only(reserved_gpus_used="never_used")
     call = opening_call(run, "adam")
     assert (call.site.code, call.exact) == ("optimizer.step()", True)

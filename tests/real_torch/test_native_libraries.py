@@ -52,6 +52,7 @@ def test_torch_and_all_that_it_loads_are_no_other_user_until_one_is_loaded(tmp_p
 import ctypes, torch
 from placement_checks.observe import native_libraries
 torch.cuda.set_device(0)
+ctypes.CDLL({build(tmp_path, "libnvjpeg.36e11081.so.13", KERNELS)!r})  # as torchvision's wheel has it
 assert not any(native_libraries.loaded())
 ctypes.CDLL({build(tmp_path, "libown.so", KERNELS)!r})
 assert native_libraries.loaded().uses_cuda_alone

@@ -100,6 +100,7 @@ def test_a_kept_run_names_no_secret_host_home_or_card(tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "lab-seven")
     monkeypatch.setenv("SERVICE_TOKEN", "made-up-9f8e7d6c5b4a")
     evidence = overwritten_mask().evidence()
+    evidence = dataclasses.replace(evidence, nodes={**evidence.nodes, "idle": ("lab-seven/GPU-7",)})
     card = evidence.devices[0].uuid
     private = ["lab-seven", "/home/maria", "made-up-9f8e7d6c5b4a", card, str(recording.ROOT), sys.prefix]
     told = " ".join(private)

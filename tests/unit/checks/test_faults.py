@@ -47,6 +47,13 @@ def test_memory_that_ran_out_on_another_card_is_another_fault():
     assert shapes(starved_by_a_stray(victims_card=2).judged()) == [("mask_overwritten", []), ("out_of_memory", [])]
 
 
+def test_memory_that_ran_out_long_after_the_stray_had_left_is_another_fault():
+    run = Run()
+    run.read(run.trial("stray", [1], uses=[0], end=5), reading(1.2, [0]))
+    run.trial("later", [0], start=20, end=25, holder=STARVED)
+    assert shapes(run.judged()) == [("mask_overwritten", []), ("out_of_memory", [])]
+
+
 def test_a_script_that_fails_by_itself_is_another_fault():
     assert shapes(overwritten_mask().judged(SCRIPT_FAILED)) == [("mask_overwritten", []), ("script_failed", [])]
 

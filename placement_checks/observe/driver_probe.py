@@ -7,7 +7,6 @@ import _thread
 import atexit
 import os
 import queue
-import sys
 import threading
 import time
 import weakref
@@ -17,7 +16,7 @@ from placement_checks import ray_internals
 from placement_checks.observe.events import Event
 from placement_checks.observe.journal import now
 from placement_checks.observe.probe import Probe
-from placement_checks.observe.run_events import NodeCounted
+from placement_checks.observe.run_events import NodeCounted, NodeDied
 from placement_checks.observe.waits import Waits
 from placement_checks.observe.work_events import (
     ActorDied,
@@ -62,10 +61,12 @@ class DriverProbe:
         self._no_longer_waiting: set[str] = set()
         self._last_call = 0.0
         self._requests: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
-        # Only this thread reads, as a read can block for a minute if the cluster has gone.
-        _thread.start_new_thread(self._read_on, (Tables(),))
+        self._living_nodes: set[str] = set()
+        tables = Tables()
+        self._write(lambda: self._nodes(tables))  # now, so that even a node which dies at once is known to have lived
+        # From here on only this thread reads, as a read can block for a minute if the cluster has gone.
+        _thread.start_new_thread(self._read_on, (tables,))
         atexit.register(self._leave_at_exit)  # later than Ray's own handler, so that it runs first
-        observe("ray.nodes", self._count_gpus)
 
     def submitted(self, handle: object, work: str) -> None:
         """`handle` is a GPU actor's, or None."""
@@ -99,10 +100,6 @@ class DriverProbe:
             time.sleep(_DROP_DELAY / 20)
             self.catch_up()
 
-    def _count_gpus(self) -> None:
-        for node in sys.modules["ray"].nodes():
-            self._probe.journal.write(NodeCounted.of(node))
-
     def _leave_at_exit(self) -> None:
         observe("shutdown", self.leave)
 
@@ -128,7 +125,9 @@ class DriverProbe:
                 is_read.set()
                 return
             if (began := now()) >= tables_due:
-                self._write(lambda: (*self._workers(tables), *self._actors(tables), *self._groups(tables)))
+                self._write(
+                    lambda: (*self._workers(tables), *self._actors(tables), *self._groups(tables), *self._nodes(tables))
+                )
                 is_read.set()
                 self._last_read, tables_due = began, _due_after(now() - began)
             if now() >= queues_due and not self._has_left:
@@ -179,6 +178,14 @@ class DriverProbe:
             if row.cause:
                 error = row.error.strip().rpartition("\n")[2][:_LONGEST_ERROR]
                 yield ActorDied(at=self._moment(row.end), work=row.work, cause=row.cause, error=error)
+
+    def _nodes(self, tables: Tables) -> Iterator[Event]:
+        """A Ray that a worker starts for itself is that worker's affair, so the death of its nodes is not told."""
+        living = {node["NodeID"]: node for node in tables.nodes() if node["Alive"]}
+        yield from (NodeCounted.of(node) for name, node in living.items() if name not in self._living_nodes)
+        if self._probe.is_driver_side:
+            yield from (NodeDied(node=name, since=self._last_read) for name in self._living_nodes - living.keys())
+        self._living_nodes = set(living)
 
     def _groups(self, tables: Tables) -> Iterator[Event]:
         for row in tables.groups():

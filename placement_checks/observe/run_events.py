@@ -16,6 +16,7 @@ class DaemonStarted(Event, tag="daemon_started"):
     daemon: str
     name: str
     starter: str
+    node: str | None = None
 
 
 class DaemonDismissed(Event, tag="daemon_dismissed"):
@@ -41,6 +42,14 @@ class NodeCounted(Event, tag="node_counted"):
     def of(node: dict[str, Any]) -> "NodeCounted":
         """`node` is an entry of `ray.nodes()`."""
         return NodeCounted(node=node["NodeID"], gpus=int(node["Resources"].get("GPU", 0)))
+
+
+class NodeDied(Event, tag="node_died"):
+    """A connected driver finds that Ray has marked a node as dead. Its raylet may yet be shutting down."""
+
+    node: str
+    since: float
+    """When the driver last found it alive."""
 
 
 class NodeMissed(Event, tag="node_missed"):

@@ -303,6 +303,7 @@ ACCESSOR = Name(
 )
 ACTOR_TABLE = Name("ray._raylet:GlobalStateAccessor.get_actor_table")
 WORKER_TABLE = Name("ray._raylet:GlobalStateAccessor.get_worker_table")
+NODE_TABLE = Name("ray._raylet:GlobalStateAccessor.get_node_table")
 GROUP_TABLE = Name("ray._raylet:GlobalStateAccessor.get_placement_group_table")
 USAGE_TABLE = Name("ray._raylet:GlobalStateAccessor.get_all_resource_usage")
 USAGE_ROW = Message("ray.core.generated.gcs_pb2:ResourceUsageBatchData", "batch placement_group_load")

@@ -106,6 +106,10 @@ class Tables:
                     is_removed=_word(row, "state") == "REMOVED",
                 )
 
+    def nodes(self) -> list[dict[str, Any]]:
+        """All of them, dead or alive, as `ray.nodes()` gives them."""
+        return list(names.NODE_TABLE.of(self._accessor)())
+
     def queues(self) -> queues.Queues:
         """All that waits now, whether or not it has changed."""
         return queues.parsed(names.USAGE_TABLE.of(self._accessor)(), self._job.binary())

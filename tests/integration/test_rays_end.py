@@ -15,7 +15,12 @@ def observe_script(observe):
 
 
 @pytest.mark.parametrize(
-    ("name", "daemon"), [("raylet_killed", "raylet"), pytest.param("gcs_killed", "gcs_server", marks=pytest.mark.slow)]
+    ("name", "daemon"),
+    [
+        ("raylet_killed", "raylet"),
+        ("raylet_shut_down", "raylet"),
+        pytest.param("gcs_killed", "gcs_server", marks=pytest.mark.slow),
+    ],
 )
 def test_a_daemon_that_dies_under_a_script_is_an_error(observe_script, name, daemon):
     result = observe_script(name).result

@@ -14,7 +14,7 @@ from placement_checks.observe.assemble.gaps import gaps_of
 from placement_checks.observe.assemble.groups import groups_of
 from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.assemble.nodes import cards_of_nodes
+from placement_checks.observe.assemble.nodes import cards_of_nodes, is_private
 from placement_checks.observe.assemble.plain_work import plain_holders
 from placement_checks.observe.assemble.processes import processes_of
 from placement_checks.observe.assemble.ray_end import unseen_ends, with_rays_end
@@ -51,7 +51,7 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
         versions=heading.versions | ray | ({"driver": ", ".join(drivers)} if drivers else {}),
         outcome=with_exception(log, outcome),
         duration=log.end,
-        private_ray=bool(log.hosts) and not any(event.node for event in log.of(HostAdded)),
+        private_ray=is_private(log),
         nodes=cards_of_nodes(log),
         devices=tuple(log.devices.values()),
         holders=(*holders_of(log, work, endings, assignments), *plain),

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from placement_checks.evidence.model import Assignment, Attempt, Outcome
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.nodes import unasked_deaths
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.events import Event, Gone
 from placement_checks.observe.journal import DRIVER
@@ -47,6 +48,7 @@ class Endings:
         self._raised = {event.id: event for event in log.of(Raised)}
         self._returned = {event.id: event.at for event in log.of(TaskEnded)}
         self._went_idle = {event.id: event.at for event in log.of(WentIdle)}
+        self._dead_nodes = unasked_deaths(log)
         self._constructed = {event.id for event in log.of(Constructed)}
         self._kills = _grouped((event.work, event) for event in log.of(Killed))
         self._cancels = _grouped((event.work, event) for event in log.of(Cancelled))
@@ -154,7 +156,7 @@ class Endings:
         if not (submission and submission.detached):
             times.append(self._job_ends.get(event.job, NEVER))
         times += (it.at for it in self._exits.get(event.process, ()) if it.on_purpose)
-        if (death := self._deaths.get(event.process)) and death.by_ray:
+        if (death := self._deaths.get(event.process)) and death.by_ray and not self._went_with_node(event, death):
             times.append(death.at)
         if (actor := self._actor_death(event.work, event.at)) and actor.cause != "failed":
             times.append(actor.at)
@@ -164,6 +166,11 @@ class Endings:
         while_at_work += self.removed.get(event.group, NEVER), self._owner_ended(submission)
         times += (at for at in while_at_work if at <= self._returned.get(event.id, NEVER))
         return max(event.at, min(times))
+
+    def _went_with_node(self, event: Assigned, death: WorkerDied) -> bool:
+        """A raylet that shuts down ends its workers in the ordinary way, though the job asked for no such thing."""
+        node = self._dead_nodes.get(event.node)
+        return node is not None and death.at >= node.since - _NEWS_DELAY
 
     def _owner_ended(self, submission: Submitted | None) -> float:
         owner = self._work.begun.get(submission.by or "") if submission and not submission.detached else None

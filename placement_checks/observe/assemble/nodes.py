@@ -1,9 +1,14 @@
-"""Which cards each of Ray's nodes has. A worker's own ids cannot say, as they pass through the worker's mask."""
+"""Ray's nodes: which of them died, and which cards each has.
+
+A worker's own ids cannot tell the cards, as they pass through the worker's mask.
+"""
+
+import math
 
 from placement_checks.evidence.model import DeviceId
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.events import HostAdded
-from placement_checks.observe.run_events import NodeCounted
+from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted, NodeCounted, NodeDied
 from placement_checks.observe.work_events import NodeStarted
 
 Slots = tuple[DeviceId | None, ...]
@@ -33,3 +38,16 @@ def cards_of_nodes(log: Log) -> dict[str, tuple[DeviceId, ...]]:
         if counted.gpus and len(devices) == counted.gpus:
             cards[counted.node] = devices
     return cards
+
+
+def is_private(log: Log) -> bool:
+    """Whether the run started its own Ray, and did not join a cluster."""
+    return bool(log.hosts) and not any(event.node for event in log.of(HostAdded))
+
+
+def unasked_deaths(log: Log) -> dict[str, NodeDied]:
+    """By node, those that Ray marked as dead under a driver, although its own code had not set about ending them."""
+    # A process that starts several nodes tells of all its daemons each time, so the first word is the true one.
+    node_of = {event.daemon: event.node for event in reversed(log.of(DaemonStarted))}
+    dismissed = {node_of.get(event.daemon): event.at for event in reversed(log.of(DaemonDismissed))}
+    return {event.node: event for event in reversed(log.of(NodeDied)) if event.at < dismissed.get(event.node, math.inf)}

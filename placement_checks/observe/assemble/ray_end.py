@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from placement_checks.evidence.model import Gap, Outcome, ProcessId
 from placement_checks.observe.assemble.contexts import SKEW
 from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.nodes import is_private, unasked_deaths
 from placement_checks.observe.events import BecameDriver, Gone, RayStarted, Signalled
 from placement_checks.observe.journal import DRIVER
 from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted
@@ -79,6 +80,8 @@ def _connections(log: Log) -> list[_Connection]:
 
 def _untimely_deaths(log: Log) -> Iterator[tuple[float, str]]:
     """When each such daemon died, and its name."""
+    if is_private(log):  # a raylet that shuts down gracefully ends its workers well before its own process
+        yield from ((event.at, "raylet") for event in unasked_deaths(log).values())
     deaths = _deaths(log)
     for started in log.of(RayStarted):  # the harness's own Ray is needed until observation ends
         yield from ((deaths[daemon], name) for daemon, name in started.daemons.items() if daemon in deaths)

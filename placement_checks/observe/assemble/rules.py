@@ -17,7 +17,7 @@ _READ: tuple[type[Event], ...] = (
     *(work_events.HolderAdded, work_events.HolderRestarted, work_events.HolderAsked, work_events.HolderActor),
     *(work_events.HolderStatus, work_events.HolderError, work_events.HolderKept, work_events.HolderDropped),
     *(run_events.DaemonStarted, run_events.DaemonDismissed, run_events.NodeFound, run_events.NodeMissed),
-    *(run_events.NodeCounted, run_events.WentIdle),
+    *(run_events.NodeCounted, run_events.NodeDied, run_events.WentIdle),
 )
 _FOR_THE_KEEPER = (events.Finished, events.Misfit, events.SamplerFailed)
 """They decide the run's outcome, which the assembly is given."""

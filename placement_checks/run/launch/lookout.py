@@ -29,7 +29,7 @@ def install(probe: Probe) -> None:
     # each other, and may be half made then. The first trial is the next chance, unless its own hook is the one to miss.
     ray_internals.on_trial_change(trial_changed)
     ray_internals.before_disconnect(disconnecting)
-    ray_internals.on_node_start(lambda _node: _note_daemons(probe))
+    ray_internals.on_node_start(lambda node: _note_daemons(probe, node))
     ray_internals.before_node_ends(lambda pids: _note_dismissals(probe, pids))
 
 
@@ -42,14 +42,14 @@ def test_names(probe: Probe, *, tune: bool) -> None:
         probe.journal.write(Misfit(message=str(error)))
 
 
-def _note_daemons(probe: Probe) -> None:
+def _note_daemons(probe: Probe, node: str) -> None:
     """The process has started a node. A Ray that a worker starts for itself is that worker's affair."""
     if not probe.is_driver_side:
         return
     for pid in procfs.pids():
         name = procfs.name(pid)
         if name in DAEMONS and procfs.parent(pid) == os.getpid() and (daemon := procfs.key(pid)):
-            probe.journal.write(DaemonStarted(daemon=daemon, name=name, starter=probe.process))
+            probe.journal.write(DaemonStarted(daemon=daemon, name=name, starter=probe.process, node=node))
 
 
 def _note_dismissals(probe: Probe, pids: list[int]) -> None:

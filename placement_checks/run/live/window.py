@@ -32,7 +32,14 @@ from placement_checks.observe.events import (
     Unreadable,
 )
 from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted, NodeCounted, NodeFound, NodeMissed
+from placement_checks.observe.run_events import (
+    DaemonDismissed,
+    DaemonStarted,
+    NodeCounted,
+    NodeDied,
+    NodeFound,
+    NodeMissed,
+)
 from placement_checks.observe.work_events import (
     ROUTINE,
     Assigned,
@@ -56,7 +63,7 @@ _PLAIN_SPAN = 0.5
 _FORGOTTEN = "a forgotten trial"
 
 _OF_THE_WHOLE_RUN = (
-    *(HostAdded, NodeCounted, NodeFound, NodeMissed, NodeStarted, RayStarted, DaemonStarted, DaemonDismissed),
+    *(HostAdded, NodeCounted, NodeDied, NodeFound, NodeMissed, NodeStarted, RayStarted, DaemonStarted, DaemonDismissed),
     *(SamplerStarted, SamplerStopped, SamplerFailed, Stalled, Unreadable, Readable, Fault, Misfit, Finished, Stop),
 )
 """The events that are always kept. A run has few of them."""

@@ -45,6 +45,15 @@ def raylet_killed():
     kill("raylet")
 
 
+def raylet_shut_down():
+    """The script hears of its actor's death, and exits while the raylet's process is still there."""
+    model = model_at_work()
+    call = model.__ray_call__.remote(lambda _: signal.pause())
+    [raylet] = (child for child in psutil.Process().children() if child.name() == "raylet")
+    os.system(f"kill {raylet.pid}")
+    ray.wait([call])
+
+
 def gcs_killed():
     _model = model_at_work()
     kill("gcs_server")

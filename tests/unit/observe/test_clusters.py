@@ -8,8 +8,8 @@ from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import BecameDriver, HostAdded, HostLost, RayStarted, RayWorker, SamplerStopped
 from placement_checks.observe.host import Host
 from placement_checks.observe.inventory import Card, Inventory
-from placement_checks.observe.run_events import NodeFound
-from placement_checks.observe.work_events import Killed, WorkerListed
+from placement_checks.observe.run_events import NodeDied, NodeFound
+from placement_checks.observe.work_events import Joining, Killed, WorkerDied, WorkerListed
 from tests.unit.observe.journals import END, A, B, actor, claim, gone, row, started
 
 CARDS = Inventory("1", (Card(A, "card", 100, 0), Card(B, "card", 100, 1)), (A, B), (A, B))
@@ -132,3 +132,15 @@ def test_an_entrypoint_may_have_a_gpu_of_its_own(is_masked_by_ray, mask, verdict
 def test_a_sampler_that_comes_later_than_workers_wait_for_it_leaves_a_gap(found, launched, has_gap):
     before = [NodeFound(at=found, node="b", name="b"), RayStarted(at=launched, daemons={})]
     assert bool(cluster(work("a", 10, 0), before).gaps) == has_gap
+
+
+@pytest.mark.parametrize(("node_dies_at", "status"), [(20.5, "failed"), (40, "completed")])
+def test_a_worker_that_a_raylet_ends_as_it_shuts_down_has_not_completed(node_dies_at, status):
+    unasked = [event for event in work("b", 20, 0) if not isinstance(event, Killed)]
+    joining = on("b", [Joining(at=4.9, process="20/1", cluster="c", worker_id="w", by="driver")])
+    tables = [
+        WorkerDied(at=20, worker_id="w", by_ray=True),
+        NodeDied(at=node_dies_at, node="b", since=node_dies_at - 1),
+    ]
+    evidence = cluster(unasked, joining, tables, kernel="other")
+    assert (evidence.outcome.kind, [holder.status for holder in evidence.holders]) == ("finished", [status])

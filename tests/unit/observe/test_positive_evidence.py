@@ -17,6 +17,7 @@ from placement_checks.observe.run_events import (
     DaemonDismissed,
     DaemonStarted,
     NodeCounted,
+    NodeDied,
     NodeFound,
     NodeMissed,
     WentIdle,
@@ -81,6 +82,12 @@ def test_a_row_that_names_no_process_hides_no_fault_on_another_card():
 )
 def test_a_scripts_raylet_must_last_until_its_driver_leaves(more, wanted):
     assert verdict(JOINING, RAYLET, model(), LEAVING, more) == wanted
+
+
+@pytest.mark.parametrize(("dismissed_at", "wanted"), [(41, "error"), (39, "pass")])
+def test_a_node_that_ray_marks_as_dead_breaks_the_run_though_its_raylet_outlives_the_driver(dismissed_at, wanted):
+    words = [NodeDied(at=40.01, node="n", since=39), DaemonDismissed(at=dismissed_at, daemon="3/1"), *gone(42, "3/1")]
+    assert verdict(JOINING, RAYLET.replace(node="n"), model(), LEAVING, words) == wanted
 
 
 def test_a_scenarios_raylet_must_last_while_contexts_are_watched():

@@ -1,7 +1,6 @@
 import itertools
 import json
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,6 +10,7 @@ from placement_checks.checks.judge import judge
 from placement_checks.evidence import files
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.evidence.secrets import MASKED
+from tests.unit.saved import EVIDENCE_FILES
 
 SECRET = "s3cr3tvalue0123456789abc"
 
@@ -191,7 +191,7 @@ def test_a_line_without_an_end_is_passed_on_in_parts():
     assert max(map(len, parts)) < len(line) / 2
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("saved").rglob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EVIDENCE_FILES, ids=lambda path: path.stem)
 def test_masking_changes_no_verdict_whatever_is_taken_for_a_secret(path, tmp_path):
     evidence = files.load(path)
     shell = {f"TOKEN_{number}": word for number, word in enumerate(set(re.findall(r'"([^"]+)"', path.read_text())))}

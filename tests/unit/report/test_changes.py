@@ -10,7 +10,7 @@ from placement_checks.errors import UsageError
 from placement_checks.evidence import files
 from placement_checks.report.changes import Tolerance, between
 from tests.unit.records import Run, card, overwritten_mask, reading, two_trials
-from tests.unit.saved import SAVED
+from tests.unit.saved import EVIDENCE_FILES
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_ids_times_and_which_equal_card_are_no_change(changes, seed):
     assert changes(shuffled(seed), shuffled(seed + 100)) == {}
 
 
-@pytest.mark.parametrize("file", sorted([*SAVED.glob("*.json"), *SAVED.glob("h200/*.json")]), ids=lambda it: it.stem)
+@pytest.mark.parametrize("file", EVIDENCE_FILES, ids=lambda it: it.stem)
 def test_saved_evidence_is_the_same_as_itself(file):
     assert command(file, file).output.startswith("SAME ")
 

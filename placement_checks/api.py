@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from placement_checks import releases, statuses
+from placement_checks.checks import faults
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
 from placement_checks.evidence import files
@@ -210,4 +211,5 @@ def _judged(path: Path, redactor: Redactor, arguments: Mapping[str, Any]) -> Jud
     expect = {check: arguments.get(check, argument) for check, argument in saved.expect.items()}
     result = judge(dataclasses.replace(evidence, scenario=dataclasses.replace(saved, expect=expect)))
     message, checks = redactor.text(result.message), redactor.within(result.checks)
-    return Judged(dataclasses.replace(result, scenario=saved, message=message, checks=checks), path)
+    masked = dataclasses.replace(result, scenario=saved, message=message, checks=checks, faults=faults.behind(checks))
+    return Judged(masked, path)

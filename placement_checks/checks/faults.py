@@ -102,6 +102,11 @@ def signs_of(checks: Iterable[CheckResult]) -> list[Sign]:
     return [Sign(check.name, finding) for check in checks for finding in check.findings]
 
 
+def behind(checks: Iterable[CheckResult]) -> tuple[Fault, ...]:
+    """The faults that made some of these checks fail."""
+    return grouped(signs_of(check for check in checks if check.verdict == "fail"))
+
+
 def grouped(signs: Iterable[Sign]) -> tuple[Fault, ...]:
     """Each sign goes into just one fault. Faults that can only be a root come first."""
     roots: list[Sign] = []

@@ -66,7 +66,7 @@ def judge(evidence: Evidence) -> Result:
         verdict=verdict,
         message=message,
         checks=tuple(checks),
-        faults=faults.grouped(faults.signs_of(check for check in checks if check.verdict == "fail")),
+        faults=faults.behind(checks),
         notes=(*asides.notes, *notes(attribution)),
         placements=placements(attribution),
         advice=advise(attribution),

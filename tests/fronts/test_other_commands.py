@@ -8,6 +8,7 @@ import pytest
 
 from placement_checks.cli import main
 from placement_checks.evidence import files
+from placement_checks.evidence.model import VERSION
 from tests.fronts.saved_runs import scenario_text
 from tests.unit.records import overwritten_mask, two_trials
 
@@ -82,7 +83,7 @@ def test_check_judges_a_saved_record(command, project, evidence, status, verdict
     [
         (lambda text: text[:200], "is cut short"),
         (lambda text: '{"results": []}', "is not an evidence file"),
-        (lambda text: text.replace('"version":2', '"version":99'), "upgrade placement-checks"),
+        (lambda text: text.replace(f'"version":{VERSION}', '"version":99'), "upgrade placement-checks"),
     ],
 )
 def test_check_refuses_what_it_cannot_trust(command, project, damage, said):

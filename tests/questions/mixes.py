@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -72,7 +73,7 @@ class Call(NamedTuple):
         try:
             result = self.run(mix, generator)
         except Exception as error:
-            words = str(error).partition("\n")[0]
+            words = str(error).partition("\n")[0].replace(str(Path.home()), "~")  # answers are saved and published
             is_refusal = _ABOUT_DEVICES.search(words) and not _FROM_CUDA.search(words)
             return f"{REFUSED if is_refusal else NO_ANSWER}: {words}"
         return " ".join(sorted({str(tensor.device) for tensor in tensors_in(result)})) or "no tensor"

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import sys
 import textwrap
 from importlib.metadata import version
@@ -26,6 +27,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job inherits SIGINT as ignored, and so would the processes that tests interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--require-real-torch") and (reason := stubs.why_unavailable()):
         raise pytest.UsageError(f"--require-real-torch: this tier {reason}")
 

@@ -1,12 +1,13 @@
 """Which holder each assignment served, and for how long it held its GPUs."""
 
 import dataclasses
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 
-from placement_checks.attribution.model import HolderAttempt, Work
+from placement_checks.attribution.model import WHOLE, HolderAttempt, Work
 from placement_checks.attribution.spans import Timeline, overlap
 from placement_checks.evidence.model import (
     RELEASE_GRACE,
@@ -44,7 +45,7 @@ class Ties:
             it.id for it in evidence.assignments if it.reserved > 0 and len(it.assigned) < (len(set(it.ray_ids)) or 1)
         }
         self._processes = processes
-        self._handed_on = _handovers(self.assignments, processes)
+        self._handed_on = _handovers(self.assignments, processes, evidence.first_format)
 
         self.attempts: list[HolderAttempt] = []
         self.attempts_of: dict[str, list[HolderAttempt]] = {}
@@ -163,25 +164,40 @@ def _reserves(assignment: Assignment) -> bool:
     return assignment.reserved > 0 and assignment.kind != "subprocess"
 
 
-def _handovers(assignments: Mapping[str, Assignment], processes: Mapping[ProcessId, Process]) -> dict[str, float]:
+def _handovers(
+    assignments: Mapping[str, Assignment], processes: Mapping[ProcessId, Process], first_format: int
+) -> dict[str, float]:
     """When Ray gave the slot of a worker that was exiting to the next. It frees a slot as the exit begins.
 
     A worker that had not been told to end keeps its slot to the last: that is a true double booking.
     """
-    exiting = [
-        (worker, began)
-        for worker in assignments.values()
+    workers = list(filter(_reserves, assignments.values()))
+    exits = {
+        worker.id: began
+        for worker in workers
         if (process := processes.get(worker.process)) and (began := process.exit_began) is not None
-        if began < worker.end and _reserves(worker)
-    ]
-    arrivals: dict[tuple[str | None, int], list[float]] = defaultdict(list)
-    for worker in sorted(filter(_reserves, assignments.values()), key=_START) if exiting else ():
-        for slot in worker.slots:
-            arrivals[worker.node, slot].append(worker.start)
+        if began < worker.end
+    }
     ends: dict[str, float] = {}
-    for worker, began in exiting:
-        for starts in (arrivals[worker.node, slot] for slot in worker.slots):
-            position = max(bisect_left(starts, began - _NEWS_DELAY), bisect_right(starts, worker.start))
-            if position < len(starts) and starts[position] < ends.get(worker.id, worker.end):
-                ends[worker.id] = starts[position]
+    on_slot: dict[tuple[str | None, int], list[Assignment]] = defaultdict(list)
+    for arrival in sorted(workers, key=_START) if exits else ():
+        now = arrival.start
+        for slot in arrival.slots:
+            present = [worker for worker in on_slot[arrival.node, slot] if ends.get(worker.id, worker.end) > now]
+            leaving = (it for it in present if it.start < now and exits.get(it.id, math.inf) <= now + _NEWS_DELAY)
+            for worker in sorted(leaving, key=lambda it: exits[it.id]):
+                # One that fits beside a worker says nothing of that worker's exit. Older evidence keeps its verdict.
+                if exits[worker.id] <= now or first_format < 3 or not _fits(arrival, present):
+                    ends[worker.id] = now
+                    present.remove(worker)
+            on_slot[arrival.node, slot] = [*present, arrival]
     return ends
+
+
+def _fits(arrival: Assignment, present: Sequence[Assignment]) -> bool:
+    """Whether its slot, and its bundle, had room for it beside the workers that were there."""
+    together = [*present, arrival]
+    in_bundle = [it for it in together if (it.group, it.bundle) == (arrival.group, arrival.bundle)]
+    limits = ((together, 1.0), (in_bundle, arrival.bundle_gpus or 1.0))
+    # Ray rounds every share to its unit, so each worker is allowed one.
+    return all(sum(min(it.reserved, 1) - 1 / WHOLE for it in sharers) < limit for sharers, limit in limits)

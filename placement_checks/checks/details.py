@@ -87,9 +87,8 @@ class _Details:
         yield from (f"{name} is the {title}." for name, title in islice(untold, _MOST_HOLDERS))
         if not about.is_collision:  # whose message names both sides
             yield from islice(self._taken(some_work), _MOST_HOLDERS)
-        if any(piece.contents == "nothing" for piece in about.pieces) or (
-            found.cause == "never_used" and any(work.pieces for work in some_work)
-        ):
+        unused = (piece for work in some_work for piece in work.pieces if found.cause == "never_used")
+        if any(piece.contents == "nothing" for piece in chain(about.pieces, unused)):
             yield _EMPTY_CONTEXT
         if found.cause == "out_of_memory":
             every = [it for work in some_work for it in exhaustion.shortages(attribution, work)]

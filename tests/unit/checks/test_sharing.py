@@ -1,5 +1,6 @@
 import pytest
 
+from placement_checks.attribution import Attribution
 from tests.unit.records import Run, attempt, overwritten_mask, reading, two_trials
 
 
@@ -177,6 +178,30 @@ def test_a_slot_is_handed_on_only_if_its_worker_had_been_told_to_end(exit_began,
     run.exits(run.actor("first", [0]), exit_began)
     run.actor("second", [0], start=5, end=12)
     assert (run.judged().verdict, run.verdict("within_capacity")) == (verdict, verdict)
+
+
+def test_a_co_tenant_that_arrives_just_before_a_worker_exits_is_not_its_successor():
+    run = Run(apart=["a", "b"])
+    run.exits(run.actor("a", [0], reserved=0.5, start=1, end=1.4), 1.39)
+    run.actor("b", [0], reserved=0.5, start=1.01, end=1.4)
+    assert [check.name for check in run.judged().failed] == ["apart"]
+
+
+def test_an_arrival_on_a_full_card_succeeds_only_the_worker_that_exits_first():
+    run = Run()
+    run.exits(run.actor("first", [0], reserved=0.5, end=6), 5.1)
+    run.exits(brief := run.actor("brief", [0], reserved=0.5, uses=[], start=4.9, end=6), 5.4)
+    run.use(brief, 0, 5.1, 5.4)
+    run.actor("next", [0], reserved=0.5, start=5, end=12)
+    assert run.judged().verdict == "pass"
+
+
+@pytest.mark.parametrize(("bundle_gpus", "end"), [(0.5, 5), (1, 9)])
+def test_an_arrival_in_a_full_bundle_is_a_successor_though_the_card_has_room(bundle_gpus, end):
+    run, placed = Run(), {"reserved": 0.5, "group": "pool", "bundle": 0, "bundle_gpus": bundle_gpus}
+    run.exits(run.actor("first", [0], **placed), 5.2)
+    run.actor("second", [0], start=5, end=12, **placed)
+    assert Attribution(run.evidence()).attempts_of["first"][0].end == end
 
 
 def test_an_exiting_worker_still_collides_with_one_in_another_slot():

@@ -104,7 +104,11 @@ def test_train_workers_are_their_trials_and_two_ranks_on_one_card_are_found(obse
           resources_per_trial: {cpu: 1}
           config: {device: {grid_search: [own, "cuda:0"]}}
     """)
-    run.assert_only(distinct_devices="widened_mask", uses_assigned_device="widened_mask")
+    # Train opens a context on the second rank's own card, which then stays empty.
+    run.assert_only(
+        distinct_devices="widened_mask", uses_assigned_device="widened_mask", reserved_gpus_used="widened_mask"
+    )
+    assert len(run.result.faults) == 1
     good, crowded = run.holders
     assert run.user_roles(good) == run.user_roles(crowded) == ["train worker"] * 2
     assert len(run.devices(good)) == 2

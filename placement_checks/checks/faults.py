@@ -147,6 +147,11 @@ def by_explanation(signs: Iterable[Sign]) -> list[list[Sign]]:
     return list(alike.values())
 
 
+def consequences_of(roots: Collection[Sign], faults: Iterable[Fault]) -> list[Sign]:
+    """All that followed from those of the faults whose root cause is among `roots`."""
+    return [sign for fault in faults if fault.signs[0] in roots for sign in fault.consequences]
+
+
 def _of_one_mistake(roots: Sequence[Sign]) -> list[list[Sign]]:
     alike: dict[tuple[str, str, str], list[Sign]] = {}
     for sign in roots:

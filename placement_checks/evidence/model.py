@@ -196,9 +196,8 @@ class Context:
     task or trial in the process. They tell use from a context that was only inherited. None in format 1."""
     contents: Literal["something", "nothing", "unknown"] = "something"
     """nothing: torch opened it, its allocator served nothing there, and its memory never grew. unknown: that may be so,
-    but the process fell silent before it could say, or NVML gave no figure.
-    something: any other, and all where that cannot be told apart, as
-    for another library's context, one seen from outside, or one in formats 1 and 2."""
+    but the process fell silent before it could say, or NVML gave no figure. something: any other, and all where that
+    cannot be told apart, as for another library's context, one seen from outside, or one in formats 1 and 2."""
     empty_until: float | None = None
     """For one that only later work in its process filled: when that work began. Until then it held nothing."""
 

@@ -36,6 +36,7 @@ _BELOW_A_LOADER = (
     "placement_checks.startup.",
     "placement_checks.simulator.",
 )
+"""How the modules begin whose frames lie between the code that opens a library and this hook."""
 
 
 class Statistics(NamedTuple):
@@ -48,6 +49,8 @@ class Statistics(NamedTuple):
 
 
 class TorchProbe:
+    """What one process knows of torch's allocator. The probe calls `read`, and the hooks of `install` the rest."""
+
     def __init__(self, probe: "Probe") -> None:
         self._probe = probe
         self.may_read_allocator = not os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "").strip("0")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from placement_checks.checks import wording
-from placement_checks.checks.faults import by_explanation, signs_of
+from placement_checks.checks.faults import by_explanation, consequences_of, signs_of
 from placement_checks.checks.findings import MOST_ROWS
 from placement_checks.checks.fractions import sentences
 from placement_checks.checks.result import Advice, CheckResult, Fault, Finding, Result, Row, Sign
@@ -162,7 +162,7 @@ def _causes(
     for alike in causes[: detail.causes]:
         finding = alike[0].finding
         lines += wrap(f"{labels[0]}: {finding.cause_text}", width)
-        effects = [sign for fault in faults if fault.signs[0] in alike for sign in fault.consequences]
+        effects = consequences_of(alike, faults)
         if effects and detail.details:
             named = wording.some(f"{sign.finding.cause} ({sign.check})" for sign in effects)
             lines += wrap(f"It led to: {named}.", width)

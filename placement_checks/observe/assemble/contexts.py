@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from placement_checks.evidence.model import Context, DeviceId, ProcessId
-from placement_checks.observe.assemble.log import Log, host_of
+from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.assemble.readings import allocations_of, view_of, views_of
 from placement_checks.observe.events import Called, MpsServer, Readable, Row, RowGone, Settled, Sighted, Unreadable
 
@@ -94,7 +94,7 @@ def _without_echoes(log: Log, rows: list[Context], claimed_places: set[_Place]) 
     alike: dict[tuple[DeviceId, int], list[Context]] = defaultdict(list)  # by the id that NVML lists
     for row in rows:
         thread = next((it.thread for it in reversed(sightings[row.process]) if it.at <= row.start), None)
-        alike[row.device, thread or int(row.process.rsplit("/", 2)[1])].append(row)
+        alike[row.device, thread or pid_of(row.process)].append(row)
 
     def knowledge(row: Context) -> tuple[object, ...]:
         """A nameless row may yet be paired with a worker of its pod, which to any other pod is a stranger."""

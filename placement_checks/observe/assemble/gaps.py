@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from placement_checks.evidence.model import Assignment, DeviceId, Gap, ProcessId
 from placement_checks.observe.assemble.contexts import SKEW, Use
-from placement_checks.observe.assemble.log import Log, host_of
+from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.events import (
     Fault,
     Gone,
@@ -127,7 +127,7 @@ def _unprobed(log: Log, use: Use) -> Iterator[Gap]:
             continue
         told.update(filter(None, [process]))
         start, end = event.since, max(event.at, ended.get(process, log.end) if process else 0)
-        who = f"{event.name} (PID {process.split('/')[-2]})" if process else event.name
+        who = f"{event.name} (PID {pid_of(process)})" if process else event.name
         reason = f"{who} ran without the probe, and NVML could not speak for it"
         for device in _all_of(log, host):
             yield Gap(device=device, start=start, end=end, reason=reason, kind="unobserved", process=process)

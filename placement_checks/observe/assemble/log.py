@@ -140,5 +140,10 @@ class Log:
         return event
 
 
+def pid_of(process: str) -> int:
+    """From a process's id in the evidence, `host/PID/start time`."""
+    return int(process.rsplit("/", 2)[1])
+
+
 def host_of(device_or_process: str) -> str:
     return device_or_process.partition("/")[0]

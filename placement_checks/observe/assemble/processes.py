@@ -7,7 +7,7 @@ from typing import Literal
 from placement_checks.evidence.model import Assignment, Context, Process, ProcessId, Reading
 from placement_checks.observe.assemble.calls import calls_of
 from placement_checks.observe.assemble.contexts import SKEW
-from placement_checks.observe.assemble.log import Log, host_of
+from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.assemble.readings import View, views_of
 from placement_checks.observe.events import MpsServer, Sighted, Started
 
@@ -31,7 +31,7 @@ def processes_of(
         yield Process(
             id=process,
             host=host_of(process),
-            pid=int(process.rsplit("/", 2)[1]),
+            pid=pid_of(process),
             name=word.name if word else "",
             origin="run" if process in log.readings else "mps" if process in mps_servers else origin,
             readings=tuple(map(_reading, views_of(log, process))),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from placement_checks.evidence.model import Gap, Outcome, ProcessId
 from placement_checks.observe.assemble.contexts import SKEW
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.assemble.nodes import is_private, unasked_deaths
 from placement_checks.observe.events import BecameDriver, Gone, RayStarted, Signalled
 from placement_checks.observe.journal import DRIVER
@@ -57,9 +57,7 @@ def unseen_ends(log: Log, outcome: Outcome) -> Iterator[Gap]:
             log.is_gone(connection.driver) and signalled.get(connection.driver, -math.inf) >= connection.end - SKEW
         )
         if not connection.has_left and not was_told and last_start <= connection.end:
-            reason = (
-                f"the script ended, and its driver (PID {connection.driver.split('/')[-2]}) was not seen to leave Ray"
-            )
+            reason = f"the script ended, and its driver (PID {pid_of(connection.driver)}) was not seen to leave Ray"
             yield Gap(device=None, start=0, end=log.end, reason=reason, kind="unrecorded")
 
 

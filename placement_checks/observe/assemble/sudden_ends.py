@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from placement_checks.evidence.model import DeviceId, Gap, ProcessId
 from placement_checks.observe.assemble.contexts import SKEW, Use
 from placement_checks.observe.assemble.endings import NEVER, Endings
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.assemble.readings import view_of
 from placement_checks.observe.events import CudaLoaded, Gone, LastReading, SelfReading, Signalled, Started
 from placement_checks.observe.work_events import Joining
@@ -26,7 +26,7 @@ def sudden_ends(log: Log, use: Use, endings: Endings) -> Iterator[Gap]:
         process = death.process
         # From within its known life, so that the gap touches the work that it was at.
         start = min(max(readings[0].at, death.last_seen - _UNSEEN), log.last_alive(process))
-        reason = f"PID {process.split('/')[-2]} died with CUDA started, before its last reading"
+        reason = f"PID {pid_of(process)} died with CUDA started, before its last reading"
         for device in _within_reach(log, readings[-1]):
             if (process, device) not in seen:
                 yield Gap(device=device, start=start, end=death.at, reason=reason, kind="sudden_end", process=process)

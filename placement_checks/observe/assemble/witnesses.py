@@ -7,7 +7,7 @@ hooks, fell silent for good, and a worker that Ray kills has no last word to mis
 from collections.abc import Iterator
 
 from placement_checks.evidence.model import Gap
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.events import Changed, CudaLoaded, Row, RowGone
 from placement_checks.observe.run_events import WentIdle
 from placement_checks.observe.work_events import (
@@ -55,7 +55,7 @@ def _unended_tasks(log: Log) -> Iterator[str]:
     ended = {event.id for event in log.of(TaskEnded, Raised)}
     for event in log.of(WentIdle):
         if event.id not in ended:
-            yield f"PID {event.process.split('/')[-2]} finished a task, and did not say how"
+            yield f"PID {pid_of(event.process)} finished a task, and did not say how"
 
 
 def _unbegun_tasks(log: Log) -> Iterator[str]:
@@ -64,7 +64,7 @@ def _unbegun_tasks(log: Log) -> Iterator[str]:
     begun = {event.id for event in log.of(Assigned)}
     for event in log.of(TaskEnded):
         if event.process in on_a_gpu and event.id not in begun:
-            yield f"PID {event.process.split('/')[-2]} ended a task whose start is not in the journal"
+            yield f"PID {pid_of(event.process)} ended a task whose start is not in the journal"
 
 
 def _unbegun_actors(log: Log) -> Iterator[str]:
@@ -82,7 +82,7 @@ def _mute_users(log: Log) -> Iterator[str]:
     spoke |= {event.process for event in log.of(Changed) if event.fixed is not None}
     mute = {event.process for event in log.of(Joining) if event.worker_id} - spoke
     for process in dict.fromkeys(event.process for event in log.of(Row) if event.process in mute):
-        yield f"the worker with PID {process.split('/')[-2]} was on a GPU, and told neither of work nor of CUDA"
+        yield f"the worker with PID {pid_of(process)} was on a GPU, and told neither of work nor of CUDA"
 
 
 def _unknown_trials(log: Log) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from placement_checks.evidence.model import Gap
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.events import HostAdded, RayWorker, Sighted, Started
 from placement_checks.observe.work_events import (
     ActorPlaced,
@@ -106,7 +106,7 @@ class UnprobedWorkers:
         hosts = {event.node: event.host for event in self._log.of(Assigned)}
         known: dict[int, list[Started | Sighted]] = defaultdict(list)
         for sighting in self._log.of(Started, Sighted):
-            known[int(sighting.process.rsplit("/", 2)[1])].append(sighting)
+            known[pid_of(sighting.process)].append(sighting)
         for worker, event in self._first_word.items():
             fitting = [it for it in known[event.pid] if it.host == hosts.get(event.node, it.host)]
             nearest = min(fitting, key=lambda it: abs(it.at - event.at), default=None)
@@ -141,5 +141,5 @@ def _whose_workers(log: Log, workers: Iterable[WorkerListed]) -> dict[str, bool 
         return {worker.worker_id: True for worker in workers}
     words: dict[tuple[str | None, int], set[bool]] = defaultdict(set)
     for event in log.of(RayWorker):
-        words[event.host, int(event.process.rsplit("/", 2)[1])].add(event.of_run)
+        words[event.host, pid_of(event.process)].add(event.of_run)
     return {it.worker_id: max(words[hosts.get(it.node), it.pid], default=None) for it in workers}

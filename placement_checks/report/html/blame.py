@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Work
-from placement_checks.checks.faults import by_explanation, signs_of
+from placement_checks.checks.faults import by_explanation, consequences_of, signs_of
 from placement_checks.checks.findings import MOST_ROWS
 from placement_checks.checks.result import CheckResult, Place, Result, Row, Sign, Verdict
 
@@ -86,7 +86,7 @@ class Blame:
         causes = []
         for alike in by_explanation(sign for fault in self._faults for sign in fault.signs):
             causes.append(_cause("fail", alike))
-            effects = (sign for fault in self._faults if fault.signs[0] in alike for sign in fault.consequences)
+            effects = consequences_of(alike, self._faults)
             causes += [_cause("fail", same, is_consequence=True) for same in by_explanation(effects)]
         doubts = signs_of(check for check in self.checks if check.verdict == "inconclusive")
         return causes + [_cause("inconclusive", alike) for alike in by_explanation(doubts)]

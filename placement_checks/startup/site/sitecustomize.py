@@ -41,10 +41,11 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
     _run_folder = os.environ.get(startup.PROBE_VARIABLE)
     if _run_folder:
         try:
-            from placement_checks.observe import probe, work_probe
+            from placement_checks.observe import probe, secret_probe, work_probe
 
             _probe = probe.install(_run_folder)
             work_probe.install(_probe)
+            secret_probe.install(_probe)
         except Exception:  # as when a file on the path shadows a module of the standard library
             startup.mark(os.path.join(_run_folder, startup.JOURNAL_FILE))
         else:

@@ -20,7 +20,8 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Judged, Standing
-from placement_checks.run import interrupts, runner, surroundings
+from placement_checks.run import interrupts, leftovers, runner, surroundings
+from placement_checks.run.guest import Guest
 from placement_checks.run.live import so_far
 from placement_checks.run.live.alarms import Alarm, OnAlarm, sounding
 from placement_checks.run.progress import Progress
@@ -112,7 +113,7 @@ def run_scenario(
     gpus: GpuMode = "auto",
     on_progress: runner.OnProgress = lambda _: None,
     address: str | None = None,
-    streams: tuple[int, int, int] | None = None,
+    guest: Guest | None = None,
     on_alarm: OnAlarm | None = None,
     fail_fast: bool = False,
     ray: str | None = None,
@@ -121,7 +122,7 @@ def run_scenario(
 
     `on_alarm` gets each finding that is certain before the end, and `fail_fast` ends the run at the first.
     `ray` names another release, or a wheel, to run on. Raises `UnavailableRayError` if that cannot be installed, and
-    `UnmetError` if the real GPUs are not those that it needs.
+    `UnmetError` if the real GPUs are not those that it needs. `guest` is for `watch`.
     """
     if gpus not in get_args(GpuMode):
         raise UsageError(f"gpus must be auto, real or simulated, not {gpus!r}")
@@ -133,7 +134,7 @@ def run_scenario(
         is_interrupted = False
         try:
             runner.record(
-                scenario, gpus, folder, sounding(on_progress, on_alarm, fail_fast=fail_fast), release, address, streams
+                scenario, gpus, folder, sounding(on_progress, on_alarm, fail_fast=fail_fast), release, address, guest
             )
         except UnmetError:
             with contextlib.suppress(OSError):
@@ -145,6 +146,8 @@ def run_scenario(
             is_interrupted = True
         with interrupts.allowed(after=_LONGEST_JUDGING):
             judged = _judged(folder / files.FILE_NAME, redactor, json.loads(json.dumps(scenario.expect.custom)))
+            if judged.result.verdict == "pass":
+                leftovers.drop_logs(folder)
             artifacts.write_reports(judged)
         if is_interrupted or interrupts.received():
             raise RunInterrupted(judged)

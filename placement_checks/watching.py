@@ -1,5 +1,6 @@
 """Observes code that is not written as a scenario: a command, or a function."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -15,7 +16,11 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory
 from placement_checks.run import interrupts, job, surroundings
+from placement_checks.run.guest import Guest, inherited_descriptors
+from placement_checks.run.job import Streams, Watched
 from placement_checks.run.launch import function as carrier
+from placement_checks.run.launch.script import JOB_VARIABLE
+from placement_checks.run.signal_relay import EVERY_SIGNAL, SignalRelay
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping
 from placement_checks.scenario.environment import bears_on_masks
@@ -24,6 +29,7 @@ from placement_checks.startup import user_folders
 
 _SIMULATED_CARDS = 2
 _NO_DEADLINE = 30 * 24 * 3600
+"""A scenario must have a timeout. This one is only written down, and never ends a watched script."""
 
 Cards = int | Sequence[str | Mapping[str, Any]]
 
@@ -32,6 +38,18 @@ Cards = int | Sequence[str | Mapping[str, Any]]
 class Observed(api.Judged):
     value: Any = None
     """What the function returned."""
+
+
+@dataclass
+class StandIn:
+    """For a process that stands in for the script, as the command does.
+
+    The script gets its descriptors and every signal that is sent to it.
+    """
+
+    streams: Streams
+    script_status: int | None = None
+    """`watch` fills it in, even if it then raises, if the script ended by itself. Negative for a signal."""
 
 
 @interrupts.held()
@@ -43,42 +61,70 @@ def watch(
     out: Path = api.DEFAULT_OUT,
     timeout: float | str | None = None,
     expect: Mapping[str, Any] | None = None,
-    streams: tuple[int, int, int] | None = None,
     on_alarm: Callable[[api.Alarm], None] | None = None,
     fail_fast: bool = False,
     address: str | None = None,
     ray: str | None = None,
+    stand_in: StandIn | None = None,
 ) -> api.Judged:
-    """Run a command under observation, in the working folder.
+    """Run a command under observation, in the working folder, and otherwise as it would run unwatched.
 
-    `cards` is like a scenario's `gpus`; by default all the caller's real cards, or two simulated ones. `streams` are
-    the descriptors of its input, output and error; without them its output goes to the log. With an `address`, or as a
-    submitted job's entrypoint, it runs on that cluster; `local` means a private Ray even there. `ray` is as for
-    `run_scenario`.
+    `cards` is like a scenario's `gpus`; by default all the caller's real cards, or two simulated ones. With an
+    `address`, or as a submitted job's entrypoint, it runs on that cluster; `local` means a private Ray even there.
+    `ray` is as for `run_scenario`. Without a `stand_in`, the command has no input, and its output goes to the log.
     """
     if not command or not shutil.which(command[0]):
         raise UsageError(f"There is no such command: {' '.join(command[:1])!r}; write, say, `-- python train.py`")
     options = _options(cards, gpus, out, timeout, fail_fast) + _expect_options(expect)
     if inside := surroundings.watching_from_inside(command, options):
         raise UsageError(f"A submitted job runs on the cluster, so it is watched from inside. Run:\n\n  {inside}")
-    address = surroundings.cluster_to_join(address)
-    position = next((i for i, word in enumerate(command) if i and word.endswith(".py") and os.path.isfile(word)), None)
-    script: dict[str, Any] = {"command": list(command[:position])}
-    if position is not None:
-        script |= {"file": os.path.abspath(command[position]), "args": list(command[position + 1 :])}
-    name = command[0] if position is None else command[position]
+    # A rehearsal, on simulated GPUs or on another release, must not end up on the user's cluster.
+    is_rehearsal = gpus == "simulated" or ray is not None
+    terms = Watched(
+        command=tuple(command),
+        has_deadline=bool(timeout),
+        fail_fast=fail_fast,
+        has_all_cards=not cards,
+        chooses_its_ray=address is None and not is_rehearsal and not os.environ.get(JOB_VARIABLE),
+        process_group=os.getpgrp(),
+        descriptors=inherited_descriptors() if stand_in else (),
+    )
+    address = surroundings.cluster_to_join(address, may_follow_script=terms.chooses_its_ray)
+    script, path = _script(command)
     keys = {"timeout": timeout or _NO_DEADLINE, "expect": expect or {}}
     if address:
         mapping = {"gpus": cards or 1, "script": script, **keys}
-        scenario = from_mapping(mapping, folder=Path.cwd(), name=Path(name).stem, path=Path(name))
+        scenario = from_mapping(mapping, folder=Path.cwd(), name=path.stem, path=path)
     else:
         real = None if gpus == "simulated" else _usable_cards()
-        scenario = _scenario(script, Path(name), cards, real or 0, keys)
+        scenario = _scenario(script, path, cards, real or 0, keys)
         if real is None and gpus == "auto":
             gpus = "simulated"  # spares the run a second search for a driver
-    return api.run_scenario(
-        scenario, out=out, gpus=gpus, address=address, streams=streams, on_alarm=on_alarm, fail_fast=fail_fast, ray=ray
-    )
+    with contextlib.closing(SignalRelay(EVERY_SIGNAL if stand_in else interrupts.held_signals())) as relay:
+        guest = Guest(terms, relay, stand_in.streams if stand_in else None)
+        try:
+            return api.run_scenario(
+                scenario,
+                out=out,
+                gpus=gpus,
+                address=address,
+                guest=guest,
+                on_alarm=on_alarm,
+                fail_fast=fail_fast,
+                ray=ray,
+            )
+        finally:
+            if stand_in:
+                stand_in.script_status = relay.status
+
+
+def _script(command: Sequence[str]) -> tuple[dict[str, Any], Path]:
+    """The command as a scenario's `script`, and the file or the program that the run is named after."""
+    position = next((i for i, word in enumerate(command) if i and word.endswith(".py") and os.path.isfile(word)), None)
+    if position is None:
+        return {"command": list(command)}, Path(command[0])
+    file, arguments = command[position], list(command[position + 1 :])
+    return {"command": list(command[:position]), "file": os.path.abspath(file), "args": arguments}, Path(file)
 
 
 def observe_function(

@@ -91,7 +91,11 @@ CAUSES = {
         "The card is in exclusive-process compute mode, which admits one process, whatever Ray's fractions say.",
         "Reserve whole GPUs, or have the mode set back with `nvidia-smi -c DEFAULT`, or run MPS.",
     ),
-    "workload_error": Cause("The workload raised an error, or its process died.", "Ray's log has the traceback."),
+    "workload_error": Cause(
+        "The workload raised an error, or its process died.",
+        "Ray's logs have the traceback. Those of a scenario are beside its evidence, and those of any other job are"
+        " where Ray put them, by default in /tmp/ray.",
+    ),
     "mask_too_short": Cause(
         "runtime_env sets CUDA_VISIBLE_DEVICES to fewer GPUs than the node has. Before 2.60, Ray crashes a worker whose"
         " GPU lies beyond the end of that list; since then, it gives the worker the list's GPUs instead.",

@@ -23,7 +23,7 @@ _DISPLAY = "The driver's graphics, which is not judged"
 
 def notes(attribution: Attribution) -> tuple[str, ...]:
     kinds = (_misread_masks, _bystanders, _scouts, _driver_afterwards, _libcuda, _retries, _withdrawn, _limits)
-    return tuple(note for kind in kinds for note in kind(attribution))
+    return tuple(note for kind in (*kinds, _left_behind) for note in kind(attribution))
 
 
 def _misread_masks(attribution: Attribution) -> Iterator[str]:
@@ -108,6 +108,15 @@ def _withdrawn(attribution: Attribution) -> Iterator[str]:
     names += [wording.group(group) for group in evidence.groups if group.status == "withdrawn"]
     if names:
         yield f"Withdrawn before its turn, by a time budget, a stopper, a cancel or a kill: {wording.some(names)}."
+
+
+def _left_behind(attribution: Attribution) -> Iterator[str]:
+    outcome = attribution.evidence.outcome
+    if outcome.survivors:
+        named = "; ".join(f"{survivor.name} (PID {survivor.pid})" for survivor in outcome.survivors)
+        yield f"Left running after the script, and not observed from then on: {named}."
+    if outcome.saved_in:
+        yield f"What the trials saved, in their working folders or as checkpoints, is kept in {outcome.saved_in}"
 
 
 def _limits(attribution: Attribution) -> Iterator[str]:

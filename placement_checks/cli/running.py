@@ -1,6 +1,8 @@
 """`placement-checks run` and `watch`."""
 
-import os
+import contextlib
+import resource
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -140,14 +142,39 @@ def _rerun(standing: "Standing", options: "Options") -> str:
 @json_option
 @interrupts.held(until_exit=True)
 def watch(command: Sequence[str], out: Path, as_json: bool, **options: Any) -> None:
-    """Run an unedited script, and judge where its work was placed."""
+    """Run an unedited script as it would run unwatched, and judge where its work was placed.
+
+    If the script fails, its own exit status or signal is passed on, but for 2, 3 and 4, which become 1.
+    """
     from placement_checks import api, watching
 
     common.install_ray(options["ray"])
+    given, output, error = (number if _is_open(number) else None for number in range(3))
+    stand_in = watching.StandIn((given, error if as_json else output, error))
     try:
-        with open(os.devnull) as nothing:
-            streams = (0 if sys.stdin else nothing.fileno(), 2 if as_json else 1, 2)
-            judged = watching.watch(command, out=out, streams=streams, on_alarm=common.print_alarm, **options)
+        judged = watching.watch(command, out=out, stand_in=stand_in, on_alarm=common.print_alarm, **options)
     except api.RunInterrupted as interruption:
         judged = interruption.judged
-    common.conclude_one(api.Standing.of(judged), as_json)
+    try:
+        common.conclude_one(api.Standing.of(judged), as_json)
+    finally:
+        _end_like_failed_script(stand_in.script_status)
+
+
+def _is_open(descriptor: int) -> bool:
+    """Whether the caller gave this process that standard stream. Its number may have been taken since."""
+    return (sys.__stdin__, sys.__stdout__, sys.__stderr__)[descriptor] is not None
+
+
+def _end_like_failed_script(status: int | None) -> None:
+    """A shell's loop stops only for a child that Ctrl-C has killed, and a batch system may requeue on a status."""
+    if status and status < 0:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file of ours would take the place of the script's
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to take away
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    if status and status > statuses.HARNESS_ERROR:
+        sys.exit(status)

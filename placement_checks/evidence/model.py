@@ -363,6 +363,14 @@ class Obstacle:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Survivor:
+    """A process that a watched script started on its own machine, and that was left running."""
+
+    pid: int
+    name: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     """How the run ended.
 
@@ -384,6 +392,9 @@ class Outcome:
     """Where that was raised."""
     log: str | None = None
     """The file with a script's output; None if that went to the terminal."""
+    survivors: tuple[Survivor, ...] = ()
+    saved_in: str | None = None
+    """The folder with what a scenario's workload saved among Ray's temporary files, if it saved anything."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

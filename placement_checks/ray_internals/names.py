@@ -226,6 +226,13 @@ END_NODE = Name("ray._private.node:Node.kill_all_processes")
 NODE_PROCESSES = Member("ray._private.node:Node.__init__", "all_processes")
 NODE_PARAMETERS = Name("ray._private.parameter:RayParams")
 START_API_SERVER = Name("ray._private.node:Node.start_api_server")
+NODE_SESSION = Name("ray._private.node:Node.session_name")
+NODE_GCS = Name("ray._private.node:Node.gcs_address")
+_USAGE = "ray._common.usage.usage_lib"
+DESCRIBE_CLOUD = Name(
+    f"{_USAGE}:get_cluster_config_to_report", formerly=("ray._private.usage.usage_lib",), needed=False
+)
+CLOUD_DESCRIPTION = Name(f"{_USAGE}:ClusterConfigToReport", formerly=("ray._private.usage.usage_lib",), needed=False)
 UPDATE_ENVIRONMENT = Name("ray._private.runtime_env.context:update_envs")
 ACCELERATOR_TYPE = Name(
     "ray._private.accelerators.nvidia_gpu:NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type"
@@ -244,6 +251,7 @@ WORKER_ID_KEYWORD = Member("ray._private.worker:connect", "worker_id", or_else=(
 # In a worker.
 WORKER = Name("ray._private.worker:global_worker")
 CORE_WORKER = Member("ray._private.worker:connect", "core_worker")
+OWN_NODE = Member("ray._private.worker:Worker.__init__", "node")
 RESOURCE_IDS = Name("ray._raylet:CoreWorker.resource_ids")
 _FUNCTIONS = "ray._private.function_manager:FunctionActorManager"
 FUNCTION_MANAGER = Member("ray._private.worker:Worker.__init__", "function_actor_manager")

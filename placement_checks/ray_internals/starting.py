@@ -16,9 +16,44 @@ def local_arguments(temporary_folder: str | None = None) -> dict[str, Any]:
     return {"address": "local", "include_dashboard": False, names.NODE_ADDRESS_KEYWORD.attribute: "127.0.0.1", **folder}
 
 
-def skip_api_server(instead: Callable[[], object] = lambda: None) -> None:
+def skip_api_server() -> None:
     """Even without a dashboard or usage statistics, Ray's API server asks cloud metadata services where it is."""
-    names.START_API_SERVER.hook(setattr, lambda *arguments, **keywords: instead())
+    names.START_API_SERVER.hook(setattr, lambda *arguments, **keywords: None)
+
+
+def on_head_start(callback: Callable[[str, str], None], *, with_dashboard: bool) -> None:
+    """Report the session and the address of each head that this process starts, and keep it from metadata services.
+
+    Its API server is skipped, unless it is to have its dashboard. The server is a Python of the run, and so has come
+    through here too, where its question about the cloud is answered for it.
+    """
+
+    def start_server(original: Callable[..., None], node: Any, /, *arguments: Any, **keywords: Any) -> None:
+        observe("the start of a head", lambda: callback(names.NODE_SESSION.of(node), names.NODE_GCS.of(node)))
+        can_be_kept_quiet = names.DESCRIBE_CLOUD.exists() and names.CLOUD_DESCRIPTION.exists()
+        if with_dashboard and _has_dashboard(keywords.get("include_dashboard")) and can_be_kept_quiet:
+            original(node, *arguments, **keywords)
+
+    # Not with `around`, which would start the server if the code above failed.
+    names.START_API_SERVER.hook(_replace, start_server)
+    names.DESCRIBE_CLOUD.hook(setattr, lambda *arguments, **keywords: names.CLOUD_DESCRIPTION.get()())
+
+
+def _replace(owner: Any, name: str, replacement: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *arguments, **keywords: replacement(original, *arguments, **keywords))
+
+
+def _has_dashboard(is_asked_for: bool | None) -> bool:
+    """Left to itself, Ray starts one if `ray[default]` is installed. Without one, the server only reports on usage."""
+    import importlib.util
+
+    return importlib.util.find_spec("aiohttp_cors") is not None if is_asked_for is None else is_asked_for
+
+
+def own_session() -> str:
+    """The name of the cluster that this process has joined, which no other cluster has."""
+    return str(names.NODE_SESSION.of(names.OWN_NODE.of(names.WORKER.get())))
 
 
 def before_init(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
@@ -31,14 +66,17 @@ def before_init(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     names.INIT.hook(around, init)
 
 
-def before_job(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-    """Pass each new job's `runtime_env` through `adjust`, once Ray has merged a submitted job's and its hooks'."""
+def before_job(adjust: Callable[[dict[str, Any], str], dict[str, Any]]) -> None:
+    """Pass each new job's `runtime_env` through `adjust`, once Ray has merged a submitted job's and its hooks'.
 
-    def connect(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+    It also gets the session that the job is about to join.
+    """
+
+    def connect(original: Callable[..., None], node: Any, *arguments: Any, **keywords: Any) -> None:
         config = keywords.get(names.JOB_CONFIG_KEYWORD.attribute)
         if config is not None:  # a worker has none
-            config.set_runtime_env(adjust(dict(config.runtime_env or {})))
-        original(*arguments, **keywords)
+            config.set_runtime_env(adjust(dict(config.runtime_env or {}), names.NODE_SESSION.of(node)))
+        original(node, *arguments, **keywords)
 
     names.CONNECT.hook(around, connect)
 

@@ -1,40 +1,55 @@
 """The environment of a run's driver, which Ray's daemons and workers inherit."""
 
+import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from placement_checks import startup
 from placement_checks.masks import MASK, ORDER
+from placement_checks.observe import procfs
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE
 from placement_checks.run import local_ray, surroundings
+from placement_checks.run.job import Job
 from placement_checks.run.launch.script import JOB_VARIABLE
 from placement_checks.run.sites import Site
 from placement_checks.scenario import Scenario
 from placement_checks.startup import user_folders
 from placement_checks.workloads import workload_of
 
+_CHARACTER_SET = "LC_CTYPE"
 
-def of_own_ray(scenario: Scenario, site: Site, folder: Path) -> dict[str, str]:
-    node = {**site.environment, **_callers_mask(scenario, site)}
+
+def of_own_ray(scenario: Scenario, site: Site, job: Job) -> dict[str, str]:
+    node = _with_callers_mask(scenario, site, job)
     chosen = {*scenario.env, *(name for each in scenario.nodes or () for name in each.env)}
     node = {name: value for name, value in node.items() if name in chosen or not surroundings.is_supervisors(name)}
-    return local_ray.environment(of_driver(scenario, node, folder), folder)
+    driver = of_driver(scenario, node, job)
+    if job.watched is None:
+        return local_ray.environment(driver, job.work_folder)
+    return {**driver, **local_ray.NO_USAGE_REPORTS} if job.watched.chooses_its_ray else local_ray.on_loopback(driver)
 
 
-def of_driver(scenario: Scenario, node: Mapping[str, str], folder: Path) -> dict[str, str]:
+def of_driver(scenario: Scenario, node: Mapping[str, str], job: Job) -> dict[str, str]:
     workload = workload_of(scenario)
-    # Absolute, as the driver has another working folder.
-    search_path = map(os.path.abspath, startup.python_path(node).split(os.pathsep))
     inherited = user_folders.listed(node.get(startup.FOLDERS_VARIABLE, ""))
-    return {
+    environment = {
         **workload.environment(),
         **node,
         **user_folders.variables([*workload.import_folders(scenario), *inherited]),
-        "PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path)),
+        "PYTHONPATH": startup.python_path(node),
         WORKER_VARIABLE: DRIVER,
-        startup.PROBE_VARIABLE: str(folder),
+        startup.PROBE_VARIABLE: str(job.folder),
     }
+    if job.watched is None:  # its driver has another working folder
+        search_path = map(os.path.abspath, environment["PYTHONPATH"].split(os.pathsep))
+        return {**environment, "PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}
+    settings = {**json.loads(workload.environment()[startup.SCRIPT_VARIABLE]), "is_watched": True}
+    environment[startup.SCRIPT_VARIABLE] = json.dumps({**settings, "chooses_its_ray": job.watched.chooses_its_ray})
+    if job.streams:  # under the C locale, Python has set this one for the harness
+        environment.pop(_CHARACTER_SET, None)
+        if given := procfs.initial_environment(os.getpid()).get(_CHARACTER_SET):
+            environment[_CHARACTER_SET] = given
+    return environment
 
 
 def of_companion(driver: Mapping[str, str]) -> dict[str, str]:
@@ -44,10 +59,14 @@ def of_companion(driver: Mapping[str, str]) -> dict[str, str]:
     return {**kept, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
 
-def _callers_mask(scenario: Scenario, site: Site) -> dict[str, str]:
-    """A command that has leased just the cards of the caller's mask gets that mask as it was typed."""
-    mask = os.environ.get(MASK)
-    if mask is None or MASK in scenario.env or scenario.ray_gpus is not None or not site.lease_descriptors:
-        return {}
-    named = site.host.inventory.visible(mask, site.environment.get(ORDER))
-    return {MASK: mask} if workload_of(scenario).command and set(named) == set(site.host.offered) else {}
+def _with_callers_mask(scenario: Scenario, site: Site, job: Job) -> dict[str, str]:
+    """The site's environment. A command that gets just the cards of the caller's mask gets that mask as typed."""
+    mask, environment = os.environ.get(MASK), dict(site.environment)
+    if MASK in scenario.env or scenario.ray_gpus is not None or not site.has_callers_cards or not job.command:
+        return environment
+    if mask is None:
+        if job.watched and job.watched.has_all_cards:
+            environment.pop(MASK, None)
+    elif set(site.host.inventory.visible(mask, environment.get(ORDER))) == set(site.host.offered):
+        environment[MASK] = mask
+    return environment

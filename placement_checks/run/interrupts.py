@@ -22,6 +22,21 @@ def received() -> list[int]:
     return list(_received)
 
 
+def held_signals() -> set[int]:
+    """Those that are being held back. One that the caller ignores or handles is not among them."""
+    return {number for number in SIGNALS if _is_main_thread() and signal.getsignal(number) is _hold}
+
+
+@contextlib.contextmanager
+def all_blocked() -> Iterator[frozenset[int]]:
+    """For starting a process or a thread that no signal is to reach. Gives those that were blocked before."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield frozenset(before)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def forget() -> None:
     """For a signal that has had its answer."""
     _received.clear()

@@ -11,9 +11,16 @@ from placement_checks.observe.host import Host
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "ray.log"
+RAY_LOGS_FOLDER = "ray-logs"
+"""Among the results of a scenario that did not pass."""
+TRIALS_FOLDER = "trials"
+"""In the work folder, the storage of a scenario's Tune experiment."""
 SCRIPT_ENVIRONMENT_FILE = "script_environment.json"
 """The companion writes it once the script may start."""
 _JOB_FILE = "job.pickle"
+
+Streams = tuple[int | None, int | None, int | None]
+"""The descriptors of a program's input, output and error. None stands for one that is closed."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +33,32 @@ class LocalNode:
     ray_environment: dict[str, str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Watched:
+    """The terms on which a run is a guest in the user's own job, as under `watch`."""
+
+    command: tuple[str, ...]
+    """As it was typed."""
+    has_deadline: bool
+    fail_fast: bool
+    has_all_cards: bool
+    """The user has not asked for certain cards, so the job gets those that it would get unwatched, without a wait."""
+    chooses_its_ray: bool
+    """Each `ray.init` goes where it would unwatched. Otherwise the user has named a cluster, or a private Ray."""
+    process_group: int
+    """The caller's. It is 0 if its leader is outside this PID namespace."""
+    descriptors: tuple[int, ...] = ()
+    """Those above 2 that the job inherits."""
+
+
 @dataclass(frozen=True)
 class Job:
     """One run. Its `nodes`, `driver_environment` and `began` are filled in once it has its cards."""
 
     folder: Path
-    """Temporary, and short enough for sockets."""
+    """For the observation. It is temporary, and short enough for sockets."""
+    work_folder: Path
+    """For the workload: a simulated machine, and a scenario's Ray. What is still needed outlasts the run."""
     out: Path
     """Where the evidence and the log go."""
     heading: Evidence
@@ -47,8 +74,12 @@ class Job:
     began: float = 0
     command: tuple[str, ...] = ()
     """The user's program, which takes the place of the harness's own driver."""
-    streams: tuple[int, int, int] | None = None
-    """Descriptors that the keeper inherits, for that program's input, output and error."""
+    watched: Watched | None = None
+    """None for a scenario."""
+    streams: Streams | None = None
+    """Those of a watched program, which the keeper inherits. Without them its output goes to the log."""
+    blocked_signals: frozenset[int] = frozenset()
+    """The caller's signal mask. The keeper itself starts with all blocked."""
     companion_environment: dict[str, str] | None = None
     """Given if that program joins a Ray that is there before it: an existing cluster, or the scenario's `nodes`."""
 

@@ -14,8 +14,8 @@ from typing import Any
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
 
-# These would send the run to another cluster, or its files elsewhere.
-_NOT_INHERITED = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_CONFIG_JSON_ENV_VAR")
+NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled://none"}
+_OF_ANOTHER_CLUSTER = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR")
 
 
 def environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
@@ -24,12 +24,16 @@ def environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
     if not token.exists():
         token.touch(mode=0o600)
         token.write_text(secrets.token_hex(32))
+    variables = {**on_loopback(base), "RAY_AUTH_TOKEN_PATH": str(token), "RAY_TMPDIR": str(folder)}
+    variables.pop("RAY_AUTH_TOKEN", None)
+    return variables
+
+
+def on_loopback(base: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which Ray joins no cluster of the caller's, and reaches no other machine."""
     return {
-        **{name: value for name, value in base.items() if name not in _NOT_INHERITED},
-        "RAY_AUTH_TOKEN_PATH": str(token),
-        "RAY_TMPDIR": str(folder),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "disabled://none",
+        **{name: value for name, value in base.items() if name not in _OF_ANOTHER_CLUSTER},
+        **NO_USAGE_REPORTS,
         # Despite its name, this is what stops Ray on Linux from swapping 127.0.0.1 for the machine's address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GLOO_SOCKET_IFNAME": "lo",

@@ -79,6 +79,7 @@ class RunState:
                 told = dict(event.outcome)
                 told["obstacles"] = tuple(Obstacle(**obstacle) for obstacle in told["obstacles"])
                 told["asks"] = tuple(Ask(**ask) for ask in told["asks"])
+                told["survivors"] = ()
                 self.outcome = Outcome(**told)
 
 

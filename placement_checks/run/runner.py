@@ -4,17 +4,11 @@ import contextlib
 import dataclasses
 import datetime
 import importlib.metadata
+import math
 import os
 import pickle
 import platform
-import secrets
-import shutil
-import signal
-import subprocess
-import tempfile
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Pipe
-from multiprocessing.reduction import send_handle
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -27,15 +21,15 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.events import HostAdded
 from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
 from placement_checks.releases import Release
-from placement_checks.run import environment, interrupts, saving, sites, surroundings, sweep
-from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, command
-from placement_checks.run.progress import Progress, ProgressReader
+from placement_checks.run import environment, interrupts, saving, sites, surroundings
+from placement_checks.run.guest import Guest, copies_of, let_go
+from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, Streams
+from placement_checks.run.keeper_process import KeeperProcess, OnProgress
+from placement_checks.run.progress import Progress
 from placement_checks.scenario import Scenario
 from placement_checks.workloads import workload_of
 
-OnProgress = Callable[[Progress], None]
-
-_LONGEST_TEMPORARY_PARENT = 20  # Ray adds some 75 characters, and a socket's path can have 107
+__all__ = ["OnProgress", "record"]
 
 
 def record(
@@ -45,118 +39,66 @@ def record(
     on_progress: OnProgress,
     release: Release,
     address: str | None = None,
-    streams: tuple[int, int, int] | None = None,
+    guest: Guest | None = None,
 ) -> Path:
-    """Gives the evidence file, in the existing folder `out`. Raises `HarnessError` only if none can be written.
+    """Gives the evidence file, in the existing folder `out`. Raises `HarnessError` only if that cannot be written.
 
-    With an `address` it runs on that cluster, and otherwise on a Ray of its own. `streams` are the descriptors
-    of a script's input, output and error; without them its output goes to the log. Signals that `interrupts`
-    holds back end the run.
+    With an `address` it runs on that cluster, and otherwise on a Ray of its own. With a `guest`, the scenario's script
+    is the user's own job. Otherwise signals that `interrupts` holds back end the run.
     """
-    program = workload_of(scenario).command
-    if address is None and (cluster := surroundings.cluster_passed_over(is_script=bool(program))):
-        surroundings.tell(f"a private Ray stands in for {cluster}; see --address", streams)
+    watched = guest.terms if guest else None
+    program = watched.command if watched else workload_of(scenario).command
+    is_private = address is None and not (watched and watched.chooses_its_ray)
+    if is_private and (cluster := surroundings.cluster_passed_over(is_script=bool(program))):
+        surroundings.tell(f"a private Ray stands in for {cluster}; see --address")
     try:
         with contextlib.ExitStack() as held:
-            # As copies, since the keeper has standard streams of its own.
-            streams = streams and _copies(streams, held)
-            keeper = held.enter_context(contextlib.closing(_KeeperProcess(out.absolute(), streams or ())))
+            keeper, streams = _start_keeper(out.absolute(), guest)
+            held.callback(keeper.close)
             job = Job(
                 folder=keeper.folder,
+                work_folder=keeper.work_folder,
                 out=out.absolute(),
                 heading=_heading(scenario, mode, release),
                 redactor=Redactor.of(scenario.as_document()),
                 address=address,
                 mode=mode,
-                timeout=scenario.timeout,
+                timeout=math.inf if watched and not watched.has_deadline else scenario.timeout,
                 working_folder=scenario.folder,
                 command=program,
+                watched=watched,
                 streams=streams,
+                blocked_signals=keeper.blocked_signals,
             )
             keeper.send(job)
             job.folder.mkdir(mode=0o700)
+            job.work_folder.mkdir(mode=0o700)
             try:
                 with interrupts.allowed():
                     places = _places(scenario, mode, job, held, on_progress)
                     job = _prepared(job, scenario, places, release)
-                keeper.keep(job, [lock for place in places for lock in place.lease_descriptors], on_progress)
             except KeyboardInterrupt:
-                if not keeper.has_job:
-                    saving.save_heading(job, saving.INTERRUPTED)
+                saving.save_heading(job, saving.INTERRUPTED)
                 raise
             except HarnessError as error:
                 saving.save_heading(job, Outcome(kind="broken", message=str(error)))
+            else:
+                leases = [lock for place in places for lock in place.lease_descriptors]
+                keeper.keep(job, leases, on_progress, guest.relay if guest else None)
     except OSError as error:
         raise HarnessError(f"The run's files cannot be written: {error}") from error
     return out / files.FILE_NAME
 
 
-class _KeeperProcess:
-    """The harness's end of a keeper, whose module says what passes between them."""
-
-    def __init__(self, out: Path, streams: Sequence[int]) -> None:
-        parent = tempfile.gettempdir()
-        is_short = len(os.fsencode(parent)) <= _LONGEST_TEMPORARY_PARENT
-        self.folder = Path(parent if is_short else "/tmp", f"pc-{secrets.token_urlsafe(6)}")
-        """The run's temporary folder, which is yet to be made."""
-        self.has_job = False
-        self._connection, theirs = Pipe()
-        # The keeper unblocks them once it can handle them.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, interrupts.SIGNALS)
-        try:
-            self._process = subprocess.Popen(
-                command("placement_checks.run.keeper", self.folder, out),
-                cwd="/",
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                pass_fds=streams,
-                start_new_session=True,
-            )
-        finally:
-            theirs.close()
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-
-    def send(self, message: object) -> None:
-        with contextlib.suppress(ConnectionError):  # `keep` finds out what became of the keeper
-            self._connection.send(message)
-
-    def keep(self, job: Job, lease_descriptors: Sequence[int], on_progress: OnProgress) -> None:
-        """Returns once the evidence is saved."""
-        process, progress, passed_on = self._process, ProgressReader(job.folder), 0
-        notices = surroundings.Notices(job.folder)
-        self.has_job = True
-        try:
-            self.send(len(lease_descriptors))
-            with contextlib.suppress(ConnectionError):
-                for descriptor in lease_descriptors:
-                    send_handle(self._connection, descriptor, process.pid)
-            while process.poll() is None:
-                for number in interrupts.received()[passed_on:]:
-                    self.send(number)
-                    passed_on += 1
-                on_progress(progress.read())
-                if not job.streams:
-                    notices.pass_on()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0.2)
-        finally:
-            self._connection.close()  # which tells a keeper that is still running to stop
-            complaint = process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
-            if process.returncode < 0 and job.folder.exists():
-                ended = now()
-                sweep.end_strays(job.folder)
-                killed = Outcome(kind="broken", message="The process that kept the run was killed.")
-                saving.save_evidence(job, killed, ended)
-        if not (job.out / files.FILE_NAME).exists():
-            raise HarnessError(f"The run left no evidence: {complaint}")
-
-    def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-        if not self.has_job:
-            self._process.kill()
-            self._process.communicate()
-            self._connection.close()
+def _start_keeper(out: Path, guest: Guest | None) -> tuple[KeeperProcess, Streams | None]:
+    """The keeper, and the numbers under which it has the guest's streams."""
+    if guest is None or guest.streams is None:
+        return KeeperProcess(out, ()), None
+    with contextlib.ExitStack() as copies:
+        streams = copies_of(guest.streams, copies)
+        keeper = KeeperProcess(out, [*guest.terms.descriptors, *filter(None, streams)])
+    let_go(guest)
+    return keeper, streams
 
 
 def _heading(scenario: Scenario, mode: sites.GpuMode, release: Release) -> Evidence:
@@ -185,20 +127,26 @@ def _places(
     if job.address is not None:
         return []
     if scenario.nodes:
-        return sites.of_nodes(scenario, mode, job.folder, held)
-    claim = sites.claim(scenario, mode, job.folder, lambda: on_progress(Progress("waiting for GPUs", {})))
-    return [held.enter_context(claim)]
+        return sites.of_nodes(scenario, mode, job.work_folder, held)
+
+    def waiting() -> None:
+        on_progress(Progress("waiting for GPUs", {}))
+        if job.watched:
+            surroundings.tell("waiting for the cards of --cards, which another run holds")
+
+    may_wait = not (job.watched and job.watched.has_all_cards)
+    return [held.enter_context(sites.claim(scenario, mode, job.work_folder, waiting, may_wait=may_wait))]
 
 
 def _prepared(job: Job, scenario: Scenario, places: Sequence[sites.Site], release: Release) -> Job:
     """The whole job, which is then in its folder too."""
     folder = job.folder
     nodes = tuple(
-        LocalNode(place.host, place.environment, release.environment(environment.of_own_ray(scenario, place, folder)))
+        LocalNode(place.host, place.environment, release.environment(environment.of_own_ray(scenario, place, job)))
         for place in places
     )
     driver = (
-        nodes[0].ray_environment if nodes else release.environment(environment.of_driver(scenario, os.environ, folder))
+        nodes[0].ray_environment if nodes else release.environment(environment.of_driver(scenario, os.environ, job))
     )
     job = dataclasses.replace(
         job,
@@ -218,10 +166,3 @@ def _prepared(job: Job, scenario: Scenario, places: Sequence[sites.Site], releas
         tags = [place.environment.get(HOST_VARIABLE), *([None] if number == 0 else [])]
         journal.write(HostAdded(described=place.host.as_json(), tags=tags, simulated=place.gpus == "simulated"))
     return job
-
-
-def _copies(streams: tuple[int, int, int], held: contextlib.ExitStack) -> tuple[int, int, int]:
-    given, output, error = copies = [os.dup(descriptor) for descriptor in streams]
-    for copy in copies:
-        held.callback(os.close, copy)
-    return given, output, error

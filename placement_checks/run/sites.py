@@ -32,11 +32,15 @@ class Site:
     environment: dict[str, str]
     """What Ray starts in."""
     lease_descriptors: tuple[int, ...] = ()
+    has_callers_cards: bool = False
+    """Its cards are among those that the caller sees, and not those of a machine made for the run."""
 
 
 @contextlib.contextmanager
-def claim(scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[], None]) -> Iterator[Site]:
-    """Waits for the scenario's cards, and holds them.
+def claim(
+    scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[], None], *, may_wait: bool = True
+) -> Iterator[Site]:
+    """Waits for the scenario's cards, and holds them. If it may not wait, it uses them whoever else does.
 
     Raises `HarnessError` if the driver is broken. In the mode `real` it also does so if there is no usable GPU at all,
     and raises `UnmetError` if those that there are do not suffice.
@@ -47,12 +51,13 @@ def claim(scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[],
     real = RealCards(scenario, found, os.environ) if found else None
     shortfall = real.shortfall() if real else "this machine has no NVIDIA driver"
     if real and not shortfall:
-        with leases.lease(real.to_lease, real.allowed, on_wait=on_wait) as lease:
-            offered, environment = real.given(lease.uuids)
+        leasing = leases.lease(real.to_lease, real.allowed, on_wait=on_wait) if may_wait else _those_free(real.allowed)
+        with leasing as lease:
+            offered, environment = real.given(lease.uuids if may_wait else real.allowed)
             # A stand-in driver that the caller set up is used like a real one, but never called one.
             gpus: Literal["real", "simulated"] = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
             host = Host(socket.gethostname(), real.inventory, offered, environment.get(ORDER))
-            yield Site(gpus, host, environment, lease.descriptors)
+            yield Site(gpus, host, environment, lease.descriptors, has_callers_cards=True)
     elif found and found.faults:
         raise HarnessError(f"It cannot run on real GPUs: {'; '.join([str(shortfall), *found.faults])}.")
     elif mode == "real":
@@ -60,6 +65,17 @@ def claim(scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[],
     else:
         with contextlib.ExitStack() as held:
             yield simulated(build(scenario.gpus, scenario.quirks, folder / "machine", held), scenario.env)
+
+
+@contextlib.contextmanager
+def _those_free(uuids: Sequence[str]) -> Iterator[leases.Lease]:
+    """A lease on as many as can be had at once, which keeps scenarios off them."""
+    with contextlib.ExitStack() as held:
+        try:
+            lease = held.enter_context(leases.lease(lambda free: free, uuids))
+        except HarnessError:
+            lease = leases.Lease((), ())
+        yield lease
 
 
 def describe(mode: GpuMode) -> str:

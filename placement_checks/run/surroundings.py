@@ -4,24 +4,55 @@ import contextlib
 import json
 import os
 import shlex
+import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from placement_checks.errors import UsageError
-from placement_checks.run.launch.script import JOB_VARIABLE, NOTICES_FILE
+from placement_checks.errors import HarnessError, PlacementChecksError, UsageError
+from placement_checks.run.job import Streams
+from placement_checks.run.launch.script import JOB_VARIABLE, NOTICES_FILE, started_cluster
 
+_CONNECT_PATIENCE = 5.0
 _SUBMISSION_FLAGS = ("--no-wait", "-v", "--verbose", "--help")
 """The options of `ray job submit` that take no value."""
 
 
-def cluster_to_join(address: str | None) -> str | None:
-    """The address for a watched command; None for a private Ray."""
+def cluster_to_join(address: str | None, *, may_follow_script: bool) -> str | None:
+    """The address for a watched command; None for a Ray on this machine.
+
+    With `may_follow_script` and no address, it is the running cluster that a bare `ray.init()` would join.
+    """
+    if address is None and os.environ.get(JOB_VARIABLE):
+        return os.environ.get("RAY_ADDRESS") or "auto"
     if address is None:
-        return (os.environ.get("RAY_ADDRESS") or "auto") if os.environ.get(JOB_VARIABLE) else None
+        named = os.environ.get("RAY_ADDRESS") or "auto"
+        found = started_cluster() if named == "auto" else named
+        return found if may_follow_script and found and _answers(found) else None
     if not address.strip():
         raise UsageError("--address is empty")  # an unset variable in CI must not turn into a local run
     return None if address == "local" else address
+
+
+def check_reachable(address: str) -> None:
+    """Ray would try a wrong address for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdigit() or int(port) > 65535:
+        raise UsageError(f"The address must be HOST:PORT of the cluster's GCS, or auto, not {address!r}")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_PATIENCE).close()
+    except OSError as error:
+        raise HarnessError(f"No cluster answers at {address}: {error}") from error
+
+
+def _answers(address: str) -> bool:
+    try:
+        check_reachable(address)
+    except PlacementChecksError:
+        return False
+    return True
 
 
 def watching_from_inside(command: Sequence[str], options: Sequence[str]) -> str | None:
@@ -50,20 +81,18 @@ def cluster_passed_over(*, is_script: bool) -> str | None:
     """In words, the cluster that the work would have gone to if it were not observed."""
     if (address := os.environ.get("RAY_ADDRESS")) and address != "local":
         return f"the cluster at {address!r} (RAY_ADDRESS)"
-    if is_script and not address:
-        temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-        with contextlib.suppress(OSError, ValueError):
-            return f"the cluster at {Path(temporary, 'ray', 'ray_current_cluster').read_text().strip()!r} (`ray start`)"
+    if is_script and not address and (started := started_cluster()):
+        return f"the cluster at {started!r} (`ray start`)"
     return None
 
 
-def tell(text: str, streams: tuple[int, int, int] | None = None) -> None:
+def tell(text: str, streams: Streams | None = None) -> None:
     line = f"placement-checks: {text}\n"
     with contextlib.suppress(OSError):
-        if streams:
-            os.write(streams[2], line.encode())
-        elif sys.stderr:
+        if streams is None and sys.stderr:
             sys.stderr.write(line)
+        elif streams and streams[2] is not None:
+            os.write(streams[2], line.encode())
 
 
 class Notices:

@@ -64,7 +64,7 @@ class Tune(Workload):
         try:
             tune.run(
                 self._spec.run.name if self._spec.run.kind == "rllib" else self._with_resources(),
-                storage_path=str(driver.folder / "trials"),
+                storage_path=str(driver.storage),
                 raise_on_failed_trial=False,
                 verbose=0,
                 **self._arguments(),

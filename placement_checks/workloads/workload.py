@@ -28,8 +28,8 @@ class Driver(Protocol):
     """What the driver process does for the workload that it launches."""
 
     journal: Journal
-    folder: Path
-    """The run's temporary folder."""
+    storage: Path
+    """Where a Tune experiment is to keep its files."""
 
     def plan(self, request: Request) -> None:
         """End the run if the request can never be placed. This comes before `start_ray`."""

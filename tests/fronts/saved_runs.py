@@ -53,7 +53,7 @@ class Recorder:
     def __init__(self):
         self.calls = []
 
-    def __call__(self, scenario, mode, out, on_progress, release, address=None, streams=None):
+    def __call__(self, scenario, mode, out, on_progress, release, address=None, guest=None):
         endings = scenario.description.split()
         ending = endings[sum(name == scenario.name for name, *_ in self.calls) % len(endings)]
         self.calls.append((scenario.name, mode, address))

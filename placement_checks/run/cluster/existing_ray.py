@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import socket
 import threading
 import time
 from typing import Any
@@ -20,10 +19,10 @@ from placement_checks.run.cluster import payload
 from placement_checks.run.cluster.own_ray import CALLS_INIT
 from placement_checks.run.cluster.relay import Relay, Terms
 from placement_checks.run.job import Job
+from placement_checks.run.surroundings import check_reachable
 from placement_checks.scenario import Scenario
 from placement_checks.workloads import workload_of
 
-_CONNECT_PATIENCE = 5.0
 _INTERVAL = 0.25
 _NODES_INTERVAL = 0.5
 
@@ -141,16 +140,3 @@ def _living_nodes() -> list[dict[str, Any]]:
     import ray
 
     return [node for node in ray.nodes() if node["Alive"]]
-
-
-def check_reachable(address: str) -> None:
-    """Ray would try a wrong address for minutes."""
-    if address == "auto":
-        return
-    host, _, port = address.rpartition(":")
-    if "://" in address or not host or not port.isdigit() or int(port) > 65535:
-        raise UsageError(f"The address must be HOST:PORT of the cluster's GCS, or auto, not {address!r}")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_PATIENCE).close()
-    except OSError as error:
-        raise HarnessError(f"No cluster answers at {address}: {error}") from error

@@ -43,7 +43,7 @@ class OwnRay:
         has_instances = any(uuid.startswith("MIG-") for node in self._job.nodes for uuid in node.host.offered)
         try:
             local_ray.start(
-                self._job.folder,
+                self._job.work_folder,
                 num_cpus=head.cpus,
                 num_gpus=head.gpus if self._scenario.ray_gpus is not None or has_instances else None,
                 resources=dict(resources[0]),

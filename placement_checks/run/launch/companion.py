@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from placement_checks import startup
+from placement_checks import ray_internals, startup
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe.events import Finished, RayStarted
 from placement_checks.observe.journal import Journal
@@ -46,7 +46,10 @@ def _prepare(job: Job, scenario: Scenario, journal: Journal) -> dict[str, str]:
         journal.write(NodeStarted(node=head, mask=os.environ.get(MASK), order=os.environ.get(ORDER)))
     journal.write(RayStarted(daemons=daemons))
     address = given["address"] = ray.get_runtime_context().gcs_address
-    return {**environment, "RAY_ADDRESS": address, startup.SCRIPT_VARIABLE: json.dumps(given)}
+    given["session"] = ray_internals.own_session()
+    if not given.get("chooses_its_ray"):
+        environment["RAY_ADDRESS"] = address
+    return {**environment, startup.SCRIPT_VARIABLE: json.dumps(given)}
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from placement_checks.plan.model import Demand, Plan, Request
 from placement_checks.plan.preflight import Preflight
 from placement_checks.run.cluster.existing_ray import ExistingRay
 from placement_checks.run.cluster.own_ray import OwnRay
-from placement_checks.run.job import SCENARIO_FILE, Job
+from placement_checks.run.job import SCENARIO_FILE, TRIALS_FOLDER, Job
 from placement_checks.scenario import Scenario
 from placement_checks.workloads import workload_of
 
@@ -29,7 +29,7 @@ class Driver:
     _checked: Preflight
 
     def __init__(self, job: Job, scenario: Scenario, own_probe: probe.Probe) -> None:
-        self.folder = job.folder
+        self.storage = job.work_folder / TRIALS_FOLDER
         self._workload = workload_of(scenario)
         self._planned: set[str] = set()
         self._probe = own_probe

@@ -1,4 +1,4 @@
-"""Lives in an unedited script's processes. It sends them to the run's Ray, and notes what trials ask for."""
+"""Lives in an unedited script's processes. It sees or decides which Ray they use, and notes what trials ask for."""
 
 import os
 import sys
@@ -15,58 +15,135 @@ NOTICES_FILE = "notices"
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 """Ray sets it for the entrypoint of a submitted job, to that job's `runtime_env` and metadata."""
 
-_HEAD_MARKER = "has_head"
+_HEADS_FILE = "heads"
 _ON_LOOPBACK = ray_internals.local_arguments()
 _OF_A_NEW_RAY = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "_system_config", "_node_name")
 """Ray refuses these from a driver that joins a cluster."""
 
 
 def install(probe: Probe, run_folder: str, given: str) -> None:
-    """`given` is JSON: the arguments of `ray.init` that the scenario supplies.
+    hooks = _ScriptHooks(probe, run_folder, given)
+    ray_internals.before_init(hooks.before_init)
+    ray_internals.before_job(hooks.before_job)
+    ray_internals.on_trial_change(hooks.trial_changed)
+    # Without `json`, which a process that never uses Ray need not import.
+    ray_internals.on_head_start(hooks.head_started, with_dashboard='"is_watched": true' in given)
+    lookout.install(probe)
 
-    With an `address` among them Ray is running already. If it is somebody else's, a `carriage` stands beside them.
+
+def started_cluster() -> str | None:
+    """The address that the last `ray start` has left for a bare `ray.init()`."""
+    temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    try:
+        with open(os.path.join(temporary, "ray", "ray_current_cluster")) as file:
+            return file.read().strip()
+    except (OSError, ValueError):
+        return None
+
+
+class _ScriptHooks:
+    """What happens in one of a script's processes as it starts or joins Ray.
+
+    `given` is JSON, with the arguments of `ray.init` that the scenario supplies, and these:
+
+    - `address` and `session`, if Ray is running already, and a `carriage` if that Ray is somebody else's;
+    - `is_watched`, for the user's own job, and `chooses_its_ray` if its `ray.init` is then to be left alone.
     """
-    marker = os.path.join(run_folder, _HEAD_MARKER)
 
-    def setting(name: str) -> Any:
-        import json
+    def __init__(self, probe: Probe, run_folder: str, given: str) -> None:
+        self._probe = probe
+        self._run_folder = run_folder
+        self._given = given
+        self._is_on_own_ray = True
 
-        return json.loads(given).get(name)
-
-    def before_init(arguments: dict[str, Any]) -> dict[str, Any]:
-        if not probe.is_driver_side:
+    def before_init(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        probe, setting = self._probe, self._setting
+        if not probe.is_driver_side or not os.path.isdir(self._run_folder):  # the run may be over
             return arguments
         lookout.test_names(probe, tune="ray.tune" in sys.modules)
         # Ray keeps its hands off an entrypoint's mask unless the submission asks for resources.
         is_submitted = bool(setting("carriage") and os.environ.get(JOB_VARIABLE))
         probe.become_driver(is_masked_by_ray=is_submitted and not os.environ.get(NO_MASKS))
-        arguments = _with_runtime_env(arguments, setting("runtime_env"))
-        if address := setting("address"):
-            if not setting("carriage") and arguments.get("address") not in (None, "local", address):
-                _tell(run_folder, f"a private Ray stands in for {arguments['address']!r}")
-            return _joining(address, arguments, run_folder, is_private=not setting("carriage"))
-        if os.path.exists(marker) and (address := _own_head(arguments.get("address"), run_folder)):
-            return {**arguments, "address": address}  # the probe is there already
-        if arguments.get("address") not in (None, "local"):
-            _tell(run_folder, f"a private Ray stands in for {arguments['address']!r}; see --address")
-        counts = {name: count for name in ("num_cpus", "num_gpus") if (count := setting(name)) is not None}
-        return {**arguments, **counts, **_ON_LOOPBACK}
+        if not setting("chooses_its_ray"):
+            return self._redirected(_with_runtime_env(arguments, setting("runtime_env")))
+        if "://" in (arguments.get("address") or os.environ.get("RAY_ADDRESS") or ""):
+            self._give_up("the script uses Ray Client, whose work cannot be observed; run it on the cluster")
+        return arguments
 
-    def trial_changed(change: str, trial: Any, _: object) -> None:
+    def before_job(self, runtime_env: dict[str, Any], session: str) -> dict[str, Any]:
+        if not os.path.isdir(self._run_folder):
+            return runtime_env
+        carriage, is_own = self._setting("carriage"), session in self._own_heads()
+        self._is_on_own_ray = not carriage and (is_own or session == self._setting("session"))
+        if not self._setting("chooses_its_ray") or session == self._setting("session"):
+            return _with_carriage(runtime_env, carriage)
+        if self._probe.is_driver_side and not is_own:
+            self._give_up("the script has joined a cluster that is not observed; give its address with --address")
+        elif self._probe.is_driver_side and carriage:
+            self._give_up("the script has started a Ray beside the cluster that is observed; use --address local")
+        return runtime_env
+
+    def head_started(self, session: str, address: str) -> None:
+        if os.path.isdir(self._run_folder):
+            with open(os.path.join(self._run_folder, _HEADS_FILE), "a") as file:
+                file.write(f"{session} {address}\n")
+
+    def trial_changed(self, change: str, trial: Any, _: object) -> None:
         if change == "added":
-            _note_request(probe, trial, may_grow=bool(setting("carriage")))
+            _note_request(self._probe, trial, may_grow=not self._is_on_own_ray)
 
-    ray_internals.before_init(before_init)
-    ray_internals.before_job(lambda runtime_env: _with_carriage(runtime_env, setting("carriage")))
-    ray_internals.skip_api_server(instead=lambda: os.close(os.open(marker, os.O_CREAT)))
-    ray_internals.on_trial_change(trial_changed)
-    lookout.install(probe)
+    def _setting(self, name: str) -> Any:
+        import json
+
+        return json.loads(self._given).get(name)
+
+    def _redirected(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """To the Ray of the run, whichever the script has asked for."""
+        setting, run_folder, asked = self._setting, self._run_folder, arguments.get("address")
+        if address := setting("address"):
+            if not setting("carriage") and asked not in (None, "local", address):
+                _tell(run_folder, f"a private Ray stands in for {asked!r}")
+            return _joining(address, arguments, run_folder, is_private=not setting("carriage"))
+        if address := self._own_head(asked):
+            return {**arguments, "address": address}  # the probe is there already
+        if asked not in (None, "local"):
+            _tell(run_folder, f"a private Ray stands in for {asked!r}; see --address")
+        counts = {name: count for name in ("num_cpus", "num_gpus") if (count := setting(name)) is not None}
+        dashboard = {"include_dashboard": arguments.get("include_dashboard")} if setting("is_watched") else {}
+        return {**arguments, **counts, **_ON_LOOPBACK, **dashboard}
+
+    def _own_heads(self) -> dict[str, str]:
+        """By session, the address of each head that a process of the run has started, the latest last."""
+        try:
+            with open(os.path.join(self._run_folder, _HEADS_FILE)) as file:
+                return dict(line.split() for line in file)
+        except FileNotFoundError:
+            return {}
+
+    def _own_head(self, address: str | None) -> str | None:
+        """Where `ray.init` is to connect, in a run that has started a head. None for a new Ray."""
+        if not (heads := list(self._own_heads().values())):
+            return None
+        if address in (None, "auto"):
+            address = os.environ.get("RAY_ADDRESS") or address  # the caller's is not inherited
+        if address in (None, "auto") and (started := started_cluster()) in heads:
+            return started
+        if address == "auto":  # which Ray might find in a cluster of the caller's
+            return heads[-1]
+        return None if address == "local" else address
+
+    def _give_up(self, reason: str) -> None:
+        """The job runs on, and the user hears at once that it cannot pass."""
+        self._probe.fault(reason)
+        _tell(self._run_folder, reason)
 
 
 def _tell(run_folder: str, text: str) -> None:
     import contextlib
 
-    print(f"placement-checks: {text}", file=sys.stderr)
+    if sys.stderr:
+        with contextlib.suppress(OSError, ValueError):
+            print(f"placement-checks: {text}", file=sys.stderr)
     with contextlib.suppress(OSError), open(os.path.join(run_folder, NOTICES_FILE), "a") as file:
         file.write(f"{text}\n")
 
@@ -91,17 +168,6 @@ def _with_carriage(runtime_env: dict[str, Any], carriage: dict[str, Any] | None)
     return carried
 
 
-def _own_head(address: str | None, run_folder: str) -> str | None:
-    """Where `ray.init` would connect, in a run that has started a head. None for a new Ray."""
-    if address in (None, "auto"):
-        address = os.environ.get("RAY_ADDRESS") or address  # the caller's is not inherited
-    # `ray start` leaves its address under RAY_TMPDIR, which is the run's folder.
-    if address in (None, "auto") and os.path.exists(latest := os.path.join(run_folder, "ray", "ray_current_cluster")):
-        with open(latest) as file:
-            return file.read().strip()
-    return None if address == "local" else address
-
-
 def _with_runtime_env(arguments: dict[str, Any], scenarios: dict[str, Any]) -> dict[str, Any]:
     if not scenarios:
         return arguments
@@ -111,7 +177,7 @@ def _with_runtime_env(arguments: dict[str, Any], scenarios: dict[str, Any]) -> d
 
 
 def _note_request(probe: Probe, trial: Any, *, may_grow: bool) -> None:
-    """Tune would wait for ever for a trial that cannot be placed, so that ends the run, unless nodes may yet join."""
+    """Tune would wait for ever for a trial that cannot be placed, unless nodes may yet join. That ends a scenario."""
     import dataclasses
 
     import ray

@@ -37,7 +37,7 @@ def sounding(
             followed = followed or (job := Job.load(folder), Follower(job))
             job, follower = followed
             alarms = follower.step()
-            if (fail_fast or (follower.is_stuck and not job.streams)) and follower.has_seen_enough():
+            if (fail_fast or (follower.is_stuck and not job.watched)) and follower.has_seen_enough():
                 follower.end_run()
             for alarm in alarms:
                 with contextlib.suppress(OSError):  # whoever read standard error has gone

@@ -18,8 +18,8 @@ from placement_checks.observe.events import Event, Finished, Misfit, SamplerStar
 from placement_checks.run.job import Job
 from placement_checks.run.live import vouching
 from placement_checks.run.live.window import Window
+from placement_checks.run.outcomes import ENDED_EARLY
 
-ENDED_EARLY = Outcome(kind="ongoing", message="The job was ended at its first failure.")
 ENDED_STUCK = Outcome(kind="ongoing", message="The run was ended, as Ray left work waiting that had room.")
 
 _SOONEST, _LATEST = 1.0, 1.5
@@ -97,7 +97,8 @@ class Follower:
             if not self.window.add(event):
                 continue
             self._changed_at = now
-            self._is_over |= isinstance(event, Stop | Finished | Misfit)
+            # A watched job runs on beside a trial that can never be placed.
+            self._is_over |= isinstance(event, Stop | Misfit) or (isinstance(event, Finished) and not self._job.watched)
             if isinstance(event, SamplerStarted):
                 self._samplers[event.host] = event
             elif isinstance(event, SamplerStopped):

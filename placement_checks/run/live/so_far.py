@@ -45,7 +45,9 @@ class Saver:
         self._save = save
         self._saved_size = -1
         self._due_at = now() + _SOONEST
-        self._child: int | None = None
+        self.child: int | None = None
+        """The PID of the fork that is saving."""
+        self._is_hurried = False
         self._listener: socket.socket | None = None
         with contextlib.suppress(OSError):
             self._listener = socket.create_server(_address(out), family=socket.AF_UNIX)
@@ -53,24 +55,30 @@ class Saver:
 
     def step(self) -> None:
         with contextlib.suppress(OSError), contextlib.ExitStack() as readers:
-            if self._child:
-                ended, _, usage = os.wait4(self._child, os.WNOHANG)
+            if self.child:
+                ended, _, usage = os.wait4(self.child, os.WNOHANG)
                 if not ended:
                     return
-                self._child = None
+                self.child = None
                 self._due_at = now() + max(_SOONEST, (usage.ru_utime + usage.ru_stime) * _REST_PER_SECOND_OF_SAVING)
-            if self._accept(readers) or (now() >= self._due_at and self._journal.stat().st_size != self._saved_size):
+            is_due = now() >= self._due_at and self._journal.stat().st_size != self._saved_size
+            if self._accept(readers) or is_due or self._is_hurried:
+                self._is_hurried = False
                 self._saved_size, self._due_at = self._journal.stat().st_size, now() + _SOONEST
-                self._child = self._fork()  # the readers' connections close as it ends
+                self.child = self._fork()  # the readers' connections close as it ends
+
+    def hurry(self) -> None:
+        """Save at the next step, whether that is due or not."""
+        self._is_hurried = True
 
     def close(self) -> None:
         """After this, nothing of its own can take the place of the final evidence."""
         if self._listener:
             self._listener.close()
-        if self._child:
-            os.kill(self._child, signal.SIGKILL)
-            os.waitpid(self._child, 0)
-        self._listener, self._child, self._due_at = None, None, math.inf
+        if self.child:
+            os.kill(self.child, signal.SIGKILL)
+            os.waitpid(self.child, 0)
+        self._listener, self.child, self._due_at = None, None, math.inf
 
     def _accept(self, readers: contextlib.ExitStack) -> bool:
         """Whether one of them is this user or root. Others get the file as it is."""

@@ -1,0 +1,75 @@
+"""The keeper's end of its socket to the harness, which is its standard input.
+
+The harness sends, in turn: the job as far as it is known; the number of leases and their descriptors, once the whole
+job is in the run's folder; and then the number of each signal that interrupts the run. Of a watched script, the keeper
+sends `ScriptStarted` and `ScriptEnded`, and the harness answers the latter with `ALL_TOLD`.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+
+from placement_checks.run.job import Job
+
+ALL_TOLD = "all told"
+"""The harness has sent every signal that came before the script's end."""
+
+
+@dataclass(frozen=True)
+class ScriptStarted:
+    process: str
+    """Its key, as `procfs.key` gives it."""
+
+
+@dataclass(frozen=True)
+class ScriptEnded:
+    status: int
+    """Negative for a signal."""
+
+
+class HarnessLink:
+    """The keeper calls the two `receive` methods once, and `listen` whenever it has time to spare."""
+
+    def __init__(self) -> None:
+        self._connection = Connection(sys.stdin.fileno())
+        self.signals: list[int] = []
+        self.has_told_all = False
+        self.is_gone = False
+
+    def receive_heading(self) -> Job | None:
+        """The job as far as it is known. None if the harness is gone."""
+        try:
+            job: Job = self._connection.recv()
+        except (EOFError, OSError):
+            return None
+        return job
+
+    def receive_leases(self) -> bool:
+        """Whether they came. Each lasts until this process ends."""
+        try:
+            for _ in range(self._connection.recv()):
+                os.set_inheritable(recv_handle(self._connection), False)
+        except (EOFError, OSError):
+            return False
+        return True
+
+    def listen(self, seconds: float) -> None:
+        """Wait that long at most for one message."""
+        try:
+            if self._connection.poll(seconds):
+                message = self._connection.recv()
+                if message == ALL_TOLD:
+                    self.has_told_all = True
+                else:
+                    self.signals.append(message)
+        except (EOFError, OSError):
+            self.is_gone = True
+            time.sleep(seconds)
+
+    def send(self, message: ScriptStarted | ScriptEnded) -> None:
+        with contextlib.suppress(OSError):  # `listen` finds out that the harness is gone
+            self._connection.send(message)

@@ -1,0 +1,125 @@
+"""The harness's end of a keeper. `harness_link` says what passes between the two."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Pipe
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+
+from placement_checks.errors import HarnessError
+from placement_checks.evidence import files
+from placement_checks.evidence.model import Outcome
+from placement_checks.observe import procfs
+from placement_checks.observe.journal import now
+from placement_checks.run import interrupts, leftovers, owned_run, saving, surroundings, sweep
+from placement_checks.run.job import Job, command
+from placement_checks.run.progress import Progress, ProgressReader
+from placement_checks.run.signal_relay import SignalRelay
+
+OnProgress = Callable[[Progress], None]
+
+_LONGEST_TEMPORARY_PARENT = 24  # we add 13 characters and Ray up to 70, and a socket's path can have 107
+_STEP = 0.2
+_KILLED = Outcome(kind="broken", message="The process that kept the run was killed.")
+
+
+class KeeperProcess:
+    """The runner calls `send` with the job's heading, then `keep` with the whole job, and `close` in any case."""
+
+    def __init__(self, out: Path, descriptors: Sequence[int]) -> None:
+        """The keeper inherits the `descriptors` under their own numbers."""
+        parent = _short_folder(tempfile.gettempdir())
+        self.folder = parent / f"pc-{secrets.token_urlsafe(6)}"
+        """The run's temporary folder. Like the next, it is yet to be made."""
+        self.work_folder = _short_folder(os.environ.get("RAY_TMPDIR"), parent) / f"pc-w{secrets.token_urlsafe(6)}"
+        self.has_job = False
+        self._connection, theirs = Pipe()
+        with theirs, interrupts.all_blocked() as self.blocked_signals:
+            self._process = subprocess.Popen(
+                command("placement_checks.run.keeper", self.folder, out),
+                cwd="/",
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=descriptors,
+                # Not a session: a watched script can join the caller's group only from within the caller's session.
+                preexec_fn=os.setpgrp if os.getpgrp() else None,
+            )
+
+    def send(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # `keep` finds out what became of the keeper
+            self._connection.send(message)
+
+    def keep(self, job: Job, leases: Sequence[int], on_progress: OnProgress, relay: SignalRelay | None) -> None:
+        """Returns once the evidence is saved. A watched script has a `relay`."""
+        self.has_job = True
+        try:
+            self.send(len(leases))
+            with contextlib.suppress(ConnectionError):
+                for descriptor in leases:
+                    send_handle(self._connection, descriptor, self._process.pid)
+            self._follow(job, on_progress, relay)
+        finally:
+            if relay:
+                relay.leave_keeper()
+            self._connection.close()  # which tells a keeper that is still running to stop
+            complaint = self._process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
+            if self._process.returncode < 0 and job.folder.exists():
+                _do_its_work(job)
+        if not (job.out / files.FILE_NAME).exists():
+            raise HarnessError(f"The run left no evidence: {complaint}")
+        if self._process.returncode > 0:
+            raise HarnessError(f"At the run's end, {complaint}. What was saved earlier is in {job.out}.")
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if not self.has_job:
+            self._process.kill()
+            self._process.communicate()
+            self._connection.close()
+            shutil.rmtree(self.work_folder, ignore_errors=True)
+
+    def _follow(self, job: Job, on_progress: OnProgress, relay: SignalRelay | None) -> None:
+        progress, notices, passed_on = ProgressReader(job.folder), surroundings.Notices(job.folder), 0
+        if relay:
+            relay.start(self._connection)
+        while self._process.poll() is None:
+            on_progress(progress.read())
+            if not job.streams:
+                notices.pass_on()
+            if relay:
+                relay.step(_STEP)
+                continue
+            for number in interrupts.received()[passed_on:]:
+                self.send(number)
+                passed_on += 1
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STEP)
+        # The caller is waiting for the job, whatever has become of its keeper.
+        while relay and relay.script and procfs.is_alive(relay.script):
+            relay.step(0)
+            time.sleep(_STEP)
+
+
+def _short_folder(wanted: str | None, otherwise: Path = Path("/tmp")) -> Path:
+    if wanted and os.path.isabs(wanted) and os.path.isdir(wanted):
+        return Path(wanted) if len(os.fsencode(wanted)) <= _LONGEST_TEMPORARY_PARENT else otherwise
+    return otherwise
+
+
+def _do_its_work(job: Job) -> None:
+    """In place of a keeper that was killed. Its observers have ended with it."""
+    ended = now()
+    if job.watched:
+        saving.save_evidence(job, _KILLED, ended)
+        shutil.rmtree(job.work_folder, ignore_errors=True)
+    else:
+        sweep.end_strays(job.folder)
+        owned_run.save(job, _KILLED, ended)
+        leftovers.remove_all_but_saved(job.work_folder)

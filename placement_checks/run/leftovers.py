@@ -1,0 +1,62 @@
+"""What a scenario leaves in its work folder: Ray's logs, the files that the workload saved, and scraps.
+
+The logs are copied to the results, masked, and are dropped again if the run passes. The workload's files stay where it
+saved them: they may be large, may hold secrets that nothing can mask, and their paths may be written down elsewhere.
+"""
+
+import contextlib
+import functools
+import os
+import shutil
+from pathlib import Path
+
+from placement_checks.run.job import RAY_LOGS_FOLDER, TRIALS_FOLDER, Job
+
+_SESSIONS = "ray/session_2*"
+"""Ray names a session's folder by its date, which leaves out the link `session_latest`."""
+_SAVED = (f"{_SESSIONS}/artifacts/**/working_dirs/*/*", f"{TRIALS_FOLDER}/*/*/checkpoint_*")
+"""What is in the trials' working folders, and their checkpoints."""
+_CHUNK = 2**20
+
+
+def saved_by_workload(work_folder: Path) -> set[Path]:
+    return {path for pattern in _SAVED for path in work_folder.glob(pattern)}
+
+
+def remove_all_but_saved(work_folder: Path) -> None:
+    saved = saved_by_workload(work_folder)
+    above_saved = {parent for path in saved for parent in path.parents}
+
+    def remove(path: Path) -> None:
+        if path in above_saved:
+            for entry in list(path.iterdir()):
+                remove(entry)
+        elif path not in saved:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+
+    with contextlib.suppress(OSError):
+        remove(work_folder)
+
+
+def copy_logs(job: Job) -> None:
+    """As many as the disk has room for, in a folder for each time that Ray was started."""
+    with contextlib.suppress(OSError):
+        for session in sorted(job.work_folder.glob(_SESSIONS)):
+            target = job.out / RAY_LOGS_FOLDER / session.name
+            for log in sorted((session / "logs").glob("*")):
+                if log.is_file() and log.stat().st_size:
+                    target.parent.mkdir(mode=0o700, exist_ok=True)
+                    target.mkdir(mode=0o700, exist_ok=True)
+                    _copy_masked(log, target / log.name, job)
+
+
+def drop_logs(out: Path) -> None:
+    shutil.rmtree(out / RAY_LOGS_FOLDER, ignore_errors=True)
+
+
+def _copy_masked(log: Path, target: Path, job: Job) -> None:
+    with log.open("rb") as source, open(target, "xb", opener=functools.partial(os.open, mode=0o600)) as copy:
+        copy.writelines(job.redactor.stream(iter(functools.partial(source.read, _CHUNK), b"")))

@@ -1,0 +1,158 @@
+"""The course of a scenario, in its keeper. A scenario is a test, so the keeper ends every process that it started."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from placement_checks.evidence.model import Outcome
+from placement_checks.observe import procfs
+from placement_checks.observe.journal import now
+from placement_checks.observe.sample_requests import PATIENCE
+from placement_checks.run import leftovers, outcomes, saving, sweep
+from placement_checks.run.harness_link import HarnessLink
+from placement_checks.run.interrupts import SIGNALS
+from placement_checks.run.job import LOG_FILE, Job, command
+from placement_checks.run.observers import TICK, Observers, RunEndedError, broken
+
+_SLOW_ENDING = 2.0
+_AFTER_SECOND_SIGNAL = 10.0
+_DRIVER = "placement_checks.run.launch.driver"
+
+
+def keep(job: Job, harness: HarnessLink) -> None:
+    """Run the scenario, end what is left of it, and save its evidence and its files."""
+    for number in (*SIGNALS, signal.SIGHUP):  # as when the harness is gone, nobody is there to ask a second time
+        signal.signal(number, lambda *_: setattr(harness, "is_gone", True))
+    signal.pthread_sigmask(signal.SIG_SETMASK, job.blocked_signals)
+    try:
+        with saving.log(job) as log:
+            try:
+                run = _OwnedRun(job, harness, log)
+                outcome = run.observe()
+                ended = now()
+                run.let_driver_tidy_up(outcome, ended)
+            finally:
+                sweep.end_descendants()
+        save(job, outcome, ended)
+    finally:
+        leftovers.remove_all_but_saved(job.work_folder)
+
+
+def save(job: Job, outcome: Outcome, ended: float) -> None:
+    """The evidence of a scenario whose processes have ended, and then Ray's logs."""
+    if leftovers.saved_by_workload(job.work_folder):
+        outcome = dataclasses.replace(outcome, saved_in=str(job.work_folder))
+    saving.save_evidence(job, outcome, ended)
+    leftovers.copy_logs(job)
+
+
+class _OwnedRun:
+    """The processes of one scenario, from their start until they may be ended."""
+
+    def __init__(self, job: Job, harness: HarnessLink, log: int) -> None:
+        self._job = job
+        self._harness = harness
+        self._log = log
+        self._observers = Observers(job, harness, log)
+        self._state = self._observers.state
+        self._driver: subprocess.Popen[bytes] | None = None
+
+    def observe(self) -> Outcome:
+        """Returns once observation has ended, with the run's processes still there."""
+        try:
+            self._driver = self._start_driver(self._observers.start())
+            outcome = self._await_outcome(self._driver)
+            outcome = self._observers.failure() or outcome  # only now, so that a script could finish
+            if outcome.kind == "finished":
+                self._observers.await_release()
+            return outcome
+        except RunEndedError as ending:
+            return ending.outcome
+        finally:
+            self._observers.stop()
+
+    def let_driver_tidy_up(self, outcome: Outcome, ended: float) -> None:
+        """On somebody else's Ray it takes back what it left there, and an interrupted script may have work to save."""
+        if self._driver and self._job.address and not self._job.command:
+            self._driver.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._driver.wait(PATIENCE)
+        elif self._driver and self._job.command and outcome.kind in ("interrupted", "ongoing"):
+            with ThreadPoolExecutor(1) as background:
+                saved, began = None, now()
+                is_unasked = outcome.kind == "ongoing"  # nobody is there to interrupt it a second time
+                limit = "it has" if is_unasked else "a second interrupt leaves it"
+                for _ in self._while_script_ends(self._driver, _AFTER_SECOND_SIGNAL if is_unasked else math.inf):
+                    if saved is None and now() > began + _SLOW_ENDING:
+                        # Whoever sent the signal may lose patience, and kill this process too.
+                        saved = background.submit(saving.save_evidence, self._job, outcome, ended)
+                        notice = f"placement-checks: waiting for the script; {limit} {_AFTER_SECOND_SIGNAL:g} s\n"
+                        os.write(self._log, notice.encode())
+
+    def _while_script_ends(self, script: "subprocess.Popen[bytes]", at_most: float) -> Iterator[None]:
+        """Passes each signal on. After the first, the script may take until the scenario's timeout."""
+        harness, passed_on = self._harness, 0
+        until = min(max(self._job.began + self._job.timeout, now() + PATIENCE), now() + at_most)
+        # A shell that runs the script may end before it.
+        while (script.poll() is None or (self._state.driver and procfs.is_alive(self._state.driver))) and now() < until:
+            for number in (harness.signals or [signal.SIGINT])[passed_on:]:  # Ctrl-C if none came
+                _pass_on(number, script)
+                passed_on += 1
+            if harness.is_gone or passed_on > 1:
+                until = min(until, now() + (PATIENCE if harness.is_gone else _AFTER_SECOND_SIGNAL))
+            yield
+            harness.listen(TICK)
+
+    def _start_driver(self, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+        job = self._job
+        try:
+            return subprocess.Popen(
+                job.command or command(_DRIVER, job.folder),
+                env=environment,
+                cwd=job.working_folder,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,  # so that Ctrl-C can go to its whole group, as a terminal's does
+            )
+        except OSError as error:
+            raise RunEndedError(outcomes.of_failed_start(error)) from None
+
+    def _await_outcome(self, driver: "subprocess.Popen[bytes]") -> Outcome:
+        for _ in self._observers.ticks(self._job.timeout, driver):
+            if dead := self._state.dead_daemon():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    driver.wait(0.5)  # Ray's daemons share the driver's fate, and may go first
+                if driver.returncode != -signal.SIGKILL:
+                    raise RunEndedError(broken(f"Ray's {dead} died during the run; see {LOG_FILE}."))
+            if (status := driver.poll()) is not None:
+                return self._after_exit(status)
+            if self._state.outcome:
+                return self._state.outcome
+        return outcomes.of_timeout(self._job.timeout)
+
+    def _after_exit(self, status: int) -> Outcome:
+        if not self._job.command:
+            return broken(f"The Ray driver {outcomes.ending_of(status)} before the workload ended; see {LOG_FILE}.")
+        self._state.update()
+        return self._state.outcome or outcomes.of_script(status, has_started_ray=self._state.driver is not None)
+
+
+def _pass_on(number: int, script: "subprocess.Popen[bytes]") -> None:
+    """SIGTERM would end a script that handles only Ctrl-C before it could save, so that one gets Ctrl-C."""
+    with contextlib.suppress(OSError):
+        if number == signal.SIGINT or _handled(script.pid) == {signal.SIGINT}:
+            os.killpg(script.pid, signal.SIGINT)
+        else:
+            script.send_signal(number)
+
+
+def _handled(pid: int) -> set[int]:
+    bits = int(Path(f"/proc/{pid}/status").read_text(errors="replace").partition("SigCgt:")[2].split()[0], 16)
+    return {number for number in SIGNALS if bits >> (number - 1) & 1}

@@ -1,0 +1,193 @@
+"""The course of a watched script, in its keeper. The script is the user's job, and the keeper only a guest in it.
+
+The script joins the caller's process group, with the caller's terminal, descriptors and signal mask, so signals reach
+it as they would unwatched; `signal_relay` passes on those that were sent to the harness alone. The keeper keeps all
+signals blocked, as do the observers, since a batch system may send one to every process of a job. Whatever becomes of
+the observation, the script runs on. Only `--timeout` and `--fail-fast` end it, and what outlives it is left alive.
+"""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from placement_checks.evidence.model import Outcome, Survivor
+from placement_checks.observe import procfs
+from placement_checks.observe.journal import now
+from placement_checks.observe.sample_requests import PATIENCE
+from placement_checks.run import outcomes, saving, surroundings, sweep
+from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
+from placement_checks.run.job import Job, Watched
+from placement_checks.run.observers import TICK, Observers, RunEndedError, broken
+
+_TIME_TO_SAVE = 10.0
+"""Seconds between Ctrl-C and the kill, for a script that the user has asked to have ended."""
+_TIME_TO_FOLLOW = 1.0
+"""Seconds that the processes of a script's Ray get to follow it, before they are named as outliving it."""
+_MOST_SURVIVORS = 100
+
+
+def keep(job: Job, harness: HarnessLink) -> None:
+    """Run the script to its own end, and save its evidence."""
+    assert job.watched
+    try:
+        with saving.log(job) as log:
+            run = _WatchedRun(job, job.watched, harness, log)
+            outcome, ended = run.observe()
+        saving.save_evidence(job, outcome, ended)
+    finally:
+        if not (job.work_folder.exists() and sweep.descendants()):  # which may still need their simulated machine
+            shutil.rmtree(job.work_folder, ignore_errors=True)
+
+
+class _WatchedRun:
+    """One watched script, and its observers."""
+
+    def __init__(self, job: Job, watched: Watched, harness: HarnessLink, log: int) -> None:
+        self._job = job
+        self._watched = watched
+        self._harness = harness
+        self._log = log
+        self._observers = Observers(job, harness, log)
+        self._state = self._observers.state
+        self._callers_session = os.getsid(0)
+        self._harness_pid = os.getppid()
+        self._script: subprocess.Popen[bytes] | None = None
+        self._refusal: Outcome | None = None
+        """Why some trial can never be placed. It is the outcome if the script does not come to an end of its own."""
+
+    def observe(self) -> tuple[Outcome, float]:
+        """How the run ended, and when. Returns once the script and the observers have ended."""
+        try:
+            self._script = self._start_script(self._observers.start())
+            outcome = self._follow(self._script)
+        except RunEndedError as ending:
+            outcome = ending.outcome
+        except Exception as error:  # a fault of ours is no reason to end the job
+            outcome = broken(f"Observation failed: {error!r}")
+        self._observers.stop()
+        ended = now()
+        sweep.end_trees(self._observers.pids)
+        if self._script is None:
+            return outcome, ended
+        if outcome.kind in ("timeout", "ongoing"):
+            self._end_script(self._script)
+        elif self._script.poll() is None:
+            self._tell(f"{outcome.message} The script runs on.")
+            self._harness.send(ScriptEnded(self._script.wait()))
+        if self._refusal and outcome.kind in ("timeout", "ongoing", "interrupted"):
+            outcome = self._refusal
+        return dataclasses.replace(outcome, survivors=_survivors()), ended
+
+    def _start_script(self, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+        job, streams = self._job, self._job.streams or (subprocess.DEVNULL, self._log, self._log)
+
+        def prepare_child() -> None:
+            for number, stream in enumerate(streams):
+                if stream is None:
+                    os.close(number)
+            signal.pthread_sigmask(signal.SIG_SETMASK, job.blocked_signals)
+
+        if self._watched.process_group:
+            os.setpgid(0, self._watched.process_group)  # for the script to inherit
+        try:
+            script = subprocess.Popen(
+                job.command,
+                env=environment,
+                cwd=job.working_folder,
+                stdin=streams[0],
+                stdout=streams[1],
+                stderr=streams[2],
+                pass_fds=self._watched.descriptors,
+                preexec_fn=prepare_child,
+            )
+        except OSError as error:
+            raise RunEndedError(outcomes.of_failed_start(error)) from None
+        finally:
+            # Out of reach of a kill of the whole group. From another session, a parent has no say in job control.
+            os.setsid()
+        self._harness.send(ScriptStarted(procfs.key(script.pid) or f"{script.pid}/0"))
+        # Whoever is at the other end of a pipe must notice when the script closes it.
+        for descriptor in (*self._watched.descriptors, *(job.streams or ())[:2]):
+            if descriptor is not None:
+                os.close(descriptor)
+        return script
+
+    def _follow(self, script: "subprocess.Popen[bytes]") -> Outcome:
+        """Observe until the script ends, or is to be ended. Raises `RunEndedError`."""
+        harness, deadline, signals_seen = self._harness, now() + self._job.timeout, 0
+        while script.poll() is None:
+            self._observers.step(script)
+            if failure := self._reason_to_end():
+                return failure
+            if now() > deadline:
+                return outcomes.of_timeout(self._job.timeout)
+            if len(harness.signals) > signals_seen:  # whoever sent it may lose patience, and kill this process too
+                signals_seen = len(harness.signals)
+                self._observers.saver.hurry()
+            if harness.is_gone:  # only SIGKILL does that, and it was meant for the job
+                script.kill()
+            harness.listen(TICK)
+        return self._after_exit(script.returncode)
+
+    def _reason_to_end(self) -> Outcome | None:
+        """The outcome, if `--fail-fast` has met a failure. A trial that can never be placed is told of in any case."""
+        outcome = self._state.outcome
+        if outcome and outcome.kind == "refused" and not self._refusal:
+            self._refusal = outcome
+            self._tell(f"FAIL scheduled: {outcome.message}")
+        if not (outcome and self._watched.fail_fast):
+            return None
+        return outcome if outcome.kind == "ongoing" else outcomes.ENDED_EARLY
+
+    def _after_exit(self, status: int) -> Outcome:
+        harness = self._harness
+        harness.send(ScriptEnded(status))
+        if self._job.streams and os.getppid() == self._harness_pid:
+            os.kill(self._harness_pid, signal.SIGCONT)  # it stops with the script, which may have been woken alone
+        until = now() + PATIENCE
+        while not (harness.has_told_all or harness.is_gone) and now() < until:
+            harness.listen(TICK)
+        if harness.signals or harness.is_gone:
+            return saving.INTERRUPTED
+        self._state.update()
+        if failure := self._observers.failure():
+            return failure
+        self._observers.await_release()
+        return outcomes.of_script(status, has_started_ray=self._state.driver is not None)
+
+    def _end_script(self, script: "subprocess.Popen[bytes]") -> None:
+        """As by Ctrl-C and then a kill. A daemon, which has left the caller's session, is not touched."""
+
+        def in_job() -> set[int]:
+            script.poll()
+            detached = sweep.descendants(lambda pid: os.getsid(pid) != self._callers_session)
+            return sweep.descendants() - sweep.with_descendants(detached - {script.pid})
+
+        def has_ended() -> bool:  # a shell that runs the script may end before it
+            return script.poll() is not None and not (self._state.driver and procfs.is_alive(self._state.driver))
+
+        with contextlib.suppress(ProcessLookupError):
+            group = os.getpgid(script.pid)
+            sweep.send(sweep.descendants(lambda pid: os.getpgid(pid) == group), signal.SIGINT)
+        _wait_until(has_ended, _TIME_TO_SAVE)
+        sweep.kill_until_gone(in_job)
+
+    def _tell(self, text: str) -> None:
+        surroundings.tell(self._job.redactor.text(text), self._job.streams or (None, None, self._log))
+
+
+def _survivors() -> tuple[Survivor, ...]:
+    _wait_until(lambda: not sweep.descendants(), _TIME_TO_FOLLOW)
+    pids = sorted(sweep.descendants())[:_MOST_SURVIVORS]
+    return tuple(Survivor(pid=pid, name=procfs.name(pid)) for pid in pids)
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    until = now() + seconds
+    while not condition() and now() < until:
+        time.sleep(TICK)

@@ -1,4 +1,7 @@
-"""Any number of signals, at any phase, leave the evidence and nothing else. The scripts here start no Ray."""
+"""Any number of signals, at any phase, leave the evidence and nothing else. The scripts here start no Ray.
+
+What signals do to a watched script is in tests/differential.
+"""
 
 import json
 import os
@@ -104,7 +107,7 @@ def _simulated(machine):
     ("front", "number", "statuses"),
     [
         ("run", signal.SIGINT, {4}),
-        ("watch", signal.SIGTERM, {4}),
+        ("watch", signal.SIGTERM, {-signal.SIGTERM}),
         ("simulate", signal.SIGTERM, {4}),
         ("pytest", signal.SIGINT, {2, -signal.SIGINT}),
         ("api", signal.SIGTERM, {-signal.SIGTERM}),
@@ -143,7 +146,8 @@ def test_a_script_that_saves_its_work_is_waited_for_and_gets_each_ctrl_c(start):
     """Through a shell, as a terminal's Ctrl-C would reach it."""
     Path("job").write_text(f"#!/bin/bash\n{sys.executable} job.py\nexit 0\n")
     Path("job").chmod(0o755)
-    job = start([*COMMAND, "watch", "./job"], SAVER.format(handled=["SIGINT"]))
+    Path("job.yaml").write_text("gpus: 1\nscript: {command: [./job]}\n")
+    job = start([*COMMAND, "run", "job.yaml"], SAVER.format(handled=["SIGINT"]))
     job.reach(Path("up").exists)
     job.send(signal.SIGINT)
     job.reach((RESULTS / files.FILE_NAME).exists)
@@ -153,12 +157,12 @@ def test_a_script_that_saves_its_work_is_waited_for_and_gets_each_ctrl_c(start):
     Path("go").touch()
     assert job.outcome() == "interrupted"
     assert Path("saved").exists()
-    assert "waiting for the script" in job.output
+    assert "waiting for the script" in (RESULTS / "ray.log").read_text()
 
 
 @pytest.mark.parametrize("handled", [["SIGINT"], ["SIGINT", "SIGTERM"]], ids=["ctrl-c alone", "both"])
 def test_sigterm_reaches_a_script_as_a_signal_that_it_handles(start, handled):
-    job = start("watch", SAVER.format(handled=handled))
+    job = start("run", SAVER.format(handled=handled))
     job.reach(Path("up").exists)
     job.harness.terminate()
     job.reach(Path("signals").exists)
@@ -169,7 +173,7 @@ def test_sigterm_reaches_a_script_as_a_signal_that_it_handles(start, handled):
 
 @pytest.mark.slow
 def test_a_second_signal_ends_a_script_that_does_not_end_itself(start):
-    job = start("watch", SAVER.format(handled=["SIGINT"]))
+    job = start("run", SAVER.format(handled=["SIGINT"]))
     job.reach(Path("up").exists)
     job.pester(signal.SIGINT)
     assert job.outcome() == "interrupted"

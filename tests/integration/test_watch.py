@@ -72,8 +72,27 @@ def test_a_planted_fault_is_flagged_and_its_mended_twin_passes(watch, script, ki
 
 
 @pytest.mark.ray
-def test_a_trial_that_can_never_be_placed_ends_the_script(watch):
-    assert causes(result_of(watch("tuning.py", "Tuner", "too-large"))) == {"scheduled": {"too_many_gpus"}}
+def test_a_trial_that_can_never_be_placed_ends_the_script_under_fail_fast(watch):
+    done = watch("tuning.py", "Tuner", "too-large", options=("--json", "--fail-fast"))
+    assert causes(result_of(done)) == {"scheduled": {"too_many_gpus"}}
+
+
+@pytest.mark.ray
+def test_a_trial_that_can_never_be_placed_is_told_of_and_the_others_run_on(watch, tmp_path):
+    (tmp_path / "mixed.py").write_text(
+        "import os, signal, light_work\n"
+        "from ray import tune\n"
+        "class Stop(tune.Callback):\n"
+        "    def on_trial_complete(self, *_, **__):\n"
+        "        print('one trial is done', flush=True)\n"
+        "        os.kill(int(os.environ['WATCH']), signal.SIGTERM)\n"
+        "import psutil; os.environ['WATCH'] = str(psutil.Process().parent().ppid())\n"
+        "train = tune.with_resources(lambda _: light_work.open_context(), lambda config: {'gpu': config['gpus']})\n"
+        "tune.run(train, config={'gpus': tune.grid_search([3, 1])}, callbacks=[Stop()], storage_path=os.getcwd())\n"
+    )
+    done = watch("mixed.py")
+    assert done.stderr.index("placement-checks: FAIL scheduled") < done.stderr.index("one trial is done")
+    assert causes(result_of(done)) == {"scheduled": {"too_many_gpus"}}
 
 
 @pytest.mark.ray

@@ -1,5 +1,6 @@
 import json
 import shlex
+import socket
 
 import pytest
 
@@ -18,13 +19,36 @@ def _no_cluster(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
 
 
-def test_only_a_submitted_job_joins_a_cluster_unasked(monkeypatch):
+def to_join(address, may_follow_script=False):
+    return surroundings.cluster_to_join(address, may_follow_script=may_follow_script)
+
+
+def test_a_rehearsal_joins_a_cluster_unasked_only_as_a_submitted_job(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "head:6379")
-    assert surroundings.cluster_to_join(None) is None
+    assert to_join(None) is None
     monkeypatch.setenv(JOB_VARIABLE, "{}")
-    assert [surroundings.cluster_to_join(it) for it in (None, "other:1", "local")] == ["head:6379", "other:1", None]
+    assert list(map(to_join, (None, "other:1", "local"))) == ["head:6379", "other:1", None]
     with pytest.raises(UsageError, match="empty"):
-        surroundings.cluster_to_join(" ")
+        to_join(" ")
+
+
+@pytest.mark.parametrize("named_by", ["RAY_ADDRESS", "ray start", "both"])
+def test_a_job_is_followed_to_the_cluster_that_it_would_join_while_that_answers(monkeypatch, tmp_path, named_by):
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        address = f"127.0.0.1:{head.getsockname()[1]}"
+        if named_by != "ray start":
+            monkeypatch.setenv("RAY_ADDRESS", address if named_by == "RAY_ADDRESS" else "auto")
+        if named_by != "RAY_ADDRESS":
+            (tmp_path / "ray").mkdir()
+            (tmp_path / "ray" / "ray_current_cluster").write_text(address)
+        assert (to_join(None, True), to_join(None, False), to_join("local", True)) == (address, None, None)
+    assert to_join(None, True) is None
+
+
+@pytest.mark.parametrize("address", ["local", "ray://127.0.0.1:10001", "http://127.0.0.1:8265"])
+def test_an_address_that_is_no_gcs_is_left_to_the_job(monkeypatch, address):
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    assert to_join(None, True) is None
 
 
 def test_a_private_ray_knows_what_it_stands_in_for(monkeypatch, tmp_path):

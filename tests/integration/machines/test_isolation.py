@@ -25,7 +25,8 @@ CODE = """
 
 
 @pytest.fixture
-def run(write_scenario, tmp_path):
+def run(write_scenario, tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")  # which the product has to set for itself
     (home := tmp_path / "home").mkdir()
     tune = f"{{run: 'user_code.py:train', resources_per_trial: {{gpu: 1}}, config: {{home: '{home}'}}}}"
 

@@ -46,7 +46,7 @@ class Rehearsal:
             gpus="real",
             outcome=Outcome(kind="finished"),
         )
-        places = {"folder": folder, "out": folder, "working_folder": folder}
+        places = {"folder": folder, "work_folder": folder, "out": folder, "working_folder": folder}
         self.job = Job(heading=heading, redactor=Redactor(), address=None, mode="real", timeout=1e9, **places)
         self.journal = journal.Journal(folder)
         self.journal.create()

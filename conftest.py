@@ -2,10 +2,14 @@
 
 import functools
 import os
+import secrets
+import shutil
 import signal
 import sys
+import tempfile
 import textwrap
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from _pytest.pytester import SysModulesSnapshot
@@ -26,9 +30,18 @@ def pytest_addoption(parser):
     parser.addoption("--require-real-torch", action="store_true", help="fail where the real_torch tests would skip")
 
 
+def _confine_watched_rays(config):
+    """A watched script's Ray is what it would be unwatched. A test's stays on loopback, and out of the user's way."""
+    folder = tempfile.mkdtemp(prefix="r", dir="/tmp")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    token = Path(folder, "token")
+    token.write_text(secrets.token_hex(32))
+    os.environ.pop("RAY_ADDRESS", None)
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_TMPDIR=folder, RAY_AUTH_TOKEN_PATH=str(token))
+
+
 def pytest_configure(config):
-    # A watched script's Ray listens where it would unwatched, and that of a test must stay on loopback.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    _confine_watched_rays(config)
     # A shell's background job inherits SIGINT as ignored, and so would the processes that tests interrupt.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

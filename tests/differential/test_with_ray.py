@@ -69,12 +69,13 @@ def ask_service(twin):
     return subprocess.run(command, env=twin.environment, cwd=twin.folder, capture_output=True, text=True, timeout=120)
 
 
-class TestOnACluster:
-    @pytest.fixture(scope="class")
-    def cluster(self):
-        with running() as cluster:
-            yield cluster
+@pytest.fixture(scope="class")
+def cluster():
+    with running() as cluster:
+        yield cluster
 
+
+class TestOnACluster:
     def test_a_job_goes_to_its_cluster_and_its_detached_service_lives_on(self, both, cluster):
         def use(twin):
             twin.start([PYTHON, "service.py", "deploy"])

@@ -47,7 +47,7 @@ class Job:
         self.temporary = temporary
         self.harness = subprocess.Popen(
             command,
-            env={**os.environ, "TMPDIR": str(temporary)},
+            env={**os.environ, "TMPDIR": str(temporary), "RAY_TMPDIR": str(temporary)},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -1,10 +1,13 @@
+import contextlib
 import json
+import os
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from placement_checks import startup
@@ -15,6 +18,7 @@ COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"
 
 @pytest.fixture
 def watch(tmp_path):
+    """A head from `ray start` outlives its script, so whatever the test leaves running is ended afterwards."""
     shutil.copytree(HERE / "scripts", tmp_path, dirs_exist_ok=True)
     shutil.copy(HERE / "machines" / "light_work.py", tmp_path)
 
@@ -31,9 +35,14 @@ def watch(tmp_path):
             sys.executable,
             *arguments,
         ]
-        return subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True, text=True, timeout=400)
+        place = {"cwd": tmp_path, "env": {**os.environ, "TEST_FOLDER": str(tmp_path)}}
+        return subprocess.run(command, **place, input=stdin, capture_output=True, text=True, timeout=400)
 
-    return watch
+    yield watch
+    for process in psutil.process_iter(["environ"]):
+        if (process.info["environ"] or {}).get("TEST_FOLDER") == str(tmp_path):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 def result_of(done):
@@ -216,7 +225,10 @@ def test_a_script_gets_the_callers_mask_as_it_was_typed_unless_it_gets_fewer_car
 
 @pytest.mark.ray
 @pytest.mark.compat
-def test_a_script_joins_the_head_that_it_started_which_stays_on_loopback(watch, tmp_path):
+def test_a_rehearsed_script_joins_the_head_that_it_started_which_stays_on_loopback(watch, tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")  # which the product has to set for itself
+    (short := Path(os.environ["RAY_TMPDIR"], "h")).mkdir()  # where `ray start` leaves its address for later scripts
+    monkeypatch.setenv("RAY_TMPDIR", str(short))
     (tmp_path / "head.py").write_text(
         "import os, subprocess, sys, psutil, ray, light_work\n"
         "start = [os.path.join(os.path.dirname(sys.executable), 'ray'), 'start', '--head', '--port=0']\n"

@@ -9,7 +9,7 @@ import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from placement_checks.evidence import secrets
+from placement_checks.evidence import secrets, secrets_in_code
 from placement_checks.evidence.model import Subject
 from placement_checks.evidence.secrets import MASKED, Span
 
@@ -26,6 +26,10 @@ _TELLING = 8
 """From this length on, a match is no accident, not even inside a word."""
 _PIECE = 16
 """So much of a value's beginning or end is enough to find it where it was cut short."""
+_CUT = re.compile(rb" ?\.\.\.|_\d{4}-\d\d-\d\d_")
+"""What follows a beginning whose end was cut off: dots, or the date in the name of a trial's folder."""
+_MANY = 64
+"""With more spellings than this, it pays to ask first which of them a short text could hold."""
 _LONGEST_LINE, _LONGEST_SECRET, _LONGEST_NAME = 2**20, 2**14, 2**8
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
@@ -35,16 +39,30 @@ _Part = TypeVar("_Part")
 class Redactor:
     """Masks the values that it knows, however they are spelled, and whatever else looks like a secret."""
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
-        self.values = frozenset(values)
-        spellings = {secrets.as_bytes(spelling) for value in self.values for spelling in _spellings(value)}
-        self._spellings = tuple(sorted((it for it in spellings if len(it) >= _SHORTEST), key=len, reverse=True))
+    def __init__(self, values: Iterable[str] = (), spared: str = "") -> None:
+        """A value that occurs in `spared` is never taken for a secret."""
+        self.values: frozenset[str] = frozenset()
+        self._spared = spared
+        self._spellings = _Spellings(())
+        self.learn(values)
 
     @classmethod
     def of(cls, document: Mapping[str, Any], shell: Mapping[str, str] = os.environ) -> "Redactor":
         """For a scenario's document. A name that its checks go by is no secret, whatever else has that value."""
         names = repr(list(document.get("actors") or ())) + _names(document.get("expect") or {})
-        return cls(value for value in secrets.in_document(document) | secrets.in_shell(shell) if value not in names)
+        return cls(secrets.in_document(document) | secrets.in_shell(shell), spared=names)
+
+    def learn(self, values: Iterable[str]) -> None:
+        """Masks these too from now on, even in a `stream` that has begun."""
+        new = {value for value in values if value not in self._spared} - self.values
+        if new:
+            self.values |= new
+            spelled = (secrets.as_bytes(spelling) for value in new for spelling in _spellings(value))
+            self._spellings = _Spellings([*self._spellings.all, *spelled])
+
+    def places(self, text: bytes) -> list[Span]:
+        """Where a text has the values that it knows. They may overlap."""
+        return [span for spelling in self._spellings.possibly_in(text) for span in _occurrences(text, spelling)]
 
     def text(self, text: str) -> str:
         return _redacted_text(text, self._spellings)
@@ -58,7 +76,8 @@ class Redactor:
             if len(text) - cut > _LONGEST_LINE:
                 cut = len(text) - _LONGEST_SECRET
             last = max(0, cut - _LONGEST_SECRET)
-            for start, end in sorted(_spans(text[last:], self._spellings) if cut else [], reverse=True):
+            near_cut = _spans(text[last:], self._spellings.possibly_in(text[last:])) if cut else []
+            for start, end in sorted(near_cut, reverse=True):
                 if last + end >= cut:
                     cut = min(cut, max(text.rfind(b"\n", 0, last + start) + 1, last + start - _LONGEST_NAME))
             yield _redacted(text[:cut], self._spellings)
@@ -79,18 +98,39 @@ class Redactor:
         return dataclasses.replace(knowing.within(subject), expect=expect, document=knowing.document(subject.document))
 
     def within(self, part: _Part) -> _Part:
-        """A dataclass, or a tuple of them, with its free text masked at any depth."""
+        """A copy that is masked at any depth: the free text of dataclasses, and every text of plain data."""
         changed: Any = part
-        if type(part) is tuple:
-            changed = tuple(map(self.within, changed))
-        elif dataclasses.is_dataclass(part) and not isinstance(part, type):
-            fields = {field.name: self.within(getattr(part, field.name)) for field in dataclasses.fields(part)}
-            changed = dataclasses.replace(part, **self.fields(fields))
+        if isinstance(part, str):
+            changed = self.text(part)
+        elif type(part) in (list, tuple):
+            changed = type(changed)(map(self.within, changed))
+        elif isinstance(part, dict):
+            changed = {self.within(key): self._entry(key, item) for key, item in part.items()}
+        else:
+            changed = self._in_records(part)
         redacted: _Part = changed
         return redacted
 
+    def _entry(self, key: object, item: object) -> object:
+        if isinstance(key, str) and secrets.may_name_secret(key):
+            item = secrets.walk(item, lambda _: MASKED, lambda text: text, key)
+        return self.within(item)
+
+    def _in_records(self, part: Any) -> Any:
+        """Of a dataclass only the free text changes, since verdicts rest on its other fields."""
+        if type(part) is tuple:
+            return tuple(map(self._in_records, part))
+        if dataclasses.is_dataclass(part) and not isinstance(part, type):
+            fields = {field.name: self._in_records(getattr(part, field.name)) for field in dataclasses.fields(part)}
+            return dataclasses.replace(part, **self.fields(fields))
+        return part
+
     def fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Masks, in place, those of a dataclass's fields that are free text."""
+        if fields.get("config"):
+            fields["config"] = tuple(map(_hyperparameter, fields["config"]))
+        if isinstance(fields.get("code"), str):
+            fields["code"] = _line_of_code(fields["code"])
         for name in FREE_TEXT.intersection(fields):
             if isinstance(fields[name], str):
                 fields[name] = self.text(fields[name])
@@ -104,12 +144,43 @@ class Redactor:
         return _with_keys(masked, Redactor(value for value in self.values if len(value) >= _TELLING).text)
 
 
+class _Spellings:
+    """The ways to write some secrets, the longest first. A sweep may have a secret for each of thousands of trials."""
+
+    def __init__(self, spellings: Iterable[bytes]) -> None:
+        self.all = sorted({spelling for spelling in spellings if len(spelling) >= _SHORTEST}, key=len, reverse=True)
+        self._by_end: dict[bytes, list[bytes]] = {}
+        for spelling in self.all:
+            for end in (spelling[:_SHORTEST], spelling[-_SHORTEST:]):
+                self._by_end.setdefault(end, []).append(spelling)
+
+    def possibly_in(self, text: bytes) -> list[bytes]:
+        if len(self.all) <= max(_MANY, len(text) // _MANY):
+            return self.all
+        pieces = {text[start : start + _SHORTEST] for start in range(len(text))}
+        found = {spelling for piece in pieces for spelling in self._by_end.get(piece, ())}
+        return sorted(found, key=len, reverse=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _hyperparameter(pair: str) -> str:
+    """A value under a secret name is masked whole, as it may be a tuple or an object that holds the secret."""
+    name, _, shown = pair.partition("=")
+    return f"{name}={MASKED}" if secrets.is_secret_setting(name.split("/"), shown) else pair
+
+
+@functools.lru_cache(maxsize=256)
+def _line_of_code(line: str) -> str:
+    return secrets_in_code.Source(line).masked()
+
+
 @functools.lru_cache(maxsize=256)  # evidence repeats its names and errors many times
-def _redacted_text(text: str, spellings: tuple[bytes, ...]) -> str:
+def _redacted_text(text: str, spellings: _Spellings) -> str:
     return _redacted(secrets.as_bytes(text), spellings).decode(errors="surrogatepass")
 
 
-def _redacted(text: bytes, spellings: Sequence[bytes]) -> bytes:
+def _redacted(text: bytes, known: _Spellings) -> bytes:
+    spellings = known.possibly_in(text)
     if (sample := _sample(text)) is not None:
         spellings = [it for it in spellings if b"\n" in it or any(_occurrences(sample, it.translate(_DIGITS_AS_ZERO)))]
     rest = text
@@ -147,15 +218,25 @@ def _occurrences(text: bytes, spelling: bytes) -> Iterator[Span]:
         yield from (it.span() for it in re.finditer(rb"%b(?<![^\W_]%b)(?![^\W_])" % (word, word), text))
         return
     # A URL or a path shares its ends with harmless ones.
-    is_whole = len(spelling) <= _PIECE + 2 or b"://" in spelling or spelling.startswith(b"/") or not spelling.isascii()
-    for offset, size in [(0, len(spelling))] if is_whole else [(0, _PIECE), (len(spelling) - _PIECE, _PIECE)]:
-        at = -1
-        while (at := text.find(spelling[offset : offset + size], at + 1)) >= 0:
-            if at >= offset and text.startswith(spelling, at - offset):
-                yield at - offset, at - offset + len(spelling)
-            else:
-                before = _shared_length(spelling[:offset][::-1], text[max(0, at - offset) : at][::-1])
-                yield at - before, at + _shared_length(spelling[offset:], text[at : at + len(spelling)])
+    is_place = b"://" in spelling or spelling.startswith(b"/")
+    has_telling_ends = len(spelling) > _PIECE + 2 and spelling.isascii() and not is_place
+    for start in _starts(text, spelling if is_place else spelling[:_SHORTEST]):
+        size = _shared_length(spelling, text[start : start + len(spelling)])
+        is_cut = _CUT.match(text, start + size) or (start + size == len(text) and size >= _TELLING and not is_place)
+        if size == len(spelling) or is_cut or (has_telling_ends and size >= _PIECE):
+            yield start, start + size
+    for start in _starts(text, spelling[-_SHORTEST:]):
+        end = start + _SHORTEST
+        size = _shared_length(spelling[::-1], text[max(0, end - len(spelling)) : end][::-1])
+        if text.endswith(b"...", 0, end - size) or (has_telling_ends and size >= _PIECE):
+            yield end - size, end
+
+
+def _starts(text: bytes, piece: bytes) -> Iterator[int]:
+    start = text.find(piece)
+    while start >= 0:
+        yield start
+        start = text.find(piece, start + 1)
 
 
 def _shared_length(one: bytes, other: bytes) -> int:

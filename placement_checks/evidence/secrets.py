@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import urllib.parse
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 MASKED = "<masked>"
@@ -18,6 +18,7 @@ _SECRET = re.compile(
     rf"{_PASSWORD.pattern}|(^|_)(token|auth|authorization|cookie|dsn|pwd|(api|access|private|license)_?keys?)($|_)"
 )
 _MAYBE_SECRET = re.compile(r"(key|token|signature|(^|_)(pass|pat|sig|webhook(_url)?))$")
+_SEVERAL = re.compile(r"(key|token)s$")
 _HARMLESS = re.compile(r"_(mode|type|name|file|path|dir|sock)$|(^|_)(bos|eos|pad|unk|sep|cls|mask)_token$")
 _PLACEMENT_VARIABLE = re.compile(r"(CUDA|NVIDIA|PYTORCH|RAY)_\w+")
 
@@ -26,6 +27,8 @@ _SWITCH = re.compile(rf"|-?\d{{1,5}}(\.\d{{1,5}})?|true|false|yes|no|on|off|none
 _WORD = re.compile(r".{,5}|[A-Za-z][a-z]{,10}|[A-Z]{,11}")
 _NAME_PART = r"(?:[A-Za-z][a-z]{,14}(?:[A-Z][a-z]{2,14})*\d{,3}|[A-Z]{2,11}|\d{1,3})"
 _NAME = re.compile(rf".{{,7}}|(?=.{{,80}}$){_NAME_PART}(?:[_./ -]+{_NAME_PART})*")
+_NUMBER = re.compile(r"[-+]?[\d_.]+(e[-+]?\d+)?")
+_SPECIAL_TOKEN = re.compile(r"<\S{1,40}>|\[[A-Z_]{1,20}\]")
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}")
 
 # Each begins with a literal, which `re` finds many times faster than it tries alternatives. Logs can be huge.
@@ -127,8 +130,7 @@ def in_document(document: Any) -> set[str]:
         return value
 
     def note_if_random(value: str) -> str:
-        is_random = _RANDOM_RUN.search(value) and not value.startswith(("GPU-", "MIG-")) and not _is_path(value)
-        return note(value) if is_random else value
+        return note(value) if is_random(value) else value
 
     walk(document, note, note_if_random)
     return {value for value in found if not _SWITCH.fullmatch(value)}
@@ -144,6 +146,40 @@ def _in_variable(name: str, value: str) -> list[str]:
     return [each for each in in_document({name: value}) if not _WORD.fullmatch(each)]
 
 
+def in_setting(path: Sequence[str], value: str | int) -> set[str]:
+    """The secrets in one value of a nested config. `path` has the keys that lead to it, the outermost first."""
+    *sections, name = path or [""]
+    found = in_document({name: value})
+    if not _HARMLESS.search(f"_{_snake_case(name)}"):  # such as the `type` of some `credentials`
+        for section in filter(is_secret_name, sections):
+            found |= in_document({section: value})
+    return found
+
+
+def is_secret_setting(path: Sequence[str], shown: str) -> bool:
+    """Whether the keys alone make a hyperparameter a secret. `shown` is its value as text, whatever its type was."""
+    if is_switch(shown) or (_NUMBER.fullmatch(shown) and not (shown.isdigit() and is_password_name(path[-1]))):
+        return False
+    return any(is_secret_name(name) and is_secret(name, shown) for name in path)
+
+
+def is_odd(value: str) -> bool:
+    """Whether it could be a key by its looks alone: it is no name, number, path, phrase or token of a vocabulary."""
+    as_name = value.strip("_./~:-").replace(":", "/")
+    is_ordinary = _NAME.fullmatch(as_name) or _NUMBER.fullmatch(value) or _SPECIAL_TOKEN.fullmatch(value)
+    return not is_ordinary and len(value.split()) == 1 and not _is_path(value)
+
+
+def is_random(value: str) -> bool:
+    """Whether it has a long run of letters and digits, and is neither a card's UUID nor a path."""
+    return bool(_RANDOM_RUN.search(value)) and not value.startswith(("GPU-", "MIG-")) and not _is_path(value)
+
+
+def is_word(value: str) -> bool:
+    """Or too short to be more than one."""
+    return bool(_WORD.fullmatch(value))
+
+
 def is_switch(value: str) -> bool:
     """Or a small number."""
     return bool(_SWITCH.fullmatch(value))
@@ -152,9 +188,11 @@ def is_switch(value: str) -> bool:
 def walk(value: Any, hide: Change, unrelated: Change, key: str = "") -> Any:
     """A copy in which `hide` has had each secret, and `unrelated` each other variable that is not about placement."""
     if isinstance(value, str):
-        return hide(value) if _is_secret(key, value) else _in_text(value, hide)
-    if _is_secret_name(key):
-        is_password = type(value) is int and _PASSWORD.search(key.lower())
+        return hide(value) if is_secret(key, value) else _in_text(value, hide)
+    if _is_about_tokens(key):
+        return each_text(value, lambda text: walk(text, hide, unrelated, key))
+    if is_secret_name(key):
+        is_password = type(value) is int and is_password_name(key)
         return hide(str(value)) if is_password else each_text(value, hide)
     if isinstance(value, dict):
         if key in ("env", "env_vars") and all(isinstance(item, str) for item in value.values()):
@@ -185,7 +223,7 @@ def each_text(value: Any, change: Change) -> Any:
 def _item(before: Any, item: Any, hide: Change, unrelated: Change, key: str) -> Any:
     """A list may be a command line: `--token VALUE`, or `--token=VALUE`."""
     if isinstance(item, str):
-        if (option := re.fullmatch(r"([\w.+-]+)=(.+)", item, re.S)) and _is_secret(option[1], option[2]):
+        if (option := re.fullmatch(r"([\w.+-]+)=(.+)", item, re.S)) and is_secret(option[1], option[2]):
             return f"{option[1]}={hide(option[2])}"
         if isinstance(before, str) and re.fullmatch(r"-[\w.-]+", before) and not item.startswith("--"):
             key = before
@@ -193,7 +231,7 @@ def _item(before: Any, item: Any, hide: Change, unrelated: Change, key: str) -> 
 
 
 def _variable(name: str, value: str, hide: Change, unrelated: Change) -> str:
-    if _is_secret(name, value) or (_MAYBE_SECRET.search(name.lower()) and not _is_path(value)):
+    if is_secret(name, value) or (_MAYBE_SECRET.search(name.lower()) and not _is_path(value)):
         return hide(value)
     value = _in_text(value, hide)
     return value if _PLACEMENT_VARIABLE.fullmatch(name) else unrelated(value)
@@ -213,16 +251,38 @@ def _is_named_secret(written: bytes, link: bytes, value: bytes) -> bool:
     if not (is_option or b"=" in link or b":" in link) or _SWITCH.fullmatch(text):
         return False
     may_be_ordinary = link.startswith(b":") or name == "token" or text.endswith(name)
-    return _is_secret(name.lstrip("?&"), text) and not (may_be_ordinary and _NAME.fullmatch(text))
+    return is_secret(name.lstrip("?&"), text) and not (may_be_ordinary and _NAME.fullmatch(text))
 
 
-def _is_secret(name: str, value: str) -> bool:
+def is_secret(name: str, value: str) -> bool:
     """`key` is as often the name of a column, so under such a name the value decides."""
-    is_odd = _MAYBE_SECRET.search(_snake_case(name)) and not _NAME.fullmatch(value)
-    return bool(_is_secret_name(name) or (is_odd and not _HARMLESS.search(_snake_case(name)))) and not _is_path(value)
+    words = _snake_case(name)
+    if _HARMLESS.search(words) or ("token" in words and _SPECIAL_TOKEN.fullmatch(value)):
+        return False
+    if _is_about_tokens(name):
+        return any(map(is_odd, value.split()))
+    if is_secret_name(name) or (_MAYBE_SECRET.search(words) and not _NAME.fullmatch(value)):
+        return not _is_path(value)
+    return bool(_SEVERAL.search(words)) and is_random(value)
 
 
-def _is_secret_name(name: str) -> bool:
+def may_name_secret(name: str) -> bool:
+    """Whether any value would be a secret under this name."""
+    words = _snake_case(name)
+    return any(kind.search(words) for kind in (_SECRET, _MAYBE_SECRET, _SEVERAL)) and not _HARMLESS.search(words)
+
+
+def is_password_name(name: str) -> bool:
+    """Under such a name even a plain word or a number is a secret."""
+    return bool(_PASSWORD.search(name.lower()))
+
+
+def _is_about_tokens(name: str) -> bool:
+    """Such as `token_pooling`, where the word may as well mean a piece of text."""
+    return is_secret_name(name) and not _SECRET.search(_snake_case(name).replace("token_", ""))
+
+
+def is_secret_name(name: str) -> bool:
     words = _snake_case(name)
     return bool(_SECRET.search(words)) and not _HARMLESS.search(words)
 

@@ -15,8 +15,11 @@ from typing import Any, Literal
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt
 from placement_checks.checks import wording
+from placement_checks.evidence import secrets
 from placement_checks.evidence.model import Evidence, Gap, Holder, Outcome, Sight
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.holder_events import bundles_of, config_of, summary
+from placement_checks.observe.settings import Setting, settings_in
 
 _ENDINGS: dict[str, Literal["completed", "failed"]] = {"TERMINATED": "completed", "ERROR": "failed"}
 
@@ -44,6 +47,9 @@ class Experiment:
         self._unended: list[_Life] = []
         self._known = 0
         """How many of Tune's trials have been met. Tune only ever adds to its list."""
+        self._settings: set[Setting] = set()
+        self._secrets: set[str] = set()
+        """Those in the trials' configs."""
 
     def step_begins(self, trials: list[Any]) -> None:
         """A trial that is over before any step has seen it is from an earlier run, which this one restores."""
@@ -59,7 +65,14 @@ class Experiment:
 
     def trial_starts(self, trial: Any) -> None:
         self._add([trial])
+        self._learn_secrets(trial)  # again, as a scheduler may have changed its config
         self._lives[trial.trial_id].requests.append(bundles_of(trial))
+
+    def without_secrets(self, evidence: Evidence) -> Evidence:
+        """Those of the configs, which a trial's name or error may repeat, and which saving could not know."""
+        redactor = Redactor.of({"expect": evidence.scenario.expect})
+        redactor.learn(self._secrets)
+        return redactor.within(evidence)
 
     def told_with(self, evidence: Evidence, abort: BaseException | None) -> Evidence:
         """The looks' evidence with all that Tune knows. `abort` is the exception that ends `fit()`, if one does."""
@@ -87,13 +100,19 @@ class Experiment:
             Gap(device=None, start=0, end=evidence.duration, reason=reason, kind="unobserved")
             for reason in self._unproven_use(evidence, life_of)
         ]
-        return dataclasses.replace(evidence, gaps=(*evidence.gaps, *gaps))
+        return self.without_secrets(dataclasses.replace(evidence, gaps=(*evidence.gaps, *gaps)))
 
     def _add(self, trials: list[Any]) -> None:
         for trial in trials:
             if trial.trial_id not in self._lives:
                 self._lives[trial.trial_id] = _Life(trial)
                 self._unended.append(self._lives[trial.trial_id])
+                self._learn_secrets(trial)
+
+    def _learn_secrets(self, trial: Any) -> None:
+        for setting in set(settings_in(trial.config)) - self._settings:
+            self._settings.add(setting)
+            self._secrets |= secrets.in_setting(*setting)
 
     def _lives_of(self, holders: tuple[Holder, ...]) -> dict[str, _Life]:
         """By the holder's id. Tune never says which actor was a trial's if it did not start, but its folder does."""

@@ -1,7 +1,99 @@
-"""The probe's part that learns the secrets which only the job's own processes know."""
+"""The probe's part that learns the secrets which only the job's own processes know.
 
+It sees the variables and the command line with which its process starts, the variables that the process sets for
+itself, for a child or in a `runtime_env`, and the configs that it gives to Tune and Train. It only confides what may be
+a secret. The harness decides, by the rules in `evidence.secrets`, which are too slow to load into every process.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from placement_checks import ray_internals, startup
+from placement_checks.masks import MASK
+from placement_checks.observe.confided import Candidate, Confided
+from placement_checks.observe.journal import WORKER_VARIABLE
 from placement_checks.observe.probe import Probe
+from placement_checks.observe.settings import LONGEST, SHORTEST, Setting, settings_in
+from placement_checks.ray_internals import configs
+from placement_checks.startup import wrapping
+from placement_checks.startup.import_hooks import when_imported
+
+_HINTS = ("secret", "pass", "credential", "token", "auth", "cookie", "dsn", "pwd", "key", "sig", "webhook", "pat ", "@")
+"""A variable that holds a secret has one of these in its name or its value. The space marks the end of a name."""
+_SET_FOR_EVERY_TASK = frozenset(map(os.fsencode, (MASK, WORKER_VARIABLE)))
+_MOST_VALUES = 20_000
+"""After so many, a process confides only those of a config's values that have a hint."""
 
 
-def install(probe: Probe) -> None:
-    pass
+class SecretProbe:
+    """It takes no lock. At worst, two threads confide the same value."""
+
+    def __init__(self, run_folder: str) -> None:
+        self._confided = Confided(run_folder)
+        self._seen: set[Setting] = set()
+        self._unwritten: list[Candidate] = []
+
+    def started(self) -> None:
+        self._confide(_variables(os.environ), is_inherited=True)
+        self._confide(filter(_has_hint, settings_in(sys.orig_argv)))
+
+    def given_variables(self, variables: Any) -> None:
+        self._confide(_variables(variables))
+
+    def given_config(self, config: object) -> None:
+        # A token that stands under a harmless name is known by its beginning, which Tune's tables cut off.
+        settings = settings_in(config)
+        self._confide(settings if len(self._seen) < _MOST_VALUES else filter(_has_hint, settings))
+
+    def write(self) -> None:
+        """What cannot be written is kept for later: on a cluster, a worker may start before its folder is made."""
+        candidates, self._unwritten = self._unwritten, []
+        if not self._confided.add(candidates):
+            self._unwritten += candidates[:_MOST_VALUES]
+
+    def _confide(self, settings: Iterable[Setting], *, is_inherited: bool = False) -> None:
+        new = [setting for setting in settings if setting not in self._seen]
+        if new:
+            self._seen.update(new)
+            self._unwritten += [(path, value, is_inherited) for path, value in new]
+            self.write()
+
+
+def _variables(variables: Any) -> list[Setting]:
+    """Those that may hold a secret. If they are no variables at all, the call that they are for will say so."""
+    try:
+        decoded = [((os.fsdecode(name),), os.fsdecode(value)) for name, value in variables.items()]
+    except (TypeError, AttributeError):
+        return []
+    return [variable for variable in decoded if SHORTEST <= len(variable[1]) <= LONGEST and _has_hint(variable)]
+
+
+def _has_hint(setting: Setting) -> bool:
+    path, value = setting
+    text = " ".join([*path, str(value)]).lower()
+    return any(hint in text for hint in _HINTS)
+
+
+def install(_probe: Probe) -> None:
+    secrets = SecretProbe(os.environ[startup.PROBE_VARIABLE])
+
+    def put(original: Callable[..., None], name: Any, value: Any, /) -> None:
+        original(name, value)
+        # `os.environ` gives bytes. Ray sets several variables for each task, which are empty or have these names.
+        if type(name) is not bytes or (value and name not in _SET_FOR_EVERY_TASK):
+            wrapping.observe("os.putenv", lambda: secrets.given_variables({name: value}))
+
+    def launch(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        variables = keywords.get("env", arguments[2] if len(arguments) > 2 else None)
+        if variables is not None:
+            wrapping.observe("a child's variables", secrets.given_variables, variables)
+        return original(*arguments, **keywords)
+
+    wrapping.observe("the start", secrets.started)
+    wrapping.around_os(putenv=put, posix_spawn=launch, posix_spawnp=launch, execve=launch)
+    when_imported("subprocess", lambda subprocess: wrapping.around(subprocess.Popen, "__init__", launch))
+    configs.on_variables(secrets.given_variables)
+    configs.on_config(secrets.given_config)
+    ray_internals.after_connection(secrets.write)

@@ -1,5 +1,6 @@
 """A case's scenario as it can be published: with its own files, the recorded cards and nothing private."""
 
+import functools
 import json
 from collections.abc import Container
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from placement_checks.errors import UsageError
 from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.model import Device, Evidence
 from placement_checks.evidence.redaction import Redactor
+from placement_checks.evidence.secrets import MASKED, each_text
 from placement_checks.repro.case import Case, without_masked_variables
 from placement_checks.repro.user_files import UserFiles
 from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario
@@ -42,7 +44,12 @@ def portable(case: Case, anonymiser: Anonymiser, redactor: Redactor) -> Portable
     document, left_out = without_masked_variables(redactor.document(original, keep_switches=True))
     document = anonymiser.data(document)
     document = _with_recorded_cards(document, case.evidence)
-    document = _with_files(document, scenario, files := UserFiles(_folders(scenario), redactor.values))
+    files = UserFiles(_folders(scenario), redactor.values)
+    document = _with_files(document, scenario, files)
+    in_files = files.mask()
+    redactor.learn(in_files)  # for the report's evidence, in which an error or a blamed line may quote them
+    for secret in in_files & redactor.values:
+        document = each_text(document, functools.partial(_without, secret))
     failed = [check.name for check in case.result.failed if check.name in DEFAULT_CHECKS + REQUESTED_CHECKS]
     is_as_declared = failed and scenario.reproduces_on_ray and case.result.reproduced
     document["reproduces"] = {"checks": failed, "ray": scenario.reproduces_on_ray} if is_as_declared else failed
@@ -58,6 +65,10 @@ def portable(case: Case, anonymiser: Anonymiser, redactor: Redactor) -> Portable
 
 def offered_cards(evidence: Evidence) -> list[Device]:
     return sorted((device for device in evidence.devices if device.offered), key=lambda it: (it.host, it.index))
+
+
+def _without(secret: str, text: str) -> str:
+    return text.replace(secret, MASKED)
 
 
 def _is_data(path: KeyPath, targets: Container[KeyPath]) -> bool:

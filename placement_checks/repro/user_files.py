@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from placement_checks.errors import UsageError
+from placement_checks.evidence import secrets_in_scripts
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.evidence.secrets import MASKED, in_document
+from placement_checks.evidence.secrets_in_code import Source, parsed
 
 SCRIPT_NAME = "repro.py"
 _RELATIVE_FILE = re.compile(r"""(?<![^\s"'=])(?:\./)?(?:\w[\w-]*/)*\w[\w-]*\.py\b""")
@@ -27,15 +28,38 @@ class UserFiles:
         self._folders = list(folders)
         self._secrets = tuple(secrets)
         self._sources: dict[str, Path] = {}
+        self._code: dict[str, tuple[Source, str]] = {}
+        """Each Python file, with its encoding."""
+        self._shell_scripts: dict[str, str] = {}
         self.contents: dict[str, bytes] = {}
+        """What the report gets of each file. `mask` fills it."""
         self.masked: list[str] = []
+        """The files that `mask` has changed."""
         self.imports: set[str] = set()
         """The top-level names that the files import."""
 
     @property
     def libraries(self) -> set[str]:
         """Those of `imports` that are not among the files."""
-        return self.imports - {Path(name).parts[0].removesuffix(".py") for name in self.contents}
+        return self.imports - {Path(name).parts[0].removesuffix(".py") for name in self._code}
+
+    def mask(self) -> set[str]:
+        """Call it once all are added, since one file's secret may stand in another. Gives the secrets that they had."""
+        sources = [source for source, _ in self._code.values()]
+        Source.find_together(sources)
+        in_code = {secret for source in sources for secret in source.secrets}
+        in_scripts = {secret for text in self._shell_scripts.values() for secret in secrets_in_scripts.found_in(text)}
+        telling = {secret for secret in (*self._secrets, *in_code, *in_scripts) if len(secret) >= _LONG_ENOUGH}
+        for name, text in self._shell_scripts.items():
+            self._keep(name, text, secrets_in_scripts.masked(text, Redactor(telling | in_scripts).text), "utf-8")
+        for name, (source, encoding) in self._code.items():
+            self._keep(name, source.text, source.masked(Redactor(telling).text), encoding)
+        return in_code | in_scripts
+
+    def _keep(self, name: str, original: str, masked: str, encoding: str) -> None:
+        self.contents[name] = masked.encode(encoding)
+        if masked != original:
+            self.masked.append(name)
 
     def add_program(self, file: Path) -> str:
         """As `add_file`. Python looks for a program's imports beside it first."""
@@ -57,11 +81,7 @@ class UserFiles:
             text = file.read_text(encoding="utf-8")
         except (OSError, ValueError) as error:
             raise UsageError(f"{file}: cannot be read: {error}") from None
-        secrets = [*self._secrets, *in_document({"command": text.split()})]
-        masked = Redactor(secret for secret in secrets if len(secret) >= _LONG_ENOUGH).text(text)
-        masked = masked.replace(MASKED, MASKED.strip("<>"))  # which a shell would take for redirections
-        self.contents[file.name] = masked.encode()
-        self.masked += [file.name] * (masked != text)
+        self._shell_scripts[file.name] = text
         for word in _RELATIVE_FILE.findall(text):
             if program := self._find(word):
                 self._folders.append(program.parent)
@@ -120,16 +140,14 @@ class UserFiles:
         self._sources[name] = file
         try:
             content = file.read_bytes()
-            tree = ast.parse(content)
+            encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+            source = Source(content.decode(encoding))
         except OSError as error:
             raise UsageError(f"{file}: cannot be read: {error.strerror}") from None
-        except (SyntaxError, ValueError, RecursionError) as error:
+        except (SyntaxError, ValueError) as error:
             raise UsageError(f"{file}: is not valid Python: {error}") from None
-        secrets = [*self._secrets, *in_document(list(_literals(tree)))]
-        self.contents[name] = _masked(content, Redactor(secret for secret in secrets if len(secret) >= _LONG_ENOUGH))
-        if self.contents[name] != content:
-            self.masked.append(name)
-        for module in _imports(tree, package=Path(name).parts[:-1]):
+        self._code[name] = source, encoding
+        for module in _imports(source, package=Path(name).parts[:-1]):
             self.imports.add(module.partition(".")[0])
             self.add_module(module)
 
@@ -138,55 +156,12 @@ def _same(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
-    for node in ast.walk(tree):
+def _imports(source: Source, package: tuple[str, ...]) -> Iterator[str]:
+    """Of a file that does not parse, as when it is for a newer Python, those that have a line of their own."""
+    trees = [source.tree] if source.tree else [parsed(line.strip()) for line in source.text.splitlines()]
+    for node in (node for tree in trees if tree for node in ast.walk(tree)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = [*(package[: len(package) - node.level + 1] if node.level else ()), *filter(None, [node.module])]
             yield from (".".join([*base, alias.name]) for alias in node.names)
-
-
-def _literals(tree: ast.AST) -> Iterator[object]:
-    """Each string, and each also under the name that the code gives it, as a scenario would hold it."""
-    for node in ast.walk(tree):
-        pairs: list[tuple[object, object]] = []
-        match node:
-            case ast.Constant(value=str() as text):
-                yield text
-            case ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=value):
-                pairs = [(target, value)]
-            case ast.keyword(arg=name, value=value):
-                pairs = [(name, value)]
-            case ast.Dict(keys=keys, values=values):
-                pairs = list(zip(keys, values, strict=True))
-            case ast.Call(func=ast.Attribute(attr="setdefault" | "get" | "getenv" | "putenv"), args=[first, second]):
-                pairs = [(first, second)]
-        for key, item in pairs:
-            if isinstance(item, ast.Constant) and isinstance(item.value, str):
-                yield {_name(key): item.value}
-
-
-def _name(node: object) -> str:
-    match node:
-        case str(name) | ast.Name(id=name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)):
-            return name
-        case ast.Subscript(slice=key):
-            return _name(key)
-    return ""
-
-
-def _masked(content: bytes, redactor: Redactor) -> bytes:
-    """Only strings and comments change, so the code stays code."""
-    encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
-    text = content.decode(encoding)
-    starts = [0]
-    for line in io.StringIO(text, newline=""):
-        starts.append(starts[-1] + len(line))
-    if redactor.text(text) == text:
-        return content
-    for token in reversed(list(tokenize.generate_tokens(io.StringIO(text, newline="").readline))):
-        if tokenize.tok_name[token.type] in ("STRING", "COMMENT", "FSTRING_MIDDLE"):
-            start, end = (starts[row - 1] + column for row, column in (token.start, token.end))
-            text = text[:start] + redactor.text(text[start:end]) + text[end:]
-    return text.encode(encoding)

@@ -5,6 +5,7 @@ import dataclasses
 import fcntl
 import itertools
 import os
+import select
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -16,11 +17,13 @@ from placement_checks.observe.events import Event, Misfit, SamplerStarted
 from placement_checks.observe.journal import Journal, now
 from placement_checks.run.job import LOG_FILE, Job
 from placement_checks.run.live import vouching
+from placement_checks.run.masked_log import MaskedLog
+from placement_checks.run.run_secrets import RunSecrets
 
 INTERRUPTED = Outcome(kind="interrupted", message="The run was interrupted.")
 
 _PIPE_SIZE = 2**20
-_LOG_PAUSE, _LOG_PATIENCE = 0.01, 10.0
+_LOG_PAUSE, _LOG_SILENCE, _LOG_PATIENCE = 0.01, 0.25, 10.0
 
 
 def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Event] = ()) -> None:
@@ -31,7 +34,8 @@ def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Event
         outcome = dataclasses.replace(outcome, log=str(job.out / LOG_FILE))
     heading = dataclasses.replace(job.heading, outcome=outcome)
     evidence = assemble(heading, _Joined(Journal(job.folder), more), began=job.began, ended=ended)
-    files.save(evidence, job.out / files.FILE_NAME, job.redactor)
+    # Only now, so that it knows the secrets of every event that was read.
+    files.save(evidence, job.out / files.FILE_NAME, RunSecrets(job).for_evidence(evidence))
 
 
 def save_so_far(job: Job, samplers: Iterable[SamplerStarted]) -> None:
@@ -71,17 +75,26 @@ def log(job: Job) -> Iterator[int]:
 
 def _copy_log(source: int, job: Job) -> None:
     size = fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)
+    poller = select.poll()
+    poller.register(source, select.POLLIN)
 
     def chunks() -> Iterator[bytes]:
-        while chunk := os.read(source, size):
+        """Also an empty one now and then, since a secret may become known while the run is silent."""
+        while True:
+            if not poller.poll(_LOG_SILENCE * 1000):
+                yield b""
+                continue
+            chunk = os.read(source, size)
+            if not chunk:
+                return
             yield chunk
             if len(chunk) < size / 4:
                 time.sleep(_LOG_PAUSE)  # line by line, masking would cost many times more
 
     try:
-        with contextlib.suppress(OSError), (job.out / LOG_FILE).open("ab", buffering=0) as file:
-            for text in job.redactor.stream(chunks()):
-                file.write(text)
+        with contextlib.suppress(OSError), contextlib.closing(MaskedLog(job.out / LOG_FILE, RunSecrets(job))) as file:
+            file.copy(chunks())
     finally:
         for _ in chunks():  # a full disk must not block the workload
             pass
+        os.close(source)

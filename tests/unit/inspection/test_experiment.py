@@ -146,3 +146,15 @@ def test_an_attempt_that_was_seen_only_in_its_constructor_is_its_trials(sweep):
     sweep.end(trial, "PENDING", pid=101)
     sweep.run(trial, 102)
     assert [(holder.name, len(holder.attempts)) for holder in sweep.evidence().holders] == [("first", 1), ("trial1", 2)]
+
+
+def test_a_secret_of_a_config_is_masked_wherever_the_trial_repeats_it(sweep):
+    trial = sweep.add(name="with_MADEUP1111aaaa2222")
+    trial.config = {"logger": {"auth": ("app", "MADEUP1111aaaa2222")}}
+    trial.get_error = lambda: ValueError("refused MADEUP1111aaaa2222")
+    sweep.start(trial, 101)
+    sweep.end(trial, "ERROR", pid=101)
+    evidence = sweep.evidence()
+    assert (evidence.holders[-1].name, evidence.holders[-1].error) == ("with_<masked>", "ValueError: refused <masked>")
+    assert "MADEUP" not in repr(evidence)
+    assert judge(evidence).verdict == "fail"

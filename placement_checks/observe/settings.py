@@ -1,0 +1,82 @@
+"""Lists the texts in a config, each with the names that lead to it.
+
+A config can hold anything, even a data set or a model. So the walk is bounded, sees what is near the top first, and
+keeps to what objects have stored: it calls no property, and resolves no interpolation.
+"""
+
+import functools
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from types import ModuleType
+from typing import Any
+
+Setting = tuple[tuple[str, ...], str | int]
+
+SHORTEST, LONGEST = 4, 2**14
+"""A text of another length is not masked by its value."""
+_LEAST_NUMBER, _GREATEST_NUMBER = 10**5, 10**40
+_MOST_ITEMS, _MOST_PARTS = 1000, 10_000
+"""Of one container, and of a whole config."""
+_CHOICES = ("grid_search", "categories")
+"""Under these, Tune's search spaces keep the values that stand for their own name."""
+
+
+def settings_in(config: object) -> Iterator[Setting]:
+    """Also its large whole numbers, since a password may be one."""
+    waiting: deque[tuple[tuple[str, ...], Any]] = deque([((), config)])
+    entered: dict[tuple[int, tuple[str, ...]], object] = {}  # it keeps the objects, so that no id is used again
+    room = _MOST_PARTS
+    while waiting:
+        path, value = waiting.popleft()
+        kind = type(value)  # `isinstance` would ask a proxy for its class
+        if issubclass(kind, str | bytes):
+            if SHORTEST <= len(value) <= LONGEST:
+                yield path, value.decode(errors="replace") if isinstance(value, bytes) else str.__str__(value)
+        elif kind is int:
+            if _LEAST_NUMBER <= value <= _GREATEST_NUMBER:
+                yield path, value
+        elif kind not in (float, bool) and room > 0 and (id(value), path[-1:]) not in entered:
+            entered[id(value), path[-1:]] = value
+            for name, part in _parts(value):
+                is_named = type(name) is str and name not in _CHOICES
+                waiting.append(((*path, name) if is_named else path, part))
+                room -= 1
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]]:
+    """Each with its name, if it has one. An object that will not be looked into has none."""
+    try:
+        return list(islice(_named_parts(value), _MOST_ITEMS))
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return []
+
+
+def _named_parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        return dict.items(value)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return zip(value._fields, value, strict=False)
+    if issubclass(kind, list | tuple | set | frozenset):
+        return _after_options(value)
+    if kind is functools.partial:
+        return dict(value.keywords).items()
+    if kind.__module__.startswith("omegaconf."):
+        return [(None, sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=False))]
+    if callable(value) or issubclass(kind, ModuleType):
+        return ()
+    if hasattr(kind, "__dataclass_fields__"):  # it may have slots
+        return [(name, getattr(value, name, None)) for name in kind.__dataclass_fields__]
+    attributes = object.__getattribute__(value, "__dict__")
+    return [(name, part) for name, part in attributes.items() if not name.startswith("_")]
+
+
+def _after_options(items: Iterable[Any]) -> Iterator[tuple[str | None, Any]]:
+    """A list may be a command line, in which an option names the word after it."""
+    option = None
+    for item in items:
+        is_option = type(item) is str and item.startswith("-")
+        yield None if is_option else option, item
+        option = item if is_option and "=" not in item else None

@@ -22,9 +22,12 @@ _PASS_ON_ARGUMENTS = re.compile(r"choice|grid_search|join|str|bytes|list|tuple|s
 _PASS_ON_OWNER = ("encode", "decode", "strip", "lstrip", "rstrip", "format", "split", "lower", "upper", "replace")
 _ADD_TO_OWNER = ("append", "add", "extend", "insert")
 _DEFAULTS = ("default", "const", "flag_value", "default_factory", "fallback")
-_OFTEN_ORDINARY = re.compile(r"token$|^auth$|_(env|var|variable|header|prompt|field|method|url)$", re.I)
+_OFTEN_ORDINARY = re.compile(
+    r"token$|^auth$|(env|var|variable|header|prompt|field|method|url|id|code|error|message|template)s?$", re.I
+)
 """A parser compares its `token` with words, and an `API_KEY_ENV` says where the key is."""
 _SCHEME = re.compile(r"\W*(bearer|basic|token)?\W*", re.I)
+_PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^-{}][^{}]*")
 _SHORTEST, _SHORTEST_WORD = 4, 8
 _MOST_STEPS = 3
 """Through so many variables a value is followed back."""
@@ -57,8 +60,11 @@ def text_of(literal: ast.Constant) -> str:
 def is_secret(name: str, text: str, is_sure: bool) -> bool:
     if len(text) < _SHORTEST or secrets.is_switch(text) or _SCHEME.fullmatch(text) or not secrets.is_secret(name, text):
         return False
-    if not is_sure or _OFTEN_ORDINARY.search(name):
-        return secrets.is_odd(text) and not text.startswith("--") and "://" not in text
+    if text.strip("_").lower() == name.strip("_").lower():  # a constant that spells its own name
+        return False
+    if not is_sure or secrets.is_vague(name) or _OFTEN_ORDINARY.search(name):
+        may_be_password = not secrets.is_vague(name) and _PASSWORD_LIKE.fullmatch(text) and secrets.is_odd(text)
+        return bool(secrets.has_key(text) or may_be_password) and not text.startswith("--") and "://" not in text
     return secrets.is_password_name(name) or len(text) >= _SHORTEST_WORD or not secrets.is_word(text)
 
 

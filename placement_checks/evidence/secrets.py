@@ -149,7 +149,8 @@ def _in_variable(name: str, value: str) -> list[str]:
 def in_setting(path: Sequence[str], value: str | int) -> set[str]:
     """The secrets in one value of a nested config. `path` has the keys that lead to it, the outermost first."""
     *sections, name = path or [""]
-    found = in_document({name: value})
+    is_label = is_vague(name) and not has_key(str(value))
+    found = in_document({"" if is_label else name: value})
     if not _HARMLESS.search(f"_{_snake_case(name)}"):  # such as the `type` of some `credentials`
         for section in filter(is_secret_name, sections):
             found |= in_document({section: value})
@@ -168,6 +169,17 @@ def is_odd(value: str) -> bool:
     as_name = value.strip("_./~:-").replace(":", "/")
     is_ordinary = _NAME.fullmatch(as_name) or _NUMBER.fullmatch(value) or _SPECIAL_TOKEN.fullmatch(value)
     return not is_ordinary and len(value.split()) == 1 and not _is_path(value)
+
+
+def has_key(value: str) -> bool:
+    """Whether a part of it is what a generated key is made of: a long run of letters or digits that spells no name."""
+    runs = re.findall(r"[A-Za-z\d]{8,}", value)
+    return is_odd(value) and not all(_NAME.fullmatch(run) or (run.isalpha() and run.isupper()) for run in runs)
+
+
+def is_vague(name: str) -> bool:
+    """Such as `obs_key`. In code and in configs, nearly all that stands under such a name is a label."""
+    return not is_secret_name(name) and not re.search(r"(^|_)pass$", _snake_case(name))
 
 
 def is_random(value: str) -> bool:

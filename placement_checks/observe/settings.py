@@ -67,8 +67,12 @@ def _named_parts(value: Any) -> Iterable[tuple[Any, Any]]:
         return [(None, sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=False))]
     if callable(value) or issubclass(kind, ModuleType):
         return ()
-    if hasattr(kind, "__dataclass_fields__"):  # it may have slots
-        return [(name, getattr(value, name, None)) for name in kind.__dataclass_fields__]
+    declared = [
+        *getattr(kind, "__dataclass_fields__", ()),
+        *(field.name for field in getattr(kind, "__attrs_attrs__", ())),
+    ]
+    if declared:  # they may be slots
+        return [(name, getattr(value, name, None)) for name in declared]
     attributes = object.__getattribute__(value, "__dict__")
     return [(name, part) for name, part in attributes.items() if not name.startswith("_")]
 

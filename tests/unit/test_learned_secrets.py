@@ -92,6 +92,7 @@ ORDINARY = {
     "tokenizer": "meta-llama/Llama-3.1-8B",
     "key": "loss",
     "sort_key": ["val/episode_return_mean", "accuracy"],
+    "obs_key": "_obs",
     "token_pooling": "mean",
     "token_budget": 20_000_000,
     "token_weights": [0.25, 0.75],

@@ -4,6 +4,8 @@ import ast
 import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from placement_checks.evidence.model import Site
 from placement_checks.evidence.redaction import Redactor
@@ -95,6 +97,7 @@ STATEMENTS = [
 BLOCKS = [
     'token = (\n    "MADEUP11"  # first\n    "11aaaa2222"\n)\nlast = 1',
     'PRIVATE_KEY = """\nMADEUP1111\nMADEUP2222\n"""\nlast = 1',
+    'word = "MADEUP!x9"\nconnect(password=word)',
     'value = "§"\nother = value\nlogin(token=other)',
     'def connect(user, password): pass\nconnect("app", "MADEUP")',
     'class Client:\n    def __init__(self, api_key): pass\nClient("§")',
@@ -156,6 +159,7 @@ API_KEY_ENV, token_file = "OPENAI_API_KEY", "/run/secrets/token"
 headers = {"Authorization": f"Bearer {token}"}
 key = f"layer_{number}/grad_norm:mean" + "_running_average"
 if token == "continue" or "password" in line or key == "CUDA_VISIBLE_DEVICES": pass
+OBS_KEY, AWS_SECRET_ACCESS_KEY, key = "_orig_obs", "AWS_SECRET_ACCESS_KEY", "last-{:d}-avg".format(count)
 columns = ["user", "password", "email_address"]
 tokens = tokenizer.encode("The quick brown fox")
 os.environ["CUDA_VISIBLE_DEVICES"] = "GPU-5f2d1c3e-9a7b-4c6d-8e1f-0a2b3c4d5e6f"
@@ -222,3 +226,32 @@ def test_a_shell_script_keeps_what_it_looks_up(copied):
         "wandb login --host https://example.invalid\n"
     )
     assert copied(script, "run.sh")["run.sh"] == script
+
+
+FRAGMENTS = [
+    "token",
+    "password",
+    " = ",
+    "==",
+    '"',
+    "'",
+    '"""',
+    "f",
+    "b",
+    "{",
+    "}",
+    "(",
+    ")",
+    ",",
+    "\\",
+    "\n",
+    "\r",
+    "#",
+]
+
+
+@given(st.lists(st.sampled_from([*FRAGMENTS, SECRET, f'"{SECRET}"', " or ", "é", "\0", "$"])).map("".join))
+def test_any_text_can_be_masked_and_valid_code_stays_valid(text):
+    source = Source(text)
+    masked = source.masked(Redactor().text)
+    assert source.tree is None or Source(masked).tree is not None

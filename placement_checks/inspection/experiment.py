@@ -68,11 +68,14 @@ class Experiment:
         self._learn_secrets(trial)  # again, as a scheduler may have changed its config
         self._lives[trial.trial_id].requests.append(bundles_of(trial))
 
+    def redactor(self, expect: dict[str, Any]) -> Redactor:
+        """One that also knows the secrets of the configs, which a trial's name or error may repeat."""
+        redactor = Redactor.of({"expect": expect})
+        redactor.learn(self._secrets.copy())  # the thread that looks may be asking
+        return redactor
+
     def without_secrets(self, evidence: Evidence) -> Evidence:
-        """Those of the configs, which a trial's name or error may repeat, and which saving could not know."""
-        redactor = Redactor.of({"expect": evidence.scenario.expect})
-        redactor.learn(self._secrets)
-        return redactor.within(evidence)
+        return self.redactor(evidence.scenario.expect).within(evidence)
 
     def told_with(self, evidence: Evidence, abort: BaseException | None) -> Evidence:
         """The looks' evidence with all that Tune knows. `abort` is the exception that ends `fit()`, if one does."""

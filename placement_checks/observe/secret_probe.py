@@ -65,6 +65,8 @@ def _variables(variables: Any) -> list[Setting]:
     """Those that may hold a secret. If they are no variables at all, the call that they are for will say so."""
     try:
         decoded = [((os.fsdecode(name),), os.fsdecode(value)) for name, value in variables.items()]
+        # It has a password's name, and the harness may be unable to see that it is a folder.
+        decoded = [variable for variable in decoded if variable[0] != ("PWD",)]
     except (TypeError, AttributeError):
         return []
     return [variable for variable in decoded if SHORTEST <= len(variable[1]) <= LONGEST and _has_hint(variable)]

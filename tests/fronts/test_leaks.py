@@ -1,6 +1,7 @@
 """No secret is in anything that a run writes, wherever it came from. All of them are made up."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -80,3 +81,14 @@ def test_the_rerun_line_of_such_an_item_works(command, matrix):
     assert leaks("placement-results", "summary.md") == []
     name = ran.stdout.partition("'--only=")[2].partition("'")[0]
     assert command("run", matrix, "--only", name).exit_code == 1
+
+
+def test_a_literal_from_the_middle_of_a_statement_is_in_no_result_and_the_report_still_reproduces(command):
+    Path("job.py").write_text(
+        f'def check(value):\n    raise OSError("refused " + value)\nAPI_KEYS = [\n    check("{SECRET}"),\n]\n'
+    )
+    judged = pc.watch([sys.executable, "job.py"], gpus="simulated")
+    assert files.load(judged.evidence).outcome.error == "OSError: refused <masked>"
+    assert command("repro", judged.evidence, "--out", "report").exit_code == 0
+    assert leaks("placement-results", "report") == []
+    assert subprocess.run([sys.executable, "report/repro.py"], capture_output=True).returncode == 1

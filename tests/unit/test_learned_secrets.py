@@ -169,6 +169,11 @@ def test_a_word_that_a_process_only_inherits_is_no_secret(job):
     assert known(job) == {"swordfish"}
 
 
+def test_a_working_folder_on_another_host_is_no_secret(job):
+    SecretProbe(str(job.folder)).given_variables({"PWD": "/elsewhere/project"})
+    assert known(job) == set()
+
+
 def test_the_probe_is_silent_once_the_folder_is_gone(tmp_path):
     (folder := tmp_path / "run").mkdir()
     Journal(folder).create()

@@ -10,6 +10,7 @@ from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.masks import MASK, ORDER
 from placement_checks.observe import inventory, procfs
+from placement_checks.observe.confided import Candidate, Confided
 from placement_checks.observe.events import Event, SamplerFailed, SamplerStarted, Stop
 from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal, now
@@ -27,11 +28,12 @@ class Agent:
         self._node = node
         self._gpus = gpus
         self._journal = Journal(self._folder)
+        self._confided = Confided(self._folder)
         # This worker's own mask depends on the version of Ray, and on the job's runtime_env.
         self._raylet = procfs.initial_environment(int(os.environ["RAY_RAYLET_PID"]))
         self._environment = {name: value for name, value in os.environ.items() if name != MASK}
         self._survey: dict[str, Any] | None = None
-        self._batch: tuple[int, list[Event]] = (-1, [])
+        self._batch: tuple[int, list[Event], list[Candidate]] = (-1, [], [])
 
     def observe(self, mode: str, spares_work: bool) -> dict[str, Any]:
         """Make the node's folder, start its sampler, and say what host this is.
@@ -50,8 +52,8 @@ class Agent:
             self._sampler = subprocess.Popen(sampler, env=self._environment, cwd="/")
         return self._survey
 
-    def fetch(self, number: int, stop: bool) -> tuple[float, list[Event]]:
-        """The node's clock, and the new events. Asking for the same `number` again gives the same events."""
+    def fetch(self, number: int, stop: bool) -> tuple[float, list[Event], list[Candidate]]:
+        """The node's clock, its new events and possible secrets. Asking for the same `number` again gives the same."""
         if number != self._batch[0]:
             if stop:
                 self._journal.write(Stop())
@@ -61,8 +63,8 @@ class Agent:
                 events.append(SamplerFailed(at=now(), message="the NVML sampler died as it started"))
             if any(isinstance(event, SamplerStarted | SamplerFailed) for event in events):
                 self._release_workers()
-            self._batch = number, events
-        return now(), self._batch[1]
+            self._batch = number, events, self._confided.read_new()  # last, so that no event outruns its secret
+        return now(), self._batch[1], self._batch[2]
 
     def _make_folder(self, spares_work: bool) -> None:
         keeper = command("placement_checks.run.cluster.node_keeper", self._folder)

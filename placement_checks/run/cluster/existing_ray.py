@@ -9,6 +9,7 @@ from typing import Any
 from placement_checks import ray_internals, startup
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.observe import holder_events
+from placement_checks.observe.confided import Confided
 from placement_checks.observe.descendants import Descendants
 from placement_checks.observe.events import Stop
 from placement_checks.observe.journal import Journal, now
@@ -56,7 +57,9 @@ class ExistingRay:
         from placement_checks.helpers.hold_gpu import board
 
         own_node = ray.get_runtime_context().get_node_id()
-        terms = Terms(self._journal, self._prefix, self._job.mode, bool(self._job.command), own_node, self._stop)
+        job = self._job
+        confided = Confided(job.folder)
+        terms = Terms(self._journal, confided, self._prefix, job.mode, bool(job.command), own_node, self._stop)
         self._observe_new_nodes(terms)
         first = list(self._relays.values())
         threading.Thread(target=self._follow_nodes, args=(terms,), daemon=True).start()

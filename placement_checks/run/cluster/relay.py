@@ -10,6 +10,7 @@ from typing import Any
 
 from placement_checks.errors import HarnessError
 from placement_checks.observe import holder_events
+from placement_checks.observe.confided import Confided
 from placement_checks.observe.events import (
     Event,
     Gone,
@@ -45,6 +46,7 @@ class Terms:
     """What all the relays of a run have in common."""
 
     journal: Journal
+    confided: Confided
     prefix: str
     """How the names of the nodes' folders begin."""
     mode: str
@@ -130,7 +132,9 @@ class Relay:
 
     def _fetch(self) -> list[Event]:
         asked_at = now()
-        remote_time, events = self._ask(lambda: self._agent.fetch.remote(self._fetched, self._terms.stop.is_set()))
+        stop = self._terms.stop
+        remote_time, events, candidates = self._ask(lambda: self._agent.fetch.remote(self._fetched, stop.is_set()))
+        self._terms.confided.add(candidates)
         self._clock.learn(asked_at, remote_time)
         self._fetched, self._heard_at = self._fetched + 1, self._clock.local(remote_time)
         if failed := next((event for event in events if isinstance(event, SamplerFailed)), None):

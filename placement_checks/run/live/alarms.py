@@ -7,6 +7,7 @@ from collections.abc import Callable
 from placement_checks.run.job import Job
 from placement_checks.run.live.follower import Alarm, Follower
 from placement_checks.run.progress import Progress
+from placement_checks.run.run_secrets import RunSecrets
 
 __all__ = ["Alarm", "OnAlarm", "sounding"]
 
@@ -20,7 +21,7 @@ def sounding(
 
     It ends a scenario that Ray has left stuck. A watched job is the user's to end.
     """
-    followed: tuple[Job, Follower] | None = None
+    followed: tuple[Job, Follower, RunSecrets] | None = None
     has_given_up = False
     tell = on_alarm or (lambda _: None)
 
@@ -34,14 +35,14 @@ def sounding(
         ):
             return
         try:
-            followed = followed or (job := Job.load(folder), Follower(job))
-            job, follower = followed
+            followed = followed or (job := Job.load(folder), Follower(job), RunSecrets(job))
+            job, follower, run_secrets = followed
             alarms = follower.step()
             if (fail_fast or (follower.is_stuck and not job.watched)) and follower.has_seen_enough():
                 follower.end_run()
             for alarm in alarms:
                 with contextlib.suppress(OSError):  # whoever read standard error has gone
-                    tell(job.redactor.within(alarm))
+                    tell(run_secrets.for_finding(alarm.finding).within(alarm))
         except Exception as error:
             has_given_up = True
             if folder.exists():  # or else the run has just ended

@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 from placement_checks.evidence.redaction import Redactor
+from placement_checks.observe.confided import Confided
 from placement_checks.observe.work_events import HolderError
 from placement_checks.run.live.alarms import sounding
 from placement_checks.run.live.follower import ENDED_EARLY, Follower
@@ -24,9 +25,10 @@ def follow(folder, events, on_alarm, fail_fast=False):
 
 
 def test_an_alarm_has_no_secret(tmp_path):
-    alarms, error = [], HolderError(at=2, holder="t", error="cannot log in with hunter2hunter2")
+    alarms, error = [], HolderError(at=2, holder="t", error="cannot log in with hunter2hunter2 or MADEUP1111")
+    Confided(tmp_path).add([(["api_key"], "MADEUP1111", False)])
     follow(tmp_path, [added(0.5, "t"), error, *attempt(1, 3, "t", "10/1", 0, A, "failed")], alarms.append)
-    assert [it.finding.message for it in alarms] == ["t failed: cannot log in with <masked>."]
+    assert [it.finding.message for it in alarms] == ["t failed: cannot log in with <masked> or <masked>."]
 
 
 @pytest.mark.parametrize(("fail_fast", "outcome"), [(False, None), (True, ENDED_EARLY)])

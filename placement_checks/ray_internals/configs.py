@@ -7,9 +7,6 @@ from placement_checks.ray_internals import names
 from placement_checks.ray_internals.trials import on_trial_change
 from placement_checks.startup.wrapping import after, around, observe
 
-_TUNER = names.Name("ray.tune.tuner:Tuner.__init__", needed=False)
-_EXPERIMENT = names.Name("ray.tune.experiment.experiment:Experiment.__init__", needed=False)
-_RUNTIME_ENV = names.Name("ray.runtime_env.runtime_env:RuntimeEnv.__init__", needed=False)
 _TRAINING_CONFIGS = ("train_loop_config", "_train_loop_config")
 """The attribute of a trainer, in Ray Train's second version and in its first."""
 
@@ -24,8 +21,8 @@ def on_config(callback: Callable[[Any], None]) -> None:
         if change == "added" or (change == "status" and detail == "RUNNING"):  # a scheduler may have changed it
             callback(trial.config)
 
-    _TUNER.hook(around, _reporting("param_space", callback))
-    _EXPERIMENT.hook(around, _reporting("config", callback))
+    names.MAKE_TUNER.hook(around, _reporting("param_space", callback))
+    names.MAKE_EXPERIMENT.hook(around, _reporting("config", callback))
     for trainer in names.TRAINERS:
         trainer.hook(after, trainer_made)
     on_trial_change(trial_changed)
@@ -33,7 +30,7 @@ def on_config(callback: Callable[[Any], None]) -> None:
 
 def on_variables(callback: Callable[[Any], None]) -> None:
     """Report the `env_vars` of each `runtime_env`, whether or not a worker ever starts with them."""
-    _RUNTIME_ENV.hook(around, _reporting("env_vars", callback))
+    names.MAKE_RUNTIME_ENV.hook(around, _reporting("env_vars", callback))
 
 
 def _reporting(keyword: str, callback: Callable[[Any], None]) -> Callable[..., Any]:

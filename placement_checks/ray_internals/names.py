@@ -358,6 +358,11 @@ TRIAL_RESET = Name("ray.tune.experiment.trial:Trial.reset")
 REQUEST_GROUP = Name("ray.air.execution.resources.placement_group:PlacementGroupResourceManager.request_resources")
 TRIAL_INFO_KEY = Name("ray.tune.result:TRIAL_INFO")
 
+# Where secrets are handed to Ray. A trial's config is seen without these, only later.
+MAKE_TUNER = Name("ray.tune.tuner:Tuner.__init__", needed=False)
+MAKE_EXPERIMENT = Name("ray.tune.experiment.experiment:Experiment.__init__", needed=False)
+MAKE_RUNTIME_ENV = Name("ray.runtime_env.runtime_env:RuntimeEnv.__init__", needed=False)
+
 # Train, which is hooked only to be refused, on releases that will not change.
 TRAINERS = (
     Name("ray.train.base_trainer:BaseTrainer.__init__", needed=False),

@@ -75,7 +75,7 @@ class KeeperProcess:
         if not (job.out / files.FILE_NAME).exists():
             raise HarnessError(f"The run left no evidence: {complaint}")
         if self._process.returncode > 0:
-            raise HarnessError(f"At the run's end, {complaint}. What was saved earlier is in {job.out}.")
+            raise HarnessError(f"At the run's end, {complaint}\nWhat was saved before that is in {job.out}")
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

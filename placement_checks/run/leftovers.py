@@ -6,11 +6,12 @@ saved them: they may be large, may hold secrets that nothing can mask, and their
 
 import contextlib
 import functools
-import os
 import shutil
 from pathlib import Path
 
 from placement_checks.run.job import RAY_LOGS_FOLDER, TRIALS_FOLDER, Job
+from placement_checks.run.masked_log import MaskedLog
+from placement_checks.run.run_secrets import RunSecrets
 
 _SESSIONS = "ray/session_2*"
 """Ray names a session's folder by its date, which leaves out the link `session_latest`."""
@@ -43,6 +44,8 @@ def remove_all_but_saved(work_folder: Path) -> None:
 
 def copy_logs(job: Job) -> None:
     """As many as the disk has room for, in a folder for each time that Ray was started."""
+    secrets = RunSecrets(job)
+    secrets.catch_up()
     with contextlib.suppress(OSError):
         for session in sorted(job.work_folder.glob(_SESSIONS)):
             target = job.out / RAY_LOGS_FOLDER / session.name
@@ -50,13 +53,13 @@ def copy_logs(job: Job) -> None:
                 if log.is_file() and log.stat().st_size:
                     target.parent.mkdir(mode=0o700, exist_ok=True)
                     target.mkdir(mode=0o700, exist_ok=True)
-                    _copy_masked(log, target / log.name, job)
+                    _copy_masked(log, target / log.name, secrets)
 
 
 def drop_logs(out: Path) -> None:
     shutil.rmtree(out / RAY_LOGS_FOLDER, ignore_errors=True)
 
 
-def _copy_masked(log: Path, target: Path, job: Job) -> None:
-    with log.open("rb") as source, open(target, "xb", opener=functools.partial(os.open, mode=0o600)) as copy:
-        copy.writelines(job.redactor.stream(iter(functools.partial(source.read, _CHUNK), b"")))
+def _copy_masked(log: Path, target: Path, secrets: RunSecrets) -> None:
+    with log.open("rb") as source, contextlib.closing(MaskedLog(target, secrets)) as copy:
+        copy.copy(iter(functools.partial(source.read, _CHUNK), b""))

@@ -14,7 +14,7 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.journal import now
 from placement_checks.observe.sample_requests import PATIENCE
-from placement_checks.run import leftovers, outcomes, saving, sweep
+from placement_checks.run import leftovers, log_pipe, outcomes, saving, sweep
 from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.interrupts import SIGNALS
 from placement_checks.run.job import LOG_FILE, Job, command
@@ -31,7 +31,7 @@ def keep(job: Job, harness: HarnessLink) -> None:
         signal.signal(number, lambda *_: setattr(harness, "is_gone", True))
     signal.pthread_sigmask(signal.SIG_SETMASK, job.blocked_signals)
     try:
-        with saving.log(job) as log:
+        with log_pipe.opened(job) as log:
             try:
                 run = _OwnedRun(job, harness, log)
                 outcome = run.observe()
@@ -48,8 +48,10 @@ def save(job: Job, outcome: Outcome, ended: float) -> None:
     """The evidence of a scenario whose processes have ended, and then Ray's logs."""
     if leftovers.saved_by_workload(job.work_folder):
         outcome = dataclasses.replace(outcome, saved_in=str(job.work_folder))
-    saving.save_evidence(job, outcome, ended)
-    leftovers.copy_logs(job)
+    try:
+        saving.save_at_end(job, outcome, ended)
+    finally:
+        leftovers.copy_logs(job)
 
 
 class _OwnedRun:

@@ -1,13 +1,8 @@
-"""Writes what a run leaves: its evidence, from its journal, and its log."""
+"""Writes a run's evidence, from its journal. What has been saved is never replaced by less."""
 
-import contextlib
 import dataclasses
-import fcntl
 import itertools
-import os
-import select
-import threading
-import time
+import shutil
 from collections.abc import Iterable, Iterator
 
 from placement_checks.evidence import files
@@ -17,13 +12,27 @@ from placement_checks.observe.events import Event, Misfit, SamplerStarted
 from placement_checks.observe.journal import Journal, now
 from placement_checks.run.job import LOG_FILE, Job
 from placement_checks.run.live import vouching
-from placement_checks.run.masked_log import MaskedLog
 from placement_checks.run.run_secrets import RunSecrets
+from placement_checks.startup import JOURNAL_FILE
 
 INTERRUPTED = Outcome(kind="interrupted", message="The run was interrupted.")
 
-_PIPE_SIZE = 2**20
-_LOG_PAUSE, _LOG_SILENCE, _LOG_PATIENCE = 0.01, 0.25, 10.0
+
+def save_at_end(job: Job, outcome: Outcome, ended: float) -> None:
+    """Raises `OSError` if the results' disk has no room. It then says where else the evidence could be put."""
+    try:
+        save_evidence(job, outcome, ended)
+    except OSError as error:
+        spare = job.folder.with_name(f"placement-results-{job.folder.name}")
+        if not (job.folder / JOURNAL_FILE).exists():
+            raise
+        try:
+            spare.mkdir(mode=0o700)
+            save_evidence(dataclasses.replace(job, out=spare), outcome, ended)
+        except OSError:
+            shutil.rmtree(spare, ignore_errors=True)
+            raise error from None
+        raise OSError(f"{error.strerror or error}; it is in {spare} instead") from None
 
 
 def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Event] = ()) -> None:
@@ -34,8 +43,10 @@ def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Event
         outcome = dataclasses.replace(outcome, log=str(job.out / LOG_FILE))
     heading = dataclasses.replace(job.heading, outcome=outcome)
     evidence = assemble(heading, _Joined(Journal(job.folder), more), began=job.began, ended=ended)
-    # Only now, so that it knows the secrets of every event that was read.
-    files.save(evidence, job.out / files.FILE_NAME, RunSecrets(job).for_evidence(evidence))
+    redactor = RunSecrets(job).for_evidence(evidence)  # only now, so that it knows those of every event that was read
+    if (job.out / files.FILE_NAME).exists() and not (job.folder / JOURNAL_FILE).exists():
+        raise OSError(f"something has removed the run's temporary folder, {job.folder}")
+    files.save(evidence, job.out / files.FILE_NAME, redactor)
 
 
 def save_so_far(job: Job, samplers: Iterable[SamplerStarted]) -> None:
@@ -56,45 +67,3 @@ class _Joined:
 def save_heading(job: Job, outcome: Outcome) -> None:
     """The evidence of a run that ended before anything was observed."""
     files.save(dataclasses.replace(job.heading, outcome=outcome), job.out / files.FILE_NAME, job.redactor)
-
-
-@contextlib.contextmanager
-def log(job: Job) -> Iterator[int]:
-    """A descriptor for the run's output. It is a pipe, so that no secret is on the disk, whoever is killed."""
-    source, sink = os.pipe()
-    with contextlib.suppress(OSError):
-        fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
-    copier = threading.Thread(target=_copy_log, args=(source, job), daemon=True)
-    copier.start()
-    try:
-        yield sink
-    finally:
-        os.close(sink)
-        copier.join(_LOG_PATIENCE)  # a process that is stuck in the driver keeps its end open
-
-
-def _copy_log(source: int, job: Job) -> None:
-    size = fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)
-    poller = select.poll()
-    poller.register(source, select.POLLIN)
-
-    def chunks() -> Iterator[bytes]:
-        """Also an empty one now and then, since a secret may become known while the run is silent."""
-        while True:
-            if not poller.poll(_LOG_SILENCE * 1000):
-                yield b""
-                continue
-            chunk = os.read(source, size)
-            if not chunk:
-                return
-            yield chunk
-            if len(chunk) < size / 4:
-                time.sleep(_LOG_PAUSE)  # line by line, masking would cost many times more
-
-    try:
-        with contextlib.suppress(OSError), contextlib.closing(MaskedLog(job.out / LOG_FILE, RunSecrets(job))) as file:
-            file.copy(chunks())
-    finally:
-        for _ in chunks():  # a full disk must not block the workload
-            pass
-        os.close(source)

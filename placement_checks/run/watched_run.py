@@ -19,10 +19,11 @@ from placement_checks.evidence.model import Outcome, Survivor
 from placement_checks.observe import procfs
 from placement_checks.observe.journal import now
 from placement_checks.observe.sample_requests import PATIENCE
-from placement_checks.run import outcomes, saving, surroundings, sweep
+from placement_checks.run import log_pipe, outcomes, saving, surroundings, sweep
 from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
 from placement_checks.run.job import Job, Watched
 from placement_checks.run.observers import TICK, Observers, RunEndedError, broken
+from placement_checks.run.run_secrets import RunSecrets
 
 _TIME_TO_SAVE = 10.0
 """Seconds between Ctrl-C and the kill, for a script that the user has asked to have ended."""
@@ -35,10 +36,10 @@ def keep(job: Job, harness: HarnessLink) -> None:
     """Run the script to its own end, and save its evidence."""
     assert job.watched
     try:
-        with saving.log(job) as log:
+        with log_pipe.opened(job) as log:
             run = _WatchedRun(job, job.watched, harness, log)
             outcome, ended = run.observe()
-        saving.save_evidence(job, outcome, ended)
+        saving.save_at_end(job, outcome, ended)
     finally:
         if not (job.work_folder.exists() and sweep.descendants()):  # which may still need their simulated machine
             shutil.rmtree(job.work_folder, ignore_errors=True)
@@ -178,7 +179,9 @@ class _WatchedRun:
         sweep.kill_until_gone(in_job)
 
     def _tell(self, text: str) -> None:
-        surroundings.tell(self._job.redactor.text(text), self._job.streams or (None, None, self._log))
+        secrets = RunSecrets(self._job)
+        secrets.catch_up()
+        surroundings.tell(secrets.redactor.text(text), self._job.streams or (None, None, self._log))
 
 
 def _survivors() -> tuple[Survivor, ...]:

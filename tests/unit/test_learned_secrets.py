@@ -21,7 +21,7 @@ from placement_checks.observe.confided import Confided
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.secret_probe import SecretProbe
 from placement_checks.observe.settings import settings_in
-from placement_checks.run import saving
+from placement_checks.run import log_pipe
 from placement_checks.run.run_secrets import RunSecrets
 from tests.unit.live.rehearsal import Rehearsal
 from tests.waiting import wait_for
@@ -209,7 +209,7 @@ def test_the_log_is_its_owners_alone_and_loses_a_secret_that_is_learned_late(job
     log = job.out / "ray.log"
     umask = os.umask(0)
     try:
-        with saving.log(job) as descriptor:
+        with log_pipe.opened(job) as descriptor:
             os.write(descriptor, f"early {SECRET} end\n".encode())
             wait_for(lambda: log.exists() and log.read_text())
             SecretProbe(str(job.folder)).given_config({"api_key": SECRET})
@@ -225,7 +225,7 @@ def test_the_log_is_its_owners_alone_and_loses_a_secret_that_is_learned_late(job
 
 def test_a_traceback_in_the_log_loses_the_secrets_of_its_file(job):
     (file := job.folder / "t.py").write_text(f'API_KEYS = [\n    fail("{SECRET}"),\n]\n')
-    with saving.log(job) as descriptor:
+    with log_pipe.opened(job) as descriptor:
         os.write(descriptor, f'  File "{file}", line 2, in <module>\n    fail("{SECRET}"),\n'.encode())
     assert (job.out / "ray.log").read_text().endswith('fail("<masked>"),\n')
 

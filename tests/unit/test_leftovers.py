@@ -48,7 +48,8 @@ def test_nothing_is_left_of_a_workload_that_saved_nothing(work):
 
 def test_rays_logs_are_copied_masked_and_for_their_owner_alone(work, tmp_path):
     (out := tmp_path / "out").mkdir()
-    leftovers.copy_logs(SimpleNamespace(work_folder=work(*SCRAPS), out=out, redactor=Redactor(["MADEUP1111aaaa"])))
+    places = {"folder": tmp_path, "working_folder": tmp_path, "work_folder": work(*SCRAPS), "out": out}
+    leftovers.copy_logs(SimpleNamespace(**places, command=(), redactor=Redactor(["MADEUP1111aaaa"])))
     [log] = (path for path in out.rglob("*") if path.is_file())
     assert (log.name, log.read_text()) == ("raylet.out", "logged in with <masked>\n")
     assert stat.S_IMODE(log.stat().st_mode) == 0o600

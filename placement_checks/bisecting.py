@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from placement_checks import api, releases
 from placement_checks.checks import wording
 from placement_checks.checks.result import Result
-from placement_checks.errors import UnmetError, UsageError
+from placement_checks.errors import HarnessError, UnmetError, UsageError
 from placement_checks.evidence import files
 from placement_checks.ray_internals import support
 from placement_checks.report import artifacts, changes
@@ -51,7 +51,10 @@ def bisect(
         runs = {it.release: it.evidence for it in answer.tried}
         old, new = ([traits_of(files.load(Path(it))) for it in runs[side]] for side in (answer.before, answer.after))
         answer = dataclasses.replace(answer, diff=changes.compared(old, new, changes.Tolerance()))
-        answer.save()
+        try:
+            answer.save()
+        except HarnessError as error:  # hours of runs must not go for want of a place for their answer
+            answer = dataclasses.replace(answer, message=f"{answer.message} This answer is not saved: {error}.")
     return answer
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,17 @@ from ray import tune
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import Result, Sign
 from placement_checks.errors import PlacementChecksError
+from placement_checks.evidence import writing
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import Cluster
 from placement_checks.inspection.experiment import Experiment
-from placement_checks.inspection.series import INTERVAL, Series, save
+from placement_checks.inspection.series import INTERVAL, Series
+from placement_checks.inspection.store import Store, part_way
 from placement_checks.observe.holder_events import summary
 from placement_checks.ray_internals import books
-from placement_checks.report import artifacts
-from placement_checks.report.html import location, page
 from placement_checks.scenario.loading import read_expect
 
 
@@ -43,7 +43,8 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
 
     It warns once of each finding. With `fail_fast`, the first makes `fit()` raise `PlacementFailedError`. The evidence
     and the page go into a new folder under `out`, by default the experiment's own. A fault of its own is a warning and
-    the verdict `error`, and never reaches the experiment. `expect` is as in a scenario.
+    the verdict `error`, and never reaches the experiment. `expect` is as in a scenario. A bad `expect` or `out` raises
+    `UsageError` here, before any experiment has begun.
     """
 
     def __init__(
@@ -56,6 +57,8 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
         self._fail_fast = fail_fast
         self._expect = read_expect(expect)
         self._out = None if out is None else Path(out).absolute()
+        if self._out:
+            writing.require_folder(self._out, needs_space=False)  # a full disk is no reason to keep a job from starting
         self._observer: _Observer | None = None
         self.result: Result | None = None
         """The verdict on the last experiment or, while one runs, on its first finding."""
@@ -68,7 +71,7 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
         self.result = self.evidence = None
         if self._observer:  # Tune does not end an experiment that a second Ctrl-C has left
             self._observer.close()
-        self._observer = _Observer(self._expect)
+        self._observer = _Observer(self._expect, self._out)
 
     def on_step_begin(self, iteration: int, trials: list[Any], **_: Any) -> None:
         if self._observer:
@@ -92,8 +95,9 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
         if (observer := self._observer) is None:
             return
         observer.note_step_end(trials)
+        _warn(observer.complaints())
         if news := observer.news():
-            self._save(trials, observer.so_far)
+            self._save(observer, trials, is_last=False)
             _warn(news)
             if self._fail_fast:
                 self.on_experiment_end(trials)
@@ -102,7 +106,7 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
     def on_experiment_end(self, trials: list[Any], **_: Any) -> None:
         if observer := self._observer:
             self._observer = None
-            self._save(trials, observer.finish)
+            self._save(observer, trials, is_last=True)
             if (result := self.result) and result.verdict in ("inconclusive", "error"):
                 undecided = (check.message for check in result.checks if check.verdict == "inconclusive")
                 reason = observer.why_cut_short or next(undecided, result.message)
@@ -110,26 +114,31 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
             elif result:
                 _warn(observer.unwarned(result))
 
-    def _save(self, trials: list[Any], gather: Callable[[], Evidence]) -> None:
+    def _save(self, observer: "_Observer", trials: list[Any], *, is_last: bool) -> None:
+        def gather() -> Evidence:
+            evidence = observer.finish() if is_last else observer.so_far()
+            self.result = judge(evidence if is_last else part_way(evidence))  # which stands if nothing can be saved
+            return evidence
+
         try:
-            evidence = gather()
-            self.result = judge(evidence)
-            parent = self._out or _experiment_folder(trials)
-            folder = self.evidence.parent if self.evidence else artifacts.new_folder(parent, "placement-checks")
-            judged = save(evidence, folder)
+            judged = observer.store_for(trials).save(gather, is_last=is_last, always_with_page=True)
             self.result, self.evidence = judged.result, judged.evidence
-            if judged.result.verdict == "pass":  # any other has its page already
-                page.write(Redactor.of({}).within(evidence), judged.result, location.page_for(judged.evidence))
         except Exception as error:
             self.result = self.result or judge(_broken(error))
             _warn([f"The evidence of placement could not be saved: {summary(error)}"])
+        _warn(observer.complaints())
 
 
 class _Observer:
-    """The looks at one experiment: every so often on a thread, and at once before a trial's process can go."""
+    """The looks at one experiment: every so often on a thread, and at once before a trial's process can go.
 
-    def __init__(self, expect: dict[str, Any]) -> None:
-        self._expect = expect
+    The thread also saves the evidence so far. It holds the store's lock and then this one's, never the other way round.
+    """
+
+    def __init__(self, expect: dict[str, Any], out: Path | None) -> None:
+        self._expect, self._out = expect, out
+        self._store: Store | None = None
+        self._complaints: list[str] = []
         self._lock = threading.RLock()
         self._stop = threading.Event()
         self._cluster: Cluster | None = None
@@ -148,6 +157,8 @@ class _Observer:
     def note_step_begin(self, trials: list[Any]) -> None:
         with self._guarded():
             self._experiment.step_begins(trials)
+            if trials:
+                self.store_for(trials)
 
     def note_step_end(self, trials: list[Any]) -> None:
         with self._guarded():
@@ -171,6 +182,17 @@ class _Observer:
     def news(self) -> list[str]:
         """The findings since the last call."""
         return [self._news.pop(0) for _ in range(len(self._news))]
+
+    def complaints(self) -> list[str]:
+        """What the store has had to say since the last call."""
+        return [self._complaints.pop(0) for _ in range(len(self._complaints))]
+
+    def store_for(self, trials: list[Any]) -> Store:
+        """Called in Tune's thread. Only a trial knows the experiment's folder."""
+        if self._store is None:
+            parent, drafts = (self._out, None) if self._out else _experiment_folder(trials)
+            self._store = Store(parent, "placement-checks", self._complaints.append, drafts)
+        return self._store
 
     def unwarned(self, result: Result) -> list[str]:
         """A message for each new sign of a fault. What has followed from it is named there, and gets no remedy."""
@@ -196,6 +218,11 @@ class _Observer:
                 yield sign
 
     def so_far(self) -> Evidence:
+        of_looks = self._of_looks()
+        # Trials that have not ended are no sign yet that the experiment was cut short.
+        return dataclasses.replace(self._experiment.told_with(of_looks, None), outcome=of_looks.outcome)
+
+    def _of_looks(self) -> Evidence:
         with self._lock:
             if self._series is None:
                 return _broken(self._fault)
@@ -213,7 +240,7 @@ class _Observer:
                 if self._series and not self._fault:
                     self._series.settle()
             self.close()
-            evidence = self._experiment.told_with(self.so_far(), abort)
+            evidence = self._experiment.told_with(self._of_looks(), abort)
         self.why_cut_short = evidence.outcome.message
         return evidence
 
@@ -227,6 +254,9 @@ class _Observer:
         self._look(unless_stopped=True)
         while not self._stop.wait(INTERVAL) and not self._fault and ray.is_initialized():
             self._look(unless_stopped=True)
+            if self._store and not self._stop.is_set():
+                with contextlib.suppress(Exception):  # Tune may change its trials as they are read; the next save does
+                    self._store.save_on_the_way(self.so_far)
 
     def _look(self, *, unless_stopped: bool = False) -> None:
         with self._lock, self._guarded():
@@ -256,16 +286,19 @@ def _broken(error: Exception | None) -> Evidence:
     return Evidence(scenario=Subject(name="tune", path=""), gpus="real", outcome=outcome, view="outside", shows=())
 
 
-def _experiment_folder(trials: list[Any]) -> Path:
-    """Where storage is remote, the driver's own copy, which Tune uploads."""
-    if not trials:
-        return Path(RESULTS_FOLDER)
-    storage = trials[0].storage
-    is_local = storage.storage_filesystem.type_name == "local"
-    return Path(storage.experiment_fs_path if is_local else storage.experiment_driver_staging_path)
+def _experiment_folder(trials: list[Any]) -> tuple[Path, Path | None]:
+    """The folder, and any other for drafts. Where storage is remote, it is the driver's copy, which Tune uploads."""
+    storage = getattr(trials[0], "storage", None) if trials else None
+    if storage is None:
+        return Path(RESULTS_FOLDER), None
+    if storage.storage_filesystem.type_name == "local":
+        return Path(storage.experiment_fs_path), None
+    uploaded = Path(storage.experiment_driver_staging_path)
+    return uploaded, uploaded.parent  # an upload would fail on a draft that it has listed, and that is then gone
 
 
 def _warn(messages: list[str]) -> None:
     for message in messages:
-        with contextlib.suppress(PlacementWarning):  # under `-W error`
+        # Under `-W error` a warning is raised, and so is a `ValueError` if the job has closed its standard error.
+        with contextlib.suppress(PlacementWarning, ValueError):
             warnings.warn(message, PlacementWarning, stacklevel=2)

@@ -11,7 +11,17 @@ from typing import Any
 import click
 
 from placement_checks import statuses
-from placement_checks.cli import common, comparing, hunting, inspecting, reproducing, running, simulating, starting
+from placement_checks.cli import (
+    common,
+    comparing,
+    hunting,
+    inspecting,
+    reproducing,
+    running,
+    simulating,
+    starting,
+    streams,
+)
 from placement_checks.cli.common import json_option, paths_argument
 from placement_checks.errors import PlacementChecksError, UsageError
 
@@ -26,6 +36,10 @@ _BY_TASK = {
 
 class _Commands(click.Group):
     """Lists the subcommands by task, and turns what stops one into a message and an exit status."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        streams.protect()
+        return super().main(*arguments, **options)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
@@ -107,21 +121,28 @@ def report(evidence: Path, target: Path | None) -> None:
     Exits with 0 once the page is written, whatever the verdict; `check` gives the verdict as a status.
     """
     from placement_checks import api
+    from placement_checks.checks.judge import judge
     from placement_checks.evidence import files
+    from placement_checks.evidence.redaction import Redactor
     from placement_checks.report.html import location, page
+    from placement_checks.report.standing import masked
     from placement_checks.report.suite import verdict_word
     from placement_checks.report.text import plain, printable
 
     if os.path.isdir(evidence):
         evidence /= files.FILE_NAME
-    result = api.check_evidence(evidence).result
-    target = target or location.page_for(evidence)
+    is_named, target = target is not None, target or location.page_for(evidence)
     try:
-        if target.exists() and target.samefile(evidence):
-            raise UsageError(f"{target}: is the evidence itself; give another file with -o")
-        page.write(files.load(evidence), result, target)
+        if is_named:
+            if os.path.exists(evidence) and target.exists() and target.samefile(evidence):
+                raise UsageError(f"{target}: is the evidence itself; give another file with -o")
+            location.try_place(target)
+        loaded = api.load_evidence(evidence)  # once, since it may be a pipe, or a running job's
+        result = masked(judge(loaded), Redactor.of({}))
+        page.write(loaded, result, target)
     except OSError as error:
-        raise UsageError(f"{target}: the page cannot be written there: {error.strerror}") from None
+        cause = f"{target}: the page cannot be written there: {error.strerror}"
+        raise UsageError(cause if is_named else f"{cause}; give another file with -o") from None
     click.echo(f"{verdict_word(result).upper()} {plain(result.scenario.name)} ({result.gpus} GPUs)")
     click.echo(f"  Page: {printable(str(target))}")
 
@@ -163,6 +184,7 @@ def explain(name: str | None) -> None:
     from placement_checks.checks import manual
 
     click.echo(manual.explain(name) if name else "\n".join(manual.names()))
+    streams.require_whole_output()
 
 
 @main.command()
@@ -171,3 +193,4 @@ def schema() -> None:
     from placement_checks.scenario import json_schema
 
     common.print_json(json_schema())
+    streams.require_whole_output()

@@ -1,6 +1,7 @@
 """What the subcommands have in common: options, and ways to print."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -50,8 +51,21 @@ expect_option = click.option(
     " 'no_unreserved_use={except: [Engine]}'. May be repeated.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
-out_option = click.option("--out", type=Path, default=RESULTS_FOLDER, metavar="DIR", help="Where evidence and logs go.")
 paths_argument = click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
+
+
+def out_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--out`, and refuses a bad one before the command installs, leases or looks at anything."""
+
+    @functools.wraps(command)
+    def with_usable_folder(*, out: Path, **options: object) -> None:
+        from placement_checks.evidence import writing
+
+        writing.require_folder(out)
+        command(out=out, **options)
+
+    option = click.option("--out", type=Path, default=RESULTS_FOLDER, metavar="DIR", help="Where evidence and logs go.")
+    return option(with_usable_folder)
 
 
 def _read_cards(text: str | None) -> int | list[str] | None:

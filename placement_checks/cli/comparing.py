@@ -9,7 +9,7 @@ import click
 from placement_checks.cli import common
 from placement_checks.cli.common import COUNT, gpus_option, json_option, out_option
 from placement_checks.errors import UsageError
-from placement_checks.run import interrupts
+from placement_checks.run import interrupts, other_signals
 
 if TYPE_CHECKING:
     from placement_checks.report.changes import Tolerance
@@ -76,6 +76,7 @@ def _tolerance(text: str | None) -> "Tolerance":
 @out_option
 @json_option
 @interrupts.held(until_exit=True)
+@other_signals.as_termination()
 def bisect(file: Path, between: tuple[str, str], only: str | None, as_json: bool, **of_each_run: Any) -> None:
     """Find the neighbouring releases of Ray between which a scenario's outcome changes.
 

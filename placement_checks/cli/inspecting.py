@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from placement_checks import units
-from placement_checks.cli import common
+from placement_checks.cli import common, streams
 from placement_checks.cli.common import json_option, out_option
 from placement_checks.errors import UsageError
 
@@ -63,13 +63,16 @@ def _following(to_errors: bool) -> Iterator[Callable[["Series"], None]]:
     from placement_checks.report import cards
     from placement_checks.report.text import wrap
 
-    is_terminal = (sys.stderr if to_errors else sys.stdout).isatty()
+    stream = sys.stderr if to_errors else sys.stdout
+    is_terminal = stream.isatty()
     console = Console(stderr=to_errors)
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
     shown: list[str] = []
 
     def show(series: "Series") -> None:
         nonlocal shown
+        if streams.has_lost_its_reader(stream):
+            raise BrokenPipeError
         with series.judging() as is_due:
             if not is_due:
                 return

@@ -1,6 +1,5 @@
 """`placement-checks repro`."""
 
-import dataclasses
 import itertools
 import os
 import re
@@ -13,11 +12,12 @@ import click
 
 from placement_checks.cli import common
 from placement_checks.cli.common import COUNT, gpus_option, ray_option
-from placement_checks.errors import UsageError
-from placement_checks.run import interrupts
+from placement_checks.errors import HarnessError, UsageError
+from placement_checks.run import interrupts, other_signals
 
 if TYPE_CHECKING:
     from placement_checks.repro.case import Case
+    from placement_checks.repro.smallest import Smallest
     from placement_checks.run.sites import GpuMode
     from placement_checks.scenario import Scenario
 
@@ -40,6 +40,7 @@ _BUDGET = 20
 @click.option("--budget", type=COUNT, metavar="N", help=f"The most runs to shrink. Default: {_BUDGET}.")
 @click.option("--check", metavar="CHECK", help="The failed check to report, which shrinking keeps. Default: the first.")
 @interrupts.held(until_exit=True)
+@other_signals.as_termination()
 def repro(
     source: Path,
     out: Path | None,
@@ -52,10 +53,11 @@ def repro(
     check: str | None,
 ) -> None:
     """Write a bug report that a maintainer can run, from a failing scenario or its evidence."""
-    from placement_checks.report.text import plain, printable
+    from placement_checks import api
     from placement_checks.repro import case as cases
     from placement_checks.repro import folder
     from placement_checks.repro import minimise as minimiser
+    from placement_checks.repro.smallest import Smallest
 
     is_evidence = os.path.isdir(source) or source.suffix.lower() == ".json"
     if budget and not minimise:
@@ -64,6 +66,8 @@ def repro(
         raise UsageError("--ray needs a scenario file or --minimise, as evidence is not run again")
     if only if is_evidence else code:
         raise UsageError("--only is for a scenario file, and --code is for evidence")
+    if out:
+        folder.require_room(out)
     recorded = cases.from_evidence(source, code) if is_evidence else None
     scenario = recorded.scenario if recorded else common.one_scenario(source, only)
     out = out or _unused_folder(scenario)
@@ -72,13 +76,33 @@ def repro(
 
     with tempfile.TemporaryDirectory(prefix="repro-runs-") as scratch:
         run = _runner(Path(scratch), gpus, ray)
-        case = recorded or run(scenario)
+        try:
+            case = recorded or run(scenario)
+        except api.RunInterrupted as interruption:
+            case = cases.of_run(scenario, interruption.judged.evidence)
+            if case.result.failed:
+                _announce(Smallest(case, out, check))
+            raise
         cases.require_failure(case.result)
-        check, releases = cases.the_fault(case, check).name, case.releases
-        if minimise:
-            case = minimiser.minimise(case, run, budget=budget or _BUDGET, check=check, say=_say)
-    caveats = folder.write(dataclasses.replace(case, releases=releases), out, check)
-    click.echo(f"Wrote a report of {plain(check)} to {printable(str(out))}.")
+        smallest = Smallest(case, out, check)
+        try:
+            if minimise:
+                smallest.keep(case)
+                minimiser.minimise(
+                    case, run, budget=budget or _BUDGET, check=smallest.check, say=_say, on_smaller=smallest.keep
+                )
+        except (KeyboardInterrupt, HarnessError):
+            _say("Minimising was cut short. The report is of the smallest scenario that had failed by then.")
+            raise
+        finally:
+            _announce(smallest)
+
+
+def _announce(smallest: "Smallest") -> None:
+    from placement_checks.report.text import plain, printable
+
+    caveats = smallest.finish()
+    click.echo(f"Wrote a report of {plain(smallest.check)} to {printable(str(smallest.out))}.")
     for caveat in caveats:
         click.echo(f"  Note: {plain(caveat)}.")
     click.echo("Read it before you post it: secrets are found by their looks, and your files keep their paths.")

@@ -3,14 +3,18 @@
 import dataclasses
 import json
 import math
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from placement_checks.errors import UsageError
+from placement_checks.evidence import writing
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import SEEN_BY_PROBE, VERSION, Evidence, Sight
 from placement_checks.evidence.redaction import Redactor
+from placement_checks.units import GIB, MIB
 
 FILE_NAME = "evidence.json"
 _FORMAT = "placement-checks evidence"
@@ -18,6 +22,12 @@ _LISTS_OF_FORMAT_1 = ("devices", "holders", "processes", "assignments", "context
 _LISTS = (*_LISTS_OF_FORMAT_1, "groups")
 _LISTS_BY_VERSION = {1: _LISTS_OF_FORMAT_1, 2: _LISTS, VERSION: _LISTS}
 _BATCH = 200
+_LARGEST = 4 * GIB
+"""Enough for about two million trials."""
+_LARGEST_UNRECOGNISED = 16 * MIB
+"""Up to this size any file is read to its end, to say exactly what is wrong with it."""
+# A tool that sorts the keys, such as `jq -S`, moves `format` behind some of the long lists.
+_BEGINNING = re.compile(rf'\s*\{{\s*"({"|".join(_LISTS)})"|\s*\{{.*?"format"\s*:\s*"{_FORMAT}"'.encode(), re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,30 +40,49 @@ class _File(Evidence):
     shows: tuple[Sight, ...] = dataclasses.field()  # no default: a file without it must be examined
 
 
-def save(evidence: Evidence, path: Path, redactor: Redactor | None = None) -> None:
-    """The file appears whole or not at all, and without secrets. `redactor` knows those that do not look like any."""
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        with draft.open("w") as file:
-            file.writelines(f"{line}\n" for line in _lines(evidence, redactor or Redactor()))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def save(evidence: Evidence, path: Path, redactor: Redactor | None = None, *, drafts: Path | None = None) -> None:
+    """Writes it as `writing.whole` does, and without secrets. `redactor` knows those that do not look like any."""
+    with writing.whole(path, drafts=drafts) as file:
+        file.writelines(f"{line}\n".encode() for line in _lines(evidence, redactor or Redactor()))
 
 
 @collector_paused()
 def load(path: Path) -> Evidence:
     """Read an evidence file, or the one in a run's folder. Raises `UsageError`."""
-    if path.is_dir():
+    if os.path.isdir(path):
         path = path / FILE_NAME
     try:
-        content = path.read_bytes()
+        content = _read(path)
+        evidence = _as_saved(content) or _examined(content, path)
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
-    evidence = _as_saved(content) or _examined(content, path)
+    except MemoryError:
+        raise UsageError(f"{path}: cannot be read: it does not fit into the memory that this process has") from None
     if dangling := _dangling_reference(evidence):
         raise UsageError(f"{path}: is damaged: it refers to {dangling}, which it does not describe")
     return evidence
+
+
+def _read(path: Path) -> bytearray:
+    """Piece by piece, since a pipe or a device does not say how large it is, and may have no end."""
+    too_large = f"{path}: is larger than the limit of {_LARGEST // GIB} GiB for evidence"
+    content, may_be_evidence = bytearray(), True
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > _LARGEST:
+            raise UsageError(too_large)
+        while piece := file.read(MIB):
+            if b"\0" in piece or not (content or _BEGINNING.match(piece)):
+                may_be_evidence = False
+            content += piece
+            if len(content) > _LARGEST:
+                raise UsageError(too_large)
+            if len(content) > _LARGEST_UNRECOGNISED and not may_be_evidence:
+                raise UsageError(
+                    f"{path}: is not an evidence file of placement-checks. It was read up to the limit of"
+                    f" {_LARGEST_UNRECOGNISED // MIB} MiB for a file that does not look like one;"
+                    f" evidence may have {_LARGEST // GIB} GiB."
+                )
+    return content
 
 
 def _counts(evidence: Evidence, version: int = VERSION) -> dict[str, int]:
@@ -81,7 +110,7 @@ def _lines(evidence: Evidence, redactor: Redactor) -> Iterator[str]:
     yield "}"
 
 
-def _as_saved(content: bytes) -> Evidence | None:
+def _as_saved(content: bytearray) -> Evidence | None:
     """In one quick pass. None unless the file is strict JSON, and its `counts` vouch for it."""
     import msgspec  # a run's keeper only saves
 
@@ -95,7 +124,7 @@ def _as_saved(content: bytes) -> Evidence | None:
     return _migrated(evidence, file.version)
 
 
-def _examined(content: bytes, path: Path) -> Evidence:
+def _examined(content: bytearray, path: Path) -> Evidence:
     """Step by step, to say what is wrong. It also opens files without `counts`, or with names that are not Unicode."""
     import msgspec
 

@@ -1,5 +1,6 @@
 """What a hunt has found, as it is kept in its folder: a record of each kind of fault, and a scenario if confirmed."""
 
+import contextlib
 import itertools
 import os
 from dataclasses import dataclass, field
@@ -10,14 +11,18 @@ import msgspec
 
 from placement_checks.checks.result import Result
 from placement_checks.errors import HarnessError, UsageError
+from placement_checks.evidence import writing
 from placement_checks.repro.case import SYMPTOMS
-from placement_checks.scenario import Scenario
+from placement_checks.scenario import Scenario, ScenarioError
 from placement_checks.scenario.actors import WorkSpec
 from placement_checks.scenario.documents import Document
+from placement_checks.scenario.files import read_file
+from placement_checks.scenario.problems import UnreadableError
 from placement_checks.scenario.yaml_parser import dump
 
 RUNS = "runs"
 _RECORD = ".fault.json"
+_SIGNATURE = "Found by `hunt`"
 _OF_AN_UNFINISHED_RUN = ("timed_out", "never_placed")
 
 
@@ -59,8 +64,9 @@ class Fault:
 
     def save(self, out: Path) -> None:
         if self.is_confirmed:
+            self._make_way_for_others_file(out)
             description = (
-                f"{self.message} Found by `hunt` on Ray {self.ray}, {self.origin}"
+                f"{self.message} {_SIGNATURE} on Ray {self.ray}, {self.origin}"
                 f"{'' if self.is_minimal else ', and not yet as small as it can be'}. "
                 f"It failed in {self.failures} of {self.runs} runs."
             )
@@ -73,6 +79,13 @@ class Fault:
             out / f"{self.name}{_RECORD}",
             msgspec.json.format(msgspec.json.encode(self, order="deterministic").decode()),
         )
+
+    def _make_way_for_others_file(self, out: Path) -> None:
+        """Takes a new name if, since it was named, someone else's file has come to be where its scenario goes."""
+        if os.path.lexists(self.scenario_file(out)) and not _is_hunts_scenario(self.scenario_file(out)):
+            record, self.name = out / f"{self.name}{_RECORD}", new_name(out, self.kind, self.ray)
+            with contextlib.suppress(OSError):  # saving then says what is wrong with the folder
+                record.rename(out / f"{self.name}{_RECORD}")
 
 
 def load(out: Path, ray: str) -> list[Fault]:
@@ -91,7 +104,7 @@ def load(out: Path, ray: str) -> list[Fault]:
 def new_name(out: Path, kind: Kind, ray: str) -> str:
     stem = f"{kind.cause.replace('_', '-')}-ray-{ray}"
     names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-    return next(name for name in names if not any((out / f"{name}{end}").exists() for end in (_RECORD, ".yaml")))
+    return next(name for name in names if not any(os.path.lexists(out / f"{name}{end}") for end in (_RECORD, ".yaml")))
 
 
 def failures_of(result: Result, *, was_cut_short: bool = False) -> dict[Kind, str]:
@@ -127,10 +140,17 @@ def _place(spec: WorkSpec) -> str:
     return "work in any bundle" if spec.bundle_index is None else "work in its bundle"
 
 
-def _replace(path: Path, text: str) -> None:
-    """In one step, so that a hunt that is killed leaves the earlier file whole."""
+def _is_hunts_scenario(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
     try:
-        (partial := path.with_name(f".{path.name}.{os.getpid()}")).write_text(text, encoding="utf-8")
-        partial.replace(path)
+        return _SIGNATURE.encode() in b" ".join(read_file(path).split())  # YAML folds long lines
+    except (ScenarioError, UnreadableError):
+        return False
+
+
+def _replace(path: Path, text: str) -> None:
+    try:
+        writing.write_text(path, text)
     except OSError as error:
         raise HarnessError(f"{path}: cannot be written: {error.strerror}") from None

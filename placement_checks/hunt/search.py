@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from placement_checks.errors import HarnessError
+from placement_checks.evidence import writing
 from placement_checks.hunt import faults
 from placement_checks.hunt.faults import Fault, Kind
 from placement_checks.hunt.generation import generate
 from placement_checks.hunt.occupancy import always_fits
 from placement_checks.report.text import shorten
 from placement_checks.repro.shrink import shrink
+from placement_checks.run import other_signals
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
 from placement_checks.scenario.documents import Document
 from placement_checks.workloads.actor_cuts import up_to_step
@@ -75,6 +77,7 @@ class Hunt:
         say: Callable[[str], None] = lambda _: None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        writing.require_folder(out)
         self.ray, self.seed, self.out = ray, seed, out
         self.faults = faults.load(out, ray)
         self.tally = Tally()
@@ -83,6 +86,7 @@ class Hunt:
         self._number = self._errors_in_a_row = 0
         self._seconds_shrinking = 0.0
 
+    @other_signals.as_termination()
     def run(self) -> None:
         """Until the budget is spent. All that it has found is on disk at any moment."""
         while (left := self._end - self._clock()) >= SHORTEST_RUN:

@@ -2,21 +2,19 @@
 
 import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from placement_checks import api
-from placement_checks.evidence import files
+from placement_checks.evidence import files, writing
 from placement_checks.inspection.cluster import Cluster
-from placement_checks.inspection.series import FOLLOWING_INTERVAL, INTERVAL, Series, save, sleep
-from placement_checks.report import artifacts
+from placement_checks.inspection.series import FOLLOWING_INTERVAL, INTERVAL, Series, sleep
+from placement_checks.inspection.store import Store
 from placement_checks.report.cards import CardUse
-from placement_checks.run import interrupts
+from placement_checks.run import interrupts, other_signals, surroundings
 from placement_checks.scenario.loading import read_expect
 
 
@@ -36,32 +34,37 @@ def inspect(
 ) -> Inspected:
     """Look at a running cluster once, or for `duration` seconds, and judge what was seen.
 
-    Ctrl-C, SIGTERM or SIGHUP ends the looking, and what was seen until then is saved and judged. If that cuts a finite
-    `duration` short, it cannot pass. Raises `HarnessError` if the cluster cannot be looked at. `expect` is as in a
-    scenario.
+    Ctrl-C, or another signal that would end the process, ends the looking, and what was seen until then is saved and
+    judged. If that cuts a finite `duration` short, it cannot pass. Raises `HarnessError` if the cluster cannot be
+    looked at. `expect` is as in a scenario.
     """
     checks = read_expect(expect) if expect else {}
+    writing.require_folder(Path(out))
     with contextlib.closing(Cluster(address)) as cluster:
         series = Series(cluster, expect=checks)
-        with interrupts.held(), _hang_up_as_termination():
-            folder = artifacts.new_folder(Path(out), "inspect")  # now, so that a bad one costs no hour of looking
+        with interrupts.held(), other_signals.as_termination():
+            store = Store(Path(out), "inspect", say=surroundings.tell)
             if duration:
-                _keep_looking(series, duration, on_look)
+                _keep_looking(series, duration, store, on_look)
             else:
                 with contextlib.suppress(KeyboardInterrupt):
                     series = series.confirmed()
             interrupts.forget()
+            if series.history.unsettled:  # settling can take seconds
+                store.save_on_the_way(lambda: series.evidence, at_once=True)
             with contextlib.suppress(KeyboardInterrupt):
                 series.settle()
-            judged = save(series.evidence, folder)
+            judged = store.save(lambda: series.evidence, is_last=True)
+            inspected = Inspected(judged.result, judged.evidence, series.cards(files.load(judged.evidence)))
             interrupts.forget()
-    return Inspected(judged.result, judged.evidence, series.cards(files.load(judged.evidence)))
+    return inspected
 
 
-def _keep_looking(series: Series, duration: float, on_look: Callable[[Series], None]) -> None:
+def _keep_looking(series: Series, duration: float, store: Store, on_look: Callable[[Series], None]) -> None:
     until = time.monotonic() + duration
     try:
         while (left := until - time.monotonic()) > 0:
+            store.save_on_the_way(lambda: series.evidence)
             on_look(series)
             sleep(FOLLOWING_INTERVAL if math.isinf(left) else min(INTERVAL, left))
             if not series.look():
@@ -69,18 +72,6 @@ def _keep_looking(series: Series, duration: float, on_look: Callable[[Series], N
     except (KeyboardInterrupt, BrokenPipeError):  # the latter once nobody reads what `on_look` prints
         if math.isfinite(duration):
             series.history.stopped_early(left=max(until - time.monotonic(), 0))
-
-
-@contextlib.contextmanager
-def _hang_up_as_termination() -> Iterator[None]:
-    """Under `nohup`, or with a handler of the caller's own, SIGHUP stays as it is."""
-    is_ours = (
-        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL
-    )
-    if is_ours:
-        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
-    try:
-        yield
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    except BaseException:  # such as the `SystemExit` of a signal handler of the caller's own
+        store.save_on_the_way(lambda: series.evidence, at_once=True)
+        raise

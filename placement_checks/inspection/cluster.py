@@ -11,6 +11,8 @@ import json
 import logging
 import os
 import platform
+import signal
+import threading
 import time
 import zipfile
 from collections.abc import Callable
@@ -171,10 +173,15 @@ class Cluster:
             raise HarnessError(f"The cluster runs Python {python}, and this is {platform.python_version()}. Use that.")
         # Under `uv run`, Ray would upload the working folder.
         os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL="minor")
+        on_termination = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address=self.address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
             raise HarnessError(f"Ray cannot join {self.address}: {error}. {_HOW_TO_RUN}.") from None
+        finally:
+            # Ray's own handler exits at once, with what the looks have seen unsaved.
+            if on_termination is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_termination)
 
     def _dismiss(self, node: str) -> None:
         """An actor ends as its handle goes."""

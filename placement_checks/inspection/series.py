@@ -5,20 +5,15 @@ import datetime
 import importlib.metadata
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from placement_checks import api
 from placement_checks.attribution import Attribution
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError
-from placement_checks.evidence import files
 from placement_checks.evidence.model import RELEASE_GRACE, Evidence, Outcome, Subject
-from placement_checks.evidence.redaction import Redactor
 from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import Cluster
 from placement_checks.inspection.history import History
-from placement_checks.report import artifacts
 from placement_checks.report.cards import CardUse, uses
 from placement_checks.run import interrupts
 
@@ -100,16 +95,6 @@ class Series:
         if not judge(second.evidence).failed:
             second.history.doubt(f"a look just before found what this one does not. {failed[0].message}")
         return second
-
-
-def save(evidence: Evidence, folder: Path) -> api.Judged:
-    """With its reports, in a folder that is there."""
-    try:
-        files.save(evidence, folder / files.FILE_NAME, Redactor.of({}))
-    except OSError as error:
-        raise HarnessError(f"{folder}: the evidence cannot be written there: {error.strerror}") from None
-    artifacts.write_reports(judged := api.check_evidence(folder / files.FILE_NAME))
-    return judged
 
 
 def sleep(seconds: float) -> None:

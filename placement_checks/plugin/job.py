@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from placement_checks.errors import UsageError
+from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.plugin import options
 from placement_checks.plugin.items import ENTRY_ATTRIBUTE
 
@@ -24,7 +25,7 @@ class Job:
         self._about_index: str | None = None
         summary = config.option.placement_summary
         self._summary: Path | None = summary and config.invocation_params.dir / summary
-        if problem := self._append_to_summary(""):
+        if problem := self._problem_with_out() or self._append_to_summary(""):
             raise pytest.UsageError(problem)
 
     @pytest.hookimpl(wrapper=True)
@@ -95,6 +96,18 @@ class Job:
         except UsageError as error:
             return printable(f"No index: {error}")
         return printable(f"Index: {self._config.option.placement_out / location.INDEX}")
+
+    def _problem_with_out(self) -> str | None:
+        """Not of the default folder, which a project without scenarios never needs. A scenario tries that itself."""
+        given = self._config.option
+        if given.placement_out != Path(RESULTS_FOLDER) and not given.collectonly:
+            from placement_checks.evidence import writing
+
+            try:
+                writing.require_folder(options.out_folder(self._config))
+            except UsageError as error:
+                return f"--placement-out: {error}"
+        return None
 
     def _append_to_summary(self, text: str) -> str | None:
         """What went wrong, if anything did."""

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from placement_checks.errors import HarnessError, UsageError
-from placement_checks.evidence import files
+from placement_checks.evidence import files, writing
 from placement_checks.report import json_report, terminal
 from placement_checks.report.html import location
 from placement_checks.report.standing import Judged
@@ -18,33 +18,40 @@ _LONGEST_NAME = 80  # bytes
 
 
 def new_folder(parent: Path, name: str) -> Path:
-    """Never an earlier run's: the evidence of a rare fault must survive the rerun."""
+    """Never an earlier run's: the evidence of a rare fault must survive the rerun.
+
+    Raises `HarnessError` if the disk is full, and `UsageError` for any other reason why it cannot be written to.
+    """
     stem = re.sub(r"[^\w.=-]+", "_", name).encode()[:_LONGEST_NAME].decode(errors="ignore").strip("._") or "scenario"
     try:
+        writing.try_folder(parent)
         parent.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
             folder = parent / (stem if number == 1 else f"{stem}.{number}")
             try:
-                folder.mkdir()
+                folder.mkdir(writing.FOLDER_MODE)
                 break
             except FileExistsError:
                 continue
     except OSError as error:
-        raise UsageError(f"{parent}: results cannot be written there: {error.strerror}") from None
+        kind = HarnessError if error.errno in writing.NO_SPACE else UsageError
+        raise kind(f"{parent}: results cannot be written there: {error.strerror}") from None
     return folder
 
 
-def write_reports(judged: Judged) -> None:
+def write_reports(judged: Judged, *, always_with_page: bool = False) -> None:
+    """Into the folder that `new_folder` made for its evidence. Raises `HarnessError`."""
     folder = judged.evidence.parent
     document = {"results": [json_report.as_json(judged.result, judged.evidence)]}
     try:
-        if judged.result.verdict != "pass" or location.existing_page(judged.evidence):  # one made during the run
+        # A page that was made during the run is out of date.
+        if always_with_page or judged.result.verdict != "pass" or location.existing_page(judged.evidence):
             from placement_checks.report.html import page  # a job that passes needs no template engine
 
             page.write(files.load(judged.evidence), judged.result, location.page_for(judged.evidence))
         # After the page, which it names.
         text = terminal.render(judged.result, width=WIDTH, placements=True, evidence_path=judged.evidence)
-        (folder / "report.txt").write_text(text + "\n", encoding="utf-8")
-        (folder / "report.json").write_text(json.dumps(document, indent=2) + "\n")
+        writing.write_text(folder / "report.txt", text + "\n")
+        writing.write_text(folder / "report.json", json.dumps(document, indent=2) + "\n")
     except OSError as error:
         raise HarnessError(f"{folder}: the reports cannot be written beside the evidence: {error.strerror}") from None

@@ -9,6 +9,7 @@ from typing import Any
 from placement_checks import statuses
 from placement_checks.checks import wording
 from placement_checks.errors import HarnessError, UsageError
+from placement_checks.evidence import writing
 from placement_checks.report.changes import Comparison
 from placement_checks.report.text import plain, printable, wrap
 
@@ -70,7 +71,7 @@ class Bisection:
         for side in (it for it in self.tried if it.release in (self.before, self.after)):
             for file in (Path(evidence).with_name(FILE_NAME) for evidence in side.evidence):
                 try:
-                    file.write_text(json.dumps(self.as_json(), indent=2) + "\n")
+                    writing.write_text(file, json.dumps(self.as_json(), indent=2) + "\n")
                 except OSError as error:
                     raise HarnessError(f"{file}: cannot be written: {error.strerror}") from None
 

@@ -1,10 +1,13 @@
 """A job's summary in Markdown, as CI services show it."""
 
+import contextlib
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from placement_checks.errors import UsageError
+from placement_checks.evidence import writing
 from placement_checks.report.suite import Conclusion, Entry, tally, worst_first
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
@@ -36,10 +39,25 @@ def append(path: Path, text: str = "") -> None:
     """Several commands of a job may share the file. Without text, this only finds out early that it is writable."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a", encoding="utf-8") as file:
-            file.write(text)
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, writing.FILE_MODE)
+        try:
+            _append_whole(descriptor, text.encode())
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise UsageError(f"{path}: the summary cannot be written there: {error.strerror}") from None
+
+
+def _append_whole(descriptor: int, content: bytes) -> None:
+    """The file may be the CI service's, so it cannot be replaced. What a full disk took only in part is taken back."""
+    size_before = os.fstat(descriptor).st_size
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.ftruncate(descriptor, size_before)
+        raise
 
 
 def fenced(text: str, language: str = "text") -> str:

@@ -1,14 +1,16 @@
 """How a scenario stands after all its runs, which may be none."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from placement_checks import statuses
+from placement_checks.checks import faults
 from placement_checks.checks.fractions import sentences
 from placement_checks.checks.result import Result
 from placement_checks.errors import PlacementChecksError, UnmetError
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.report import json_report, terminal
 from placement_checks.report.suite import Entry, verdict_word
 from placement_checks.report.text import plain, printable, wrap
@@ -110,6 +112,12 @@ class Standing:
         counts = ", ".join(f"{count} {word}" for word, count in sorted(words.items()))
         faults = (f" {name} failed in {count} of {total}." for name, count in self._failures().items())
         return f"Of {total} runs: {counts}.{''.join(faults)}"
+
+
+def masked(result: Result, redactor: Redactor) -> Result:
+    """The result without the secrets that its checks may have quoted."""
+    checks = redactor.within(result.checks)
+    return replace(result, message=redactor.text(result.message), checks=checks, faults=faults.behind(checks))
 
 
 def _failed(result: Result) -> list[str]:

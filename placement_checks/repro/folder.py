@@ -1,8 +1,10 @@
 """Writes the folder of a bug report."""
 
+import contextlib
 import dataclasses
+import errno
 import os
-import shutil
+import stat
 import tempfile
 from collections.abc import Sequence
 from importlib.util import decode_source
@@ -10,8 +12,8 @@ from pathlib import Path
 
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import CheckResult
-from placement_checks.errors import UsageError
-from placement_checks.evidence import files
+from placement_checks.errors import HarnessError, UsageError
+from placement_checks.evidence import files, writing
 from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.repro import issue, script
@@ -29,24 +31,63 @@ def require_room(folder: Path) -> None:
     try:
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"{folder}: exists already; name a new or empty folder with --out")
-        parent = next(it for it in [folder, *folder.absolute().parents] if os.path.lexists(it))
-        tempfile.TemporaryFile(dir=parent).close()
+        writing.try_folder(folder)
     except OSError as error:
         raise UsageError(f"{folder}: the report cannot be written there: {error.strerror}") from None
 
 
 def write(case: Case, folder: Path, check: str | None = None) -> list[str]:
-    """Write the report of the failed `check`, and give the caveats: in what the report falls short of the run."""
-    try:
-        with tempfile.TemporaryDirectory() as draft:
-            caveats = _fill(case, Path(draft), check)
-            require_room(folder)
-            folder.mkdir(parents=True, exist_ok=True)
-            for entry in Path(draft).iterdir():
-                shutil.move(entry, folder / entry.name)
-    except OSError as error:
-        raise UsageError(f"{folder}: the report cannot be written there: {error.strerror}") from None
-    return caveats
+    """Write the report of the failed `check` into a new or empty folder, and give its caveats."""
+    require_room(folder)
+    return ReportFolder(folder).write(case, check)
+
+
+class ReportFolder:
+    """The folder of one report, which is written again whenever a smaller case is found."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._written: dict[Path, bytes] = {}
+
+    def write(self, case: Case, check: str | None = None) -> list[str]:
+        """Write the report of the failed `check`, and give the caveats: in what the report falls short of the run.
+
+        Raises `HarnessError` if the disk does not take it. The report that was there before is then left as it was.
+        """
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                caveats = _fill(case, Path(scratch), check)
+                made = (file for file in Path(scratch).rglob("*") if file.is_file())
+                self._replace({self.path / file.relative_to(scratch): file.read_bytes() for file in made})
+        except OSError as error:
+            raise HarnessError(f"{self.path}: the report cannot be written there: {error.strerror}") from None
+        return caveats
+
+    def _replace(self, contents: dict[Path, bytes]) -> None:
+        for path in contents:
+            if os.path.lexists(path) and not self._is_as_written(path):
+                raise FileExistsError(errno.EEXIST, f"something else has written {path.name}")
+        outdated = [path for path in self._written if path not in contents and self._is_as_written(path)]
+        self.path.mkdir(writing.FOLDER_MODE, parents=True, exist_ok=True)
+        # No file takes its place before all are on the disk.
+        with contextlib.ExitStack() as drafts:
+            for path, content in contents.items():
+                for folder in reversed(path.relative_to(self.path).parents):
+                    (self.path / folder).mkdir(writing.FOLDER_MODE, exist_ok=True)
+                file = drafts.enter_context(writing.whole(path))
+                file.write(content)
+                if path.suffix == ".sh":
+                    os.fchmod(file.fileno(), writing.FILE_MODE | stat.S_IXUSR)
+                writing.flush(file)
+        self._written = contents
+        for path in outdated:
+            path.unlink()
+            for folder in path.relative_to(self.path).parents[:-1]:
+                with contextlib.suppress(OSError):  # unless it is empty
+                    (self.path / folder).rmdir()
+
+    def _is_as_written(self, path: Path) -> bool:
+        return path in self._written and path.is_file() and path.read_bytes() == self._written[path]
 
 
 def _fill(case: Case, folder: Path, check: str | None) -> list[str]:
@@ -57,8 +98,6 @@ def _fill(case: Case, folder: Path, check: str | None) -> list[str]:
     for name, content in published.files.contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-        if name.endswith(".sh"):
-            (folder / name).chmod(0o755)
     (folder / SCENARIO_NAME).write_text(written := yaml_parser.dump(published.document), encoding="utf-8")
     [scenario] = load(folder / SCENARIO_NAME)
 

@@ -19,8 +19,12 @@ def minimise(
     budget: int,
     check: str | None = None,
     say: Callable[[str], None] = lambda _: None,
+    on_smaller: Callable[[Case], None] = lambda _: None,
 ) -> Case:
-    """The smallest case found in which `check` fails for the same cause, and no check fails that did not before."""
+    """The smallest case found in which `check` fails for the same cause, and no check fails that did not before.
+
+    `on_smaller` gets each such case as it is found.
+    """
     target = the_fault(case, check)
     allowed = {each.name for each in case.result.failed}
     document = without(case.scenario.as_document(), [("reproduces",)])
@@ -44,8 +48,10 @@ def minimise(
         tried = run(build(cut.document))
         failed = {each.name: each for each in tried.result.failed if tried.result.verdict != "error"}
         is_same = target.name in failed and _cause(target) in _causes(failed[target.name]) and set(failed) <= allowed
+        if is_same:
+            smallest = tried
+            on_smaller(smallest)
         say("  still fails" if is_same else "  does not fail in the same way")
-        smallest = tried if is_same else smallest
         return is_same
 
     say(f"Minimising while {target.name} fails for the cause {_cause(target)[0]}.")

@@ -18,10 +18,8 @@ def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> Non
     written = datetime.now().astimezone().isoformat(" ", "seconds")
     text = rendering.fill("index.html", rows=rows, conclusion=conclusion, tally=tally(entries), written=written)
     try:
-        if path.exists() and (old := path.read_bytes()) and rendering.SIGNATURE.encode() not in old:
-            raise UsageError(f"{path}: is not an index of placement-checks, so it was left as it is")
         folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        location.put(path, text)
     except OSError as error:
         raise UsageError(f"{path}: the index cannot be written there: {error.strerror}") from None
 

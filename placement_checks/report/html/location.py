@@ -1,11 +1,17 @@
-"""Where pages lie. Apart from the rest, so that naming a page does not load the templates."""
+"""Where pages lie, and where one may be put. Apart from the rest, so that naming a page loads no templates."""
 
+import errno
 import os
 from pathlib import Path
 
+from placement_checks.evidence import writing
 from placement_checks.evidence.files import FILE_NAME
 
 INDEX = "index.html"
+SIGNATURE = '<meta name="generator" content="placement-checks">'
+"""In the head of every page that any release has written."""
+
+_HEAD_SIZE = 1024
 
 
 def page_for(evidence: Path) -> Path:
@@ -17,4 +23,42 @@ def page_for(evidence: Path) -> Path:
 
 def existing_page(evidence: Path) -> Path | None:
     page = page_for(evidence)
-    return page if os.path.isfile(page) else None
+    return page if _is_our_page(page) else None
+
+
+def try_place(path: Path) -> None:
+    """Raises `OSError` unless a page can be put there, with the loss of nothing but an earlier page."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if _is_stream(path):
+        return
+    if path.is_symlink() and not path.exists():
+        raise FileExistsError(errno.EEXIST, "it is a link to nothing, and was left as it is")
+    if path.exists() and path.stat().st_size and not _is_our_page(path):  # an empty file may be from `mktemp`
+        raise FileExistsError(errno.EEXIST, "that file is not a page of placement-checks, and was left as it is")
+    writing.try_folder(path.resolve().parent.resolve(strict=True))
+
+
+def put(path: Path, page: str) -> None:
+    """Raises `OSError`, as `try_place` does. A link to an earlier page stays a link."""
+    try_place(path)
+    if _is_stream(path):
+        path.write_text(page, encoding="utf-8")
+    else:
+        writing.write_text(path.resolve(), page)
+
+
+def _is_stream(path: Path) -> bool:
+    """Such as /dev/stdout, which keeps nothing that could be overwritten."""
+    return path.is_fifo() or path.is_char_device()
+
+
+def _is_our_page(path: Path) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_SIZE)
+    except OSError:
+        return False
+    return head.startswith(b"<!DOCTYPE html>") and SIGNATURE.encode() in head.splitlines()

@@ -6,7 +6,7 @@ from pathlib import Path
 from placement_checks.attribution import Attribution, memory
 from placement_checks.checks.result import Result
 from placement_checks.evidence.model import Evidence
-from placement_checks.report.html import lanes, rendering
+from placement_checks.report.html import lanes, location, rendering
 from placement_checks.report.html.blame import Blame
 from placement_checks.report.suite import verdict_word
 
@@ -40,5 +40,5 @@ def fullest_first(attribution: Attribution) -> list[memory.Usage]:
 
 
 def write(evidence: Evidence, result: Result, path: Path) -> None:
-    """Raises `OSError`."""
-    path.write_text(render(evidence, result), encoding="utf-8")
+    """Replaces an earlier page, but nobody else's file. Raises `OSError`."""
+    location.put(path, render(evidence, result))

@@ -10,9 +10,8 @@ import jinja2
 from markupsafe import Markup
 
 from placement_checks.errors import without_colours
+from placement_checks.report.html.location import SIGNATURE
 from placement_checks.units import format_size
-
-SIGNATURE = '<meta name="generator" content="placement-checks">'
 
 _LONGEST_TEXT = 4000
 

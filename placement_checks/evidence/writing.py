@@ -1,0 +1,102 @@
+"""How evidence, and all that is made from it, gets onto the disk: whole or not at all, and for its owner alone."""
+
+import contextlib
+import errno
+import fcntl
+import glob
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from placement_checks.errors import UsageError
+
+FILE_MODE, FOLDER_MODE = 0o600, 0o700
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
+_DRAFT_SUFFIX = ".part"
+_LONGEST_STEM = 50  # characters, so that a draft's name is short enough wherever the file's is
+
+
+@contextlib.contextmanager
+def whole(path: Path, *, drafts: Path | None = None) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` once all of it is on the disk. Raises `OSError`.
+
+    Until then it is a draft with a name of its own, in the same folder or in `drafts`. The caller sees to it that
+    `path` is ours to replace.
+    """
+    folder = drafts or path.parent
+    _remove_abandoned_drafts(folder, path.name)
+    descriptor, draft = tempfile.mkstemp(_DRAFT_SUFFIX, _draft_prefix(path.name), folder)  # with `FILE_MODE`
+    try:
+        with open(descriptor, "wb") as file:
+            with contextlib.suppress(OSError):  # some shared file systems have no locks
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield file
+            flush(file)
+            os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def write_text(path: Path, text: str) -> None:
+    """As `whole`."""
+    with whole(path) as file:
+        file.write(text.encode())
+
+
+def flush(file: BinaryIO) -> None:
+    """Makes sure that the disk has taken it all. NFS reports a full disk only now."""
+    file.flush()
+    try:
+        os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+
+
+def drafts_of(name: str) -> str:
+    """A glob pattern."""
+    return f"{glob.escape(_draft_prefix(name))}????????{_DRAFT_SUFFIX}"
+
+
+def try_folder(folder: Path, *, needs_space: bool = True) -> None:
+    """Raises `OSError` unless files can be made in the folder, which need not exist yet. It leaves nothing behind."""
+    for nearest in (folder, *folder.absolute().parents):
+        with contextlib.suppress(FileNotFoundError):
+            nearest.lstat()
+            break
+    try:
+        with tempfile.TemporaryFile(dir=nearest) as file:
+            file.write(b"\n")
+    except OSError as error:
+        if needs_space or error.errno not in NO_SPACE:
+            raise
+
+
+def require_folder(folder: Path, *, needs_space: bool = True) -> None:
+    """As `try_folder`, for the folder of results that a user has named. Raises `UsageError`."""
+    try:
+        try_folder(folder, needs_space=needs_space)
+    except OSError as error:
+        raise UsageError(f"{folder}: results cannot be written there: {error.strerror}") from None
+
+
+def spare_folder() -> Path:
+    """A new folder among the temporary files, for results that their own disk does not take. Raises `OSError`."""
+    return Path(tempfile.mkdtemp(prefix="placement-checks-"))
+
+
+def _draft_prefix(name: str) -> str:
+    return f".{name[:_LONGEST_STEM]}.placement-checks-"
+
+
+def _remove_abandoned_drafts(folder: Path, name: str) -> None:
+    """Those of writers that were killed. A living writer holds a lock on its own."""
+    for draft in folder.glob(drafts_of(name)):
+        with contextlib.suppress(OSError), draft.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.unlink()

@@ -1,0 +1,94 @@
+"""Keeps the evidence of a series of looks on the disk, from its first look to its last."""
+
+import contextlib
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from placement_checks import api
+from placement_checks.checks.judge import judge
+from placement_checks.errors import HarnessError, PlacementChecksError
+from placement_checks.evidence import files, writing
+from placement_checks.evidence.model import Evidence, Gap
+from placement_checks.evidence.redaction import Redactor
+from placement_checks.report import artifacts
+
+_MOST_OF_THE_TIME = 0.02
+"""What saving on the way may take, which grows with the evidence."""
+_NOT_THE_END = "this was saved while the looks still went on, and what came after it is not known"
+
+
+def part_way(evidence: Evidence) -> Evidence:
+    """With a gap for all that is yet to come, so that it can fail and cannot pass."""
+    rest = Gap(device=None, start=evidence.duration, end=evidence.duration, reason=_NOT_THE_END, kind="unobserved")
+    return dataclasses.replace(evidence, gaps=(*evidence.gaps, rest))
+
+
+class Store:
+    """The folder of one series. It is made under `parent` when it is first needed.
+
+    While the looks go on, their evidence is saved now and then, for a process that is killed to leave behind. Each
+    save takes the place of the one before only once it is whole. Several threads may save: each gathers its evidence
+    when its turn has come, so that older evidence never replaces newer.
+    """
+
+    def __init__(self, parent: Path, name: str, say: Callable[[str], None], drafts: Path | None = None) -> None:
+        """`say` tells the user of what could not be saved as it should. `drafts` is as for `writing.whole`."""
+        self._parent, self._name, self._say, self._drafts = parent, name, say, drafts
+        self._folder: Path | None = None
+        self._spare: Path | None = None
+        self._turn = threading.Lock()
+        self._due_at = 0.0
+        self._has_ended = False
+
+    def save_on_the_way(self, gather: Callable[[], Evidence], *, at_once: bool = False) -> None:
+        """If it is due. That no disk takes it is no error yet, since one may have room again by the end."""
+        with self._turn:
+            began = time.monotonic()
+            if self._has_ended or (began < self._due_at and not at_once):
+                return
+            try:
+                with contextlib.suppress(HarnessError):
+                    self._write(part_way(gather()))
+            finally:
+                self._due_at = began + (time.monotonic() - began) / _MOST_OF_THE_TIME
+
+    def save(self, gather: Callable[[], Evidence], *, is_last: bool, always_with_page: bool = False) -> api.Judged:
+        """With its reports. Raises `HarnessError`, which gives the verdict, if no disk takes the evidence."""
+        with self._turn:
+            self._has_ended = is_last
+            evidence = gather() if is_last else part_way(gather())
+            try:
+                judged = api.check_evidence(self._write(evidence))
+            except HarnessError as error:
+                result = judge(evidence)
+                verdict = Redactor.of({}).text(f"The verdict was {result.verdict}: {result.message}")
+                raise HarnessError(f"{error} {verdict}") from None
+            try:
+                artifacts.write_reports(judged, always_with_page=always_with_page)
+            except HarnessError as error:
+                self._say(f"{error}. `placement-checks check` and `report` can make them later.")
+            return judged
+
+    def _write(self, evidence: Evidence) -> Path:
+        """Into its own folder or, while that does not take it, into a spare one."""
+        redactor = Redactor.of({})
+        try:
+            self._folder = self._folder or artifacts.new_folder(self._parent, self._name)
+            files.save(evidence, self._folder / files.FILE_NAME, redactor, drafts=self._drafts)
+            return self._folder / files.FILE_NAME
+        except OSError as error:
+            problem = f"{self._folder}: the evidence cannot be written there: {error.strerror}"
+        except PlacementChecksError as error:
+            problem = str(error)
+        try:
+            self._spare = self._spare or writing.spare_folder()
+            is_first = not (self._spare / files.FILE_NAME).exists()
+            files.save(evidence, self._spare / files.FILE_NAME, redactor)
+        except OSError as error:
+            raise HarnessError(f"{problem}. Nor do the temporary files take it: {error.strerror}.") from None
+        if is_first:
+            self._say(f"{problem}. For as long as that lasts, it goes to {self._spare}.")
+        return self._spare / files.FILE_NAME

@@ -1,0 +1,49 @@
+"""The smallest failing case so far, whose report is kept on the disk so that nothing that ends the command loses it."""
+
+import contextlib
+import dataclasses
+import shutil
+from pathlib import Path
+
+from placement_checks.errors import HarnessError, PlacementChecksError
+from placement_checks.evidence import writing
+from placement_checks.repro.case import Case, the_fault
+from placement_checks.repro.folder import ReportFolder
+
+
+class Smallest:
+    """It begins as the first failing case. `check` is as for `the_fault`, and `out` is the report's folder."""
+
+    def __init__(self, first: Case, out: Path, check: str | None) -> None:
+        self.out, self.check = out, the_fault(first, check).name
+        self._case, self._folder = first, ReportFolder(out)
+        self._caveats: list[str] | None = None
+        """None until the report of this case is written."""
+
+    def keep(self, case: Case) -> None:
+        """A report that cannot be written is no error yet: a smaller case may lack the obstacle, or the disk clear."""
+        self._case, self._caveats = dataclasses.replace(case, releases=self._case.releases), None
+        with contextlib.suppress(PlacementChecksError):
+            self._caveats = self._folder.write(self._case, self.check)
+
+    def finish(self) -> list[str]:
+        """The caveats of the report, which is then in `out`. If it cannot be, the error says where it is instead."""
+        if self._caveats is not None:
+            return self._caveats
+        try:
+            return self._folder.write(self._case, self.check)
+        except HarnessError as error:
+            spare = self._written_elsewhere()
+            raise HarnessError(f"{error}. It is in {spare} instead." if spare else str(error)) from None
+
+    def _written_elsewhere(self) -> Path | None:
+        try:
+            spare = writing.spare_folder()
+        except OSError:
+            return None
+        try:
+            ReportFolder(spare).write(self._case, self.check)
+        except HarnessError:
+            shutil.rmtree(spare, ignore_errors=True)
+            return None
+        return spare

@@ -1,7 +1,7 @@
 """Plans for work that comes and goes in steps, and for what runs inside placement groups."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from placement_checks.evidence.model import Obstacle
@@ -15,13 +15,21 @@ _SEARCH_STEPS = 20_000
 
 def plan_stages(demands: Sequence[Demand], stages: Sequence[Stage], nodes: Sequence[Node]) -> Plan:
     """Its obstacles are those of the first stage that has any, and its figures the highest of any stage."""
-    plans = [_plan(stage, nodes) for stage in stages]
+    plans = [_plan(stage, nodes) for stage in _distinct(stages)]
     return replace(
         next((it for it in plans if it.obstacles), max(plans, key=lambda it: it.at_once)),
         demands=tuple(demands),
         cpus_at_once=max(it.cpus_at_once for it in plans),
         warnings=tuple(dict.fromkeys(warning for it in plans for warning in it.warnings)),
     )
+
+
+def _distinct(stages: Sequence[Stage]) -> Iterable[Stage]:
+    """The first of those that ask for the same. A scenario that churns comes back to a few, again and again."""
+    firsts: dict[str, Stage] = {}
+    for stage in stages:
+        firsts.setdefault(repr((stage.demands, stage.groups)), stage)  # as text, since a bundle cannot be hashed
+    return firsts.values()
 
 
 def _plan(stage: Stage, nodes: Sequence[Node]) -> Plan:

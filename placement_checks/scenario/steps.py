@@ -1,8 +1,9 @@
 """`steps:`, the order in which the actors and placement groups of a scenario come and go."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -83,15 +84,20 @@ class Move:
 
 
 class History:
-    """All that happens in a scenario of actors, in order. Only without `problems` are its `moves` sound."""
+    """All that happens in a scenario of actors, in order. Only without `problems` are its `moves` sound.
+
+    Thousands of steps may each name thousands of actors, so those of one name are handled as a set of numbers.
+    """
 
     def __init__(self, actors: Mapping[str, ActorSpec], groups: Mapping[str, GroupSpec], steps: Sequence[Step]) -> None:
         self.actors, self.groups = actors, groups
         self.problems: list[Problem] = []
         self.moves: list[Move] = []
-        self._up: dict[Actor, None] = {}
+        self._everyone: dict[str, tuple[Actor, ...]] = {}
+        self._up: dict[str, set[int]] = {name: set() for name in actors}
         self._existing: set[str] = set()
-        self._restarts: Counter[Actor] = Counter()
+        self._restarts: dict[str, Counter[int]] = {name: Counter() for name in actors}
+        """Since each actor's start, where `max_restarts` limits them."""
         for name, spec in actors.items():
             self._check_aim(spec, ("actors", name))
             if steps and spec.pin:
@@ -107,27 +113,42 @@ class History:
 
     def named(self, text: str) -> list[Actor]:
         """The actors that a step means by `text`, which are none if it is unknown."""
+        name, numbers = self._meant_by(text)
+        return [Actor(name, number) for number in numbers]
+
+    def _meant_by(self, text: str) -> tuple[str, range]:
         if text in self.actors:
-            return [Actor(text, number) for number in range(self.actors[text].count)]
+            return text, range(self.actors[text].count)
         match = _ONE_ACTOR.fullmatch(text)
         if match and match[1] in self.actors and int(match[2]) < self.actors[match[1]].count:
-            return [Actor(match[1], int(match[2]))]
-        return []
+            return match[1], range(int(match[2]), int(match[2]) + 1)
+        return text, range(0)
+
+    def _listed(self, name: str, numbers: Collection[int]) -> tuple[Actor, ...]:
+        """In order. The moves that take all the actors of a name share one tuple."""
+        if name not in self._everyone:
+            self._everyone[name] = tuple(self.named(name))
+        everyone = self._everyone[name]
+        return everyone if len(numbers) == len(everyone) else tuple(everyone[number] for number in sorted(numbers))
 
     def _begin(self, steps: Sequence[Step]) -> None:
         """A group or an actor is there from the beginning, unless the first step that names it creates or starts it."""
-        first: dict[str | Actor, Verb] = {}
-        for step in reversed(steps):
-            first |= dict.fromkeys(step.create or step.remove or (), step.verb)
+        first_of_group: dict[str, Verb] = {}
+        first_of_text: dict[str, Verb] = {}
+        for step in steps:
+            for name in step.create or step.remove or ():
+                first_of_group.setdefault(name, step.verb)
             for text in step.start or step.kill or step.restart or ():
-                first |= dict.fromkeys(self.named(text), step.verb)
-        created = {name for name, verb in first.items() if verb == "create"}
-        started = {actor for actor, verb in first.items() if verb == "start"}
+                first_of_text.setdefault(text, step.verb)
+        first_of_actor = {actor: verb for text, verb in reversed(first_of_text.items()) for actor in self.named(text)}
+        created = {name for name, verb in first_of_group.items() if verb == "create"}
+        started = {actor for actor, verb in first_of_actor.items() if verb == "start"}
         if groups := tuple(name for name in self.groups if name not in created):
             self._existing.update(groups)
             self.moves.append(Move(None, "create", groups=groups))
         if actors := tuple(actor for name in self.actors for actor in self.named(name) if actor not in started):
-            self._up.update(dict.fromkeys(actors))
+            for actor in actors:
+                self._up[actor.name].add(actor.number)
             self.moves.append(Move(None, "start", actors))
         for name in dict.fromkeys(actor.name for actor in actors):
             if (group := self.actors[name].group) in created:
@@ -135,20 +156,20 @@ class History:
 
     def _take(self, number: int, step: Step) -> None:
         verb, path = step.verb, ("steps", number, step.verb)
-        actors: list[Actor] = []
+        of_each_name: list[tuple[Actor, ...]] = []
         groups: list[str] = []
         if verb in ("create", "remove"):
             groups = [name for name in getattr(step, verb) if self._change_group(name, verb, path)]
-            actors = [actor for actor in self._up if verb == "remove" and self.actors[actor.name].group in groups]
-            for actor in actors:
-                del self._up[actor]
+            if verb == "remove":
+                of_each_name = [self._end_all(name) for name, spec in self.actors.items() if spec.group in groups]
         elif verb in ("start", "kill", "restart"):
-            actors = [actor for text in getattr(step, verb) for actor in self._change_actors(text, verb, path)]
+            of_each_name = [self._change_actors(text, verb, path) for text in getattr(step, verb)]
         elif step.tasks:
             self._check_aim(step.tasks, path)
             self._need_group(step.tasks, (*path, "group"))
         wait = step.wait and verb != "sleep"
-        self.moves.append(Move(number, verb, tuple(actors), tuple(groups), step.tasks, step.sleep or 0, wait))
+        actors = of_each_name[0] if len(of_each_name) == 1 else tuple(itertools.chain(*of_each_name))
+        self.moves.append(Move(number, verb, actors, tuple(groups), step.tasks, step.sleep or 0, wait))
 
     def _change_group(self, name: str, verb: Verb, path: KeyPath) -> bool:
         if unknown := next(aim_problems(name, None, self.groups), None):
@@ -160,26 +181,32 @@ class History:
             return True
         return False
 
-    def _change_actors(self, text: str, verb: Verb, path: KeyPath) -> list[Actor]:
+    def _end_all(self, name: str) -> tuple[Actor, ...]:
+        ended, self._up[name] = self._up[name], set()
+        return self._listed(name, ended)
+
+    def _change_actors(self, text: str, verb: Verb, path: KeyPath) -> tuple[Actor, ...]:
         """A name stands for those of its actors to which the verb can apply, and needs at least one."""
-        if not (named := self.named(text)):
+        name, meant = self._meant_by(text)
+        if not meant:
             self._refuse(path, self._unknown(text))
-            return []
-        spec = self.actors[named[0].name]
-        if not (actors := [actor for actor in named if (actor in self._up) != (verb == "start")]):
+            return ()
+        spec, up, restarts = self.actors[name], self._up[name], self._restarts[name]
+        numbers = set(meant) - up if verb == "start" else up.intersection(meant)
+        if not numbers:
             self._refuse(path, f"{text!r} {'is running already' if verb == 'start' else 'is not running'} at this step")
         elif verb == "start":
             self._need_group(spec, path)
-            self._up.update(dict.fromkeys(actors))
-        elif verb == "restart":
-            self._restarts.update(actors)
-            if spec.max_restarts is not None and 0 <= spec.max_restarts < max(self._restarts[it] for it in actors):
+            up |= numbers
+            for number in restarts.keys() & numbers if restarts else ():
+                restarts.pop(number)
+        elif verb == "kill":
+            up -= numbers
+        elif spec.max_restarts is not None and spec.max_restarts >= 0:
+            restarts.update(numbers)
+            if spec.max_restarts < max(restarts[number] for number in numbers):
                 self._refuse(path, f"this is more restarts of {text!r} than its max_restarts of {spec.max_restarts}")
-        for actor in actors if verb != "restart" else ():
-            self._restarts[actor] = 0
-            if verb == "kill":
-                del self._up[actor]
-        return actors
+        return self._listed(name, numbers)
 
     def _unknown(self, text: str) -> str:
         if (match := _ONE_ACTOR.fullmatch(text)) and match[1] in self.actors:

@@ -84,7 +84,7 @@ def repro(
                 _announce(Smallest(case, out, check))
             raise
         cases.require_failure(case.result)
-        smallest = Smallest(case, out, check)
+        smallest = Smallest(case, out, check, is_only_copy=minimise or not recorded)
         try:
             if minimise:
                 smallest.keep(case)

@@ -3,18 +3,21 @@
 import contextlib
 import dataclasses
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
-from placement_checks.errors import HarnessError, PlacementChecksError
-from placement_checks.evidence import writing
+from placement_checks.errors import HarnessError, PlacementChecksError, UsageError
+from placement_checks.evidence import files, writing
 from placement_checks.repro.case import Case, the_fault
 from placement_checks.repro.folder import ReportFolder
 
 
 class Smallest:
-    """It begins as the first failing case. `check` is as for `the_fault`, and `out` is the report's folder."""
+    """It begins as the first failing case."""
 
-    def __init__(self, first: Case, out: Path, check: str | None) -> None:
+    def __init__(self, first: Case, out: Path, check: str | None, *, is_only_copy: bool = True) -> None:
+        """`check` is as for `the_fault`. `is_only_copy` says that the cases come from runs that are not kept."""
+        self._is_only_copy = is_only_copy
         self.out, self.check = out, the_fault(first, check).name
         self._case, self._folder = first, ReportFolder(out)
         self._caveats: list[str] | None = None
@@ -33,17 +36,24 @@ class Smallest:
         try:
             return self._folder.write(self._case, self.check)
         except HarnessError as error:
-            spare = self._written_elsewhere()
+            spare = _in_spare_folder(lambda folder: ReportFolder(folder).write(self._case, self.check))
             raise HarnessError(f"{error}. It is in {spare} instead." if spare else str(error)) from None
+        except UsageError as error:  # something in the user's files, which no other disk would change
+            if not self._is_only_copy:
+                raise
+            spare = _in_spare_folder(lambda folder: files.save(self._case.evidence, folder / files.FILE_NAME))
+            raise UsageError(f"{error}\nThe failing run's evidence is in {spare}." if spare else str(error)) from None
 
-    def _written_elsewhere(self) -> Path | None:
-        try:
-            spare = writing.spare_folder()
-        except OSError:
-            return None
-        try:
-            ReportFolder(spare).write(self._case, self.check)
-        except HarnessError:
-            shutil.rmtree(spare, ignore_errors=True)
-            return None
-        return spare
+
+def _in_spare_folder(write: Callable[[Path], object]) -> Path | None:
+    """None if that fails too."""
+    try:
+        spare = writing.spare_folder()
+    except OSError:
+        return None
+    try:
+        write(spare)
+    except (OSError, PlacementChecksError):
+        shutil.rmtree(spare, ignore_errors=True)
+        return None
+    return spare

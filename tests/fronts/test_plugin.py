@@ -110,7 +110,13 @@ def test_bad_options(run, write, option):
 
 def test_an_output_path_that_cannot_be_written(run, write):
     ran = run(write("a"), "--placement-out=" + "x" * 300)
-    ran.assert_outcomes(failed=1)
+    assert (ran.ret, "results cannot be written there" in ran.stderr.str()) == (pytest.ExitCode.USAGE_ERROR, True)
+
+
+def test_a_default_output_path_that_cannot_be_written_fails_only_scenarios(run, write, pytester):
+    (pytester.path / "placement-results").touch()
+    ran = run(write("a"), pytester.makepyfile(test_other="def test_other(): pass"))
+    ran.assert_outcomes(failed=1, passed=1)
     assert "results cannot be written there" in " ".join(ran.stdout.str().split())
 
 

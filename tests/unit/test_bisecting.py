@@ -147,3 +147,9 @@ def test_gpus_that_do_not_meet_the_scenario_end_the_search(bisect):
 def test_bad_ends(bisect, ends, complaint):
     answer = bisect(mended_in_40, ends=ends)
     assert (answer.exit_code, complaint in answer.output) == (2, True)
+
+
+def test_an_answer_that_cannot_be_saved_is_still_given(bisect, monkeypatch):
+    monkeypatch.setattr("placement_checks.report.bisection.FILE_NAME", "x" * 300)
+    answer = json.loads(bisect(mended_in_40, "--json").stdout)
+    assert (answer["after"], "This answer is not saved" in answer["message"]) == ("2.40.0", True)

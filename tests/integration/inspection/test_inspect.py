@@ -201,6 +201,15 @@ def test_a_node_in_another_container_is_looked_at_by_an_actor_that_goes_again(cl
         wait_for(lambda: cluster.evaluate("{it['State'] for it in ray._private.state.actors().values()}") == "{'DEAD'}")
 
 
+def test_sigterm_loses_nothing_once_inspect_has_joined_ray(cluster, tmp_path):
+    with cluster.job("on_the_first_card", tmp_path):
+        following = cluster.start(tmp_path, "--follow", prefix=unshared("--mount"))
+        following.stdout.readline()
+        following.terminate()
+        said, _ = following.communicate(timeout=60)
+    assert (following.returncode, "PASS inspect" in said) == (0, True)
+
+
 def test_a_proc_that_hides_the_raylet(cluster, tmp_path):
     status, complaint = cluster.inspect(tmp_path, prefix=unshared("--pid", "--fork", "--mount-proc"))
     assert (status, "/proc shows no raylet" in complaint, "as the user that started Ray" in complaint) == (

@@ -146,3 +146,12 @@ def test_that_a_run_did_not_end_counts_only_by_itself_and_not_at_the_end_of_the_
     assert kinds(late, STUCK, ASTRAY) == [ASTRAY, STUCK]
     assert kinds(late) == [late]
     assert kinds(late, was_cut_short=True) == []
+
+
+def test_a_file_that_has_taken_a_faults_name_is_left_alone(tmp_path):
+    [fault] = Stage(tmp_path, stuck_on_several_nodes).hunt(300).faults
+    taken = fault.scenario_file(tmp_path)
+    taken.write_text("mine")
+    fault.save(tmp_path)
+    assert (taken.read_text(), len(load_scenarios(fault.scenario_file(tmp_path)))) == ("mine", 1)
+    assert faults.load(tmp_path, fault.ray) == [fault]

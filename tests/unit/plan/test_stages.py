@@ -1,6 +1,7 @@
 import pytest
 
 from placement_checks import build_scenario
+from placement_checks.plan import stages
 from placement_checks.report.plan import preview
 
 ONE, HALF = {"GPU": 1}, {"GPU": 0.5}
@@ -62,3 +63,11 @@ def test_what_can_never_fit_is_refused(arguments, words):
 def test_the_default_cpus_cover_the_busiest_step():
     steps = [{"kill": "few"}, {"start": "many"}, {"kill": "many"}]
     assert plan(few={"num_gpus": 1}, many={"num_gpus": 0.1, "num_cpus": 3, "count": 20}, steps=steps).cpus_at_once == 60
+
+
+def test_steps_that_churn_thousands_of_actors_plan_each_stage_once(monkeypatch):
+    planned, plan_stage = [], stages._plan
+    monkeypatch.setattr(stages, "_plan", lambda stage, nodes: planned.append(stage) or plan_stage(stage, nodes))
+    churn = [{"kill": "a"}, {"start": "a"}] * 50
+    assert plan({"gpus": 8, "cpus": 8000}, steps=churn, a={"num_gpus": 0.001, "count": 8000}).at_once == 8000
+    assert len(planned) == 2  # all of them, and none

@@ -13,6 +13,7 @@ import pytest
 
 from placement_checks import scenario
 from placement_checks.checks.judge import judge
+from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Call, Site
 from placement_checks.report.bisection import Bisection, Tried
@@ -313,3 +314,16 @@ def test_simulate_gives_the_scenarios_cards_and_the_commands_status(write_scenar
     program = [sys.executable, "-c", "from placement_checks.cli import main; main()", "simulate", "--like", path]
     done = subprocess.run([*program, "--", sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert (done.returncode, json.loads(done.stdout)) == (7, ["Tesla T4", "NVIDIA GeForce RTX 3090"])
+
+
+def test_a_smaller_case_replaces_the_reports_own_files_and_no_other(case, out, tmp_path):
+    (tmp_path / "train.py").write_text("def train(config): pass\n")
+    report = folder.ReportFolder(out)
+    report.write(case(tune={"run": "train.py:train", "resources_per_trial": {"gpu": 1}}))
+    (out / "notes.txt").write_text("mine")
+    report.write(case())
+    assert ((out / "train.py").exists(), (out / "notes.txt").read_text()) == (False, "mine")
+    (out / "issue.md").write_text("edited")
+    with pytest.raises(HarnessError, match=r"something else has written issue\.md"):
+        report.write(case())
+    assert (out / "issue.md").read_text() == "edited"

@@ -19,9 +19,9 @@ from placement_checks.errors import PlacementChecksError
 from placement_checks.evidence import writing
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import Cluster
+from placement_checks.inspection.destination import Destination
 from placement_checks.inspection.experiment import Experiment
 from placement_checks.inspection.series import INTERVAL, Series
 from placement_checks.inspection.store import Store, part_way
@@ -123,6 +123,8 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
         try:
             judged = observer.store_for(trials).save(gather, is_last=is_last, always_with_page=True)
             self.result, self.evidence = judged.result, judged.evidence
+            if is_last:
+                Destination.of(trials, self._out).upload(judged.evidence.parent)
         except Exception as error:
             self.result = self.result or judge(_broken(error))
             _warn([f"The evidence of placement could not be saved: {summary(error)}"])
@@ -188,10 +190,10 @@ class _Observer:
         return [self._complaints.pop(0) for _ in range(len(self._complaints))]
 
     def store_for(self, trials: list[Any]) -> Store:
-        """Called in Tune's thread. Only a trial knows the experiment's folder."""
+        """Called in Tune's thread."""
         if self._store is None:
-            parent, drafts = (self._out, None) if self._out else _experiment_folder(trials)
-            self._store = Store(parent, "placement-checks", self._complaints.append, drafts)
+            where = Destination.of(trials, self._out)
+            self._store = Store(where.parent, where.name, self._complaints.append, where.drafts)
         return self._store
 
     def unwarned(self, result: Result) -> list[str]:
@@ -284,17 +286,6 @@ class _Observer:
 def _broken(error: Exception | None) -> Evidence:
     outcome = Outcome(kind="broken", message=f"Placement could not be observed: {summary(error)}")
     return Evidence(scenario=Subject(name="tune", path=""), gpus="real", outcome=outcome, view="outside", shows=())
-
-
-def _experiment_folder(trials: list[Any]) -> tuple[Path, Path | None]:
-    """The folder, and any other for drafts. Where storage is remote, it is the driver's copy, which Tune uploads."""
-    storage = getattr(trials[0], "storage", None) if trials else None
-    if storage is None:
-        return Path(RESULTS_FOLDER), None
-    if storage.storage_filesystem.type_name == "local":
-        return Path(storage.experiment_fs_path), None
-    uploaded = Path(storage.experiment_driver_staging_path)
-    return uploaded, uploaded.parent  # an upload would fail on a draft that it has listed, and that is then gone
 
 
 def _warn(messages: list[str]) -> None:

@@ -15,7 +15,7 @@ from placement_checks.evidence.model import Evidence, Gap
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.report import artifacts
 
-_MOST_OF_THE_TIME = 0.02
+_MOST_OF_THE_TIME = 0.01
 """What saving on the way may take, which grows with the evidence."""
 _NOT_THE_END = "this was saved while the looks still went on, and what came after it is not known"
 

@@ -1,6 +1,7 @@
 """What changed between two runs, or two folders of results."""
 
 import dataclasses
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -144,14 +145,14 @@ def _versions(runs: Sequence[Traits], package: str) -> str:
 
 
 def _is_one_run(path: Path) -> bool:
-    return not path.is_dir() or (path / files.FILE_NAME).exists()
+    return not os.path.isdir(path) or os.path.exists(path / files.FILE_NAME)
 
 
 def _runs(path: Path, *, but: Path) -> list[Traits]:
     """A baseline may be kept inside the folder that it is compared with."""
     if _is_one_run(path):
         return [traits_of(files.load(path))]
-    other = but.resolve()
+    other = Path(os.path.realpath(but))
     is_inside = path.resolve() in other.parents
     traces = (file for name in (files.FILE_NAME, *_TRACES_OF_A_RUN) for file in path.rglob(name))
     folders = sorted({file.parent for file in traces if not (is_inside and file.resolve().is_relative_to(other))})

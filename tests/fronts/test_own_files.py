@@ -43,6 +43,12 @@ def test_report_leaves_another_file_alone(command, options, text):
     assert "notes.html" not in command("check", "notes.json").stdout
 
 
+@pytest.mark.parametrize("arguments", ["report notes.json -o loop/page.html", "diff . loop", f"diff {'x' * 300} ."])
+def test_a_path_that_leads_nowhere_is_bad_usage(command, arguments):
+    Path("loop").symlink_to("loop")
+    assert command(*arguments.split()).exit_code == 2
+
+
 def test_report_replaces_its_own_page_also_through_a_link(command):
     command("report", "notes.json")
     page = Path("notes.html").read_text()

@@ -36,7 +36,7 @@ def try_place(path: Path) -> None:
         raise FileExistsError(errno.EEXIST, "it is a link to nothing, and was left as it is")
     if path.exists() and path.stat().st_size and not _is_our_page(path):  # an empty file may be from `mktemp`
         raise FileExistsError(errno.EEXIST, "that file is not a page of placement-checks, and was left as it is")
-    writing.try_folder(path.resolve().parent.resolve(strict=True))
+    writing.try_folder(Path(os.path.realpath(_behind_links(path).parent, strict=True)))
 
 
 def put(path: Path, page: str) -> None:
@@ -45,7 +45,11 @@ def put(path: Path, page: str) -> None:
     if _is_stream(path):
         path.write_text(page, encoding="utf-8")
     else:
-        writing.write_text(path.resolve(), page)
+        writing.write_text(_behind_links(path), page)
+
+
+def _behind_links(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `Path.resolve` raises no `OSError` for a loop
 
 
 def _is_stream(path: Path) -> bool:

@@ -174,6 +174,10 @@ def with_callback():
     (FOLDER / "told.json").write_text(json.dumps(told))
 
 
+def with_callback_until_killed():
+    tuned("killed", lambda: use_gpu() or hold(), samples=1)
+
+
 def with_callback_in_trouble():
     from placement_checks.inspection.history import History
 

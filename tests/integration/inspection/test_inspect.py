@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from placement_checks.checks.judge import judge
 from placement_checks.evidence import files
 from tests.integration.inspection import cluster as clusters
 from tests.integration.inspection.cluster import COMMAND
@@ -166,6 +167,17 @@ def test_the_callback_passes_no_inherited_context_no_failed_trial_and_no_aborted
     assert [(holder.id, holder.status) for holder in holders] == [(trial, "completed") for trial in reused["trials"]]
     assert (failed["verdict"], "PlacementWarning: completed" in complaints) == ("fail", True)
     assert (aborted["verdict"], "aborted by ZeroDivisionError" in complaints) == ("inconclusive", True)
+
+
+def test_a_killed_experiment_leaves_what_the_callback_saw_and_no_pass(cluster, tmp_path):
+    saved = tmp_path / "killed" / "placement-checks" / files.FILE_NAME
+    command = [sys.executable, clusters.JOBS, "with_callback_until_killed", tmp_path]
+    with subprocess.Popen(command, env=cluster.environment) as job:
+        try:
+            wait_for(lambda: saved.exists() and files.load(saved).contexts)
+        finally:
+            job.kill()
+    assert judge(files.load(saved)).verdict == "inconclusive"
 
 
 def test_no_cluster_at_the_address(cluster, tmp_path):

@@ -108,6 +108,20 @@ def test_a_full_disk_takes_nothing_and_raises_nothing(tuning, monkeypatch, tmp_p
         assert api.check_evidence(tuning.callback.evidence).result.verdict == "pass"
 
 
+def test_remote_storage_gets_the_final_verdict_beside_an_earlier_runs(tuning, tmp_path):
+    from pyarrow import fs
+
+    (earlier := tmp_path / "bucket/sweep/placement-checks").mkdir(parents=True)
+    (tmp_path / "staging").mkdir()
+    tuning.storage.storage_filesystem = fs.SubTreeFileSystem(str(tmp_path / "bucket"), fs.LocalFileSystem())
+    tuning.storage.experiment_fs_path = "sweep"
+    tuning.storage.experiment_driver_staging_path = tmp_path / "staging/driver_artifacts"
+    tuning.end(tuning.start(0), "TERMINATED")
+    tuning.callback.on_experiment_end(tuning.trials)
+    [uploaded] = (tmp_path / "bucket").rglob(files.FILE_NAME)
+    assert (api.check_evidence(uploaded).result.verdict, uploaded.parent == earlier) == ("pass", False)
+
+
 def test_a_bad_folder_is_refused_before_the_experiment(tmp_path):
     from placement_checks import PlacementCallback
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from placement_checks.checks.judge import judge
 from placement_checks.evidence import files
 from tests.integration.inspection import cluster as clusters
 from tests.integration.inspection.cluster import COMMAND
@@ -168,6 +169,17 @@ def test_the_callback_passes_no_inherited_context_no_failed_trial_and_no_aborted
     assert (aborted["verdict"], "aborted by ZeroDivisionError" in complaints) == ("inconclusive", True)
 
 
+def test_a_killed_experiment_leaves_what_the_callback_saw_and_no_pass(cluster, tmp_path):
+    saved = tmp_path / "killed" / "placement-checks" / files.FILE_NAME
+    command = [sys.executable, clusters.JOBS, "with_callback_until_killed", tmp_path]
+    with subprocess.Popen(command, env=cluster.environment) as job:
+        try:
+            wait_for(lambda: saved.exists() and files.load(saved).contexts)
+        finally:
+            job.kill()
+    assert judge(files.load(saved)).verdict == "inconclusive"
+
+
 def test_no_cluster_at_the_address(cluster, tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -199,6 +211,15 @@ def test_a_node_in_another_container_is_looked_at_by_an_actor_that_goes_again(cl
         status, answer = cluster.inspect(tmp_path, prefix=unshared("--mount"))
         assert (status, [it["state"] for it in occupants(answer)]) == (0, ["in use"])
         wait_for(lambda: cluster.evaluate("{it['State'] for it in ray._private.state.actors().values()}") == "{'DEAD'}")
+
+
+def test_sigterm_loses_nothing_once_inspect_has_joined_ray(cluster, tmp_path):
+    with cluster.job("on_the_first_card", tmp_path):
+        following = cluster.start(tmp_path, "--follow", prefix=unshared("--mount"))
+        following.stdout.readline()
+        following.terminate()
+        said, _ = following.communicate(timeout=60)
+    assert (following.returncode, "PASS inspect" in said) == (0, True)
 
 
 def test_a_proc_that_hides_the_raylet(cluster, tmp_path):

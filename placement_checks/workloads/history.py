@@ -1,7 +1,8 @@
 """What the actors, tasks and placement groups of a scenario ask of Ray, step by step."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from placement_checks.plan.model import Demand, Group, Request, Stage
@@ -10,6 +11,10 @@ from placement_checks.scenario.groups import GroupSpec
 from placement_checks.scenario.steps import Actor, History, Move
 
 _Spec = TypeVar("_Spec", bound=WorkSpec)
+_Aim = tuple[str, int | None]
+"""An actor's name, and the bundle that it is aimed at, if any."""
+_Work = tuple[str, WorkSpec, int | None, int]
+"""A label, what it asks for, the bundle that it is aimed at, and how many there are."""
 
 
 def settled(spec: _Spec, groups: Mapping[str, GroupSpec]) -> _Spec:
@@ -31,52 +36,51 @@ def request_of(history: History, specs: Mapping[str, WorkSpec]) -> Request:
 
 def _stages(history: History, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
     """What must fit together whenever the run waits. Work not waited for may get its room from a later step."""
-    up: dict[Actor, None] = {}
+    up: Counter[_Aim] = Counter()
+    aims_of = functools.partial(_aims_of, history=history, counted={})
     groups: list[str] = []
     submitted: list[Move] = []
     has_grown = False
     for move in history.moves:
         if move.verb in ("create", "start"):
-            up |= dict.fromkeys(move.actors)
+            up += aims_of(move.actors)
             groups += move.groups
             has_grown = True
         elif move.verb in ("kill", "remove"):
-            for actor in move.actors:
-                del up[actor]
+            up -= aims_of(move.actors)
             groups = [name for name in groups if name not in move.groups]
             submitted = [it for it in submitted if it.tasks and it.tasks.group not in move.groups]
         submitted += [move] if move.tasks else []
         if (move.wait or move is history.moves[-1]) and (has_grown or submitted):
-            actors = [(it.name, specs[it.name], it.number) for it in up]
+            actors = [(name, specs[name], index, count) for (name, index), count in up.items()]
             for extra in [*_each_task(submitted, history)] or [[]]:
                 yield _stage(move.step, groups, actors + extra, history)
             submitted, has_grown = [], False
     yield Stage(None, (), ())  # so that there is always one
 
 
-def _each_task(moves: Sequence[Move], history: History) -> Iterator[list[tuple[str, WorkSpec, int]]]:
+def _aims_of(actors: tuple[Actor, ...], history: History, counted: dict[int, Counter[_Aim]]) -> Counter[_Aim]:
+    """Moves that take all the actors of a name share their tuple, which is then counted only once."""
+    if id(actors) not in counted:
+        aims = ((name, history.actors[name].index_of(number, history.groups)) for name, number in actors)
+        counted[id(actors)] = Counter(aims)
+    return counted[id(actors)]
+
+
+def _each_task(moves: Sequence[Move], history: History) -> Iterator[list[_Work]]:
     """Tasks take turns, so that one at a time must fit: one for each bundle that they are aimed at."""
     for move in moves:
         assert move.tasks
         spec = settled(move.tasks, history.groups)
-        for number in {spec.index_of(number, history.groups): number for number in range(spec.count)}.values():
-            yield [(_label(move), spec, number)]
+        bundles = len(history.groups[spec.group].bundles) if spec.group else 1
+        for index in dict.fromkeys(spec.index_of(number, history.groups) for number in range(min(spec.count, bundles))):
+            yield [(_label(move), spec, index, 1)]
 
 
-def _stage(
-    step: int | None, groups: Sequence[str], work: Iterable[tuple[str, WorkSpec, int]], history: History
-) -> Stage:
-    counts: Counter[tuple[str, int | None]] = Counter()
-    specs = {}
-    for label, spec, number in work:
-        counts[label, spec.index_of(number, history.groups)] += 1
-        specs[label] = spec
-
+def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], history: History) -> Stage:
     def members(group: str | None) -> tuple[tuple[Demand, int | None], ...]:
         return tuple(
-            (Demand(label, (specs[label].bundle,), count), index)
-            for (label, index), count in counts.items()
-            if specs[label].group == group
+            (Demand(label, (spec.bundle,), count), index) for label, spec, index, count in work if spec.group == group
         )
 
     made = tuple(Group(_of_group(name, history), history.groups[name].strategy, members(name)) for name in groups)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from placement_checks import releases, statuses
-from placement_checks.checks import faults
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
 from placement_checks.evidence import files
@@ -19,7 +18,7 @@ from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import artifacts
-from placement_checks.report.standing import Judged, Standing
+from placement_checks.report.standing import Judged, Standing, masked
 from placement_checks.run import interrupts, leftovers, runner, surroundings
 from placement_checks.run.guest import Guest
 from placement_checks.run.live import so_far
@@ -213,6 +212,4 @@ def _judged(path: Path, redactor: Redactor, arguments: Mapping[str, Any]) -> Jud
     saved = evidence.scenario
     expect = {check: arguments.get(check, argument) for check, argument in saved.expect.items()}
     result = judge(dataclasses.replace(evidence, scenario=dataclasses.replace(saved, expect=expect)))
-    message, checks = redactor.text(result.message), redactor.within(result.checks)
-    masked = dataclasses.replace(result, scenario=saved, message=message, checks=checks, faults=faults.behind(checks))
-    return Judged(masked, path)
+    return Judged(masked(dataclasses.replace(result, scenario=saved), redactor), path)

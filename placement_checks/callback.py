@@ -208,7 +208,8 @@ class _Observer:
                 first = signs[0] if signs else f"{fault.signs[0].check}: {fault.root.message}"
                 signs[:1] = [f"{first} What followed from it: {followed}"]
             messages += signs
-        return [Redactor.of({}).text(message) for message in messages]
+        redactor = self._experiment.redactor(self._expect)
+        return [redactor.text(message) for message in messages]
 
     def _new(self, signs: tuple[Sign, ...]) -> Iterator[Sign]:
         for sign in signs:
@@ -228,7 +229,7 @@ class _Observer:
         with self._lock:
             if self._series is None:
                 return _broken(self._fault)
-            evidence = self._series.evidence
+            evidence = self._experiment.without_secrets(self._series.evidence)
             return dataclasses.replace(evidence, outcome=_broken(self._fault).outcome) if self._fault else evidence
 
     def finish(self) -> Evidence:
@@ -273,7 +274,7 @@ class _Observer:
                 self._series.look()
             with self._series.judging() as is_due:
                 if is_due and not self._stop.is_set():
-                    self._news += self.unwarned(judge(self._series.evidence))
+                    self._news += self.unwarned(judge(self._experiment.without_secrets(self._series.evidence)))
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -32,6 +32,7 @@ def hunt(ray: str | None, seed: int | None, budget: str, out: Path, as_json: boo
     Exits with 1 if it has a confirmed fault, and leaves a scenario file for each.
     """
     from placement_checks import api
+    from placement_checks.evidence import writing
     from placement_checks.evidence.redaction import Redactor
     from placement_checks.hunt import running, search, summary
     from placement_checks.report.text import plain
@@ -42,6 +43,7 @@ def hunt(ray: str | None, seed: int | None, budget: str, out: Path, as_json: boo
         raise UsageError(f"--budget: {error}") from None
     if seconds < search.SHORTEST_RUN:
         raise UsageError(f"--budget: {budget} is too short for Ray to start; give one such as 10m")
+    writing.require_folder(out)
     common.install_ray(ray)
     version, seed = api.install_ray(ray).version, secrets.randbelow(10**6) if seed is None else seed
     redactor = Redactor.of({})

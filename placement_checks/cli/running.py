@@ -151,14 +151,13 @@ def watch(command: Sequence[str], out: Path, as_json: bool, **options: Any) -> N
     common.install_ray(options["ray"])
     given, output, error = (number if _is_open(number) else None for number in range(3))
     stand_in = watching.StandIn((given, error if as_json else output, error))
+    # Last of all, and also after an error of ours.
+    click.get_current_context().find_root().call_on_close(lambda: _end_like_failed_script(stand_in.script_status))
     try:
         judged = watching.watch(command, out=out, stand_in=stand_in, on_alarm=common.print_alarm, **options)
     except api.RunInterrupted as interruption:
         judged = interruption.judged
-    try:
-        common.conclude_one(api.Standing.of(judged), as_json)
-    finally:
-        _end_like_failed_script(stand_in.script_status)
+    common.conclude_one(api.Standing.of(judged), as_json)
 
 
 def _is_open(descriptor: int) -> bool:

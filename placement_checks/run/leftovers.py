@@ -9,6 +9,7 @@ import functools
 import shutil
 from pathlib import Path
 
+from placement_checks.evidence.writing import FOLDER_MODE
 from placement_checks.run.job import RAY_LOGS_FOLDER, TRIALS_FOLDER, Job
 from placement_checks.run.masked_log import MaskedLog
 from placement_checks.run.run_secrets import RunSecrets
@@ -51,8 +52,8 @@ def copy_logs(job: Job) -> None:
             target = job.out / RAY_LOGS_FOLDER / session.name
             for log in sorted((session / "logs").glob("*")):
                 if log.is_file() and log.stat().st_size:
-                    target.parent.mkdir(mode=0o700, exist_ok=True)
-                    target.mkdir(mode=0o700, exist_ok=True)
+                    target.parent.mkdir(mode=FOLDER_MODE, exist_ok=True)
+                    target.mkdir(mode=FOLDER_MODE, exist_ok=True)
                     _copy_masked(log, target / log.name, secrets)
 
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from placement_checks.evidence import secrets
 from placement_checks.evidence.redaction import Redactor
+from placement_checks.evidence.writing import FILE_MODE
 from placement_checks.run.run_secrets import RunSecrets
 
-_OWNER_ONLY = 0o600
 _BLOCK, _OVERLAP = 2**22, 2**15
 """The overlap is longer than any secret, so each lies whole within a block."""
 _REST_PER_SECOND_OF_BLOTTING = 20
@@ -23,9 +23,9 @@ _REST_PER_SECOND_OF_BLOTTING = 20
 
 class MaskedLog:
     def __init__(self, path: Path, run_secrets: RunSecrets) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, _OWNER_ONLY)
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, FILE_MODE)
         with contextlib.suppress(OSError):  # some file systems have no modes
-            os.fchmod(self._descriptor, _OWNER_ONLY)
+            os.fchmod(self._descriptor, FILE_MODE)
         self._size = os.lseek(self._descriptor, 0, os.SEEK_END)
         self._secrets = run_secrets
         self._absent = run_secrets.redactor.values

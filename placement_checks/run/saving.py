@@ -5,7 +5,7 @@ import itertools
 import shutil
 from collections.abc import Iterable, Iterator
 
-from placement_checks.evidence import files
+from placement_checks.evidence import files, writing
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import Event, Misfit, SamplerStarted
@@ -23,11 +23,10 @@ def save_at_end(job: Job, outcome: Outcome, ended: float) -> None:
     try:
         save_evidence(job, outcome, ended)
     except OSError as error:
-        spare = job.folder.with_name(f"placement-results-{job.folder.name}")
         if not (job.folder / JOURNAL_FILE).exists():
             raise
+        spare = writing.spare_folder()
         try:
-            spare.mkdir(mode=0o700)
             save_evidence(dataclasses.replace(job, out=spare), outcome, ended)
         except OSError:
             shutil.rmtree(spare, ignore_errors=True)

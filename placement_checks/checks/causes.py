@@ -93,8 +93,7 @@ CAUSES = {
     ),
     "workload_error": Cause(
         "The workload raised an error, or its process died.",
-        "Ray's logs have the traceback. Those of a scenario are beside its evidence, and those of any other job are"
-        " where Ray put them, by default in /tmp/ray.",
+        "Ray's logs, in the run's ray-logs or in /tmp/ray, have the traceback.",
     ),
     "mask_too_short": Cause(
         "runtime_env sets CUDA_VISIBLE_DEVICES to fewer GPUs than the node has. Before 2.60, Ray crashes a worker whose"

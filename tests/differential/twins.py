@@ -110,7 +110,7 @@ class Twin:
 @contextlib.contextmanager
 def twin(folder, environment, options):
     with tempfile.TemporaryDirectory(prefix="t", dir="/tmp", ignore_cleanup_errors=True) as short:
-        made = Twin(folder, {"RAY_TMPDIR": short, **environment}, options)
+        made = Twin(folder, {"RAY_TMPDIR": short, "TMPDIR": short, **environment}, options)
         try:
             yield made
         finally:

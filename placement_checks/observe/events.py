@@ -69,10 +69,15 @@ class Event(_Fields):
 
 def from_json(fields: Any) -> Event:
     """Takes over `fields`. Raises `ValueError` unless they are a whole event."""
-    kind = _CLASSES.get(str(fields.pop("event", ""))) if isinstance(fields, dict) else None
-    if kind is None or not kind._required <= fields.keys():
-        raise ValueError("not an event")
-    return kind(**fields)
+    try:
+        kind = _CLASSES[fields.pop("event")]
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError("not an event") from None
+    if not kind._required <= fields.keys():
+        raise ValueError("not a whole event")
+    event = object.__new__(kind)  # its `__init__` would copy the fields, and a journal can have millions of lines
+    event.__dict__ = fields
+    return event
 
 
 class ProcessEvent(Event):

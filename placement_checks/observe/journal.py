@@ -8,13 +8,16 @@ loss from among them shows.
 import itertools
 import json
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
+from typing import Any
 
 from placement_checks.observe import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
 from placement_checks.observe.events import Event, Fault, Finished, from_json
 from placement_checks.observe.work_events import ROUTINE
-from placement_checks.startup import JOURNAL_FILE, is_marked, mark
+from placement_checks.startup import JOURNAL_FILE, is_marked, mark, wrapping
 
 WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
 """Names the assignment that a process descends from. It survives daemonising, which the parent's PID does not."""
@@ -26,9 +29,22 @@ SERIAL = "serial"
 
 now = time.monotonic
 
-_ROUTINE = tuple(f'{{"event": "{kind.tag}"'.encode() for kind in ROUTINE)
+_is_routine = re.compile(f'{{"event": "({"|".join(kind.tag for kind in ROUTINE)})"'.encode()).match
 _BATCH_BYTES = 2**18
 _LOST = "a process could not write down what it saw, as when the temporary disk is full or no descriptor is free"
+
+
+def _encoder() -> Callable[[object, int], Iterable[str]]:
+    """What gives the pieces of `json.dumps`'s text. That builds a new one for each call, which takes most of its time."""
+    make = getattr(json.encoder, "c_make_encoder", None)
+    try:
+        quote, refuse = json.encoder.encode_basestring_ascii, json.JSONEncoder().default
+        return make(None, refuse, quote, None, ": ", ", ", False, False, True)  # type: ignore[misc,no-any-return]
+    except TypeError:  # this Python has none, or another kind
+        return lambda fields, _level: [json.dumps(fields)]
+
+
+_encode = _encoder()
 
 
 class _Numbering:
@@ -49,6 +65,7 @@ class _Numbering:
 
 class Journal:
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
+        self._folder = os.fspath(run_folder)
         self._path = os.path.join(run_folder, JOURNAL_FILE)
         self._end_mark = f"{self._path}.end"
         self.host = os.environ.get(HOST_VARIABLE)
@@ -56,29 +73,76 @@ class Journal:
         self._is_damaged = False
         self._has_told_of_loss = False
         self._numbering = _Numbering()
+        self.has_been_used = False
+        """Whether this writer has tried the file. On a cluster's young node, its events are held back at first."""
+        self.is_over = False
+        """The run's folder was found to be gone, so this process has outlived its run. Nothing more is written."""
 
     def create(self) -> None:
+        self.is_over = False
         for path in (self._path, self._end_mark):
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def write(self, event: Event) -> None:
-        """Append an event. If that fails the journal is marked, so that it is never taken for whole."""
+        """Append an event. If that fails the journal is marked, so that it is never taken for whole.
+
+        It raises only what a signal handler of the job has raised meanwhile, and still writes the event first.
+        """
+        if self.is_over:
+            return
+        self.has_been_used = True
+        progress: list[Any] = []
         try:
-            fields = {"event": event.tag, "at": now(), "host": self.host, **vars(event)}
-            text = json.dumps(fields)
-            # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
-            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            self._append(event, progress)
+        except BaseException as error:
             try:
+                if not isinstance(error, Exception):
+                    raise
+                wrapping.pass_on_if_the_jobs(error)
+            except BaseException:
+                self._append_after_all(event, progress)
+                raise
+            self._note_loss(event)
+
+    def _append(self, event: Event, progress: list[Any]) -> None:
+        """`progress` gets the line, and then how much of it was written. So a second try neither skips nor repeats."""
+        fields = {"event": event.tag, "at": now(), "host": self.host, **vars(event)}
+        text = "".join(_encode(fields, 0))
+        # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        try:
+            if not progress:
                 # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
-                line = (f"{text}\n" if SERIAL in fields else f"{text[:-1]}, {self._numbering.next()}}}\n").encode()
-                if os.write(descriptor, line) < len(line):
-                    raise OSError("short write")
-            finally:
-                os.close(descriptor)
-        except Exception:
-            mark(self._path)
-            if isinstance(event, Finished):
-                mark(self._end_mark)
+                line = f"{text}\n" if SERIAL in fields else f"{text[:-1]}, {self._numbering.next()}}}\n"
+                progress.append(line.encode())
+            if len(progress) == 1:
+                # In one native call, or a signal handler could raise between the write and the note of it.
+                progress.extend(map(os.write, [descriptor], progress[:1]))
+        finally:
+            os.close(descriptor)
+        if progress[1] < len(progress[0]):
+            raise OSError("short write")
+
+    def _append_after_all(self, event: Event, progress: list[Any]) -> None:
+        try:
+            self._append(event, progress)
+        except BaseException:  # the first error is on its way to the job
+            self._note_loss(event)
+
+    def _note_loss(self, event: Event) -> None:
+        mark(self._path)
+        if isinstance(event, Finished):
+            mark(self._end_mark)
+        self.check_folder()
+
+    def check_folder(self) -> None:
+        """Sets `is_over` if the run's folder has gone. A folder that merely cannot be reached is no such case."""
+        try:
+            stat(self._folder)
+        except FileNotFoundError:
+            self.is_over = True
+        except OSError as error:
+            wrapping.pass_on_if_the_jobs(error)
 
     @property
     def has_lost_the_end(self) -> bool:
@@ -87,7 +151,7 @@ class Journal:
 
     def __iter__(self) -> Iterator[Event]:
         """Every event, from the first."""
-        return Journal(os.path.dirname(self._path)).stream()
+        return Journal(self._folder).stream()
 
     def read_new(self, *, routine: bool = True) -> list[Event]:
         """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
@@ -108,10 +172,12 @@ class Journal:
             file.seek(self._read_up_to)
             is_at_end = False
             while not is_at_end and (lines := file.readlines(_BATCH_BYTES)):
-                if unfinished := [number for number, line in enumerate(lines) if not line.endswith(b"\n")]:
-                    lines, is_at_end = lines[: unfinished[0]], True
+                # A line that is being written can be anywhere in a batch, as the file grows while it is read.
+                if not all(map(bytes.endswith, lines, itertools.repeat(b"\n"))):
+                    lines, is_at_end = list(itertools.takewhile(lambda line: line.endswith(b"\n"), lines)), True
                 self._read_up_to += sum(map(len, lines))
-                lines = [line for line in lines if routine or not line.startswith(_ROUTINE)]
+                if not routine:
+                    lines = list(itertools.filterfalse(_is_routine, lines))
                 events = _parsed(lines)
                 if len(events) != len(lines):
                     # After a short write, the next event is whole, though on the same line.

@@ -1,11 +1,42 @@
 """Questions to libcuda. UUIDs come without the `GPU-` or `MIG-` that NVML puts in front."""
 
 import ctypes
+import itertools
 import os
+import sys
+
+from placement_checks.observe import loader
+from placement_checks.startup import wrapping
 
 NAME = "libcuda.so.1"
+_SIMULATED_DRIVER = "placement_checks.simulator.libraries"
+"""Once this module is imported, `ctypes` may have a libcuda that the loader knows nothing of."""
 
 _loaded: ctypes.CDLL | None = None
+_fixed: dict[str, int] | None = None
+"""The devices by UUID, which never change once CUDA has started."""
+_spare_queries: list["_ContextQuery"] = []
+"""Those that no thread is using."""
+
+
+class _ContextQuery:
+    """The calls that ask each device for its primary context, made ready once since they follow every actor's call."""
+
+    def __init__(self, library: ctypes.CDLL, devices: dict[str, int]) -> None:
+        self._get_state = library.cuDevicePrimaryCtxGetState
+        self._uuids = list(devices)
+        self._active = (ctypes.c_int * len(devices))()
+        flags, size = ctypes.byref(ctypes.c_uint()), ctypes.sizeof(ctypes.c_int)
+        self._arguments = [
+            (device, flags, ctypes.byref(self._active, ordinal * size))
+            for ordinal, device in enumerate(devices.values())
+        ]
+
+    def ask(self) -> tuple[list[str], list[str]] | None:
+        """None if a call fails, as in a fork or once CUDA has shut down."""
+        if any(itertools.starmap(self._get_state, self._arguments)):
+            return None
+        return self._uuids.copy(), list(itertools.compress(self._uuids, self._active[:]))
 
 
 def read_passively() -> tuple[list[str], list[str]] | None:
@@ -13,12 +44,34 @@ def read_passively() -> tuple[list[str], list[str]] | None:
 
     None if CUDA has not started. This neither loads the library nor starts it.
     """
-    global _loaded
+    try:
+        query = _spare_queries.pop() if _spare_queries else _new_query()
+    except IndexError:  # another thread was quicker
+        query = _new_query()
+    if query is None:
+        return None
+    state = query.ask()
+    _spare_queries.append(query)
+    return state
+
+
+def was_seen_started() -> bool:
+    """Whether any reading has found CUDA started, here or in the process of which this is a fork. It asks nothing."""
+    return _fixed is not None
+
+
+def _new_query() -> _ContextQuery | None:
+    global _loaded, _fixed
+    if not (_loaded or _SIMULATED_DRIVER in sys.modules or loader.is_loaded(NAME)):
+        return None
     try:
         _loaded = _loaded or ctypes.CDLL(NAME, mode=os.RTLD_NOLOAD)
-        devices = _devices(_loaded)
-        return list(devices), [uuid for uuid, device in devices.items() if _has_context(_loaded, device)]
-    except (OSError, AttributeError):
+        if _loaded.cuDeviceGetCount(ctypes.byref(ctypes.c_int())):
+            return None
+        _fixed = _fixed or _devices(_loaded)
+        return _ContextQuery(_loaded, _fixed)
+    except (OSError, AttributeError) as error:
+        wrapping.pass_on_if_the_jobs(error)
         return None
 
 
@@ -40,13 +93,6 @@ def _devices(library: ctypes.CDLL) -> dict[str, int]:
         digits = raw.raw.hex()
         devices["-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))] = device.value
     return devices
-
-
-def _has_context(library: ctypes.CDLL, device: int) -> bool:
-    flags, active = ctypes.c_uint(), ctypes.c_int()
-    status = library.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
-    _succeed("cuDevicePrimaryCtxGetState", status)
-    return bool(active.value)
 
 
 def _succeed(function: str, status: int) -> None:

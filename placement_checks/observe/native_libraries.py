@@ -4,12 +4,15 @@ A list of package names would miss the next library, so each file's ELF tables a
 kernels, what it links against, and which of torch's functions it calls. That takes a few small reads of each file.
 """
 
-import ctypes
+import errno
 import functools
 import os
 import re
 import struct
 from typing import BinaryIO, NamedTuple
+
+from placement_checks.observe import loader
+from placement_checks.startup import wrapping
 
 NVIDIAS = re.compile(
     r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile\w*|cupti|curand|cusolver\w*|cusparse\w*|nccl)[.-]"
@@ -55,23 +58,20 @@ def loaded() -> Traits:
 
 def has_other_driver() -> bool:
     """Whether NVIDIA's driver for OpenGL, Vulkan, video or OpenCL is loaded in this process. This loads none."""
-    for name in _OTHER_DRIVERS:
-        try:
-            ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
-        except OSError:
-            continue
-        return True
-    return False
+    return any(map(loader.is_loaded, _OTHER_DRIVERS))
 
 
 @functools.cache
 def traits_of(path: str) -> Traits:
-    """A file that is gone, or is no library, has none."""
+    """A file that is gone, or is no library, has none. Raises `OSError` if no descriptor is free."""
     try:
         with open(path, "rb") as file:
             sections = _sections(file)
             linked_names = _read(file, *sections[b".dynstr"])
-    except (OSError, LookupError, ValueError, OverflowError, struct.error):
+    except (OSError, LookupError, ValueError, OverflowError, struct.error) as error:
+        wrapping.pass_on_if_the_jobs(error)
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            raise  # or the answer would be kept
         return Traits()
     if b"\0libc10" in linked_names:  # an extension of torch, which works on torch's tensors
         return Traits(hooks_allocator=bool(_HOOKS_ALLOCATOR.search(linked_names)))

@@ -1,14 +1,21 @@
 """Lives in every Python process of a run, and writes down what that process sees of its GPUs.
 
 It changes nothing that it observes: it does not start CUDA, import torch or the user's code, or touch the mask.
+
+It cannot hang or break its host. A thread waits for its turn only briefly (see `turns`), and never for the sampler
+during one. A failure is journalled as a `Fault`, which keeps the run from passing. A signal handler of the job may
+raise anywhere, so an event is written before it is remembered as written. Once the run's folder has gone, the process
+has outlived its run, and the probe does nothing more.
 """
 
 import _thread
 import atexit
 import functools
 import os
+import sys
 import time
 from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import startup
@@ -28,6 +35,7 @@ from placement_checks.observe.events import (
     Unmodelled,
 )
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE, Journal
+from placement_checks.observe.turns import Turns
 from placement_checks.startup import wrapping
 from placement_checks.startup.import_hooks import when_imported
 
@@ -36,17 +44,18 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.25
 _REST_AFTER_SILENCE = 30.0
-_LOCK_PATIENCE = 1.0
 _DRIVER_LIBRARIES = ("libcuda.so", "libEGL_nvidia.so", "libGLX_nvidia.so")
 _ENDING_SIGNALS = (1, 2, 3, 9, 15)
 """HUP, INT, QUIT, KILL and TERM; the `signal` module is slow to import."""
 
 
 def _harmless(method: Callable[["Probe"], None]) -> Callable[["Probe"], None]:
-    """Its failure is recorded, and never reaches the job."""
+    """Its failure is recorded, and never reaches the job. Once the run is over, it is not called at all."""
 
     @functools.wraps(method)
     def guarded(probe: "Probe") -> None:
+        if probe.journal.is_over:
+            return
         try:
             method(probe)
         except Exception as error:
@@ -61,7 +70,7 @@ class Probe:
         self.journal = Journal(run_folder)
         self._run_folder = run_folder
         self._sampler_rests_until = 0.0
-        self.may_ask_cuda = True
+        self._has_parents_cuda = False
         self.calls = call_probe.CallProbe(self)
         self.torch = torch_probe.TorchProbe(self)
         self._forked_from: tuple[str, ...] = ()
@@ -69,7 +78,7 @@ class Probe:
         self._begin()
 
     def _begin(self) -> None:
-        self.lock = _thread.RLock()
+        self.lock = Turns()
         key = procfs.key(os.getpid())
         self.process = key or f"{os.getpid()}/0"
         if key is None:
@@ -77,8 +86,10 @@ class Probe:
         self.worker = os.environ.get(WORKER_VARIABLE)
         """The assignment that the process is at, or descends from."""
         self._last: Figures | None = None
+        self._readings_begun = self._newest_noted = 0
         self._is_polling = False
         self._polls_for_good = False
+        self._is_exiting = False
         self._empty_since: dict[str, float] = {}
         """When each empty context was first seen."""
         self._is_settled = True
@@ -102,10 +113,23 @@ class Probe:
     @_harmless
     def forked(self) -> None:
         # What a fork inherits of a started CUDA is its parent's state, not its own.
-        self.may_ask_cuda = self.may_ask_cuda and not self._has_started_cuda()
+        # The driver's locks may even be held for good, by a thread that the fork lacks.
+        libcuda = sys.modules.get("placement_checks.observe.libcuda")
+        was_seen_started = hasattr(libcuda, "was_seen_started") and libcuda and libcuda.was_seen_started()
+        if was_seen_started or self._has_started_cuda():
+            self._has_parents_cuda = True
         self.calls.forked()
         self._forked_from = (self.process, *self._forked_from)
         self._begin()
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the process is known to have outlived its run."""
+        return self.journal.is_over
+
+    @property
+    def may_ask_cuda(self) -> bool:
+        return not (self._has_parents_cuda or self.journal.is_over)
 
     @property
     def is_driver_side(self) -> bool:
@@ -120,13 +144,20 @@ class Probe:
 
     def begin_work(self, *, has_gpus: bool) -> "Figures":
         """A task or an actor begins. The caller holds the lock, and journals the reading."""
-        figures, counts = self._read()
+        last = self._last
+        if last and not (last["contexts"] or last["peak"]) and self._still_holds(last):
+            figures, counts = last, self._counts
+        else:
+            figures, counts = self._read()
+        self._readings_begun = self._newest_noted = self._readings_begun + 1
         self._last, self._has_gpus = figures, has_gpus
         self._count_from(counts)
+        self._is_steady = not (figures["contexts"] or figures["peak"])
         # A setup hook may have opened a context already.
-        self._is_settled = not (figures["contexts"] or figures["peak"])
+        self._is_settled = self._is_steady
         self._polls_for_good = True
-        self._keep_looking()
+        if not self._is_polling:
+            self._keep_looking()
         return figures
 
     def end_task(self) -> None:
@@ -138,10 +169,11 @@ class Probe:
 
     def begin_trial(self) -> None:
         """An actor that Tune reuses goes over to another trial."""
-        with self.lock:
-            if self.has_unused_device:  # a first use that nobody has noticed yet is the last trial's
-                self.look()
-            self._count_from(self._read()[1])
+        if self.has_unused_device:  # a first use that nobody has noticed yet is the last trial's
+            self.look()
+        if not self.is_over:
+            with self.lock:
+                self._count_from(self._read()[1])
 
     @property
     def has_unused_device(self) -> bool:
@@ -170,14 +202,15 @@ class Probe:
     @_harmless
     def look_for_use(self) -> None:
         """Cheaper than `look`, for moments that come in quick succession."""
-        # The job may hold any lock of its own here, which a finalizer on the probe's thread could be waiting for.
-        if self.has_unused_device and self.lock.acquire(timeout=_LOCK_PATIENCE):
-            try:
-                reading, last = self._read()[0], self._last
-                if last is None or (reading["contexts"], reading["used"]) != (last["contexts"], last["used"]):
-                    self.look()
-            finally:
-                self.lock.release()
+        last = self._last
+        if last is None or not self.has_unused_device:
+            return
+        # While every context is in use, nothing else can come into use without a new one.
+        if (self._is_steady or not _empty(last)) and _self_reading().has_same_contexts(last):
+            return
+        reading = self._read()[0]
+        if (reading["contexts"], reading["used"]) != (last["contexts"], last["used"]):
+            self.look()
 
     def look_for_new_context(self) -> None:
         """Cheaper than `look` for a process that has a context wherever it can have one."""
@@ -190,16 +223,14 @@ class Probe:
     def look(self) -> None:
         """Write a reading if anything changed, and have NVML read at once if the change was on a device."""
         with self.lock:
-            reading, counts = self._read()
-            if self._has_young_empty_context(reading):
-                self._is_settled = False
-            if reading != self._last or not self._is_settled:
-                self._note(reading)
-            if counts != self._counts:
-                self._note_allocations(reading, counts)
-            for ask in startup.unmodelled_uses:
-                if use := ask():
-                    self.journal.write(Unmodelled(process=self.process, since=use[0], reason=use[1]))
+            last = self._last
+            is_as_before = last is not None and self._is_steady and self._still_holds(last)
+            unsettled = None if is_as_before else self._read_and_note()
+        if unsettled:
+            self._settle(unsettled)
+        for ask in startup.unmodelled_uses:
+            if use := ask():
+                self.journal.write(Unmodelled(process=self.process, since=use[0], reason=use[1]))
 
     @_harmless
     def sample(self) -> None:
@@ -207,9 +238,18 @@ class Probe:
 
         if journal.now() >= self._sampler_rests_until and not request_sample(self._run_folder):
             self._sampler_rests_until = journal.now() + _REST_AFTER_SILENCE
+            self._check_run()
+
+    def exiting(self) -> None:
+        """Python is about to take itself apart, and then the libraries, which the polling thread must not be in."""
+        self._is_exiting = True
+        self.ending()
 
     @_harmless
     def ending(self) -> None:
+        self._check_run()
+        if self.is_over:
+            return
         self.look()
         may_have_cuda = self._has_loaded_cuda or self._has_started_cuda()
         if may_have_cuda or procfs.has_mapped(os.getpid(), *_DRIVER_LIBRARIES):
@@ -220,12 +260,15 @@ class Probe:
     @_harmless
     def loaded_cuda(self) -> None:
         if self.may_ask_cuda and not self._has_loaded_cuda:
-            self._has_loaded_cuda = True
             self.journal.write(CudaLoaded(process=self.process, **self._read()[0]))
+            self._has_loaded_cuda = True
             self.calls.loaded_cuda()
 
     def signalling(self, target: int, signal: int) -> None:
         """`target` is a PID or, below 1, a process group, as for `os.kill`."""
+        self._check_run()
+        if self.is_over:
+            return
         pids = [target] if target > 0 else procfs.group(-target or os.getpgrp())
         if os.getpid() in pids:
             self.look()
@@ -236,8 +279,13 @@ class Probe:
 
     def fault(self, message: str) -> None:
         if message not in self._faults:
-            self._faults.add(message)
             self.journal.write(Fault(process=self.process, message=message))
+            self._faults.add(message)
+
+    def _check_run(self) -> None:
+        """Finds out whether the run is over. A worker may start before its node has the folder, but not begin work."""
+        if self.journal.has_been_used or self._polls_for_good:
+            self.journal.check_folder()
 
     @_harmless
     def _look_for_other_driver(self) -> None:
@@ -257,23 +305,52 @@ class Probe:
         youngest = max(self._empty_since.setdefault(device, moment) for device in empty)
         return moment - youngest < CREATION_SECONDS + 2 * _POLL_SECONDS
 
+    def _still_holds(self, reading: "Figures") -> bool:
+        return bool(_self_reading().still_holds(reading, self.torch, self.may_ask_cuda))
+
+    def _read_and_note(self) -> "Figures | None":
+        """Gives the reading if NVML has yet to be read beside it."""
+        self._is_steady = False
+        number = self._readings_begun = self._readings_begun + 1
+        reading, counts = self._read()
+        if number < self._newest_noted:  # overtaken, as by a finalizer: it would undo a newer reading
+            return None
+        self._newest_noted = number
+        if self._has_young_empty_context(reading):
+            self._is_settled = False
+        if reading != self._last:
+            self._note(reading)
+        if counts != self._counts:
+            self._note_allocations(reading, counts)
+        if not self._is_settled:
+            return reading
+        with_memory = {ordinal for ordinal, peak in enumerate(reading["peak"]) if peak}
+        self._is_steady = with_memory <= self._allocating and not _empty(reading)
+        return None
+
     def _note(self, reading: "Figures") -> None:
         last = self._last
         changed = {name for name, value in reading.items() if last is None or value != last.get(name)}
-        if changed - {"held", "freed"}:
-            self._last = reading
-            self.journal.write(Changed(process=self.process, **reading))
-            self.calls.account_for(reading["mask"], reading["fixed"], reading["contexts"])
         if changed & {"contexts", "peak"}:
             self._is_settled = not (reading["contexts"] or reading["peak"])
-        if not self._is_settled:  # a busy workload can spoil many tries, but it rests at the end of a call
-            self.sample()
-            sampled_at = journal.now()
-            if self._read()[0] == reading:  # so NVML's figure and the allocator's are of one moment
+        if changed - {"held", "freed"}:
+            self.journal.write(Changed(process=self.process, **reading))
+            self._last = reading
+            self.calls.account_for(reading["mask"], reading["fixed"], reading["contexts"])
+
+    def _settle(self, reading: "Figures") -> None:
+        """Has NVML read. A busy workload can spoil many tries, but it rests at the end of a call."""
+        self.sample()
+        sampled_at = journal.now()
+        with self.lock:
+            # Only if it held meanwhile are NVML's figure and the allocator's of one moment.
+            if not self.is_over and self._read()[0] == reading:
                 self.journal.write(Settled(process=self.process, at=sampled_at, **reading))
                 self._is_settled = True
 
     def _count_from(self, counts: list[int]) -> None:
+        self._is_steady = False
+        """Whether the last reading left nothing to wait for: no sample, no first use and no first allocation."""
         self._counts = counts
         self._counted_since = journal.now()
         self._allocating: set[int] = set()
@@ -283,14 +360,15 @@ class Probe:
         earlier = dict(enumerate(self._counts))
         # A count that fell was reset, and has grown from nothing since.
         grown = {ordinal for ordinal, count in enumerate(counts) if count not in (0, earlier.get(ordinal))}
-        self._counts = counts or self._counts
         if ordinals := sorted(grown - self._allocating):
-            self._allocating |= grown
             self.journal.write(Allocated(process=self.process, ordinals=ordinals, since=self._counted_since, **reading))
+            self._allocating |= grown
+        self._counts = counts or self._counts
 
     def _read(self) -> "tuple[Figures, list[int]]":
+        read: Callable[..., tuple[Figures, list[int]]] = _self_reading().read
         with self.lock:
-            return _reader()(self.torch, self.may_ask_cuda)
+            return read(self.torch, self.may_ask_cuda)
 
     def _has_started_cuda(self) -> bool:
         return self._last is not None and self._last["fixed"] is not None
@@ -298,19 +376,30 @@ class Probe:
     @_harmless
     def _keep_looking(self) -> None:
         """Only for Ray's own processes, or once CUDA has threads too: a first thread changes how a script forks."""
-        if not self._is_polling:
-            _thread.start_new_thread(self._poll, ())
-            self._is_polling = True
+        # The thread must import nothing itself. Were the job to fork meanwhile, the module would stay locked there.
+        from placement_checks.observe import native_libraries, sample_requests, self_reading  # noqa: F401
+
+        with self.lock:
+            if not (self._is_polling or self._is_exiting):
+                _thread.start_new_thread(self._poll, ())
+                self._is_polling = True
 
     def _poll(self) -> None:
         while True:
             time.sleep(_POLL_SECONDS)
-            self.look()
-            self._look_for_other_driver()
+            if self._is_exiting:
+                return
+            self._look_unprompted()
             with self.lock:
-                if not (self._polls_for_good or self.has_unused_device):
+                if self.is_over or not (self._polls_for_good or self.has_unused_device):
                     self._is_polling = False
                     return
+
+    @_harmless
+    def _look_unprompted(self) -> None:
+        self._check_run()
+        self.look()
+        self._look_for_other_driver()
 
 
 def _empty(reading: "Figures") -> list[str]:
@@ -335,19 +424,21 @@ def install(run_folder: str) -> Probe:
 
 
 @functools.cache
-def _reader() -> Callable[[torch_probe.TorchProbe, bool], "tuple[Figures, list[int]]"]:
+def _self_reading() -> ModuleType:
     """Imported late, since ctypes is slow to load, and once, since it is called for every task."""
     from placement_checks.observe import self_reading
 
-    return self_reading.read
+    return self_reading
 
 
 def _watch_endings(probe: Probe) -> None:
     """A context of a few milliseconds is seen only if NVML is read before its process goes."""
 
     def exit_at_once(original: Callable[[int], None], status: int) -> None:  # how multiprocessing's children end
-        probe.ending()
-        original(status)
+        try:
+            probe.ending()
+        finally:  # whatever a signal handler raises meanwhile, or a fork would go on with its parent's code
+            original(status)
 
     def kill(sign: int, original: Callable[[int, int], None], target: int, signal: int, /) -> None:
         if signal and isinstance(target, int):  # how a pool ends its children
@@ -360,7 +451,7 @@ def _watch_endings(probe: Probe) -> None:
             wrapping.before(connections.Connection, name, probe.look_for_use)
 
     when_imported("multiprocessing.connection", hook_messages)
-    atexit.register(probe.ending)
+    atexit.register(probe.exiting)
     wrapping.around_os(_exit=exit_at_once, kill=functools.partial(kill, 1), killpg=functools.partial(kill, -1))
 
 

@@ -43,6 +43,23 @@ def read(torch: "TorchProbe", ask_cuda: bool) -> tuple[Figures, list[int]]:
     }, [device.requests for device in statistics]
 
 
+def still_holds(figures: Figures, torch: "TorchProbe", ask_cuda: bool) -> bool:
+    """Whether `read` would give the same again, `held` and `freed` aside. It is quicker, and asks the same sources.
+
+    The figures must show no empty context, since the first use of one need not raise a peak.
+    """
+    if variable("CUDA_VISIBLE_DEVICES") != figures["mask"] or variable("CUDA_DEVICE_ORDER") != figures["order"]:
+        return False
+    if not ask_cuda:
+        return figures["fixed"] is None and not figures["peak"]
+    return has_same_contexts(figures) and torch.agrees_with(figures)
+
+
+def has_same_contexts(figures: Figures) -> bool:
+    """Whether libcuda says what it said for these figures."""
+    return (libcuda.read_passively() or (None, [])) == (figures["fixed"], figures["contexts"])
+
+
 def variable(name: str) -> str | None:
     """As CUDA would read it; `os.environ` misses what C code sets."""
     value = _getenv(name.encode())

@@ -21,6 +21,7 @@ from placement_checks.startup.import_hooks import when_imported
 
 if TYPE_CHECKING:
     from placement_checks.observe.probe import Probe
+    from placement_checks.observe.self_reading import Figures
 
 _ENDS_READING = ("_cuda_customAllocator", "_cuda_changeCurrentAllocator", "_activate_gpu_trace")
 _RESETS_COUNTS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
@@ -48,6 +49,9 @@ class Statistics(NamedTuple):
     requests: int = 0
 
 
+_NOTHING = Statistics()
+
+
 class TorchProbe:
     """What one process knows of torch's allocator. The probe calls `read`, and the hooks of `install` the rest."""
 
@@ -62,7 +66,7 @@ class TorchProbe:
         self._modules_at_survey = 0
 
     def read(self, fixed: Sequence[str] | None, contexts: Sequence[str]) -> tuple[list[Statistics], list[str]]:
-        """The allocator's figures by ordinal, and the devices that count as used. The caller holds the probe's lock.
+        """The allocator's figures by ordinal, and the devices that count as used.
 
         A device counts as used unless it is certain that, at most, torch opened a context there and left it empty.
         """
@@ -80,6 +84,23 @@ class TorchProbe:
                 self._used.add(device)
         return statistics, [device for device in fixed if device in self._used]
 
+    def agrees_with(self, figures: "Figures") -> bool:
+        """Whether the peaks and the used devices are as in a reading whose contexts are the same, and all in use."""
+        fixed, contexts, peaks = figures["fixed"], figures["contexts"], figures["peak"]
+        if "torch.cuda" not in sys.modules:
+            return not peaks
+        if fixed is None or not peaks:
+            statistics, used = self.read(fixed, contexts)
+            return [device.peak for device in statistics] == peaks and used == figures["used"]
+        self._survey_libraries()
+        if self._has_other_users and figures["used"] != fixed:
+            return False
+        read_figures = sys.modules["torch.cuda"].memory_stats_as_nested_dict
+        for ordinal in map(fixed.index, contexts):
+            if not self.may_read_allocator or read_figures(ordinal)["reserved_bytes"]["all"]["peak"] != peaks[ordinal]:
+                return False
+        return self.may_read_allocator
+
     def starting(self) -> None:
         """torch calls this as it starts CUDA, before it has opened any context."""
         self.has_started = True
@@ -87,9 +108,12 @@ class TorchProbe:
 
     def stop_reading(self) -> None:
         """Called before the job can have a callback under the allocator's mutex. It waits for a reading under way."""
-        with self._probe.lock:
-            if self.may_read_allocator:
-                self._probe.look()
+        if not self.may_read_allocator:
+            return
+        try:
+            self._probe.look()
+        finally:
+            with self._probe.lock:
                 self.may_read_allocator = False
 
     def note_other_user(self) -> None:
@@ -116,7 +140,8 @@ class TorchProbe:
         modules = len(sys.modules)
         try:
             traits = native_libraries.loaded()
-        except OSError:  # no descriptor is free just now
+        except OSError as error:  # no descriptor is free just now
+            wrapping.pass_on_if_the_jobs(error)
             return
         self._modules_at_survey = modules
         has_compiler = any(name in sys.modules for name in _COMPILE_AT_RUN_TIME)
@@ -127,23 +152,32 @@ class TorchProbe:
 
     def _statistics(self, fixed: Sequence[str] | None, contexts: Sequence[str]) -> list[Statistics]:
         cuda: Any = sys.modules.get("torch.cuda")
-        if cuda is None or not self.may_read_allocator:
+        # torch may be half imported.
+        if not (self.may_read_allocator and hasattr(cuda, "get_allocator_backend") and cuda.is_initialized()):
             return []
+        is_native = cuda.get_allocator_backend() == "native"
+        if not is_native:  # cudaMallocAsync gives its bytes, but counts no requests
+            self._has_other_users = True
         try:
-            if not cuda.is_initialized():
-                return []
-            if cuda.get_allocator_backend() != "native":  # cudaMallocAsync gives its bytes, but counts no requests
-                self._has_other_users = True
             if fixed is None:
-                return [_of_device(cuda, ordinal) for ordinal in range(cuda.device_count())]
+                return [self._of_device(cuda, ordinal) for ordinal in range(cuda.device_count())]
             # The figures are many and slow to build, and without a context they are all 0.
             return [
-                _of_device(cuda, ordinal) if device in contexts else Statistics()
+                self._of_device(cuda, ordinal) if device in contexts else _NOTHING
                 for ordinal, device in enumerate(fixed)
             ]
-        except Exception as error:  # torch is half imported or half gone, or its allocator keeps no figures
+        except Exception as error:
             wrapping.pass_on_if_the_jobs(error)
-            return []
+            if is_native and self.may_read_allocator:
+                raise  # without its figures, an empty context would pass for another library's
+            return []  # another allocator need not keep any
+
+    def _of_device(self, cuda: Any, ordinal: int) -> Statistics:
+        if not self.may_read_allocator:  # `stop_reading` does not wait for ever
+            raise RuntimeError("the allocator may no longer be read")
+        figures = cuda.memory_stats_as_nested_dict(ordinal)
+        reserved, requests = figures["reserved_bytes"]["all"], figures["allocation"]["all"]["allocated"]
+        return Statistics(reserved["current"], reserved["peak"], reserved.get("freed", 0), requests)
 
 
 def _has_only_pinned() -> bool:
@@ -151,14 +185,9 @@ def _has_only_pinned() -> bool:
     torch: Any = sys.modules["torch"]
     try:
         return not torch.cuda.is_initialized() and torch._C._cuda_hostMemoryStats()["num_host_alloc"] > 0
-    except (AttributeError, KeyError, RuntimeError):  # torch is half imported, or too old to keep these figures
+    except (AttributeError, KeyError, RuntimeError) as error:  # torch is half imported, or too old for these figures
+        wrapping.pass_on_if_the_jobs(error)
         return False
-
-
-def _of_device(cuda: Any, ordinal: int) -> Statistics:
-    figures = cuda.memory_stats_as_nested_dict(ordinal)
-    reserved, requests = figures["reserved_bytes"]["all"], figures["allocation"]["all"]["allocated"]
-    return Statistics(reserved["current"], reserved["peak"], reserved.get("freed", 0), requests)
 
 
 def install(probe: "Probe") -> None:

@@ -1,6 +1,7 @@
 """The probe's hooks on Ray's work: what a process asks Ray for, what it is given, and how trials fare."""
 
 import os
+import posix
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,8 @@ from placement_checks.startup import wrapping
 if TYPE_CHECKING:
     from placement_checks.observe.driver_probe import DriverProbe
 
+_WORKER_VARIABLE = WORKER_VARIABLE.encode()
+
 
 class WorkProbe:
     def __init__(self, probe: Probe) -> None:
@@ -61,7 +64,8 @@ class WorkProbe:
     def joined_as_driver(self) -> None:
         from placement_checks.observe.driver_probe import DriverProbe
 
-        self.driver = DriverProbe(self._probe)
+        if not self._probe.is_over:
+            self.driver = DriverProbe(self._probe)
 
     def disconnecting(self) -> None:
         driver, self.driver = self.driver, None
@@ -69,16 +73,21 @@ class WorkProbe:
             driver.close()
 
     def exit_at_once(self, original: Callable[[int], None], status: int) -> None:
-        if self.driver:
-            wrapping.observe("os._exit", self.driver.leave)
-        original(status)
+        try:
+            if self.driver:
+                wrapping.observe("os._exit", self.driver.leave)
+        finally:  # whatever a signal handler raises meanwhile
+            original(status)
 
     def assigned(self, work: str, function: str, facts: ray_internals.Facts) -> None:
         probe = self._probe
+        if probe.is_over:
+            return
         with probe.lock:
             self._assignments += 1
             self._calls_ended = 0
-            name = probe.worker = os.environ[WORKER_VARIABLE] = f"{probe.process}#{self._assignments}"
+            name = probe.worker = f"{probe.process}#{self._assignments}"
+            _tell_children(name)
             self._is_actor = facts["kind"] == "actor"
             self._running_task = None if self._is_actor else name
             function = libraries.function_name(function)
@@ -90,7 +99,6 @@ class WorkProbe:
             if terms == self._last_terms and not (facts["slots"] or figures["contexts"] or figures["peak"]):
                 self._journal.write(Repeated(process=probe.process, id=name, work=work, function=function))
             else:
-                self._last_terms = terms
                 self._journal.write(
                     Assigned(
                         process=probe.process,
@@ -102,6 +110,7 @@ class WorkProbe:
                         **figures,
                     )
                 )
+                self._last_terms = terms
 
     def failed_assignment(self, work: str, function: str, facts: ray_internals.Facts, error: IndexError) -> None:
         self.assigned(work, function, facts)
@@ -132,7 +141,12 @@ class WorkProbe:
             return
         self._refusals.add(reason)
         self._journal.write(Misfit(message=reason))
-        print(f"placement-checks: {reason}", file=sys.stderr)
+        if self._probe.is_over or sys.stderr is None:  # `print` would take the job's output in its place
+            return
+        try:
+            print(f"placement-checks: {reason}", file=sys.stderr)
+        except (OSError, ValueError) as error:  # it is closed, or nobody reads it; the report says the same
+            wrapping.pass_on_if_the_jobs(error)
 
     def exiting(self, on_purpose: bool) -> None:
         self._journal.write(Exiting(process=self._probe.process, on_purpose=on_purpose))
@@ -145,11 +159,10 @@ class WorkProbe:
     def task_ended(self, early_exit: SystemExit | None) -> None:
         if early_exit:
             self.raised(early_exit)
-        with self._probe.lock:
-            self._probe.end_task()
-            if self._running_task:
-                self._journal.write(TaskEnded(process=self._probe.process, id=self._running_task))
-                self._running_task = None
+        self._probe.end_task()
+        if self._running_task:
+            self._journal.write(TaskEnded(process=self._probe.process, id=self._running_task))
+            self._running_task = None
 
     def submitted(self, handle: object, facts: ray_internals.Facts) -> None:
         self._journal.write(Submitted(by=self._probe.worker, **facts))
@@ -177,6 +190,16 @@ class WorkProbe:
         if change == "status" and detail in ("TERMINATED", "ERROR"):
             self._probe.sample()
         holder_events.trial_changed(self._journal, change, trial, detail)
+
+
+def _tell_children(worker: str) -> None:
+    """Sets the variable as `os.environ` would, but past the probe's own hooks on `os.putenv`, which are slow."""
+    variables = getattr(os.environ, "_data", None)
+    if variables is None:  # the job has put something else in its place
+        os.environ[WORKER_VARIABLE] = worker
+    else:
+        variables[_WORKER_VARIABLE] = worker.encode()
+    posix.putenv(_WORKER_VARIABLE, worker)
 
 
 current: WorkProbe | None = None

@@ -1,5 +1,6 @@
 """What happens in a worker."""
 
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -24,8 +25,8 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
 
     def mask_set(*_: Any, **__: Any) -> None:
         nonlocal is_unnamed
-        worker = names.WORKER.get()
-        if names.FUNCTION_NAME.exists():
+        worker = _worker()
+        if _names_function():
             callback(*_assignment(names.FUNCTION_NAME.of(worker)))
         else:
             # This Ray first names the function as it loads it, which comes next unless this cache has it.
@@ -51,9 +52,8 @@ def on_failed_assignment(callback: Callable[[str, str, Facts, IndexError], None]
     """Report work whose slot lies beyond the end of runtime_env's mask, of which a worker dies before Ray 2.60."""
 
     def report(error: IndexError) -> None:
-        worker = names.WORKER.get()
-        is_named = names.FUNCTION_NAME.exists()
-        callback(*_assignment(names.FUNCTION_NAME.of(worker) if is_named else "worker", has_ids=False), error)
+        function = names.FUNCTION_NAME.of(_worker()) if _names_function() else "worker"
+        callback(*_assignment(function, has_ids=False), error)
 
     def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -104,12 +104,13 @@ def on_task_end(callback: Callable[[SystemExit | None], None]) -> None:
     """
 
     def ended() -> None:
-        callback(it if isinstance(it := sys.exc_info()[1], SystemExit) else None)
+        error = sys.exc_info()[1]
+        callback(error if isinstance(error, SystemExit) else None)
 
     def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         # Ray skips the reset where it had nothing to set.
         earlier = original(*arguments, **keywords)
-        return None if earlier is None else _AlwaysTrue(earlier)
+        return _AlwaysTrue() if isinstance(earlier, dict) and not earlier else earlier
 
     def set_threads(original: Callable[[], bool]) -> object:
         # A Ray that resets no mask tests this answer at the same place, to reset OMP_NUM_THREADS.
@@ -160,7 +161,7 @@ def gpu_slots() -> dict[int, float]:
 
 
 def _resources() -> dict[str, list[tuple[int, float]]]:
-    resources: dict[str, Any] = names.RESOURCE_IDS.of(names.CORE_WORKER.of(names.WORKER.get()))()
+    resources: dict[str, Any] = names.RESOURCE_IDS.of(names.CORE_WORKER.of(_worker()))()
     return resources
 
 
@@ -168,8 +169,30 @@ def _slots(resources: dict[str, list[tuple[int, float]]]) -> list[tuple[int, flo
     return [slot for name, slots in resources.items() if GPU_RESOURCE.fullmatch(name) for slot in slots]
 
 
+# These are asked for every task, and never change.
+
+
+@functools.cache
+def _worker() -> Any:
+    return names.WORKER.get()
+
+
+@functools.cache
+def _names_function() -> bool:
+    return names.FUNCTION_NAME.exists()
+
+
+@functools.cache
 def _context() -> Any:
     return sys.modules["ray"].get_runtime_context()
+
+
+@functools.cache
+def _facts_of_worker(job: str) -> Facts:
+    """Ray starts a worker for one runtime environment, and gives it no work that has another."""
+    context = _context()
+    variables = context.runtime_env.get("env_vars") or {}
+    return {"job": job, "node": context.get_node_id(), "runtime_env_mask": variables.get("CUDA_VISIBLE_DEVICES")}
 
 
 def _assignment(function: str, *, has_ids: bool = True) -> tuple[str, str, Facts]:
@@ -178,12 +201,10 @@ def _assignment(function: str, *, has_ids: bool = True) -> tuple[str, str, Facts
     work = work_id(actor or context.get_task_id())
     facts = {
         "kind": "actor" if actor else "task",
-        "job": job_of(work),
-        "node": context.get_node_id(),
+        **_facts_of_worker(job_of(work)),
         "group": context.get_placement_group_id(),
         "slots": slots,
         "ray_ids": [],
-        "runtime_env_mask": (context.runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
     }
     if slots:  # Ray derives the ids from the slots, and takes longer over it than the rest of the probe together
         facts["ray_ids"] = context.get_accelerator_ids().get("GPU", []) if has_ids else []

@@ -1,6 +1,7 @@
 """Usage: python -m tests.benchmarks [NAME...]. docs/performance.md has the method and the figures."""
 
 import compileall
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -8,12 +9,14 @@ from pathlib import Path
 import click
 
 import placement_checks
+from tests import stubs
 from tests.benchmarks import following, inspecting, judging, masking, recording, runs, saving, starting
 
 BENCHMARKS = {
     "cold": runs.cold,
     "suite": runs.suite,
     "minute": runs.minute,
+    "calls": runs.calls,
     "tasks": runs.tasks,
     "starting": starting.measure,
     "inspecting": inspecting.measure,
@@ -23,6 +26,9 @@ BENCHMARKS = {
     "saving": saving.measure,
     "following": following.measure,
 }
+ON_REAL_TORCH = ("minute", "calls", "tasks")
+_CLONE = Path(__file__).parents[2]
+_CUDA_ENVIRONMENT = _CLONE / ".venv-cuda"
 
 
 @click.command()
@@ -34,11 +40,23 @@ def main(names, rounds):
     compileall.compile_dir(Path(placement_checks.__file__).parent, quiet=1)
     is_missed = False
     for name in names or BENCHMARKS:
+        if name in ON_REAL_TORCH and stubs.why_unavailable():
+            is_missed |= not _is_met_with_cuda_torch(name, rounds)
+            continue
         with tempfile.TemporaryDirectory() as folder:
             for figure in BENCHMARKS[name](Path(folder), rounds):
                 click.echo(figure)
                 is_missed |= figure.is_missed
     sys.exit(int(is_missed))
+
+
+def _is_met_with_cuda_torch(name, rounds):
+    """Runs a benchmark with the Python that scripts/setup-real-torch makes. One that cannot run is not met."""
+    python = _CUDA_ENVIRONMENT / "bin" / "python"
+    if not python.exists() or Path(sys.prefix).resolve() == _CUDA_ENVIRONMENT.resolve():
+        click.echo(f"{name} was not measured: it {stubs.why_unavailable()}")
+        return False
+    return subprocess.run([python, "-m", "tests.benchmarks", name, f"--rounds={rounds}"], cwd=_CLONE).returncode == 0
 
 
 if __name__ == "__main__":

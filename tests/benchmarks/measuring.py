@@ -88,5 +88,12 @@ def ratio(name, seconds, against, limit=None):
     return Figure(name, value, "times", limit, f"{spread(seconds)} against {spread(against)}")
 
 
+def paired_ratio(name, seconds, against, limit=None):
+    """The median of each round's own ratio, which a machine whose speed drifts between rounds does not move."""
+    ratios = [one / other for one, other in zip(seconds, against, strict=True)]
+    detail = f"{spread(seconds)} against {spread(against)}; rounds {min(ratios):.3g} to {max(ratios):.3g}"
+    return Figure(name, statistics.median(ratios), "times", limit, detail)
+
+
 def spread(seconds):
     return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g} to {max(seconds):.3g})"

@@ -12,14 +12,15 @@ from pathlib import Path
 
 import psutil
 
-from placement_checks import cards, load_scenarios
+from placement_checks import load_scenarios
 from placement_checks.run import local_ray
-from placement_checks.simulator.machine import Card, Machine
 from placement_checks.workloads import workload_of
-from tests.benchmarks.measuring import COMMAND, WORKLOADS, Figure, in_turns, ratio, timed
+from tests import stubs
+from tests.benchmarks.measuring import COMMAND, WORKLOADS, Figure, in_turns, paired_ratio, ratio, timed
 
 _TWO_TRIALS = Path(__file__).parents[2] / "scenarios" / "basics" / "two-trials.yaml"
 _INCONCLUSIVE = 3
+_CARDS = 8
 _OBSERVERS = {"sampler": "observe.sampler", "keeper": "run.keeper", "command": COMMAND}
 _STEADY = (20, 50)
 """Seconds into the run of a minute, between which the observers' use of the CPU is read."""
@@ -53,32 +54,39 @@ def _against_a_check_of_masks(name, count, folder, rounds, limit):
 
 
 def minute(folder, rounds):
-    like, shares = cards.DEFAULT_CARD, []
-    machine = Machine.create(folder / "machine", [Card(like.name, like.memory, like.context)] * 2)
-    watched, plain = in_turns(
-        min(rounds, 3),
-        lambda: _watched("training.py", folder, meanwhile=lambda pid: shares.append(_shares_of_a_core(pid))),
-        lambda: _unobserved("training.py", folder, machine.environment(os.environ)),
+    shares = []
+    watched, plain = _on_stub_cards(
+        "training.py", folder, min(rounds, 3), meanwhile=lambda pid: shares.append(_shares_of_a_core(pid))
     )
-    yield ratio("a minute of Tune, observed against not", _work(watched), _work(plain), 1.02)
-    yield ratio("  with start and verdict", _wall(watched), _wall(plain))
+    yield paired_ratio("a minute of Tune, watched against not", _work(watched), _work(plain), 1.02)
+    yield paired_ratio("  with start and verdict", _wall(watched), _wall(plain))
     for name in _OBSERVERS:
         percent = 100 * statistics.median(each[name] for each in shares)
         yield Figure(f"  the {name}'s share of a core", percent, "%", 2 if name == "sampler" else None)
 
 
+def calls(folder, rounds):
+    watched, plain = _on_stub_cards("small_calls.py", folder, rounds)
+    yield paired_ratio("8,000 calls of a GPU actor, watched against not", _work(watched), _work(plain), 1.05)
+    yield paired_ratio("  with start and verdict", _wall(watched), _wall(plain))
+
+
 def tasks(folder, rounds):
-    watched, plain = in_turns(
+    watched, plain = _on_stub_cards("tiny_tasks.py", folder, rounds, status=_INCONCLUSIVE)  # none has a GPU to judge
+    yield paired_ratio("10,000 empty tasks, watched against not", _work(watched), _work(plain), 1.10)
+    yield paired_ratio("  with start and verdict", _wall(watched), _wall(plain))
+
+
+def _on_stub_cards(script, folder, rounds, **options):
+    """The runs with `watch` and those without, on real torch: the simulator would hide what its allocator costs."""
+    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    environment |= stubs.Stubs(folder).variables(_CARDS, folder)
+    command = [COMMAND, "watch", "--gpus=real", "--", sys.executable, WORKLOADS / script]
+    return in_turns(
         rounds,
-        lambda: _watched("tiny_tasks.py", folder, status=_INCONCLUSIVE),  # none of them has a GPU to judge
-        lambda: _unobserved("tiny_tasks.py", folder),
+        lambda: timed(command, folder, environment=environment, **options),
+        lambda: _unobserved(script, folder, environment),
     )
-    yield ratio("10,000 tiny tasks, watched against not", _wall(watched), _wall(plain), 1.15)
-    yield ratio("  the tasks alone", _work(watched), _work(plain))
-
-
-def _watched(script, folder, **options):
-    return timed([COMMAND, "watch", "--gpus=simulated", "--", sys.executable, WORKLOADS / script], folder, **options)
 
 
 def _unobserved(script, folder, environment=os.environ):

@@ -1,0 +1,29 @@
+"""Asks the dynamic loader whether this process has a shared library, without loading it."""
+
+import ctypes
+import os
+import resource
+
+# CDLL lets go of the GIL, which `ctypes.CDLL(name)` itself would keep while it waits for the loader's lock. A thread of
+# the job may hold that lock, and want the GIL for a library's constructor.
+_dlopen = ctypes.CDLL(None).dlopen
+_dlopen.argtypes, _dlopen.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_void_p
+
+_faults_when_missed: dict[str, int] = {}
+"""By library, the process's count of page faults just before it was last looked for in vain."""
+os.register_at_fork(after_in_child=_faults_when_missed.clear)
+
+
+def is_loaded(name: str) -> bool:
+    """The loader searches the disk before it says no, which is too slow to repeat for every task.
+
+    Native code can load a library at any time, with no sign in Python. But it cannot do so without touching new pages,
+    so the search is only repeated after a page fault. Some sandboxes count none, and there it always is.
+    """
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    if faults and faults == _faults_when_missed.get(name):
+        return False
+    if _dlopen(name.encode(), os.RTLD_NOLOAD | os.RTLD_LAZY):
+        return True
+    _faults_when_missed[name] = faults
+    return False

@@ -15,6 +15,7 @@ from os import stat  # by name, so that a job which mocks `os.stat` does not end
 from typing import Any
 
 from placement_checks.observe import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
+from placement_checks.observe.appending import Descriptors
 from placement_checks.observe.events import Event, Fault, Finished, from_json
 from placement_checks.observe.work_events import ROUTINE
 from placement_checks.startup import JOURNAL_FILE, is_marked, mark, wrapping
@@ -35,7 +36,7 @@ _LOST = "a process could not write down what it saw, as when the temporary disk 
 
 
 def _encoder() -> Callable[[object, int], Iterable[str]]:
-    """What gives the pieces of `json.dumps`'s text. That builds a new one for each call, which takes most of its time."""
+    """The encoder inside `json.dumps`, which spends most of its time building a new one for each call."""
     make = getattr(json.encoder, "c_make_encoder", None)
     try:
         quote, refuse = json.encoder.encode_basestring_ascii, json.JSONEncoder().default
@@ -73,6 +74,7 @@ class Journal:
         self._is_damaged = False
         self._has_told_of_loss = False
         self._numbering = _Numbering()
+        self.descriptors = Descriptors(self._path)
         self.has_been_used = False
         """Whether this writer has tried the file. On a cluster's young node, its events are held back at first."""
         self.is_over = False
@@ -108,8 +110,7 @@ class Journal:
         """`progress` gets the line, and then how much of it was written. So a second try neither skips nor repeats."""
         fields = {"event": event.tag, "at": now(), "host": self.host, **vars(event)}
         text = "".join(_encode(fields, 0))
-        # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        opened = self.descriptors.take()
         try:
             if not progress:
                 # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
@@ -117,9 +118,9 @@ class Journal:
                 progress.append(line.encode())
             if len(progress) == 1:
                 # In one native call, or a signal handler could raise between the write and the note of it.
-                progress.extend(map(os.write, [descriptor], progress[:1]))
+                progress.extend(map(os.write, opened[:1], progress[:1]))
         finally:
-            os.close(descriptor)
+            self.descriptors.give_back(opened)
         if progress[1] < len(progress[0]):
             raise OSError("short write")
 
@@ -129,8 +130,12 @@ class Journal:
         except BaseException:  # the first error is on its way to the job
             self._note_loss(event)
 
-    def _note_loss(self, event: Event) -> None:
+    def mark_incomplete(self) -> None:
+        """Readers then get a `Fault`. This works where `write` does not."""
         mark(self._path)
+
+    def _note_loss(self, event: Event) -> None:
+        self.mark_incomplete()
         if isinstance(event, Finished):
             mark(self._end_mark)
         self.check_folder()

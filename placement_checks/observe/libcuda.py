@@ -13,8 +13,8 @@ _SIMULATED_DRIVER = "placement_checks.simulator.libraries"
 """Once this module is imported, `ctypes` may have a libcuda that the loader knows nothing of."""
 
 _loaded: ctypes.CDLL | None = None
-_fixed: dict[str, int] | None = None
-"""The devices by UUID, which never change once CUDA has started."""
+fixed_devices: dict[str, int] | None = None
+"""By UUID, from when a reading first found CUDA started. They never change, and a fork inherits them."""
 _spare_queries: list["_ContextQuery"] = []
 """Those that no thread is using."""
 
@@ -55,21 +55,16 @@ def read_passively() -> tuple[list[str], list[str]] | None:
     return state
 
 
-def was_seen_started() -> bool:
-    """Whether any reading has found CUDA started, here or in the process of which this is a fork. It asks nothing."""
-    return _fixed is not None
-
-
 def _new_query() -> _ContextQuery | None:
-    global _loaded, _fixed
+    global _loaded, fixed_devices
     if not (_loaded or _SIMULATED_DRIVER in sys.modules or loader.is_loaded(NAME)):
         return None
     try:
         _loaded = _loaded or ctypes.CDLL(NAME, mode=os.RTLD_NOLOAD)
         if _loaded.cuDeviceGetCount(ctypes.byref(ctypes.c_int())):
             return None
-        _fixed = _fixed or _devices(_loaded)
-        return _ContextQuery(_loaded, _fixed)
+        fixed_devices = fixed_devices or _devices(_loaded)
+        return _ContextQuery(_loaded, fixed_devices)
     except (OSError, AttributeError) as error:
         wrapping.pass_on_if_the_jobs(error)
         return None

@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from placement_checks.observe.self_reading import Figures
 
 _POLL_SECONDS = 0.25
+_JUST_NOW = 0.001
+"""Seconds from the end of an actor's call to the pickling of its result."""
 _REST_AFTER_SILENCE = 30.0
 _DRIVER_LIBRARIES = ("libcuda.so", "libEGL_nvidia.so", "libGLX_nvidia.so")
 _ENDING_SIGNALS = (1, 2, 3, 9, 15)
@@ -59,8 +61,11 @@ def _harmless(method: Callable[["Probe"], None]) -> Callable[["Probe"], None]:
         try:
             method(probe)
         except Exception as error:
-            wrapping.pass_on_if_the_jobs(error)
-            probe.fault(f"the probe's {method.__name__} failed: {error!r}")
+            try:
+                wrapping.pass_on_if_the_jobs(error)
+                probe.fault(f"the probe's {method.__name__} failed: {error!r}")
+            except (RecursionError, MemoryError):  # too little is left even to say so
+                probe.journal.mark_incomplete()
 
     return guarded
 
@@ -79,6 +84,7 @@ class Probe:
 
     def _begin(self) -> None:
         self.lock = Turns()
+        self._stop_keeping_descriptors()
         key = procfs.key(os.getpid())
         self.process = key or f"{os.getpid()}/0"
         if key is None:
@@ -90,6 +96,7 @@ class Probe:
         self._is_polling = False
         self._polls_for_good = False
         self._is_exiting = False
+        self._looked_at = 0.0
         self._empty_since: dict[str, float] = {}
         """When each empty context was first seen."""
         self._is_settled = True
@@ -115,8 +122,7 @@ class Probe:
         # What a fork inherits of a started CUDA is its parent's state, not its own.
         # The driver's locks may even be held for good, by a thread that the fork lacks.
         libcuda = sys.modules.get("placement_checks.observe.libcuda")
-        was_seen_started = hasattr(libcuda, "was_seen_started") and libcuda and libcuda.was_seen_started()
-        if was_seen_started or self._has_started_cuda():
+        if self._has_started_cuda() or getattr(libcuda, "fixed_devices", None):
             self._has_parents_cuda = True
         self.calls.forked()
         self._forked_from = (self.process, *self._forked_from)
@@ -206,18 +212,24 @@ class Probe:
         if last is None or not self.has_unused_device:
             return
         # While every context is in use, nothing else can come into use without a new one.
-        if (self._is_steady or not _empty(last)) and _self_reading().has_same_contexts(last):
+        if not _empty(last) and _self_reading().has_same_contexts(last):
             return
         reading = self._read()[0]
         if (reading["contexts"], reading["used"]) != (last["contexts"], last["used"]):
             self.look()
 
+    @_harmless
     def look_for_new_context(self) -> None:
-        """Cheaper than `look` for a process that has a context wherever it can have one."""
-        if not (self._last and self._last["contexts"] and self._last["contexts"] == self._last["fixed"]):
-            self.look()
+        """Cheaper than `look` for a process that has a context wherever it can have one, or has only just looked."""
+        last = self._last
+        if last and last["contexts"] and last["contexts"] == last["fixed"]:
+            if not self._is_steady:
+                self.look_for_use()
+        elif last and last["contexts"] and self._is_steady and journal.now() - self._looked_at < _JUST_NOW:
+            if not _self_reading().has_same_contexts(last):
+                self.look()
         else:
-            self.look_for_use()
+            self.look()
 
     @_harmless
     def look(self) -> None:
@@ -226,6 +238,7 @@ class Probe:
             last = self._last
             is_as_before = last is not None and self._is_steady and self._still_holds(last)
             unsettled = None if is_as_before else self._read_and_note()
+        self._looked_at = journal.now()
         if unsettled:
             self._settle(unsettled)
         for ask in startup.unmodelled_uses:
@@ -324,9 +337,15 @@ class Probe:
             self._note_allocations(reading, counts)
         if not self._is_settled:
             return reading
-        with_memory = {ordinal for ordinal, peak in enumerate(reading["peak"]) if peak}
-        self._is_steady = with_memory <= self._allocating and not _empty(reading)
+        self._is_steady = not (_empty(reading) or self._awaits_allocation(reading))
         return None
+
+    def _awaits_allocation(self, reading: "Figures") -> bool:
+        """Whether this task or trial may yet have its first request on a device that has a context already."""
+        fixed = reading["fixed"]
+        if fixed is None or not reading["peak"]:
+            return bool(reading["peak"])
+        return not self._allocating.issuperset(map(fixed.index, reading["contexts"]))
 
     def _note(self, reading: "Figures") -> None:
         last = self._last
@@ -351,7 +370,7 @@ class Probe:
     def _count_from(self, counts: list[int]) -> None:
         self._is_steady = False
         """Whether the last reading left nothing to wait for: no sample, no first use and no first allocation."""
-        self._counts = counts
+        self._counts: list[int] = counts
         self._counted_since = journal.now()
         self._allocating: set[int] = set()
 
@@ -385,6 +404,7 @@ class Probe:
                 self._is_polling = True
 
     def _poll(self) -> None:
+        self.journal.descriptors.may_keep = True
         while True:
             time.sleep(_POLL_SECONDS)
             if self._is_exiting:
@@ -392,11 +412,17 @@ class Probe:
             self._look_unprompted()
             with self.lock:
                 if self.is_over or not (self._polls_for_good or self.has_unused_device):
+                    self._stop_keeping_descriptors()
                     self._is_polling = False
                     return
 
+    def _stop_keeping_descriptors(self) -> None:
+        self.journal.descriptors.may_keep = False
+        self.journal.descriptors.release()
+
     @_harmless
     def _look_unprompted(self) -> None:
+        self.journal.descriptors.release()
         self._check_run()
         self.look()
         self._look_for_other_driver()

@@ -168,9 +168,10 @@ class TorchProbe:
             ]
         except Exception as error:
             wrapping.pass_on_if_the_jobs(error)
+            # Without its figures an empty context would pass for another library's. Other allocators need keep none.
             if is_native and self.may_read_allocator:
-                raise  # without its figures, an empty context would pass for another library's
-            return []  # another allocator need not keep any
+                self._probe.fault(f"torch's allocator could not be read: {error!r}")
+            return []
 
     def _of_device(self, cuda: Any, ordinal: int) -> Statistics:
         if not self.may_read_allocator:  # `stop_reading` does not wait for ever

@@ -208,5 +208,6 @@ def _assignment(function: str, *, has_ids: bool = True) -> tuple[str, str, Facts
     }
     if slots:  # Ray derives the ids from the slots, and takes longer over it than the rest of the probe together
         facts["ray_ids"] = context.get_accelerator_ids().get("GPU", []) if has_ids else []
-        facts["bundle"] = next((int(it[1]) for name in resources if (it := _GPU_OF_BUNDLE.fullmatch(name))), None)
+        bundles = filter(None, map(_GPU_OF_BUNDLE.fullmatch, resources))
+        facts["bundle"] = next((int(match[1]) for match in bundles), None)
     return work, function, facts

@@ -167,3 +167,46 @@ def test_an_extension_that_hooks_the_allocator_ends_its_reading(torch_process, m
     monkeypatch.setattr(native_libraries, "loaded", lambda: native_libraries.Traits(hooks_allocator=True))
     assert used() == ["aaaa", "bbbb"]
     assert allocator.asked == []
+
+
+@pytest.mark.parametrize("change", ["peak", "context", "closed context", "mask", "order", "other library"])
+def test_a_change_is_written_at_once_after_any_number_of_calls_without_one(torch_process, monkeypatch, change):
+    probe, allocator, _ = torch_process
+    allocator.figures, allocator.count = {"current": 10, "peak": 10, "freed": 0}, 1
+    for _ in range(100):
+        probe.look()
+    probe.journal.read_new()
+    changes = {
+        "peak": lambda: allocator.figures.update(peak=90, freed=80),
+        "context": lambda: monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"],) * 2),
+        "closed context": lambda: monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"], [])),
+        "mask": lambda: monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7"),
+        "order": lambda: monkeypatch.setenv("CUDA_DEVICE_ORDER", "another"),
+        "other library": probe.torch.note_other_user,
+    }
+    changes[change]()
+    probe.look()
+    assert "reading" in [event.tag for event in probe.journal.read_new()]
+
+
+@pytest.mark.parametrize("peak", [10, 0], ids=["from the cache", "with the peak reset"])
+def test_a_trials_first_allocation_is_written_though_it_comes_late_and_raises_no_peak(torch_process, peak):
+    probe, allocator, _ = torch_process
+    allocator.figures, allocator.count = {"current": peak, "peak": peak, "freed": 0}, 1
+    for _ in range(2):
+        for _ in range(100):
+            probe.look()
+        probe.begin_trial()
+    for _ in range(100):
+        probe.look()
+    probe.journal.read_new()
+    allocator.count = 2
+    probe.look()
+    assert [event.tag for event in probe.journal.read_new()] == ["allocated"]
+
+
+def test_an_allocator_that_fails_to_give_its_figures_is_a_fault(torch_process, monkeypatch):
+    probe, allocator, _ = torch_process
+    monkeypatch.setattr(allocator, "memory_stats_as_nested_dict", lambda _: {})
+    probe.look()
+    assert "fault" in [event.tag for event in probe.journal]

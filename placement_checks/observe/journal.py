@@ -5,17 +5,18 @@ clock, which all processes of a host share and which no time service steps. Each
 loss from among them shows.
 """
 
+import functools
 import itertools
 import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from json.encoder import encode_basestring_ascii as _quoted
 from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 from typing import Any
 
 from placement_checks.observe import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
-from placement_checks.observe.appending import Descriptors
 from placement_checks.observe.events import Event, Fault, Finished, from_json
 from placement_checks.observe.work_events import ROUTINE
 from placement_checks.startup import JOURNAL_FILE, is_marked, mark, wrapping
@@ -33,19 +34,6 @@ now = time.monotonic
 _is_routine = re.compile(f'{{"event": "({"|".join(kind.tag for kind in ROUTINE)})"'.encode()).match
 _BATCH_BYTES = 2**18
 _LOST = "a process could not write down what it saw, as when the temporary disk is full or no descriptor is free"
-
-
-def _encoder() -> Callable[[object, int], Iterable[str]]:
-    """The encoder inside `json.dumps`, which spends most of its time building a new one for each call."""
-    make = getattr(json.encoder, "c_make_encoder", None)
-    try:
-        quote, refuse = json.encoder.encode_basestring_ascii, json.JSONEncoder().default
-        return make(None, refuse, quote, None, ": ", ", ", False, False, True)  # type: ignore[misc,no-any-return]
-    except TypeError:  # this Python has none, or another kind
-        return lambda fields, _level: [json.dumps(fields)]
-
-
-_encode = _encoder()
 
 
 class _Numbering:
@@ -74,7 +62,6 @@ class Journal:
         self._is_damaged = False
         self._has_told_of_loss = False
         self._numbering = _Numbering()
-        self.descriptors = Descriptors(self._path)
         self.has_been_used = False
         """Whether this writer has tried the file. On a cluster's young node, its events are held back at first."""
         self.is_over = False
@@ -108,21 +95,31 @@ class Journal:
 
     def _append(self, event: Event, progress: list[Any]) -> None:
         """`progress` gets the line, and then how much of it was written. So a second try neither skips nor repeats."""
-        fields = {"event": event.tag, "at": now(), "host": self.host, **vars(event)}
-        text = "".join(_encode(fields, 0))
-        opened = self.descriptors.take()
+        text = self._unclosed_json(event)
+        # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         try:
             if not progress:
                 # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
-                line = f"{text}\n" if SERIAL in fields else f"{text[:-1]}, {self._numbering.next()}}}\n"
+                line = f"{text}}}\n" if SERIAL in event.__dict__ else f"{text}, {self._numbering.next()}}}\n"
                 progress.append(line.encode())
             if len(progress) == 1:
                 # In one native call, or a signal handler could raise between the write and the note of it.
-                progress.extend(map(os.write, opened[:1], progress[:1]))
+                progress.extend(map(os.write, [descriptor], progress[:1]))
         finally:
-            self.descriptors.give_back(opened)
+            os.close(descriptor)
         if progress[1] < len(progress[0]):
             raise OSError("short write")
+
+    def _unclosed_json(self, event: Event) -> str:
+        """Without the last brace. Those of every task hold only strings, and for them a template is much quicker."""
+        fields = event.__dict__
+        if isinstance(event, ROUTINE) and "at" not in fields and "host" not in fields:
+            try:
+                return _template(event.tag, self.host, *fields) % (now(), *map(_quoted, fields.values()))
+            except TypeError:
+                pass
+        return json.dumps({"event": event.tag, "at": now(), "host": self.host, **fields})[:-1]
 
     def _append_after_all(self, event: Event, progress: list[Any]) -> None:
         try:
@@ -189,6 +186,13 @@ class Journal:
                     events = [event for line in lines for event in _parsed([line[line.rfind(b'{"event"') :]])]
                     self._is_damaged = True
                 yield from events
+
+
+@functools.cache
+def _template(tag: str, host: str | None, *names: str) -> str:
+    """For the time, and then the JSON of each named field."""
+    host_as_json = json.dumps(host).replace("%", "%%")
+    return f'{{"event": "{tag}", "at": %r, "host": {host_as_json}' + "".join(f', "{name}": %s' for name in names)
 
 
 def _parsed(lines: list[bytes]) -> list[Event]:

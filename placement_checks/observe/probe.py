@@ -84,7 +84,6 @@ class Probe:
 
     def _begin(self) -> None:
         self.lock = Turns()
-        self._stop_keeping_descriptors()
         key = procfs.key(os.getpid())
         self.process = key or f"{os.getpid()}/0"
         if key is None:
@@ -151,7 +150,8 @@ class Probe:
     def begin_work(self, *, has_gpus: bool) -> "Figures":
         """A task or an actor begins. The caller holds the lock, and journals the reading."""
         last = self._last
-        if last and not (last["contexts"] or last["peak"]) and self._still_holds(last):
+        is_off_the_gpus = last is not None and not (last["contexts"] or last["peak"])
+        if last and is_off_the_gpus and _self_reading().still_holds(last, self.torch, self.may_ask_cuda):
             figures, counts = last, self._counts
         else:
             figures, counts = self._read()
@@ -235,8 +235,7 @@ class Probe:
     def look(self) -> None:
         """Write a reading if anything changed, and have NVML read at once if the change was on a device."""
         with self.lock:
-            last = self._last
-            is_as_before = last is not None and self._is_steady and self._still_holds(last)
+            is_as_before = self._is_steady and _self_reading().still_holds(self._last, self.torch, self.may_ask_cuda)
             unsettled = None if is_as_before else self._read_and_note()
         self._looked_at = journal.now()
         if unsettled:
@@ -253,6 +252,7 @@ class Probe:
             self._sampler_rests_until = journal.now() + _REST_AFTER_SILENCE
             self._check_run()
 
+    @_harmless
     def exiting(self) -> None:
         """Python is about to take itself apart, and then the libraries, which the polling thread must not be in."""
         self._is_exiting = True
@@ -317,9 +317,6 @@ class Probe:
         moment = journal.now()
         youngest = max(self._empty_since.setdefault(device, moment) for device in empty)
         return moment - youngest < CREATION_SECONDS + 2 * _POLL_SECONDS
-
-    def _still_holds(self, reading: "Figures") -> bool:
-        return bool(_self_reading().still_holds(reading, self.torch, self.may_ask_cuda))
 
     def _read_and_note(self) -> "Figures | None":
         """Gives the reading if NVML has yet to be read beside it."""
@@ -404,7 +401,6 @@ class Probe:
                 self._is_polling = True
 
     def _poll(self) -> None:
-        self.journal.descriptors.may_keep = True
         while True:
             time.sleep(_POLL_SECONDS)
             if self._is_exiting:
@@ -412,17 +408,11 @@ class Probe:
             self._look_unprompted()
             with self.lock:
                 if self.is_over or not (self._polls_for_good or self.has_unused_device):
-                    self._stop_keeping_descriptors()
                     self._is_polling = False
                     return
 
-    def _stop_keeping_descriptors(self) -> None:
-        self.journal.descriptors.may_keep = False
-        self.journal.descriptors.release()
-
     @_harmless
     def _look_unprompted(self) -> None:
-        self.journal.descriptors.release()
         self._check_run()
         self.look()
         self._look_for_other_driver()

@@ -95,7 +95,11 @@ class TorchProbe:
         self._survey_libraries()
         if self._has_other_users and figures["used"] != fixed:
             return False
-        read_figures = sys.modules["torch.cuda"].memory_stats_as_nested_dict
+        # The public function spends a third as long again on checking its argument.
+        native = getattr(sys.modules.get("torch"), "_C", None)
+        read_figures = (
+            getattr(native, "_cuda_memoryStats", None) or sys.modules["torch.cuda"].memory_stats_as_nested_dict
+        )
         for ordinal in map(fixed.index, contexts):
             if not self.may_read_allocator or read_figures(ordinal)["reserved_bytes"]["all"]["peak"] != peaks[ordinal]:
                 return False

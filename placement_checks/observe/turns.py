@@ -23,7 +23,7 @@ class Turns:
         """A wait was in vain, and the lock has not been free since. Nobody waits then, or the job would crawl."""
 
     def __enter__(self) -> None:
-        if self._lock.acquire(blocking=False):
+        if self._lock.acquire(False):
             self._is_stuck = False
         elif not self._is_stuck:
             self._is_stuck = not self._lock.acquire(timeout=PATIENCE)

@@ -33,7 +33,7 @@ from placement_checks.startup import wrapping
 if TYPE_CHECKING:
     from placement_checks.observe.driver_probe import DriverProbe
 
-_WORKER_VARIABLE = WORKER_VARIABLE.encode()
+_WORKER_VARIABLE, _NO_MASKS = WORKER_VARIABLE.encode(), NO_MASKS.encode()
 
 
 class WorkProbe:
@@ -92,7 +92,7 @@ class WorkProbe:
             self._running_task = None if self._is_actor else name
             function = libraries.function_name(function)
             self._read_title = libraries.title_reader(function) if self._is_actor else None
-            no_masks = os.environ.get(NO_MASKS, "")
+            no_masks = _no_masks()
             figures = probe.begin_work(has_gpus=bool(facts["slots"]))
             probe.calls.assigned(facts["ray_ids"], figures["fixed"])
             terms = no_masks, facts, figures
@@ -190,6 +190,14 @@ class WorkProbe:
         if change == "status" and detail in ("TERMINATED", "ERROR"):
             self._probe.sample()
         holder_events.trial_changed(self._journal, change, trial, detail)
+
+
+def _no_masks() -> str:
+    """As `os.environ.get` would give it, which is slow for a variable that is not set."""
+    variables = getattr(os.environ, "_data", None)
+    if variables is not None and _NO_MASKS not in variables:
+        return ""
+    return os.environ.get(NO_MASKS, "")
 
 
 def _tell_children(worker: str) -> None:

@@ -72,3 +72,19 @@ def test_a_follower_may_pass_over_the_events_of_every_task(journal):
     journal.write(TaskEnded(process="1/1", id="1/1#2"))
     journal.write(HolderKept(holder="a"))
     assert [type(event) for event in journal.read_new(routine=False)] == [HolderKept]
+
+
+@pytest.mark.parametrize("host", [None, '100%s "sure"'])
+def test_the_events_of_every_task_come_back_as_they_were_written(journal, host):
+    journal.host = host
+    events = [
+        Repeated(process="1/1", id="1/1#2", work="w", function='größe."%d"\n\\'),
+        Submitted(work="w", by=None),
+        Submitted(work="w", by="driver", resources={"GPU": 1}),
+        TaskEnded(process="1/1", id="1/1#2", host="another"),
+        TaskEnded(process="1/1", id="1/1#2", at=3),
+    ]
+    for event in events:
+        journal.write(event)
+    filled_in = {"at": mock.ANY, "host": host, "serial": mock.ANY}
+    assert journal.read_new() == [type(event)(**filled_in | vars(event)) for event in events]

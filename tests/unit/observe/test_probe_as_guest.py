@@ -1,6 +1,7 @@
-"""The probe beside a job's locks, signal handlers, forks and descriptors, and after its run. A hang is a timeout."""
+"""The probe beside a job's locks, signal handlers and forks, and after its run. A hang is a timeout."""
 
 import io
+import json
 import os
 import signal
 import subprocess
@@ -11,7 +12,6 @@ import threading
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe import journal as journal_module
 from placement_checks.observe import libcuda, turns
 from placement_checks.observe.assemble.serials import Serials
 from placement_checks.observe.events import Changed, Fault, Misfit, Stalled, Stop
@@ -128,11 +128,11 @@ def test_a_reading_that_was_overtaken_does_not_undo_the_newer_one(probe, journal
     assert [event.contexts for event in of_kind(journal, Changed)] == [["aaaa"]]
 
 
-@pytest.mark.parametrize("step", [(journal_module, "_encode"), (os, "open"), (os, "write"), (os, "close")], ids=str)
+@pytest.mark.parametrize("step", [(json, "dumps"), (os, "open"), (os, "write"), (os, "close")], ids=str)
 def test_an_error_from_a_signal_handler_reaches_the_job_and_the_line_is_written_once(journal, alarm, monkeypatch, step):
     original = getattr(*step)
 
-    def interrupted(*arguments):
+    def interrupted(*_):
         monkeypatch.setattr(*step, original)
         alarm()
 
@@ -231,12 +231,10 @@ def test_after_its_run_the_probe_ends_its_thread_and_does_nothing(run, tmp_path)
     ended = run("""
         from placement_checks.observe import sample_requests
 
-        for _ in range(500):
-            run_task()
+        run_task()
         assert len(os.listdir("/proc/self/task")) == 2
         shutil.rmtree(folder)
         wait_for(lambda: len(os.listdir("/proc/self/task")) == 1)
-        assert not [name for name in os.listdir("/proc/self/fd") if folder in os.path.realpath(f"/proc/self/fd/{name}")]
 
         libcuda.read_passively = sample_requests.request_sample = lambda *_: os.abort()
         os.mkdir(folder)
@@ -260,25 +258,6 @@ def test_a_process_without_the_thread_finds_out_before_it_would_wait_for_a_sampl
         shutil.rmtree(folder)
         os.kill(os.getpid(), signal.SIGCONT)
     """)
-
-
-def test_a_descriptor_that_the_job_has_taken_over_is_neither_written_to_nor_closed(journal, tmp_path):
-    def descriptors():
-        paths = {int(name): os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")}
-        return [number for number, path in paths.items() if path.startswith(str(tmp_path / "run"))]
-
-    journal.descriptors.may_keep = True
-    journal.write(Stop())
-    assert descriptors() == []
-    for _ in range(499):
-        journal.write(Stop())
-    [number] = descriptors()
-    with (tmp_path / "the job's").open("wb") as file:
-        os.dup2(file.fileno(), number)
-    journal.write(Stop())
-    journal.descriptors.release()
-    assert (os.fstat(number).st_size, descriptors(), len(journal.read_new())) == (0, [], 501)
-    os.close(number)
 
 
 def test_a_worker_that_is_killed_in_a_burst_of_tasks_loses_none(run, journal):

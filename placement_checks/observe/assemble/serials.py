@@ -1,9 +1,19 @@
 """Finds lines that are missing from a journal, by the numbers that each writer gives its own."""
 
+import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from placement_checks.observe.events import Event
 from placement_checks.observe.journal import SERIAL
+
+
+class _Hole(NamedTuple):
+    """Numbers that a writer skipped, with the time of the line that came in their place."""
+
+    numbers: range
+    at: float
 
 
 class Serials:
@@ -15,8 +25,8 @@ class Serials:
 
     def __init__(self) -> None:
         self._next: dict[str, int] = {}
-        self._skipped: dict[tuple[str, int], float] = {}
-        """By writer and number, the time of the line that came in its place."""
+        self._holes: dict[str, list[_Hole]] = defaultdict(list)
+        """By writer. Not number by number: the live window leaves out the lines of any number of tasks."""
 
     def following(self, events: Iterable[Event]) -> Iterator[Event]:
         for event in events:
@@ -27,13 +37,21 @@ class Serials:
 
     def missing_before(self, end: float) -> int:
         """How many lines were lost by then. The teardown after it may kill a thread that is about to write."""
-        return sum(at <= end for at in self._skipped.values())
+        return sum(len(hole.numbers) for holes in self._holes.values() for hole in holes if hole.at <= end)
 
     def _note(self, writer: str, number: int, at: float) -> None:
         expected = self._next.get(writer, 0)
         if number < expected:
-            self._skipped.pop((writer, number), None)
+            self._fill(self._holes[writer], number)
             return
-        for skipped in range(expected, number):
-            self._skipped[writer, skipped] = at
+        if number > expected:
+            self._holes[writer].append(_Hole(range(expected, number), at))
         self._next[writer] = number + 1
+
+    @staticmethod
+    def _fill(holes: list[_Hole], number: int) -> None:
+        position = bisect.bisect_right(holes, number, key=lambda hole: hole.numbers.start) - 1
+        if position >= 0 and number in holes[position].numbers:
+            numbers, at = holes[position]
+            parts = range(numbers.start, number), range(number + 1, numbers.stop)
+            holes[position : position + 1] = [_Hole(part, at) for part in parts if part]

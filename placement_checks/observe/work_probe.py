@@ -41,6 +41,7 @@ class WorkProbe:
         self._probe = probe
         self._journal = probe.journal
         self._refusals: set[str] = set()
+        self.on_first_actor: Callable[[], None] | None = None
         self.begin()
 
     def begin(self) -> None:
@@ -111,6 +112,9 @@ class WorkProbe:
                     )
                 )
                 self._last_terms = terms
+        if self._is_actor and self.on_first_actor:
+            hook_calls, self.on_first_actor = self.on_first_actor, None
+            hook_calls()
 
     def failed_assignment(self, work: str, function: str, facts: ray_internals.Facts, error: IndexError) -> None:
         self.assigned(work, function, facts)
@@ -222,13 +226,18 @@ def catch_up() -> None:
 def install(probe: Probe) -> None:
     global current
     hooks = current = WorkProbe(probe)
+
+    def hook_calls() -> None:
+        """Only an actor needs these, and elsewhere they would slow every task."""
+        ray_internals.on_call_end(hooks.call_ended)
+        ray_internals.on_pickled(hooks.pickled)
+
+    hooks.on_first_actor = hook_calls
     os.register_at_fork(after_in_child=hooks.begin)
     ray_internals.on_lost_hook(hooks.refuse)
     ray_internals.on_assignment(hooks.assigned)
     ray_internals.on_failed_assignment(hooks.failed_assignment)
-    ray_internals.on_call_end(hooks.call_ended)
     ray_internals.on_task_end(hooks.task_ended)
-    ray_internals.on_pickled(hooks.pickled)
     ray_internals.on_error(hooks.raised)
     libraries.on_training_error(probe.calls.raised)
     ray_internals.on_exit(hooks.exiting)

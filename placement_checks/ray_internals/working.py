@@ -15,6 +15,28 @@ from placement_checks.startup.wrapping import after, around, before, observe
 GPU_RESOURCE = re.compile(r"GPU(_group_[0-9a-f]+)?")
 _GPU_OF_BUNDLE = re.compile(r"GPU_group_(\d+)_[0-9a-f]+")
 
+_on_mask_set: list[Callable[[], None]] = []
+_on_mask_failed: list[Callable[[IndexError], None]] = []
+
+
+@functools.cache
+def _hook_mask() -> None:
+    """One hook, made once, serves all who listen: each further one would slow every task."""
+
+    def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        try:
+            earlier = original(*arguments, **keywords)
+        except IndexError as error:
+            for report in _on_mask_failed:
+                observe("set mask", report, error)
+            raise
+        for listener in _on_mask_set:
+            observe("set mask", listener)
+        # Ray skips the reset where it had nothing to set, and `on_task_end` waits for the reset.
+        return _AlwaysTrue() if earlier == {} else earlier
+
+    names.SET_MASK.hook(around, set_mask)
+
 
 def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
     """Report each task or actor creation in this worker, once Ray has set the mask and before the user's code loads.
@@ -23,7 +45,7 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
     """
     is_unnamed = False
 
-    def mask_set(*_: Any, **__: Any) -> None:
+    def mask_set() -> None:
         nonlocal is_unnamed
         worker = _worker()
         if _names_function():
@@ -44,7 +66,8 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
         names.LOAD_FUNCTION.hook(around, load)
         names.LOAD_CLASS.hook(around, load)
 
-    names.SET_MASK.hook(after, mask_set)
+    _on_mask_set.append(mask_set)
+    _hook_mask()
     names.FUNCTION_NAME.when_missing(hook_loading)
 
 
@@ -55,14 +78,8 @@ def on_failed_assignment(callback: Callable[[str, str, Facts, IndexError], None]
         function = names.FUNCTION_NAME.of(_worker()) if _names_function() else "worker"
         callback(*_assignment(function, has_ids=False), error)
 
-    def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        try:
-            return original(*arguments, **keywords)
-        except IndexError as error:
-            observe("set mask", report, error)
-            raise
-
-    names.SET_MASK.hook(around, set_mask)
+    _on_mask_failed.append(report)
+    _hook_mask()
 
 
 def _dotted(descriptor: Any) -> str:
@@ -107,17 +124,12 @@ def on_task_end(callback: Callable[[SystemExit | None], None]) -> None:
         error = sys.exc_info()[1]
         callback(error if isinstance(error, SystemExit) else None)
 
-    def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        # Ray skips the reset where it had nothing to set.
-        earlier = original(*arguments, **keywords)
-        return _AlwaysTrue() if isinstance(earlier, dict) and not earlier else earlier
-
     def set_threads(original: Callable[[], bool]) -> object:
         # A Ray that resets no mask tests this answer at the same place, to reset OMP_NUM_THREADS.
         was_unset = original()
         return was_unset if _context().get_actor_id() else _Tripwire(was_unset, ended)
 
-    names.SET_MASK.hook(around, set_mask)
+    _hook_mask()
     names.RESET_MASK.hook(before, ended, otherwise=lambda: names.SET_THREADS.hook(around, set_threads))
 
 

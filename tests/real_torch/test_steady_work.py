@@ -83,3 +83,31 @@ for number in range(1000):
     hooks.task_ended(None)
 """)
     assert cards(reading.contexts) == [5]
+
+
+SCRIPT = """
+import os, posix, signal, ray
+
+@ray.remote(num_gpus=1)
+class Model:
+    def step(self, size):
+        import torch
+        torch.empty(size, dtype=torch.uint8, device="cuda")
+        torch.cuda.empty_cache()
+        return os.getpid()
+
+ray.init(num_cpus=1)
+for size, kill in ((64 << 20, lambda: ray.kill(model)), (128 << 20, lambda: posix.kill(pid, signal.SIGKILL))):
+    model = Model.remote()
+    ray.get([model.step.remote(4) for _ in range(500)])
+    pid = ray.get(model.step.remote(size))
+    kill()
+"""
+
+
+@pytest.mark.ray
+def test_the_peak_of_an_actor_that_is_killed_right_after_its_call_is_in_the_evidence(observe, tmp_path):
+    (tmp_path / "job.py").write_text(SCRIPT)
+    evidence = observe(f"{{gpus: 1, timeout: 5m, script: {tmp_path / 'job.py'}}}", gpus="real").evidence
+    readings = [reading for process in evidence.processes for reading in process.readings]
+    assert {64 * MIB, 128 * MIB} <= {peak for reading in readings for peak in reading.allocator.values()}

@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 
+from placement_checks import startup
 from placement_checks.observe import loader
 from placement_checks.startup import wrapping
 
@@ -57,7 +58,7 @@ def read_passively() -> tuple[list[str], list[str]] | None:
 
 def _new_query() -> _ContextQuery | None:
     global _loaded, fixed_devices
-    if not (_loaded or _SIMULATED_DRIVER in sys.modules or loader.is_loaded(NAME)):
+    if not (_loaded or _may_be_loaded()):
         return None
     try:
         _loaded = _loaded or ctypes.CDLL(NAME, mode=os.RTLD_NOLOAD)
@@ -68,6 +69,13 @@ def _new_query() -> _ContextQuery | None:
     except (OSError, AttributeError) as error:
         wrapping.pass_on_if_the_jobs(error)
         return None
+
+
+def _may_be_loaded() -> bool:
+    if _SIMULATED_DRIVER in sys.modules:
+        return True
+    # The simulator would take a question to the loader for native code's search for a GPU.
+    return not startup.unmodelled_uses and loader.is_loaded(NAME)
 
 
 def start_and_list() -> list[str]:

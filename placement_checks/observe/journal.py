@@ -14,7 +14,6 @@ import time
 from collections.abc import Iterator
 from json.encoder import encode_basestring_ascii as _quoted
 from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
-from typing import Any
 
 from placement_checks.observe import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
 from placement_checks.observe.events import Event, Fault, Finished, from_json
@@ -40,16 +39,14 @@ class _Numbering:
     """Numbers the lines of one writer from 0. In a fork it is another writer. It takes no lock."""
 
     def __init__(self) -> None:
-        self._writers: dict[int, tuple[str, Iterator[int]]] = {}
-        """By PID: a name that no other writer has, and the numbers to come."""
+        self._writers: dict[int, Iterator[tuple[str, int]]] = {}
+        """By PID: a name that no other writer has, with each of the numbers to come."""
 
-    def next(self) -> str:
-        """The next line's field, as JSON."""
+    def to_come(self) -> Iterator[tuple[str, int]]:
         pid = os.getpid()
-        if pid not in self._writers:
-            self._writers.setdefault(pid, (os.urandom(5).hex(), itertools.count()))  # another thread may be quicker
-        name, numbers = self._writers[pid]
-        return f'"{SERIAL}": ["{name}", {next(numbers)}]'
+        if pid not in self._writers:  # another thread may be quicker
+            self._writers.setdefault(pid, zip(itertools.repeat(os.urandom(5).hex()), itertools.count()))
+        return self._writers[pid]
 
 
 class Journal:
@@ -80,35 +77,43 @@ class Journal:
         if self.is_over:
             return
         self.has_been_used = True
-        progress: list[Any] = []
+        serial: list[tuple[str, int]] = []
+        written: list[bool] = []
         try:
-            self._append(event, progress)
+            self._append(event, serial, written)
         except BaseException as error:
             try:
                 if not isinstance(error, Exception):
                     raise
                 wrapping.pass_on_if_the_jobs(error)
             except BaseException:
-                self._append_after_all(event, progress)
+                self._append_after_all(event, serial, written)
                 raise
             self._note_loss(event)
 
-    def _append(self, event: Event, progress: list[Any]) -> None:
-        """`progress` gets the line, and then how much of it was written. So a second try neither skips nor repeats."""
+    def _append(self, event: Event, serial: list[tuple[str, int]], written: list[bool]) -> None:
+        """The lists get the line's number and whether all of it was written, so a second try neither skips nor repeats.
+
+        A signal handler can raise between any call and the assignment of its result. So each step that must not be
+        forgotten is taken by a list's `extend`, which takes it and keeps the result in one native call.
+        """
         text = self._unclosed_json(event)
-        # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        opened: list[int] = []
         try:
-            if not progress:
+            # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
+            opened.extend(map(os.open, [self._path], [os.O_WRONLY | os.O_APPEND]))
+            if SERIAL not in event.__dict__:
                 # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
-                line = f"{text}}}\n" if SERIAL in event.__dict__ else f"{text}, {self._numbering.next()}}}\n"
-                progress.append(line.encode())
-            if len(progress) == 1:
-                # In one native call, or a signal handler could raise between the write and the note of it.
-                progress.extend(map(os.write, [descriptor], progress[:1]))
+                if not serial:
+                    serial.extend(itertools.islice(self._numbering.to_come(), 1))
+                text = f'{text}, "{SERIAL}": ["{serial[0][0]}", {serial[0][1]}]'
+            line = f"{text}}}\n".encode()
+            if not written:
+                written.extend(map(len(line).__eq__, map(os.write, opened, [line])))
         finally:
-            os.close(descriptor)
-        if progress[1] < len(progress[0]):
+            if opened:
+                os.close(opened[0])
+        if not written[0]:
             raise OSError("short write")
 
     def _unclosed_json(self, event: Event) -> str:
@@ -121,9 +126,9 @@ class Journal:
                 pass
         return json.dumps({"event": event.tag, "at": now(), "host": self.host, **fields})[:-1]
 
-    def _append_after_all(self, event: Event, progress: list[Any]) -> None:
+    def _append_after_all(self, event: Event, serial: list[tuple[str, int]], written: list[bool]) -> None:
         try:
-            self._append(event, progress)
+            self._append(event, serial, written)
         except BaseException:  # the first error is on its way to the job
             self._note_loss(event)
 

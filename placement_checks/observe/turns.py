@@ -12,24 +12,24 @@ PATIENCE = 1.0
 
 
 class Turns:
-    """A re-entrant lock for `with`, whose body runs without it if it cannot be had in time.
+    """A re-entrant lock for `with`. A thread that cannot have it in time leaves it to its holder, and makes a new one.
 
-    So what it guards must bear being interleaved, as it must anyway for a finalizer on its own thread.
+    So what it guards must bear being interleaved, as it must anyway for a finalizer on its own thread. That also mends
+    a lock that was never released, because a signal handler raised just as a turn began or ended.
     """
 
     def __init__(self) -> None:
         self._lock = _thread.RLock()
-        self._is_stuck = False
-        """A wait was in vain, and the lock has not been free since. Nobody waits then, or the job would crawl."""
 
     def __enter__(self) -> None:
-        if self._lock.acquire(False):
-            self._is_stuck = False
-        elif not self._is_stuck:
-            self._is_stuck = not self._lock.acquire(timeout=PATIENCE)
+        lock = self._lock
+        while not lock.acquire(True, PATIENCE):
+            if lock is self._lock:
+                self._lock = _thread.RLock()
+            lock = self._lock
 
     def __exit__(self, *_: object) -> None:
         try:  # noqa: SIM105 - contextlib is slow to import
             self._lock.release()
-        except RuntimeError:  # this thread went ahead without it
+        except RuntimeError:  # it was replaced during this turn
             pass

@@ -145,6 +145,36 @@ def test_an_error_from_a_signal_handler_reaches_the_job_and_the_line_is_written_
     assert serials.missing_before(float("inf")) == 0
 
 
+def test_a_storm_of_alarms_costs_the_job_no_error_and_no_descriptor_and_the_journal_no_line(run, journal):
+    run("""
+        from placement_checks.startup import wrapping
+
+        def time_is_up(*_):
+            global is_armed, raised
+            if is_armed:
+                is_armed, raised = False, raised + 1
+                raise TimeoutError
+
+        run_task()
+        is_armed, raised, caught, descriptors = False, 0, 0, len(os.listdir("/proc/self/fd"))
+        signal.signal(signal.SIGALRM, time_is_up)
+        signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+        while raised < 2000:
+            try:
+                is_armed = True
+                wrapping.observe("a task", run_task)
+                is_armed = False
+            except TimeoutError:
+                caught += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert caught == raised
+        wait_for(lambda: len(os.listdir("/proc/self/fd")) <= descriptors)
+    """)
+    serials = Serials()
+    assert not of_kind(serials.following(journal), Fault)
+    assert serials.missing_before(float("inf")) == 0
+
+
 def test_a_reading_that_a_signal_handler_cut_short_is_written_by_the_next(probe, journal, alarm, monkeypatch):
     monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa"], ["aaaa"]))
     with monkeypatch.context() as patch:

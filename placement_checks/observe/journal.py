@@ -5,16 +5,20 @@ clock, which all processes of a host share and which no time service steps. Each
 loss from among them shows.
 """
 
+import functools
 import itertools
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
+from json.encoder import encode_basestring_ascii as _quoted
+from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 
 from placement_checks.observe import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
 from placement_checks.observe.events import Event, Fault, Finished, from_json
 from placement_checks.observe.work_events import ROUTINE
-from placement_checks.startup import JOURNAL_FILE, is_marked, mark
+from placement_checks.startup import JOURNAL_FILE, is_marked, mark, wrapping
 
 WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
 """Names the assignment that a process descends from. It survives daemonising, which the parent's PID does not."""
@@ -26,7 +30,7 @@ SERIAL = "serial"
 
 now = time.monotonic
 
-_ROUTINE = tuple(f'{{"event": "{kind.tag}"'.encode() for kind in ROUTINE)
+_is_routine = re.compile(f'{{"event": "({"|".join(kind.tag for kind in ROUTINE)})"'.encode()).match
 _BATCH_BYTES = 2**18
 _LOST = "a process could not write down what it saw, as when the temporary disk is full or no descriptor is free"
 
@@ -35,20 +39,19 @@ class _Numbering:
     """Numbers the lines of one writer from 0. In a fork it is another writer. It takes no lock."""
 
     def __init__(self) -> None:
-        self._writers: dict[int, tuple[str, Iterator[int]]] = {}
-        """By PID: a name that no other writer has, and the numbers to come."""
+        self._writers: dict[int, Iterator[tuple[str, int]]] = {}
+        """By PID: a name that no other writer has, with each of the numbers to come."""
 
-    def next(self) -> str:
-        """The next line's field, as JSON."""
+    def to_come(self) -> Iterator[tuple[str, int]]:
         pid = os.getpid()
-        if pid not in self._writers:
-            self._writers.setdefault(pid, (os.urandom(5).hex(), itertools.count()))  # another thread may be quicker
-        name, numbers = self._writers[pid]
-        return f'"{SERIAL}": ["{name}", {next(numbers)}]'
+        if pid not in self._writers:  # another thread may be quicker
+            self._writers.setdefault(pid, zip(itertools.repeat(os.urandom(5).hex()), itertools.count()))
+        return self._writers[pid]
 
 
 class Journal:
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
+        self._folder = os.fspath(run_folder)
         self._path = os.path.join(run_folder, JOURNAL_FILE)
         self._end_mark = f"{self._path}.end"
         self.host = os.environ.get(HOST_VARIABLE)
@@ -56,29 +59,97 @@ class Journal:
         self._is_damaged = False
         self._has_told_of_loss = False
         self._numbering = _Numbering()
+        self.has_been_used = False
+        """Whether this writer has tried the file. On a cluster's young node, its events are held back at first."""
+        self.is_over = False
+        """The run's folder was found to be gone, so this process has outlived its run. Nothing more is written."""
 
     def create(self) -> None:
+        self.is_over = False
         for path in (self._path, self._end_mark):
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def write(self, event: Event) -> None:
-        """Append an event. If that fails the journal is marked, so that it is never taken for whole."""
+        """Append an event. If that fails the journal is marked, so that it is never taken for whole.
+
+        It raises only what a signal handler of the job has raised meanwhile, and still writes the event first.
+        """
+        if self.is_over:
+            return
+        self.has_been_used = True
+        serial: list[tuple[str, int]] = []
+        written: list[bool] = []
         try:
-            fields = {"event": event.tag, "at": now(), "host": self.host, **vars(event)}
-            text = json.dumps(fields)
-            # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
-            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            self._append(event, serial, written)
+        except BaseException as error:
             try:
+                if not isinstance(error, Exception):
+                    raise
+                wrapping.pass_on_if_the_jobs(error)
+            except BaseException:
+                self._append_after_all(event, serial, written)
+                raise
+            self._note_loss(event)
+
+    def _append(self, event: Event, serial: list[tuple[str, int]], written: list[bool]) -> None:
+        """The lists get the line's number and whether all of it was written, so a second try neither skips nor repeats.
+
+        A signal handler can raise between any call and the assignment of its result. So each step that must not be
+        forgotten is taken by a list's `extend`, which takes it and keeps the result in one native call.
+        """
+        text = self._unclosed_json(event)
+        opened: list[int] = []
+        try:
+            # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
+            opened.extend(map(os.open, [self._path], [os.O_WRONLY | os.O_APPEND]))
+            if SERIAL not in event.__dict__:
                 # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
-                line = (f"{text}\n" if SERIAL in fields else f"{text[:-1]}, {self._numbering.next()}}}\n").encode()
-                if os.write(descriptor, line) < len(line):
-                    raise OSError("short write")
-            finally:
-                os.close(descriptor)
-        except Exception:
-            mark(self._path)
-            if isinstance(event, Finished):
-                mark(self._end_mark)
+                if not serial:
+                    serial.extend(itertools.islice(self._numbering.to_come(), 1))
+                text = f'{text}, "{SERIAL}": ["{serial[0][0]}", {serial[0][1]}]'
+            line = f"{text}}}\n".encode()
+            if not written:
+                written.extend(map(len(line).__eq__, map(os.write, opened, [line])))
+        finally:
+            if opened:
+                os.close(opened[0])
+        if not written[0]:
+            raise OSError("short write")
+
+    def _unclosed_json(self, event: Event) -> str:
+        """Without the last brace. Those of every task hold only strings, and for them a template is much quicker."""
+        fields = event.__dict__
+        if isinstance(event, ROUTINE) and "at" not in fields and "host" not in fields:
+            try:
+                return _template(event.tag, self.host, *fields) % (now(), *map(_quoted, fields.values()))
+            except TypeError:
+                pass
+        return json.dumps({"event": event.tag, "at": now(), "host": self.host, **fields})[:-1]
+
+    def _append_after_all(self, event: Event, serial: list[tuple[str, int]], written: list[bool]) -> None:
+        try:
+            self._append(event, serial, written)
+        except BaseException:  # the first error is on its way to the job
+            self._note_loss(event)
+
+    def mark_incomplete(self) -> None:
+        """Readers then get a `Fault`. This works where `write` does not."""
+        mark(self._path)
+
+    def _note_loss(self, event: Event) -> None:
+        self.mark_incomplete()
+        if isinstance(event, Finished):
+            mark(self._end_mark)
+        self.check_folder()
+
+    def check_folder(self) -> None:
+        """Sets `is_over` if the run's folder has gone. A folder that merely cannot be reached is no such case."""
+        try:
+            stat(self._folder)
+        except FileNotFoundError:
+            self.is_over = True
+        except OSError as error:
+            wrapping.pass_on_if_the_jobs(error)
 
     @property
     def has_lost_the_end(self) -> bool:
@@ -87,7 +158,7 @@ class Journal:
 
     def __iter__(self) -> Iterator[Event]:
         """Every event, from the first."""
-        return Journal(os.path.dirname(self._path)).stream()
+        return Journal(self._folder).stream()
 
     def read_new(self, *, routine: bool = True) -> list[Event]:
         """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
@@ -108,16 +179,25 @@ class Journal:
             file.seek(self._read_up_to)
             is_at_end = False
             while not is_at_end and (lines := file.readlines(_BATCH_BYTES)):
-                if unfinished := [number for number, line in enumerate(lines) if not line.endswith(b"\n")]:
-                    lines, is_at_end = lines[: unfinished[0]], True
+                # A line that is being written can be anywhere in a batch, as the file grows while it is read.
+                if not all(map(bytes.endswith, lines, itertools.repeat(b"\n"))):
+                    lines, is_at_end = list(itertools.takewhile(lambda line: line.endswith(b"\n"), lines)), True
                 self._read_up_to += sum(map(len, lines))
-                lines = [line for line in lines if routine or not line.startswith(_ROUTINE)]
+                if not routine:
+                    lines = list(itertools.filterfalse(_is_routine, lines))
                 events = _parsed(lines)
                 if len(events) != len(lines):
                     # After a short write, the next event is whole, though on the same line.
                     events = [event for line in lines for event in _parsed([line[line.rfind(b'{"event"') :]])]
                     self._is_damaged = True
                 yield from events
+
+
+@functools.cache
+def _template(tag: str, host: str | None, *names: str) -> str:
+    """For the time, and then the JSON of each named field."""
+    host_as_json = json.dumps(host).replace("%", "%%")
+    return f'{{"event": "{tag}", "at": %r, "host": {host_as_json}' + "".join(f', "{name}": %s' for name in names)
 
 
 def _parsed(lines: list[bytes]) -> list[Event]:

@@ -1,5 +1,6 @@
 """What happens in a worker."""
 
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -14,6 +15,28 @@ from placement_checks.startup.wrapping import after, around, before, observe
 GPU_RESOURCE = re.compile(r"GPU(_group_[0-9a-f]+)?")
 _GPU_OF_BUNDLE = re.compile(r"GPU_group_(\d+)_[0-9a-f]+")
 
+_on_mask_set: list[Callable[[], None]] = []
+_on_mask_failed: list[Callable[[IndexError], None]] = []
+
+
+@functools.cache
+def _hook_mask() -> None:
+    """One hook, made once, serves all who listen: each further one would slow every task."""
+
+    def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        try:
+            earlier = original(*arguments, **keywords)
+        except IndexError as error:
+            for report in _on_mask_failed:
+                observe("set mask", report, error)
+            raise
+        for listener in _on_mask_set:
+            observe("set mask", listener)
+        # Ray skips the reset where it had nothing to set, and `on_task_end` waits for the reset.
+        return _AlwaysTrue() if earlier == {} else earlier
+
+    names.SET_MASK.hook(around, set_mask)
+
 
 def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
     """Report each task or actor creation in this worker, once Ray has set the mask and before the user's code loads.
@@ -22,10 +45,10 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
     """
     is_unnamed = False
 
-    def mask_set(*_: Any, **__: Any) -> None:
+    def mask_set() -> None:
         nonlocal is_unnamed
-        worker = names.WORKER.get()
-        if names.FUNCTION_NAME.exists():
+        worker = _worker()
+        if _names_function():
             callback(*_assignment(names.FUNCTION_NAME.of(worker)))
         else:
             # This Ray first names the function as it loads it, which comes next unless this cache has it.
@@ -43,7 +66,8 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
         names.LOAD_FUNCTION.hook(around, load)
         names.LOAD_CLASS.hook(around, load)
 
-    names.SET_MASK.hook(after, mask_set)
+    _on_mask_set.append(mask_set)
+    _hook_mask()
     names.FUNCTION_NAME.when_missing(hook_loading)
 
 
@@ -51,18 +75,11 @@ def on_failed_assignment(callback: Callable[[str, str, Facts, IndexError], None]
     """Report work whose slot lies beyond the end of runtime_env's mask, of which a worker dies before Ray 2.60."""
 
     def report(error: IndexError) -> None:
-        worker = names.WORKER.get()
-        is_named = names.FUNCTION_NAME.exists()
-        callback(*_assignment(names.FUNCTION_NAME.of(worker) if is_named else "worker", has_ids=False), error)
+        function = names.FUNCTION_NAME.of(_worker()) if _names_function() else "worker"
+        callback(*_assignment(function, has_ids=False), error)
 
-    def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        try:
-            return original(*arguments, **keywords)
-        except IndexError as error:
-            observe("set mask", report, error)
-            raise
-
-    names.SET_MASK.hook(around, set_mask)
+    _on_mask_failed.append(report)
+    _hook_mask()
 
 
 def _dotted(descriptor: Any) -> str:
@@ -104,19 +121,15 @@ def on_task_end(callback: Callable[[SystemExit | None], None]) -> None:
     """
 
     def ended() -> None:
-        callback(it if isinstance(it := sys.exc_info()[1], SystemExit) else None)
-
-    def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        # Ray skips the reset where it had nothing to set.
-        earlier = original(*arguments, **keywords)
-        return None if earlier is None else _AlwaysTrue(earlier)
+        error = sys.exc_info()[1]
+        callback(error if isinstance(error, SystemExit) else None)
 
     def set_threads(original: Callable[[], bool]) -> object:
         # A Ray that resets no mask tests this answer at the same place, to reset OMP_NUM_THREADS.
         was_unset = original()
         return was_unset if _context().get_actor_id() else _Tripwire(was_unset, ended)
 
-    names.SET_MASK.hook(around, set_mask)
+    _hook_mask()
     names.RESET_MASK.hook(before, ended, otherwise=lambda: names.SET_THREADS.hook(around, set_threads))
 
 
@@ -160,7 +173,7 @@ def gpu_slots() -> dict[int, float]:
 
 
 def _resources() -> dict[str, list[tuple[int, float]]]:
-    resources: dict[str, Any] = names.RESOURCE_IDS.of(names.CORE_WORKER.of(names.WORKER.get()))()
+    resources: dict[str, Any] = names.RESOURCE_IDS.of(names.CORE_WORKER.of(_worker()))()
     return resources
 
 
@@ -168,8 +181,30 @@ def _slots(resources: dict[str, list[tuple[int, float]]]) -> list[tuple[int, flo
     return [slot for name, slots in resources.items() if GPU_RESOURCE.fullmatch(name) for slot in slots]
 
 
+# These are asked for every task, and never change.
+
+
+@functools.cache
+def _worker() -> Any:
+    return names.WORKER.get()
+
+
+@functools.cache
+def _names_function() -> bool:
+    return names.FUNCTION_NAME.exists()
+
+
+@functools.cache
 def _context() -> Any:
     return sys.modules["ray"].get_runtime_context()
+
+
+@functools.cache
+def _facts_of_worker(job: str) -> Facts:
+    """Ray starts a worker for one runtime environment, and gives it no work that has another."""
+    context = _context()
+    variables = context.runtime_env.get("env_vars") or {}
+    return {"job": job, "node": context.get_node_id(), "runtime_env_mask": variables.get("CUDA_VISIBLE_DEVICES")}
 
 
 def _assignment(function: str, *, has_ids: bool = True) -> tuple[str, str, Facts]:
@@ -178,14 +213,13 @@ def _assignment(function: str, *, has_ids: bool = True) -> tuple[str, str, Facts
     work = work_id(actor or context.get_task_id())
     facts = {
         "kind": "actor" if actor else "task",
-        "job": job_of(work),
-        "node": context.get_node_id(),
+        **_facts_of_worker(job_of(work)),
         "group": context.get_placement_group_id(),
         "slots": slots,
         "ray_ids": [],
-        "runtime_env_mask": (context.runtime_env.get("env_vars") or {}).get("CUDA_VISIBLE_DEVICES"),
     }
     if slots:  # Ray derives the ids from the slots, and takes longer over it than the rest of the probe together
         facts["ray_ids"] = context.get_accelerator_ids().get("GPU", []) if has_ids else []
-        facts["bundle"] = next((int(it[1]) for name in resources if (it := _GPU_OF_BUNDLE.fullmatch(name))), None)
+        bundles = filter(None, map(_GPU_OF_BUNDLE.fullmatch, resources))
+        facts["bundle"] = next((int(match[1]) for match in bundles), None)
     return work, function, facts

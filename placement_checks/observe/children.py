@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from placement_checks.observe.probe import Probe
 
 _PATH = "PYTHONPATH"
+_TEXT = (str, bytes, os.PathLike)
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _LAUNCHERS = ("env", "exec", "export", "nohup", "setsid", "unset", "-u")
 _OBSERVERS = (
@@ -104,7 +105,8 @@ def install(probe: "Probe") -> None:
 
 def _put(original: Callable[..., None], name: Any, value: Any, /) -> None:
     """Children inherit the C library's variables, so `os.environ` can stay as the process's own code made it."""
-    original(name, _with_probe(os.fsdecode(value)) if os.fsdecode(name) == _PATH else value)
+    is_path = isinstance(name, _TEXT) and isinstance(value, _TEXT) and os.fsdecode(name) == _PATH
+    original(name, _with_probe(os.fsdecode(value)) if is_path else value)
 
 
 def _unset(original: Callable[..., None], name: Any, /) -> None:

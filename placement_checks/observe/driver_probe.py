@@ -30,7 +30,7 @@ from placement_checks.observe.work_events import (
     WorkerListed,
 )
 from placement_checks.ray_internals.tables import Tables
-from placement_checks.startup.wrapping import observe
+from placement_checks.startup.wrapping import is_run_over, observe, pass_on_if_the_jobs
 
 _INTERVAL = 1.0
 _REST_PER_SECOND_OF_READING = 50
@@ -62,33 +62,35 @@ class DriverProbe:
         self._last_call = 0.0
         self._requests: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
         self._living_nodes: set[str] = set()
+        self._is_reader_lost = False
+        """Whether the thread has ended or has once failed to answer. The script is then not kept waiting again."""
         tables = Tables()
         self._write(lambda: self._nodes(tables))  # now, so that even a node which dies at once is known to have lived
         # From here on only this thread reads, as a read can block for a minute if the cluster has gone.
-        _thread.start_new_thread(self._read_on, (tables,))
-        atexit.register(self._leave_at_exit)  # later than Ray's own handler, so that it runs first
+        _thread.start_new_thread(observe, ("Ray's tables", self._read_until_closed, tables))
+        # Later than Ray's own handler, so that it runs first. It stays registered, and does nothing after `close`.
+        atexit.register(observe, "shutdown", self.leave)
 
     def submitted(self, handle: object, work: str) -> None:
         """`handle` is a GPU actor's, or None."""
         self._has_left = False  # the script's own exit handlers may ask for more
         if handle is not None:
-            weakref.finalize(handle, self._dropped, work).atexit = False
+            weakref.finalize(handle, observe, "a dropped handle", self._dropped, work).atexit = False
 
     def catch_up(self) -> None:
-        self._requests.put(is_read := threading.Event())
-        if not is_read.wait(_PATIENCE):
+        """Have the tables read now, and wait for that."""
+        if not self._ask_reader(_PATIENCE):
+            self._is_reader_lost = True
             self._probe.fault("Ray's tables of actors and workers did not answer")
 
     def close(self) -> None:
         """No read may be under way when the cluster goes."""
-        self.leave()
-        atexit.unregister(self._leave_at_exit)
+        observe("shutdown", self.leave)
         self._is_closing = True
-        self._requests.put(has_stopped := threading.Event())
-        has_stopped.wait(_INTERVAL)
+        self._ask_reader(_INTERVAL)
 
     def leave(self) -> None:
-        if self._has_left or os.getpid() != self._pid:
+        if self._has_left or self._is_closing or os.getpid() != self._pid:
             return
         self._has_left = True
         self._probe.sample()  # so that a process that has died is known to have died before this
@@ -97,13 +99,20 @@ class DriverProbe:
         self.catch_up()
         withdrawals = {work: at + _DROP_DELAY for work, at in self._drops.copy().items() if at < since}
         while any(now() < until and work not in self._no_longer_waiting for work, until in withdrawals.items()):
+            if self._is_reader_lost:
+                break
             time.sleep(_DROP_DELAY / 20)
             self.catch_up()
 
-    def _leave_at_exit(self) -> None:
-        observe("shutdown", self.leave)
+    def _ask_reader(self, patience: float) -> bool:
+        """Whether the thread answered in time."""
+        answered = threading.Event()
+        self._requests.put(answered)
+        return not self._is_reader_lost and answered.wait(patience)
 
     def _dropped(self, work: str) -> None:
+        if os.getpid() != self._pid:  # a fork's copy of a handle keeps no actor alive
+            return
         if not self._drops:
             ray_internals.on_call(self._called)  # only now, as it slows every call a little
         self._drops[work] = now()
@@ -113,6 +122,14 @@ class DriverProbe:
         if threading.main_thread().is_alive():  # or else it is an exit handler's call
             self._last_call = now()
 
+    def _read_until_closed(self, tables: Tables) -> None:
+        try:
+            self._read_on(tables)
+        finally:
+            self._is_reader_lost = True
+            while not self._requests.empty():
+                self._requests.get().set()
+
     def _read_on(self, tables: Tables) -> None:
         waits = Waits()
         tables_due = queues_due = now() + _INTERVAL
@@ -121,7 +138,7 @@ class DriverProbe:
                 is_read, tables_due = self._requests.get(timeout=max(0, min(tables_due, queues_due) - now())), 0
             except queue.Empty:
                 is_read = threading.Event()
-            if self._is_closing:
+            if self._is_closing or is_run_over():
                 is_read.set()
                 return
             if (began := now()) >= tables_due:
@@ -143,6 +160,7 @@ class DriverProbe:
             for event in read():
                 self._probe.journal.write(event)
         except Exception as error:
+            pass_on_if_the_jobs(error)
             self._probe.fault(f"Ray's tables could not be read: {error!r}")
 
     def _moment(self, wall_time: float) -> float:

@@ -1,6 +1,9 @@
 """What /proc says of a process. A key, `PID/start time`, names one process even after its PID is reused."""
 
 import os
+from io import FileIO  # not `open`, which a job may mock
+
+from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
 
 def pids() -> list[int]:
@@ -78,7 +81,8 @@ def _stat(pid: int) -> list[str]:
 
 def _read(pid: int, file_name: str) -> str:
     try:
-        with open(f"/proc/{pid}/{file_name}", "rb") as file:
-            return file.read().decode(errors="replace")
-    except OSError:
+        with FileIO(f"/proc/{pid}/{file_name}") as file:
+            return file.readall().decode(errors="replace")
+    except OSError as error:
+        pass_on_if_the_jobs(error)  # an alarm's `TimeoutError` is an `OSError` too
         return ""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from placement_checks.observe.journal import HOST_VARIABLE
+from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
 PATIENCE = 5.0
 """Seconds. A sampler that is silent for longer leaves a gap in the evidence."""
@@ -29,7 +30,8 @@ def request_sample(run_folder: str | os.PathLike[str], environment: Mapping[str,
         connection.settimeout(PATIENCE)
         connection.connect(socket_path(run_folder, environment))
         return bool(connection.recv(1))
-    except OSError:
+    except OSError as error:
+        pass_on_if_the_jobs(error)  # an alarm's `TimeoutError` is an `OSError` too
         return False
     finally:
         connection.close()

@@ -4,9 +4,12 @@ import functools
 import os
 import sys
 from collections.abc import Iterator
+from io import BufferedReader, FileIO, TextIOWrapper
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
 from typing import Any
+
+from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
 Stack = list[tuple[CodeType, int, str]]
 """Each frame's code, line and module, the innermost first. Frames themselves would keep their tensors alive."""
@@ -76,7 +79,8 @@ def _has_installs(folder: str) -> bool:
     """As after `pip install --target`."""
     try:
         return any(name.endswith(".dist-info") for name in os.listdir(folder))
-    except OSError:
+    except OSError as error:
+        pass_on_if_the_jobs(error)
         return False
 
 
@@ -121,10 +125,13 @@ def _call(under: Stack) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _source(file: str, line: int) -> str:
-    """Not through `linecache`, whose imports the user's folder could shadow."""
+    """Not through `linecache`, whose imports the user's folder could shadow, nor `open`, which a job may mock."""
+    if not os.path.isfile(file):  # to open a script that came through a pipe would wait for ever, or take its input
+        return ""
     try:
-        with open(file, errors="replace", encoding="utf-8") as lines:
+        with TextIOWrapper(BufferedReader(FileIO(file)), errors="replace", encoding="utf-8") as lines:
             text = next(islice(lines, max(line - 1, 0), None), "").strip()
-    except OSError:
+    except OSError as error:
+        pass_on_if_the_jobs(error)
         return ""
     return text if len(text) <= _LONGEST_CODE else text[:_LONGEST_CODE].rpartition(" ")[0] + " ..."

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from placement_checks.observe import stacks
 from placement_checks.observe.journal import now
-from placement_checks.startup.wrapping import observe, pass_on_if_the_jobs
+from placement_checks.startup.wrapping import is_run_over, observe, record_failure
 
 _EVENTS_PER_STEP = 100
 _STARTS_TORCH = "_lazy_init"
@@ -78,9 +78,11 @@ class Stepper:
     def _event(self, frame: FrameType, event: str, argument: Any) -> None:
         try:
             self._follow(frame, event, argument)
-        except Exception as error:  # it would be raised in the job's own code, and only a line's exactness is lost
+        except RecursionError:  # the job is near its limit, so there is no room for any call here
+            self._events_left = 0
+        except Exception as error:  # it would be raised in the job's own code
             self.end()
-            pass_on_if_the_jobs(error)
+            record_failure("calls", error)
 
     def _follow(self, frame: FrameType, event: str, argument: Any) -> None:
         self._events_left -= 1
@@ -102,7 +104,7 @@ class Stepper:
             self._step(frame, bool(name), name)
 
     def _step(self, frame: FrameType | None, is_call: bool, native_call: str = "") -> None:
-        self._events_left -= _EVENTS_PER_STEP
+        self._events_left = 0 if is_run_over() else self._events_left - _EVENTS_PER_STEP
         observe("a call", self._look)
         self._note(frame, is_call, native_call)
 
@@ -120,13 +122,14 @@ class Stepper:
             self.end()
 
     def _stop(self) -> None:
-        sys.setprofile(None)
+        if self.is_on:  # or else the user's own profiler has taken over, and passes events on to this one
+            sys.setprofile(None)
         threading = sys.modules.get("threading")
         if threading and threading.getprofile() is self._hook:
             threading.setprofile(None)
         if _thread.get_ident() in self._in_calls:  # the call that it is in may have opened one
             observe("a call", self._look)
-            self._in_calls.pop(_thread.get_ident())
+            self._in_calls.pop(_thread.get_ident(), None)
 
 
 def _may_open(frame: FrameType) -> bool:
@@ -143,6 +146,7 @@ def _native_name(function: Any) -> str:
     """Empty for the standard library's, which open no contexts."""
     name = getattr(function, "__name__", "")
     if module := getattr(function, "__module__", None):
-        return "" if stacks.is_standard(module) else f"{module}.{name}"
+        return "" if stacks.is_standard(str(module)) else f"{module}.{name}"
     owner = type(getattr(function, "__self__", None))
-    return "" if stacks.is_standard(owner.__module__) else f"{owner.__module__}.{owner.__name__}.{name}"
+    module = str(getattr(owner, "__module__", None))  # a class can put anything there
+    return "" if stacks.is_standard(module) else f"{module}.{owner.__name__}.{name}"

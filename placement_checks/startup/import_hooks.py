@@ -1,48 +1,73 @@
-"""Runs a callback once a module has been imported, without importing it."""
+"""Runs a callback once a module has been imported, without importing it.
 
+The probe's callbacks are hooks like those of `wrapping`: a failure is recorded, and the job's import goes on.
+"""
+
+import _thread
 import importlib.machinery
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
+from placement_checks.startup import wrapping
+
 Callback = Callable[[ModuleType], None]
+
+_SIMULATOR = "placement_checks.simulator."
 
 
 class _NotifyingLoader:
-    def __init__(self, loader: Any, callbacks: list[Callback]) -> None:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, loader: Any, name: str, callbacks: list[Callback]) -> None:
         self._loader = loader
+        self._name = name
         self._callbacks = callbacks
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
+        return getattr(object.__getattribute__(self, "_loader"), name)  # a copy is asked before it has attributes
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._loader
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        try:
+            self._loader.exec_module(module)
+        except BaseException as error:
+            wrapping.hide_own_frames(error)
+            raise
         for callback in self._callbacks:
-            callback(module)
+            _notify(self._name, callback, module)
 
 
 class _Finder:
+    """Lets the other finders find a module, and wraps the loader that they give."""
+
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callback]] = {}
         self.notices: dict[str, list[Callable[[], None]]] = {}
+        self._searches: set[tuple[int, str]] = set()
+        """By thread and module. Another tool's finder may ask all the others in turn, as this one does."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         for notice in self.notices.pop(name, ()):
-            notice()
-        if name not in self.callbacks:
+            _notify(name, notice)
+        search = _thread.get_ident(), name
+        if name not in self.callbacks or search in self._searches:
             return None
-        for finder in sys.meta_path:
-            if finder is not self and hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                spec.loader = _NotifyingLoader(spec.loader, self.callbacks[name])  # type: ignore[assignment]
-                return spec
-        return None
+        try:
+            self._searches.add(search)
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, specs), None)
+        finally:
+            self._searches.discard(search)
+        # A plain folder of that name has no loader.
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _NotifyingLoader(spec.loader, name, self.callbacks[name])  # type: ignore[assignment]
+        return spec
 
 
 _finder = _Finder()
@@ -51,7 +76,7 @@ _finder = _Finder()
 def when_imported(name: str, callback: Callback) -> None:
     """Call `callback(module)` as the import of `name` ends, or now if it is already imported."""
     if name in sys.modules:
-        callback(sys.modules[name])
+        _notify(name, callback, sys.modules[name])
         return
     _finder.callbacks.setdefault(name, []).append(callback)
     _listen()
@@ -61,6 +86,15 @@ def when_sought(name: str, notice: Callable[[], None]) -> None:
     """Call `notice()` as the import of `name` begins, so even if that fails."""
     _finder.notices.setdefault(name, []).append(notice)
     _listen()
+
+
+def _notify(name: str, callback: Callable[..., None], *arguments: ModuleType) -> None:
+    # The simulator is the job's driver, not its observer: if it fails, the job must not go on to real cards. And
+    # without a probe nobody would hear of a failure.
+    if str(getattr(callback, "__module__", "")).startswith(_SIMULATOR) or not wrapping.are_faults_recorded():
+        callback(*arguments)
+    else:
+        wrapping.observe(f"the import of {name}", callback, *arguments)
 
 
 def _listen() -> None:

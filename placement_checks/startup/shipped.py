@@ -17,7 +17,9 @@ READY_FILE = "ready"
 AGENT_VARIABLE = "PLACEMENT_CHECKS_AGENT"
 
 _NEW_NODE = 120.0
-"""Seconds. An older node without a folder will get none: the run is over, and this is a detached actor's restart."""
+"""Seconds. An older node without a folder will get none: the run is over, and this is a detached actor's work.
+
+On a younger one only the cluster can tell, so `early_worker` asks it."""
 
 
 def node_folder(prefix: str) -> str:

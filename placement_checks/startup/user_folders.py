@@ -37,7 +37,11 @@ def add(folders: Iterable[str]) -> None:
 
     # By a hook, as Ray too puts the working folder on each worker's path.
     def finder_for(entry: str) -> _Finder:
-        if os.path.realpath(entry) not in private:
+        try:
+            is_private = os.path.realpath(entry) in private
+        except (FileNotFoundError, ValueError):  # a relative entry in a deleted working folder, or no path at all
+            is_private = False
+        if not is_private:
             raise ImportError
         return _Finder(
             entry,

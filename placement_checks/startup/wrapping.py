@@ -1,89 +1,243 @@
-"""Hooks on other people's functions."""
+"""Hooks on other people's functions, which cannot break the code that calls them.
 
+Whatever a hook does wrong, the function that it wraps runs exactly once, and the caller gets that function's own
+result or exception. The hook's failure is recorded as a fault, which keeps the run from passing. So a hook needs no
+guard of its own, and cannot refuse a call by raising.
+
+A process may outlive its run. Once the run's folder is gone, each hook only passes the call on.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` is slow to import, and a user's file can shadow it
 import functools
 import os
 from collections.abc import Callable
+from time import monotonic
+from types import FrameType
 from typing import Any
+
+from placement_checks import startup
+
+_OURS = "placement_checks."
+_SIMULATOR = "placement_checks.simulator."
+_NOT_CALLED = object()
+_SECONDS_BETWEEN_CHECKS = 0.05
+"""Some hooks run for every task, which is too often to ask the file system whether the run is over."""
+
+_fault_reporters: list[Callable[[str], None]] = []
+_run_folder: str | None = None
+_next_check = 0.0
+_has_ended = False
 
 
 def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """Call `replacement(original, *arguments)` in its place."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return  # not every build of torch has every function; for Ray's, `Name.hook` has made sure of it
+    """Call `replacement(original, *arguments)` in its place.
 
-    @functools.wraps(original)
+    If the replacement fails before it has called the original, that is called with the caller's own arguments.
+    """
+    original: Any = getattr(owner, name, None)
+
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        return replacement(original, *arguments, **keywords)
+        result: Any = _NOT_CALLED
+        originals_error: BaseException | None = None
 
-    setattr(owner, name, wrapper)
+        def call_original(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal result, originals_error
+            try:
+                result = original(*arguments, **keywords)
+            except BaseException as error:
+                originals_error = error
+                raise
+            return result
+
+        try:
+            if monotonic() < _next_check or not is_run_over():
+                try:
+                    return replacement(call_original, *arguments, **keywords)
+                except Exception as error:
+                    if error is originals_error:
+                        raise
+                    record_failure(name, error)
+            # Outside the handler, so that the hook's error does not become the context of the job's.
+            if originals_error is not None:
+                raise originals_error
+            return original(*arguments, **keywords) if result is _NOT_CALLED else result
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+        finally:
+            originals_error = None  # a cycle through its traceback would keep the job's tensors alive
+
+    _install(owner, name, original, wrapper)
 
 
 def around_os(**replacements: Callable[..., Any]) -> None:
-    """The same for functions of `os`, which stay what pickle and `os.supports_fd` take them for."""
+    """The same for functions of `os`, which stay what pickle, classes and `os.supports_fd` take them for."""
     for name, replacement in replacements.items():
+        if not hasattr(os, name):
+            continue
         takes_descriptors = getattr(os, name) in os.supports_fd
         around(os, name, replacement)
-        getattr(os, name).__module__ = "os"
+        function = _OsFunction(getattr(os, name))
+        function.__module__ = "os"
+        setattr(os, name, function)
         if takes_descriptors:
-            os.supports_fd.add(getattr(os, name))
+            os.supports_fd.add(function)
+
+
+class _OsFunction(staticmethod):  # type: ignore[type-arg]
+    """A function that, like a built-in one, gets no `self` when a class keeps it, and is pickled by its name."""
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 def before(owner: Any, name: str, observer: Callable[[], None]) -> None:
-    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        observe(name, observer)
-        return original(*arguments, **keywords)
+    """Call `observer()` before each call."""
+    original: Any = getattr(owner, name, None)
 
-    around(owner, name, observed)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            observe(name, observer)
+            return original(*arguments, **keywords)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+
+    _install(owner, name, original, wrapper)
 
 
 def before_first(owner: Any, name: str, observer: Callable[[], None]) -> None:
     """The same for the first call alone, at which the original is put back."""
+    original = getattr(owner, name, None)
 
-    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    def unhook_and_observe() -> None:
         if getattr(getattr(owner, name), "__wrapped__", None) is original:
             setattr(owner, name, original)
-        observe(name, observer)
-        return original(*arguments, **keywords)
+        observer()
 
-    around(owner, name, observed)
+    before(owner, name, unhook_and_observe)
 
 
 def after(owner: Any, name: str, observer: Callable[..., None]) -> None:
-    """Call `observer(result, *arguments)` after each call."""
+    """Call `observer(result, *arguments)` after each call that returns."""
+    original: Any = getattr(owner, name, None)
 
-    def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        result = original(*arguments, **keywords)
-        observe(name, observer, result, *arguments, **keywords)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            result = original(*arguments, **keywords)
+            observe(name, observer, result, *arguments, **keywords)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
         return result
 
-    around(owner, name, observed)
+    _install(owner, name, original, wrapper)
 
 
-def observe(hook: str, observer: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
-    """An observer's failure is recorded, and never reaches the code that it observes."""
+def _install(owner: Any, name: str, original: Any, wrapper: Callable[..., Any]) -> None:
+    # Not every build of torch has every function. For Ray's, `Name.hook` has made sure of it.
+    if original is not None:
+        setattr(owner, name, functools.wraps(original)(wrapper))
+
+
+def observe(hook: str, observer: Callable[..., object], /, *arguments: Any, **keywords: Any) -> None:
+    """Call an observer, unless the run is over. Its failure is recorded, and never reaches the observed code."""
     try:
-        observer(*arguments, **keywords)
+        if monotonic() < _next_check or not is_run_over():
+            observer(*arguments, **keywords)
     except Exception as error:
-        pass_on_if_the_jobs(error)
-        for report in _fault_reporters:
-            report(f"the hook on {hook} failed: {error!r}")
+        record_failure(hook, error)
+
+
+def on_fault(report: Callable[[str], None]) -> None:
+    """Report each failure of a hook, in a sentence."""
+    _fault_reporters.append(report)
+
+
+def are_faults_recorded() -> bool:
+    """Whether this process has a probe, which hears of a hook's failure."""
+    return bool(_fault_reporters)
+
+
+def record_failure(hook: str, error: Exception) -> None:
+    """Record an error that was caught in a hook as a fault, or raise it again if it is the job's own."""
+    try:
+        if not _is_the_jobs(error):
+            for report in _fault_reporters:
+                report(f"the hook on {hook} failed: {error!r}")
+            return
+    except Exception as second_error:  # as when memory or the stack has run out
+        if _run_folder:
+            startup.mark(f"{_run_folder}/{startup.JOURNAL_FILE}")
+        if not isinstance(second_error, RecursionError | MemoryError):
+            pass_on_if_the_jobs(second_error)
+        return
+    raise error
 
 
 def pass_on_if_the_jobs(error: Exception) -> None:
-    """Raises an error again if a signal handler raised it. Python runs those anywhere, even in the midst of a hook."""
-    import signal
+    """Raise an error again if the job's signal handler or debugger raised it. Those run even in the midst of a hook."""
+    if _is_the_jobs(error):
+        raise error
 
-    codes = set()
-    for handler in filter(callable, map(signal.getsignal, signal.valid_signals())):
-        function: Any = getattr(handler, "func", handler)  # through a partial
-        codes.add(getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None))
+
+def _is_the_jobs(error: Exception) -> bool:
+    frames = []
     traceback = error.__traceback__
     while traceback:
-        if traceback.tb_frame.f_code in codes:
-            raise error
+        frames.append(traceback.tb_frame)
         traceback = traceback.tb_next
+    if len(frames) == 1:  # raised where it was caught, as most are
+        return False
+    handlers = set()
+    for handler in filter(callable, map(_signal.getsignal, _signal.valid_signals())):
+        function: Any = getattr(handler, "func", handler)  # through a partial
+        handlers.add(getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None))
+    return any(frame.f_code in handlers or _has_interrupted_its_caller(frame) for frame in frames)
 
 
-_fault_reporters: list[Callable[[str], None]] = []
-on_fault = _fault_reporters.append
+def _has_interrupted_its_caller(frame: FrameType) -> bool:
+    """Python hands the interrupted frame to a trace function, and to a handler that may since have removed itself."""
+    if frame.f_back is None or _module_of(frame).startswith(_OURS):  # the probe too hands frames around
+        return False
+    for value in list(frame.f_locals.values()):
+        values = value if type(value) is tuple else (value,)  # as for `*arguments`
+        if any(each is frame.f_back for each in values):
+            return True
+    return False
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """Take the hook out of the traceback of an error that is passing through, before a bare `raise`.
+
+    Python 3.10 keeps a second reference to the traceback, so there the frames stay.
+    """
+    traceback = error.__traceback__
+    while traceback:
+        module = _module_of(traceback.tb_frame)
+        if not module.startswith(_OURS) or module.startswith(_SIMULATOR):
+            break
+        traceback = traceback.tb_next
+    BaseException.with_traceback(error, traceback)  # its class may forbid assignments
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def end_with(run_folder: str) -> None:
+    """Have all hooks fall silent for good once this folder is gone."""
+    global _run_folder, _next_check
+    _run_folder, _next_check = run_folder, 0.0
+
+
+def is_run_over() -> bool:
+    """Whether the folder that was given to `end_with` is gone. The answer may be a moment old."""
+    global _next_check, _has_ended
+    if _has_ended or monotonic() < _next_check:
+        return _has_ended
+    if _run_folder and startup.is_gone(_run_folder):
+        _has_ended = True
+    else:
+        _next_check = monotonic() + _SECONDS_BETWEEN_CHECKS
+    return _has_ended

@@ -5,7 +5,6 @@ It waits only once it has joined Ray. A raylet starts few workers at a time, so 
 
 import os
 import time
-from collections.abc import Callable
 
 from placement_checks import ray_internals, startup
 from placement_checks.observe.events import Event
@@ -13,31 +12,59 @@ from placement_checks.observe.journal import Journal, now
 from placement_checks.observe.run_events import SAMPLER_PATIENCE
 from placement_checks.startup import shipped, wrapping
 
+_POLL_SECONDS = 0.05
+_SECONDS_BETWEEN_QUESTIONS = 2.0
 
-def install(folder: str) -> None:
+
+def install(prefix: str, folder: str) -> None:
     """This comes before the probe. A worker that waits in vain stays silent, and so counts as one without a probe."""
     held: list[tuple[Journal, Event]] = []
-    state = "waiting"
+    write = Journal.write
+    is_waiting = True
 
-    def write(original: Callable[[Journal, Event], None], journal: Journal, event: Event) -> None:
-        if state == "observed":
-            original(journal, event)
-        elif state == "waiting":
+    def hold(journal: Journal, event: Event) -> None:
+        if is_waiting:
             held.append((journal, event.replace(at=event.at or now())))
 
     def await_sampler() -> None:
-        nonlocal state
-        until = now() + SAMPLER_PATIENCE
-        while state == "waiting" and not shipped.is_ready(folder) and now() < until:
-            time.sleep(0.05)
-        if state == "waiting":
-            state = "observed" if shipped.is_observed(folder) else "unobserved"
-            _enter_machine(folder)
+        nonlocal is_waiting
+        if not is_waiting:
+            return
+        try:
+            _wait(prefix, folder)
+        finally:
+            is_waiting = False
+            wrapping.end_with(folder)
+        if shipped.is_observed(folder):
+            Journal.write = write  # type: ignore[method-assign]
             for journal, event in held:
                 journal.write(event)
+        _enter_machine(folder)
 
-    wrapping.around(Journal, "write", write)
     ray_internals.after_connection(await_sampler)
+    Journal.write = hold  # type: ignore[method-assign, assignment]
+
+
+def _wait(prefix: str, folder: str) -> None:
+    """Until the sampler runs, or will not come. A detached actor can start workers long after the run."""
+    until, next_question = now() + SAMPLER_PATIENCE, now()
+    while not shipped.is_ready(folder) and now() < until:
+        if now() >= next_question:
+            if _is_run_over(prefix):
+                return
+            next_question = now() + _SECONDS_BETWEEN_QUESTIONS
+        time.sleep(_POLL_SECONDS)
+
+
+def _is_run_over(prefix: str) -> bool:
+    """The driver that sends agents to the nodes has the run's first job. A script's jobs come later, and may stay."""
+    try:
+        from placement_checks.ray_internals import tables
+
+        return tables.has_first_job_ended(prefix)
+    except Exception as error:  # to wait in vain is better than to miss a worker
+        wrapping.pass_on_if_the_jobs(error)
+        return False
 
 
 def _enter_machine(folder: str) -> None:

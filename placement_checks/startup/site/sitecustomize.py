@@ -23,36 +23,55 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
             _spec.loader.exec_module(sys.modules[_spec.name])
     from placement_checks import startup
 
+    _is_early = False
     if os.environ.get(startup.NODE_FOLDERS_VARIABLE):
-        from placement_checks.startup import shipped
+        # The driver finds out from Ray's tables that a worker went without its probe.
+        _prefix = os.environ.pop(startup.NODE_FOLDERS_VARIABLE)
+        try:
+            from placement_checks.startup import shipped
 
-        if shipped.settle_in(os.environ.pop(startup.NODE_FOLDERS_VARIABLE)):
-            from placement_checks.run.cluster import early_worker
+            if shipped.settle_in(_prefix):
+                from placement_checks.run.cluster import early_worker
 
-            early_worker.install(os.environ[startup.PROBE_VARIABLE])
-    if os.environ.get(startup.FOLDERS_VARIABLE):
-        from placement_checks.startup import user_folders
+                early_worker.install(_prefix, os.environ[startup.PROBE_VARIABLE])
+                _is_early = True
+        except Exception:
+            os.environ.pop(startup.PROBE_VARIABLE, None)
 
-        user_folders.add(user_folders.listed(os.environ[startup.FOLDERS_VARIABLE]))
-    if os.environ.get(startup.SIMULATOR_VARIABLE):
-        from placement_checks.simulator import install
+    # A process can start with a run's variables after the run, or on another machine. It is then left alone.
+    _run_folder = os.environ.get(startup.PROBE_VARIABLE, "")
+    _machine = os.environ.get(startup.SIMULATOR_VARIABLE, "")
+    _journal = os.path.join(_run_folder, startup.JOURNAL_FILE)
+    _has_run = bool(_run_folder) and (_is_early or os.path.isdir(_run_folder))
+    try:
+        if os.environ.get(startup.FOLDERS_VARIABLE):  # the user's code needs these, observed or not
+            from placement_checks.startup import user_folders
 
-        install.install(os.environ[startup.SIMULATOR_VARIABLE])
-    _run_folder = os.environ.get(startup.PROBE_VARIABLE)
-    if _run_folder:
+            user_folders.add(user_folders.listed(os.environ[startup.FOLDERS_VARIABLE]))
+        if os.path.isdir(_machine):
+            from placement_checks.simulator import install
+
+            install.install(_machine)
+    except Exception as error:  # the job will miss its modules or its cards, so the user must hear why
+        sys.stderr.write("placement-checks: this Python could not be set up: " + repr(error) + "\n")
+        if _has_run:
+            startup.mark(_journal)
+    if _has_run:
         try:
             from placement_checks.observe import probe, secret_probe, work_probe
+            from placement_checks.startup import wrapping
 
+            if not _is_early:  # its folder has yet to be made
+                wrapping.end_with(_run_folder)
             _probe = probe.install(_run_folder)
-            work_probe.install(_probe)
-            secret_probe.install(_probe)
-        except Exception:  # as when a file on the path shadows a module of the standard library
-            startup.mark(os.path.join(_run_folder, startup.JOURNAL_FILE))
-        else:
+            wrapping.observe("Ray's work", work_probe.install, _probe)
+            wrapping.observe("secrets", secret_probe.install, _probe)
             if os.environ.get(startup.SCRIPT_VARIABLE):
                 from placement_checks.run.launch import script
 
-                script.install(_probe, _run_folder, os.environ[startup.SCRIPT_VARIABLE])
+                wrapping.observe("the script", script.install, _probe, _run_folder, os.environ[startup.SCRIPT_VARIABLE])
+        except Exception:  # as when a file on the path shadows a module of the standard library
+            startup.mark(_journal)
 
 if _HERE in sys.path:
     _position, _itself = sys.path.index(_HERE), sys.modules.pop(__name__)

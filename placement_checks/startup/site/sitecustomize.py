@@ -72,6 +72,9 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
                 wrapping.observe("the script", script.install, _probe, _run_folder, os.environ[startup.SCRIPT_VARIABLE])
         except Exception:  # as when a file on the path shadows a module of the standard library
             startup.mark(_journal)
+    elif (_run_folder or _machine) and not (os.path.isdir(_machine) or os.environ.get(startup.FOLDERS_VARIABLE)):
+        for _name in [name for name in sys.modules if name.partition(".")[0] == "placement_checks"]:
+            del sys.modules[_name]  # the job may want its own release of the package
 
 if _HERE in sys.path:
     _position, _itself = sys.path.index(_HERE), sys.modules.pop(__name__)

@@ -137,6 +137,25 @@ def detach():
     (BOARD / "pid").write_text(str(ray.get([kept.pid.remote(), model.pid.remote()])[0]))
 
 
+def deploy():
+    """A service that outlives the script, and can start more work."""
+
+    @ray.remote(num_cpus=0, max_restarts=-1)
+    class Service:
+        def pid(self):
+            return os.getpid()
+
+        def scale(self, resources):
+            """Whether a new worker does its work, and without waiting out the patience for a sampler."""
+            asked = time.monotonic()
+            ray.get(Idle.options(resources=resources).remote().pid.remote())
+            return time.monotonic() - asked < 55
+
+    ray.init(namespace="kept")
+    service, model = Service.options(name="service", lifetime="detached").remote(), Model.remote()
+    (BOARD / "pid").write_text(str(ray.get([service.pid.remote(), model.pid.remote()])[0]))
+
+
 def outlive_node():
     """A task runs on a node that is not there yet, and an actor then holds a card elsewhere."""
     waiting = ray.remote(num_gpus=1, num_cpus=0, resources={"late": 1})(open_context).remote()

@@ -1,8 +1,10 @@
 """Jobs that between them reach every hook of the probe: `jobs.py NAME`. What they print does not vary."""
 
 import contextlib
+import logging
 import os
 import sys
+import warnings
 
 
 def say(*words):
@@ -68,9 +70,29 @@ def with_torch():
     model(torch.ones(1, device="cuda")).backward()
     torch.optim.Adam(model.parameters()).step()
     torch.cuda.reset_accumulated_memory_stats()
-    with contextlib.suppress(TypeError):
-        reductions.rebuild_cuda_tensor()
     say(model.weight.device)
+    # What needs a real card is called so that it refuses. The hook runs all the same.
+    hooked = [member for member in vars(torch._C).values() if type(member) is type(say)]
+    hooked = [member for member in hooked if member.__code__.co_filename.endswith("wrapping.py")]
+    hooked += [member for name, member in vars(torch.optim.Optimizer).items() if name.endswith("health_check")]
+    for function in (*hooked, torch.cuda.MemPool, reductions.rebuild_cuda_tensor):
+        with contextlib.suppress(Exception), warnings.catch_warnings(record=True):
+            function(no_such_keyword=None)
+
+
+def with_libraries():
+    """What Tune does to restore a trial and Train does with an error, neither of which needs Ray to run."""
+    from ray import tune
+    from ray.train.v2._internal import util
+    from ray.tune.experiment import Trial
+
+    logging.disable()  # its lines have times
+    tune.register_trainable("trainable", tune.Trainable)
+    say(Trial("trainable").reset().status)
+    try:
+        raise ValueError("it diverged")
+    except ValueError as error:
+        say(type(util.construct_user_exception_with_traceback(error)).__name__)
 
 
 def with_ray():
@@ -92,24 +114,26 @@ def _core(ray):
         def leave(self):
             ray.actor.exit_actor()
 
-    @ray.remote(num_gpus=1, max_calls=1)
-    def divide(number):
-        open_context()
-        return 1 / number
+        def divide(self, number):
+            return 1 / number
 
-    say(ray.get(divide.remote(2)))
-    try:
-        ray.get(divide.remote(0))
-    except ZeroDivisionError as error:
-        say(repr(error.cause))
+    @ray.remote(num_gpus=1, max_calls=1)
+    def use():
+        return open_context()
+
+    say(ray.get(use.remote()))
     killed, leaving = Model.remote(), Model.remote()
     say(ray.get([killed.use.remote(), leaving.use.remote()]))
-    ray.cancel(divide.remote(1))
+    try:
+        ray.get(killed.divide.remote(0))
+    except ZeroDivisionError as error:
+        say(repr(error.cause))
+    ray.cancel(ray.remote(lambda: None).remote())
     ray.kill(killed)
     with contextlib.suppress(ray.exceptions.RayActorError):
         ray.get(leaving.leave.remote())
     del killed, leaving
-    group = ray.util.placement_group([{"GPU": 1}])
+    group = ray.util.placement_group([{"CPU": 1}])
     say(group.wait(100))
     ray.util.remove_placement_group(group)
 
@@ -117,25 +141,28 @@ def _core(ray):
 def _tune():
     from ray import tune
 
+    has_failed = os.path.abspath("has_failed")
+
     class Trainable(tune.Trainable):
         def reset_config(self, _config):
             return True
 
         def step(self):
-            open_context()
-            return {"share": 1 / self.config["parts"], "done": True}
+            if self.config["number"] == 3 and not os.path.exists(has_failed):
+                os.mkdir(has_failed)
+                raise ValueError("only once")
+            return {"square": self.config["number"] ** 2, "done": True}
 
     done = tune.run(
         Trainable,
-        config={"parts": tune.grid_search([1, 2, 0])},
-        resources_per_trial={"gpu": 2},
+        config={"number": tune.grid_search([1, 2, 3])},
+        resources_per_trial={"cpu": 2},
         reuse_actors=True,
-        raise_on_failed_trial=False,
+        max_failures=1,
         storage_path=os.path.abspath("storage"),
         verbose=0,
     )
-    say([(trial.status, trial.last_result.get("share")) for trial in done.trials])
-    say(done.trials[-1].reset().status)
+    say([(trial.status, trial.last_result["square"]) for trial in done.trials])
 
 
 if __name__ == "__main__":

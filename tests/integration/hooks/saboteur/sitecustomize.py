@@ -55,8 +55,7 @@ def name_of(function):
 def break_wrapper(wrapper):
     cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__, strict=True))
     cell = cells.get("replacement") or cells["observer"]
-    target = getattr(cells["original"].cell_contents, "__qualname__", cells["name"].cell_contents)
-    cell.cell_contents = failing(f"{target}:{name_of(cell.cell_contents)}", cell.cell_contents)
+    cell.cell_contents = failing(f"{cells['name'].cell_contents}:{name_of(cell.cell_contents)}", cell.cell_contents)
 
 
 def install(owner, name, original, wrapper, install=wrapping._install):

@@ -75,7 +75,7 @@ def with_torch():
     hooked = [member for member in vars(torch._C).values() if type(member) is type(say)]
     hooked = [member for member in hooked if member.__code__.co_filename.endswith("wrapping.py")]
     hooked += [member for name, member in vars(torch.optim.Optimizer).items() if name.endswith("health_check")]
-    for function in (*hooked, torch.cuda.MemPool, reductions.rebuild_cuda_tensor):
+    for function in (*hooked, torch.cuda.MemPool.__init__, reductions.rebuild_cuda_tensor):
         with contextlib.suppress(Exception), warnings.catch_warnings(record=True):
             function(no_such_keyword=None)
 

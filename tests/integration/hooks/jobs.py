@@ -81,14 +81,16 @@ def with_torch():
 
 
 def with_libraries():
-    """What Tune does to restore a trial and Train does with an error, neither of which needs Ray to run."""
+    """Those parts of Tune and Train that need no running Ray."""
     from ray import tune
     from ray.train.v2._internal import util
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
     from ray.tune.experiment import Trial
 
     logging.disable()  # its lines have times
     tune.register_trainable("trainable", tune.Trainable)
     say(Trial("trainable").reset().status)
+    say(type(DataParallelTrainer(lambda: None)).__name__)
     try:
         raise ValueError("it diverged")
     except ValueError as error:

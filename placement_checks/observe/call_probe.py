@@ -222,17 +222,14 @@ class CallProbe:
         if "torch.optim" not in sys.modules:
             return
         torch = sys.modules["torch"]
-
-        def calling(occasion: str) -> None:
-            if not torch.compiler.is_compiling():
-                self._follow(occasion)
-
+        # The compiler traces through a hook, and would break the job's graph at the first thing that the hook does.
+        is_compiling = torch.compiler.is_compiling
         for occasion in set(occasions) - self._watched:
             self._watched.add(occasion)
             path, functions = _HOOKED[occasion]
             owner = functools.reduce(getattr, path.split("."), torch)
             for name in functions:
-                wrapping.before(owner, name, functools.partial(calling, occasion))
+                wrapping.before(owner, name, functools.partial(self._follow, occasion), unless=is_compiling)
 
     def _running(self) -> stacks.Stack:
         """Of the thread that most likely did it or, if none is in the user's code, of the last call that was seen."""

@@ -5,7 +5,6 @@ Everything that runs at start-up keeps to the standard library, and to the cheap
 
 import os
 from collections.abc import Callable, Mapping
-from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
 JOURNAL_FILE = "journal.jsonl"
@@ -32,18 +31,6 @@ def python_path(environment: Mapping[str, str]) -> str:
     first = [SITE_FOLDER, *(ray.split(os.pathsep) if ray else ())]
     others = [entry for entry in given.split(os.pathsep) if entry not in first] if given else []  # "" is "."
     return os.pathsep.join([*first, *others])
-
-
-def is_gone(folder: str) -> bool:
-    """Whether a run's folder is certain not to exist: the run is over, or this is another machine."""
-    try:
-        stat(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return True
-    except OSError as error:  # as when the process has become another user's
-        if error.errno is None:  # it is from the job's own signal handler
-            raise
-    return False
 
 
 def mark(path: str) -> None:

@@ -11,6 +11,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` is slow to import, 
 import functools
 import os
 from collections.abc import Callable
+from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 from time import monotonic
 from types import FrameType
 from typing import Any
@@ -91,13 +92,14 @@ class _OsFunction(staticmethod):  # type: ignore[type-arg]
         return self.__name__
 
 
-def before(owner: Any, name: str, observer: Callable[[], None]) -> None:
-    """Call `observer()` before each call."""
+def before(owner: Any, name: str, observer: Callable[[], None], *, unless: Callable[[], bool] | None = None) -> None:
+    """Call `observer()` before each call. `unless` is asked first, and has no guard, so it must not fail."""
     original: Any = getattr(owner, name, None)
 
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         try:
-            observe(name, observer)
+            if unless is None or not unless():
+                observe(name, observer)
             return original(*arguments, **keywords)
         except BaseException as error:
             hide_own_frames(error)
@@ -236,8 +238,20 @@ def is_run_over() -> bool:
     global _next_check, _has_ended
     if _has_ended or monotonic() < _next_check:
         return _has_ended
-    if _run_folder and startup.is_gone(_run_folder):
+    if _run_folder and _is_gone(_run_folder):
         _has_ended = True
     else:
         _next_check = monotonic() + _SECONDS_BETWEEN_CHECKS
     return _has_ended
+
+
+def _is_gone(folder: str) -> bool:
+    """Whether it is certain not to exist."""
+    try:
+        stat(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError as error:  # as when the process has become another user's
+        if error.errno is None:  # it is from the job's own signal handler
+            raise
+    return False

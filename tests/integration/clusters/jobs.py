@@ -148,7 +148,8 @@ def deploy():
         def scale(self, resources):
             """Whether a new worker does its work, and without waiting out the patience for a sampler."""
             asked = time.monotonic()
-            ray.get(Idle.options(resources=resources).remote().pid.remote())
+            replica = Idle.options(resources=resources).remote()
+            ray.get(replica.pid.remote())
             return time.monotonic() - asked < 55
 
     ray.init(namespace="kept")

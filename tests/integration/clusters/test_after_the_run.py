@@ -8,7 +8,7 @@ from tests.waiting import wait_for
 
 pytestmark = pytest.mark.ray
 
-SERVICE = "ray.get_actor('service', namespace='kept')"
+SERVICE = "globals().setdefault('service', ray.get_actor('service', namespace='kept'))"  # older Rays need it kept
 ADD_NODE = "local_ray.await_nodes([local_ray.add_node(os.environ, num_cpus=0, num_gpus=0, resources={'late': 1})])"
 HAS_ONLY_ITS_OWN_JOB = "sum(not job['IsDead'] for job in ray._private.state.jobs()) == 1"
 

@@ -397,7 +397,7 @@ class Probe:
 
         with self.lock:
             if not (self._is_polling or self._is_exiting):
-                _thread.start_new_thread(self._poll, ())
+                _thread.start_new_thread(wrapping.observe, ("the probe's thread", self._poll))
                 self._is_polling = True
 
     def _poll(self) -> None:
@@ -467,7 +467,7 @@ def _watch_endings(probe: Probe) -> None:
             wrapping.before(connections.Connection, name, probe.look_for_use)
 
     when_imported("multiprocessing.connection", hook_messages)
-    atexit.register(probe.exiting)
+    atexit.register(wrapping.observe, "the exit", probe.exiting)
     wrapping.around_os(_exit=exit_at_once, kill=functools.partial(kill, 1), killpg=functools.partial(kill, -1))
 
 

@@ -233,7 +233,7 @@ def install(probe: Probe) -> None:
         ray_internals.on_pickled(hooks.pickled)
 
     hooks.on_first_actor = hook_calls
-    os.register_at_fork(after_in_child=hooks.begin)
+    os.register_at_fork(after_in_child=lambda: wrapping.observe("a fork", hooks.begin))
     ray_internals.on_lost_hook(hooks.refuse)
     ray_internals.on_assignment(hooks.assigned)
     ray_internals.on_failed_assignment(hooks.failed_assignment)

@@ -9,8 +9,6 @@ from placement_checks.ray_internals import names, queues
 from placement_checks.ray_internals.joining import work_id
 from placement_checks.ray_internals.working import GPU_RESOURCE
 
-_JOB_TABLE = names.Name("ray._raylet:GlobalStateAccessor.get_job_table")
-_JOB_ROW = names.Message("ray.core.generated.gcs_pb2:JobTableData", "config is_dead job_id")
 _REASONS: dict[str, Literal["killed", "orphaned"]] = {
     "RAY_KILL": "killed",
     "OUT_OF_SCOPE": "orphaned",
@@ -132,13 +130,13 @@ class Tables:
 
 def has_first_job_ended(mark: str) -> bool:
     """Whether the driver is gone that was the first to have `mark` as a value in its job's `runtime_env`."""
-    read = _JOB_TABLE.of(accessor_of(names.STATE.get()))
+    read = names.JOB_TABLE.of(accessor_of(names.STATE.get()))
     try:
         # Or else the GCS would put a question to every driver.
         rows = read(skip_submission_job_info_field=True, skip_is_running_tasks_field=True)
     except TypeError:  # an older Ray
         rows = read()
-    jobs = map(_JOB_ROW.get().FromString, rows)
+    jobs = map(names.JOB_ROW.get().FromString, rows)
     marked = [job for job in jobs if json.dumps(mark) in job.config.runtime_env_info.serialized_runtime_env]
     # Ray numbers the jobs as they come, whereas their times are by several clocks.
     return bool(marked) and min(marked, key=lambda job: int.from_bytes(job.job_id, "little")).is_dead

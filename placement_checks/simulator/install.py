@@ -45,6 +45,8 @@ def _intercept_loading(ctypes: ModuleType, folder: str) -> None:
 
 
 def _adapt_torch(torch: ModuleType, folder: str) -> None:
+    if not os.path.isdir(folder):  # the process has outlived its run
+        return
     from placement_checks.simulator import libraries, torch_cuda
 
     if lookout.is_watching and hasattr(torch._C, "_cuda_getDeviceCount"):

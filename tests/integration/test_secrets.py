@@ -58,7 +58,7 @@ def run_script(run_yaml, tmp_path):
 
     def run(code):
         folder = run_yaml("gpus: 1\nscript: user_code.py", code).evidence.parent
-        lines = [line for file in folder.iterdir() for line in file.read_text().splitlines()]
+        lines = [line for file in folder.rglob("*") if file.is_file() for line in file.read_text().splitlines()]
         assert [line[:300] for line in lines if "MADEUP" in line or "ENDOFIT" in line] == []
         return folder
 

@@ -23,8 +23,6 @@ HERE = Path(__file__).parent
 PACKAGE = Path(startup.__file__).parent.parent
 JOB = [sys.executable, HERE / "jobs.py"]
 HANDS_OVER = ("atexit.register", "os.register_at_fork", "_thread.start_new_thread", "weakref.finalize")
-WITHOUT_GUARD = ("_poll", "begin")
-"""Python calls these directly, and would print their errors. All that they call is guarded, or cannot fail."""
 RAY_JOB_SAYS = [
     "job: (0, 0)",
     "job: [(0, 0), (0, 0)]",
@@ -60,7 +58,7 @@ def handed_over():
                     continue
                 assert len(methods) == 1, f"which method does {ast.unparse(call)} in {path} hand over?"
                 found.append((module, owners[methods[0]], methods[0]))
-    return [place for place in found if place[2] not in WITHOUT_GUARD]
+    return found
 
 
 class Sabotage:

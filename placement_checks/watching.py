@@ -80,16 +80,8 @@ def watch(
         raise UsageError(f"A submitted job runs on the cluster, so it is watched from inside. Run:\n\n  {inside}")
     # A rehearsal, on simulated GPUs or on another release, must not end up on the user's cluster.
     is_rehearsal = gpus == "simulated" or ray is not None
-    terms = Watched(
-        command=tuple(command),
-        has_deadline=bool(timeout),
-        fail_fast=fail_fast,
-        has_all_cards=not cards,
-        chooses_its_ray=address is None and not is_rehearsal and not os.environ.get(JOB_VARIABLE),
-        process_group=os.getpgrp(),
-        descriptors=inherited_descriptors() if stand_in else (),
-    )
-    address = surroundings.cluster_to_join(address, may_follow_script=terms.chooses_its_ray)
+    chooses_its_ray = address is None and not is_rehearsal and not os.environ.get(JOB_VARIABLE)
+    address = surroundings.cluster_to_join(address, may_follow_script=chooses_its_ray)
     script, path = _script(command)
     keys = {"timeout": timeout or _NO_DEADLINE, "expect": expect or {}}
     if address:
@@ -100,7 +92,18 @@ def watch(
         scenario = _scenario(script, path, cards, real or 0, keys)
         if real is None and gpus == "auto":
             gpus = "simulated"  # spares the run a second search for a driver
-    with contextlib.closing(SignalRelay(EVERY_SIGNAL if stand_in else interrupts.held_signals())) as relay:
+    signals = EVERY_SIGNAL if stand_in else interrupts.held_signals()
+    with contextlib.closing(SignalRelay(signals, stands_in=stand_in is not None)) as relay:
+        terms = Watched(
+            command=tuple(command),
+            has_deadline=bool(timeout),
+            fail_fast=fail_fast,
+            has_all_cards=not cards,
+            chooses_its_ray=chooses_its_ray,
+            process_group=os.getpgrp(),
+            witnesses_socket=relay.witnesses_end.fileno(),
+            descriptors=inherited_descriptors() if stand_in else (),
+        )
         guest = Guest(terms, relay, stand_in.streams if stand_in else None)
         try:
             return api.run_scenario(

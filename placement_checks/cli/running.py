@@ -175,5 +175,6 @@ def _end_like_failed_script(status: int | None) -> None:
         with contextlib.suppress(OSError):  # SIGKILL has no handler to take away
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
+        sys.exit(128 - status)  # as a shell would; the first process of a container cannot signal itself
     if status and status > statuses.HARNESS_ERROR:
         sys.exit(status)

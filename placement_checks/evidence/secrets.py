@@ -45,6 +45,11 @@ _LOGINS = (
     rb"B(?:earer|asic) ([\w.~+/=-]{8,})",
     rb"""://([^\s/:@"']{,256})(?::(?!\d+[/?,])([^\s"'@]{1,256}(?:@[^\s"'/@]{,256}(?=@))*))?@""",
 )
+# In a command line, or in the list of its words: `curl -u NAME:PASSWORD`, and `wandb login KEY`.
+_ARGUMENTS = (
+    rb"""-u(?<![^\s"'-]-u)(?:ser)?["', =]{1,6}[\w.@-]{1,256}:([^\s"'$\{]{1,256})""",
+    rb"""login["', ]{1,6}(?=[A-Za-z]*\d)(?=\d*[A-Za-z])([A-Za-z\d]{16,256})\b""",
+)
 _NAME_ENDINGS = (
     rb"k(?:eys?|en(?<=token)|ie(?<=cookie))",
     rb"p(?:ass(?:word|wd|phrase)?|wd)",
@@ -82,6 +87,10 @@ def _logins(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
             yield match.span(2)
 
 
+def _arguments(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
+    return (match.span(1) for match in pattern.finditer(text) if not _WORD.fullmatch(as_text(match[1])))
+
+
 def _named(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
     lower, position = text.lower(), 0
     while found := pattern.search(lower, position):
@@ -94,7 +103,12 @@ def _named(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Span]:
 
 _FINDERS = [
     functools.partial(find, re.compile(pattern))
-    for find, patterns in ((_tokens, _TOKENS), (_logins, _LOGINS), (_named, [it + _VALUE for it in _NAME_ENDINGS]))
+    for find, patterns in (
+        (_tokens, _TOKENS),
+        (_logins, _LOGINS),
+        (_arguments, _ARGUMENTS),
+        (_named, [it + _VALUE for it in _NAME_ENDINGS]),
+    )
     for pattern in patterns
 ]
 
@@ -237,6 +251,8 @@ def _item(before: Any, item: Any, hide: Change, unrelated: Change, key: str) -> 
     if isinstance(item, str):
         if (option := re.fullmatch(r"([\w.+-]+)=(.+)", item, re.S)) and is_secret(option[1], option[2]):
             return f"{option[1]}={hide(option[2])}"
+        if before in ("-u", "--user", "login") and any(spans(as_bytes(f"{before} {item}"))):
+            return _in_text(f"{before} {item}", hide).removeprefix(f"{before} ")
         if isinstance(before, str) and re.fullmatch(r"-[\w.-]+", before) and not item.startswith("--"):
             key = before
     return walk(item, hide, unrelated, key if isinstance(item, str) else "")

@@ -24,6 +24,7 @@ _OBSERVERS = (
     "placement_checks.run.launch.companion",
     "placement_checks.observe.survey",
     "placement_checks.observe.throwaway",
+    "placement_checks/run/witness.py",
 )
 
 _Variables = Mapping[Any, Any] | None

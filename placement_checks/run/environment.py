@@ -17,6 +17,7 @@ from placement_checks.startup import user_folders
 from placement_checks.workloads import workload_of
 
 _CHARACTER_SET = "LC_CTYPE"
+_UV_HOOK = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
 def of_own_ray(scenario: Scenario, site: Site, job: Job) -> dict[str, str]:
@@ -45,6 +46,8 @@ def of_driver(scenario: Scenario, node: Mapping[str, str], job: Job) -> dict[str
         return {**environment, "PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}
     settings = {**json.loads(workload.environment()[startup.SCRIPT_VARIABLE]), "is_watched": True}
     environment[startup.SCRIPT_VARIABLE] = json.dumps({**settings, "chooses_its_ray": job.watched.chooses_its_ray})
+    if _UV_HOOK not in node and not _is_under_uv_run():
+        environment.pop(_UV_HOOK, None)  # a launcher may call `uv run` itself
     if job.streams:  # under the C locale, Python has set this one for the harness
         environment.pop(_CHARACTER_SET, None)
         if given := procfs.initial_environment(os.getpid()).get(_CHARACTER_SET):
@@ -56,7 +59,17 @@ def of_companion(driver: Mapping[str, str]) -> dict[str, str]:
     """It has no probe, and is no part of a job that was submitted."""
     left_out = (startup.PROBE_VARIABLE, startup.SCRIPT_VARIABLE, JOB_VARIABLE)
     kept = {name: value for name, value in driver.items() if name not in left_out}
-    return {**kept, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    return {**kept, _UV_HOOK: "0"}
+
+
+def _is_under_uv_run() -> bool:
+    """Ray tells that by the command lines of a driver's ancestors, and would take the harness's for the script's."""
+    pid = os.getpid()
+    while pid := procfs.parent(pid):
+        program, *arguments = procfs.command(pid)
+        if os.path.basename(program) == "uv" and "run" in arguments:
+            return True
+    return False
 
 
 def _with_callers_mask(scenario: Scenario, site: Site, job: Job) -> dict[str, str]:

@@ -23,6 +23,8 @@ ALL_TOLD = "all told"
 class ScriptStarted:
     process: str
     """Its key, as `procfs.key` gives it."""
+    witness: int
+    """The witness's PID."""
 
 
 @dataclass(frozen=True)

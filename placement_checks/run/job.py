@@ -47,6 +47,8 @@ class Watched:
     """Each `ray.init` goes where it would unwatched. Otherwise the user has named a cluster, or a private Ray."""
     process_group: int
     """The caller's. It is 0 if its leader is outside this PID namespace."""
+    witnesses_socket: int
+    """A descriptor that the keeper inherits for the witness."""
     descriptors: tuple[int, ...] = ()
     """Those above 2 that the job inherits."""
 

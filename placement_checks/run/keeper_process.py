@@ -15,7 +15,6 @@ from pathlib import Path
 from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe import procfs
 from placement_checks.observe.journal import now
 from placement_checks.run import interrupts, leftovers, owned_run, saving, surroundings, sweep
 from placement_checks.run.job import Job, command
@@ -38,7 +37,7 @@ class KeeperProcess:
         self.folder = parent / f"pc-{secrets.token_urlsafe(6)}"
         """The run's temporary folder. Like the next, it is yet to be made."""
         self.work_folder = _short_folder(os.environ.get("RAY_TMPDIR"), parent) / f"pc-w{secrets.token_urlsafe(6)}"
-        self.has_job = False
+        self.has_job = self._is_left_alone = False
         self._connection, theirs = Pipe()
         with theirs, interrupts.all_blocked() as self.blocked_signals:
             self._process = subprocess.Popen(
@@ -68,17 +67,25 @@ class KeeperProcess:
         finally:
             if relay:
                 relay.leave_keeper()
-            self._connection.close()  # which tells a keeper that is still running to stop
-            complaint = self._process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
-            if self._process.returncode < 0 and job.folder.exists():
-                _do_its_work(job)
+            self._connection.close()  # which tells a scenario's keeper to stop, if it is still running
+            # If the calling program has raised an error of its own, its job runs on, and the keeper finishes alone.
+            self._is_left_alone = relay is not None and relay.is_script_alive
+            complaint = "" if self._is_left_alone else self._await_end(job)
         if not (job.out / files.FILE_NAME).exists():
             raise HarnessError(f"The run left no evidence: {complaint}")
         if self._process.returncode > 0:
             raise HarnessError(f"At the run's end, {complaint}\nWhat was saved before that is in {job.out}")
 
+    def _await_end(self, job: Job) -> str:
+        """Gives the keeper's last words."""
+        said = self._process.communicate()[1].decode(errors="replace")
+        if self._process.returncode < 0 and job.folder.exists():
+            _do_its_work(job)
+        return said.strip().rpartition("\n")[2]
+
     def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        if not self._is_left_alone:
+            shutil.rmtree(self.folder, ignore_errors=True)
         if not self.has_job:
             self._process.kill()
             self._process.communicate()
@@ -90,7 +97,9 @@ class KeeperProcess:
         if relay:
             relay.start(self._connection)
         while self._process.poll() is None:
-            on_progress(progress.read())
+            # The harness's end would be the job's, so it must not come of a fault in mere progress.
+            with contextlib.suppress(*([Exception] if job.streams else [])):
+                on_progress(progress.read())
             if not job.streams:
                 notices.pass_on()
             if relay:
@@ -102,7 +111,7 @@ class KeeperProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_STEP)
         # The caller is waiting for the job, whatever has become of its keeper.
-        while relay and relay.script and procfs.is_alive(relay.script):
+        while relay and relay.is_script_alive:
             relay.step(0)
             time.sleep(_STEP)
 

@@ -64,11 +64,14 @@ class Observers:
         self._companion = self._start(_COMPANION, job.companion_environment, job.working_folder)
         return self._await_cluster(self._companion)
 
-    def step(self, workload: "subprocess.Popen[bytes] | None" = None) -> None:
-        """Follow the journal, save the evidence so far if that is due, and collect the orphans that have ended."""
+    def step(self, *others: "subprocess.Popen[bytes] | None") -> None:
+        """Follow the journal, save the evidence so far if that is due, and collect the orphans that have ended.
+
+        `others` are the keeper's other children.
+        """
         self.state.update()
         self.saver.step()
-        children = [*self._processes, workload] if workload else self._processes
+        children = [*self._processes, *filter(None, others)]
         running = {child.pid for child in children if child.poll() is None}
         sweep.reap_orphans(spare={*running, self.saver.child})
 

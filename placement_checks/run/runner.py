@@ -92,11 +92,12 @@ def record(
 
 def _start_keeper(out: Path, guest: Guest | None) -> tuple[KeeperProcess, Streams | None]:
     """The keeper, and the numbers under which it has the guest's streams."""
-    if guest is None or guest.streams is None:
+    if guest is None:
         return KeeperProcess(out, ()), None
-    with contextlib.ExitStack() as copies:
-        streams = copies_of(guest.streams, copies)
-        keeper = KeeperProcess(out, [*guest.terms.descriptors, *filter(None, streams)])
+    with guest.relay.witnesses_end, contextlib.ExitStack() as copies:
+        streams = copies_of(guest.streams, copies) if guest.streams else None
+        terms = guest.terms
+        keeper = KeeperProcess(out, [terms.witnesses_socket, *terms.descriptors, *filter(None, streams or ())])
     let_go(guest)
     return keeper, streams
 

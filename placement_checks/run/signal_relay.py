@@ -2,7 +2,7 @@
 
 The script is in the harness's process group. So a terminal's Ctrl-C, or a signal that a batch system sends to the whole
 job, reaches it without help, and passing that on too would be a second Ctrl-C, at which Tune gives up saving. Nothing
-in a signal says whether it was sent to a group. The *witness* can: it is one more process in the group, which nobody
+in a signal says whether it was sent to a group. The `witness` can: it is one more process in the group, which nobody
 has a reason to signal alone. What it did not get was meant for the harness's PID, and is passed on.
 """
 
@@ -10,8 +10,7 @@ import contextlib
 import os
 import queue
 import signal
-import subprocess
-import sys
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -19,10 +18,8 @@ from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Any
 
-import psutil
-
 from placement_checks.observe import procfs
-from placement_checks.run import interrupts
+from placement_checks.run import interrupts, job_control
 from placement_checks.run.harness_link import ALL_TOLD, ScriptEnded, ScriptStarted
 
 _NOT_RELAYED = {
@@ -33,14 +30,8 @@ _NOT_RELAYED = {
 }
 EVERY_SIGNAL = frozenset(signal.valid_signals() - _NOT_RELAYED)
 
-# It starts with every signal blocked, so each stays pending until it is asked about. `timeout` and its like signal a
-# process and then its group, hence the wait.
-_WITNESS = """
-import signal, sys
-for line in sys.stdin:
-    came = signal.sigtimedwait([int(line)], 0.1)
-    print(came.si_pid if came else "", flush=True)
-"""
+_WITNESS_PATIENCE = 5.0
+"""Seconds after which a witness that does not answer is taken to have had no signal."""
 
 
 class SignalRelay:
@@ -50,42 +41,39 @@ class SignalRelay:
     made the relay calls `close` once the reports are written, so that a late signal cannot cut them short.
     """
 
-    def __init__(self, signals: Iterable[int]) -> None:
+    def __init__(self, signals: Iterable[int], *, stands_in: bool) -> None:
+        """With `stands_in`, a shell may take the harness for the script."""
         self._signals = set(signals)
         self._usual: dict[int, Any] = {}
         """The handlers to put back."""
         self._interrupting: set[int] = set()
         self._queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True)
-        self._witness: subprocess.Popen[str] | None = None
+        self._witness, self.witnesses_end = socket.socketpair()
+        """The runner closes the second, once the keeper has inherited it."""
         self._keeper: Connection | None = None
         self._sending = threading.Lock()
-        self._waiting: list[int] = []
-        """Signals that came before the script had started."""
-        self._is_told_to_stop = False
-        self._last_seen: dict[int, float] = {}
-        self.script: str | None = None
-        """Its key, as `procfs.key` gives it."""
+        self._job_control = job_control.JobControl() if stands_in else None
+        self._started: ScriptStarted | None = None
+        self._waiting: list[tuple[int, float]] = []
+        """Signals that came before the script had started, and when."""
+        self._answered_at: dict[int, float] = {}
+        """By signal, when the witness last said that it had had one."""
         self.status: int | None = None
         """The script's, once it has ended by itself; negative for a signal."""
 
     def start(self, keeper: Connection) -> None:
         self._keeper = keeper
         self._interrupting = self._signals & interrupts.held_signals()
-        # Blocked for the witness, and for the thread: a signal must wake the main one, in which handlers run.
-        with interrupts.all_blocked():
-            self._witness = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _WITNESS],
-                cwd="/",
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-            )
+        with interrupts.all_blocked():  # for the thread: a signal must wake the main one, in which handlers run
             self._thread.start()
             self._usual = {number: signal.signal(number, self._receive) for number in self._signals}
         for number in interrupts.received():  # since the run's cards were claimed
             self._tell_keeper(number)
+
+    @property
+    def is_script_alive(self) -> bool:
+        return self._started is not None and procfs.is_alive(self._started.process)
 
     def step(self, seconds: float) -> None:
         """Wait that long at most for the keeper's news, and stop if the script has obeyed a Ctrl-Z."""
@@ -95,26 +83,24 @@ class SignalRelay:
                 self._hear(self._keeper.recv())
         except (EOFError, OSError):
             time.sleep(seconds / 20)  # the keeper is ending
-        if self._is_told_to_stop and self.script and _is_stopped(procfs.pid_of(self.script)):
-            self._is_told_to_stop = False
-            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTSTP)  # the shell is waiting for this process, not for the script
-            signal.signal(signal.SIGTSTP, self._receive)
+        if self._job_control and self._started and self.status is None:
+            self._job_control.step(procfs.pid_of(self._started.process))
 
     def leave_keeper(self) -> None:
         """Its connection is about to be closed."""
         with self._sending:
             self._keeper = None
+        if self._job_control:
+            self._job_control.close()
 
     def close(self) -> None:
         for number, handler in self._usual.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if self._witness:
+        if self._thread.is_alive():
             self._queue.put(None)
-            self._witness.kill()
             self._thread.join()
-            with contextlib.suppress(OSError):
-                self._witness.communicate()
+        self._witness.close()
+        self.witnesses_end.close()
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         """The handler. It leaves the work to the thread, since the next signal may interrupt it anywhere."""
@@ -125,8 +111,8 @@ class SignalRelay:
 
     def _hear(self, news: ScriptStarted | ScriptEnded) -> None:
         if isinstance(news, ScriptStarted):
-            self.script = news.process
-            self._queue.put(self._send_waiting)
+            self._started = news
+            self._queue.put(self._relay_waiting)
         else:
             self.status = news.status
             self._queue.put(lambda: self._tell_keeper(ALL_TOLD))
@@ -135,58 +121,48 @@ class SignalRelay:
         for task in iter(self._queue.get, None):
             task()
 
-    def _send_waiting(self) -> None:
-        for number in self._waiting:
-            self._send(number, was_for_group=False)
+    def _relay_waiting(self) -> None:
+        for number, came_at in self._waiting:
+            self._relay(number, came_at)
 
     def _relay(self, number: int, came_at: float) -> None:
-        if came_at < self._last_seen.get(number, 0):
+        started = self._started
+        if started is None:
+            self._waiting.append((number, came_at))
+            if number in self._interrupting:
+                self._tell_keeper(number)
+            return
+        if came_at < self._answered_at.get(number, 0):
             return  # the witness has answered for it already, as pending signals of one kind merge
-        sender = self._ask_witness(number)
+        script, sender = procfs.pid_of(started.process), self._ask_witness(started.witness, number, came_at)
         if sender is not None:
-            self._last_seen[number] = time.monotonic()
-        if self.script:
-            self._send(number, was_for_group=sender is not None)
-        elif sender is None:
-            self._waiting.append(number)
-        if number in (signal.SIGTSTP, signal.SIGCONT):  # only now, as SIGCONT makes the witness forget a SIGTSTP
-            self._is_told_to_stop = number == signal.SIGTSTP
-        # A launcher that ends its children with `kill 0` has not been interrupted.
-        is_the_scripts_own = self.script is not None and sender == procfs.pid_of(self.script)
-        if number in self._interrupting and not is_the_scripts_own:
+            self._answered_at[number] = time.monotonic()
+        with contextlib.suppress(OSError):
+            if sender is None and self.is_script_alive:
+                os.kill(script, number)
+            elif self.is_script_alive and job_control.has_own_group(script):
+                os.killpg(script, number)
+        # Only now: a SIGCONT would make the witness forget a SIGTSTP that it has not taken yet.
+        if self._job_control and number in (signal.SIGTSTP, signal.SIGCONT):
+            self._job_control.is_told_to_stop = number == signal.SIGTSTP
+        if number in self._interrupting and sender != script:  # a launcher may end its children with `kill 0`
             self._tell_keeper(number)
 
-    def _ask_witness(self, number: int) -> int | None:
+    def _ask_witness(self, witness: int, number: int, came_at: float) -> int | None:
         """The PID of the sender, 0 for a terminal, if the witness has had the signal too."""
-        assert self._witness
-        assert self._witness.stdin
-        assert self._witness.stdout
-        try:
-            print(int(number), file=self._witness.stdin, flush=True)
-            return int(self._witness.stdout.readline())
-        except (OSError, ValueError):
-            return None
-
-    def _send(self, number: int, *, was_for_group: bool) -> None:
-        assert self.script
-        pid = procfs.pid_of(self.script)
-        with contextlib.suppress(OSError):
-            if not procfs.is_alive(self.script):
-                return
-            if not was_for_group:
-                os.kill(pid, number)
-            elif os.getpgid(pid) == pid and os.getpgrp() == os.getpid():
-                # It has made a group of its own, as `timeout` does. Unwatched, it would have led this one.
-                os.killpg(pid, number)
+        question = f"{int(number)} {came_at!r} ".encode()
+        with contextlib.suppress(OSError, ValueError):
+            if job_control.is_stopped(witness):  # the group was stopped, and only the harness continued
+                os.kill(witness, signal.SIGCONT)
+            self._witness.settimeout(_WITNESS_PATIENCE)
+            self._witness.sendall(question + b"\n")
+            with self._witness.makefile("rb", buffering=0) as answers:
+                for answer in answers:
+                    if answer.startswith(question):  # and is not a late one to an earlier question
+                        return int(answer.removeprefix(question))
+        return None
 
     def _tell_keeper(self, message: int | str) -> None:
         with contextlib.suppress(OSError), self._sending:
             if self._keeper:
                 self._keeper.send(message)
-
-
-def _is_stopped(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
-    except psutil.Error:
-        return False

@@ -7,19 +7,19 @@ the observation, the script runs on. Only `--timeout` and `--fail-fast` end it, 
 """
 
 import contextlib
-import dataclasses
+import errno
 import os
 import shutil
 import signal
 import subprocess
-import time
-from collections.abc import Callable
+import sys
+from collections.abc import Sequence
 
-from placement_checks.evidence.model import Outcome, Survivor
+from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.journal import now
 from placement_checks.observe.sample_requests import PATIENCE
-from placement_checks.run import log_pipe, outcomes, saving, surroundings, sweep
+from placement_checks.run import log_pipe, outcomes, saving, surroundings, survivors, sweep, witness
 from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
 from placement_checks.run.job import Job, Watched
 from placement_checks.run.observers import TICK, Observers, RunEndedError, broken
@@ -27,9 +27,6 @@ from placement_checks.run.run_secrets import RunSecrets
 
 _TIME_TO_SAVE = 10.0
 """Seconds between Ctrl-C and the kill, for a script that the user has asked to have ended."""
-_TIME_TO_FOLLOW = 1.0
-"""Seconds that the processes of a script's Ray get to follow it, before they are named as outliving it."""
-_MOST_SURVIVORS = 100
 
 
 def keep(job: Job, harness: HarnessLink) -> None:
@@ -41,7 +38,8 @@ def keep(job: Job, harness: HarnessLink) -> None:
             outcome, ended = run.observe()
         saving.save_at_end(job, outcome, ended)
     finally:
-        if not (job.work_folder.exists() and sweep.descendants()):  # which may still need their simulated machine
+        has_machine = any(job.work_folder.glob("*"))
+        if not (has_machine and sweep.descendants()):  # which may still need it
             shutil.rmtree(job.work_folder, ignore_errors=True)
 
 
@@ -55,16 +53,19 @@ class _WatchedRun:
         self._log = log
         self._observers = Observers(job, harness, log)
         self._state = self._observers.state
-        self._callers_session = os.getsid(0)
         self._harness_pid = os.getppid()
         self._script: subprocess.Popen[bytes] | None = None
+        self._witness: subprocess.Popen[bytes] | None = None
+        self._failed_start: Outcome | None = None
+        """Why the script runs unobserved, if it does."""
         self._refusal: Outcome | None = None
         """Why some trial can never be placed. It is the outcome if the script does not come to an end of its own."""
 
     def observe(self) -> tuple[Outcome, float]:
         """How the run ended, and when. Returns once the script and the observers have ended."""
         try:
-            self._script = self._start_script(self._observers.start())
+            self._launch(self._start_observers())
+            assert self._script
             outcome = self._follow(self._script)
         except RunEndedError as ending:
             outcome = ending.outcome
@@ -80,24 +81,60 @@ class _WatchedRun:
         elif self._script.poll() is None:
             self._tell(f"{outcome.message} The script runs on.")
             self._harness.send(ScriptEnded(self._script.wait()))
+        if self._witness:
+            self._witness.kill()
+            self._witness.wait()
         if self._refusal and outcome.kind in ("timeout", "ongoing", "interrupted"):
             outcome = self._refusal
-        return dataclasses.replace(outcome, survivors=_survivors()), ended
+        return survivors.named_in(self._failed_start or outcome), ended
 
-    def _start_script(self, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+    def _start_observers(self) -> dict[str, str]:
+        """Gives the script's environment. A job that was given no other Ray than its own runs even unobserved."""
+        try:
+            return self._observers.start()
+        except RunEndedError as ending:
+            if ending.outcome.kind == "interrupted" or not self._watched.chooses_its_ray:
+                raise
+            self._failed_start = broken(ending.outcome.message)
+            self._tell(f"the script runs unobserved: {ending.outcome.message}")
+            return self._job.driver_environment
+
+    def _launch(self, environment: dict[str, str]) -> None:
+        """Start the script and its witness."""
+        job, watched = self._job, self._watched
+        try:
+            self._script = self._start_script(job.command, environment)
+        except OSError as error:
+            raise RunEndedError(outcomes.of_failed_start(error)) from None
+        with contextlib.suppress(OSError):  # the harness then passes every signal on
+            self._witness = subprocess.Popen(
+                [sys.executable, "-I", "-S", witness.__file__, str(self._harness_pid), *job.command],
+                stdin=watched.witnesses_socket,
+                stdout=watched.witnesses_socket,
+                stderr=subprocess.DEVNULL,
+                preexec_fn=self._join_callers_group,
+            )
+        script = procfs.key(self._script.pid) or f"{self._script.pid}/0"
+        self._harness.send(ScriptStarted(script, self._witness.pid if self._witness else os.getpid()))
+        os.setpgrp()  # if the caller's group has no number here, the keeper has stayed in it until now
+        # Whoever is at the other end of a pipe must notice when the script closes it.
+        for descriptor in (watched.witnesses_socket, *watched.descriptors, *(job.streams or ())[:2]):
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def _start_script(self, command: Sequence[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
         job, streams = self._job, self._job.streams or (subprocess.DEVNULL, self._log, self._log)
 
         def prepare_child() -> None:
+            self._join_callers_group()
             for number, stream in enumerate(streams):
                 if stream is None:
                     os.close(number)
             signal.pthread_sigmask(signal.SIG_SETMASK, job.blocked_signals)
 
-        if self._watched.process_group:
-            os.setpgid(0, self._watched.process_group)  # for the script to inherit
         try:
-            script = subprocess.Popen(
-                job.command,
+            return subprocess.Popen(
+                command,
                 env=environment,
                 cwd=job.working_folder,
                 stdin=streams[0],
@@ -107,22 +144,20 @@ class _WatchedRun:
                 preexec_fn=prepare_child,
             )
         except OSError as error:
-            raise RunEndedError(outcomes.of_failed_start(error)) from None
-        finally:
-            # Out of reach of a kill of the whole group. From another session, a parent has no say in job control.
-            os.setsid()
-        self._harness.send(ScriptStarted(procfs.key(script.pid) or f"{script.pid}/0"))
-        # Whoever is at the other end of a pipe must notice when the script closes it.
-        for descriptor in (*self._watched.descriptors, *(job.streams or ())[:2]):
-            if descriptor is not None:
-                os.close(descriptor)
-        return script
+            if error.errno != errno.ENOEXEC:
+                raise
+        # As a shell does with a file that has no `#!` line.
+        return self._start_script(["/bin/sh", "-c", 'exec "$@"', "sh", *command], environment)
+
+    def _join_callers_group(self) -> None:
+        if self._watched.process_group:
+            os.setpgid(0, self._watched.process_group)
 
     def _follow(self, script: "subprocess.Popen[bytes]") -> Outcome:
         """Observe until the script ends, or is to be ended. Raises `RunEndedError`."""
         harness, deadline, signals_seen = self._harness, now() + self._job.timeout, 0
         while script.poll() is None:
-            self._observers.step(script)
+            self._observers.step(script, self._witness)
             if failure := self._reason_to_end():
                 return failure
             if now() > deadline:
@@ -130,7 +165,7 @@ class _WatchedRun:
             if len(harness.signals) > signals_seen:  # whoever sent it may lose patience, and kill this process too
                 signals_seen = len(harness.signals)
                 self._observers.saver.hurry()
-            if harness.is_gone:  # only SIGKILL does that, and it was meant for the job
+            if harness.is_gone and self._job.streams:  # a stand-in goes only by SIGKILL, which was meant for the job
                 script.kill()
             harness.listen(TICK)
         return self._after_exit(script.returncode)
@@ -141,7 +176,7 @@ class _WatchedRun:
         if outcome and outcome.kind == "refused" and not self._refusal:
             self._refusal = outcome
             self._tell(f"FAIL scheduled: {outcome.message}")
-        if not (outcome and self._watched.fail_fast):
+        if not (outcome and self._watched.fail_fast) or self._failed_start:
             return None
         return outcome if outcome.kind == "ongoing" else outcomes.ENDED_EARLY
 
@@ -156,18 +191,19 @@ class _WatchedRun:
         if harness.signals or harness.is_gone:
             return saving.INTERRUPTED
         self._state.update()
-        if failure := self._observers.failure():
+        if failure := self._failed_start or self._observers.failure():
             return failure
         self._observers.await_release()
         return outcomes.of_script(status, has_started_ray=self._state.driver is not None)
 
     def _end_script(self, script: "subprocess.Popen[bytes]") -> None:
-        """As by Ctrl-C and then a kill. A daemon, which has left the caller's session, is not touched."""
+        """As by Ctrl-C and then a kill. A daemon, which has a session of its own, is not touched."""
+        sessions = {os.getsid(0), script.pid}  # the script itself may have made one
 
         def in_job() -> set[int]:
             script.poll()
-            detached = sweep.descendants(lambda pid: os.getsid(pid) != self._callers_session)
-            return sweep.descendants() - sweep.with_descendants(detached - {script.pid})
+            detached = sweep.descendants(lambda pid: os.getsid(pid) not in sessions)
+            return sweep.descendants() - sweep.with_descendants(detached)
 
         def has_ended() -> bool:  # a shell that runs the script may end before it
             return script.poll() is not None and not (self._state.driver and procfs.is_alive(self._state.driver))
@@ -175,22 +211,10 @@ class _WatchedRun:
         with contextlib.suppress(ProcessLookupError):
             group = os.getpgid(script.pid)
             sweep.send(sweep.descendants(lambda pid: os.getpgid(pid) == group), signal.SIGINT)
-        _wait_until(has_ended, _TIME_TO_SAVE)
+        sweep.wait_until(has_ended, _TIME_TO_SAVE)
         sweep.kill_until_gone(in_job)
 
     def _tell(self, text: str) -> None:
         secrets = RunSecrets(self._job)
         secrets.catch_up()
         surroundings.tell(secrets.redactor.text(text), self._job.streams or (None, None, self._log))
-
-
-def _survivors() -> tuple[Survivor, ...]:
-    _wait_until(lambda: not sweep.descendants(), _TIME_TO_FOLLOW)
-    pids = sorted(sweep.descendants())[:_MOST_SURVIVORS]
-    return tuple(Survivor(pid=pid, name=procfs.name(pid)) for pid in pids)
-
-
-def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
-    until = now() + seconds
-    while not condition() and now() < until:
-        time.sleep(TICK)

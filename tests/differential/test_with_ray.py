@@ -109,6 +109,16 @@ def test_a_head_that_the_job_starts_is_observed_and_left_running(watched):
     assert ask_service(twin).stdout == "42\n"
 
 
+def test_a_launcher_that_leaves_a_driver_behind_does_not_pass(watched):
+    twin = watched()
+    later = "import ray, time; open('imported', 'w'); time.sleep(600)"
+    leave = f'python -c "{later}" & until [ -e imported ]; do sleep 0.1; done'
+    twin.start(["sh", "-c", f"python service.py deploy; {leave}"])
+    trace = twin.trace(survivors=1)
+    assert (trace.status, trace.survivors) == (3, ["python"])
+    assert "which uses Ray" in trace.result["message"]
+
+
 def test_a_job_has_its_dashboard_which_asks_no_metadata_service(watched, tmp_path):
     """Only with ray[default]. A proxy of the test's own would get any request to such a service."""
     pytest.importorskip("aiohttp_cors")

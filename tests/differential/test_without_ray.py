@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 
@@ -54,7 +55,7 @@ def test_a_jobs_variables_are_the_same_but_for_the_probes(both, environment):
     plain, watched = (dict(entry.split("=", 1) for entry in trace.output.split("\0")[:-1]) for trace in traces)
     changed = {name for name in plain | watched if plain.get(name) != watched.get(name)}
     ours = {name for name in changed if name.startswith("PLACEMENT_CHECKS_")}
-    assert changed - ours <= {"RAY_ENABLE_UV_RUN_RUNTIME_ENV", "LD_LIBRARY_PATH"}  # the last is the simulator's
+    assert changed - ours <= {"LD_LIBRARY_PATH"}  # which is the simulator's
     assert ours
 
 
@@ -106,7 +107,20 @@ def to_every_process(twin, number):
         process.send_signal(number)
 
 
-@pytest.mark.parametrize("send", [to_process, to_group, to_every_process])
+def to_namesakes(twin, number):
+    """As by the name of the script's file in their command lines."""
+    for process in twin.processes():
+        if "signalled.py" in process.cmdline():
+            process.send_signal(number)
+
+
+def to_children_and_process(twin, number):
+    for process in psutil.Process(twin.process.pid).children():
+        process.send_signal(number)
+    to_process(twin, number)
+
+
+@pytest.mark.parametrize("send", [to_process, to_group, to_every_process, to_namesakes, to_children_and_process])
 def test_each_of_a_batch_systems_signals_comes_once_and_ends_nothing(both, send):
     def use(twin):
         twin.start([PYTHON, "signalled.py", *WARNINGS])
@@ -230,10 +244,11 @@ class Terminal:
         return int(self.shell.match[1])
 
 
-def test_a_debugger_has_the_terminal(both):
+@pytest.mark.parametrize("launcher", [(), ("timeout", "600")], ids=["plain", "in a group of its own"])
+def test_a_debugger_has_the_terminal(both, launcher):
     def use(twin):
         terminal = Terminal(twin)
-        terminal.run(PYTHON, "debugged.py")
+        terminal.run(*launcher, PYTHON, "debugged.py")
         for prompt, answer in [("Password: ", "sesame"), ("(Pdb) ", "answer += 1"), ("(Pdb) ", "continue")]:
             terminal.shell.expect_exact(prompt)
             terminal.shell.sendline(answer)
@@ -242,31 +257,102 @@ def test_a_debugger_has_the_terminal(both):
     assert both(use) == [(0, {"answer": "sesame 42 True"}), (3, {"answer": "sesame 42 True"})]
 
 
-def test_ctrl_z_stops_the_job_and_fg_brings_it_back_for_one_ctrl_c(both):
+def the_job(twin):
+    [job] = (each for each in twin.processes() if each.cmdline()[1:2] == ["signalled.py"])
+    return job
+
+
+@pytest.mark.parametrize("launcher", [(), ("timeout", "600")], ids=["plain", "in a group of its own"])
+def test_ctrl_z_stops_the_job_and_fg_brings_it_back(both, launcher):
     def use(twin):
-        def state():
-            [job] = (each for each in twin.processes() if each.cmdline()[1:2] == ["signalled.py"])
-            return job.status()
+        def has_terminal():
+            return os.tcgetpgrp(terminal.shell.child_fd) == os.getpgid(job.pid)
 
         terminal = Terminal(twin)
-        terminal.run(PYTHON, "signalled.py", "SIGINT", "SIGCONT", "SIGQUIT")
+        terminal.run(*launcher, PYTHON, "signalled.py")
         twin.reach("up")
-        statuses = []
-        for count in (1, 2):
+        job, seen = the_job(twin), []
+        for _ in range(2):
+            wait_for(lambda: has_terminal() and job.status() != psutil.STATUS_STOPPED)
             terminal.shell.sendcontrol("z")
-            statuses += [terminal.status(), state()]
+            seen += [terminal.status(), job.status()]
             terminal.shell.sendline("fg")
-            twin.reach("signals", lines=count)
-        for count, key in enumerate("c\\", start=3):
+        twin.touch("go")
+        terminal.shell.expect("finished")
+        return seen
+
+    assert both(use) == [[148, psutil.STATUS_STOPPED] * 2] * 2
+
+
+def test_each_key_of_a_terminal_is_one_signal(both):
+    def use(twin):
+        terminal = Terminal(twin)
+        terminal.run(PYTHON, "signalled.py", "SIGINT", "SIGQUIT", "SIGTSTP")
+        twin.reach("up")
+        for count, key in enumerate("cz\\c", start=1):
             terminal.shell.sendcontrol(key)
             twin.reach("signals", lines=count)
         twin.touch("go")
+        terminal.shell.expect("finished")
         terminal.status()
-        return statuses, twin.files()["signals"].split()
+        return twin.files()["signals"].split()
+
+    assert both(use) == [["SIGINT", "SIGTSTP", "SIGQUIT", "SIGINT"]] * 2
+
+
+def test_a_group_that_was_stopped_goes_on_when_its_leader_is_continued(both):
+    def use(twin):
+        twin.start([PYTHON, "signalled.py", "SIGUSR1"])
+        twin.reach("up")
+        to_group(twin, signal.SIGSTOP)
+        wait_for(lambda: the_job(twin).status() == psutil.STATUS_STOPPED)
+        to_process(twin, signal.SIGCONT)
+        to_process(twin, signal.SIGUSR1)
+        twin.reach("signals", lines=1)
+        twin.touch("go")
+        return twin.trace()
 
     plain, watched = both(use)
-    assert plain == ([148, psutil.STATUS_STOPPED] * 2, ["SIGCONT", "SIGCONT", "SIGINT", "SIGQUIT"])
     assert watched == plain
+
+
+def test_a_launcher_without_a_first_line_runs(both):
+    def use(twin):
+        (twin.folder / "bare").write_text("echo ran $1\n")
+        (twin.folder / "bare").chmod(0o755)
+        return just(["./bare", "well"], in_shell('"$@"'))(twin).output
+
+    assert both(use) == ["ran well\n"] * 2
+
+
+def test_a_job_runs_although_its_cluster_cannot_be_observed(watched):
+    """Something answers at the address, and the process that is to join it dies."""
+    twin = watched()
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        twin.environment["RAY_ADDRESS"] = f"127.0.0.1:{head.getsockname()[1]}"
+        twin.start(["sh", "-c", "echo ran; exit 7"])
+        wait_for(lambda: [each for each in twin.processes() if "launch.companion" in str(each.cmdline())])[0].kill()
+        trace = twin.trace()
+    assert (trace.output, trace.status, trace.result["verdict"]) == ("ran\n", 7, "error")
+    assert "the script runs unobserved" in trace.error
+
+
+def test_a_job_outlives_a_python_that_watched_it_and_gave_up(watched):
+    twin = watched()
+    code = (
+        "import signal, sys, placement_checks as pc; signal.signal(signal.SIGTERM, lambda *_: sys.exit(9));"
+        f"pc.watch([sys.executable, 'signalled.py', 'SIGTERM'], out={str(twin.out)!r})"
+    )
+    twin.watch = []
+    twin.start([PYTHON, "-c", code])
+    twin.reach("up")
+    job = the_job(twin)
+    to_group(twin, signal.SIGTERM)
+    assert twin.process.wait(60) == 9
+    assert job.is_running()
+    twin.touch("go")
+    assert twin.trace().files["signals"] == "SIGTERM\n"
+    assert (next(twin.out.iterdir()) / "ray.log").read_text() == "finished\n"
 
 
 def test_ctrl_c_ends_a_shells_loop(both):
@@ -281,7 +367,7 @@ def test_ctrl_c_ends_a_shells_loop(both):
     assert both(use) == [(130, "1\n")] * 2
 
 
-@pytest.mark.parametrize(("victim", "status"), [("run.keeper", 4), ("observe.sampler", 3), ("sigtimedwait", 3)])
+@pytest.mark.parametrize(("victim", "status"), [("run.keeper", 4), ("observe.sampler", 3), ("witness.py", 3)])
 def test_the_job_runs_on_when_one_of_our_processes_is_killed(watched, victim, status):
     twin = watched()
     twin.start([PYTHON, "signalled.py", "SIGUSR1"])

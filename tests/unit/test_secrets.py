@@ -208,3 +208,24 @@ def test_an_actor_may_have_any_name():
     document = {"actors": {"auth": {"run": "a.py:Auth"}}, "expect": {"on_device": {"auth": {"model": "V100"}}}}
     assert without_secrets(document) == document
     assert Redactor.of({"expect": {"apart": ["learner_01"]}}, {"TOKEN": "learner_01"}).values == set()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["curl", "-u", "bob:MADEUP1111aaaa"],
+        ["curl", "--user", "bob:MADEUP1111aaaa"],
+        ["wandb", "login", "MADEUP1111aaaa2222"],
+    ],
+)
+def test_a_login_in_a_command_is_masked_as_a_list_a_line_and_code(words):
+    assert "MADEUP" not in str(Redactor().document({"command": words}))
+    assert "MADEUP" not in Redactor().text(f"{' '.join(words)}; subprocess.run({words!r})")
+
+
+@pytest.mark.parametrize(
+    "line", ["docker run -u 1000:1000 -u app:staff image", "python -u train.py", "login successful"]
+)
+def test_a_command_without_a_login_stays_as_it_is(line):
+    assert Redactor().text(line) == line
+    assert Redactor().document(line.split()) == line.split()

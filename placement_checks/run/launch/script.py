@@ -54,11 +54,13 @@ class _ScriptHooks:
         self._probe = probe
         self._run_folder = run_folder
         self._given = given
-        self._is_on_own_ray = True
+        self._started_here: str | None = None
+        """The session of the head that this very process has started."""
+        self._may_grow = False
 
     def before_init(self, arguments: dict[str, Any]) -> dict[str, Any]:
         probe, setting = self._probe, self._setting
-        if not probe.is_driver_side or not os.path.isdir(self._run_folder):  # the run may be over
+        if not probe.is_driver_side:
             return arguments
         lookout.test_names(probe, tune="ray.tune" in sys.modules)
         # Ray keeps its hands off an entrypoint's mask unless the submission asks for resources.
@@ -71,10 +73,10 @@ class _ScriptHooks:
         return arguments
 
     def before_job(self, runtime_env: dict[str, Any], session: str) -> dict[str, Any]:
-        if not os.path.isdir(self._run_folder):
-            return runtime_env
         carriage, is_own = self._setting("carriage"), session in self._own_heads()
-        self._is_on_own_ray = not carriage and (is_own or session == self._setting("session"))
+        # Nodes may yet join a head that the user's launcher has started.
+        is_complete = session == self._started_here if self._setting("is_watched") else not carriage
+        self._may_grow = not is_complete
         if not self._setting("chooses_its_ray") or session == self._setting("session"):
             return _with_carriage(runtime_env, carriage)
         if self._probe.is_driver_side and not is_own:
@@ -84,13 +86,14 @@ class _ScriptHooks:
         return runtime_env
 
     def head_started(self, session: str, address: str) -> None:
+        self._started_here = session
         if os.path.isdir(self._run_folder):
             with open(os.path.join(self._run_folder, _HEADS_FILE), "a") as file:
                 file.write(f"{session} {address}\n")
 
     def trial_changed(self, change: str, trial: Any, _: object) -> None:
         if change == "added":
-            _note_request(self._probe, trial, may_grow=not self._is_on_own_ray)
+            _note_request(self._probe, trial, may_grow=self._may_grow)
 
     def _setting(self, name: str) -> Any:
         import json

@@ -1,0 +1,38 @@
+"""The processes that outlive a watched script. They are left alive, and named in its outcome."""
+
+import dataclasses
+import re
+
+from placement_checks.evidence.model import Outcome, Survivor
+from placement_checks.observe import procfs
+from placement_checks.observe.run_events import DAEMONS
+from placement_checks.run import sweep
+
+_TIME_TO_FOLLOW = 1.0
+"""Seconds that the processes of a script's Ray get to follow it. One that has only just begun imports Ray meanwhile."""
+_MOST_NAMED = 100
+_RAYS_OWN_PROGRAM = re.compile(r"ray::|ray-dashboard|(.*/)?ray$|.*/ray/(_private|autoscaler|dashboard|util)/")
+
+
+def named_in(outcome: Outcome) -> Outcome:
+    """The keeper calls this once its only descendants are the script's."""
+    sweep.wait_until(lambda: not sweep.descendants(), _TIME_TO_FOLLOW)
+    pids = sweep.descendants()
+    named = tuple(Survivor(pid=pid, name=procfs.name(pid)) for pid in sorted(pids)[:_MOST_NAMED])
+    outcome = dataclasses.replace(outcome, survivors=named)
+    if outcome.kind == "finished" and not outcome.script_status and (drivers := _drivers_among(pids)):
+        # What they go on to do is the job too, and nobody will see it. A message keeps the run from passing.
+        driver = min(drivers)
+        message = (
+            f"The script ended before {procfs.name(driver)} (PID {driver}), which uses Ray. Have it wait for that."
+        )
+        return dataclasses.replace(outcome, message=message)
+    return outcome
+
+
+def _drivers_among(pids: set[int]) -> set[int]:
+    """Those that have loaded Ray, and are neither part of a Ray that was left running nor started by its workers."""
+    of_ray = {
+        pid for pid in pids if procfs.name(pid) in DAEMONS or any(map(_RAYS_OWN_PROGRAM.match, procfs.command(pid)[:3]))
+    }
+    return {pid for pid in pids - sweep.with_descendants(of_ray) if procfs.has_mapped(pid, "_raylet.so")}

@@ -1,0 +1,51 @@
+"""The witness: one more process in a watched script's group, which says whether a signal was sent to that group.
+
+The keeper runs this file in a bare Python, with every signal blocked. Its arguments are the harness's PID and then the
+script's command, so that `pkill -f` finds it whenever it finds the script. Its standard input and output are a socket
+to the harness, which asks with a line of a signal's number and the time at which it got that. The answer repeats the
+question, and adds the sender's PID if the signal came here too.
+"""
+
+import select
+import signal
+import sys
+import time
+
+_SAME_MOMENT = 2.0
+"""Seconds by which a signal here may precede the harness's handler. An older one was another signal."""
+_PATIENCE = 0.1
+"""Seconds by which it may follow: `timeout` and its like signal a process and then its group."""
+_IDLE_SECONDS = 0.5
+
+
+def main() -> None:
+    harness = int(sys.argv[1])
+    came: dict[int, tuple[float, int]] = {}
+    """By signal, when the last one that nobody has asked about was taken, and its sender."""
+
+    def take(seconds: float) -> bool:
+        taken = signal.sigtimedwait(signal.valid_signals(), seconds)
+        if taken and taken.si_pid != harness:
+            came[taken.si_signo] = time.monotonic(), taken.si_pid
+        return taken is not None
+
+    with open(0, "rb", buffering=0) as questions:
+        while True:
+            is_asked = select.select([questions], [], [], _IDLE_SECONDS)[0]
+            while take(0):
+                pass
+            if not is_asked:
+                continue
+            question = questions.readline().decode().split()
+            if not question:
+                return
+            number, since = int(question[0]), float(question[1]) - _SAME_MOMENT
+            until = time.monotonic() + _PATIENCE
+            while came.get(number, (since, 0))[0] <= since and (left := until - time.monotonic()) > 0:
+                take(left)
+            taken_at, sender = came.pop(number, (since, 0))
+            print(*question, sender if taken_at > since else "", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -23,6 +23,8 @@ ALL_TOLD = "all told"
 class ScriptStarted:
     process: str
     """Its key, as `procfs.key` gives it."""
+    at: float
+    """A signal that came before this moment cannot have reached it."""
     witness: int
     """The witness's PID."""
 

@@ -138,7 +138,7 @@ class SignalRelay:
         if sender is not None:
             self._answered_at[number] = time.monotonic()
         with contextlib.suppress(OSError):
-            if sender is None and self.is_script_alive:
+            if self.is_script_alive and (sender is None or came_at < started.at):
                 os.kill(script, number)
             elif self.is_script_alive and job_control.has_own_group(script):
                 os.killpg(script, number)

@@ -100,12 +100,8 @@ class _WatchedRun:
             return self._job.driver_environment
 
     def _launch(self, environment: dict[str, str]) -> None:
-        """Start the script and its witness."""
+        """Start the witness, and then the script, which may signal its group at once."""
         job, watched = self._job, self._watched
-        try:
-            self._script = self._start_script(job.command, environment)
-        except OSError as error:
-            raise RunEndedError(outcomes.of_failed_start(error)) from None
         with contextlib.suppress(OSError):  # the harness then passes every signal on
             self._witness = subprocess.Popen(
                 [sys.executable, "-I", "-S", witness.__file__, str(self._harness_pid), *job.command],
@@ -114,8 +110,13 @@ class _WatchedRun:
                 stderr=subprocess.DEVNULL,
                 preexec_fn=self._join_callers_group,
             )
+        at = now()
+        try:
+            self._script = self._start_script(job.command, environment)
+        except OSError as error:
+            raise RunEndedError(outcomes.of_failed_start(error)) from None
         script = procfs.key(self._script.pid) or f"{self._script.pid}/0"
-        self._harness.send(ScriptStarted(script, self._witness.pid if self._witness else os.getpid()))
+        self._harness.send(ScriptStarted(script, at, self._witness.pid if self._witness else os.getpid()))
         os.setpgrp()  # if the caller's group has no number here, the keeper has stayed in it until now
         # Whoever is at the other end of a pipe must notice when the script closes it.
         for descriptor in (watched.witnesses_socket, *watched.descriptors, *(job.streams or ())[:2]):

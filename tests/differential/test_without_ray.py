@@ -51,7 +51,7 @@ def test_a_job_inherits_the_same(both, line):
 
 def test_a_jobs_variables_are_the_same_but_for_the_probes(both, environment):
     given = {"RAY_ADDRESS": "127.0.0.1:9", "RAY_AUTH_TOKEN": "t", "NCCL_SOCKET_IFNAME": "ib0", "LANG": "C"}
-    traces = both(just(["env", "-0"]), {**environment, **given, "RAY_TMPDIR": "/big"})
+    traces = both(just(["env", "-0"]), {**environment, **given, "RAY_TMPDIR": "/big", "TMPDIR": "/tmp"})
     plain, watched = (dict(entry.split("=", 1) for entry in trace.output.split("\0")[:-1]) for trace in traces)
     changed = {name for name in plain | watched if plain.get(name) != watched.get(name)}
     ours = {name for name in changed if name.startswith("PLACEMENT_CHECKS_")}

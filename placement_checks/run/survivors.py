@@ -11,7 +11,9 @@ from placement_checks.run import sweep
 _TIME_TO_FOLLOW = 1.0
 """Seconds that the processes of a script's Ray get to follow it. One that has only just begun imports Ray meanwhile."""
 _MOST_NAMED = 100
-_RAYS_OWN_PROGRAM = re.compile(r"ray::|ray-dashboard|ray\.util\.|(.*/)?ray$|.*/ray/(_private|autoscaler|dashboard|util)/")
+_RAYS_OWN_PROGRAM = re.compile(
+    r"ray::|ray-dashboard|ray\.util\.|(.*/)?ray$|.*/ray/(_private|autoscaler|dashboard|util)/"
+)
 
 
 def named_in(outcome: Outcome) -> Outcome:

@@ -9,7 +9,7 @@ import pytest
 
 from placement_checks.errors import UnmetError
 from placement_checks.evidence import files
-from placement_checks.run import runner
+from placement_checks.run import keeper_process
 from placement_checks.run.job import Job
 from placement_checks.startup import JOURNAL_FILE
 from tests import stubs
@@ -55,7 +55,7 @@ def recording_folder():
 @pytest.fixture(autouse=True)
 def _keep_runs(request, monkeypatch, tmp_path, recording_folder):
     """Adds all evidence under `tmp_path` to the recording, with its journal if this process launched the run."""
-    follow, launched = runner.ProgressReader, {}
+    follow, launched = keeper_process.ProgressReader, {}
     with contextlib.ExitStack() as open_files:
 
         def open_and_follow(run_folder):  # an open file outlives the run's folder
@@ -63,7 +63,7 @@ def _keep_runs(request, monkeypatch, tmp_path, recording_folder):
             launched[job.out] = open_files.enter_context((run_folder / JOURNAL_FILE).open("rb")), job.began
             return follow(run_folder)
 
-        monkeypatch.setattr(runner, "ProgressReader", open_and_follow)
+        monkeypatch.setattr(keeper_process, "ProgressReader", open_and_follow)
         yield
         for path in sorted(tmp_path.rglob(files.FILE_NAME)) if request.node.get_closest_marker("hardware") else ():
             journal, began = launched.get(path.parent, (None, None))

@@ -35,7 +35,7 @@ class Surveyor:
         entries = (os.fsdecode(entry).partition("=") for entry in _read(str(raylet), "environ").split(b"\0") if entry)
         environment = {name: value for name, _, value in entries if name and name not in _NOT_INHERITED}
         if code is not None:
-            self._code = open(os.memfd_create("survey"), "wb")  # noqa: SIM115 - it is imported from while this lives
+            self._code = open(_nameless_file(), "wb")  # noqa: SIM115 - it is imported from while this lives
             self._code.write(code)
             self._code.flush()
             in_memory = f"/proc/{os.getpid()}/fd/{self._code.fileno()}"
@@ -71,6 +71,12 @@ class Surveyor:
     def close(self) -> None:
         if self._survey:
             self._survey.kill()
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # conda builds its Pythons for a C library that lacks it
+        return os.memfd_create("survey")
+    return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
 
 
 def _read(pid: str, name: str) -> bytes:

@@ -97,7 +97,10 @@ class Lookout:
             self.note(None, time.monotonic() - max(0, time.time() - read_at))
 
     def _make_marker(self) -> None:
-        descriptor = os.memfd_create("not-a-driver")
+        if hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("not-a-driver")
+        else:  # conda builds its Pythons for a C library that lacks it
+            descriptor = os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
         try:
             os.write(descriptor, b"\0")
             os.utime(descriptor, (0, 0))

@@ -73,3 +73,13 @@ def test_what_the_simulated_libcuda_lacks_names_the_caller(start, wanted):
     assert ask(f"retain(0), rows(0), hasattr(cuda(os.RTLD_NOLOAD), '{wanted}'), {NEWS}")[-1] is None
     ask(f"eval('hasattr(library, \"{wanted}\")', {{'__name__': 'numba.cuda', 'library': cuda()}})")
     assert ask(NEWS).startswith("numba ")
+
+
+def test_a_python_without_memfd_create_notices_a_look_too(start):
+    """As conda's are. A fork makes its marker anew."""
+    ask = start()
+    ask("delattr(os, 'memfd_create') if hasattr(os, 'memfd_create') else None")
+    look = "[__import__('_ctypes').dlopen('libcuda.so.1')]"
+    assert ask(f"os.wait() and None if os.fork() else {look}") == "OSError"
+    assert ask(NEWS).startswith("native code ")
+    assert ask("os._exit(0)") is None

@@ -42,6 +42,7 @@ LEFT_BY_SWEEP = {
 
 
 @pytest.mark.compat
+@pytest.mark.ray_from("2.44")
 def test_a_sweep_keeps_its_files_and_its_logs(both):
     def use(twin):
         twin.start([PYTHON, "sweep.py"])

@@ -94,11 +94,12 @@ class KeeperProcess:
 
     def _follow(self, job: Job, on_progress: OnProgress, relay: SignalRelay | None) -> None:
         progress, notices, passed_on = ProgressReader(job.folder), surroundings.Notices(job.folder), 0
+        # A stand-in's end would be the job's, so it must not come of a fault in mere progress.
+        passed_over = (Exception,) if job.streams else ()
         if relay:
             relay.start(self._connection)
         while self._process.poll() is None:
-            # The harness's end would be the job's, so it must not come of a fault in mere progress.
-            with contextlib.suppress(*([Exception] if job.streams else [])):
+            with contextlib.suppress(*passed_over):
                 on_progress(progress.read())
             if not job.streams:
                 notices.pass_on()

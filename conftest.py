@@ -20,7 +20,7 @@ from tests import stubs
 
 @functools.cache
 def _has_gpu():
-    from placement_checks.observe import inventory
+    from placement_checks.gpu import inventory
 
     found = inventory.take(os.environ)
     return bool(found and found.visible(os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER")))

@@ -13,8 +13,8 @@ from typing import Any
 
 from placement_checks import api
 from placement_checks.errors import HarnessError, UsageError
-from placement_checks.masks import MASK, ORDER
-from placement_checks.observe import inventory
+from placement_checks.gpu import inventory
+from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.run import interrupts, job, surroundings
 from placement_checks.run.guest import Guest, inherited_descriptors
 from placement_checks.run.job import Streams, Watched

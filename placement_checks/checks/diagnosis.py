@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from placement_checks import masks
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
 from placement_checks.checks import setting
 from placement_checks.evidence.model import Assignment, DeviceId, Reading
+from placement_checks.gpu import masks
 
 _TWO_DEVICES = re.compile(
     r"(on|have) (the )?same device|not at the same device|indices should be either on cpu"

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from placement_checks import masks
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation, was_withdrawn
 from placement_checks.checks import harmless, wording
 from placement_checks.evidence.model import DeviceId, ProcessId
+from placement_checks.gpu import masks
 
 _BY_ORIGIN = {
     "before": "On the GPUs before the run",

@@ -6,12 +6,12 @@ A function here is named after its cause, and gives None where the usual words h
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from placement_checks import masks
 from placement_checks.attribution.model import WHOLE, Relation
 from placement_checks.checks import exhaustion
 from placement_checks.checks.causes import CAUSES, HIDE_GPUS, ONE_CALL, PIN, Cause
 from placement_checks.checks.setting import Setting
-from placement_checks.masks import MASK, NO_MASKS, ORDER
+from placement_checks.gpu import masks
+from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 
 _Fit = Callable[[Setting], Cause | str | None]
 _FITS: dict[str, _Fit] = {}

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from placement_checks import cards
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, Work
 from placement_checks.attribution.spans import peak
 from placement_checks.checks.result import Place
 from placement_checks.evidence.model import Assignment, Device
-from placement_checks.masks import MASK, resolve
+from placement_checks.gpu import cards
+from placement_checks.gpu.masks import MASK, resolve
 
 _MOST_COMPARED = 8
 

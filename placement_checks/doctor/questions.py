@@ -9,7 +9,8 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
-from placement_checks.observe import libcuda, nvml, procfs
+from placement_checks.gpu import libcuda, nvml
+from placement_checks.observe import procfs
 
 Answer = dict[str, Any]
 

@@ -6,7 +6,8 @@ import time
 
 import ray
 
-from placement_checks.observe import libcuda, probe
+from placement_checks.gpu import libcuda
+from placement_checks.observe import probe
 
 _TASK_SECONDS = 0.05
 

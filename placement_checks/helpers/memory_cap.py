@@ -4,7 +4,8 @@ import os
 
 from placement_checks import ray_internals
 from placement_checks.errors import UsageError
-from placement_checks.observe import inventory, nvml, procfs
+from placement_checks.gpu import inventory, nvml
+from placement_checks.observe import procfs
 from placement_checks.units import MIB, format_size
 
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from placement_checks import cards
 from placement_checks.errors import HarnessError, UsageError
-from placement_checks.observe import inventory, probe
-from placement_checks.observe.inventory import Card
+from placement_checks.gpu import cards, inventory
+from placement_checks.gpu.inventory import Card
+from placement_checks.observe import probe
 from placement_checks.observe.work_events import GroupGivenBack
 
 

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 from placement_checks.evidence.model import Assignment, Device, DeviceId, Gap, ProcessId
-from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.ray_internals.libraries import DATA_OPERATOR
 
 _ROLES = {

@@ -297,6 +297,6 @@ def _is_rays_own_call() -> bool:
 
 
 def _cuda_state() -> tuple[list[str], list[str]] | None:
-    from placement_checks.observe import libcuda
+    from placement_checks.gpu import libcuda
 
     return libcuda.read_passively()

@@ -23,7 +23,7 @@ _OBSERVERS = (
     "placement_checks.observe.sampler",
     "placement_checks.run.launch.companion",
     "placement_checks.observe.survey",
-    "placement_checks.observe.throwaway",
+    "placement_checks.gpu.throwaway",
     "placement_checks/run/witness.py",
 )
 

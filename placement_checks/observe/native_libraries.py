@@ -11,7 +11,7 @@ import re
 import struct
 from typing import BinaryIO, NamedTuple
 
-from placement_checks.observe import loader
+from placement_checks.gpu import loader
 from placement_checks.startup import wrapping
 
 NVIDIAS = re.compile(

@@ -120,7 +120,7 @@ class Probe:
     def forked(self) -> None:
         # What a fork inherits of a started CUDA is its parent's state, not its own.
         # The driver's locks may even be held for good, by a thread that the fork lacks.
-        libcuda = sys.modules.get("placement_checks.observe.libcuda")
+        libcuda = sys.modules.get("placement_checks.gpu.libcuda")
         if self._has_started_cuda() or getattr(libcuda, "fixed_devices", None):
             self._has_parents_cuda = True
         self.calls.forked()

@@ -7,7 +7,9 @@ import socket
 import sys
 from dataclasses import dataclass, field
 
-from placement_checks.observe import nvml, procfs
+from placement_checks.gpu import nvml
+from placement_checks.gpu.rows import one_row_each
+from placement_checks.observe import procfs
 from placement_checks.observe.descendants import Descendants
 from placement_checks.observe.events import (
     MpsServer,
@@ -24,7 +26,6 @@ from placement_checks.observe.events import (
 )
 from placement_checks.observe.journal import Journal, now
 from placement_checks.observe.other_jobs import OtherJobs
-from placement_checks.observe.rows import one_row_each
 from placement_checks.observe.sample_requests import PATIENCE, socket_path
 
 INTERVAL = 0.25

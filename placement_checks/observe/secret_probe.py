@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from placement_checks import ray_internals, startup
-from placement_checks.masks import MASK
+from placement_checks.gpu.masks import MASK
 from placement_checks.observe.confided import Candidate, Confided
 from placement_checks.observe.journal import WORKER_VARIABLE
 from placement_checks.observe.probe import Probe

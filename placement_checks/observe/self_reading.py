@@ -3,7 +3,7 @@
 import ctypes
 from typing import TYPE_CHECKING, TypedDict
 
-from placement_checks.observe import libcuda
+from placement_checks.gpu import libcuda
 
 if TYPE_CHECKING:
     from placement_checks.observe.torch_probe import TorchProbe

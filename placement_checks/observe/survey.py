@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 
 from placement_checks import startup
 from placement_checks.errors import HarnessError
-from placement_checks.masks import MASK, NO_MASKS, ORDER
-from placement_checks.observe import inventory, nvml, procfs
-from placement_checks.observe.rows import one_row_each
+from placement_checks.gpu import inventory, nvml
+from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
+from placement_checks.gpu.rows import one_row_each
+from placement_checks.observe import procfs
 
 _WORKER_LOG = re.compile(r".*/worker-(?P<worker>[0-9a-f]+)-[0-9a-f]+-(?P<pid>\d+)\.(?:out|err)")
 

@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 _ENDS_READING = ("_cuda_customAllocator", "_cuda_changeCurrentAllocator", "_activate_gpu_trace")
 _RESETS_COUNTS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
-_HOOKING_PACKAGES = ("placement_checks.observe.", "placement_checks.ray_internals.", "placement_checks.startup.")
+_HOOKING_PACKAGES = (
+    "placement_checks.gpu.",
+    "placement_checks.observe.",
+    "placement_checks.ray_internals.",
+    "placement_checks.startup.",
+)
 _COMPILE_AT_RUN_TIME = ("cupy", "numba.cuda", "pycuda", "taichi", "drjit", "cuda.core")
 """Modules that find the driver and make their kernels as they run, so that their files show no sign of CUDA."""
 _LOAD_FOR_TORCH = ("torch", "triton", "cuda")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import ray_internals
-from placement_checks.masks import MASK, NO_MASKS, ORDER
+from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 from placement_checks.observe.events import Misfit
 from placement_checks.observe.journal import WORKER_VARIABLE
 from placement_checks.observe.probe import Probe

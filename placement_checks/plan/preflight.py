@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from placement_checks import ray_internals
-from placement_checks.cards import described
+from placement_checks.gpu.cards import described
 from placement_checks.plan.model import Demand, Node, Plan, Request
 from placement_checks.plan.planner import plan
 from placement_checks.plan.stages import plan_stages

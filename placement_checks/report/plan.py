@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from placement_checks import cards
 from placement_checks.checks.wording import counted
 from placement_checks.errors import UsageError
+from placement_checks.gpu import cards
 from placement_checks.plan.demands import RenamedKeysError
 from placement_checks.plan.model import Plan, Request
 from placement_checks.plan.preflight import Preflight, preflight

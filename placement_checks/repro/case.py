@@ -14,7 +14,7 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.secrets import MASKED
-from placement_checks.masks import MASK
+from placement_checks.gpu.masks import MASK
 from placement_checks.report import bisection
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
 from placement_checks.scenario.documents import variables, without

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from placement_checks.checks.result import CheckResult, Row
 from placement_checks.evidence.model import Evidence, Holder
-from placement_checks.masks import ORDER
+from placement_checks.gpu.masks import ORDER
 from placement_checks.scenario import Scenario
 from placement_checks.scenario.documents import variables
 from placement_checks.workloads.sketch import CannotSketch, Question, amounts

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from placement_checks.cards import selects
 from placement_checks.errors import UsageError
 from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.model import Device, Evidence
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.evidence.secrets import MASKED, each_text
+from placement_checks.gpu.cards import selects
 from placement_checks.repro.case import Case, without_masked_variables
 from placement_checks.repro.user_files import UserFiles
 from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario

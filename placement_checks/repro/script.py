@@ -10,7 +10,7 @@ from typing import Any
 from placement_checks import ray_internals
 from placement_checks.attribution.spans import peak
 from placement_checks.evidence.model import Evidence
-from placement_checks.masks import MASK
+from placement_checks.gpu.masks import MASK
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Raylet, preflight
 from placement_checks.repro.case import SYMPTOMS

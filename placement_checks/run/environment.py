@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 
 from placement_checks import startup
-from placement_checks.masks import MASK, ORDER
+from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe import procfs
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE
 from placement_checks.run import local_ray, surroundings

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.observe.host import Host
+from placement_checks.gpu.host import Host
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "ray.log"

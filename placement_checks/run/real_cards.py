@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from placement_checks import cards, masks
-from placement_checks.masks import MASK, ORDER
-from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.gpu import cards, masks
+from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.scenario import CardRequest, Scenario
 from placement_checks.scenario.actors import ActorSpec
 from placement_checks.scenario.devices import USABLE_PART

@@ -11,9 +11,9 @@ from typing import Literal
 
 from placement_checks import startup
 from placement_checks.errors import HarnessError, UnmetError
-from placement_checks.masks import MASK, ORDER
-from placement_checks.observe import inventory
-from placement_checks.observe.host import Host
+from placement_checks.gpu import inventory
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe.journal import HOST_VARIABLE
 from placement_checks.run import leases
 from placement_checks.run.real_cards import RealCards

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema
 
-from placement_checks.masks import MASK, NO_MASKS, ORDER
+from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 from placement_checks.scenario.data import Data
 from placement_checks.scenario.problems import describe
 from placement_checks.scenario.scalars import Name, read_name

@@ -5,7 +5,7 @@ import enum
 import os
 import threading
 
-from placement_checks import masks
+from placement_checks.gpu import masks
 from placement_checks.simulator import ledger
 from placement_checks.simulator.machine import Device, Machine
 

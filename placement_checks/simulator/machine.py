@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from placement_checks import cards as known_cards
-from placement_checks import masks, startup
+from placement_checks import startup
 from placement_checks.errors import HarnessError
+from placement_checks.gpu import cards as known_cards
+from placement_checks.gpu import masks
 from placement_checks.simulator import unmodelled
 from placement_checks.simulator.quirks import Quirks
 

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from placement_checks.masks import MASK
+from placement_checks.gpu.masks import MASK
 from placement_checks.scenario import Target
 
 PATIENCE = 45

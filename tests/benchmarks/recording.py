@@ -9,11 +9,12 @@ import psutil
 
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
-from placement_checks.observe import journal, nvml, probe, procfs, sampler
+from placement_checks.gpu import nvml
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.observe import journal, probe, procfs, sampler
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import HostAdded, SamplerStopped
-from placement_checks.observe.host import Host
-from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.run.progress import ProgressReader
 from placement_checks.run.run_state import RunState
 from placement_checks.units import GIB, MIB

@@ -9,7 +9,7 @@ import pytest
 
 from placement_checks import api
 from placement_checks.errors import UnmetError, UsageError
-from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.report import plan
 from placement_checks.run import sites
 from placement_checks.run.real_cards import MASK, RealCards

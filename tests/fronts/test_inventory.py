@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from placement_checks.errors import HarnessError
-from placement_checks.observe import inventory, libcuda, throwaway
+from placement_checks.gpu import inventory, libcuda, throwaway
 from placement_checks.run.real_cards import MASK, RealCards
 from placement_checks.scenario import DeviceSelector, from_mapping
 from placement_checks.simulator.machine import Card

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from placement_checks.evidence import files
-from placement_checks.observe import inventory
+from placement_checks.gpu import inventory
 from placement_checks.run import leases
 from tests.waiting import wait_for
 

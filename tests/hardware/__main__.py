@@ -22,8 +22,8 @@ from pathlib import Path
 from placement_checks import startup
 from placement_checks.errors import HarnessError
 from placement_checks.evidence.model import VERSION
-from placement_checks.masks import MASK, ORDER
-from placement_checks.observe import inventory
+from placement_checks.gpu import inventory
+from placement_checks.gpu.masks import MASK, ORDER
 from tests import stubs
 from tests.hardware import lanes, plan, recording
 

@@ -1,7 +1,7 @@
 """The simulator and a real driver get the same questions and must give the same answers.
 
 The real half needs one otherwise idle GPU that is not in MIG mode. A failure there means that the simulator, or
-`placement_checks.masks`, is wrong about that driver. Measurements go to the JUnit report as properties.
+`placement_checks.gpu.masks`, is wrong about that driver. Measurements go to the JUnit report as properties.
 """
 
 import json
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from placement_checks import masks
+from placement_checks.gpu import masks
 from placement_checks.simulator.machine import Card, Machine
 
 QUESTIONS = Path(__file__).with_name("driver_questions.py")

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from placement_checks import api
-from placement_checks.observe import inventory
+from placement_checks.gpu import inventory
 from placement_checks.units import MIB
 from tests.integration.observed import WORKLOADS, Observed, endings
 

@@ -1,7 +1,7 @@
 import pytest
 
-from placement_checks.cards import DEFAULT_CARD, KNOWN_CARDS, find, model_matches, selects
-from placement_checks.observe.inventory import Card
+from placement_checks.gpu.cards import DEFAULT_CARD, KNOWN_CARDS, find, model_matches, selects
+from placement_checks.gpu.inventory import Card
 from placement_checks.units import GIB
 
 

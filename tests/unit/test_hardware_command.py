@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from placement_checks.observe.inventory import Card
+from placement_checks.gpu.inventory import Card
 from placement_checks.units import GIB
 from tests.hardware import lanes, plan, recording
 from tests.unit.records import overwritten_mask

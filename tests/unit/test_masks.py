@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from placement_checks.masks import resolve
+from placement_checks.gpu.masks import resolve
 
 UUIDS = U0, U1, U2, U3 = [f"GPU-{head}0000-1111-2222-3333-444455556666" for head in ("a1b2", "a1ff", "b222", "c333")]
 

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from placement_checks import cards
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt, Work, was_withdrawn
 from placement_checks.attribution.spans import Span, crowds
@@ -16,6 +15,7 @@ from placement_checks.checks.catalogue import Argument, declare
 from placement_checks.checks.findings import MOST_ROWS, Findings, Judgement, finding, findings, one
 from placement_checks.checks.result import Finding, Place
 from placement_checks.evidence.model import DeviceId, Holder
+from placement_checks.gpu import cards
 
 
 class _Named(NamedTuple):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from placement_checks.evidence.model import Assignment, DeviceId, Gap, ProcessId
+from placement_checks.gpu.host import Host
 from placement_checks.observe.assemble.contexts import SKEW, Use
 from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.events import (
@@ -23,7 +24,6 @@ from placement_checks.observe.events import (
     Unprobed,
     Unreadable,
 )
-from placement_checks.observe.host import Host
 from placement_checks.observe.run_events import SAMPLER_PATIENCE, NodeFound, NodeMissed
 
 _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)

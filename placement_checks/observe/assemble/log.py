@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, overload
 
 from placement_checks.evidence.model import Device, DeviceId
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.inventory import Inventory, bare_uuid
 from placement_checks.observe import builders
 from placement_checks.observe.assemble import rules
 from placement_checks.observe.assemble.repeats import with_repeats_resolved
@@ -22,8 +24,6 @@ from placement_checks.observe.events import (
     Sighted,
     Started,
 )
-from placement_checks.observe.host import Host
-from placement_checks.observe.inventory import Inventory, bare_uuid
 from placement_checks.observe.journal import DRIVER
 from placement_checks.observe.work_events import Assigned, GroupAsked
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from placement_checks import startup
 from placement_checks.errors import HarnessError
-from placement_checks.masks import MASK, ORDER
-from placement_checks.observe import inventory, procfs
+from placement_checks.gpu import inventory
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.masks import MASK, ORDER
+from placement_checks.observe import procfs
 from placement_checks.observe.confided import Candidate, Confided
 from placement_checks.observe.events import Event, SamplerFailed, SamplerStarted, Stop
-from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal, now
 from placement_checks.run.job import command
 from placement_checks.simulator.machine import Card, Machine

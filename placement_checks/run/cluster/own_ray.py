@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 
 from placement_checks.errors import HarnessError, UsageError
-from placement_checks.masks import MASK
+from placement_checks.gpu.masks import MASK
 from placement_checks.observe import holder_events, procfs
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.run_events import DAEMONS, NodeCounted

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from placement_checks.errors import HarnessError
+from placement_checks.gpu.host import Host
 from placement_checks.observe import holder_events
 from placement_checks.observe.confided import Confided
 from placement_checks.observe.events import (
@@ -26,7 +27,6 @@ from placement_checks.observe.events import (
     Stop,
     Unprobed,
 )
-from placement_checks.observe.host import Host
 from placement_checks.observe.journal import Journal, now
 from placement_checks.observe.run_events import SAMPLER_PATIENCE, NodeCounted, NodeFound, NodeMissed
 from placement_checks.run.cluster.agent import Agent

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from placement_checks import ray_internals, startup
-from placement_checks.masks import MASK, ORDER
+from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe.events import Finished, RayStarted
 from placement_checks.observe.journal import Journal
 from placement_checks.observe.work_events import NodeStarted

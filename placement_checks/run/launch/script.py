@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from placement_checks import ray_internals
-from placement_checks.masks import NO_MASKS
+from placement_checks.gpu.masks import NO_MASKS
 from placement_checks.observe.events import Finished
 from placement_checks.observe.probe import Probe
 from placement_checks.run.launch import lookout

@@ -12,10 +12,10 @@ import pytest
 
 from placement_checks import startup
 from placement_checks.evidence.model import Evidence, Outcome, Subject
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import HostAdded, SamplerStarted, Stop
-from placement_checks.observe.host import Host
-from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE, Journal, now
 from placement_checks.observe.sample_requests import wake
 from placement_checks.run.job import command
@@ -172,7 +172,7 @@ def test_a_brief_renderer_is_seen_on_request_and_a_display_stays_a_bystander(wat
         files.clear()
         """,
         """
-        from placement_checks.observe import libcuda
+        from placement_checks.gpu import libcuda
         libcuda.read_passively = lambda: 1 / 0
         os.kill(os.getpid(), signal.SIGCONT)
         """,

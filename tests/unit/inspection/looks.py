@@ -5,9 +5,9 @@ from dataclasses import replace
 from placement_checks.attribution import Attribution
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
+from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.inspection.cluster import Look, NodeLook
 from placement_checks.inspection.history import History
-from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.observe.survey import CardState, Listed, Machine, ProcessState, Survey
 from placement_checks.ray_internals.books import Actor, Node, Worker
 from placement_checks.report import cards

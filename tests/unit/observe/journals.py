@@ -1,6 +1,8 @@
 """Literal journals of one host with two cards, from typed events."""
 
 from placement_checks.evidence.model import Evidence, Outcome, Subject
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import (
     BecameDriver,
@@ -14,8 +16,6 @@ from placement_checks.observe.events import (
     Sighted,
     Started,
 )
-from placement_checks.observe.host import Host
-from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.observe.work_events import Assigned, Submitted
 
 A, B = "GPU-aaaa", "GPU-bbbb"

@@ -3,9 +3,9 @@
 import pytest
 
 from placement_checks.evidence.model import Assignment
+from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.rows import Use, one_row_each
 from placement_checks.observe import builders
-from placement_checks.observe.inventory import Card, Inventory
-from placement_checks.observe.rows import Use, one_row_each
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from placement_checks.observe import libcuda, native_libraries
+from placement_checks.gpu import libcuda
+from placement_checks.observe import native_libraries
 from placement_checks.observe.journal import WORKER_VARIABLE, Journal
 from placement_checks.observe.probe import Probe
 from placement_checks.observe.work_probe import WorkProbe

@@ -12,7 +12,8 @@ import threading
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe import libcuda, turns
+from placement_checks.gpu import libcuda
+from placement_checks.observe import turns
 from placement_checks.observe.assemble.serials import Serials
 from placement_checks.observe.events import Changed, Fault, Misfit, Stalled, Stop
 from placement_checks.observe.journal import Journal
@@ -21,7 +22,8 @@ from placement_checks.observe.work_probe import WorkProbe
 
 PRELUDE = """
 import os, shutil, signal, sys, threading, time
-from placement_checks.observe import libcuda, probe as module, work_probe
+from placement_checks.gpu import libcuda
+from placement_checks.observe import probe as module, work_probe
 probe, hooks, folder = module.current, work_probe.current, os.environ["PLACEMENT_CHECKS_RUN"]
 TASK = {"kind": "task", "node": "n", "group": None, "slots": [], "ray_ids": [], "runtime_env_mask": None}
 

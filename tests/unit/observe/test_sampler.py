@@ -5,7 +5,8 @@ import types
 import pynvml
 import pytest
 
-from placement_checks.observe import nvml, sampler
+from placement_checks.gpu import nvml
+from placement_checks.observe import sampler
 from placement_checks.observe.events import Readable, Row, RowGone, Unreadable
 from placement_checks.observe.journal import Journal
 

@@ -6,6 +6,8 @@ import pytest
 
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.events import (
     BecameDriver,
@@ -17,8 +19,6 @@ from placement_checks.observe.events import (
     Sighted,
     Started,
 )
-from placement_checks.observe.host import Host
-from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.observe.work_events import (
     ActorDied,
     ActorPlaced,

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
+from placement_checks.gpu.host import Host
+from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.observe import events as ev
 from placement_checks.observe import run_events as run
 from placement_checks.observe import work_events as work
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.host import Host
-from placement_checks.observe.inventory import Card, Inventory
 from placement_checks.observe.journal import SERIAL
 from tests.unit.saved import SAVED
 

@@ -6,7 +6,7 @@ import os
 import sys
 
 from placement_checks import startup
-from placement_checks.observe import loader
+from placement_checks.gpu import loader
 from placement_checks.startup import wrapping
 
 NAME = "libcuda.so.1"

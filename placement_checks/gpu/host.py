@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from placement_checks.observe.inventory import Card, Inventory
+from placement_checks.gpu.inventory import Card, Inventory
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from placement_checks import masks
 from placement_checks.errors import HarnessError
-from placement_checks.observe import throwaway
+from placement_checks.gpu import masks, throwaway
 
 PCI_ORDER = "PCI_BUS_ID"
 _PATIENCE = 60.0  # without persistence mode, a large machine takes a third of this
@@ -106,7 +105,7 @@ def _shows_one_instance(driver: str) -> bool:
 
 
 def _what_is_there() -> dict[str, Any] | None:
-    from placement_checks.observe import libcuda, nvml
+    from placement_checks.gpu import libcuda, nvml
 
     try:
         driver = nvml.start()
@@ -122,7 +121,7 @@ def _what_is_there() -> dict[str, Any] | None:
 
 
 def _what_does_cuda_see() -> list[str]:
-    from placement_checks.observe import libcuda
+    from placement_checks.gpu import libcuda
 
     try:
         return libcuda.start_and_list()

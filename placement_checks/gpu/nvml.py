@@ -6,8 +6,8 @@ from typing import Any
 
 import pynvml
 
-from placement_checks import masks
 from placement_checks.errors import HarnessError
+from placement_checks.gpu import masks
 
 _LIST_ATTEMPTS = 8
 _ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)

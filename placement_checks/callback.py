@@ -25,7 +25,7 @@ from placement_checks.inspection.destination import Destination
 from placement_checks.inspection.experiment import Experiment
 from placement_checks.inspection.series import INTERVAL, Series
 from placement_checks.inspection.store import Store, part_way
-from placement_checks.observe.holder_events import summary
+from placement_checks.observe.probe.holder_events import summary
 from placement_checks.ray_internals import books
 from placement_checks.scenario.loading import read_expect
 

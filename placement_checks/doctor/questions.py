@@ -16,7 +16,7 @@ Answer = dict[str, Any]
 
 
 def does_the_probe_fit() -> Answer:
-    from placement_checks.observe import probe
+    from placement_checks.observe.probe import probe
 
     if probe.current is None:
         raise HarnessError("the start-up code did not run: this Python ignores sitecustomize on PYTHONPATH")

@@ -11,7 +11,7 @@ from placement_checks.doctor import questions
 from placement_checks.doctor.examination import Examination, Remark
 from placement_checks.errors import HarnessError
 from placement_checks.gpu import throwaway
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.journal import Journal
 
 _PATIENCE = 90.0  # importing Ray from a cold network disk
 

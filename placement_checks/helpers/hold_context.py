@@ -7,7 +7,7 @@ import time
 import ray
 
 from placement_checks.gpu import libcuda
-from placement_checks.observe import probe
+from placement_checks.observe.probe import probe
 
 _TASK_SECONDS = 0.05
 

@@ -7,7 +7,7 @@ from typing import Any
 import ray
 
 from placement_checks import ray_internals
-from placement_checks.observe import probe
+from placement_checks.observe.probe import probe
 
 _POLL_SECONDS = 0.05
 

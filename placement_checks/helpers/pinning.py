@@ -14,8 +14,8 @@ from typing import Any
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.gpu import cards, inventory
 from placement_checks.gpu.inventory import Card
-from placement_checks.observe import probe
-from placement_checks.observe.work_events import GroupGivenBack
+from placement_checks.observe.journal.work_events import GroupGivenBack
+from placement_checks.observe.probe import probe
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from placement_checks.checks import wording
 from placement_checks.evidence import secrets
 from placement_checks.evidence.model import Evidence, Gap, Holder, Outcome, Sight
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.observe.holder_events import bundles_of, config_of, summary
-from placement_checks.observe.settings import Setting, settings_in
+from placement_checks.observe.probe.holder_events import bundles_of, config_of, summary
+from placement_checks.observe.probe.settings import Setting, settings_in
 
 _ENDINGS: dict[str, Literal["completed", "failed"]] = {"TERMINATED": "completed", "ERROR": "failed"}
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from placement_checks import startup
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe import procfs
-from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE
+from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE
 from placement_checks.run import local_ray, surroundings
 from placement_checks.run.job import Job
 from placement_checks.run.launch.script import JOB_VARIABLE

@@ -15,7 +15,7 @@ from pathlib import Path
 from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe.journal import now
+from placement_checks.observe.journal.journal import now
 from placement_checks.run import interrupts, leftovers, owned_run, saving, surroundings, sweep
 from placement_checks.run.job import Job, command
 from placement_checks.run.progress import Progress, ProgressReader

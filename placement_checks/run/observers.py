@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE, Outcome
-from placement_checks.observe.events import Stop
-from placement_checks.observe.journal import now
-from placement_checks.observe.sample_requests import PATIENCE, wake
+from placement_checks.observe.journal.events import Stop
+from placement_checks.observe.journal.journal import now
+from placement_checks.observe.journal.sample_requests import PATIENCE, wake
 from placement_checks.run import saving, sweep
 from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job, command
@@ -23,7 +23,7 @@ _SAMPLER_START = 60.0
 _CLUSTER_START = 300.0
 _BEYOND_GRACE = 1.0
 _RELAY_DELAY = 0.5
-_SAMPLER = "placement_checks.observe.sampler"
+_SAMPLER = "placement_checks.observe.sampler.sampler"
 _COMPANION = "placement_checks.run.launch.companion"
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
-from placement_checks.observe.journal import now
-from placement_checks.observe.sample_requests import PATIENCE
+from placement_checks.observe.journal.journal import now
+from placement_checks.observe.journal.sample_requests import PATIENCE
 from placement_checks.run import leftovers, log_pipe, outcomes, saving, sweep
 from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.interrupts import SIGNALS

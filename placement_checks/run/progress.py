@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from placement_checks.observe.events import Finished, RayStarted, Row, RowGone
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.work_events import HolderAdded, HolderStatus, Waited
+from placement_checks.observe.journal.events import Finished, RayStarted, Row, RowGone
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.journal.work_events import HolderAdded, HolderStatus, Waited
 
 _MOST_ENDED = 1000
 """Holders that are remembered by name after their end, as Tune may yet pause or retry them."""

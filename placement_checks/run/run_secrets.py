@@ -14,8 +14,8 @@ from placement_checks.checks.result import Finding
 from placement_checks.evidence import secrets, secrets_in_code, secrets_in_scripts
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.observe.confided import Confided
-from placement_checks.observe.stacks import is_users
+from placement_checks.observe.journal.confided import Confided
+from placement_checks.observe.probe.stacks import is_users
 from placement_checks.run.job import Job
 
 _FRAME = re.compile(rb'File "([^"\n]{1,1024}\.py)", line \d')

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from placement_checks.evidence.model import Ask, Obstacle, Outcome
 from placement_checks.observe import procfs
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     BecameDriver,
     Changed,
     Event,
@@ -23,9 +23,17 @@ from placement_checks.observe.events import (
     Started,
     Unreadable,
 )
-from placement_checks.observe.journal import DRIVER, Journal
-from placement_checks.observe.run_events import NodeFound, NodeMissed
-from placement_checks.observe.work_events import ActorDied, Assigned, Exiting, Joining, Killed, Leaving, WorkerDied
+from placement_checks.observe.journal.journal import DRIVER, Journal
+from placement_checks.observe.journal.run_events import NodeFound, NodeMissed
+from placement_checks.observe.journal.work_events import (
+    ActorDied,
+    Assigned,
+    Exiting,
+    Joining,
+    Killed,
+    Leaving,
+    WorkerDied,
+)
 
 _Process = tuple[str | None, str]
 

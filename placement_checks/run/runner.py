@@ -18,8 +18,8 @@ from placement_checks.errors import HarnessError, UnmetError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.observe.events import HostAdded
-from placement_checks.observe.journal import HOST_VARIABLE, Journal, now
+from placement_checks.observe.journal.events import HostAdded
+from placement_checks.observe.journal.journal import HOST_VARIABLE, Journal, now
 from placement_checks.releases import Release
 from placement_checks.run import environment, interrupts, saving, sites, surroundings
 from placement_checks.run.guest import Guest, copies_of, let_go

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from placement_checks.evidence import files, writing
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import Event, Misfit, SamplerStarted
-from placement_checks.observe.journal import Journal, now
+from placement_checks.observe.journal.events import Event, Misfit, SamplerStarted
+from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.run.job import LOG_FILE, Job
 from placement_checks.run.live import vouching
 from placement_checks.run.run_secrets import RunSecrets

@@ -5,7 +5,7 @@ import re
 
 from placement_checks.evidence.model import Outcome, Survivor
 from placement_checks.observe import procfs
-from placement_checks.observe.run_events import DAEMONS
+from placement_checks.observe.journal.run_events import DAEMONS
 from placement_checks.run import sweep
 
 _TIME_TO_FOLLOW = 1.0

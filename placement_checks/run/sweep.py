@@ -10,8 +10,8 @@ from pathlib import Path
 
 from placement_checks import startup
 from placement_checks.observe import procfs
-from placement_checks.observe.events import SamplerStarted, Started
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import SamplerStarted, Started
+from placement_checks.observe.journal.journal import Journal
 
 _prctl = ctypes.CDLL(None).prctl
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36

@@ -17,8 +17,8 @@ from collections.abc import Sequence
 
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
-from placement_checks.observe.journal import now
-from placement_checks.observe.sample_requests import PATIENCE
+from placement_checks.observe.journal.journal import now
+from placement_checks.observe.journal.sample_requests import PATIENCE
 from placement_checks.run import log_pipe, outcomes, saving, surroundings, survivors, sweep, witness
 from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
 from placement_checks.run.job import Job, Watched

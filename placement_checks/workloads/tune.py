@@ -11,7 +11,7 @@ from placement_checks import ray_internals
 from placement_checks.checks.wording import counted
 from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Ask, Evidence
-from placement_checks.observe import holder_events
+from placement_checks.observe.probe import holder_events
 from placement_checks.plan import by_config, rllib
 from placement_checks.plan.demands import rllib_demands
 from placement_checks.plan.model import Demand, Request

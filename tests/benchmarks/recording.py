@@ -12,9 +12,12 @@ from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu import nvml
 from placement_checks.gpu.host import Host
 from placement_checks.gpu.inventory import Card, Inventory
-from placement_checks.observe import journal, probe, procfs, sampler
+from placement_checks.observe import procfs
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import HostAdded, SamplerStopped
+from placement_checks.observe.journal import journal
+from placement_checks.observe.journal.events import HostAdded, SamplerStopped
+from placement_checks.observe.probe import probe
+from placement_checks.observe.sampler import sampler
 from placement_checks.run.progress import ProgressReader
 from placement_checks.run.run_state import RunState
 from placement_checks.units import GIB, MIB

@@ -2,8 +2,8 @@
 
 import sys
 
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.work_events import Assigned, Repeated, Submitted, TaskEnded
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.journal.work_events import Assigned, Repeated, Submitted, TaskEnded
 from placement_checks.units import MIB
 from tests.benchmarks.measuring import Figure, timed
 
@@ -13,7 +13,7 @@ import placement_checks.run.keeper
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.journal import Journal, now
+from placement_checks.observe.journal.journal import Journal, now
 
 subject = Subject(name="tasks", path="tasks.py", document={"script": "tasks.py"})
 heading = Evidence(scenario=subject, gpus="simulated", outcome=Outcome(kind="finished"))

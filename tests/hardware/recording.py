@@ -24,7 +24,7 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.evidence.secrets import each_text
 from placement_checks.gpu.inventory import bare_uuid
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.journal import Journal
 from placement_checks.startup import JOURNAL_FILE
 
 ROOT = Path(__file__).parents[2]

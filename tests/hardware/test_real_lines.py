@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.events import Called
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Called
+from placement_checks.observe.journal.journal import Journal
 
 pytestmark = [
     pytest.mark.hardware,

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.sample_requests import request_sample
+from placement_checks.observe.journal.sample_requests import request_sample
 from tests.integration.observed import WORKLOADS
 
 pytestmark = pytest.mark.ray

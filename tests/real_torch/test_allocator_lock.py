@@ -7,12 +7,12 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.events import Changed, Fault
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Changed, Fault
+from placement_checks.observe.journal.journal import Journal
 
 START = """
 import os, sys, threading, torch
-from placement_checks.observe import probe
+from placement_checks.observe.probe import probe
 
 def look_without_rest():
     while not done.is_set():

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 from placement_checks import startup
-from placement_checks.observe.events import Fault
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Fault
+from placement_checks.observe.journal.journal import Journal
 
 JOB = """
 import json, os, torch

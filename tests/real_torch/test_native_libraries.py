@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from placement_checks.observe.native_libraries import Traits, traits_of
+from placement_checks.observe.probe.native_libraries import Traits, traits_of
 
 KERNELS = '__attribute__((section(".nv_fatbin"))) const char kernels[] = "code";'
 CALLS = "void {0}(void); void use(void) {{ {0}(); }}"
@@ -50,7 +50,7 @@ def test_a_file_that_is_no_library_has_no_traits(tmp_path, content):
 def test_torch_and_all_that_it_loads_are_no_other_user_until_one_is_loaded(tmp_path):
     script = f"""
 import ctypes, torch
-from placement_checks.observe import native_libraries
+from placement_checks.observe.probe import native_libraries
 torch.cuda.set_device(0)
 ctypes.CDLL({build(tmp_path, "libnvjpeg.36e11081.so.13", KERNELS)!r})  # as torchvision's wheel has it
 assert not any(native_libraries.loaded())

@@ -8,14 +8,14 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.events import Changed, Fault
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Changed, Fault
+from placement_checks.observe.journal.journal import Journal
 from placement_checks.units import MIB
 
 # The hooks are called as Ray calls them. Without the polling thread, only they can have seen anything.
 WORKER = """
 import _ctypes, ctypes, os, posix, signal
-from placement_checks.observe import probe, work_probe
+from placement_checks.observe.probe import probe, work_probe
 
 probe.Probe._keep_looking = lambda _: None
 hooks = work_probe.current

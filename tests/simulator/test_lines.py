@@ -9,9 +9,9 @@ from unittest.mock import ANY
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.events import Called, Fault
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.stepping import Stepper
+from placement_checks.observe.journal.events import Called, Fault
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.probe.stepping import Stepper
 from placement_checks.simulator.machine import Card, Machine
 
 CARD = Card("Tesla V100-SXM2-16GB", 2**34, 2**28)
@@ -31,7 +31,7 @@ class Arguments:
 """
 WRITES = """
 import ctypes, os, subprocess, sys, threading
-from placement_checks.observe import probe
+from placement_checks.observe.probe import probe
 os.environ["CUDA_VISIBLE_DEVICES"] = "0"  # item
 os.environ.update(CUDA_VISIBLE_DEVICES="1")  # update
 os.environ.pop("CUDA_VISIBLE_DEVICES")  # pop
@@ -64,7 +64,7 @@ TORCH = """
 import os, sys, threading, time, weakref
 import torch
 from installed import Arguments
-from placement_checks.observe import probe
+from placement_checks.observe.probe import probe
 del os.environ["CUDA_VISIBLE_DEVICES"]  # del
 def rest():
     for _ in range(10_000):

@@ -2,7 +2,7 @@ import traceback
 
 import pytest
 
-from placement_checks.observe.holder_events import summary
+from placement_checks.observe.probe.holder_events import summary
 
 WRAPPED = """\x1b[36mray::Trainable.train()\x1b[39m (pid=7, ip=127.0.0.1, repr=train)
   File "/site-packages/ray/tune/trainable.py", line 331, in train

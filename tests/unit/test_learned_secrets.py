@@ -17,10 +17,10 @@ from placement_checks.evidence import secrets
 from placement_checks.evidence.model import Holder
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.evidence.secrets import MASKED
-from placement_checks.observe.confided import Confided
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.secret_probe import SecretProbe
-from placement_checks.observe.settings import settings_in
+from placement_checks.observe.journal.confided import Confided
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.probe.secret_probe import SecretProbe
+from placement_checks.observe.probe.settings import settings_in
 from placement_checks.run import log_pipe
 from placement_checks.run.run_secrets import RunSecrets
 from tests.unit.live.rehearsal import Rehearsal

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.events import Misfit
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Misfit
+from placement_checks.observe.journal.journal import Journal
 
 SCRIPT = """
 import importlib, json, sys

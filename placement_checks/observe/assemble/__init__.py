@@ -22,8 +22,8 @@ from placement_checks.observe.assemble.sudden_ends import cut_off, sudden_ends
 from placement_checks.observe.assemble.waits import waits_of
 from placement_checks.observe.assemble.witnesses import silences
 from placement_checks.observe.assemble.work import Work
-from placement_checks.observe.events import Event, HostAdded
-from placement_checks.observe.work_events import Joining
+from placement_checks.observe.journal.events import Event, HostAdded
+from placement_checks.observe.journal.work_events import Joining
 
 
 def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended: float) -> Evidence:

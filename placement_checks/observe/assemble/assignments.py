@@ -10,9 +10,9 @@ from placement_checks.evidence.model import Assignment, Context
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.builders import is_counted, role_of, subprocess_of, title_of
-from placement_checks.observe.events import BecameDriver, Sighted, Started
-from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.work_events import Assigned, TaskEnded, Titled
+from placement_checks.observe.journal.events import BecameDriver, Sighted, Started
+from placement_checks.observe.journal.journal import DRIVER
+from placement_checks.observe.journal.work_events import Assigned, TaskEnded, Titled
 
 
 def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[Assignment]:

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from placement_checks.evidence.model import Call, DeviceId, Outcome, ProcessId, Site
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import BecameDriver, Called, Started
-from placement_checks.observe.journal import DRIVER
+from placement_checks.observe.journal.events import BecameDriver, Called, Started
+from placement_checks.observe.journal.journal import DRIVER
 
 
 def calls_of(log: Log) -> dict[ProcessId, list[Call]]:

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Iterator
 from placement_checks.evidence.model import Context, ProcessId
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.readings import View, view_of
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     CREATION_SECONDS,
     Allocated,
     CudaLoaded,
@@ -20,7 +20,7 @@ from placement_checks.observe.events import (
     SelfReading,
     Settled,
 )
-from placement_checks.observe.work_events import Assigned, TaskEnded
+from placement_checks.observe.journal.work_events import Assigned, TaskEnded
 
 
 def with_contents(log: Log, contexts: Iterable[Context], cut_off: Container[ProcessId]) -> Iterator[Context]:

@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from placement_checks.evidence.model import Context, DeviceId, ProcessId
 from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.assemble.readings import allocations_of, view_of, views_of
-from placement_checks.observe.events import Called, MpsServer, Readable, Row, RowGone, Settled, Sighted, Unreadable
+from placement_checks.observe.journal.events import (
+    Called,
+    MpsServer,
+    Readable,
+    Row,
+    RowGone,
+    Settled,
+    Sighted,
+    Unreadable,
+)
 
 SKEW = 2.0
 """Seconds by which the sampler's sight of a context and its process's own may differ."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from placement_checks.evidence.model import Assignment, Context, ProcessId
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.builders import subprocess_of
-from placement_checks.observe.events import Delegated
+from placement_checks.observe.journal.events import Delegated
 
 
 def with_delegations(log: Log, assignments: Sequence[Assignment], contexts: Sequence[Context]) -> Iterator[Assignment]:

@@ -9,10 +9,10 @@ from placement_checks.evidence.model import Assignment, Attempt, Outcome
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.nodes import unasked_deaths
 from placement_checks.observe.assemble.work import Work
-from placement_checks.observe.events import Event, Gone
-from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.run_events import WentIdle
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.events import Event, Gone
+from placement_checks.observe.journal.journal import DRIVER
+from placement_checks.observe.journal.run_events import WentIdle
+from placement_checks.observe.journal.work_events import (
     ActorDied,
     Assigned,
     Cancelled,

@@ -8,7 +8,7 @@ from placement_checks.evidence.model import Assignment, DeviceId, Gap, ProcessId
 from placement_checks.gpu.host import Host
 from placement_checks.observe.assemble.contexts import SKEW, Use
 from placement_checks.observe.assemble.log import Log, host_of, pid_of
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     Fault,
     Gone,
     HostAdded,
@@ -24,7 +24,7 @@ from placement_checks.observe.events import (
     Unprobed,
     Unreadable,
 )
-from placement_checks.observe.run_events import SAMPLER_PATIENCE, NodeFound, NodeMissed
+from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE, NodeFound, NodeMissed
 
 _SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
 

@@ -6,7 +6,7 @@ from placement_checks.evidence.model import PlacementGroup
 from placement_checks.observe.assemble.endings import NEVER, Endings
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
-from placement_checks.observe.work_events import Assigned, GroupAsked, GroupGivenBack, GroupPlaced
+from placement_checks.observe.journal.work_events import Assigned, GroupAsked, GroupGivenBack, GroupPlaced
 
 
 def groups_of(log: Log, work: Work, endings: Endings) -> Iterator[PlacementGroup]:

@@ -9,7 +9,7 @@ from placement_checks.evidence.model import Ask, Assignment, Attempt, Holder
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.work_events import (
     HolderActor,
     HolderAdded,
     HolderAsked,

@@ -12,7 +12,7 @@ from placement_checks.observe import builders
 from placement_checks.observe.assemble import rules
 from placement_checks.observe.assemble.repeats import with_repeats_resolved
 from placement_checks.observe.assemble.serials import Serials
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     Changed,
     Event,
     Gone,
@@ -24,8 +24,8 @@ from placement_checks.observe.events import (
     Sighted,
     Started,
 )
-from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.work_events import Assigned, GroupAsked
+from placement_checks.observe.journal.journal import DRIVER
+from placement_checks.observe.journal.work_events import Assigned, GroupAsked
 
 A = TypeVar("A", bound=Event)
 B = TypeVar("B", bound=Event)

@@ -7,9 +7,9 @@ import math
 
 from placement_checks.evidence.model import DeviceId
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import HostAdded
-from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted, NodeCounted, NodeDied
-from placement_checks.observe.work_events import NodeStarted
+from placement_checks.observe.journal.events import HostAdded
+from placement_checks.observe.journal.run_events import DaemonDismissed, DaemonStarted, NodeCounted, NodeDied
+from placement_checks.observe.journal.work_events import NodeStarted
 
 Slots = tuple[DeviceId | None, ...]
 """The device behind each of a node's GPU slots; None where its id names none."""

@@ -9,7 +9,7 @@ from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.builders import HolderNames, is_counted, role_of
-from placement_checks.observe.journal import DRIVER
+from placement_checks.observe.journal.journal import DRIVER
 
 
 def plain_holders(

@@ -9,7 +9,7 @@ from placement_checks.observe.assemble.calls import calls_of
 from placement_checks.observe.assemble.contexts import SKEW
 from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.assemble.readings import View, views_of
-from placement_checks.observe.events import MpsServer, Sighted, Started
+from placement_checks.observe.journal.events import MpsServer, Sighted, Started
 
 
 def processes_of(

@@ -12,10 +12,10 @@ from placement_checks.evidence.model import Gap, Outcome, ProcessId
 from placement_checks.observe.assemble.contexts import SKEW
 from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.assemble.nodes import is_private, unasked_deaths
-from placement_checks.observe.events import BecameDriver, Gone, RayStarted, Signalled
-from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.run_events import DaemonDismissed, DaemonStarted
-from placement_checks.observe.work_events import Joining, Leaving
+from placement_checks.observe.journal.events import BecameDriver, Gone, RayStarted, Signalled
+from placement_checks.observe.journal.journal import DRIVER
+from placement_checks.observe.journal.run_events import DaemonDismissed, DaemonStarted
+from placement_checks.observe.journal.work_events import Joining, Leaving
 
 
 @dataclass

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from placement_checks.evidence.model import DeviceId, ProcessId
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.events import Allocated, SelfReading
-from placement_checks.observe.work_events import Assigned, HolderActor, Submitted
+from placement_checks.observe.journal.events import Allocated, SelfReading
+from placement_checks.observe.journal.work_events import Assigned, HolderActor, Submitted
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from placement_checks.observe.events import Changed, Delegated, Event, SelfReading, Sighted, Started
-from placement_checks.observe.work_events import Assigned, Cancelled, Raised, Repeated, Submitted, TaskEnded
+from placement_checks.observe.journal.events import Changed, Delegated, Event, SelfReading, Sighted, Started
+from placement_checks.observe.journal.work_events import Assigned, Cancelled, Raised, Repeated, Submitted, TaskEnded
 
 _Named = tuple[str | None, str]
 """A process or an assignment, with its host."""

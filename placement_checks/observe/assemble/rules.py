@@ -1,7 +1,7 @@
 """Which kinds of event the assembly knows. Any other could mean anything, and so is a gap in the evidence."""
 
-from placement_checks.observe import events, run_events, work_events
-from placement_checks.observe.events import Event
+from placement_checks.observe.journal import events, run_events, work_events
+from placement_checks.observe.journal.events import Event
 
 _READ: tuple[type[Event], ...] = (
     *(events.Started, events.Changed, events.Settled, events.Allocated, events.CudaLoaded, events.Called),

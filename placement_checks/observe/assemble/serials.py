@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from placement_checks.observe.events import Event
-from placement_checks.observe.journal import SERIAL
+from placement_checks.observe.journal.events import Event
+from placement_checks.observe.journal.journal import SERIAL
 
 
 class _Hole(NamedTuple):

@@ -7,8 +7,8 @@ from placement_checks.observe.assemble.contexts import SKEW, Use
 from placement_checks.observe.assemble.endings import NEVER, Endings
 from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.assemble.readings import view_of
-from placement_checks.observe.events import CudaLoaded, Gone, LastReading, SelfReading, Signalled, Started
-from placement_checks.observe.work_events import Joining
+from placement_checks.observe.journal.events import CudaLoaded, Gone, LastReading, SelfReading, Signalled, Started
+from placement_checks.observe.journal.work_events import Joining
 
 _UNSEEN = 0.25
 """Seconds: the time between two samples, in which a context can come and go."""

@@ -10,8 +10,8 @@ from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.nodes import slots_of_nodes
 from placement_checks.observe.assemble.work import Work
 from placement_checks.observe.builders import role_of
-from placement_checks.observe.events import BecameDriver, HostAdded
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.events import BecameDriver, HostAdded
+from placement_checks.observe.journal.work_events import (
     ActorDied,
     Cancelled,
     GroupAsked,

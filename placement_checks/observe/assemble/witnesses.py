@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from placement_checks.evidence.model import Gap
 from placement_checks.observe.assemble.log import Log, pid_of
-from placement_checks.observe.events import Changed, CudaLoaded, Row, RowGone
-from placement_checks.observe.run_events import WentIdle
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.events import Changed, CudaLoaded, Row, RowGone
+from placement_checks.observe.journal.run_events import WentIdle
+from placement_checks.observe.journal.work_events import (
     ActorPlaced,
     Assigned,
     GroupAsked,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from placement_checks.evidence.model import Gap
 from placement_checks.observe.assemble.log import Log, pid_of
-from placement_checks.observe.events import HostAdded, RayWorker, Sighted, Started
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.events import HostAdded, RayWorker, Sighted, Started
+from placement_checks.observe.journal.work_events import (
     ActorPlaced,
     Assigned,
     HolderActor,

@@ -12,9 +12,9 @@ from placement_checks.gpu import inventory
 from placement_checks.gpu.host import Host
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe import procfs
-from placement_checks.observe.confided import Candidate, Confided
-from placement_checks.observe.events import Event, SamplerFailed, SamplerStarted, Stop
-from placement_checks.observe.journal import Journal, now
+from placement_checks.observe.journal.confided import Candidate, Confided
+from placement_checks.observe.journal.events import Event, SamplerFailed, SamplerStarted, Stop
+from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.run.job import command
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.startup import shipped
@@ -49,7 +49,7 @@ class Agent:
                 self._release_workers()
                 raise
             self._journal.create()
-            sampler = [*command("placement_checks.observe.sampler", self._folder), self._run_name]
+            sampler = [*command("placement_checks.observe.sampler.sampler", self._folder), self._run_name]
             self._sampler = subprocess.Popen(sampler, env=self._environment, cwd="/")
         return self._survey
 

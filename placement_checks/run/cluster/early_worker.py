@@ -7,9 +7,9 @@ import os
 import time
 
 from placement_checks import ray_internals, startup
-from placement_checks.observe.events import Event
-from placement_checks.observe.journal import Journal, now
-from placement_checks.observe.run_events import SAMPLER_PATIENCE
+from placement_checks.observe.journal.events import Event
+from placement_checks.observe.journal.journal import Journal, now
+from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE
 from placement_checks.startup import shipped, wrapping
 
 _POLL_SECONDS = 0.05

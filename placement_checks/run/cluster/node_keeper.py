@@ -28,6 +28,6 @@ def main() -> None:
 def _end_sampler(folder: Path) -> None:
     for pid in procfs.pids():
         words = procfs.command(pid)
-        if str(folder) in words and any("placement_checks.observe.sampler" in word for word in words):
+        if str(folder) in words and any("placement_checks.observe.sampler.sampler" in word for word in words):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)

@@ -8,9 +8,10 @@ import psutil
 
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.gpu.masks import MASK
-from placement_checks.observe import holder_events, procfs
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.run_events import DAEMONS, NodeCounted
+from placement_checks.observe import procfs
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.journal.run_events import DAEMONS, NodeCounted
+from placement_checks.observe.probe import holder_events
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Preflight, preflight
 from placement_checks.run import local_ray

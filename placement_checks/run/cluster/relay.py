@@ -10,9 +10,8 @@ from typing import Any
 
 from placement_checks.errors import HarnessError
 from placement_checks.gpu.host import Host
-from placement_checks.observe import holder_events
-from placement_checks.observe.confided import Confided
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.confided import Confided
+from placement_checks.observe.journal.events import (
     Event,
     Gone,
     HostAdded,
@@ -27,8 +26,9 @@ from placement_checks.observe.events import (
     Stop,
     Unprobed,
 )
-from placement_checks.observe.journal import Journal, now
-from placement_checks.observe.run_events import SAMPLER_PATIENCE, NodeCounted, NodeFound, NodeMissed
+from placement_checks.observe.journal.journal import Journal, now
+from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE, NodeCounted, NodeFound, NodeMissed
+from placement_checks.observe.probe import holder_events
 from placement_checks.run.cluster.agent import Agent
 from placement_checks.run.cluster.clock import RemoteClock
 from placement_checks.startup import shipped

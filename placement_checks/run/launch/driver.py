@@ -11,8 +11,8 @@ from typing import NoReturn
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe import holder_events, probe, work_probe
-from placement_checks.observe.events import Finished, RayStarted
+from placement_checks.observe.journal.events import Finished, RayStarted
+from placement_checks.observe.probe import holder_events, probe, work_probe
 from placement_checks.plan.demands import RenamedKeysError
 from placement_checks.plan.model import Demand, Plan, Request
 from placement_checks.plan.preflight import Preflight

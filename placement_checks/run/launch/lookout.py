@@ -11,9 +11,9 @@ from typing import Any
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
 from placement_checks.observe import procfs
-from placement_checks.observe.events import Misfit
-from placement_checks.observe.probe import Probe
-from placement_checks.observe.run_events import DAEMONS, DaemonDismissed, DaemonStarted
+from placement_checks.observe.journal.events import Misfit
+from placement_checks.observe.journal.run_events import DAEMONS, DaemonDismissed, DaemonStarted
+from placement_checks.observe.probe.probe import Probe
 
 
 def install(probe: Probe) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.gpu.masks import NO_MASKS
-from placement_checks.observe.events import Finished
-from placement_checks.observe.probe import Probe
+from placement_checks.observe.journal.events import Finished
+from placement_checks.observe.probe.probe import Probe
 from placement_checks.run.launch import lookout
 
 NOTICES_FILE = "notices"
@@ -185,7 +185,7 @@ def _note_request(probe: Probe, trial: Any, *, may_grow: bool) -> None:
 
     import ray
 
-    from placement_checks.observe import holder_events
+    from placement_checks.observe.probe import holder_events
     from placement_checks.plan import rllib
     from placement_checks.plan.model import Demand, Node
     from placement_checks.plan.planner import plan, split

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from placement_checks.observe.events import Event, Gone, Row, RowGone, SelfReading, Sighted, Started, Unprobed
-from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.events import Event, Gone, Row, RowGone, SelfReading, Sighted, Started, Unprobed
+from placement_checks.observe.journal.journal import DRIVER
+from placement_checks.observe.journal.work_events import (
     ActorDied,
     ActorPlaced,
     Assigned,

@@ -11,10 +11,10 @@ from placement_checks.checks.judge import judge
 from placement_checks.checks.ongoing import NEWS_DELAY
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import EXIT_GRACE, Holder, Outcome
-from placement_checks.observe import journal
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.builders import HolderNames
-from placement_checks.observe.events import Event, Finished, Misfit, SamplerStarted, SamplerStopped, Stop
+from placement_checks.observe.journal import journal
+from placement_checks.observe.journal.events import Event, Finished, Misfit, SamplerStarted, SamplerStopped, Stop
 from placement_checks.run.job import Job
 from placement_checks.run.live import vouching
 from placement_checks.run.live.window import Window

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from placement_checks.evidence.files import FILE_NAME
-from placement_checks.observe.journal import now
+from placement_checks.observe.journal.journal import now
 from placement_checks.startup import JOURNAL_FILE
 
 _SOONEST = 5.0

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from placement_checks.observe import procfs
-from placement_checks.observe.events import SamplerStarted, SamplerStopped
-from placement_checks.observe.journal import HOST_VARIABLE
-from placement_checks.observe.sample_requests import request_sample
+from placement_checks.observe.journal.events import SamplerStarted, SamplerStopped
+from placement_checks.observe.journal.journal import HOST_VARIABLE
+from placement_checks.observe.journal.sample_requests import request_sample
 
 
 def at_work(samplers: Iterable[SamplerStarted], run_folder: Path | None = None) -> list[SamplerStopped]:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from placement_checks.observe.assemble import rules
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     Allocated,
     Called,
     Changed,
@@ -31,8 +31,8 @@ from placement_checks.observe.events import (
     Unprobed,
     Unreadable,
 )
-from placement_checks.observe.journal import DRIVER
-from placement_checks.observe.run_events import (
+from placement_checks.observe.journal.journal import DRIVER
+from placement_checks.observe.journal.run_events import (
     DaemonDismissed,
     DaemonStarted,
     NodeCounted,
@@ -40,7 +40,7 @@ from placement_checks.observe.run_events import (
     NodeFound,
     NodeMissed,
 )
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.work_events import (
     ROUTINE,
     Assigned,
     Cancelled,

@@ -58,7 +58,7 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
             startup.mark(_journal)
     if _has_run:
         try:
-            from placement_checks.observe import probe, secret_probe, work_probe
+            from placement_checks.observe.probe import probe, secret_probe, work_probe
             from placement_checks.startup import wrapping
 
             if not _is_early:  # its folder has yet to be made

@@ -14,8 +14,8 @@ import pytest
 from placement_checks import startup
 from placement_checks.checks.judge import judge
 from placement_checks.evidence import files
-from placement_checks.observe.events import Fault
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Fault
+from placement_checks.observe.journal.journal import Journal
 from placement_checks.simulator.machine import Card, Machine
 from tests.integration.inspection.cluster import COMMAND
 

@@ -13,8 +13,8 @@ import pytest
 from placement_checks import api, startup
 from placement_checks.evidence import files
 from placement_checks.observe import procfs
-from placement_checks.observe.events import MpsServer
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import MpsServer
+from placement_checks.observe.journal.journal import Journal
 from placement_checks.run import leases
 from placement_checks.simulator.machine import Quirks
 from tests.waiting import wait_for

@@ -15,9 +15,9 @@ from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
 from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import HostAdded, SamplerStarted, Stop
-from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE, Journal, now
-from placement_checks.observe.sample_requests import wake
+from placement_checks.observe.journal.events import HostAdded, SamplerStarted, Stop
+from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE, Journal, now
+from placement_checks.observe.journal.sample_requests import wake
 from placement_checks.run.job import command
 from tests.waiting import wait_for
 
@@ -49,7 +49,7 @@ def watch(install_machine, tmp_path):
         (tmp_path / "tools.py").write_text(PRELUDE)
         (tmp_path / "job.py").write_text("from tools import *\n" + textwrap.dedent(code))
         probed = os.environ | {startup.PROBE_VARIABLE: str(folder), WORKER_VARIABLE: DRIVER}
-        with subprocess.Popen(command("placement_checks.observe.sampler", folder)):
+        with subprocess.Popen(command("placement_checks.observe.sampler.sampler", folder)):
             try:
                 wait_for(lambda: any(isinstance(event, SamplerStarted) for event in journal.read_new()))
                 job = subprocess.run(
@@ -134,7 +134,7 @@ def test_one_row_of_an_mps_server_may_stand_for_a_child_without_the_probe(watch)
 def test_a_brief_renderer_is_seen_on_request_and_a_display_stays_a_bystander(watch):
     _, evidence = watch(
         """
-        from placement_checks.observe import probe
+        from placement_checks.observe.probe import probe
         from placement_checks.simulator.graphics import GraphicsContext
 
         use(0)

@@ -65,7 +65,8 @@ def silent_task():
 
     @ray.remote(num_gpus=1, num_cpus=0, max_calls=0)
     def fails():
-        from placement_checks.observe import journal, probe
+        from placement_checks.observe.journal import journal
+        from placement_checks.observe.probe import probe
 
         use_gpu()
         probe.current.look()

@@ -7,7 +7,7 @@ import pytest
 from placement_checks.checks import custom
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe.events import Row, Settled
+from placement_checks.observe.journal.events import Row, Settled
 from tests.unit.observe.journals import END, A, B, actor, evidence, figures, row
 
 

@@ -8,10 +8,10 @@ from unittest import mock
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.gpu.host import Host
-from placement_checks.observe import journal
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import BecameDriver, HostAdded, Row, SamplerStarted, SamplerStopped
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal import journal
+from placement_checks.observe.journal.events import BecameDriver, HostAdded, Row, SamplerStarted, SamplerStopped
+from placement_checks.observe.journal.work_events import (
     ActorDied,
     Assigned,
     Exiting,

@@ -3,8 +3,8 @@ import dataclasses
 import pytest
 
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.observe.confided import Confided
-from placement_checks.observe.work_events import HolderError
+from placement_checks.observe.journal.confided import Confided
+from placement_checks.observe.journal.work_events import HolderError
 from placement_checks.run.live.alarms import sounding
 from placement_checks.run.live.follower import ENDED_EARLY, Follower
 from placement_checks.run.progress import ProgressReader

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placement_checks.checks.judge import judge
-from placement_checks.observe.events import Row, SamplerStarted, SamplerStopped, Stop, from_json
-from placement_checks.observe.work_events import HolderActor, HolderError, HolderKept, Raised, WorkerDied
+from placement_checks.observe.journal.events import Row, SamplerStarted, SamplerStopped, Stop, from_json
+from placement_checks.observe.journal.work_events import HolderActor, HolderError, HolderKept, Raised, WorkerDied
 from placement_checks.run.live import window
 from placement_checks.run.run_state import RunState
 from tests.unit.live.rehearsal import (

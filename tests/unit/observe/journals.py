@@ -4,7 +4,7 @@ from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
 from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     BecameDriver,
     Changed,
     Gone,
@@ -16,7 +16,7 @@ from placement_checks.observe.events import (
     Sighted,
     Started,
 )
-from placement_checks.observe.work_events import Assigned, Submitted
+from placement_checks.observe.journal.work_events import Assigned, Submitted
 
 A, B = "GPU-aaaa", "GPU-bbbb"
 END = 50

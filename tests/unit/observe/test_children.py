@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.children import unprobed_python
+from placement_checks.observe.probe.children import unprobed_python
 
 PROBED = {"PYTHONPATH": startup.SITE_FOLDER, startup.PROBE_VARIABLE: "/run"}
 

@@ -2,8 +2,16 @@
 
 import pytest
 
-from placement_checks.observe.events import Allocated, Changed, CudaLoaded, LastReading, OtherDriverLoaded, Row, Settled
-from placement_checks.observe.work_events import Assigned, Joining, Submitted, TaskEnded, WorkerDied
+from placement_checks.observe.journal.events import (
+    Allocated,
+    Changed,
+    CudaLoaded,
+    LastReading,
+    OtherDriverLoaded,
+    Row,
+    Settled,
+)
+from placement_checks.observe.journal.work_events import Assigned, Joining, Submitted, TaskEnded, WorkerDied
 from tests.unit.observe.journals import A, actor, claim, evidence, figures, gone, row, started
 
 WORKER, CHILD = "2/2", "3/3"

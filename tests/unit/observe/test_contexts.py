@@ -3,7 +3,7 @@
 import pytest
 
 from placement_checks.checks.judge import judge
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     Allocated,
     Changed,
     CudaLoaded,
@@ -14,7 +14,7 @@ from placement_checks.observe.events import (
     Signalled,
     Unprobed,
 )
-from placement_checks.observe.work_events import Exiting, HolderActor, Joining, Killed, Leaving, WorkerDied
+from placement_checks.observe.journal.work_events import Exiting, HolderActor, Joining, Killed, Leaving, WorkerDied
 from tests.unit.observe.journals import END, A, B, actor, claim, evidence, figures, gone, row, started
 
 

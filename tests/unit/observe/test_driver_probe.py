@@ -6,8 +6,8 @@ import types
 import pytest
 
 from placement_checks import ray_internals
-from placement_checks.observe import driver_probe
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.probe import driver_probe
 from placement_checks.startup import wrapping
 from tests.waiting import wait_for
 

@@ -8,8 +8,8 @@ import textwrap
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.events import Fault
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Fault
+from placement_checks.observe.journal.journal import Journal
 from placement_checks.simulator.machine import Card, Machine
 
 OPEN_CUDA = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)\n"
@@ -132,7 +132,7 @@ def test_tracebacks_are_as_without_the_probe(python):
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="calls are not followed on Python 3.10")
 def test_a_failure_in_following_calls_is_a_fault_and_no_error(python, folder):
-    python("from placement_checks.observe import stepping\nstepping._native_name = None\n" + OPEN_CUDA + "abs(1)")
+    python("from placement_checks.observe.probe import stepping\nstepping._native_name = None\n" + OPEN_CUDA + "abs(1)")
     [fault] = faults(folder)
     assert "not callable" in fault
 

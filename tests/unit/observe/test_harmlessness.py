@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from placement_checks.observe import native_libraries
+from placement_checks.observe.probe import native_libraries
 from placement_checks.startup import wrapping
 
 

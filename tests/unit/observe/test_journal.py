@@ -3,9 +3,9 @@ from unittest import mock
 
 import pytest
 
-from placement_checks.observe.events import Fault, Finished, Gone, Stalled, Stop
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.work_events import HolderKept, Repeated, Submitted, TaskEnded
+from placement_checks.observe.journal.events import Fault, Finished, Gone, Stalled, Stop
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.journal.work_events import HolderKept, Repeated, Submitted, TaskEnded
 from placement_checks.startup import JOURNAL_FILE
 
 

@@ -8,12 +8,12 @@ import pytest
 
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe import events
 from placement_checks.observe.assemble import rules
 from placement_checks.observe.assemble.serials import Serials
-from placement_checks.observe.events import Event, Fault, RayStarted, Signalled, Stop
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.run_events import (
+from placement_checks.observe.journal import events
+from placement_checks.observe.journal.events import Event, Fault, RayStarted, Signalled, Stop
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.journal.run_events import (
     DaemonDismissed,
     DaemonStarted,
     NodeCounted,
@@ -22,7 +22,7 @@ from placement_checks.observe.run_events import (
     NodeMissed,
     WentIdle,
 )
-from placement_checks.observe.work_events import Joining, Killed, Leaving, NodeStarted, Raised
+from placement_checks.observe.journal.work_events import Joining, Killed, Leaving, NodeStarted, Raised
 from placement_checks.run.cluster import relay
 from placement_checks.run.live import window
 from tests.unit.observe.journals import A, B, actor, claim, evidence, gone, row, started

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from placement_checks.gpu import libcuda
-from placement_checks.observe import native_libraries
-from placement_checks.observe.journal import WORKER_VARIABLE, Journal
-from placement_checks.observe.probe import Probe
-from placement_checks.observe.work_probe import WorkProbe
+from placement_checks.observe.journal.journal import WORKER_VARIABLE, Journal
+from placement_checks.observe.probe import native_libraries
+from placement_checks.observe.probe.probe import Probe
+from placement_checks.observe.probe.work_probe import WorkProbe
 
 FACTS = {"node": "n", "group": None, "ray_ids": [], "runtime_env_mask": None}
 

@@ -13,17 +13,17 @@ import pytest
 
 from placement_checks import startup
 from placement_checks.gpu import libcuda
-from placement_checks.observe import turns
 from placement_checks.observe.assemble.serials import Serials
-from placement_checks.observe.events import Changed, Fault, Misfit, Stalled, Stop
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.probe import Probe
-from placement_checks.observe.work_probe import WorkProbe
+from placement_checks.observe.journal.events import Changed, Fault, Misfit, Stalled, Stop
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.probe import turns
+from placement_checks.observe.probe.probe import Probe
+from placement_checks.observe.probe.work_probe import WorkProbe
 
 PRELUDE = """
 import os, shutil, signal, sys, threading, time
 from placement_checks.gpu import libcuda
-from placement_checks.observe import probe as module, work_probe
+from placement_checks.observe.probe import probe as module, work_probe
 probe, hooks, folder = module.current, work_probe.current, os.environ["PLACEMENT_CHECKS_RUN"]
 TASK = {"kind": "task", "node": "n", "group": None, "slots": [], "ray_ids": [], "runtime_env_mask": None}
 
@@ -261,7 +261,7 @@ def test_a_fork_in_the_midst_of_a_reading_has_a_probe_of_its_own(run, journal):
 
 def test_after_its_run_the_probe_ends_its_thread_and_does_nothing(run, tmp_path):
     ended = run("""
-        from placement_checks.observe import sample_requests
+        from placement_checks.observe.journal import sample_requests
 
         run_task()
         assert len(os.listdir("/proc/self/task")) == 2
@@ -284,7 +284,7 @@ def test_after_its_run_the_probe_ends_its_thread_and_does_nothing(run, tmp_path)
 
 def test_a_process_without_the_thread_finds_out_before_it_would_wait_for_a_sample(run):
     run("""
-        from placement_checks.observe import sample_requests
+        from placement_checks.observe.journal import sample_requests
 
         libcuda.read_passively = sample_requests.request_sample = lambda *_: os.abort()
         shutil.rmtree(folder)

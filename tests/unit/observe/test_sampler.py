@@ -6,9 +6,9 @@ import pynvml
 import pytest
 
 from placement_checks.gpu import nvml
-from placement_checks.observe import sampler
-from placement_checks.observe.events import Readable, Row, RowGone, Unreadable
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import Readable, Row, RowGone, Unreadable
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.sampler import sampler
 
 DISPLAY, TRAINER = 5_000_001, 5_000_002
 

@@ -5,7 +5,7 @@ import json
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import SamplerStopped, from_json
+from placement_checks.observe.journal.events import SamplerStopped, from_json
 from tests.unit.saved import SAVED
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from placement_checks.observe.assemble.serials import Serials
-from placement_checks.observe.events import Stop
+from placement_checks.observe.journal.events import Stop
 
 
 def missing(numbers):

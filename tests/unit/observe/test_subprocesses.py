@@ -7,14 +7,14 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.events import Delegated, Fault, Unprobed
-from placement_checks.observe.journal import WORKER_VARIABLE, Journal
-from placement_checks.observe.work_events import Submitted, TaskEnded
+from placement_checks.observe.journal.events import Delegated, Fault, Unprobed
+from placement_checks.observe.journal.journal import WORKER_VARIABLE, Journal
+from placement_checks.observe.journal.work_events import Submitted, TaskEnded
 from tests.unit.observe.journals import A, actor, evidence, gone, row, started
 
 NEXT_TASK = """
 import os
-from placement_checks.observe import probe
+from placement_checks.observe.probe import probe
 
 def next_task(name):
     probe.current.worker = os.environ["PLACEMENT_CHECKS_WORKER"] = name

@@ -3,8 +3,8 @@
 import pytest
 from ray.core.generated.gcs_pb2 import ResourceUsageBatchData
 
-from placement_checks.observe.waits import Waits
-from placement_checks.observe.work_events import Cancelled, GroupAsked, NodeStarted, Submitted
+from placement_checks.observe.journal.work_events import Cancelled, GroupAsked, NodeStarted, Submitted
+from placement_checks.observe.probe.waits import Waits
 from placement_checks.ray_internals import queues
 from tests.unit.observe import journals
 

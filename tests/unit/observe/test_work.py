@@ -9,7 +9,7 @@ from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
 from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     BecameDriver,
     Gone,
     HostAdded,
@@ -19,7 +19,7 @@ from placement_checks.observe.events import (
     Sighted,
     Started,
 )
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.work_events import (
     ActorDied,
     ActorPlaced,
     Assigned,

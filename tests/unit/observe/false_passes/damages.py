@@ -5,10 +5,10 @@ import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
-from placement_checks.observe import events as ev
-from placement_checks.observe import run_events as run_ev
-from placement_checks.observe import work_events as work
-from placement_checks.observe.journal import SERIAL
+from placement_checks.observe.journal import events as ev
+from placement_checks.observe.journal import run_events as run_ev
+from placement_checks.observe.journal import work_events as work
+from placement_checks.observe.journal.journal import SERIAL
 
 _OF_SAMPLER = (
     *(ev.SamplerStarted, ev.SamplerStopped, ev.Sighted, ev.Row, ev.RowGone, ev.Gone, ev.RayWorker, ev.MpsServer),

@@ -1,8 +1,8 @@
 """Plants a fault in the journal of a correct run. Each gives the faulty run, or None if there is no place for it."""
 
 from placement_checks.gpu.host import Host
-from placement_checks.observe import events as ev
-from placement_checks.observe import work_events as work
+from placement_checks.observe.journal import events as ev
+from placement_checks.observe.journal import work_events as work
 from tests.unit.observe.false_passes.runs import Life
 
 

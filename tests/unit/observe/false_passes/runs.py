@@ -11,11 +11,11 @@ from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
 from placement_checks.gpu.inventory import Card, Inventory
-from placement_checks.observe import events as ev
-from placement_checks.observe import run_events as run
-from placement_checks.observe import work_events as work
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.journal import SERIAL
+from placement_checks.observe.journal import events as ev
+from placement_checks.observe.journal import run_events as run
+from placement_checks.observe.journal import work_events as work
+from placement_checks.observe.journal.journal import SERIAL
 from tests.unit.saved import SAVED
 
 JOB, DRIVER_PROCESS, RAYLET = "c:1", "1/1", "3/1"

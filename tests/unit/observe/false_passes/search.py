@@ -8,8 +8,8 @@ import sys
 from collections import Counter
 from random import Random
 
-from placement_checks.observe.events import SelfReading
-from placement_checks.observe.work_events import Assigned
+from placement_checks.observe.journal.events import SelfReading
+from placement_checks.observe.journal.work_events import Assigned
 from tests.unit.observe.false_passes import damages, faults, runs
 
 DAMAGES_PER_FAULT = 10

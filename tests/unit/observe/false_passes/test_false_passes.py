@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from placement_checks.observe import events as ev
-from placement_checks.observe import work_events as work
+from placement_checks.observe.journal import events as ev
+from placement_checks.observe.journal import work_events as work
 from tests.unit.observe.false_passes import damages, faults, runs, search
 
 SEEDS_PER_FAULT = 8

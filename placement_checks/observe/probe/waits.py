@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from placement_checks.evidence.model import LONG_WAIT
-from placement_checks.observe.work_events import Waited
+from placement_checks.observe.journal.work_events import Waited
 from placement_checks.ray_internals.queues import Amounts, Bundle, Demand, Queues, Room
 
 _FEWEST_LOOKS = 5

@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from json.encoder import encode_basestring_ascii as _quoted
 from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 
-from placement_checks.observe import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
-from placement_checks.observe.events import Event, Fault, Finished, from_json
-from placement_checks.observe.work_events import ROUTINE
+from placement_checks.observe.journal import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
+from placement_checks.observe.journal.events import Event, Fault, Finished, from_json
+from placement_checks.observe.journal.work_events import ROUTINE
 from placement_checks.startup import JOURNAL_FILE, is_marked, mark, wrapping
 
 WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"

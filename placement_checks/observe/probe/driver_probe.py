@@ -13,12 +13,10 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 
 from placement_checks import ray_internals
-from placement_checks.observe.events import Event
-from placement_checks.observe.journal import now
-from placement_checks.observe.probe import Probe
-from placement_checks.observe.run_events import NodeCounted, NodeDied
-from placement_checks.observe.waits import Waits
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.events import Event
+from placement_checks.observe.journal.journal import now
+from placement_checks.observe.journal.run_events import NodeCounted, NodeDied
+from placement_checks.observe.journal.work_events import (
     ActorDied,
     ActorPlaced,
     Dropped,
@@ -29,6 +27,8 @@ from placement_checks.observe.work_events import (
     WorkerDied,
     WorkerListed,
 )
+from placement_checks.observe.probe.probe import Probe
+from placement_checks.observe.probe.waits import Waits
 from placement_checks.ray_internals.tables import Tables
 from placement_checks.startup.wrapping import is_run_over, observe, pass_on_if_the_jobs
 

@@ -15,13 +15,13 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from placement_checks.observe import stacks
+from placement_checks.observe.probe import stacks
 from placement_checks.startup import wrapping
 from placement_checks.startup.import_hooks import when_imported
 
 if TYPE_CHECKING:
-    from placement_checks.observe.probe import Probe
-    from placement_checks.observe.self_reading import Figures
+    from placement_checks.observe.probe.probe import Probe
+    from placement_checks.observe.probe.self_reading import Figures
 
 _ENDS_READING = ("_cuda_customAllocator", "_cuda_changeCurrentAllocator", "_activate_gpu_trace")
 _RESETS_COUNTS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
@@ -38,7 +38,7 @@ _LOAD_FOR_TORCH = ("torch", "triton", "cuda")
 
 _BELOW_A_LOADER = (
     "ctypes",
-    "placement_checks.observe.probe",
+    "placement_checks.observe.probe.probe",
     "placement_checks.startup.",
     "placement_checks.simulator.",
 )
@@ -133,7 +133,7 @@ class TorchProbe:
         self._modules_at_survey = 0
         if "libcu" not in name:
             return
-        from placement_checks.observe.native_libraries import NVIDIAS
+        from placement_checks.observe.probe.native_libraries import NVIDIAS
 
         callers = (module for _, _, module in stacks.of_frame(sys._getframe(1)))
         caller = next((module for module in callers if not module.startswith(_BELOW_A_LOADER)), "")
@@ -144,7 +144,7 @@ class TorchProbe:
         """Native code comes with an import or through ctypes, so the survey is only repeated after one of those."""
         if not self.may_read_allocator or self._modules_at_survey == len(sys.modules):
             return
-        from placement_checks.observe import native_libraries
+        from placement_checks.observe.probe import native_libraries
 
         modules = len(sys.modules)
         try:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 from placement_checks.gpu import libcuda
 
 if TYPE_CHECKING:
-    from placement_checks.observe.torch_probe import TorchProbe
+    from placement_checks.observe.probe.torch_probe import TorchProbe
 
 # PyDLL keeps the GIL, so that no Python thread changes the environment under the call.
 _getenv = ctypes.PyDLL(None).getenv

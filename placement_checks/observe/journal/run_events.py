@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from placement_checks.observe.events import Event, ProcessEvent
+from placement_checks.observe.journal.events import Event, ProcessEvent
 
 DAEMONS = ("raylet", "gcs_server")
 """The names of the processes that Ray cannot do without."""

@@ -19,8 +19,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from placement_checks import startup
-from placement_checks.observe import call_probe, children, journal, pools, procfs, torch_probe
-from placement_checks.observe.events import (
+from placement_checks.observe import procfs
+from placement_checks.observe.journal import journal
+from placement_checks.observe.journal.events import (
     CREATION_SECONDS,
     Allocated,
     BecameDriver,
@@ -34,13 +35,14 @@ from placement_checks.observe.events import (
     Started,
     Unmodelled,
 )
-from placement_checks.observe.journal import DRIVER, WORKER_VARIABLE, Journal
-from placement_checks.observe.turns import Turns
+from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE, Journal
+from placement_checks.observe.probe import call_probe, children, pools, torch_probe
+from placement_checks.observe.probe.turns import Turns
 from placement_checks.startup import wrapping
 from placement_checks.startup.import_hooks import when_imported
 
 if TYPE_CHECKING:
-    from placement_checks.observe.self_reading import Figures
+    from placement_checks.observe.probe.self_reading import Figures
 
 _POLL_SECONDS = 0.25
 _JUST_NOW = 0.001
@@ -246,7 +248,7 @@ class Probe:
 
     @_harmless
     def sample(self) -> None:
-        from placement_checks.observe.sample_requests import request_sample
+        from placement_checks.observe.journal.sample_requests import request_sample
 
         if journal.now() >= self._sampler_rests_until and not request_sample(self._run_folder):
             self._sampler_rests_until = journal.now() + _REST_AFTER_SILENCE
@@ -304,7 +306,7 @@ class Probe:
     def _look_for_other_driver(self) -> None:
         """A worker's silence about its row in NVML is suspect, unless that may be a context which libcuda lacks."""
         if self._has_gpus and not self._has_other_driver and not (self._last and self._last["contexts"]):
-            from placement_checks.observe.native_libraries import has_other_driver
+            from placement_checks.observe.probe.native_libraries import has_other_driver
 
             if has_other_driver():
                 self._has_other_driver = True
@@ -393,7 +395,8 @@ class Probe:
     def _keep_looking(self) -> None:
         """Only for Ray's own processes, or once CUDA has threads too: a first thread changes how a script forks."""
         # The thread must import nothing itself. Were the job to fork meanwhile, the module would stay locked there.
-        from placement_checks.observe import native_libraries, sample_requests, self_reading  # noqa: F401
+        from placement_checks.observe.journal import sample_requests  # noqa: F401
+        from placement_checks.observe.probe import native_libraries, self_reading
 
         with self.lock:
             if not (self._is_polling or self._is_exiting):
@@ -442,7 +445,7 @@ def install(run_folder: str) -> Probe:
 @functools.cache
 def _self_reading() -> ModuleType:
     """Imported late, since ctypes is slow to load, and once, since it is called for every task."""
-    from placement_checks.observe import self_reading
+    from placement_checks.observe.probe import self_reading
 
     return self_reading
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from placement_checks.observe import procfs
-from placement_checks.observe.events import Delegated
-from placement_checks.observe.journal import WORKER_VARIABLE
+from placement_checks.observe.journal.events import Delegated
+from placement_checks.observe.journal.journal import WORKER_VARIABLE
 from placement_checks.startup.import_hooks import when_imported
 from placement_checks.startup.wrapping import after, around, observe
 
 if TYPE_CHECKING:
-    from placement_checks.observe.probe import Probe
+    from placement_checks.observe.probe.probe import Probe
 
 _EXECUTORS = ("concurrent.futures.process", "joblib.externals.loky.process_executor", "loky.process_executor")
 """Modules with a `ProcessPoolExecutor`. joblib keeps one between calls, without being asked to."""

@@ -9,17 +9,17 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from placement_checks.observe import stacks
-from placement_checks.observe.events import Called
-from placement_checks.observe.journal import now
-from placement_checks.observe.stepping import Step, Stepper
+from placement_checks.observe.journal.events import Called
+from placement_checks.observe.journal.journal import now
+from placement_checks.observe.probe import stacks
+from placement_checks.observe.probe.stepping import Step, Stepper
 from placement_checks.ray_internals import names
 from placement_checks.startup import wrapping
 from placement_checks.startup.import_hooks import when_imported
 
 if TYPE_CHECKING:
     from placement_checks.evidence.model import Act
-    from placement_checks.observe.probe import Probe
+    from placement_checks.observe.probe.probe import Probe
 
 _MASK, _ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
 _ACTS: "dict[str | bytes, Act]" = {_MASK: "mask", _MASK.encode(): "mask", _ORDER: "order", _ORDER.encode(): "order"}
@@ -108,7 +108,7 @@ class CallProbe:
 
     def raised(self, error: BaseException) -> None:
         """Of errors that the process survives, only its own about GPUs are kept."""
-        from placement_checks.observe.holder_events import summary
+        from placement_checks.observe.probe.holder_events import summary
 
         if error.__traceback__ and re.search("cuda|nccl", text := summary(error), re.IGNORECASE):
             self._note_error(error, text)
@@ -117,7 +117,7 @@ class CallProbe:
         """Python leaves an uncaught exception in `sys`, so `sys.excepthook` can stay the user's."""
         self._stepper.end()  # before Python takes the modules apart
         if isinstance(error := getattr(sys, "last_value", None), Exception):
-            from placement_checks.observe.holder_events import quoted
+            from placement_checks.observe.probe.holder_events import quoted
 
             self._note_error(error, quoted(error))
 
@@ -156,7 +156,7 @@ class CallProbe:
         return self._given_mask is not None and self._given_mask == self._mask_at_start
 
     def _account_for_mask(self, stack: Callable[[], stacks.Stack]) -> None:
-        from placement_checks.observe.self_reading import variable
+        from placement_checks.observe.probe.self_reading import variable
 
         before, mask = self._masks, variable(_MASK)
         if mask not in before and mask not in self._masks:

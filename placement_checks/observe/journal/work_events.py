@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from placement_checks.observe.events import Event, ProcessEvent, SelfReading
+from placement_checks.observe.journal.events import Event, ProcessEvent, SelfReading
 
 Status = Literal["completed", "failed", "paused", "running", "pending"]
 

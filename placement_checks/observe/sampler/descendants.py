@@ -4,11 +4,12 @@ import os
 from dataclasses import dataclass
 
 from placement_checks import startup
-from placement_checks.observe import children, procfs
-from placement_checks.observe.events import Event, Gone, RayStarted, Sighted, Started, Unprobed
-from placement_checks.observe.journal import WORKER_VARIABLE, Journal, now
-from placement_checks.observe.run_events import DaemonStarted, WentIdle
-from placement_checks.observe.work_events import Assigned
+from placement_checks.observe import procfs
+from placement_checks.observe.journal.events import Event, Gone, RayStarted, Sighted, Started, Unprobed
+from placement_checks.observe.journal.journal import WORKER_VARIABLE, Journal, now
+from placement_checks.observe.journal.run_events import DaemonStarted, WentIdle
+from placement_checks.observe.journal.work_events import Assigned
+from placement_checks.observe.probe import children
 from placement_checks.ray_internals import names
 
 _LONGEST_START = 10.0

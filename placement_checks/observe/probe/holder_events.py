@@ -10,8 +10,8 @@ from typing import Any, Literal
 from placement_checks import ray_internals
 from placement_checks.errors import without_colours
 from placement_checks.evidence.model import Ask
-from placement_checks.observe.journal import Journal
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.journal import Journal
+from placement_checks.observe.journal.work_events import (
     HolderActor,
     HolderAdded,
     HolderAsked,

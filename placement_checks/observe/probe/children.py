@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from placement_checks import startup
 from placement_checks.observe import procfs
-from placement_checks.observe.events import Unprobed
-from placement_checks.observe.journal import now
+from placement_checks.observe.journal.events import Unprobed
+from placement_checks.observe.journal.journal import now
 from placement_checks.startup.import_hooks import when_imported
 from placement_checks.startup.wrapping import around, around_os, observe
 
 if TYPE_CHECKING:
-    from placement_checks.observe.probe import Probe
+    from placement_checks.observe.probe.probe import Probe
 
 _PATH = "PYTHONPATH"
 _TEXT = (str, bytes, os.PathLike)
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _LAUNCHERS = ("env", "exec", "export", "nohup", "setsid", "unset", "-u")
 _OBSERVERS = (
-    "placement_checks.observe.sampler",
+    "placement_checks.observe.sampler.sampler",
     "placement_checks.run.launch.companion",
     "placement_checks.observe.survey",
     "placement_checks.gpu.throwaway",

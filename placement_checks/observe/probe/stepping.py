@@ -10,8 +10,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from placement_checks.observe import stacks
-from placement_checks.observe.journal import now
+from placement_checks.observe.journal.journal import now
+from placement_checks.observe.probe import stacks
 from placement_checks.startup.wrapping import is_run_over, observe, record_failure
 
 _EVENTS_PER_STEP = 100

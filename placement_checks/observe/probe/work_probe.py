@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from placement_checks import ray_internals
 from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
-from placement_checks.observe.events import Misfit
-from placement_checks.observe.journal import WORKER_VARIABLE
-from placement_checks.observe.probe import Probe
-from placement_checks.observe.work_events import (
+from placement_checks.observe.journal.events import Misfit
+from placement_checks.observe.journal.journal import WORKER_VARIABLE
+from placement_checks.observe.journal.work_events import (
     Assigned,
     Cancelled,
     Constructed,
@@ -27,11 +26,12 @@ from placement_checks.observe.work_events import (
     TaskEnded,
     Titled,
 )
+from placement_checks.observe.probe.probe import Probe
 from placement_checks.ray_internals import libraries
 from placement_checks.startup import wrapping
 
 if TYPE_CHECKING:
-    from placement_checks.observe.driver_probe import DriverProbe
+    from placement_checks.observe.probe.driver_probe import DriverProbe
 
 _WORKER_VARIABLE, _NO_MASKS = WORKER_VARIABLE.encode(), NO_MASKS.encode()
 
@@ -63,7 +63,7 @@ class WorkProbe:
         self._journal.write(NodeStarted(node=node, mask=os.environ.get(MASK), order=os.environ.get(ORDER)))
 
     def joined_as_driver(self) -> None:
-        from placement_checks.observe.driver_probe import DriverProbe
+        from placement_checks.observe.probe.driver_probe import DriverProbe
 
         if not self._probe.is_over:
             self.driver = DriverProbe(self._probe)
@@ -132,7 +132,7 @@ class WorkProbe:
 
     def raised(self, error: BaseException, in_constructor: bool = False, is_cancelled: bool = False) -> None:
         """An error in one of an actor's method calls does not end it."""
-        from placement_checks.observe.holder_events import summary
+        from placement_checks.observe.probe.holder_events import summary
 
         self._probe.calls.raised(getattr(error, "cause", None) or error)
         if self._running_task or (self._is_actor and in_constructor):
@@ -189,7 +189,7 @@ class WorkProbe:
         self._journal.write(GroupRemoved(group=group))
 
     def trial_changed(self, change: str, trial: Any, detail: Any) -> None:
-        from placement_checks.observe import holder_events
+        from placement_checks.observe.probe import holder_events
 
         if change == "status" and detail in ("TERMINATED", "ERROR"):
             self._probe.sample()

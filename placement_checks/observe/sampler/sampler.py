@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from placement_checks.gpu import nvml
 from placement_checks.gpu.rows import one_row_each
 from placement_checks.observe import procfs
-from placement_checks.observe.descendants import Descendants
-from placement_checks.observe.events import (
+from placement_checks.observe.journal.events import (
     MpsServer,
     Readable,
     Row,
@@ -24,9 +23,10 @@ from placement_checks.observe.events import (
     Stop,
     Unreadable,
 )
-from placement_checks.observe.journal import Journal, now
-from placement_checks.observe.other_jobs import OtherJobs
-from placement_checks.observe.sample_requests import PATIENCE, socket_path
+from placement_checks.observe.journal.journal import Journal, now
+from placement_checks.observe.journal.sample_requests import PATIENCE, socket_path
+from placement_checks.observe.sampler.descendants import Descendants
+from placement_checks.observe.sampler.other_jobs import OtherJobs
 
 INTERVAL = 0.25
 """Seconds. Much faster polling stalls workloads on the driver's lock."""

@@ -7,8 +7,8 @@ import os
 
 from placement_checks import startup
 from placement_checks.observe import procfs
-from placement_checks.observe.events import RayWorker
-from placement_checks.observe.journal import Journal
+from placement_checks.observe.journal.events import RayWorker
+from placement_checks.observe.journal.journal import Journal
 from placement_checks.startup.shipped import AGENT_VARIABLE
 
 _RAYLET_VARIABLE = "RAY_RAYLET_PID"

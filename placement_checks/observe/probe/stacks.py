@@ -14,7 +14,7 @@ from placement_checks.startup.wrapping import pass_on_if_the_jobs
 Stack = list[tuple[CodeType, int, str]]
 """Each frame's code, line and module, the innermost first. Frames themselves would keep their tensors alive."""
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _STANDARD = ("<frozen ", os.path.dirname(os.__file__) + os.sep)
 _PLUMBING = {"os", "collections", "_collections_abc", "contextlib", "functools", "unittest", "placement_checks"}
 _IMPORTING = {"importlib", "_frozen_importlib", "_frozen_importlib_external"}

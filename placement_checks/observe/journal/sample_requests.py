@@ -4,7 +4,7 @@ import _socket  # `socket` is slow to import, and a file beside the user's scrip
 import os
 from collections.abc import Mapping
 
-from placement_checks.observe.journal import HOST_VARIABLE
+from placement_checks.observe.journal.journal import HOST_VARIABLE
 from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
 PATIENCE = 5.0

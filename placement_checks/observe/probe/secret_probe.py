@@ -12,10 +12,10 @@ from typing import Any
 
 from placement_checks import ray_internals, startup
 from placement_checks.gpu.masks import MASK
-from placement_checks.observe.confided import Candidate, Confided
-from placement_checks.observe.journal import WORKER_VARIABLE
-from placement_checks.observe.probe import Probe
-from placement_checks.observe.settings import LONGEST, SHORTEST, Setting, settings_in
+from placement_checks.observe.journal.confided import Candidate, Confided
+from placement_checks.observe.journal.journal import WORKER_VARIABLE
+from placement_checks.observe.probe.probe import Probe
+from placement_checks.observe.probe.settings import LONGEST, SHORTEST, Setting, settings_in
 from placement_checks.ray_internals import configs
 from placement_checks.startup import wrapping
 from placement_checks.startup.import_hooks import when_imported

@@ -1,0 +1,1 @@
+"""The journal: the file that every process of a run appends to, and the kinds of event in it."""

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Work
-from placement_checks.checks import blame, diagnosis, exhaustion, wording
+from placement_checks.checks import wording
+from placement_checks.checks.explain import blame, diagnosis, exhaustion
 from placement_checks.checks.findings import MOST_FINDINGS, MOST_ROWS, NOTHING, Findings, finding, findings, one
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Call, Holder

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from placement_checks.attribution import Attribution
-from placement_checks.checks import catalogue, details, doubts
+from placement_checks.checks import catalogue, doubts
+from placement_checks.checks.explain import details
 from placement_checks.checks.result import CheckResult, Finding
 from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Evidence

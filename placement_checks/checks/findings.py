@@ -8,10 +8,10 @@ from typing import TypeVar
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
 from placement_checks.attribution.spans import merged
-from placement_checks.checks import remedies
+from placement_checks.checks.explain import remedies
+from placement_checks.checks.explain.setting import Setting
 from placement_checks.checks.result import About, Finding, Place, Row
 from placement_checks.checks.rows import bare_row, rows_of
-from placement_checks.checks.setting import Setting
 from placement_checks.evidence.model import Holder
 
 MOST_FINDINGS = 20

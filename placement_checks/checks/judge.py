@@ -6,10 +6,11 @@ from itertools import islice
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation
-from placement_checks.checks import catalogue, custom, details, faults, manual, ongoing, stalls, waivers, wording
+from placement_checks.checks import catalogue, custom, faults, manual, ongoing, stalls, waivers, wording
 from placement_checks.checks.catalogue import Argument, Check
+from placement_checks.checks.explain import details
+from placement_checks.checks.explain.fractions import advise
 from placement_checks.checks.findings import Findings, Judgement, finding, one
-from placement_checks.checks.fractions import advise
 from placement_checks.checks.notes import notes
 from placement_checks.checks.result import CheckResult, Result, Sign, Verdict, worst
 from placement_checks.checks.rows import placements

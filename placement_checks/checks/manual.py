@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from placement_checks.attribution.model import Relation
 from placement_checks.checks.catalogue import Check, checks
-from placement_checks.checks.causes import CAUSES
+from placement_checks.checks.explain.causes import CAUSES
 from placement_checks.errors import UsageError
 
 _INTRODUCTION = """\

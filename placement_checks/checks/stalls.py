@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, Work
-from placement_checks.checks import causes, wording
+from placement_checks.checks import wording
+from placement_checks.checks.explain import causes
 from placement_checks.checks.findings import NOTHING, Findings, finding, findings
 from placement_checks.checks.result import Finding, Place
 from placement_checks.evidence.model import BundleRoom, DeviceId, NodeRoom, Wait

@@ -1,7 +1,7 @@
 """Failures that may be the simulator's doing: CuPy, for one, raises when it finds no driver."""
 
 from placement_checks.attribution import Attribution
-from placement_checks.checks import diagnosis
+from placement_checks.checks.explain import diagnosis
 from placement_checks.evidence.model import Holder
 
 

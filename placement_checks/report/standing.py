@@ -7,7 +7,7 @@ from typing import Any
 
 from placement_checks import statuses
 from placement_checks.checks import faults
-from placement_checks.checks.fractions import sentences
+from placement_checks.checks.explain.fractions import sentences
 from placement_checks.checks.result import Result
 from placement_checks.errors import PlacementChecksError, UnmetError
 from placement_checks.evidence.redaction import Redactor

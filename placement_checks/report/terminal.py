@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from placement_checks.checks import wording
+from placement_checks.checks.explain.fractions import sentences
 from placement_checks.checks.faults import by_explanation, consequences_of, signs_of
 from placement_checks.checks.findings import MOST_ROWS
-from placement_checks.checks.fractions import sentences
 from placement_checks.checks.result import Advice, CheckResult, Fault, Finding, Result, Row, Sign
 from placement_checks.report.html.location import existing_page
 from placement_checks.report.table import table

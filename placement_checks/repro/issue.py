@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from placement_checks.checks import catalogue
-from placement_checks.checks.causes import CAUSES
+from placement_checks.checks.explain.causes import CAUSES
 from placement_checks.checks.faults import by_explanation
 from placement_checks.checks.result import CheckResult, Result, Sign
 from placement_checks.evidence.model import Evidence

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt, Work, was_withdrawn
 from placement_checks.attribution.spans import Span, crowds
-from placement_checks.checks import diagnosis, doubts, ongoing, wording
+from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import Argument, declare
+from placement_checks.checks.explain import diagnosis
 from placement_checks.checks.findings import MOST_ROWS, Findings, Judgement, finding, findings, one
 from placement_checks.checks.result import Finding, Place
 from placement_checks.evidence.model import DeviceId, Holder

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, Work
 from placement_checks.attribution.spans import Span, crowds
-from placement_checks.checks import causes, diagnosis, doubts, wording
+from placement_checks.checks import doubts, wording
 from placement_checks.checks.catalogue import declare
+from placement_checks.checks.explain import causes, diagnosis
 from placement_checks.checks.findings import MOST_ROWS, Judgement, assigned_places, finding, findings, names_of
 from placement_checks.checks.result import Finding, Place
 from placement_checks.evidence.model import DeviceId, PlacementGroup

@@ -6,9 +6,10 @@ from dataclasses import replace
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, was_withdrawn
 from placement_checks.attribution.spans import peak
-from placement_checks.checks import crashes, diagnosis, doubts, ongoing, stalls, unmodelled, wording
+from placement_checks.checks import crashes, doubts, ongoing, stalls, unmodelled, wording
 from placement_checks.checks.catalogue import Argument, declare
-from placement_checks.checks.causes import CAUSES
+from placement_checks.checks.explain import diagnosis
+from placement_checks.checks.explain.causes import CAUSES
 from placement_checks.checks.findings import MOST_ROWS, Findings, Judgement, finding, findings, one
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import LONG_WAIT, Ask, Holder, Obstacle, PlacementGroup

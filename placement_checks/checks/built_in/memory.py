@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from placement_checks.attribution import Attribution, memory
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
 from placement_checks.attribution.spans import peak, within
-from placement_checks.checks import causes, doubts, ongoing, wording
+from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import Argument, declare
+from placement_checks.checks.explain import causes
 from placement_checks.checks.findings import NOTHING, Findings, Judgement, finding, findings
 from placement_checks.checks.result import Finding, Row
 from placement_checks.checks.rows import bare_row, rows_of

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, Piece, Relation, Work
 from placement_checks.attribution.spans import Span, Timeline, crowds, edges, overlap, peak, within
-from placement_checks.checks import causes, diagnosis, doubts, ongoing, wording
+from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
-from placement_checks.checks.causes import DISPLACED, OVERBOOKED
+from placement_checks.checks.explain import causes, diagnosis
+from placement_checks.checks.explain.causes import DISPLACED, OVERBOOKED
 from placement_checks.checks.findings import MOST_ROWS, NOTHING, Findings, Judgement, finding, findings, names_of, one
 from placement_checks.checks.result import Finding, Place
 from placement_checks.evidence.model import RELEASE_GRACE, DeviceId

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
-from placement_checks.checks import diagnosis, doubts, harmless, ongoing, wording
+from placement_checks.checks import doubts, harmless, ongoing, wording
 from placement_checks.checks.catalogue import declare
-from placement_checks.checks.causes import DISPLACED
+from placement_checks.checks.explain import diagnosis
+from placement_checks.checks.explain.causes import DISPLACED
 from placement_checks.checks.findings import Judgement, assigned_places, finding, findings
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Assignment, PlacementGroup

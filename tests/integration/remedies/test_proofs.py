@@ -9,7 +9,7 @@ import pytest
 
 from placement_checks import api, scenario
 from placement_checks.checks import catalogue
-from placement_checks.checks.causes import CAUSES
+from placement_checks.checks.explain.causes import CAUSES
 from tests.integration.observed import WORKLOADS
 from tests.integration.remedies.table import NOT_PRODUCED, PROOFS
 

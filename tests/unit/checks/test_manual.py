@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from placement_checks.checks import manual
-from placement_checks.checks.causes import CAUSES
+from placement_checks.checks.explain.causes import CAUSES
 from placement_checks.errors import UsageError
 from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS
 

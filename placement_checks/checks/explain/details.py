@@ -8,7 +8,8 @@ from itertools import chain, islice
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation, Work
-from placement_checks.checks import blame, causes, exhaustion, wording
+from placement_checks.checks import wording
+from placement_checks.checks.explain import blame, causes, exhaustion
 from placement_checks.checks.findings import Findings
 from placement_checks.checks.result import About, Finding
 from placement_checks.evidence.model import DeviceId, Holder

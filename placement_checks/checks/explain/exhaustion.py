@@ -6,7 +6,8 @@ from typing import NamedTuple
 from placement_checks.attribution import Attribution, memory
 from placement_checks.attribution.model import SIGHT_DELAY, Piece, Relation, Work
 from placement_checks.attribution.spans import Span
-from placement_checks.checks import blame, wording
+from placement_checks.checks import wording
+from placement_checks.checks.explain import blame
 from placement_checks.evidence.model import Call, DeviceId, ProcessId
 from placement_checks.units import format_size
 

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from placement_checks.attribution.model import WHOLE, Relation
-from placement_checks.checks import exhaustion
-from placement_checks.checks.causes import CAUSES, HIDE_GPUS, ONE_CALL, PIN, Cause
-from placement_checks.checks.setting import Setting
+from placement_checks.checks.explain import exhaustion
+from placement_checks.checks.explain.causes import CAUSES, HIDE_GPUS, ONE_CALL, PIN, Cause
+from placement_checks.checks.explain.setting import Setting
 from placement_checks.gpu import masks
 from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
-from placement_checks.checks import setting
+from placement_checks.checks.explain import setting
 from placement_checks.evidence.model import Assignment, DeviceId, Reading
 from placement_checks.gpu import masks
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from placement_checks.attribution import Attribution, memory
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Relation, Work
 from placement_checks.attribution.spans import peak, within
-from placement_checks.checks import diagnosis, exhaustion, wording
+from placement_checks.checks import wording
+from placement_checks.checks.explain import diagnosis, exhaustion
+from placement_checks.checks.explain.setting import Setting
 from placement_checks.checks.result import Advice
-from placement_checks.checks.setting import Setting
 from placement_checks.evidence.model import Device, DeviceId, Holder, ProcessId
 from placement_checks.units import format_size
 

@@ -12,7 +12,7 @@ from placement_checks.errors import UsageError
 from placement_checks.run import interrupts, other_signals
 
 if TYPE_CHECKING:
-    from placement_checks.report.changes import Tolerance
+    from placement_checks.compare.changes import Tolerance
 
 
 @click.command()
@@ -30,7 +30,7 @@ def diff(old: Path, new: Path, memory_tolerance: str | None, as_json: bool) -> N
     Exits with 0 if nothing changed, and with 1 if something did.
     """
     from placement_checks.checks.wording import counted
-    from placement_checks.report import changes
+    from placement_checks.compare import changes
 
     comparisons = changes.between(old, new, _tolerance(memory_tolerance))
     status = changes.exit_status(comparisons)
@@ -47,7 +47,7 @@ def diff(old: Path, new: Path, memory_tolerance: str | None, as_json: bool) -> N
 
 def _tolerance(text: str | None) -> "Tolerance":
     from placement_checks import units
-    from placement_checks.report.changes import Tolerance
+    from placement_checks.compare.changes import Tolerance
 
     try:
         if text is None:
@@ -82,7 +82,8 @@ def bisect(file: Path, between: tuple[str, str], only: str | None, as_json: bool
 
     Exits with 0 if it found them, and with 3 if it found no change.
     """
-    from placement_checks import api, bisecting
+    from placement_checks import api
+    from placement_checks.compare import bisecting
     from placement_checks.report.text import plain
 
     with interrupts.allowed():

@@ -10,12 +10,12 @@ from placement_checks.attribution import Attribution
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import CheckResult, Result
 from placement_checks.checks.wording import some
+from placement_checks.compare import bisection
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.secrets import MASKED
 from placement_checks.gpu.masks import MASK
-from placement_checks.report import bisection
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
 from placement_checks.scenario.documents import variables, without
 

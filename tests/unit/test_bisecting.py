@@ -4,13 +4,14 @@ import random
 import pytest
 from click.testing import CliRunner
 
-from placement_checks import api, bisecting, releases
+from placement_checks import api, releases
 from placement_checks.cli import main
+from placement_checks.compare import bisecting
+from placement_checks.compare.bisection import Skipped, Tried, saved_beside
 from placement_checks.errors import UnmetError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
 from placement_checks.report import artifacts
-from placement_checks.report.bisection import Skipped, Tried, saved_beside
 from tests.unit.records import overwritten_mask, two_trials
 
 RELEASES = [f"2.{minor}.0" for minor in range(31, 51)]
@@ -150,6 +151,6 @@ def test_bad_ends(bisect, ends, complaint):
 
 
 def test_an_answer_that_cannot_be_saved_is_still_given(bisect, monkeypatch):
-    monkeypatch.setattr("placement_checks.report.bisection.FILE_NAME", "x" * 300)
+    monkeypatch.setattr("placement_checks.compare.bisection.FILE_NAME", "x" * 300)
     answer = json.loads(bisect(mended_in_40, "--json").stdout)
     assert (answer["after"], "This answer is not saved" in answer["message"]) == ("2.40.0", True)

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from placement_checks.cli import main
+from placement_checks.compare.changes import Tolerance, between
 from placement_checks.errors import UsageError
 from placement_checks.evidence import files
-from placement_checks.report.changes import Tolerance, between
 from tests.unit.records import Run, card, overwritten_mask, reading, two_trials
 from tests.unit.saved import EVIDENCE_FILES
 

@@ -13,10 +13,10 @@ import pytest
 
 from placement_checks import scenario
 from placement_checks.checks.judge import judge
+from placement_checks.compare.bisection import Bisection, Tried
 from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Call, Site
-from placement_checks.report.bisection import Bisection, Tried
 from placement_checks.repro import folder, replay
 from placement_checks.repro.minimise import minimise
 from tests.unit.records import Run, card, gpu, overwritten_mask, two_trials

@@ -8,9 +8,9 @@ from typing import Any
 
 from placement_checks import statuses
 from placement_checks.checks import wording
+from placement_checks.compare.changes import Comparison
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import writing
-from placement_checks.report.changes import Comparison
 from placement_checks.report.text import plain, printable, wrap
 
 FILE_NAME = "bisect.json"

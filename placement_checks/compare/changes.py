@@ -10,11 +10,11 @@ from typing import Any
 
 from placement_checks import statuses
 from placement_checks.checks import wording
+from placement_checks.compare.traits import TOPICS, Trait, Traits, traits_of
 from placement_checks.errors import UsageError
 from placement_checks.evidence import files, writing
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.report.text import plain, wrap
-from placement_checks.report.traits import TOPICS, Trait, Traits, traits_of
 from placement_checks.units import MIB, format_size
 
 _TRACES_OF_A_RUN = ("ray.log", writing.drafts_of(files.FILE_NAME), f".{files.FILE_NAME}.part")

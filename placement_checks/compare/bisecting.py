@@ -10,13 +10,14 @@ from packaging.version import InvalidVersion, Version
 from placement_checks import api, releases
 from placement_checks.checks import wording
 from placement_checks.checks.result import Result
+from placement_checks.compare import changes
+from placement_checks.compare.bisection import Bisection, Skipped, Tried
+from placement_checks.compare.traits import traits_of
 from placement_checks.errors import HarnessError, UnmetError, UsageError
 from placement_checks.evidence import files
 from placement_checks.ray_internals import support
-from placement_checks.report import artifacts, changes
-from placement_checks.report.bisection import Bisection, Skipped, Tried
+from placement_checks.report import artifacts
 from placement_checks.report.standing import Standing
-from placement_checks.report.traits import traits_of
 from placement_checks.run import interrupts
 from placement_checks.scenario import Scenario
 

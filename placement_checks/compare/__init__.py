@@ -1,0 +1,1 @@
+"""Compares runs: `diff` between two results, and `bisect` between releases of Ray."""

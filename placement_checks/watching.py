@@ -23,8 +23,8 @@ from placement_checks.run.launch.script import JOB_VARIABLE
 from placement_checks.run.signal_relay import EVERY_SIGNAL, SignalRelay
 from placement_checks.run.sites import GpuMode
 from placement_checks.scenario import Scenario, from_mapping
-from placement_checks.scenario.environment import bears_on_masks
 from placement_checks.scenario.loading import read_expect
+from placement_checks.scenario.values.environment import bears_on_masks
 from placement_checks.startup import user_folders
 
 _SIMULATED_CARDS = 2

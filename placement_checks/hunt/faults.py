@@ -14,11 +14,11 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import writing
 from placement_checks.repro.case import SYMPTOMS
 from placement_checks.scenario import Scenario, ScenarioError
-from placement_checks.scenario.actors import WorkSpec
 from placement_checks.scenario.documents import Document
-from placement_checks.scenario.files import read_file
-from placement_checks.scenario.problems import UnreadableError
-from placement_checks.scenario.yaml_parser import dump
+from placement_checks.scenario.reading.files import read_file
+from placement_checks.scenario.reading.problems import UnreadableError
+from placement_checks.scenario.reading.yaml_parser import dump
+from placement_checks.scenario.sections.actors import WorkSpec
 
 RUNS = "runs"
 _RECORD = ".fault.json"

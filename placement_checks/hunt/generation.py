@@ -10,9 +10,9 @@ from typing import Any
 
 from placement_checks.hunt.occupancy import Claim, Occupancy, Reservation
 from placement_checks.plan.packing import WHOLE
-from placement_checks.scenario.actors import HOLD_CONTEXT
 from placement_checks.scenario.documents import Document
-from placement_checks.scenario.steps import Actor
+from placement_checks.scenario.sections.actors import HOLD_CONTEXT
+from placement_checks.scenario.sections.steps import Actor
 
 _MACHINES = ([2], [4], [4], *[[2, 2]] * 5, [1, 2], [2, 1], [3, 1], [2, 3], [3, 2], [4, 2], [2, 2, 2])
 """The cards of each node."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from placement_checks.plan.packing import WHOLE, to_units
 from placement_checks.scenario import Scenario
-from placement_checks.scenario.actors import WorkSpec
-from placement_checks.scenario.steps import Move
+from placement_checks.scenario.sections.actors import WorkSpec
+from placement_checks.scenario.sections.steps import Move
 
 
 class Claim(NamedTuple):

@@ -9,7 +9,7 @@ from placement_checks.errors import UsageError
 from placement_checks.plan.demands import MOST_VARIANTS, Bundles, demands_of
 from placement_checks.plan.model import Demand
 from placement_checks.scenario import TuneSpec
-from placement_checks.scenario.resources import Bundle, returned_bundle
+from placement_checks.scenario.values.resources import Bundle, returned_bundle
 
 _DRAWS = 8
 

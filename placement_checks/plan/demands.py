@@ -11,8 +11,8 @@ from placement_checks.evidence.model import Ask
 from placement_checks.plan import rllib
 from placement_checks.plan.model import Demand
 from placement_checks.scenario import TuneSpec
-from placement_checks.scenario.problems import KeyPath
-from placement_checks.scenario.search import search_form, substitute
+from placement_checks.scenario.reading.problems import KeyPath
+from placement_checks.scenario.sections.search import search_form, substitute
 
 _BEARS_ON_RESOURCES = re.compile(r"gpu|cpu|num_\w*(runner|worker|learner)|resources|evaluation|^enable_")
 MOST_VARIANTS = 256

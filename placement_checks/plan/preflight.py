@@ -11,7 +11,7 @@ from placement_checks.plan.model import Demand, Node, Plan, Request
 from placement_checks.plan.planner import plan
 from placement_checks.plan.stages import plan_stages
 from placement_checks.scenario import Scenario
-from placement_checks.scenario.devices import devices_of
+from placement_checks.scenario.sections.devices import devices_of
 
 _CPUS_FOR_AN_UNKNOWN_TRIAL = 8
 _ON_LOOPBACK = {"node:127.0.0.1": 1.0, "node:__internal_head__": 1.0}

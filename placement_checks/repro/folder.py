@@ -22,7 +22,8 @@ from placement_checks.repro.faults import Failure
 from placement_checks.repro.portable import portable
 from placement_checks.repro.replay import SCENARIO_NAME
 from placement_checks.repro.user_files import SCRIPT_NAME
-from placement_checks.scenario import load, yaml_parser
+from placement_checks.scenario import load
+from placement_checks.scenario.reading import yaml_parser
 from placement_checks.workloads.sketch import CannotSketch
 
 

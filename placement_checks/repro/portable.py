@@ -18,8 +18,8 @@ from placement_checks.repro.user_files import UserFiles
 from placement_checks.scenario import DEFAULT_CHECKS, REQUESTED_CHECKS, Scenario
 from placement_checks.scenario.documents import Document, at, dotted, with_value
 from placement_checks.scenario.model import workload_sections
-from placement_checks.scenario.problems import KeyPath
-from placement_checks.scenario.search import leaves
+from placement_checks.scenario.reading.problems import KeyPath
+from placement_checks.scenario.sections.search import leaves
 from placement_checks.units import MIB
 from placement_checks.workloads import workload_of
 

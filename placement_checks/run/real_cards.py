@@ -9,8 +9,8 @@ from placement_checks.gpu import cards, masks
 from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.scenario import CardRequest, Scenario
-from placement_checks.scenario.actors import ActorSpec
-from placement_checks.scenario.devices import USABLE_PART
+from placement_checks.scenario.sections.actors import ActorSpec
+from placement_checks.scenario.sections.devices import USABLE_PART
 from placement_checks.units import format_size
 
 

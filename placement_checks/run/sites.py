@@ -18,7 +18,7 @@ from placement_checks.observe.journal.journal import HOST_VARIABLE
 from placement_checks.run import leases
 from placement_checks.run.real_cards import RealCards
 from placement_checks.scenario import CardRequest, Scenario, cards_by_host, host_names
-from placement_checks.scenario.quirks import QuirkSpec
+from placement_checks.scenario.sections.quirks import QuirkSpec
 from placement_checks.simulator import tenant
 from placement_checks.simulator.machine import Card, Machine, Quirks
 

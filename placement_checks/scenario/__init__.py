@@ -4,18 +4,18 @@
 The model's parts are each a `Section`, whose fields read `scalars` and `data` and report `problems`.
 """
 
-from placement_checks.scenario.actors import ActorSpec
-from placement_checks.scenario.devices import CardRequest, DeviceSelector
-from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS, Expectations
-from placement_checks.scenario.files import find_files
 from placement_checks.scenario.loading import from_mapping, load, load_all
 from placement_checks.scenario.model import Scenario
-from placement_checks.scenario.nodes import NodeSpec, cards_by_host, host_names
-from placement_checks.scenario.problems import ScenarioError
-from placement_checks.scenario.schedulers import SchedulerSpec
+from placement_checks.scenario.reading.files import find_files
+from placement_checks.scenario.reading.problems import ScenarioError
 from placement_checks.scenario.schema import json_schema
-from placement_checks.scenario.targets import Target
-from placement_checks.scenario.tune import TuneSpec
+from placement_checks.scenario.sections.actors import ActorSpec
+from placement_checks.scenario.sections.devices import CardRequest, DeviceSelector
+from placement_checks.scenario.sections.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS, Expectations
+from placement_checks.scenario.sections.nodes import NodeSpec, cards_by_host, host_names
+from placement_checks.scenario.sections.schedulers import SchedulerSpec
+from placement_checks.scenario.sections.tune import TuneSpec
+from placement_checks.scenario.values.targets import Target
 
 __all__ = [
     "DEFAULT_CHECKS",

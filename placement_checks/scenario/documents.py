@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from placement_checks.scenario.model import runtime_envs
-from placement_checks.scenario.problems import KeyPath
+from placement_checks.scenario.reading.problems import KeyPath
 
 Document = dict[str, Any]
 

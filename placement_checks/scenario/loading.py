@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import ValidationError
 
 from placement_checks.scenario import matrix
-from placement_checks.scenario.expectations import Expectations
-from placement_checks.scenario.files import find_files, read_file
 from placement_checks.scenario.model import WORKLOADS, Scenario
-from placement_checks.scenario.problems import (
+from placement_checks.scenario.reading.files import find_files, read_file
+from placement_checks.scenario.reading.problems import (
     PlacedProblem,
     Position,
     ScenarioError,
@@ -20,11 +19,20 @@ from placement_checks.scenario.problems import (
     describe,
     nearest,
 )
-from placement_checks.scenario.section import Surroundings, problems_of
-from placement_checks.scenario.tree import MAX_DEPTH, MAX_VALUES, PlacedDict, canonical, is_written, locate, written_key
+from placement_checks.scenario.reading.tree import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    PlacedDict,
+    canonical,
+    is_written,
+    locate,
+    written_key,
+)
+from placement_checks.scenario.sections.expectations import Expectations
+from placement_checks.scenario.values.section import Surroundings, problems_of
 
 if TYPE_CHECKING:
-    from placement_checks.scenario.yaml_reader import Tree
+    from placement_checks.scenario.reading.yaml_reader import Tree
 
 _MAX_EXPANDED_VALUES = 100_000
 """Keys and values in all the scenarios of one file."""
@@ -44,7 +52,9 @@ class _Item(NamedTuple):
 
 def load(path: str | os.PathLike[str]) -> list[Scenario]:
     """The scenarios of a file: one for each document, or for each item of its matrix. Raises `ScenarioError`."""
-    from placement_checks.scenario.yaml_reader import read_documents  # a run's own processes never need the parser
+    from placement_checks.scenario.reading.yaml_reader import (
+        read_documents,  # a run's own processes never need the parser
+    )
 
     path = Path(path)
     problems: list[PlacedProblem] = []
@@ -95,7 +105,7 @@ def from_mapping(mapping: Mapping[str, Any], *, folder: Path, name: str, path: P
 
 def expect_from_options(texts: Iterable[str]) -> dict[str, Any]:
     """An `expect` mapping from the command line's `NAME[=VALUE]`, each value in YAML. Raises `ScenarioError`."""
-    from placement_checks.scenario.yaml_reader import read_documents
+    from placement_checks.scenario.reading.yaml_reader import read_documents
 
     expect: dict[str, Any] = {}
     for text in texts:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from placement_checks.scenario.model import Scenario
-from placement_checks.scenario.problems import PlacedProblem, Position, describe, nearest
-from placement_checks.scenario.tree import MAX_DEPTH, PlacedDict, PlacedList, canonical, is_blank, written_key
+from placement_checks.scenario.reading.problems import PlacedProblem, Position, describe, nearest
+from placement_checks.scenario.reading.tree import MAX_DEPTH, PlacedDict, PlacedList, canonical, is_blank, written_key
 
 _MAX_ITEMS = 256
 _MAX_PATHS = 32

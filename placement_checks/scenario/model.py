@@ -15,24 +15,24 @@ from pydantic import (
     model_validator,
 )
 
-from placement_checks.scenario.actors import ActorSpec
-from placement_checks.scenario.data import as_json
-from placement_checks.scenario.devices import MAX_GPUS, CardRequest, Cards, devices_of
-from placement_checks.scenario.environment import RuntimeEnv, Variables, bears_on_masks
-from placement_checks.scenario.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
-from placement_checks.scenario.groups import GroupSpec
-from placement_checks.scenario.nodes import NodeSpec, cards_by_host
-from placement_checks.scenario.problems import KeyPath, Problem
-from placement_checks.scenario.quirks import QuirkSpec, WrittenQuirks
-from placement_checks.scenario.scalars import Boolean, Count, Duration, Name, Text, whole_number
-from placement_checks.scenario.schedulers import SchedulerSpec
-from placement_checks.scenario.script import ScriptSpec
-from placement_checks.scenario.section import Section, Surroundings, problems_of, refuse
-from placement_checks.scenario.steps import History, Step
-from placement_checks.scenario.targets import Target
-from placement_checks.scenario.tree import written_key
-from placement_checks.scenario.tune import TuneSpec
-from placement_checks.scenario.waivers import names_of_nothing
+from placement_checks.scenario.reading.problems import KeyPath, Problem
+from placement_checks.scenario.reading.tree import written_key
+from placement_checks.scenario.sections.actors import ActorSpec
+from placement_checks.scenario.sections.devices import MAX_GPUS, CardRequest, Cards, devices_of
+from placement_checks.scenario.sections.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
+from placement_checks.scenario.sections.groups import GroupSpec
+from placement_checks.scenario.sections.nodes import NodeSpec, cards_by_host
+from placement_checks.scenario.sections.quirks import QuirkSpec, WrittenQuirks
+from placement_checks.scenario.sections.schedulers import SchedulerSpec
+from placement_checks.scenario.sections.script import ScriptSpec
+from placement_checks.scenario.sections.steps import History, Step
+from placement_checks.scenario.sections.tune import TuneSpec
+from placement_checks.scenario.sections.waivers import names_of_nothing
+from placement_checks.scenario.values.data import as_json
+from placement_checks.scenario.values.environment import RuntimeEnv, Variables, bears_on_masks
+from placement_checks.scenario.values.scalars import Boolean, Count, Duration, Name, Text, whole_number
+from placement_checks.scenario.values.section import Section, Surroundings, problems_of, refuse
+from placement_checks.scenario.values.targets import Target
 
 _MAX_NODES = 16
 _FROM_NODES: Any = object()

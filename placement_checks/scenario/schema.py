@@ -7,7 +7,7 @@ from pydantic_core import core_schema
 
 from placement_checks.scenario.loading import ANCHOR_PREFIX
 from placement_checks.scenario.model import WORKLOADS, Scenario
-from placement_checks.scenario.targets import Target
+from placement_checks.scenario.values.targets import Target
 
 _MATRIX = {
     "description": "Runs the scenario once for each combination of values: dotted paths with lists, as in "

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from placement_checks.checks import wording
-from placement_checks.scenario.actors import HOLD_CONTEXT
 from placement_checks.scenario.documents import Document, at, dotted, with_value, without
 from placement_checks.scenario.model import workload_sections
-from placement_checks.scenario.targets import BUILT_IN
+from placement_checks.scenario.sections.actors import HOLD_CONTEXT
+from placement_checks.scenario.values.targets import BUILT_IN
 from placement_checks.workloads.cuts import Cut, drops, settings
 
 _NEVER_CUT = ("run", "config", "method", "count", "num_gpus", "runtime_env", "group", "bundle")

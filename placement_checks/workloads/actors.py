@@ -15,10 +15,10 @@ from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.probe import holder_events, probe
 from placement_checks.plan.model import Request
 from placement_checks.scenario import ActorSpec, Scenario
-from placement_checks.scenario.actors import HOLD_CONTEXT, TaskSpec, WorkSpec
 from placement_checks.scenario.documents import Document
-from placement_checks.scenario.resources import Bundle
-from placement_checks.scenario.steps import Actor, Move
+from placement_checks.scenario.sections.actors import HOLD_CONTEXT, TaskSpec, WorkSpec
+from placement_checks.scenario.sections.steps import Actor, Move
+from placement_checks.scenario.values.resources import Bundle
 from placement_checks.workloads import actor_cuts, actors_sketch, user_code
 from placement_checks.workloads.cuts import Cut
 from placement_checks.workloads.history import request_of, settled

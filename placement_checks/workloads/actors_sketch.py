@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from placement_checks.scenario.actors import WorkSpec
-from placement_checks.scenario.groups import EACH
-from placement_checks.scenario.steps import Actor, History, Move
+from placement_checks.scenario.sections.actors import WorkSpec
+from placement_checks.scenario.sections.groups import EACH
+from placement_checks.scenario.sections.steps import Actor, History, Move
 from placement_checks.workloads.history import settled
 from placement_checks.workloads.sketch import (
     PATIENCE,

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from placement_checks.scenario.documents import Document, dotted, variables, without
-from placement_checks.scenario.environment import bears_on_masks
 from placement_checks.scenario.model import runtime_envs, workload_sections
-from placement_checks.scenario.problems import KeyPath
+from placement_checks.scenario.reading.problems import KeyPath
+from placement_checks.scenario.values.environment import bears_on_masks
 
 
 class Cut(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from placement_checks.plan.model import Demand, Group, Request, Stage
-from placement_checks.scenario.actors import WorkSpec
-from placement_checks.scenario.groups import GroupSpec
-from placement_checks.scenario.steps import Actor, History, Move
+from placement_checks.scenario.sections.actors import WorkSpec
+from placement_checks.scenario.sections.groups import GroupSpec
+from placement_checks.scenario.sections.steps import Actor, History, Move
 
 _Spec = TypeVar("_Spec", bound=WorkSpec)
 _Aim = tuple[str, int | None]

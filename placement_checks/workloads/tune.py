@@ -17,11 +17,11 @@ from placement_checks.plan.demands import rllib_demands
 from placement_checks.plan.model import Demand, Request
 from placement_checks.scenario import Scenario, Target
 from placement_checks.scenario.documents import Document, at, dotted, with_value, without
-from placement_checks.scenario.problems import KeyPath
-from placement_checks.scenario.resources import Bundle, bundles_of
-from placement_checks.scenario.search import LIST_FORMS, SAMPLE_FROM, count_variants, search_form, substitute
-from placement_checks.scenario.searchers import RANDOM, SEARCHERS
-from placement_checks.scenario.targets import BUILT_IN
+from placement_checks.scenario.reading.problems import KeyPath
+from placement_checks.scenario.sections.search import LIST_FORMS, SAMPLE_FROM, count_variants, search_form, substitute
+from placement_checks.scenario.sections.searchers import RANDOM, SEARCHERS
+from placement_checks.scenario.values.resources import Bundle, bundles_of
+from placement_checks.scenario.values.targets import BUILT_IN
 from placement_checks.workloads import tune_sketch, user_code
 from placement_checks.workloads.cuts import Cut, drops, settings
 from placement_checks.workloads.sketch import Question, Sketch

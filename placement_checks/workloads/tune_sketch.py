@@ -6,7 +6,7 @@ from typing import Any
 from placement_checks.attribution.spans import peak
 from placement_checks.evidence.model import Evidence
 from placement_checks.scenario import TuneSpec
-from placement_checks.scenario.search import LIST_FORMS, substitute
+from placement_checks.scenario.sections.search import LIST_FORMS, substitute
 from placement_checks.workloads.sketch import (
     PATIENCE,
     CannotSketch,

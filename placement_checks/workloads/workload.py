@@ -9,7 +9,7 @@ from placement_checks.observe.journal.journal import Journal
 from placement_checks.plan.model import Demand, Request
 from placement_checks.scenario import Scenario
 from placement_checks.scenario.documents import Document
-from placement_checks.scenario.resources import Bundle
+from placement_checks.scenario.values.resources import Bundle
 from placement_checks.workloads.cuts import Cut, drops
 from placement_checks.workloads.sketch import CannotSketch, Question, Sketch
 

@@ -3,7 +3,7 @@ import pytest
 from placement_checks import statuses
 from placement_checks.checks.findings import MOST_FINDINGS
 from placement_checks.evidence.model import Outcome
-from placement_checks.scenario.expectations import DEFAULT_CHECKS
+from placement_checks.scenario.sections.expectations import DEFAULT_CHECKS
 from tests.unit.records import Run, attempt, overwritten_mask, two_trials
 
 

@@ -8,7 +8,7 @@ import pytest
 from placement_checks.checks import manual
 from placement_checks.checks.explain.causes import CAUSES
 from placement_checks.errors import UsageError
-from placement_checks.scenario.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS
+from placement_checks.scenario.sections.expectations import DEFAULT_CHECKS, REQUESTED_CHECKS
 
 PAGE = Path(__file__).parents[3] / "docs" / "checks.md"
 

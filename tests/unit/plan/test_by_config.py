@@ -5,7 +5,7 @@ from placement_checks.plan import by_config
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import preflight
 from placement_checks.scenario import from_mapping
-from placement_checks.scenario.search import FORMS
+from placement_checks.scenario.sections.search import FORMS
 from placement_checks.workloads.tune import Tune, _search_space
 
 pytestmark = pytest.mark.torch  # for Tune, whose import is slow

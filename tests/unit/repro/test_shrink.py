@@ -3,7 +3,7 @@ from pathlib import Path
 from placement_checks import scenario
 from placement_checks.repro.shrink import shrink
 from placement_checks.scenario.documents import at
-from placement_checks.scenario.search import count_variants
+from placement_checks.scenario.sections.search import count_variants
 
 MASK = ("runtime_env", "env_vars", "CUDA_VISIBLE_DEVICES")
 GRID = {"lr": {"grid_search": [1, 2, 3]}, "size": {"grid_search": [4, 5]}, "noise": 1, "more": 2}

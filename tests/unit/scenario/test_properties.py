@@ -7,7 +7,8 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from placement_checks.scenario import ScenarioError, from_mapping, yaml_parser
+from placement_checks.scenario import ScenarioError, from_mapping
+from placement_checks.scenario.reading import yaml_parser
 
 VALID = """\
 x-card: &card {model: V100, memory: 16GiB}

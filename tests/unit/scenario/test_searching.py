@@ -5,7 +5,7 @@ import pytest
 from placement_checks.errors import UsageError
 from placement_checks.report import plan
 from placement_checks.scenario import from_mapping
-from placement_checks.scenario.resources import returned_bundle
+from placement_checks.scenario.values.resources import returned_bundle
 
 OPTUNA = "metric: loss, mode: min, config: {lr: {uniform: [0, 1]}}, search_alg: "
 

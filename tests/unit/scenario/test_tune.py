@@ -2,8 +2,8 @@
 
 import pytest
 
-from placement_checks.scenario.search import search_form, substitute
-from placement_checks.scenario.targets import read_target
+from placement_checks.scenario.sections.search import search_form, substitute
+from placement_checks.scenario.values.targets import read_target
 from placement_checks.units import GIB
 
 

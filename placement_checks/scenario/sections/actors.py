@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
-from placement_checks.scenario.data import DataMapping
-from placement_checks.scenario.devices import DeviceSelector
-from placement_checks.scenario.environment import RuntimeEnv
-from placement_checks.scenario.groups import EACH, BundleChoice, GroupSpec, SchedulingStrategy
-from placement_checks.scenario.problems import Problem, describe
-from placement_checks.scenario.resources import Bundle, CustomResources, make_bundle
-from placement_checks.scenario.scalars import Amount, Count, Index, Memory, Name, Retries, whole_number
-from placement_checks.scenario.section import Section, Surroundings, surroundings
-from placement_checks.scenario.targets import BUILT_IN, HOLD_GPU, Target, read_target
+from placement_checks.scenario.reading.problems import Problem, describe
+from placement_checks.scenario.sections.devices import DeviceSelector
+from placement_checks.scenario.sections.groups import EACH, BundleChoice, GroupSpec, SchedulingStrategy
+from placement_checks.scenario.values.data import DataMapping
+from placement_checks.scenario.values.environment import RuntimeEnv
+from placement_checks.scenario.values.resources import Bundle, CustomResources, make_bundle
+from placement_checks.scenario.values.scalars import Amount, Count, Index, Memory, Name, Retries, whole_number
+from placement_checks.scenario.values.section import Section, Surroundings, surroundings
+from placement_checks.scenario.values.targets import BUILT_IN, HOLD_GPU, Target, read_target
 
 HOLD_CONTEXT = Target(kind="builtin", name="hold_context", text="hold_context")
 _MAX_ACTORS = 10_000

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from placement_checks.scenario.problems import Position, ScenarioError, UnreadableError, nearest
+from placement_checks.scenario.reading.problems import Position, ScenarioError, UnreadableError, nearest
 
 _MAX_FILE_BYTES = 256 * 1024
 _SUFFIXES = (".yaml", ".yml")

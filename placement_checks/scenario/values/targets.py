@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, WithJsonSchema
 
-from placement_checks.scenario.files import similar_name
-from placement_checks.scenario.problems import describe, nearest
-from placement_checks.scenario.scalars import read_name
-from placement_checks.scenario.section import surroundings
-from placement_checks.scenario.sources import definition_problem, rllib_algorithms
+from placement_checks.scenario.reading.files import similar_name
+from placement_checks.scenario.reading.problems import describe, nearest
+from placement_checks.scenario.values.scalars import read_name
+from placement_checks.scenario.values.section import surroundings
+from placement_checks.scenario.values.sources import definition_problem, rllib_algorithms
 
 BUILT_IN = "hold_gpu"
 _NAME = r"[^\W\d]\w*"

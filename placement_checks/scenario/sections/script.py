@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema
 
-from placement_checks.scenario.problems import Problem, describe
-from placement_checks.scenario.scalars import read_name
-from placement_checks.scenario.section import Section, Surroundings, surroundings
+from placement_checks.scenario.reading.problems import Problem, describe
+from placement_checks.scenario.values.scalars import read_name
+from placement_checks.scenario.values.section import Section, Surroundings, surroundings
 
 
 def _read_file(value: object, info: ValidationInfo) -> Path:

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from placement_checks.scenario.problems import KeyPath, Problem, describe
-from placement_checks.scenario.section import refuse
-from placement_checks.scenario.tree import Unquoted
+from placement_checks.scenario.reading.problems import KeyPath, Problem, describe
+from placement_checks.scenario.reading.tree import Unquoted
+from placement_checks.scenario.values.section import refuse
 
 _CONSTANTS = {"": None, "true": True, "false": False, ".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf}
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d*(?:_\d+)*|0x[0-9a-fA-F]+|0o[0-7]+)", re.ASCII)

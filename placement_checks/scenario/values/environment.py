@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema
 
 from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
-from placement_checks.scenario.data import Data
-from placement_checks.scenario.problems import describe
-from placement_checks.scenario.scalars import Name, read_name
-from placement_checks.scenario.section import Section, as_mapping, surroundings
-from placement_checks.scenario.tree import is_blank
+from placement_checks.scenario.reading.problems import describe
+from placement_checks.scenario.reading.tree import is_blank
+from placement_checks.scenario.values.data import Data
+from placement_checks.scenario.values.scalars import Name, read_name
+from placement_checks.scenario.values.section import Section, as_mapping, surroundings
 
 _MASK_VARIABLES = (MASK, ORDER, NO_MASKS, "NVIDIA_VISIBLE_DEVICES", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO")
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, WithJsonSchema
 
 from placement_checks import units
-from placement_checks.scenario.problems import describe
-from placement_checks.scenario.tree import is_blank
+from placement_checks.scenario.reading.problems import describe
+from placement_checks.scenario.reading.tree import is_blank
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SMALLEST_AMOUNT = 0.0001

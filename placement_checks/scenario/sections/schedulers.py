@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from placement_checks.scenario.data import read_data, read_data_mapping
-from placement_checks.scenario.problems import Problem, describe, suggestion
-from placement_checks.scenario.scalars import one_of, read_boolean, read_name, read_number
-from placement_checks.scenario.search import SAMPLE_FROM, forms_in, search_problems
-from placement_checks.scenario.section import refuse
-from placement_checks.scenario.tree import canonical, written_key
+from placement_checks.scenario.reading.problems import Problem, describe, suggestion
+from placement_checks.scenario.reading.tree import canonical, written_key
+from placement_checks.scenario.sections.search import SAMPLE_FROM, forms_in, search_problems
+from placement_checks.scenario.values.data import read_data, read_data_mapping
+from placement_checks.scenario.values.scalars import one_of, read_boolean, read_name, read_number
+from placement_checks.scenario.values.section import refuse
 
 # `create_scheduler` drops options that it does not know without a word, so they are checked here.
 _COMMON = ("time_attr", "metric", "mode")

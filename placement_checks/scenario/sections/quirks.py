@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from placement_checks.scenario.scalars import Boolean, one_of, whole_number
-from placement_checks.scenario.section import Section
+from placement_checks.scenario.values.scalars import Boolean, one_of, whole_number
+from placement_checks.scenario.values.section import Section
 
 _BROKEN_MACHINES = ("driver_mismatch", "hang", "lost", "no_permission")
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from placement_checks.scenario.actors import ActorSpec, TaskSpec, WorkSpec
-from placement_checks.scenario.groups import GroupSpec, aim_problems
-from placement_checks.scenario.problems import KeyPath, Problem, suggestion
-from placement_checks.scenario.scalars import Boolean, Duration, read_name
-from placement_checks.scenario.section import Section, Surroundings
+from placement_checks.scenario.reading.problems import KeyPath, Problem, suggestion
+from placement_checks.scenario.sections.actors import ActorSpec, TaskSpec, WorkSpec
+from placement_checks.scenario.sections.groups import GroupSpec, aim_problems
+from placement_checks.scenario.values.scalars import Boolean, Duration, read_name
+from placement_checks.scenario.values.section import Section, Surroundings
 
 Verb = Literal["create", "start", "kill", "restart", "remove", "tasks", "sleep"]
 VERBS: tuple[Verb, ...] = ("create", "start", "kill", "restart", "remove", "tasks", "sleep")

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from placement_checks.scenario.data import unquote
-from placement_checks.scenario.problems import KeyPath, Problem
-from placement_checks.scenario.scalars import read_amount
-from placement_checks.scenario.search import leaves, parameter_of
-from placement_checks.scenario.targets import MODULE_TARGET, Target, read_target
+from placement_checks.scenario.reading.problems import KeyPath, Problem
+from placement_checks.scenario.sections.search import leaves, parameter_of
+from placement_checks.scenario.values.data import unquote
+from placement_checks.scenario.values.scalars import read_amount
+from placement_checks.scenario.values.targets import MODULE_TARGET, Target, read_target
 
 _ENV_PARAMETERS = (("env",), ("evaluation_config", "env"))
 _AMOUNT_PREFIXES = ("num_gpus", "num_cpus")

@@ -17,8 +17,8 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from placement_checks.scenario.problems import Problem, describe, suggestion
-from placement_checks.scenario.tree import canonical, is_blank
+from placement_checks.scenario.reading.problems import Problem, describe, suggestion
+from placement_checks.scenario.reading.tree import canonical, is_blank
 
 
 @dataclass

@@ -5,16 +5,23 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from placement_checks.scenario.data import read_data_mapping
-from placement_checks.scenario.problems import KeyPath, Problem
-from placement_checks.scenario.resources import Bundle, ResourcesPerTrial, bundles_of
-from placement_checks.scenario.rllib_config import find_targets, with_settings_read
-from placement_checks.scenario.scalars import Boolean, Count, Duration, Index, Mode, Name, Number, Retries
-from placement_checks.scenario.schedulers import NEEDS_A_SCRIPT, SchedulerSpec, WrittenScheduler
-from placement_checks.scenario.search import SAMPLE_FROM, count_variants, forms_in, leaves, search_form, search_problems
-from placement_checks.scenario.searchers import RANDOM, WrittenSearcher
-from placement_checks.scenario.section import Section, Surroundings, as_mapping
-from placement_checks.scenario.targets import Target, WrittenTarget, read_function, read_target
+from placement_checks.scenario.reading.problems import KeyPath, Problem
+from placement_checks.scenario.sections.rllib_config import find_targets, with_settings_read
+from placement_checks.scenario.sections.schedulers import NEEDS_A_SCRIPT, SchedulerSpec, WrittenScheduler
+from placement_checks.scenario.sections.search import (
+    SAMPLE_FROM,
+    count_variants,
+    forms_in,
+    leaves,
+    search_form,
+    search_problems,
+)
+from placement_checks.scenario.sections.searchers import RANDOM, WrittenSearcher
+from placement_checks.scenario.values.data import read_data_mapping
+from placement_checks.scenario.values.resources import Bundle, ResourcesPerTrial, bundles_of
+from placement_checks.scenario.values.scalars import Boolean, Count, Duration, Index, Mode, Name, Number, Retries
+from placement_checks.scenario.values.section import Section, Surroundings, as_mapping
+from placement_checks.scenario.values.targets import Target, WrittenTarget, read_function, read_target
 
 _MAX_TRIALS = 100_000
 _NOT_PASSED_THROUGH = {"run", "config", "resources_per_trial", "scheduler", "search_alg", "checkpoint_config"}

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from placement_checks.scenario.problems import Problem, describe, nearest
-from placement_checks.scenario.scalars import Amount, Memory, Name, read_amount, read_memory, read_name
-from placement_checks.scenario.section import Section, refuse, surroundings
-from placement_checks.scenario.targets import Target, read_function
-from placement_checks.scenario.tree import canonical
+from placement_checks.scenario.reading.problems import Problem, describe, nearest
+from placement_checks.scenario.reading.tree import canonical
+from placement_checks.scenario.values.scalars import Amount, Memory, Name, read_amount, read_memory, read_name
+from placement_checks.scenario.values.section import Section, refuse, surroundings
+from placement_checks.scenario.values.targets import Target, read_function
 
 Bundle = dict[str, float]
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from placement_checks.scenario.devices import CardRequest, Cards
-from placement_checks.scenario.environment import Variables
-from placement_checks.scenario.resources import CustomResources
-from placement_checks.scenario.scalars import Count, Name
-from placement_checks.scenario.section import Section
+from placement_checks.scenario.sections.devices import CardRequest, Cards
+from placement_checks.scenario.values.environment import Variables
+from placement_checks.scenario.values.resources import CustomResources
+from placement_checks.scenario.values.scalars import Count, Name
+from placement_checks.scenario.values.section import Section
 
 
 class NodeSpec(Section):

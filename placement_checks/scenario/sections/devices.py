@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
 from placement_checks.gpu import cards
-from placement_checks.scenario.problems import Problem, describe, nearest
-from placement_checks.scenario.scalars import Count, Index, Name, Size, one_of, whole_number
-from placement_checks.scenario.section import Section, Surroundings
+from placement_checks.scenario.reading.problems import Problem, describe, nearest
+from placement_checks.scenario.values.scalars import Count, Index, Name, Size, one_of, whole_number
+from placement_checks.scenario.values.section import Section, Surroundings
 from placement_checks.units import format_size
 
 MAX_GPUS = 1024

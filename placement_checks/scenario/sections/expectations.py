@@ -20,13 +20,13 @@ from pydantic_core import CoreSchema, core_schema
 from placement_checks.checks import custom as custom_checks
 from placement_checks.checks import waivers
 from placement_checks.checks.catalogue import Argument, checks
-from placement_checks.scenario.data import Data
-from placement_checks.scenario.devices import DeviceSelector
-from placement_checks.scenario.problems import Problem, describe, suggestion
-from placement_checks.scenario.scalars import Boolean, Count, Name, Size, boolean_or_none, read_name, read_number
-from placement_checks.scenario.section import Section, Surroundings, surroundings
-from placement_checks.scenario.tree import canonical, written_key
-from placement_checks.scenario.waivers import SwitchOrWaiver, as_names
+from placement_checks.scenario.reading.problems import Problem, describe, suggestion
+from placement_checks.scenario.reading.tree import canonical, written_key
+from placement_checks.scenario.sections.devices import DeviceSelector
+from placement_checks.scenario.sections.waivers import SwitchOrWaiver, as_names
+from placement_checks.scenario.values.data import Data
+from placement_checks.scenario.values.scalars import Boolean, Count, Name, Size, boolean_or_none, read_name, read_number
+from placement_checks.scenario.values.section import Section, Surroundings, surroundings
 
 DEFAULT_CHECKS = tuple(name for name, check in checks().items() if check.by_default)
 REQUESTED_CHECKS = tuple(name for name, check in checks().items() if not check.by_default)

@@ -10,9 +10,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import Reader, ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 
-from placement_checks.scenario.data import read_data
-from placement_checks.scenario.problems import Position, UnreadableError
-from placement_checks.scenario.tree import Unquoted
+from placement_checks.scenario.reading.problems import Position, UnreadableError
+from placement_checks.scenario.reading.tree import Unquoted
+from placement_checks.scenario.values.data import read_data
 
 LOOKALIKE_SPACES = "\u00a0\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
 

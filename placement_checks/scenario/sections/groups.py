@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from placement_checks.scenario.problems import Problem, describe, suggestion
-from placement_checks.scenario.resources import Bundle, read_bundle
-from placement_checks.scenario.scalars import Amount, read_name, whole_number
-from placement_checks.scenario.section import Section, refuse
+from placement_checks.scenario.reading.problems import Problem, describe, suggestion
+from placement_checks.scenario.values.resources import Bundle, read_bundle
+from placement_checks.scenario.values.scalars import Amount, read_name, whole_number
+from placement_checks.scenario.values.section import Section, refuse
 
 EACH = "each"
 _MAX_BUNDLES = 1_000

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
 
-from placement_checks.scenario.problems import nearest
+from placement_checks.scenario.reading.problems import nearest
 
 # For a Ray that is not installed, or whose registry is laid out in another way.
 _USUAL_ALGORITHMS = ("APPO", "BC", "CQL", "DQN", "DreamerV3", "IMPALA", "IQL", "MARWIL", "PPO", "SAC")

@@ -6,7 +6,7 @@ Scalars stay text until a field reads them, since only the field knows whether `
 from collections.abc import Mapping
 from typing import Any
 
-from placement_checks.scenario.problems import KeyPath, Position, Problem
+from placement_checks.scenario.reading.problems import KeyPath, Position, Problem
 
 MAX_DEPTH = 32
 MAX_VALUES = 10_000

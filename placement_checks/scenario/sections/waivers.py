@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, WithJsonSchema
 
 from placement_checks.checks import waivers
-from placement_checks.scenario.actors import ActorSpec
-from placement_checks.scenario.problems import Problem, describe, nearest, suggestion
-from placement_checks.scenario.scalars import boolean_or_none, read_name
-from placement_checks.scenario.section import refuse
-from placement_checks.scenario.targets import Target
-from placement_checks.scenario.tree import canonical
-from placement_checks.scenario.tune import TuneSpec
+from placement_checks.scenario.reading.problems import Problem, describe, nearest, suggestion
+from placement_checks.scenario.reading.tree import canonical
+from placement_checks.scenario.sections.actors import ActorSpec
+from placement_checks.scenario.sections.tune import TuneSpec
+from placement_checks.scenario.values.scalars import boolean_or_none, read_name
+from placement_checks.scenario.values.section import refuse
+from placement_checks.scenario.values.targets import Target
 
 _RLLIB_ROLES = ("env runner", "learner", "aggregator")
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, DocumentStartEvent, MappingStartEvent, ScalarEvent
 
-from placement_checks.scenario.problems import PlacedProblem, Position, UnreadableError, describe
-from placement_checks.scenario.tree import MAX_DEPTH, MAX_VALUES, PlacedDict, PlacedList, Unquoted, is_blank
-from placement_checks.scenario.yaml_parser import LOOKALIKE_SPACES, decode, events, position_of
+from placement_checks.scenario.reading.problems import PlacedProblem, Position, UnreadableError, describe
+from placement_checks.scenario.reading.tree import MAX_DEPTH, MAX_VALUES, PlacedDict, PlacedList, Unquoted, is_blank
+from placement_checks.scenario.reading.yaml_parser import LOOKALIKE_SPACES, decode, events, position_of
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {"str", "int", "float", "bool", "null", "map", "seq"}

@@ -5,11 +5,11 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
-from placement_checks.scenario.data import read_data
-from placement_checks.scenario.problems import Problem, describe, suggestion
-from placement_checks.scenario.scalars import one_of, read_boolean, read_name, read_number, whole_number
-from placement_checks.scenario.schedulers import named_schema, read_named
-from placement_checks.scenario.tree import canonical
+from placement_checks.scenario.reading.problems import Problem, describe, suggestion
+from placement_checks.scenario.reading.tree import canonical
+from placement_checks.scenario.sections.schedulers import named_schema, read_named
+from placement_checks.scenario.values.data import read_data
+from placement_checks.scenario.values.scalars import one_of, read_boolean, read_name, read_number, whole_number
 
 RANDOM = "random"
 """Tune's default, and the only one that takes grids and `sample_from`."""

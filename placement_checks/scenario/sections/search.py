@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from placement_checks.scenario.problems import KeyPath, Problem, describe, nearest
+from placement_checks.scenario.reading.problems import KeyPath, Problem, describe, nearest
 
 LIST_FORMS = ("grid_search", "choice")
 SAMPLE_FROM = "sample_from"

@@ -1,0 +1,1 @@
+"""From a scenario file's bytes to a tree of values that remember their lines, and the problems found on the way."""

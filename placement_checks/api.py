@@ -19,12 +19,15 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Judged, Standing, masked
-from placement_checks.run import interrupts, leftovers, runner, surroundings
+from placement_checks.run import runner
+from placement_checks.run.cluster import surroundings
 from placement_checks.run.guest import Guest
+from placement_checks.run.keeper import leftovers
 from placement_checks.run.live import so_far
 from placement_checks.run.live.alarms import Alarm, OnAlarm, sounding
+from placement_checks.run.machines.sites import GpuMode
 from placement_checks.run.progress import Progress
-from placement_checks.run.sites import GpuMode
+from placement_checks.run.signals import interrupts
 from placement_checks.scenario import Scenario, from_mapping, load_all
 
 __all__ = [

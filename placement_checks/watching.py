@@ -15,13 +15,15 @@ from placement_checks import api
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.gpu import inventory
 from placement_checks.gpu.masks import MASK, ORDER
-from placement_checks.run import interrupts, job, surroundings
+from placement_checks.run import job
+from placement_checks.run.cluster import surroundings
 from placement_checks.run.guest import Guest, inherited_descriptors
 from placement_checks.run.job import Streams, Watched
 from placement_checks.run.launch import function as carrier
 from placement_checks.run.launch.script import JOB_VARIABLE
-from placement_checks.run.signal_relay import EVERY_SIGNAL, SignalRelay
-from placement_checks.run.sites import GpuMode
+from placement_checks.run.machines.sites import GpuMode
+from placement_checks.run.signals import interrupts
+from placement_checks.run.signals.signal_relay import EVERY_SIGNAL, SignalRelay
 from placement_checks.scenario import Scenario, from_mapping
 from placement_checks.scenario.loading import read_expect
 from placement_checks.scenario.values.environment import bears_on_masks

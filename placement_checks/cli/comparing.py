@@ -9,7 +9,7 @@ import click
 from placement_checks.cli import common
 from placement_checks.cli.common import COUNT, gpus_option, json_option, out_option
 from placement_checks.errors import UsageError
-from placement_checks.run import interrupts, other_signals
+from placement_checks.run.signals import interrupts, other_signals
 
 if TYPE_CHECKING:
     from placement_checks.compare.changes import Tolerance

@@ -10,7 +10,7 @@ from placement_checks import units
 from placement_checks.cli import common
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.file_names import RESULTS_FOLDER
-from placement_checks.run import interrupts
+from placement_checks.run.signals import interrupts
 
 
 @click.command()

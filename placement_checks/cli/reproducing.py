@@ -13,12 +13,12 @@ import click
 from placement_checks.cli import common
 from placement_checks.cli.common import COUNT, gpus_option, ray_option
 from placement_checks.errors import HarnessError, UsageError
-from placement_checks.run import interrupts, other_signals
+from placement_checks.run.signals import interrupts, other_signals
 
 if TYPE_CHECKING:
     from placement_checks.repro.case import Case
     from placement_checks.repro.smallest import Smallest
-    from placement_checks.run.sites import GpuMode
+    from placement_checks.run.machines.sites import GpuMode
     from placement_checks.scenario import Scenario
 
 _BUDGET = 20

@@ -14,7 +14,7 @@ from placement_checks import statuses
 from placement_checks.cli import common
 from placement_checks.cli.common import COUNT, gpus_option, json_option, out_option, paths_argument, ray_option
 from placement_checks.errors import UsageError
-from placement_checks.run import interrupts
+from placement_checks.run.signals import interrupts
 
 if TYPE_CHECKING:
     from placement_checks.api import Options, Standing

@@ -11,7 +11,7 @@ import click
 
 from placement_checks.cli import common
 from placement_checks.errors import UsageError
-from placement_checks.run import interrupts
+from placement_checks.run.signals import interrupts
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -20,7 +20,8 @@ from placement_checks.run import interrupts
 @click.argument("command", nargs=-1, required=True)
 def simulate(like: Path | None, cards: int | list[str] | None, command: Sequence[str]) -> None:
     """Run COMMAND on simulated GPUs, and exit with its status. It observes and judges nothing."""
-    from placement_checks.run import sites, sweep
+    from placement_checks.run.keeper import sweep
+    from placement_checks.run.machines import sites
     from placement_checks.scenario import from_mapping, load
 
     if like and cards:

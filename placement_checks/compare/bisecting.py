@@ -18,7 +18,7 @@ from placement_checks.evidence import files
 from placement_checks.ray_internals import support
 from placement_checks.report import artifacts
 from placement_checks.report.standing import Standing
-from placement_checks.run import interrupts
+from placement_checks.run.signals import interrupts
 from placement_checks.scenario import Scenario
 
 Trial = Callable[[str, frozenset[str] | None], Tried | Skipped]

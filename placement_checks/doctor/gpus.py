@@ -8,7 +8,7 @@ from placement_checks.doctor.examination import Examination, Level
 from placement_checks.errors import HarnessError
 from placement_checks.gpu import inventory, throwaway
 from placement_checks.gpu.masks import MASK, ORDER
-from placement_checks.run import leases
+from placement_checks.run.machines import leases
 from placement_checks.units import format_size
 
 _MATCHING = "PID matching"

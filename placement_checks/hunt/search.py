@@ -15,7 +15,7 @@ from placement_checks.hunt.generation import generate
 from placement_checks.hunt.occupancy import always_fits
 from placement_checks.report.text import shorten
 from placement_checks.repro.shrink import shrink
-from placement_checks.run import other_signals
+from placement_checks.run.signals import other_signals
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
 from placement_checks.scenario.documents import Document
 from placement_checks.workloads.actor_cuts import up_to_step

@@ -14,7 +14,8 @@ from placement_checks.inspection.cluster import Cluster
 from placement_checks.inspection.series import FOLLOWING_INTERVAL, INTERVAL, Series, sleep
 from placement_checks.inspection.store import Store
 from placement_checks.report.cards import CardUse
-from placement_checks.run import interrupts, other_signals, surroundings
+from placement_checks.run.cluster import surroundings
+from placement_checks.run.signals import interrupts, other_signals
 from placement_checks.scenario.loading import read_expect
 
 

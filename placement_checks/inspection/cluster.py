@@ -26,7 +26,7 @@ from placement_checks.errors import HarnessError
 from placement_checks.inspection import surveyor
 from placement_checks.observe.survey import Machine, Survey
 from placement_checks.ray_internals import books, names
-from placement_checks.run.surroundings import check_reachable
+from placement_checks.run.cluster.surroundings import check_reachable
 
 _Answer = TypeVar("_Answer")
 _FIRST_PATIENCE, _PATIENCE = 60.0, 5.0  # without persistence mode, NVML is slow to start

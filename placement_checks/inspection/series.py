@@ -15,7 +15,7 @@ from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import Cluster
 from placement_checks.inspection.history import History
 from placement_checks.report.cards import CardUse, uses
-from placement_checks.run import interrupts
+from placement_checks.run.signals import interrupts
 
 INTERVAL = 2.0
 """Seconds between the looks of a longer series."""

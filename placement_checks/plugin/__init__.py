@@ -103,6 +103,6 @@ def _announcement(config: pytest.Config) -> list[str]:
     config.stash[_ANNOUNCED] = True
     if address := config.option.placement_address:
         return [f"placement-checks: on the Ray cluster at {address}"]
-    from placement_checks.run import sites
+    from placement_checks.run.machines import sites
 
     return [f"placement-checks: {sites.describe(config.option.placement_gpus)}"]

@@ -23,7 +23,7 @@ ENTRY_ATTRIBUTE = "placement_checks_entry"
 @contextlib.contextmanager
 def signals_held(config: pytest.Config) -> Iterator[None]:
     """After an interrupted run they stay held until pytest has written its reports."""
-    from placement_checks.run import interrupts
+    from placement_checks.run.signals import interrupts
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(interrupts.held())

@@ -13,7 +13,7 @@ from placement_checks.evidence import files
 from placement_checks.report import terminal
 from placement_checks.report.text import plain
 from placement_checks.repro.case import SYMPTOMS
-from placement_checks.run.sites import GpuMode
+from placement_checks.run.machines.sites import GpuMode
 
 SCENARIO_NAME = "scenario.placement.yaml"
 _EXCEPTION = re.compile(r"\b\w+(?:Error|Exception)\b")

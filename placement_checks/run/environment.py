@@ -8,10 +8,10 @@ from placement_checks import startup
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE
-from placement_checks.run import local_ray, surroundings
+from placement_checks.run.cluster import local_ray, surroundings
 from placement_checks.run.job import Job
 from placement_checks.run.launch.script import JOB_VARIABLE
-from placement_checks.run.sites import Site
+from placement_checks.run.machines.sites import Site
 from placement_checks.scenario import Scenario
 from placement_checks.startup import user_folders
 from placement_checks.workloads import workload_of

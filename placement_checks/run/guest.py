@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 
 from placement_checks.run.job import Streams, Watched
-from placement_checks.run.signal_relay import SignalRelay
+from placement_checks.run.signals.signal_relay import SignalRelay
 
 _FIRST_FREE = 3
 

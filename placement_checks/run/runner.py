@@ -21,11 +21,15 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.journal.events import HostAdded
 from placement_checks.observe.journal.journal import HOST_VARIABLE, Journal, now
 from placement_checks.releases import Release
-from placement_checks.run import environment, interrupts, saving, sites, surroundings
+from placement_checks.run import environment
+from placement_checks.run.cluster import surroundings
 from placement_checks.run.guest import Guest, copies_of, let_go
 from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, Streams
+from placement_checks.run.keeper import saving
 from placement_checks.run.keeper_process import KeeperProcess, OnProgress
+from placement_checks.run.machines import sites
 from placement_checks.run.progress import Progress
+from placement_checks.run.signals import interrupts
 from placement_checks.scenario import Scenario
 from placement_checks.workloads import workload_of
 

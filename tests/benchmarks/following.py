@@ -5,8 +5,8 @@ import time
 
 import psutil
 
+from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.progress import ProgressReader
-from placement_checks.run.run_state import RunState
 from placement_checks.units import MIB
 from tests.benchmarks.measuring import Figure
 from tests.benchmarks.recording import DAY, HOUR

@@ -18,8 +18,8 @@ from placement_checks.observe.journal import journal
 from placement_checks.observe.journal.events import HostAdded, SamplerStopped
 from placement_checks.observe.probe import probe
 from placement_checks.observe.sampler import sampler
+from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.progress import ProgressReader
-from placement_checks.run.run_state import RunState
 from placement_checks.units import GIB, MIB
 from tests.benchmarks.measuring import Figure
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from placement_checks import load_scenarios
-from placement_checks.run import local_ray
+from placement_checks.run.cluster import local_ray
 from placement_checks.workloads import workload_of
 from tests import stubs
 from tests.benchmarks.measuring import COMMAND, WORKLOADS, Figure, in_turns, paired_ratio, ratio, timed

@@ -9,7 +9,7 @@ from tests.benchmarks.measuring import Figure, timed
 
 _SAVE = """
 from pathlib import Path
-import placement_checks.run.keeper
+import placement_checks.run.keeper.keeper
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.observe.assemble import assemble

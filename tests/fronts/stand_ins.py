@@ -15,7 +15,8 @@ from types import SimpleNamespace
 
 from placement_checks import inspection, releases
 from placement_checks.cli import main
-from placement_checks.run import interrupts, runner
+from placement_checks.run import runner
+from placement_checks.run.signals import interrupts
 from tests.fronts.saved_runs import Recorder
 from tests.unit.inspection.looks import Looks, Raylet
 

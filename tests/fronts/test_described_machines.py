@@ -11,8 +11,8 @@ from placement_checks import api
 from placement_checks.errors import UnmetError, UsageError
 from placement_checks.gpu.inventory import Card, Inventory
 from placement_checks.report import plan
-from placement_checks.run import sites
-from placement_checks.run.real_cards import MASK, RealCards
+from placement_checks.run.machines import sites
+from placement_checks.run.machines.real_cards import MASK, RealCards
 from placement_checks.scenario.sections.quirks import QuirkSpec
 from placement_checks.simulator import ledger
 from placement_checks.simulator.machine import Machine, Quirks

@@ -9,7 +9,7 @@ import pytest
 from placement_checks import startup
 from placement_checks.doctor import Examination, gpus, software
 from placement_checks.gpu import inventory
-from placement_checks.run import leases
+from placement_checks.run.machines import leases
 from placement_checks.simulator.machine import Card
 from placement_checks.units import GIB, MIB
 

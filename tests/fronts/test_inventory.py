@@ -7,7 +7,7 @@ import pytest
 
 from placement_checks.errors import HarnessError
 from placement_checks.gpu import inventory, libcuda, throwaway
-from placement_checks.run.real_cards import MASK, RealCards
+from placement_checks.run.machines.real_cards import MASK, RealCards
 from placement_checks.scenario import DeviceSelector, from_mapping
 from placement_checks.simulator.machine import Card
 from placement_checks.units import GIB, MIB

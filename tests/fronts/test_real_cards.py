@@ -9,8 +9,8 @@ import pytest
 from placement_checks.errors import HarnessError, UnmetError
 from placement_checks.gpu import inventory
 from placement_checks.gpu.inventory import Card, Inventory
-from placement_checks.run import sites
-from placement_checks.run.real_cards import MASK, ORDER, RealCards
+from placement_checks.run.machines import sites
+from placement_checks.run.machines.real_cards import MASK, ORDER, RealCards
 from placement_checks.scenario import from_mapping
 from placement_checks.units import GIB
 

@@ -16,7 +16,7 @@ import pytest
 
 from placement_checks.evidence import files
 from placement_checks.gpu import inventory
-from placement_checks.run import leases
+from placement_checks.run.machines import leases
 from tests.waiting import wait_for
 
 COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"]

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from placement_checks.run import leases
+from placement_checks.run.machines import leases
 from placement_checks.units import GIB
 from tests.hardware.recording import ROOT
 

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from placement_checks.run.real_cards import RealCards
+from placement_checks.run.machines.real_cards import RealCards
 from tests.hardware import lanes
 from tests.hardware.recording import ROOT
 from tests.integration.test_shipped_scenarios import load

@@ -11,7 +11,7 @@ import pytest
 
 from placement_checks import api
 from placement_checks.evidence import files
-from placement_checks.run import local_ray
+from placement_checks.run.cluster import local_ray
 from tests.waiting import wait_for
 
 pytestmark = [pytest.mark.ray, pytest.mark.hardware]

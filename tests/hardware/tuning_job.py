@@ -13,7 +13,8 @@ import ray
 from ray import tune
 
 import placement_checks
-from placement_checks.run import local_ray, sweep
+from placement_checks.run.cluster import local_ray
+from placement_checks.run.keeper import sweep
 
 FOLDER, GPUS = Path(sys.argv[1]), float(sys.argv[2])
 

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from placement_checks.evidence import files
-from placement_checks.run import leases
+from placement_checks.run.machines import leases
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.units import GIB, MIB
 

@@ -15,7 +15,7 @@ import pytest
 from placement_checks import ray_internals
 from placement_checks.plan.model import Demand, Node
 from placement_checks.plan.planner import plan, split
-from placement_checks.run import local_ray
+from placement_checks.run.cluster import local_ray
 
 POLL_SECONDS = 0.01
 GPUS, CPUS = 2, 4

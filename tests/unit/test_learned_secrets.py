@@ -21,8 +21,8 @@ from placement_checks.observe.journal.confided import Confided
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.probe.secret_probe import SecretProbe
 from placement_checks.observe.probe.settings import settings_in
-from placement_checks.run import log_pipe
-from placement_checks.run.run_secrets import RunSecrets
+from placement_checks.run.masking import log_pipe
+from placement_checks.run.masking.run_secrets import RunSecrets
 from tests.unit.live.rehearsal import Rehearsal
 from tests.waiting import wait_for
 

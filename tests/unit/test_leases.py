@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from placement_checks.errors import HarnessError
-from placement_checks.run import leases
-from placement_checks.run.leases import lease
+from placement_checks.run.machines import leases
+from placement_checks.run.machines.leases import lease
 
 REQUEST = """
 import os, signal, sys
-from placement_checks.run.leases import lease
+from placement_checks.run.machines.leases import lease
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored if pytest runs in the background
 count, candidates, user = int(sys.argv[1]), list(sys.argv[2]), int(sys.argv[3])
@@ -30,7 +30,7 @@ with lease(choose, candidates, on_wait=lambda: print("waiting")) as held:
 
 CONTENDER = """
 import os, random, sys
-from placement_checks.run.leases import lease
+from placement_checks.run.machines.leases import lease
 
 rng = random.Random(sys.argv[1])
 sys.stdin.read()

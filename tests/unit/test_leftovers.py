@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.run import leftovers
+from placement_checks.run.keeper import leftovers
 
 SESSION = "ray/session_2026-01-01_10-00-00_000000_7"
 MODEL = f"{SESSION}/artifacts/2026-01-01_10-00-01/train/working_dirs/train_0/models/model.pt"

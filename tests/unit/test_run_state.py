@@ -4,7 +4,7 @@ import pytest
 
 from placement_checks.observe.journal.events import BecameDriver, Gone, Row, Sighted, Started
 from placement_checks.observe.journal.work_events import ActorDied, Exiting, Joining, Killed, WorkerDied
-from placement_checks.run.run_state import Lingering, RunState
+from placement_checks.run.keeper.run_state import Lingering, RunState
 from tests.unit.observe.journals import A, actor, row, started
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from placement_checks import watching
 from placement_checks.errors import UsageError
-from placement_checks.run import surroundings
+from placement_checks.run.cluster import surroundings
 from placement_checks.run.launch.script import JOB_VARIABLE
 
 NOSET = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"

@@ -24,7 +24,7 @@ _OBSERVERS = (
     "placement_checks.run.launch.companion",
     "placement_checks.observe.survey",
     "placement_checks.gpu.throwaway",
-    "placement_checks/run/witness.py",
+    "placement_checks/run/signals/witness.py",
 )
 
 _Variables = Mapping[Any, Any] | None

@@ -19,8 +19,8 @@ from placement_checks.plan.preflight import Preflight, Raylet, preflight_on
 from placement_checks.run.cluster import payload
 from placement_checks.run.cluster.own_ray import CALLS_INIT
 from placement_checks.run.cluster.relay import Relay, Terms
+from placement_checks.run.cluster.surroundings import check_reachable
 from placement_checks.run.job import Job
-from placement_checks.run.surroundings import check_reachable
 from placement_checks.scenario import Scenario
 from placement_checks.workloads import workload_of
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from placement_checks.observe import procfs
-from placement_checks.run import sweep
+from placement_checks.run.keeper import sweep
 
 
 def main() -> None:

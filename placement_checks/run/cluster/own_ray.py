@@ -14,7 +14,7 @@ from placement_checks.observe.journal.run_events import DAEMONS, NodeCounted
 from placement_checks.observe.probe import holder_events
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Preflight, preflight
-from placement_checks.run import local_ray
+from placement_checks.run.cluster import local_ray
 from placement_checks.run.job import Job
 from placement_checks.scenario import Scenario
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from placement_checks.run.job import Job
 from placement_checks.run.live.follower import Alarm, Follower
+from placement_checks.run.masking.run_secrets import RunSecrets
 from placement_checks.run.progress import Progress
-from placement_checks.run.run_secrets import RunSecrets
 
 __all__ = ["Alarm", "OnAlarm", "sounding"]
 

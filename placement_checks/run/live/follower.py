@@ -16,9 +16,9 @@ from placement_checks.observe.builders import HolderNames
 from placement_checks.observe.journal import journal
 from placement_checks.observe.journal.events import Event, Finished, Misfit, SamplerStarted, SamplerStopped, Stop
 from placement_checks.run.job import Job
+from placement_checks.run.keeper.outcomes import ENDED_EARLY
 from placement_checks.run.live import vouching
 from placement_checks.run.live.window import Window
-from placement_checks.run.outcomes import ENDED_EARLY
 
 ENDED_STUCK = Outcome(kind="ongoing", message="The run was ended, as Ray left work waiting that had room.")
 

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from placement_checks.run import local_ray
+from placement_checks.run.cluster import local_ray
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.units import GIB, MIB
 from tests.waiting import wait_for
@@ -17,7 +17,8 @@ COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"
 JOBS = Path(__file__).with_name("jobs.py")
 SERVE = """
 import os, sys, pathlib, ray
-from placement_checks.run import local_ray, sweep
+from placement_checks.run.cluster import local_ray
+from placement_checks.run.keeper import sweep
 sweep.adopt_orphans()
 try:
     local_ray.start(pathlib.Path(sys.argv[1]), num_cpus=2, num_gpus=int(sys.argv[3]), log_to_driver=False)

@@ -10,7 +10,8 @@ import psutil
 import ray
 from ray.experimental import internal_kv
 
-from placement_checks.run import local_ray, sweep
+from placement_checks.run.cluster import local_ray
+from placement_checks.run.keeper import sweep
 
 # Where it is allowed, the second node's monotonic clock is a day ahead.
 SKEWED = ["unshare", "--time", "--fork", "--monotonic", "86400"]

@@ -9,7 +9,7 @@ import pytest
 
 from placement_checks import api, scenario
 from placement_checks.evidence import files
-from placement_checks.run import local_ray
+from placement_checks.run.cluster import local_ray
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.ray

@@ -15,7 +15,7 @@ from placement_checks.evidence import files
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.events import MpsServer
 from placement_checks.observe.journal.journal import Journal
-from placement_checks.run import leases
+from placement_checks.run.machines import leases
 from placement_checks.simulator.machine import Quirks
 from tests.waiting import wait_for
 

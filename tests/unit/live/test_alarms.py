@@ -5,10 +5,10 @@ import pytest
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.journal.confided import Confided
 from placement_checks.observe.journal.work_events import HolderError
+from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live.alarms import sounding
 from placement_checks.run.live.follower import ENDED_EARLY, Follower
 from placement_checks.run.progress import ProgressReader
-from placement_checks.run.run_state import RunState
 from tests.unit.live.rehearsal import OPENING, Rehearsal, added, attempt, collision, in_order
 from tests.unit.observe.journals import A
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from placement_checks.checks.judge import judge
 from placement_checks.observe.journal.events import Row, SamplerStarted, SamplerStopped, Stop, from_json
 from placement_checks.observe.journal.work_events import HolderActor, HolderError, HolderKept, Raised, WorkerDied
+from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live import window
-from placement_checks.run.run_state import RunState
 from tests.unit.live.rehearsal import (
     OPENING,
     Rehearsal,

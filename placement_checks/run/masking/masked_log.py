@@ -14,7 +14,7 @@ from pathlib import Path
 from placement_checks.evidence import secrets
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.evidence.writing import FILE_MODE
-from placement_checks.run.run_secrets import RunSecrets
+from placement_checks.run.masking.run_secrets import RunSecrets
 
 _BLOCK, _OVERLAP = 2**22, 2**15
 """The overlap is longer than any secret, so each lies whole within a block."""

@@ -19,11 +19,14 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE
-from placement_checks.run import log_pipe, outcomes, saving, surroundings, survivors, sweep, witness
-from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
+from placement_checks.run.cluster import surroundings
 from placement_checks.run.job import Job, Watched
-from placement_checks.run.observers import TICK, Observers, RunEndedError, broken
-from placement_checks.run.run_secrets import RunSecrets
+from placement_checks.run.keeper import outcomes, saving, survivors, sweep
+from placement_checks.run.keeper.harness_link import HarnessLink, ScriptEnded, ScriptStarted
+from placement_checks.run.keeper.observers import TICK, Observers, RunEndedError, broken
+from placement_checks.run.masking import log_pipe
+from placement_checks.run.masking.run_secrets import RunSecrets
+from placement_checks.run.signals import witness
 
 _TIME_TO_SAVE = 10.0
 """Seconds between Ctrl-C and the kill, for a script that the user has asked to have ended."""

@@ -10,11 +10,11 @@ from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE, Outcome
 from placement_checks.observe.journal.events import Stop
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE, wake
-from placement_checks.run import saving, sweep
-from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job, command
+from placement_checks.run.keeper import saving, sweep
+from placement_checks.run.keeper.harness_link import HarnessLink
+from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live.so_far import Saver
-from placement_checks.run.run_state import RunState
 
 TICK = 0.05
 """Seconds between two of the keeper's looks at its run."""

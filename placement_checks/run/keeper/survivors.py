@@ -6,7 +6,7 @@ import re
 from placement_checks.evidence.model import Outcome, Survivor
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.run_events import DAEMONS
-from placement_checks.run import sweep
+from placement_checks.run.keeper import sweep
 
 _TIME_TO_FOLLOW = 1.0
 """Seconds that the processes of a script's Ray get to follow it. One that has only just begun imports Ray meanwhile."""

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from placement_checks.evidence.writing import FOLDER_MODE
 from placement_checks.run.job import RAY_LOGS_FOLDER, TRIALS_FOLDER, Job
-from placement_checks.run.masked_log import MaskedLog
-from placement_checks.run.run_secrets import RunSecrets
+from placement_checks.run.masking.masked_log import MaskedLog
+from placement_checks.run.masking.run_secrets import RunSecrets
 
 _SESSIONS = "ray/session_2*"
 """Ray names a session's folder by its date, which leaves out the link `session_latest`."""

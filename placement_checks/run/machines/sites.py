@@ -15,8 +15,8 @@ from placement_checks.gpu import inventory
 from placement_checks.gpu.host import Host
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe.journal.journal import HOST_VARIABLE
-from placement_checks.run import leases
-from placement_checks.run.real_cards import RealCards
+from placement_checks.run.machines import leases
+from placement_checks.run.machines.real_cards import RealCards
 from placement_checks.scenario import CardRequest, Scenario, cards_by_host, host_names
 from placement_checks.scenario.sections.quirks import QuirkSpec
 from placement_checks.simulator import tenant

@@ -6,7 +6,7 @@ import signal
 
 import psutil
 
-from placement_checks.run import interrupts
+from placement_checks.run.signals import interrupts
 
 
 def is_stopped(pid: int) -> bool:

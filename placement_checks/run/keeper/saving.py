@@ -12,7 +12,7 @@ from placement_checks.observe.journal.events import Event, Misfit, SamplerStarte
 from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.run.job import LOG_FILE, Job
 from placement_checks.run.live import vouching
-from placement_checks.run.run_secrets import RunSecrets
+from placement_checks.run.masking.run_secrets import RunSecrets
 from placement_checks.startup import JOURNAL_FILE
 
 INTERRUPTED = Outcome(kind="interrupted", message="The run was interrupted.")

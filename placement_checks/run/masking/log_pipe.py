@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 
 from placement_checks.run.job import LOG_FILE, Job
-from placement_checks.run.masked_log import MaskedLog
-from placement_checks.run.run_secrets import RunSecrets
+from placement_checks.run.masking.masked_log import MaskedLog
+from placement_checks.run.masking.run_secrets import RunSecrets
 
 _PIPE_SIZE = 2**20
 _PAUSE, _SILENCE, _PATIENCE = 0.01, 0.25, 10.0

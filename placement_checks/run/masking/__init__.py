@@ -1,0 +1,1 @@
+"""Keeps a run's secrets out of its log and its evidence."""

@@ -21,7 +21,7 @@ from tests.benchmarks.measuring import COMMAND, WORKLOADS, Figure, in_turns, pai
 _TWO_TRIALS = Path(__file__).parents[2] / "scenarios" / "basics" / "two-trials.yaml"
 _INCONCLUSIVE = 3
 _CARDS = 8
-_OBSERVERS = {"sampler": "observe.sampler", "keeper": "run.keeper", "command": COMMAND}
+_OBSERVERS = {"sampler": "observe.sampler", "keeper": "run.keeper.keeper", "command": COMMAND}
 _STEADY = (20, 50)
 """Seconds into the run of a minute, between which the observers' use of the CPU is read."""
 

@@ -396,7 +396,7 @@ class Probe:
         """Only for Ray's own processes, or once CUDA has threads too: a first thread changes how a script forks."""
         # The thread must import nothing itself. Were the job to fork meanwhile, the module would stay locked there.
         from placement_checks.observe.journal import sample_requests  # noqa: F401
-        from placement_checks.observe.probe import native_libraries, self_reading
+        from placement_checks.observe.probe import native_libraries, self_reading  # noqa: F401
 
         with self.lock:
             if not (self._is_polling or self._is_exiting):

@@ -37,7 +37,7 @@ PARTS = 8
 @functools.cache
 def handed_over():
     """Each method that the probe has Python itself call, as its module, its class and its name."""
-    paths = [*PACKAGE.glob("observe/*.py"), *PACKAGE.glob("ray_internals/*.py")]
+    paths = [*PACKAGE.glob("observe/**/*.py"), *PACKAGE.glob("gpu/*.py"), *PACKAGE.glob("ray_internals/*.py")]
     paths += [PACKAGE / "run/launch/script.py", PACKAGE / "run/launch/lookout.py"]
     found = []
     for path in paths:

@@ -159,7 +159,14 @@ def test_an_alarm_reaches_a_job_that_waits_for_the_sampler(python, folder):
 
 
 @pytest.mark.parametrize(
-    "part", ["observe.probe", "observe.work_probe", "observe.secret_probe", "run.launch.script", "simulator.install"]
+    "part",
+    [
+        "observe.probe.probe",
+        "observe.probe.work_probe",
+        "observe.probe.secret_probe",
+        "run.launch.script",
+        "simulator.install",
+    ],
 )
 def test_a_part_that_cannot_be_installed_spoils_the_run_and_not_the_job(python, folder, tmp_path, part):
     (tmp_path / "own").mkdir()

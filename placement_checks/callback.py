@@ -20,7 +20,7 @@ from placement_checks.evidence import writing
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.inspection.assignments import Trial
-from placement_checks.inspection.cluster import Cluster
+from placement_checks.inspection.cluster import InspectedCluster
 from placement_checks.inspection.destination import Destination
 from placement_checks.inspection.experiment import Experiment
 from placement_checks.inspection.series import INTERVAL, Series
@@ -143,7 +143,7 @@ class _Observer:
         self._complaints: list[str] = []
         self._lock = threading.RLock()
         self._stop = threading.Event()
-        self._cluster: Cluster | None = None
+        self._cluster: InspectedCluster | None = None
         self._series: Series | None = None
         self._fault: Exception | None = None
         self._experiment = Experiment()
@@ -267,7 +267,7 @@ class _Observer:
                 return
             if self._series is None:
                 context = ray.get_runtime_context()
-                self._cluster = Cluster(context.gcs_address)
+                self._cluster = InspectedCluster(context.gcs_address)
                 job, trials = context.get_job_id(), self._trial_of_actor
                 self._series = Series(self._cluster, name="tune", job=job, expect=self._expect, trials=trials)
             else:

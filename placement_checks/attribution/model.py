@@ -4,12 +4,11 @@ import enum
 from dataclasses import dataclass, field
 from typing import Literal
 
+from placement_checks.attribution.tolerances import SIGHT_DELAY
 from placement_checks.evidence.model import Assignment, Attempt, Context, DeviceId, Holder
 
 WHOLE = 10_000
 """Ray books a GPU in this many units."""
-SIGHT_DELAY = 1.0
-"""Seconds by which NVML's sight of a new context, or of more memory, may follow the fact."""
 
 
 class Relation(enum.Enum):

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 from itertools import accumulate, pairwise
 from operator import attrgetter, itemgetter
 
-from placement_checks.attribution.model import SIGHT_DELAY, HolderAttempt, Piece, Relation
+from placement_checks.attribution.model import HolderAttempt, Piece, Relation
+from placement_checks.attribution.tolerances import SIGHT_DELAY
 from placement_checks.attribution.work import Ties
 from placement_checks.evidence.model import Assignment, Context, DeviceId, Process, ProcessId
 

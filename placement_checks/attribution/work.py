@@ -9,22 +9,10 @@ from operator import attrgetter
 
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Work
 from placement_checks.attribution.spans import Timeline, overlap
-from placement_checks.evidence.model import (
-    RELEASE_GRACE,
-    Assignment,
-    Attempt,
-    DeviceId,
-    Evidence,
-    Holder,
-    Process,
-    ProcessId,
-)
+from placement_checks.attribution.tolerances import EXIT_NEWS_DELAY, RELEASE_GRACE, TAKING_DOWN
+from placement_checks.evidence.model import Assignment, Attempt, DeviceId, Evidence, Holder, Process, ProcessId
 
 _START = attrgetter("start")
-_TAKING_DOWN = 3.0
-"""Seconds after a trial's end by which its workers have been told to end, unless they are to live on."""
-_NEWS_DELAY = 0.5
-"""Seconds by which the word that a worker is exiting may follow its successor's start."""
 
 
 class Ties:
@@ -151,7 +139,7 @@ class Ties:
     def _outlives(self, assignment: Assignment, attempt: HolderAttempt) -> bool:
         process, end = self._processes.get(assignment.process), self.end_of(assignment)
         began = end if process is None or process.exit_began is None else min(end, process.exit_began)
-        return began > attempt.kept_until + _TAKING_DOWN or end > attempt.kept_until + RELEASE_GRACE
+        return began > attempt.kept_until + TAKING_DOWN or end > attempt.kept_until + RELEASE_GRACE
 
 
 def _held_to(assignment: Assignment, cards: Sequence[DeviceId]) -> Assignment:
@@ -184,7 +172,7 @@ def _handovers(
         now = arrival.start
         for slot in arrival.slots:
             present = [worker for worker in on_slot[arrival.node, slot] if ends.get(worker.id, worker.end) > now]
-            leaving = (it for it in present if it.start < now and exits.get(it.id, math.inf) <= now + _NEWS_DELAY)
+            leaving = (it for it in present if it.start < now and exits.get(it.id, math.inf) <= now + EXIT_NEWS_DELAY)
             for worker in sorted(leaving, key=lambda it: exits[it.id]):
                 # One that fits beside a worker says nothing of that worker's exit. Older evidence keeps its verdict.
                 if exits[worker.id] <= now or first_format < 3 or not _fits(arrival, present):

@@ -25,7 +25,7 @@ _HIDE_WORK = ("unrecorded", "unobserved")
 """Gaps in which whole assignments may be missing, so that no time can be called clear of them."""
 
 
-class _Source(NamedTuple):
+class _DoubtSource(NamedTuple):
     start: float
     end: float
     about: Gap | Piece
@@ -33,7 +33,7 @@ class _Source(NamedTuple):
     """The one process of the run whose use it may hide; None if it may hide anyone's."""
 
 
-_sources_of: weakref.WeakKeyDictionary[Attribution, list[_Source]] = weakref.WeakKeyDictionary()
+_sources_of: weakref.WeakKeyDictionary[Attribution, list[_DoubtSource]] = weakref.WeakKeyDictionary()
 
 
 def during(attribution: Attribution, subjects: Iterable[Timed]) -> Findings:
@@ -56,7 +56,7 @@ def at_any_time(attribution: Attribution) -> Findings:
 
 def of_missing_work(attribution: Attribution, kinds: Iterable[str] = _HIDE_WORK) -> Findings:
     """For claims that rest on Ray's books alone."""
-    gaps = [_Source(gap.start, gap.end, gap) for gap in attribution.gaps if gap.kind in kinds]
+    gaps = [_DoubtSource(gap.start, gap.end, gap) for gap in attribution.gaps if gap.kind in kinds]
     return _described(attribution, gaps)
 
 
@@ -64,7 +64,7 @@ def hiding_use(attribution: Attribution) -> Callable[[HolderAttempt], bool]:
     """A test of whether an attempt may have had a context that was not seen."""
     sources = _sources(attribution)
     anyones = Timeline(merged(it for it in sources if it.process is None))
-    own: dict[ProcessId | None, list[_Source]] = {}
+    own: dict[ProcessId | None, list[_DoubtSource]] = {}
     for source in sources:
         own.setdefault(source.process, []).append(source)
     return lambda attempt: (
@@ -99,7 +99,7 @@ def cut_short(attribution: Attribution) -> Findings:
     return one(finding(attribution, "The timeout cut the run short.", "timed_out")) if kind == "timeout" else NOTHING
 
 
-def _sources(attribution: Attribution) -> list[_Source]:
+def _sources(attribution: Attribution) -> list[_DoubtSource]:
     if attribution not in _sources_of:
         unreported = [
             Gap(device=None, start=it.start, end=it.end, reason=f"no worker of {it.holder.name} reported")
@@ -107,12 +107,12 @@ def _sources(attribution: Attribution) -> list[_Source]:
             if not it.work
         ]
         gaps = [
-            _Source(gap.start, gap.end, gap, gap.process if gap.process in attribution.assignments_of else None)
+            _DoubtSource(gap.start, gap.end, gap, gap.process if gap.process in attribution.assignments_of else None)
             for gap in (*attribution.gaps, *unreported)
         ]
-        unattributed = [_Source(it.start, it.end, it) for it in attribution.related[Relation.UNATTRIBUTED]]
+        unattributed = [_DoubtSource(it.start, it.end, it) for it in attribution.related[Relation.UNATTRIBUTED]]
         doubtful = [
-            _Source(it.start, it.end, it, process if process in attribution.assignments_of else None)
+            _DoubtSource(it.start, it.end, it, process if process in attribution.assignments_of else None)
             for it in attribution.related[Relation.DOUBTFUL]
             if not (it.work and it.work.assignment.id in attribution.unresolved)  # those are `unresolved_among`'s
             for process in [it.context.process]
@@ -121,12 +121,12 @@ def _sources(attribution: Attribution) -> list[_Source]:
     return _sources_of[attribution]
 
 
-def _hides_work(source: _Source) -> bool:
+def _hides_work(source: _DoubtSource) -> bool:
     return isinstance(source.about, Gap) and source.about.kind in _HIDE_WORK
 
 
-def _described(attribution: Attribution, sources: list[_Source]) -> Findings:
-    def describe(source: _Source) -> Finding:
+def _described(attribution: Attribution, sources: list[_DoubtSource]) -> Findings:
+    def describe(source: _DoubtSource) -> Finding:
         if isinstance(source.about, Gap):
             gap = source.about
             where = wording.devices(attribution, [gap.device]) if gap.device else "the GPUs"

@@ -9,7 +9,7 @@ from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
 from placement_checks.attribution.spans import merged
 from placement_checks.checks.explain import remedies
-from placement_checks.checks.explain.setting import Setting
+from placement_checks.checks.explain.setting import Circumstances
 from placement_checks.checks.result import About, Finding, Place, Row
 from placement_checks.checks.rows import bare_row, rows_of
 from placement_checks.evidence.model import Holder
@@ -88,7 +88,7 @@ def finding(
     if rows is None:
         rows = chain(rows_of(attribution, work), (bare_row(attribution, it) for it in pieces if it.work is None))
     places = tuple(islice(_places(attribution, pieces) if places is None else places, MOST_ROWS))
-    text, remedy = remedies.fitted(fitting, Setting(attribution, work, places))
+    text, remedy = remedies.fitted(fitting, Circumstances(attribution, work, places))
     return Finding(
         message=message,
         cause=cause,

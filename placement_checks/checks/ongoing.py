@@ -4,14 +4,10 @@ from dataclasses import replace
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt
+from placement_checks.attribution.tolerances import JOURNAL_DELAY, TABLES_DELAY
 from placement_checks.checks.findings import Findings, Judgement
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Holder
-
-NEWS_DELAY = 2.5
-"""Seconds by which one process's word of something may follow another's, as when a worker exits or a trial pauses."""
-_TABLES_DELAY = 15.0
-"""The same for what only Ray's tables can tell: that a worker is dead, or that a process without the probe is one."""
 
 
 def is_ongoing(attribution: Attribution) -> bool:
@@ -21,7 +17,7 @@ def is_ongoing(attribution: Attribution) -> bool:
 
 def is_settled(attribution: Attribution, at: float) -> bool:
     """Whether all word of that moment is in."""
-    return not is_ongoing(attribution) or at <= attribution.evidence.duration - NEWS_DELAY
+    return not is_ongoing(attribution) or at <= attribution.evidence.duration - JOURNAL_DELAY
 
 
 def is_over(attribution: Attribution, attempt: HolderAttempt) -> bool:
@@ -65,5 +61,5 @@ def _is_old_enough(attribution: Attribution, found: Finding) -> bool:
     may_be_a_worker = found.cause in ("driver_uses_gpu", "use_outside_work") and any(
         row.mask == "?" for row in found.rows
     )
-    delay = _TABLES_DELAY if may_be_a_worker or found.cause == "double_booked" else NEWS_DELAY
+    delay = TABLES_DELAY if may_be_a_worker or found.cause == "double_booked" else JOURNAL_DELAY
     return not found.places or min(place.start for place in found.places) <= attribution.evidence.duration - delay

@@ -35,7 +35,7 @@ CAUSE = causes.define(
 )
 
 
-class _Card(NamedTuple):
+class _CertainRoom(NamedTuple):
     """Room that is certain to be on one of these devices."""
 
     free: int
@@ -122,7 +122,7 @@ def _outside(attribution: Attribution, wait: Wait, workers: _Workers) -> _Stall 
     if not rooms or _is_throttled(wait, [room.node for room in rooms]):
         return None
     free = [card for room in rooms for card in cards[room.node]]
-    by_amount: dict[int, list[_Card]] = defaultdict(list)
+    by_amount: dict[int, list[_CertainRoom]] = defaultdict(list)
     for card in sorted(free, key=lambda it: -it.free):
         by_amount[card.free].append(card)
     room = wording.some((_free(attribution, amount, alike) for amount, alike in by_amount.items()), most=len(free))
@@ -130,7 +130,7 @@ def _outside(attribution: Attribution, wait: Wait, workers: _Workers) -> _Stall 
     return _Stall(wait, room, [device for card in free for device in card.devices], in_the_way)
 
 
-def _cards(room: NodeRoom, workers: Sequence[Work], at_least: int) -> list[_Card]:
+def _cards(room: NodeRoom, workers: Sequence[Work], at_least: int) -> list[_CertainRoom]:
     """Those with that much free."""
     sizes = {(it.group, it.index): min(_units(it.total), WHOLE) for it in room.bundles}
     claims: dict[tuple[object, int], int] = {}
@@ -142,16 +142,16 @@ def _cards(room: NodeRoom, workers: Sequence[Work], at_least: int) -> list[_Card
     taken: Counter[int] = Counter()
     for (_, slot), units in claims.items():
         taken[slot] += units
-    left = [_Card(max(WHOLE - taken[slot], 0), (device,)) for slot, device in enumerate(room.devices)]
+    left = [_CertainRoom(max(WHOLE - taken[slot], 0), (device,)) for slot, device in enumerate(room.devices)]
     unexplained = sum(card.free for card in left) - _units(room.free)
     if certain := [card._replace(free=free) for card in left if (free := card.free - abs(unexplained)) >= at_least]:
         return certain
     open_cards = [card for card in left if card.free]
     average = _units(room.free) // len(open_cards) if open_cards and unexplained > 0 else 0
-    return [_Card(average, tuple(card.devices[0] for card in open_cards))] if average >= at_least else []
+    return [_CertainRoom(average, tuple(card.devices[0] for card in open_cards))] if average >= at_least else []
 
 
-def _can_place(wait: Wait, rooms: Sequence[NodeRoom], cards: Mapping[str, list[_Card]]) -> bool:
+def _can_place(wait: Wait, rooms: Sequence[NodeRoom], cards: Mapping[str, list[_CertainRoom]]) -> bool:
     """By putting the largest bundle first where it fits. That can miss a way, but finds none that is not there."""
     nodes = [(dict(room.free), sorted(card.free for card in cards[room.node])) for room in rooms]
     for bundle in sorted(wait.bundles, key=_units, reverse=True):
@@ -257,7 +257,7 @@ def _subject(attribution: Attribution, wait: Wait) -> str:
     return f"Ray left {who} of {asked}{' each' * (wait.count > 1)} waiting{place}"
 
 
-def _free(attribution: Attribution, units: int, cards: Sequence[_Card]) -> str:
+def _free(attribution: Attribution, units: int, cards: Sequence[_CertainRoom]) -> str:
     devices = [device for card in cards for device in card.devices]
     known = [device for device in devices if device]
     if len(known) < len(devices):

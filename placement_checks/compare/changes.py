@@ -10,7 +10,7 @@ from typing import Any
 
 from placement_checks import statuses
 from placement_checks.checks import wording
-from placement_checks.compare.traits import TOPICS, Trait, Traits, traits_of
+from placement_checks.compare.traits import TOPICS, RunTraits, Trait, traits_of
 from placement_checks.errors import UsageError
 from placement_checks.evidence import files, writing
 from placement_checks.evidence.redaction import Redactor
@@ -84,7 +84,7 @@ def between(old: Path, new: Path, tolerance: Tolerance) -> list[Comparison]:
     return [compared(before.get(key, ()), after.get(key, ()), tolerance) for key in sorted(keys)]
 
 
-def compared(old: Sequence[Traits], new: Sequence[Traits], tolerance: Tolerance) -> Comparison:
+def compared(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: Tolerance) -> Comparison:
     """The runs of one scenario on each side. What any of a side's runs showed counts as that side's."""
     name = (new or old)[0].name
     if not (old and new):
@@ -102,7 +102,7 @@ def compared(old: Sequence[Traits], new: Sequence[Traits], tolerance: Tolerance)
     return Comparison(name, safe, versions, (_CUT_SHORT,) if is_partial else ())
 
 
-def _changes(old: Sequence[Traits], new: Sequence[Traits], is_partial: bool) -> Iterator[Change]:
+def _changes(old: Sequence[RunTraits], new: Sequence[RunTraits], is_partial: bool) -> Iterator[Change]:
     for trait in dict.fromkeys(trait for run in (*old, *new) for trait in run.seen):
         before, after = _values(old, trait), _values(new, trait)
         if trait.topic == "check" and is_partial:
@@ -115,14 +115,14 @@ def _changes(old: Sequence[Traits], new: Sequence[Traits], is_partial: bool) -> 
             yield Change(*trait, _listed(before, len(old)), _listed(after, len(new)))
 
 
-def _of_memory(old: Sequence[Traits], new: Sequence[Traits], tolerance: Tolerance) -> Iterator[Change]:
+def _of_memory(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: Tolerance) -> Iterator[Change]:
     for name in dict.fromkeys(name for run in old for name in run.memory):
         before, after = (max(run.memory.get(name, 0) for run in side) for side in (old, new))
         if after and not tolerance.allows(before, after):
             yield Change("memory", name, format_size(before), f"{format_size(after)} ({after / before - 1:+.0%})")
 
 
-def _values(runs: Sequence[Traits], trait: Trait) -> Counter[str]:
+def _values(runs: Sequence[RunTraits], trait: Trait) -> Counter[str]:
     """With the number of runs that showed each."""
     return Counter(value for run in runs for value in run.seen.get(trait, ()))
 
@@ -136,11 +136,11 @@ def _listed(values: Counter[str], runs: int) -> str:
     return " or ".join(sorted(counted)) or _ABSENT
 
 
-def _verdicts(runs: Sequence[Traits]) -> str:
+def _verdicts(runs: Sequence[RunTraits]) -> str:
     return _listed(_values(runs, Trait("verdict", "")), len(runs)) if runs else "not run"
 
 
-def _versions(runs: Sequence[Traits], package: str) -> str:
+def _versions(runs: Sequence[RunTraits], package: str) -> str:
     return wording.some(sorted(run.versions.get(package, "none") for run in runs))
 
 
@@ -148,7 +148,7 @@ def _is_one_run(path: Path) -> bool:
     return not os.path.isdir(path) or os.path.exists(path / files.FILE_NAME)
 
 
-def _runs(path: Path, *, but: Path) -> list[Traits]:
+def _runs(path: Path, *, but: Path) -> list[RunTraits]:
     """A baseline may be kept inside the folder that it is compared with."""
     if _is_one_run(path):
         return [traits_of(files.load(path))]
@@ -167,17 +167,17 @@ def _runs(path: Path, *, but: Path) -> list[Traits]:
     return [traits_of(files.load(folder)) for folder in folders]
 
 
-def _key(run: Traits, depth: int) -> tuple[str, ...]:
+def _key(run: RunTraits, depth: int) -> tuple[str, ...]:
     return run.name, *(Path(run.path).parts[-depth:] if depth else ())
 
 
-def _depth_that_tells_apart(runs: Sequence[Traits]) -> int:
+def _depth_that_tells_apart(runs: Sequence[RunTraits]) -> int:
     scenarios = {(run.name, run.path): run for run in runs}.values()
     deepest = max(len(Path(run.path).parts) for run in runs)
     return next((it for it in range(deepest) if len({_key(run, it) for run in scenarios}) == len(scenarios)), deepest)
 
 
-def _by_scenario(runs: Sequence[Traits], depth: int) -> dict[tuple[str, ...], list[Traits]]:
+def _by_scenario(runs: Sequence[RunTraits], depth: int) -> dict[tuple[str, ...], list[RunTraits]]:
     grouped = defaultdict(list)
     for run in runs:
         grouped[_key(run, depth)].append(run)

@@ -34,7 +34,7 @@ class Trait(NamedTuple):
 
 
 @dataclass
-class Traits:
+class RunTraits:
     name: str
     path: str
     versions: dict[str, str]
@@ -52,10 +52,10 @@ class Traits:
 
 
 @collector_paused()
-def traits_of(evidence: Evidence) -> Traits:
+def traits_of(evidence: Evidence) -> RunTraits:
     attribution, result = Attribution(evidence), judge(evidence)
     is_whole = evidence.outcome.kind in ("finished", "refused") or not attribution.shows("whole_run")
-    traits = Traits(evidence.scenario.name, evidence.scenario.path, evidence.versions, is_cut_short=not is_whole)
+    traits = RunTraits(evidence.scenario.name, evidence.scenario.path, evidence.versions, is_cut_short=not is_whole)
     traits.add("verdict", "", verdict_word(result))
     traits.add("gpus", "", evidence.gpus)
     for check in result.checks:
@@ -73,7 +73,7 @@ def traits_of(evidence: Evidence) -> Traits:
     return traits
 
 
-def _add_work(traits: Traits, attribution: Attribution, work: Work) -> None:
+def _add_work(traits: RunTraits, attribution: Attribution, work: Work) -> None:
     assignment, holder = work.assignment, work.holder
     name = f"{holder.group} ({assignment.role})" if holder and holder.group != assignment.role else assignment.role
     if work.reserves:
@@ -90,7 +90,7 @@ def _add_work(traits: Traits, attribution: Attribution, work: Work) -> None:
         traits.memory[name] = max(most, traits.memory.get(name, 0))
 
 
-def _add_concurrency(traits: Traits, attribution: Attribution) -> None:
+def _add_concurrency(traits: RunTraits, attribution: Attribution) -> None:
     """Not of plain tasks, whose overlap depends on how soon their workers start."""
     spans, on_device = defaultdict(list), defaultdict(list)
     for attempt in attribution.attempts:

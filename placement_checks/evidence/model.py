@@ -449,7 +449,3 @@ class Evidence:
 
 LONG_WAIT = 8.0
 """Seconds for which a request must stay in Ray's queue to be recorded. Word between nodes takes a fraction of one."""
-RELEASE_GRACE = 10.0
-"""Seconds for which a context may outlive its holder. The runner watches a lingering one for longer."""
-EXIT_GRACE = 60.0
-"""The same, for a process whose exit began within the first grace: on a loaded machine that can be slow."""

@@ -171,7 +171,7 @@ def _hyperparameter(pair: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _line_of_code(line: str) -> str:
-    return secrets_in_code.Source(line).masked()
+    return secrets_in_code.PythonSource(line).masked()
 
 
 @functools.lru_cache(maxsize=256)  # evidence repeats its names and errors many times

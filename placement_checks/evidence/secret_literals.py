@@ -42,7 +42,7 @@ def found_in(trees: Sequence[ast.AST]) -> list[ast.Constant]:
             for method in node.body:
                 if isinstance(method, _Function) and method.name == "__init__":
                     functions[node.name] = method
-    follower = _Follower(nodes)
+    follower = _LiteralTracer(nodes)
     found = [literal for node in nodes for literal in _split_tokens(node)]
     for node in nodes:
         for name, value, is_sure in _named(node, functions):
@@ -161,7 +161,7 @@ def _named_by_call(call: ast.Call, functions: dict[str, _Function]) -> Iterator[
         yield from (("secret", argument, False) for argument in arguments)
 
 
-class _Follower:
+class _LiteralTracer:
     """Follows an expression down to its literals, and through variables to theirs."""
 
     def __init__(self, nodes: Iterable[ast.AST]) -> None:

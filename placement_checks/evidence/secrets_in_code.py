@@ -28,7 +28,7 @@ _TELLING = 8
 """A shorter secret is masked only where it has its name, as elsewhere it would match ordinary text."""
 
 
-class Source:
+class PythonSource:
     """Some Python code, and the secrets that it spells out."""
 
     def __init__(self, text: str) -> None:
@@ -44,7 +44,7 @@ class Source:
             self._spans = list(_spans_without_tree(text))
 
     @staticmethod
-    def find_together(sources: "Iterable[Source]") -> None:
+    def find_together(sources: "Iterable[PythonSource]") -> None:
         """Also finds the literals that one of these files defines, and that only another uses as a secret."""
         trees = {source: source.tree for source in sources if source.tree}
         found = set(secret_literals.found_in(list(trees.values())))

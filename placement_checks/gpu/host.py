@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Host:
         listed = fields["inventory"]
         inventory = Inventory(
             driver=listed["driver"],
-            cards=tuple(Card(**card) for card in listed["cards"]),
+            cards=tuple(InstalledCard(**card) for card in listed["cards"]),
             **{name: tuple(listed[name]) for name in ("fastest_first", "by_bus", "faults")},
         )
         return Host(**{**fields, "inventory": inventory, "offered": tuple(fields["offered"])})

@@ -16,7 +16,7 @@ ComputeMode = Literal["default", "exclusive_process", "prohibited"]
 
 
 @dataclass(frozen=True)
-class Card:
+class InstalledCard:
     """A card, or a MIG instance under its card's index."""
 
     uuid: str
@@ -31,7 +31,7 @@ class Card:
 @dataclass(frozen=True)
 class Inventory:
     driver: str
-    cards: tuple[Card, ...]
+    cards: tuple[InstalledCard, ...]
     fastest_first: tuple[str, ...]
     by_bus: tuple[str, ...]
     faults: tuple[str, ...] = ()
@@ -72,7 +72,7 @@ def take(environment: Mapping[str, str], patience: float = _PATIENCE) -> Invento
     answer = ask(_what_is_there, "FASTEST_FIRST")
     if answer is None:
         return None
-    cards = tuple(Card(**card) for card in answer["cards"])
+    cards = tuple(InstalledCard(**card) for card in answer["cards"])
     full_uuid = {bare_uuid(card.uuid): card.uuid for card in cards}
 
     def spelled(uuids: list[str]) -> tuple[str, ...]:
@@ -110,7 +110,7 @@ def _what_is_there() -> dict[str, Any] | None:
     try:
         driver = nvml.start()
         gpus, faults = nvml.gpus()
-        cards = [{field.name: getattr(gpu, field.name) for field in dataclasses.fields(Card)} for gpu in gpus]
+        cards = [{field.name: getattr(gpu, field.name) for field in dataclasses.fields(InstalledCard)} for gpu in gpus]
         return {"driver": driver, "cards": cards, "faults": faults, "order": libcuda.start_and_list() if gpus else []}
     except nvml.NvmlError as error:
         if error.means_no_driver:

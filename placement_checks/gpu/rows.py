@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 Process = TypeVar("Process")
 
 
-class Use(NamedTuple):
+class NvmlRow(NamedTuple):
     """What NVML says of one process on one device."""
 
     memory: int | None
@@ -16,19 +16,19 @@ class Use(NamedTuple):
 
 def one_row_each(
     computing: Mapping[int, int | None], drawing: Mapping[int, int | None], process_of: Callable[[int], Process]
-) -> dict[Process, Use]:
+) -> dict[Process, NvmlRow]:
     """Merges the compute list and the graphics list, each of which gives bytes by listed id.
 
     A process may be in both, and under the ids of several of its threads, which `process_of` tells apart. Those entries
     are of the same memory, so the largest figure stands, and none are summed.
     """
-    rows = {process_of(listed_id): Use(memory, graphics=True) for listed_id, memory in _smallest_first(drawing)}
+    rows = {process_of(listed_id): NvmlRow(memory, graphics=True) for listed_id, memory in _smallest_first(drawing)}
     for listed_id, memory in _smallest_first(computing):
         process = process_of(listed_id)
         # Some drivers put a renderer into the compute list too, with 0 MiB, though it has never used CUDA.
         only_draws = memory == 0 and process in rows and rows[process].memory
         if not only_draws:
-            rows[process] = Use(memory, graphics=False)
+            rows[process] = NvmlRow(memory, graphics=False)
     return rows
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.gpu import cards, inventory
-from placement_checks.gpu.inventory import Card
+from placement_checks.gpu.inventory import InstalledCard
 from placement_checks.observe.journal.work_events import GroupGivenBack
 from placement_checks.observe.probe import probe
 
@@ -83,14 +83,14 @@ def pin(
 
 
 class _Search:
-    def __init__(self, is_wanted: Callable[[Card], bool], wanted: str, deadline: float) -> None:
+    def __init__(self, is_wanted: Callable[[InstalledCard], bool], wanted: str, deadline: float) -> None:
         self._is_wanted = is_wanted
         self._wanted = wanted
         self._deadline = deadline
-        self._missed: dict[str, Card] = {}
+        self._missed: dict[str, InstalledCard] = {}
         self.held: list[Any] = []
 
-    def reserve(self, bundle: dict[str, float]) -> tuple[Any, Card]:
+    def reserve(self, bundle: dict[str, float]) -> tuple[Any, InstalledCard]:
         import ray
 
         # `max_calls=0` lets one worker answer every time; it never starts CUDA.
@@ -111,11 +111,11 @@ class _Search:
         raise UsageError(f"No card that Ray was given has {self._wanted}; it has {_listed(self._missed.values())}")
 
 
-def _listed(some_cards: Iterable[Card]) -> str:
+def _listed(some_cards: Iterable[InstalledCard]) -> str:
     return ", ".join(f"{card.index}: {card.name}" for card in some_cards) or "none"
 
 
-def _where_am_i() -> tuple[list[Card], tuple[Card, ...]]:
+def _where_am_i() -> tuple[list[InstalledCard], tuple[InstalledCard, ...]]:
     return _assigned_cards(), _node_inventory().cards
 
 
@@ -127,7 +127,7 @@ def _node_inventory() -> inventory.Inventory:
     return found
 
 
-def _assigned_cards() -> list[Card]:
+def _assigned_cards() -> list[InstalledCard]:
     """The cards that Ray's ids name in this worker. It does not start CUDA in this process."""
     import ray
 

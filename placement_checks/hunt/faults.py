@@ -35,7 +35,7 @@ class Kind(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class Fault:
+class Discovery:
     """The smallest scenario so far that fails in one way, on one release of Ray."""
 
     name: str
@@ -88,12 +88,12 @@ class Fault:
                 record.rename(out / f"{self.name}{_RECORD}")
 
 
-def load(out: Path, ray: str) -> list[Fault]:
+def load(out: Path, ray: str) -> list[Discovery]:
     """What earlier hunts on this release have left in the folder."""
     faults = []
     for path in sorted(out.glob(f"*{_RECORD}")):
         try:
-            faults.append(msgspec.json.decode(path.read_bytes(), type=Fault))
+            faults.append(msgspec.json.decode(path.read_bytes(), type=Discovery))
         except (OSError, msgspec.DecodeError) as error:
             raise UsageError(
                 f"{path}: cannot be read as a hunt's record ({error}); delete it, or give another --out"

@@ -8,11 +8,11 @@ import random
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from placement_checks.hunt.occupancy import Claim, Occupancy, Reservation
+from placement_checks.hunt.occupancy import Occupancy, PlannedReservation, Reservation
 from placement_checks.plan.packing import WHOLE
 from placement_checks.scenario.documents import Document
 from placement_checks.scenario.sections.actors import HOLD_CONTEXT
-from placement_checks.scenario.sections.steps import Actor
+from placement_checks.scenario.sections.steps import NumberedActor
 
 _MACHINES = ([2], [4], [4], *[[2, 2]] * 5, [1, 2], [2, 1], [3, 1], [2, 3], [3, 2], [4, 2], [2, 2, 2])
 """The cards of each node."""
@@ -115,7 +115,7 @@ class _Generator:
         name, options = f"a{len(self._actors) + 1}", self._options(share, group)
         count = 0
         while count < most:
-            actor = Actor(name, count)
+            actor = NumberedActor(name, count)
             self._up.actors[actor] = self._claim(share, options, count)
             if not self._up.admits([*self._newcomers, actor]):
                 del self._up.actors[actor]
@@ -180,9 +180,11 @@ class _Generator:
             )
         return {**options, "run": HOLD_CONTEXT.name}
 
-    def _claim(self, share: int, options: dict[str, Any], number: int) -> Claim:
+    def _claim(self, share: int, options: dict[str, Any], number: int) -> PlannedReservation:
         group, index = options.get("group"), options.get("bundle")
-        return Claim(share, group, number % len(self._up.groups[str(group)].bundles) if index == "each" else index)
+        return PlannedReservation(
+            share, group, number % len(self._up.groups[str(group)].bundles) if index == "each" else index
+        )
 
     def _step(self, step: dict[str, Any], may_hurry: bool = True) -> None:
         if may_hurry and self._maybe(self._haste):
@@ -193,9 +195,9 @@ class _Generator:
             self._steps.append(step)
             self._newcomers = []
 
-    def _labels(self, actors: Sequence[Actor]) -> list[str]:
+    def _labels(self, actors: Sequence[NumberedActor]) -> list[str]:
         """A name alone where all that are up of it are meant."""
-        left = {it.name for it in self._up.actors if isinstance(it, Actor) and it not in actors}
+        left = {it.name for it in self._up.actors if isinstance(it, NumberedActor) and it not in actors}
         return list(dict.fromkeys(f"{it.name}[{it.number}]" if it.name in left else it.name for it in actors))
 
     def _some(self, items: Iterable[Any], share: float) -> list[Any]:

@@ -14,7 +14,7 @@ from placement_checks.scenario.sections.actors import WorkSpec
 from placement_checks.scenario.sections.steps import Move
 
 
-class Claim(NamedTuple):
+class PlannedReservation(NamedTuple):
     """What one actor or task reserves, in Ray's units, and where."""
 
     share: int
@@ -34,10 +34,10 @@ class Occupancy:
     """What is up at one moment. `nodes` has each node's number of cards."""
 
     nodes: Sequence[int]
-    actors: dict[Hashable, Claim] = field(default_factory=dict)
+    actors: dict[Hashable, PlannedReservation] = field(default_factory=dict)
     groups: dict[str, Reservation] = field(default_factory=dict)
 
-    def has_room(self, claim: Claim, but: Hashable = None) -> bool:
+    def has_room(self, claim: PlannedReservation, but: Hashable = None) -> bool:
         """Beside all that is up, other than the actor `but`."""
         if claim.group is None:
             return _is_sure(claim.share, [cards * WHOLE for cards in self.nodes], self._outside(but))
@@ -87,10 +87,10 @@ def always_fits(scenario: Scenario) -> bool:
     history = scenario.history
     occupancy = Occupancy([len(node.gpus) for node in scenario.nodes] if scenario.nodes else [len(scenario.gpus)])
     newcomers: set[Hashable] = set()
-    tasks: set[Claim] = set()
+    tasks: set[PlannedReservation] = set()
 
-    def claim(spec: WorkSpec, number: int) -> Claim:
-        return Claim(to_units(spec.num_gpus or 0), spec.group, spec.index_of(number, history.groups))
+    def claim(spec: WorkSpec, number: int) -> PlannedReservation:
+        return PlannedReservation(to_units(spec.num_gpus or 0), spec.group, spec.index_of(number, history.groups))
 
     for move in [*history.moves, Move(None, "sleep")]:
         if move.verb in ("kill", "remove"):

@@ -9,7 +9,7 @@ from placement_checks import api
 from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence
 from placement_checks.hunt import faults
-from placement_checks.hunt.search import Run, Runner
+from placement_checks.hunt.search import HuntedRun, Runner
 from placement_checks.scenario import Scenario
 
 _CLEANING_UP = 2.0
@@ -19,7 +19,7 @@ _CLEANING_UP = 2.0
 def on_ray(ray: str | None, out: Path, show: Callable[[str], None]) -> Runner:
     """The GPUs are simulated: Ray's scheduler never touches a card, and no machine has every layout."""
 
-    def run(scenario: Scenario, seconds: float) -> Run:
+    def run(scenario: Scenario, seconds: float) -> HuntedRun:
         began, timeout = time.monotonic(), min(scenario.timeout, max(seconds - _CLEANING_UP, 1))
         judged = api.run_scenario(
             scenario.model_copy(update={"timeout": timeout}),
@@ -30,7 +30,7 @@ def on_ray(ray: str | None, out: Path, show: Callable[[str], None]) -> Runner:
         )
         result, evidence = judged.result, files.load(judged.evidence)
         was_cut_short = timeout < scenario.timeout and time.monotonic() - began >= timeout
-        return Run(
+        return HuntedRun(
             verdict=result.verdict,
             message=result.message,
             failures={} if result.verdict == "error" else faults.failures_of(result, was_cut_short=was_cut_short),

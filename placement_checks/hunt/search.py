@@ -10,7 +10,7 @@ from pathlib import Path
 from placement_checks.errors import HarnessError
 from placement_checks.evidence import writing
 from placement_checks.hunt import faults
-from placement_checks.hunt.faults import Fault, Kind
+from placement_checks.hunt.faults import Discovery, Kind
 from placement_checks.hunt.generation import generate
 from placement_checks.hunt.occupancy import always_fits
 from placement_checks.report.text import shorten
@@ -31,7 +31,7 @@ _ONE_LIKELY_REPEAT_IN = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class HuntedRun:
     """What came of one scenario on a fresh Ray."""
 
     verdict: str
@@ -45,7 +45,7 @@ class Run:
     steps_reached: int | None = None
 
 
-Runner = Callable[[Scenario, float], Run]
+Runner = Callable[[Scenario, float], HuntedRun]
 """Runs a scenario for at most so many seconds."""
 
 
@@ -133,7 +133,7 @@ class Hunt:
             if self.tally.passed_over % _ONE_LIKELY_REPEAT_IN == 0:
                 return document, scenario
 
-    def _sighted(self, document: Document, run: Run, origin: str) -> None:
+    def _sighted(self, document: Document, run: HuntedRun, origin: str) -> None:
         traits = faults.traits_of(self._build(document))
         for fault in self.faults:
             if fault.kind in run.failures:
@@ -146,17 +146,17 @@ class Hunt:
                 fault.save(self.out)
         self._take_up(document, run, origin)
 
-    def _take_up(self, document: Document, run: Run, origin: str) -> None:
+    def _take_up(self, document: Document, run: HuntedRun, origin: str) -> None:
         """Of the failures that no known fault in the run accounts for, the most telling is a new fault."""
         known = {kind for fault in self.faults if fault.kind in run.failures for kind in fault.failed}
         if kind := next((kind for kind in run.failures if kind not in known), None):
             traits = faults.traits_of(self._build(document))
             name = faults.new_name(self.out, kind, self.ray)
-            self.faults.append(fault := Fault(name=name, ray=self.ray, kind=kind, origin=origin, traits=traits))
+            self.faults.append(fault := Discovery(name=name, ray=self.ray, kind=kind, origin=origin, traits=traits))
             self._adopt(fault, document, run)
             self._say(f"  {kind.check} failed: {fault.message}")
 
-    def _replay(self, fault: Fault) -> None:
+    def _replay(self, fault: Discovery) -> None:
         run = self._run(self._build(fault.document, fault.name))
         fault.runs += 1
         if fault.kind in run.failures:
@@ -171,7 +171,7 @@ class Hunt:
             self._say(f"Replay {fault.runs - 1} of {fault.name}: it did not fail in the same way.")
         self._tidy(run.folder)
 
-    def _shrink(self, fault: Fault) -> None:
+    def _shrink(self, fault: Discovery) -> None:
         """By one run."""
 
         def still_fails(cut: Cut) -> bool:
@@ -190,7 +190,7 @@ class Hunt:
         fault.is_minimal = shrunk.is_minimal
         fault.save(self.out)
 
-    def _adopt(self, fault: Fault, document: Document, run: Run) -> None:
+    def _adopt(self, fault: Discovery, document: Document, run: HuntedRun) -> None:
         earlier = fault.evidence
         fault.document, fault.message = document, run.failures[fault.kind]
         fault.failed = [kind for kind in run.failures if kind in fault.failed or not fault.is_confirmed]
@@ -200,7 +200,7 @@ class Hunt:
         if earlier:
             self._tidy(self.out / earlier)
 
-    def _run(self, scenario: Scenario) -> Run:
+    def _run(self, scenario: Scenario) -> HuntedRun:
         run = self._runner(scenario, max(self._end - self._clock(), 1))
         if run.was_cut_short and not run.failures:
             self._tidy(run.folder)
@@ -226,6 +226,6 @@ class Hunt:
         return from_mapping(document, folder=self.out, name=name)
 
 
-def _needs_replay(fault: Fault) -> bool:
+def _needs_replay(fault: Discovery) -> bool:
     """Before it is reported, and again once it is as small as it gets."""
     return fault.failures < 2 and fault.runs <= _MOST_REPLAYS and (fault.is_minimal or not fault.is_confirmed)

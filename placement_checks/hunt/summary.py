@@ -4,7 +4,7 @@ from typing import Any
 
 from placement_checks import statuses
 from placement_checks.checks.wording import counted
-from placement_checks.hunt.faults import Fault
+from placement_checks.hunt.faults import Discovery
 from placement_checks.hunt.search import Hunt
 
 
@@ -59,7 +59,7 @@ def as_json(hunt: Hunt, status: int) -> dict[str, Any]:
     }
 
 
-def _described(hunt: Hunt, fault: Fault) -> list[str]:
+def _described(hunt: Hunt, fault: Discovery) -> list[str]:
     word = "FAULT" if fault.is_confirmed else "UNCONFIRMED"
     lines = [f"{word} {fault.kind.check} [{fault.kind.cause}], in {counted(fault.sightings, 'scenario')}"]
     lines.append(f"  {fault.message}")

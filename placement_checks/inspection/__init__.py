@@ -10,7 +10,7 @@ from typing import Any
 
 from placement_checks import api
 from placement_checks.evidence import files, writing
-from placement_checks.inspection.cluster import Cluster
+from placement_checks.inspection.cluster import InspectedCluster
 from placement_checks.inspection.series import FOLLOWING_INTERVAL, INTERVAL, Series, sleep
 from placement_checks.inspection.store import Store
 from placement_checks.report.cards import CardUse
@@ -41,7 +41,7 @@ def inspect(
     """
     checks = read_expect(expect) if expect else {}
     writing.require_folder(Path(out))
-    with contextlib.closing(Cluster(address)) as cluster:
+    with contextlib.closing(InspectedCluster(address)) as cluster:
         series = Series(cluster, expect=checks)
         with interrupts.held(), other_signals.as_termination():
             store = Store(Path(out), "inspect", say=surroundings.tell)

@@ -16,12 +16,12 @@ from placement_checks.inspection.cluster import NodeLook
 from placement_checks.inspection.containers import Container
 from placement_checks.observe import builders
 from placement_checks.observe.survey import ProcessState
-from placement_checks.ray_internals.books import Actor, Worker, work_in_title
+from placement_checks.ray_internals.books import ActorRecord, WorkerRecord, work_in_title
 
 _TRIAL_NAME = re.compile(r".+?_(?:[0-9a-f]{5}_\d{5}|[0-9a-f]{8})(?=_\d+_)")
 
 
-class Source(enum.IntEnum):
+class TrialSign(enum.IntEnum):
     """What a trial is known by, from the weakest sign to the surest."""
 
     CLASS = enum.auto()
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
     id: str
     """Tells it from the other trials that are known by the same source. Names need not differ."""
     name: str
-    source: Source = Source.TUNE
+    source: TrialSign = TrialSign.TUNE
 
     def follows(self, earlier: "Trial") -> bool:
         """Whether a trainable that showed `earlier` has gone on to another trial, and not just to a surer sign."""
@@ -46,11 +46,11 @@ class Trial(NamedTuple):
 class Busy:
     """A worker or driver whose work was the same on both sides of a survey."""
 
-    worker: Worker
+    worker: WorkerRecord
     state: ProcessState
     node: NodeLook
     container: Container
-    actor: Actor | None
+    actor: ActorRecord | None
     function: str
     """As `builders.role_of` takes it."""
     trial: Trial | None = None
@@ -94,7 +94,9 @@ class Assignments:
     def __contains__(self, process: ProcessId) -> bool:
         return process in self._latest
 
-    def begin_look(self, start: float, end: float, containers: Iterable[Container], actors: dict[str, Actor]) -> None:
+    def begin_look(
+        self, start: float, end: float, containers: Iterable[Container], actors: dict[str, ActorRecord]
+    ) -> None:
         self._start, self._end, self._present, self.seen = start, end, {}, {}
         self.busy = {it.worker.id: it for container in containers for it in self._busy(container, actors)}
         for busy in self.busy.values():
@@ -158,10 +160,10 @@ class Assignments:
         """A trainable that looks saw only while it was starting, before Tune told whose it is."""
         for actor, name in self._first_of_actor.items():
             holder, trial = self._holders.get(name), self._told_by_tune.get(actor)
-            if trial and holder and not (isinstance(holder, Trial) and holder.source is Source.TUNE):
+            if trial and holder and not (isinstance(holder, Trial) and holder.source is TrialSign.TUNE):
                 self._as_trainable(self._all[name], trial)
 
-    def _busy(self, container: Container, actors: dict[str, Actor]) -> Iterator[Busy]:
+    def _busy(self, container: Container, actors: dict[str, ActorRecord]) -> Iterator[Busy]:
         for node in container.nodes:
             after = {worker.id: worker for worker in node.after}
             for worker in node.before:
@@ -243,7 +245,7 @@ class Assignments:
         return assignment
 
 
-def _function(worker: Worker, actor: Actor | None, state: ProcessState) -> str | None:
+def _function(worker: WorkerRecord, actor: ActorRecord | None, state: ProcessState) -> str | None:
     if worker.is_driver:
         return "driver"
     if actor:
@@ -257,10 +259,10 @@ def _function(worker: Worker, actor: Actor | None, state: ProcessState) -> str |
 def _trial_shown_by(busy: Busy) -> Trial | None:
     if folder := busy.state.trial_folder:
         match = _TRIAL_NAME.match(folder)  # the rest of it is the trial's config
-        return Trial(f"{busy.worker.job}/{folder}", match[0] if match else folder, Source.FOLDER)
+        return Trial(f"{busy.worker.job}/{folder}", match[0] if match else folder, TrialSign.FOLDER)
     if busy.actor and busy.actor.is_trainable:
         function = busy.actor.name or "trainable"  # it names itself after its function, once it is up
-        return Trial(busy.worker.id, f"{function}_{busy.worker.id[:5]}", Source.CLASS)
+        return Trial(busy.worker.id, f"{function}_{busy.worker.id[:5]}", TrialSign.CLASS)
     return None
 
 
@@ -278,5 +280,5 @@ def _holder(known_as: Trial | str, roots: list[Assignment]) -> Holder:
     )
     if isinstance(known_as, str):
         return holder
-    tunes_id = known_as.id if known_as.source is Source.TUNE else None
+    tunes_id = known_as.id if known_as.source is TrialSign.TUNE else None
     return dataclasses.replace(holder, id=tunes_id or holder.id, kind="trial", group="trials")

@@ -24,7 +24,7 @@ import msgspec
 
 from placement_checks.errors import HarnessError
 from placement_checks.inspection import surveyor
-from placement_checks.observe.survey import Machine, Survey
+from placement_checks.observe.survey import NodeFacts, Survey
 from placement_checks.ray_internals import books, names
 from placement_checks.run.cluster.surroundings import check_reachable
 
@@ -39,11 +39,11 @@ _HOW_TO_RUN = "Run it on a node of the cluster, in Ray's container and as the us
 
 @dataclass
 class NodeLook:
-    node: books.Node
-    machine: Machine | None = None
-    before: list[books.Worker] = field(default_factory=list)
+    node: books.NodeRecord
+    machine: NodeFacts | None = None
+    before: list[books.WorkerRecord] = field(default_factory=list)
     survey: Survey | None = None
-    after: list[books.Worker] = field(default_factory=list)
+    after: list[books.WorkerRecord] = field(default_factory=list)
     silent: int = 0
     """How many of its workers answered neither time."""
     error: str | None = None
@@ -57,11 +57,11 @@ class Look:
     """After the first reading of all the books, and before the second."""
     ended: float
     nodes: list[NodeLook]
-    actors: dict[str, books.Actor]
+    actors: dict[str, books.ActorRecord]
     """One counts as up only if it was so throughout."""
 
 
-class Cluster:
+class InspectedCluster:
     """Raises `HarnessError`, with the cause and the fix, if the cluster cannot be looked at."""
 
     def __init__(self, address: str | None) -> None:
@@ -77,7 +77,7 @@ class Cluster:
             )
         names.self_test(tune=False, outside=True)
         self._surveyors: dict[str, Any] = {}
-        self._machines: dict[str, Machine] = {}
+        self._machines: dict[str, NodeFacts] = {}
         self._threads = ThreadPoolExecutor(32)
 
     def close(self) -> None:
@@ -110,7 +110,7 @@ class Cluster:
 
     def _describe(self, look: NodeLook) -> None:
         if look.node.id not in self._machines:
-            self._machines[look.node.id] = self._ask(look.node, None, Machine, _FIRST_PATIENCE)
+            self._machines[look.node.id] = self._ask(look.node, None, NodeFacts, _FIRST_PATIENCE)
         look.machine = self._machines[look.node.id]
 
     def _read_before(self, look: NodeLook) -> None:
@@ -124,7 +124,7 @@ class Cluster:
         look.after, silent = self._books.workers(look.node)
         look.silent = min(look.silent, silent)
 
-    def _ask(self, node: books.Node, pids: list[int] | None, kind: type[_Answer], patience: float) -> _Answer:
+    def _ask(self, node: books.NodeRecord, pids: list[int] | None, kind: type[_Answer], patience: float) -> _Answer:
         import ray
 
         asked = self._surveyors[node.id]
@@ -141,7 +141,7 @@ class Cluster:
             raise HarnessError(answer["error"])
         return msgspec.convert(answer, kind, str_keys=True)
 
-    def _send_surveyors(self, new: list[books.Node], nodes: list[books.Node]) -> None:
+    def _send_surveyors(self, new: list[books.NodeRecord], nodes: list[books.NodeRecord]) -> None:
         elsewhere = []
         for node in new:
             if surveyor.find_raylet(node.id):
@@ -160,7 +160,7 @@ class Cluster:
             there = NodeAffinitySchedulingStrategy(node.id, soft=False)
             self._surveyors[node.id] = remote.options(scheduling_strategy=there).remote(node.id, code)
 
-    def _join(self, nodes: list[books.Node]) -> None:
+    def _join(self, nodes: list[books.NodeRecord]) -> None:
         import ray
 
         if ray.is_initialized():
@@ -190,7 +190,9 @@ class Cluster:
             dismissed.close()
 
 
-def _throughout(earlier: dict[str, books.Actor], later: dict[str, books.Actor]) -> dict[str, books.Actor]:
+def _throughout(
+    earlier: dict[str, books.ActorRecord], later: dict[str, books.ActorRecord]
+) -> dict[str, books.ActorRecord]:
     """The actors of two readings, of which only those that were up in both count as up."""
     actors = earlier | later
     for name, actor in actors.items():

@@ -12,11 +12,11 @@ from typing import Literal
 
 from placement_checks.evidence.model import DeviceId, ProcessId
 from placement_checks.inspection.cluster import NodeLook
-from placement_checks.observe.survey import Listed, ProcessState
-from placement_checks.ray_internals.books import NO_JOB, Worker
+from placement_checks.observe.survey import ProcessState, SurveyedRow
+from placement_checks.ray_internals.books import NO_JOB, WorkerRecord
 
 Origin = Literal["run", "before", "mps", "unknown"]
-Sightings = list[tuple[Worker, NodeLook]]
+Sightings = list[tuple[WorkerRecord, NodeLook]]
 """What the books said of one worker or driver, before and after the cards were read."""
 
 _HOST_NAMESPACE = "pid:[4026531836]"
@@ -36,7 +36,7 @@ class Container:
         self._forks: dict[int, list[int]] = {}
         self._mps_servers: set[int | None] = set()
         self._sightings: dict[int, Sightings] = defaultdict(list)
-        rows: dict[DeviceId, dict[int, Listed]] = {}
+        rows: dict[DeviceId, dict[int, SurveyedRow]] = {}
         for node in nodes:
             for worker in (*node.before, *node.after):
                 self._sightings[worker.pid].append((worker, node))
@@ -63,7 +63,7 @@ class Container:
     def process_id(self, state: ProcessState) -> ProcessId:
         return f"{self.name}/{state.key}"
 
-    def state_of(self, row: Listed) -> ProcessState:
+    def state_of(self, row: SurveyedRow) -> ProcessState:
         return self.behind_rows.get(row.pid) or ProcessState(key=f"{row.pid}/0", title="", is_readable=False)
 
     def is_gone(self, pid: int) -> bool:
@@ -94,7 +94,7 @@ class Container:
     def is_raylets_child(self, state: ProcessState) -> bool:
         return not self._raylets.isdisjoint(state.ancestors[:1])
 
-    def origin_of(self, row: Listed, state: ProcessState, is_new: bool) -> Origin:
+    def origin_of(self, row: SurveyedRow, state: ProcessState, is_new: bool) -> Origin:
         """For a process that no worker accounts for. `is_new`: the first look did not see it."""
         if row.pid in self._mps_servers:
             return "mps"
@@ -105,7 +105,7 @@ class Container:
         return "unknown" if is_new or not state.title or self._may_be_drivers_orphan(state) else "before"
 
     def named_by(
-        self, worker: Worker, state: ProcessState, node: NodeLook
+        self, worker: WorkerRecord, state: ProcessState, node: NodeLook
     ) -> tuple[tuple[str, ...], tuple[DeviceId, ...]]:
         """Ray's ids for its slots, and their devices. Ray maps slots through the mask that a worker began with."""
         machine, slots = node.machine, [slot for slot, _ in worker.slots]

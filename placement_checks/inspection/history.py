@@ -6,14 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from placement_checks.evidence.model import RELEASE_GRACE, Context, DeviceId, Evidence, Gap, Process, ProcessId
-from placement_checks.inspection.assignments import Assignments, Source, Trial
+from placement_checks.attribution.tolerances import RELEASE_GRACE
+from placement_checks.evidence.model import Context, DeviceId, Evidence, Gap, Process, ProcessId
+from placement_checks.inspection.assignments import Assignments, Trial, TrialSign
 from placement_checks.inspection.cluster import Look, NodeLook
 from placement_checks.inspection.containers import Container, Origin
 from placement_checks.inspection.hosts import Hosts
 from placement_checks.observe import builders
-from placement_checks.observe.survey import Listed, ProcessState
-from placement_checks.ray_internals.books import NO_JOB, Worker
+from placement_checks.observe.survey import ProcessState, SurveyedRow
+from placement_checks.ray_internals.books import NO_JOB, WorkerRecord
 
 _Place = tuple[ProcessId, DeviceId]
 
@@ -43,7 +44,7 @@ class _OpenContext:
         )
 
 
-class History:
+class LookHistory:
     """With a `job`, other jobs' workers and other tenants are taken up only where they are on one of its cards.
 
     `trials` are that job's, by their actors' ids, as Tune tells them.
@@ -143,7 +144,7 @@ class History:
         workers = [it for it in self.assignments.busy.values() if not it.worker.is_driver]
         self._cards_of_job = {card for it in workers if it.worker.job == self._job for card in it.devices}
         for busy in workers:
-            matters = busy.worker.slots or (busy.trial and busy.trial.source is Source.TUNE)
+            matters = busy.worker.slots or (busy.trial and busy.trial.source is TrialSign.TUNE)
             is_new = only is None and matters and self._concerns_job(busy.worker.job, self._job and busy.devices)
             if is_new or busy.process in self.assignments:
                 self.assignments.of_worker(busy)
@@ -151,7 +152,7 @@ class History:
     def _concerns_job(self, job: str | None, devices: Iterable[DeviceId] | None) -> bool:
         return self._job in (None, job) or not self._cards_of_job.isdisjoint(devices or ())
 
-    def _is_wanted(self, row: Listed, device: DeviceId, container: Container) -> bool:
+    def _is_wanted(self, row: SurveyedRow, device: DeviceId, container: Container) -> bool:
         state = container.state_of(row)
         job = next((worker.job for worker, _ in container.workers_above(row.pid, state)), state.job)
         return (container.process_id(state), device) in self._open or self._concerns_job(job, [device])
@@ -163,7 +164,7 @@ class History:
             if place[1] not in unread and (place not in listed or self._is_after_pause):
                 self._closed.append(self._open.pop(place).at(place, still_open=False))
 
-    def _account_for(self, row: Listed, device: DeviceId, container: Container) -> None:
+    def _account_for(self, row: SurveyedRow, device: DeviceId, container: Container) -> None:
         """Gives the row's process an assignment, or else an origin that says whose it is."""
         state = container.state_of(row)
         process, sightings = container.process_id(state), container.workers_above(row.pid, state)
@@ -190,7 +191,7 @@ class History:
         if is_worker and not sightings and not container.is_gone(row.pid):  # Ray has dropped it from its books
             self._know(state, container, "run", is_exiting=True)
 
-    def _note_if_missing(self, row: Listed, device: DeviceId, container: Container) -> None:
+    def _note_if_missing(self, row: SurveyedRow, device: DeviceId, container: Container) -> None:
         """For a row without a living process: that it has died and which forks keep its row, or that it is unknown."""
         if row.pid in container.unnamed and self._hosts.is_offered(device):
             self._add_gap(builders.unnamed_row(row.pid, device, self._previous, self._end))
@@ -206,7 +207,7 @@ class History:
         gone = self._start if known.gone is None else known.gone
         self._processes[process] = dataclasses.replace(known, gone=gone, kept_by=kept_by)
 
-    def _count_unmatched(self, process: ProcessId, sightings: list[Worker]) -> int:
+    def _count_unmatched(self, process: ProcessId, sightings: list[WorkerRecord]) -> int:
         """In how many looks in a row the worker has been busy, or had run a task since the look before."""
         tasks = max((it.tasks_run for it in sightings), default=0)
         looks, tasks_before = self._unmatched.get(process, (0, tasks))

@@ -7,7 +7,7 @@ from placement_checks.evidence.model import Device, DeviceId
 from placement_checks.inspection.cluster import Look, NodeLook
 from placement_checks.inspection.containers import Container
 from placement_checks.observe import builders
-from placement_checks.observe.survey import Machine, ProcessState
+from placement_checks.observe.survey import NodeFacts, ProcessState
 
 
 class Hosts:
@@ -67,7 +67,7 @@ class Hosts:
         named = (machine.inventory.within(ray_id, machine.order) for ray_id in ray_ids)
         return [f"{self._host(machine)}/{uuids[0]}" if uuids else None for uuids in named]
 
-    def _add_cards(self, node: NodeLook, machine: Machine) -> None:
+    def _add_cards(self, node: NodeLook, machine: NodeFacts) -> None:
         self.is_simulated |= machine.is_simulated
         if machine.inventory is None:
             return
@@ -83,10 +83,10 @@ class Hosts:
             self._devices[device.id] = dataclasses.replace(known, utilisation=state.utilisation if state else None)
             self.present.add(device.id)
 
-    def _host(self, machine: Machine) -> str:
+    def _host(self, machine: NodeFacts) -> str:
         return self._name(machine.kernel, machine.hostname)
 
-    def _container(self, machine: Machine) -> str:
+    def _container(self, machine: NodeFacts) -> str:
         """The first of a kernel's has the host's own name."""
         key, host = (machine.kernel, machine.pid_namespace), self._host(machine)
         if key not in self._names and ("first", machine.kernel) not in self._names:

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from placement_checks.attribution import Attribution
+from placement_checks.attribution.tolerances import RELEASE_GRACE
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError
-from placement_checks.evidence.model import RELEASE_GRACE, Evidence, Outcome, Subject
+from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.inspection.assignments import Trial
-from placement_checks.inspection.cluster import Cluster
-from placement_checks.inspection.history import History
+from placement_checks.inspection.cluster import InspectedCluster
+from placement_checks.inspection.history import LookHistory
 from placement_checks.report.cards import CardUse, uses
 from placement_checks.run.signals import interrupts
 
@@ -32,14 +33,14 @@ class Series:
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: InspectedCluster,
         name: str = "inspect",
         job: str | None = None,
         expect: dict[str, Any] | None = None,
         trials: Mapping[str, Trial] | None = None,
     ) -> None:
         self._cluster = cluster
-        self.history = History(time.monotonic(), job, trials)
+        self.history = LookHistory(time.monotonic(), job, trials)
         self._judge_at = 0.0
         self._heading = Evidence(
             scenario=Subject(name=name, path=cluster.address, expect=expect or {}),

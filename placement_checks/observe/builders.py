@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 from placement_checks.evidence.model import Assignment, Device, DeviceId, Gap, ProcessId
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.ray_internals.libraries import DATA_OPERATOR
 
 _ROLES = {
@@ -25,7 +25,7 @@ _DATA_OPERATOR = re.compile(rf"{re.escape(DATA_OPERATOR)}(.+)|ray\.data\..*?MapW
 _PIN_QUESTION = "placement_checks.helpers.pinning."
 
 
-def device(host: str, card: Card, inventory: Inventory, order: str | None, *, offered: bool) -> Device:
+def device(host: str, card: InstalledCard, inventory: Inventory, order: str | None, *, offered: bool) -> Device:
     """A card of the host's `inventory`. `order` is the `CUDA_DEVICE_ORDER` that the host's Ray runs under."""
     numbered = inventory.cuda_order(order)
     return Device(

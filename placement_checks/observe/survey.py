@@ -20,7 +20,7 @@ _WORKER_LOG = re.compile(r".*/worker-(?P<worker>[0-9a-f]+)-[0-9a-f]+-(?P<pid>\d+
 
 
 @dataclass(frozen=True)
-class Machine:
+class NodeFacts:
     """What does not change while a node lives."""
 
     hostname: str
@@ -35,7 +35,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Listed:
+class SurveyedRow:
     """A row of NVML's."""
 
     pid: int
@@ -45,7 +45,7 @@ class Listed:
 
 @dataclass(frozen=True)
 class CardState:
-    rows: tuple[Listed, ...] = ()
+    rows: tuple[SurveyedRow, ...] = ()
     utilisation: int | None = None
     mps_server: int | None = None
     error: str | None = None
@@ -132,13 +132,13 @@ def _forks_of(dead: set[int]) -> dict[int, list[int]]:
     return forks
 
 
-def _machine(raylet: int) -> Machine:
+def _machine(raylet: int) -> NodeFacts:
     simulated = os.environ.get(startup.SIMULATOR_VARIABLE)
     with open("/proc/sys/kernel/random/boot_id") as boot:
         kernel = boot.read().strip() + (simulated or "")
     found, namespace = inventory.take(os.environ), os.readlink("/proc/self/ns/pid")
     mask, order = os.environ.get(MASK), os.environ.get(ORDER)
-    return Machine(socket.gethostname(), kernel, namespace, found, simulated is not None, raylet, mask, order)
+    return NodeFacts(socket.gethostname(), kernel, namespace, found, simulated is not None, raylet, mask, order)
 
 
 def _card(gpu: nvml.Gpu) -> CardState:
@@ -149,7 +149,7 @@ def _card(gpu: nvml.Gpu) -> CardState:
         return CardState(error=str(error))
     # Some drivers list the thread that started CUDA.
     uses = one_row_each(compute, graphics, lambda listed_id: procfs.process_of_thread(listed_id) or listed_id)
-    rows = tuple(Listed(pid, use.memory, use.graphics) for pid, use in uses.items())
+    rows = tuple(SurveyedRow(pid, use.memory, use.graphics) for pid, use in uses.items())
     return CardState(rows, nvml.utilisation(gpu), mps_server)
 
 

@@ -18,7 +18,7 @@ _UNLIMITED = 10**30
 
 
 @dataclass(frozen=True)
-class Node:
+class PlannedNode:
     """One Ray node. `resources` holds all but the GPUs, under Ray's names; a quantity may be `math.inf`."""
 
     gpus: int
@@ -110,5 +110,5 @@ def asked(demands: Iterable[Demand], name: str) -> int:
     return sum(to_units(bundle.get(name, 0)) * demand.count for demand in demands for bundle in demand.bundles)
 
 
-def supplied(nodes: Iterable[Node], name: str) -> int:
+def supplied(nodes: Iterable[PlannedNode], name: str) -> int:
     return sum(node.supply(name) for node in nodes)

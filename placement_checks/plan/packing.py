@@ -28,14 +28,14 @@ class Bundle(NamedTuple):
     others: tuple[int, ...]
 
 
-class Room(NamedTuple):
+class FreeRoom(NamedTuple):
     """What one node has free. `others` is in the same order as the bundles'."""
 
     cards: Cards
     others: tuple[int, ...]
 
     @classmethod
-    def idle(cls, gpus: int, others: tuple[int, ...]) -> "Room":
+    def idle(cls, gpus: int, others: tuple[int, ...]) -> "FreeRoom":
         return cls(((WHOLE, gpus),) if gpus else (), others)
 
     @property
@@ -43,7 +43,7 @@ class Room(NamedTuple):
         return sum(free * count for free, count in self.cards)
 
 
-Rooms = Mapping[Room, int]
+Rooms = Mapping[FreeRoom, int]
 
 
 @dataclass
@@ -84,7 +84,7 @@ def fits_in_order(runs: Iterable[tuple[int, int]], gpus: int) -> bool:
 
     Ray takes bundles as they are listed, gives each the fullest card that has room, and never moves one.
     """
-    room = Room.idle(gpus, ())
+    room = FreeRoom.idle(gpus, ())
     for gpu, copies in runs:
         if gpu:
             if _copies_that_fit(Bundle(gpu, ()), room) < copies:
@@ -98,7 +98,7 @@ def capacity_of(rooms: Rooms) -> list[int]:
     return total_of(rooms.items(), width)
 
 
-def total_of(counted: Iterable[tuple[Bundle | Room, int]], width: int) -> list[int]:
+def total_of(counted: Iterable[tuple[Bundle | FreeRoom, int]], width: int) -> list[int]:
     """The sum of each resource, GPU first."""
     total = [0] * width
     for item, count in counted:
@@ -111,7 +111,7 @@ def _largest_first(bundles: Mapping[Bundle, int]) -> list[tuple[Bundle, int]]:
     return sorted(((b, count) for b, count in bundles.items() if count and (b.gpu or any(b.others))), reverse=True)
 
 
-def _copies_that_fit(bundle: Bundle, room: Room) -> int:
+def _copies_that_fit(bundle: Bundle, room: FreeRoom) -> int:
     limits = [free // need for need, free in zip(bundle.others, room.others, strict=True) if need]
     if bundle.gpu > WHOLE:
         limits.append(dict(room.cards).get(WHOLE, 0) * WHOLE // bundle.gpu)
@@ -120,11 +120,11 @@ def _copies_that_fit(bundle: Bundle, room: Room) -> int:
     return min(limits)
 
 
-def _after(room: Room, bundle: Bundle, copies: int, card_with: int = 0) -> Room:
+def _after(room: FreeRoom, bundle: Bundle, copies: int, card_with: int = 0) -> FreeRoom:
     """The room left by copies that are known to fit, each on the fullest card with at least `card_with` free."""
     others = tuple(free - need * copies for need, free in zip(bundle.others, room.others, strict=True))
     if not bundle.gpu:
-        return Room(room.cards, others)
+        return FreeRoom(room.cards, others)
     piece = min(bundle.gpu, WHOLE)
     pieces = copies * (bundle.gpu // piece)
     cards: dict[int, int] = {}
@@ -136,7 +136,7 @@ def _after(room: Room, bundle: Bundle, copies: int, card_with: int = 0) -> Room:
             cards[free - taken * piece] = cards.get(free - taken * piece, 0) + alike
             pieces -= taken * alike
     cards.pop(0, None)
-    return Room(tuple(sorted(cards.items())), others)
+    return FreeRoom(tuple(sorted(cards.items())), others)
 
 
 def _fill(items: int, each: int, bins: int) -> Iterator[tuple[int, int]]:
@@ -151,7 +151,7 @@ def _fill(items: int, each: int, bins: int) -> Iterator[tuple[int, int]]:
 
 def _first_fit(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) -> bool:
     for bundle, left in bundles:
-        filled: Counter[Room] = Counter()
+        filled: Counter[FreeRoom] = Counter()
         for room, count in rooms.items():
             each = _copies_that_fit(bundle, room) if left else 0
             if not each:
@@ -177,7 +177,7 @@ def _ruled_out_by_counting(bundles: Sequence[tuple[Bundle, int]], rooms: Rooms) 
         copies = 0
         for other, count in bundles:
             cards = ((min(other.gpu, WHOLE), max(1, other.gpu // WHOLE)),)
-            footprint = Room(cards, other.others)
+            footprint = FreeRoom(cards, other.others)
             copies += count * _copies_that_fit(bundle, footprint)
         if copies > sum(count * _copies_that_fit(bundle, room) for room, count in rooms.items()):
             return True

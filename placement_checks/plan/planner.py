@@ -7,20 +7,24 @@ from collections.abc import Iterable, Sequence
 from placement_checks.evidence.model import Obstacle
 from placement_checks.plan import packing
 from placement_checks.plan.mixes import Holder, Peak, bundles_of, most_at_once
-from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Node, Plan, asked, supplied
-from placement_checks.plan.packing import WHOLE, Budget, Bundle, Room, to_units
+from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Plan, PlannedNode, asked, supplied
+from placement_checks.plan.packing import WHOLE, Budget, Bundle, FreeRoom, to_units
 from placement_checks.plan.shortages import amount, gpu_amount, shortage
 
 _SEARCH_STEPS = 20_000
 
 
 def plan(
-    demands: Iterable[Demand], nodes: Iterable[Node], *, all_at_once: bool = False, max_concurrent: int | None = None
+    demands: Iterable[Demand],
+    nodes: Iterable[PlannedNode],
+    *,
+    all_at_once: bool = False,
+    max_concurrent: int | None = None,
 ) -> Plan:
     """Holders may take turns, as trials do, unless `all_at_once`. Doubt gives a warning, never an obstacle."""
     demands = tuple(demands)
     wanted = [demand for demand in demands if demand.count > 0]
-    cluster = _Cluster(tuple(nodes), wanted)
+    cluster = _PlannedCluster(tuple(nodes), wanted)
     warnings = [warning for demand in wanted for warning in _precision_warnings(demand)]
     blocked: list[tuple[Obstacle, str]] = []
     placeable = []
@@ -63,14 +67,14 @@ def plan(
     )
 
 
-class _Cluster:
+class _PlannedCluster:
     """The nodes, and the questions put to them. Leaving resources out of a question shows which one is to blame."""
 
-    def __init__(self, nodes: Sequence[Node], demands: Sequence[Demand]) -> None:
+    def __init__(self, nodes: Sequence[PlannedNode], demands: Sequence[Demand]) -> None:
         self._nodes = nodes
         self._share_lists = {demand.shares for demand in demands}
         self._budget = Budget(2 * _SEARCH_STEPS)
-        self._rooms: dict[tuple[str, ...], Counter[Room]] = {}
+        self._rooms: dict[tuple[str, ...], Counter[FreeRoom]] = {}
         self.gpus = sum(node.gpus for node in nodes)
         names = {name for demand in demands for bundle in demand.bundles for name in bundle} - {"GPU"}
         # A resource of which every node has enough for all demands together cannot matter.
@@ -143,10 +147,10 @@ class _Cluster:
         """GPUs alone, then with one more resource each time; paired with the name of the one just added."""
         return [(name, self.scarce[:index]) for index, name in enumerate(("GPU", *self.scarce))]
 
-    def _idle(self, names: tuple[str, ...]) -> Counter[Room]:
+    def _idle(self, names: tuple[str, ...]) -> Counter[FreeRoom]:
         if names not in self._rooms:
             self._rooms[names] = Counter(
-                Room.idle(node.gpus, tuple(node.supply(name) for name in names)) for node in self._nodes
+                FreeRoom.idle(node.gpus, tuple(node.supply(name) for name in names)) for node in self._nodes
             )
         return self._rooms[names]
 
@@ -191,7 +195,7 @@ def _precision_warnings(demand: Demand) -> list[str]:
     ]
 
 
-def _cpus_at_once(demands: Sequence[Demand], cluster: _Cluster, limit: int) -> int:
+def _cpus_at_once(demands: Sequence[Demand], cluster: _PlannedCluster, limit: int) -> int:
     """The least of several upper bounds; exact when the holders are alike."""
     with_gpus = [demand for demand in demands if any(demand.shares)]
     admitted = cluster.peak(with_gpus, (), limit)

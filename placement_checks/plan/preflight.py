@@ -7,7 +7,7 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.gpu.cards import described
-from placement_checks.plan.model import Demand, Node, Plan, Request
+from placement_checks.plan.model import Demand, Plan, PlannedNode, Request
 from placement_checks.plan.planner import plan
 from placement_checks.plan.stages import plan_stages
 from placement_checks.scenario import Scenario
@@ -109,10 +109,10 @@ def _gpus_found(variables: Mapping[str, str], cards: int) -> int:
     return 0 if mask in ("", "NoDevFiles") else min(cards, len(mask.split(",")))  # Ray counts items, valid or not
 
 
-def _node(demands: Sequence[Demand], raylet: Raylet) -> Node:
+def _node(demands: Sequence[Demand], raylet: Raylet) -> PlannedNode:
     resources = {**raylet.resources, "CPU": math.inf if raylet.cpus is None else raylet.cpus}
     names = {name for demand in demands for bundle in demand.bundles for name in bundle}
     # Asking for the label imports Ray.
     if raylet.gpus and raylet.first_card and any(name.startswith("accelerator_type:") for name in names):
         resources[f"accelerator_type:{ray_internals.accelerator_type(raylet.first_card)}"] = 1
-    return Node(raylet.gpus, resources)
+    return PlannedNode(raylet.gpus, resources)

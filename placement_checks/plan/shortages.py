@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Node, ObstacleKind, asked, supplied
+from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, ObstacleKind, PlannedNode, asked, supplied
 from placement_checks.plan.packing import WHOLE, to_units
 
 
-def shortage(demands: Sequence[Demand], nodes: Sequence[Node], resource: str) -> tuple[ObstacleKind, str]:
+def shortage(demands: Sequence[Demand], nodes: Sequence[PlannedNode], resource: str) -> tuple[ObstacleKind, str]:
     """The kind of obstacle, and its words, which follow "needs"."""
     if resource == "GPU":
         return _of_gpus(demands, nodes)
@@ -24,7 +24,7 @@ def gpu_amount(units: int) -> str:
     return f"{amount(units)} GPU{'' if units == WHOLE else 's'}"
 
 
-def _of_gpus(demands: Sequence[Demand], nodes: Sequence[Node]) -> tuple[ObstacleKind, str]:
+def _of_gpus(demands: Sequence[Demand], nodes: Sequence[PlannedNode]) -> tuple[ObstacleKind, str]:
     wanted, gpus = asked(demands, "GPU"), sum(node.gpus for node in nodes)
     if wanted > gpus * WHOLE:
         return "too_many_gpus", f"{gpu_amount(wanted)}, but the cluster has {gpus}"
@@ -45,7 +45,7 @@ def _of_gpus(demands: Sequence[Demand], nodes: Sequence[Node]) -> tuple[Obstacle
     )
 
 
-def _of_resource(demands: Sequence[Demand], nodes: Sequence[Node], name: str) -> str:
+def _of_resource(demands: Sequence[Demand], nodes: Sequence[PlannedNode], name: str) -> str:
     wanted, total = asked(demands, name), supplied(nodes, name)
     largest = max(to_units(bundle.get(name, 0)) for demand in demands for bundle in demand.bundles)
     widest = max((node.supply(name) for node in nodes), default=0)
@@ -59,7 +59,7 @@ def _of_resource(demands: Sequence[Demand], nodes: Sequence[Node], name: str) ->
     )
 
 
-def _of_accelerator_type(demands: Sequence[Demand], nodes: Sequence[Node], name: str) -> str:
+def _of_accelerator_type(demands: Sequence[Demand], nodes: Sequence[PlannedNode], name: str) -> str:
     model = name.removeprefix(ACCELERATOR_TYPE)
     matching = [node for node in nodes if node.supply(name)]
     if not matching:

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from placement_checks.evidence.model import Obstacle
 from placement_checks.plan import packing
-from placement_checks.plan.model import Demand, Group, Node, Plan, Stage
-from placement_checks.plan.packing import WHOLE, Budget, Bundle, Room, to_units
+from placement_checks.plan.model import Demand, Group, Plan, PlannedNode, Stage
+from placement_checks.plan.packing import WHOLE, Budget, Bundle, FreeRoom, to_units
 from placement_checks.plan.planner import plan
 
 _SEARCH_STEPS = 20_000
 
 
-def plan_stages(demands: Sequence[Demand], stages: Sequence[Stage], nodes: Sequence[Node]) -> Plan:
+def plan_stages(demands: Sequence[Demand], stages: Sequence[Stage], nodes: Sequence[PlannedNode]) -> Plan:
     """Its obstacles are those of the first stage that has any, and its figures the highest of any stage."""
     plans = [_plan(stage, nodes) for stage in _distinct(stages)]
     return replace(
@@ -32,7 +32,7 @@ def _distinct(stages: Sequence[Stage]) -> Iterable[Stage]:
     return firsts.values()
 
 
-def _plan(stage: Stage, nodes: Sequence[Node]) -> Plan:
+def _plan(stage: Stage, nodes: Sequence[PlannedNode]) -> Plan:
     planned = plan([*(group.demand for group in stage.groups), *stage.demands], nodes, all_at_once=True)
     obstacles = planned.obstacles or [
         obstacle for group in stage.groups for obstacle in (*_of_strategy(group, nodes), *_of_members(group))
@@ -46,7 +46,7 @@ def _plan(stage: Stage, nodes: Sequence[Node]) -> Plan:
     )
 
 
-def _of_strategy(group: Group, nodes: Sequence[Node]) -> Iterator[Obstacle]:
+def _of_strategy(group: Group, nodes: Sequence[PlannedNode]) -> Iterator[Obstacle]:
     demand = group.demand
     if group.strategy == "STRICT_PACK":
         if all(plan([demand], [node]).obstacles for node in nodes):
@@ -90,10 +90,10 @@ def _members_fit(group: Group, names: Sequence[str]) -> bool | None:
     def amounts(bundle: Mapping[str, float], index: int | None, seats: int) -> tuple[int, ...]:
         return (*(to_units(bundle.get(name, 0)) for name in names), *(seats * (it == index) for it in aimed_at))
 
-    rooms: Counter[Room] = Counter()
+    rooms: Counter[FreeRoom] = Counter()
     for number, (bundle, share) in enumerate(zip(group.demand.bundles, group.demand.shares, strict=True)):
         cards = ((min(share, WHOLE), max(1, share // WHOLE)),) if share else ()
-        rooms[Room(cards, amounts(bundle, number, total))] += 1
+        rooms[FreeRoom(cards, amounts(bundle, number, total))] += 1
     wanted: Counter[Bundle] = Counter()
     for member, index in group.members:
         if member.shares[0] > WHOLE and member.shares[0] % WHOLE:

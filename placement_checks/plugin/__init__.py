@@ -10,7 +10,7 @@ from placement_checks.errors import PlacementChecksError
 from placement_checks.file_names import SCENARIO_SUFFIXES
 from placement_checks.plugin import fixture, options
 from placement_checks.plugin.items import ScenarioFile, ScenarioItem
-from placement_checks.plugin.job import Job
+from placement_checks.plugin.job import PytestJob
 
 _ANNOUNCED = pytest.StashKey[bool]()
 
@@ -28,7 +28,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         config.stash[_ANNOUNCED] = True  # nobody reads an xdist worker's header
     else:
-        config.pluginmanager.register(Job(config), "placement-checks-job")
+        config.pluginmanager.register(PytestJob(config), "placement-checks-job")
 
 
 @pytest.hookimpl(tryfirst=True)

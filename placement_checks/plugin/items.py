@@ -14,7 +14,7 @@ import pytest
 from placement_checks.plugin.options import out_folder, ray
 
 if TYPE_CHECKING:
-    from placement_checks.report.suite import Entry
+    from placement_checks.report.suite import SuiteEntry
     from placement_checks.scenario import Scenario
 
 ENTRY_ATTRIBUTE = "placement_checks_entry"
@@ -58,7 +58,7 @@ class ScenarioItem(pytest.Item):
     def __init__(self, *, scenario: "Scenario", **keywords: Any) -> None:
         super().__init__(**keywords)
         self.scenario = scenario
-        self._entry: Entry | None = None
+        self._entry: SuiteEntry | None = None
         self.add_marker(pytest.mark.placement(gpus=len(scenario.devices)))
         if any(card.model or card.memory for card in scenario.devices):
             self.add_marker(pytest.mark.named_cards)
@@ -98,7 +98,7 @@ class ScenarioItem(pytest.Item):
 
     def annotate(self, report: pytest.TestReport) -> None:
         """Put the outcome on the report, which is all that xdist's controller gets."""
-        from placement_checks.report.suite import Entry
+        from placement_checks.report.suite import SuiteEntry
         from placement_checks.report.text import plain, printable
 
         entry, self._entry = self._entry, None
@@ -109,7 +109,7 @@ class ScenarioItem(pytest.Item):
             word, status = ("skipped", 3) if report.skipped else ("error", 4)
             name, finding = plain(self.name), reason or plain(report.longreprtext.strip().rpartition("\n")[2])
             text = f"{word.upper()} {name}\n  {finding}"
-            entry = Entry(
+            entry = SuiteEntry(
                 name=name, path=printable(str(self.path)), word=word, status=status, finding=finding, text=text
             )
         if entry:

@@ -13,10 +13,10 @@ from placement_checks.plugin import options
 from placement_checks.plugin.items import ENTRY_ATTRIBUTE
 
 if TYPE_CHECKING:
-    from placement_checks.report.suite import Conclusion, Entry
+    from placement_checks.report.suite import Conclusion, SuiteEntry
 
 
-class Job:
+class PytestJob:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._reports: list[pytest.TestReport] = []
@@ -82,7 +82,7 @@ class Job:
             terminalreporter.line(tally(map(_entry, self._reports)))
         terminalreporter.line(str(self._conclusion), red=bool(self._conclusion.status))
 
-    def _write_index(self, entries: Sequence["Entry"], conclusion: "Conclusion") -> str | None:
+    def _write_index(self, entries: Sequence["SuiteEntry"], conclusion: "Conclusion") -> str | None:
         """The line that says where it is, or why there is none."""
         from placement_checks.report.html import index, location
         from placement_checks.report.text import printable
@@ -121,7 +121,7 @@ class Job:
         return None
 
 
-def _entry(report: pytest.TestReport) -> "Entry":
-    from placement_checks.report.suite import Entry
+def _entry(report: pytest.TestReport) -> "SuiteEntry":
+    from placement_checks.report.suite import SuiteEntry
 
-    return Entry(**getattr(report, ENTRY_ATTRIBUTE))
+    return SuiteEntry(**getattr(report, ENTRY_ATTRIBUTE))

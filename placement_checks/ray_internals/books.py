@@ -20,7 +20,7 @@ NO_JOB = "ffffffff"
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeRecord:
     id: str
     hostname: str
     address: str
@@ -31,7 +31,7 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Worker:
+class WorkerRecord:
     """A worker or a driver, as it describes itself to its raylet."""
 
     id: str
@@ -48,7 +48,7 @@ class Worker:
 
 
 @dataclass(frozen=True, slots=True)
-class Actor:
+class ActorRecord:
     """An actor that lives or is being made, as the GCS knows it."""
 
     node: str
@@ -70,7 +70,7 @@ def find_address() -> str:
     return str(names.FIND_ADDRESS.get()("auto", None))
 
 
-def can_join(node: Node) -> bool:
+def can_join(node: NodeRecord) -> bool:
     """Whether a driver in this process could. Ray would go on trying for a minute."""
     return node.id in names.RAYLETS_FLAG.get()("--node_id") and os.access(node.socket, os.W_OK)
 
@@ -103,12 +103,12 @@ class Books:
         metadata = json.loads(stored or "{}")
         return {name: metadata.get(f"{name}_version", "unknown") for name in ("ray", "python")}
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[NodeRecord]:
         """The living ones."""
         ask, request = names.NODES_STUB.get()(self._channel).GetAllNodeInfo, names.NODES_REQUEST.get()()
         rows = self._from_gcs(ask, request).node_info_list
         return [
-            Node(
+            NodeRecord(
                 id=row.node_id.hex(),
                 hostname=row.node_manager_hostname,
                 address=_joined(row.node_manager_address, row.node_manager_port),
@@ -119,11 +119,11 @@ class Books:
             if row.state == row.ALIVE
         ]
 
-    def actors(self) -> dict[str, Actor]:
+    def actors(self) -> dict[str, ActorRecord]:
         ask = names.ACTORS_STUB.get()(self._channel).GetAllActorInfo
         requests = [names.ACTORS_REQUEST.get()(filters={"state": state}) for state in _ACTOR_STATES]
         return {
-            row.actor_id.hex(): Actor(
+            row.actor_id.hex(): ActorRecord(
                 node=row.node_id.hex(),
                 module=row.function_descriptor.python_function_descriptor.module_name,
                 class_name=row.class_name,
@@ -137,7 +137,7 @@ class Books:
             for row in self._from_gcs(ask, request).actor_table_data
         }
 
-    def workers(self, node: Node) -> tuple[list[Worker], int]:
+    def workers(self, node: NodeRecord) -> tuple[list[WorkerRecord], int]:
         """Those that answered, and how many did not."""
         if node.id not in self._raylets:
             self._raylets[node.id] = names.RAYLET_STUB.get()(_channel(node.address))
@@ -174,12 +174,12 @@ def _joined(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _worker(stats: Any) -> Worker:
+def _worker(stats: Any) -> WorkerRecord:
     resources = stats.used_resources
     actor = stats.actor_id.hex() if stats.actor_id.strip(b"\xff") else None
     is_busy = bool(resources or stats.num_running_tasks)
     gpus = [slot for name in resources if GPU_RESOURCE.fullmatch(name) for slot in resources[name].resource_slots]
-    return Worker(
+    return WorkerRecord(
         id=stats.worker_id.hex(),
         pid=stats.pid,
         job=stats.job_id.hex(),

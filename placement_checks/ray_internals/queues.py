@@ -18,7 +18,7 @@ _TOKEN = "bundle"
 """The resource with which Ray ties work to a group."""
 
 
-class Demand(NamedTuple):
+class QueuedDemand(NamedTuple):
     """Tasks and actors of one shape in a raylet's queue, or pending placement groups of one shape."""
 
     bundles: tuple[tuple[tuple[str, float], ...], ...]
@@ -29,27 +29,27 @@ class Demand(NamedTuple):
     """Only groups have one."""
 
 
-class Bundle(NamedTuple):
+class BundleResources(NamedTuple):
     total: Amounts
     free: Amounts
 
 
-class Room(NamedTuple):
+class NodeResources(NamedTuple):
     """One node's resources."""
 
     gpus: int
     free: Amounts
     """Outside placement groups."""
-    bundles: dict[tuple[str, int], Bundle]
+    bundles: dict[tuple[str, int], BundleResources]
     """Those with GPUs, by group and index."""
     free_in_groups: dict[str, Amounts]
 
 
 class Queues(NamedTuple):
-    leases: dict[Demand, int]
-    groups: dict[Demand, dict[str, int]]
+    leases: dict[QueuedDemand, int]
+    groups: dict[QueuedDemand, dict[str, int]]
     """How often Ray has tried to place each."""
-    rooms: dict[str, Room]
+    rooms: dict[str, NodeResources]
     """By node. Empty while nothing waits for a GPU."""
 
 
@@ -66,22 +66,22 @@ def on_node_start(callback: Callable[[str], None]) -> None:
 def parsed(report: bytes, job: bytes) -> Queues:
     """The requests for GPUs that any node may serve. The groups are this job's, but a raylet names no jobs."""
     usage = names.USAGE_ROW.get().FromString(report)
-    leases: dict[Demand, int] = {}
+    leases: dict[QueuedDemand, int] = {}
     for node in usage.batch:
         for demand, count in _leases(node):
             leases[demand] = leases.get(demand, 0) + count
-    groups: dict[Demand, dict[str, int]] = {}
+    groups: dict[QueuedDemand, dict[str, int]] = {}
     for row in usage.placement_group_load.placement_group_data:
         if row.creator_job_id == job and row.state == row.PENDING and not _is_confined(row):
             strategy = row.DESCRIPTOR.fields_by_name["strategy"].enum_type.values_by_number[row.strategy].name
-            demand = Demand(tuple(_shape(it.unit_resources) for it in row.bundles), strategy=strategy)
+            demand = QueuedDemand(tuple(_shape(it.unit_resources) for it in row.bundles), strategy=strategy)
             if any("GPU" in dict(bundle) for bundle in demand.bundles):
                 groups.setdefault(demand, {})[row.placement_group_id.hex()] = row.stats.scheduling_attempt
     nodes = (node for node in usage.batch if not node.is_draining) if leases or groups else ()
     return Queues(leases, groups, {node.node_id.hex(): _room(node) for node in nodes})
 
 
-def _leases(node: Any) -> Iterator[tuple[Demand, int]]:
+def _leases(node: Any) -> Iterator[tuple[QueuedDemand, int]]:
     for row in node.resource_load_by_shape.resource_demands:
         has_labels = any(selector.ListFields() for selector in getattr(row, "label_selectors", ()))
         if not row.num_ready_requests_queued or has_labels:
@@ -93,7 +93,7 @@ def _leases(node: Any) -> Iterator[tuple[Demand, int]]:
         if group:
             amounts.pop(_TOKEN, None)
         if amounts.get("GPU"):
-            yield Demand((_shape(amounts),), node.node_id.hex(), group, bundle), row.num_ready_requests_queued
+            yield QueuedDemand((_shape(amounts),), node.node_id.hex(), group, bundle), row.num_ready_requests_queued
 
 
 def _is_confined(group: Any) -> bool:
@@ -101,18 +101,18 @@ def _is_confined(group: Any) -> bool:
     return bool(any(labels) or getattr(group, "topology_strategy", None))
 
 
-def _room(node: Any) -> Room:
+def _room(node: Any) -> NodeResources:
     free: dict[str | None, Amounts] = {None: {}}
-    bundles: dict[tuple[str, int], Bundle] = {}
+    bundles: dict[tuple[str, int], BundleResources] = {}
     for key, total in node.resources_total.items():
         name, group, index = _split(key)
         left = round(node.resources_available.get(key, 0.0), 4)
         if group is None or index is None:
             free.setdefault(group, {})[name] = left
         else:
-            bundle = bundles.setdefault((group, index), Bundle({}, {}))
+            bundle = bundles.setdefault((group, index), BundleResources({}, {}))
             bundle.total[name], bundle.free[name] = round(total, 4), left
-    return Room(
+    return NodeResources(
         gpus=int(node.resources_total.get("GPU", 0)),
         free=free[None],
         bundles={place: bundle for place, bundle in bundles.items() if bundle.total.get("GPU")},

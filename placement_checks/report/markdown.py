@@ -8,7 +8,7 @@ from pathlib import Path
 
 from placement_checks.errors import UsageError
 from placement_checks.evidence import writing
-from placement_checks.report.suite import Conclusion, Entry, tally, worst_first
+from placement_checks.report.suite import Conclusion, SuiteEntry, tally, worst_first
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
 # GitHub drops a summary of more than 1 MiB.
@@ -16,7 +16,7 @@ _MOST_ROWS, _MOST_REPORTS, _LONGEST_CELL = 500, 50, 400
 _MOST_ADVISED, _LONGEST_ADVICE = 100, 2000
 
 
-def render(entries: Sequence[Entry], conclusion: Conclusion) -> str:
+def render(entries: Sequence[SuiteEntry], conclusion: Conclusion) -> str:
     entries = worst_first(entries)
     blocks = ["## GPU placement", f"**{_text(str(conclusion))}**"]
     if entries:

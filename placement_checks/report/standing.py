@@ -12,7 +12,7 @@ from placement_checks.checks.result import Result
 from placement_checks.errors import PlacementChecksError, UnmetError
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.report import json_report, terminal
-from placement_checks.report.suite import Entry, verdict_word
+from placement_checks.report.suite import SuiteEntry, verdict_word
 from placement_checks.report.text import plain, printable, wrap
 
 _MOST_ADVICE = 5
@@ -74,10 +74,10 @@ class Standing:
             lines.append(f"  Rerun: {rerun}")  # never wrapped, so that it can be copied
         return "\n".join(lines)
 
-    def entry(self, *, width: int, rerun: str | None = None) -> Entry:
+    def entry(self, *, width: int, rerun: str | None = None) -> SuiteEntry:
         run = self.deciding
         finding = _finding(run.result) if run and not self.stopped_by else str(self.stopped_by)
-        return Entry(
+        return SuiteEntry(
             name=plain(self.name),
             path=printable(self.path),
             word=self.word,

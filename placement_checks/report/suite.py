@@ -13,7 +13,7 @@ _WORST_FIRST = ("error", "fail", "inconclusive", "skipped", "reproduced", "pass"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class SuiteEntry:
     """One scenario's line. Only printable strings and numbers, so that xdist can send it and XML can hold it."""
 
     name: str
@@ -32,7 +32,7 @@ class Entry:
     """The whole report."""
 
 
-def worst_first(entries: Iterable[Entry]) -> list[Entry]:
+def worst_first(entries: Iterable[SuiteEntry]) -> list[SuiteEntry]:
     return sorted(entries, key=lambda entry: (_WORST_FIRST.index(entry.word), entry.path, entry.name))
 
 
@@ -40,7 +40,7 @@ def verdict_word(result: Result) -> str:
     return "reproduced" if result.reproduced else result.verdict
 
 
-def tally(entries: Iterable[Entry]) -> str:
+def tally(entries: Iterable[SuiteEntry]) -> str:
     words_by_place: dict[str, Counter[str]] = defaultdict(Counter)
     for entry in entries:
         words_by_place[f"on {entry.gpus} GPUs" if entry.gpus else "without a run"][entry.word] += 1
@@ -59,7 +59,7 @@ class Conclusion(NamedTuple):
 
 
 def conclude(
-    entries: Sequence[Entry], *, allow_skips: bool = False, allow_inconclusive: bool = False, prefix: str = "--"
+    entries: Sequence[SuiteEntry], *, allow_skips: bool = False, allow_inconclusive: bool = False, prefix: str = "--"
 ) -> Conclusion:
     """Both fronts ask here, so that they cannot disagree. `prefix` is how the front's options begin."""
 

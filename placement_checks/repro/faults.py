@@ -17,7 +17,7 @@ from placement_checks.workloads.sketch import CannotSketch, Question, amounts
 
 
 @dataclass(frozen=True)
-class Fault:
+class ReportedFault:
     question: Question
     verdict: str
     look: str = ""
@@ -29,7 +29,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedCheck:
     """A failed check, in its run."""
 
     scenario: Scenario
@@ -51,7 +51,7 @@ class Failure:
         return any(path[-1] == "run" and it.kind != "builtin" for path, it in self.scenario.targets.items())
 
 
-def fault_of(failure: Failure) -> Fault:
+def fault_of(failure: FailedCheck) -> ReportedFault:
     """Raises `CannotSketch`."""
     name = failure.check.name
     if name not in _FAULTS:
@@ -66,7 +66,7 @@ def fault_of(failure: Failure) -> Fault:
     return fault
 
 
-def require_fault_at_the_end(failure: Failure, left: set[str]) -> None:
+def require_fault_at_the_end(failure: FailedCheck, left: set[str]) -> None:
     """For a script that looks only once, at the holders that are `left`."""
     attempts = {holder.name: holder.attempts for holder in failure.evidence.holders}
     last_start = max((it.start for own in attempts.values() for it in own), default=0)
@@ -77,7 +77,7 @@ def require_fault_at_the_end(failure: Failure, left: set[str]) -> None:
     raise CannotSketch("the fault was over before the last step, which --minimise may do without")
 
 
-def _require_one_process_each(failure: Failure) -> None:
+def _require_one_process_each(failure: FailedCheck) -> None:
     """A look speaks for one process, once its work has gone well."""
     evidence = failure.evidence
     if any(holder.status == "failed" for holder in evidence.holders):
@@ -118,20 +118,20 @@ fault = any(total > 1.00001 for total in load.values())
 sure = len(load) > 0 and len(seen) > 1 and all(len(gpus) >= share for share, gpus in seen.values())"""
 
 
-def _shared_gpu(failure: Failure) -> Fault:
+def _shared_gpu(failure: FailedCheck) -> ReportedFault:
     pairs = [(a, b) for a, b in itertools.combinations(failure.rows, 2) if a.pid != b.pid]
     if failure.causes & {"nodes_share_card", "detached_child", "graphics_ignores_mask"}:
         raise CannotSketch("a worker cannot see this fault from within")
     if any(set(a.assigned) & set(b.assigned) for a, b in pairs):
         look = _ASSIGNED_ON_NODE if failure.scenario.nodes else _ASSIGNED
-        return Fault(Question.LOOK_TOGETHER, _SHARED.format(verb="were assigned"), look)
+        return ReportedFault(Question.LOOK_TOGETHER, _SHARED.format(verb="were assigned"), look)
     if not any(a.device and a.device == b.device for a, b in pairs):
         raise CannotSketch("the recorded run did not show two contexts on the GPU")
     verdict = _SHARED.format(verb="use")
     if not failure.runs_own_code:
-        return Fault(Question.LOOK_TOGETHER, verdict, _USED_BY_TORCH, ("torch",))
+        return ReportedFault(Question.LOOK_TOGETHER, verdict, _USED_BY_TORCH, ("torch",))
     _require_listed_by_nvml(failure.evidence)
-    return Fault(Question.LOOK_TOGETHER, verdict, f"{_USED_BY_NVML}\nreturn {_SHARE}, used", ("pynvml",))
+    return ReportedFault(Question.LOOK_TOGETHER, verdict, f"{_USED_BY_NVML}\nreturn {_SHARE}, used", ("pynvml",))
 
 
 _BUNDLES = """\
@@ -146,8 +146,8 @@ fault = max(load) > 1.00001 or any(len(gpus) >= size + 1 for (_, size), gpus in 
 sure = len(aims) > 0 and all(len(gpus) >= share for share, gpus in seen.values())"""
 
 
-def _other_bundles_gpu(failure: Failure) -> Fault:
-    return Fault(Question.LOOK_IN_BUNDLES, _BUNDLES, _ASSIGNED_ON_NODE if failure.scenario.nodes else _ASSIGNED)
+def _other_bundles_gpu(failure: FailedCheck) -> ReportedFault:
+    return ReportedFault(Question.LOOK_IN_BUNDLES, _BUNDLES, _ASSIGNED_ON_NODE if failure.scenario.nodes else _ASSIGNED)
 
 
 _STRAY = """\
@@ -157,7 +157,7 @@ fault = any(set(used) - set(own) for own, used in seen.values())
 sure = all(used or not own for own, used in seen.values()) and any({witness} for own, _ in seen.values())"""
 
 
-def _stray_use(failure: Failure) -> Fault:
+def _stray_use(failure: FailedCheck) -> ReportedFault:
     evidence = failure.evidence
     _require_listed_by_nvml(evidence)
     sets_order = any(path[-1] == ORDER for path, _ in variables(failure.scenario.as_document()))
@@ -170,7 +170,7 @@ def _stray_use(failure: Failure) -> Fault:
     opening = [] if failure.runs_own_code else [_TENSORS]
     look = "\n".join([*opening, _USED_BY_NVML, "return [int(gpu) for gpu in ray.get_gpu_ids()], used"])
     libraries = ("pynvml",) if failure.runs_own_code else ("pynvml", "torch")
-    return Fault(Question.LOOK_TOGETHER, verdict, look, libraries, {ORDER: "PCI_BUS_ID"})
+    return ReportedFault(Question.LOOK_TOGETHER, verdict, look, libraries, {ORDER: "PCI_BUS_ID"})
 
 
 def _require_listed_by_nvml(evidence: Evidence) -> None:
@@ -188,14 +188,14 @@ fault = any(used < reserved for reserved, used in seen.values())
 sure = len(seen) > 0"""
 
 
-def _idle_gpu(failure: Failure) -> Fault:
+def _idle_gpu(failure: FailedCheck) -> ReportedFault:
     evidence = failure.evidence
     if not failure.causes <= {"never_used", "partly_used"} or any(len(it.bundles) > 1 for it in evidence.holders):
         raise CannotSketch("the idle GPU need not be one that a worker was assigned")
     by_torch = {(it.id, device) for it in evidence.processes for reading in it.readings for device in reading.allocator}
     if "torch" not in failure.imports or any((it.process, it.device) not in by_torch for it in evidence.contexts):
         raise CannotSketch("the code may use a GPU without torch")
-    return Fault(Question.LOOK, _IDLE, _ALLOCATED, ("torch",))
+    return ReportedFault(Question.LOOK, _IDLE, _ALLOCATED, ("torch",))
 
 
 _UNRESERVED = """\
@@ -205,12 +205,12 @@ fault = any(abs(gpus - {asked}) > 0.001 for gpus in seen.values())
 sure = len(seen) > 0"""
 
 
-def _other_reservation(failure: Failure) -> Fault:
+def _other_reservation(failure: FailedCheck) -> ReportedFault:
     holders = failure.evidence.holders
     asked = {_asked(holder) for holder in holders}
     if len(asked) != 1 or 0 in asked or any(_booked(it) in asked or it.status == "failed" for it in holders):
         raise CannotSketch("no one number of GPUs tells the fault from its absence")
-    return Fault(Question.RESERVED, _UNRESERVED.format(asked=amounts(asked.pop())))
+    return ReportedFault(Question.RESERVED, _UNRESERVED.format(asked=amounts(asked.pop())))
 
 
 def _asked(holder: Holder) -> float:
@@ -231,13 +231,13 @@ print(f"got: {waiting} still waiting; free:", {key: n for key, n in ray.availabl
 fault, sure = len(waiting) > 0, len(seen) > 0"""
 
 
-def _not_placed(failure: Failure) -> Fault:
+def _not_placed(failure: FailedCheck) -> ReportedFault:
     if failure.causes & {"workload_error", "fraction_above_one", "never_placed"}:
         raise CannotSketch("the work may not have been waiting for room")
-    return Fault(Question.STARTED, _WAITING)
+    return ReportedFault(Question.STARTED, _WAITING)
 
 
-_FAULTS: dict[str, Callable[[Failure], Fault]] = {
+_FAULTS: dict[str, Callable[[FailedCheck], ReportedFault]] = {
     "request_honoured": _other_reservation,
     "scheduled": _not_placed,
     "distinct_devices": _shared_gpu,

@@ -18,7 +18,7 @@ from placement_checks.evidence.anonymise import Anonymiser
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.repro import issue, script
 from placement_checks.repro.case import Case, the_fault
-from placement_checks.repro.faults import Failure
+from placement_checks.repro.faults import FailedCheck
 from placement_checks.repro.portable import portable
 from placement_checks.repro.replay import SCENARIO_NAME
 from placement_checks.repro.user_files import SCRIPT_NAME
@@ -112,7 +112,7 @@ def _fill(case: Case, folder: Path, check: str | None) -> list[str]:
     # A check of the user's own may not be judged again without its secret argument.
     failed = next((each for each in result.failed if each.name == chosen.name), None)
     failed = failed or CheckResult(chosen.name, "fail", anonymiser.text(chosen.message))
-    failure = Failure(scenario, evidence, failed, published.files.imports)
+    failure = FailedCheck(scenario, evidence, failed, published.files.imports)
     doubts = [f"{name} holds a stand-in for a private value" for name in published.altered]
     if not scenario.nodes and evidence.view == "inside" and len({it.node for it in evidence.assignments} - {None}) > 1:
         doubts.append("the run had several Ray nodes, and the scenario has one")
@@ -143,7 +143,7 @@ def _fill(case: Case, folder: Path, check: str | None) -> list[str]:
     return [f"repro.py needs placement-checks, because {code.why_not_plain}"] * bool(code.why_not_plain) + caveats
 
 
-def _script(failure: Failure, left_out: Sequence[str], doubts: Sequence[str]) -> script.Script:
+def _script(failure: FailedCheck, left_out: Sequence[str], doubts: Sequence[str]) -> script.ReproScript:
     is_from_outside = failure.evidence.view == "outside"
     masks = {work.runtime_env_mask for work in failure.evidence.assignments if work.reserved}
     try:

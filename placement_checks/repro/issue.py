@@ -19,7 +19,7 @@ from placement_checks.report.table import table
 from placement_checks.report.text import plain, printable
 from placement_checks.repro.portable import offered_cards
 from placement_checks.repro.replay import SCENARIO_NAME
-from placement_checks.repro.script import Script
+from placement_checks.repro.script import ReproScript
 from placement_checks.repro.user_files import SCRIPT_NAME
 from placement_checks.units import format_size
 
@@ -62,7 +62,7 @@ class Report:
     result: Result
     check: CheckResult
     """The fault that the report is about."""
-    script: Script
+    script: ReproScript
     scenario: str
     files: Mapping[str, str]
     imports: Iterable[str]

@@ -14,7 +14,7 @@ from placement_checks.gpu.masks import MASK
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Raylet, preflight
 from placement_checks.repro.case import SYMPTOMS
-from placement_checks.repro.faults import Failure, fault_of, require_fault_at_the_end
+from placement_checks.repro.faults import FailedCheck, fault_of, require_fault_at_the_end
 from placement_checks.repro.portable import PLAIN_CARD
 from placement_checks.repro.replay import signs_of
 from placement_checks.scenario import Scenario
@@ -44,7 +44,7 @@ _NO_REPORT = ', RAY_USAGE_STATS_REPORT_URL="disabled://"'
 
 
 @dataclass(frozen=True)
-class Script:
+class ReproScript:
     code: str
     libraries: tuple[str, ...] = ()
     """What it imports beside Ray and the user's files."""
@@ -52,7 +52,7 @@ class Script:
     """If it needs this package: the end of a sentence that has a "because"."""
 
 
-def short(failure: Failure) -> Script:
+def short(failure: FailedCheck) -> ReproScript:
     """Raises `CannotSketch`."""
     scenario = failure.scenario
     fault = fault_of(failure)
@@ -85,7 +85,7 @@ def short(failure: Failure) -> Script:
     ]
     code = _fitted([_heading("\n".join(blocks)), *blocks])
     # The loader has made local paths absolute.
-    return Script(code.replace(str(scenario.folder), "."), fault.libraries)
+    return ReproScript(code.replace(str(scenario.folder), "."), fault.libraries)
 
 
 def _heading(code: str) -> str:
@@ -144,7 +144,7 @@ def _cpus(scenario: Scenario, evidence: Evidence) -> int:
     return math.ceil(at_once + waiting + grouped) + _SPARE_CPUS
 
 
-def replaying(failure: Failure, why_not_plain: str, *, needs: Sequence[str], doubts: Sequence[str]) -> Script:
+def replaying(failure: FailedCheck, why_not_plain: str, *, needs: Sequence[str], doubts: Sequence[str]) -> ReproScript:
     """It has this package run the scenario and judge it. See `replay.run_again` for the last two arguments."""
     options: dict[str, Any] = {"gpus": "real"} if failure.evidence.gpus == "real" and not failure.scenario.nodes else {}
     # These checks fail for any error at all, such as that of a data file which is not in the report.
@@ -154,13 +154,13 @@ def replaying(failure: Failure, why_not_plain: str, *, needs: Sequence[str], dou
     return _calling("run_again", start, "Runs the scenario beside this file, and judges it.", why_not_plain)
 
 
-def rejudging(failure: Failure, why_not_plain: str) -> Script:
+def rejudging(failure: FailedCheck, why_not_plain: str) -> ReproScript:
     start = call("judge_again", Code("Path(__file__).parent"), failure.check.name)
     purpose = "Judges the recorded evidence beside this file. It runs nothing, so it cannot show that a remedy works."
     return _calling("judge_again", start, purpose, why_not_plain)
 
 
-def _calling(function: str, start: str, purpose: str, why_not_plain: str) -> Script:
+def _calling(function: str, start: str, purpose: str, why_not_plain: str) -> ReproScript:
     text = textwrap.fill(f"{purpose} It needs the package placement-checks, for the reason that issue.md gives.", 116)
     blocks = [
         f'"""{text}\n\n{_STATUSES}\n"""\nimport os, sys\nfrom pathlib import Path',
@@ -168,4 +168,4 @@ def _calling(function: str, start: str, purpose: str, why_not_plain: str) -> Scr
         f"from placement_checks.repro.replay import {function}",
         f"sys.exit({start})",
     ]
-    return Script("\n\n".join(blocks) + "\n", ("placement_checks",), why_not_plain)
+    return ReproScript("\n\n".join(blocks) + "\n", ("placement_checks",), why_not_plain)

@@ -12,7 +12,7 @@ from pathlib import Path
 from placement_checks.errors import UsageError
 from placement_checks.evidence import secrets_in_scripts
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.evidence.secrets_in_code import Source, parsed
+from placement_checks.evidence.secrets_in_code import PythonSource, parsed
 
 SCRIPT_NAME = "repro.py"
 _RELATIVE_FILE = re.compile(r"""(?<![^\s"'=])(?:\./)?(?:\w[\w-]*/)*\w[\w-]*\.py\b""")
@@ -28,7 +28,7 @@ class UserFiles:
         self._folders = list(folders)
         self._secrets = tuple(secrets)
         self._sources: dict[str, Path] = {}
-        self._code: dict[str, tuple[Source, str]] = {}
+        self._code: dict[str, tuple[PythonSource, str]] = {}
         """Each Python file, with its encoding."""
         self._shell_scripts: dict[str, str] = {}
         self.contents: dict[str, bytes] = {}
@@ -46,7 +46,7 @@ class UserFiles:
     def mask(self) -> set[str]:
         """Call it once all are added, since one file's secret may stand in another. Gives the secrets that they had."""
         sources = [source for source, _ in self._code.values()]
-        Source.find_together(sources)
+        PythonSource.find_together(sources)
         in_code = {secret for source in sources for secret in source.secrets}
         in_scripts = {secret for text in self._shell_scripts.values() for secret in secrets_in_scripts.found_in(text)}
         telling = {secret for secret in (*self._secrets, *in_code, *in_scripts) if len(secret) >= _LONG_ENOUGH}
@@ -141,7 +141,7 @@ class UserFiles:
         try:
             content = file.read_bytes()
             encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
-            source = Source(content.decode(encoding))
+            source = PythonSource(content.decode(encoding))
         except OSError as error:
             raise UsageError(f"{file}: cannot be read: {error.strerror}") from None
         except (SyntaxError, ValueError) as error:
@@ -156,7 +156,7 @@ def _same(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _imports(source: Source, package: tuple[str, ...]) -> Iterator[str]:
+def _imports(source: PythonSource, package: tuple[str, ...]) -> Iterator[str]:
     """Of a file that does not parse, as when it is for a newer Python, those that have a line of their own."""
     trees = [source.tree] if source.tree else [parsed(line.strip()) for line in source.text.splitlines()]
     for node in (node for tree in trees if tree for node in ast.walk(tree)):

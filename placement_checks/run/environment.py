@@ -11,7 +11,7 @@ from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE
 from placement_checks.run.cluster import local_ray, surroundings
 from placement_checks.run.job import Job
 from placement_checks.run.launch.script import JOB_VARIABLE
-from placement_checks.run.machines.sites import Site
+from placement_checks.run.machines.sites import RunSite
 from placement_checks.scenario import Scenario
 from placement_checks.startup import user_folders
 from placement_checks.workloads import workload_of
@@ -20,7 +20,7 @@ _CHARACTER_SET = "LC_CTYPE"
 _UV_HOOK = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
-def of_own_ray(scenario: Scenario, site: Site, job: Job) -> dict[str, str]:
+def of_own_ray(scenario: Scenario, site: RunSite, job: Job) -> dict[str, str]:
     node = _with_callers_mask(scenario, site, job)
     chosen = {*scenario.env, *(name for each in scenario.nodes or () for name in each.env)}
     node = {name: value for name, value in node.items() if name in chosen or not surroundings.is_supervisors(name)}
@@ -72,7 +72,7 @@ def _is_under_uv_run() -> bool:
     return False
 
 
-def _with_callers_mask(scenario: Scenario, site: Site, job: Job) -> dict[str, str]:
+def _with_callers_mask(scenario: Scenario, site: RunSite, job: Job) -> dict[str, str]:
     """The site's environment. A command that gets just the cards of the caller's mask gets that mask as typed."""
     mask, environment = os.environ.get(MASK), dict(site.environment)
     if MASK in scenario.env or scenario.ray_gpus is not None or not site.has_callers_cards or not job.command:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from placement_checks.observe.journal.events import Finished, RayStarted, Row, RowGone
+from placement_checks.observe.journal.events import Finished, RayStarted, RowGone, RowListed
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.journal.work_events import HolderAdded, HolderStatus, Waited
 
@@ -51,7 +51,7 @@ class ProgressReader:
                     self._set(event.holder, event.status)
                 case Waited():
                     self._has_had_long_wait = True
-                case Row():
+                case RowListed():
                     self._rows.add((event.device, event.process))
                 case RowGone():
                     self._rows.discard((event.device, event.process))

@@ -126,7 +126,7 @@ def _heading(scenario: Scenario, mode: sites.GpuMode, release: Release) -> Evide
 
 def _places(
     scenario: Scenario, mode: sites.GpuMode, job: Job, held: contextlib.ExitStack, on_progress: OnProgress
-) -> list[sites.Site]:
+) -> list[sites.RunSite]:
     if job.address is not None and scenario.only_simulated:
         raise UnmetError(f"It cannot run on an existing cluster: {scenario.only_simulated}.")
     if job.address is not None:
@@ -143,7 +143,7 @@ def _places(
     return [held.enter_context(sites.claim(scenario, mode, job.work_folder, waiting, may_wait=may_wait))]
 
 
-def _prepared(job: Job, scenario: Scenario, places: Sequence[sites.Site], release: Release) -> Job:
+def _prepared(job: Job, scenario: Scenario, places: Sequence[sites.RunSite], release: Release) -> Job:
     """The whole job, which is then in its folder too."""
     folder = job.folder
     nodes = tuple(

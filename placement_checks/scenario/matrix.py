@@ -15,7 +15,7 @@ _MAX_PATHS = 32
 _LONGEST_LABEL = 40
 
 
-class Setting(NamedTuple):
+class MatrixValue(NamedTuple):
     """One value for one dotted path."""
 
     path: str
@@ -30,10 +30,10 @@ class MatrixError(Exception):
     """A setting has nowhere to go."""
 
 
-def read_matrix(matrix: object, position: Position, problems: list[PlacedProblem]) -> list[tuple[Setting, ...]]:
+def read_matrix(matrix: object, position: Position, problems: list[PlacedProblem]) -> list[tuple[MatrixValue, ...]]:
     """The settings of each item: every combination of a mapping's lists, or the mappings of a list one by one."""
     problems_before = len(problems)
-    items: Iterable[tuple[Setting, ...]]
+    items: Iterable[tuple[MatrixValue, ...]]
     if isinstance(matrix, PlacedDict) and matrix:
         axes = [list(_axis(matrix, path, problems)) for path in matrix]
         problems += _path_problems([axis[0] for axis in axes if axis])
@@ -51,7 +51,7 @@ def read_matrix(matrix: object, position: Position, problems: list[PlacedProblem
     return list(items) if len(problems) == problems_before else []
 
 
-def label(settings: tuple[Setting, ...]) -> list[str]:
+def label(settings: tuple[MatrixValue, ...]) -> list[str]:
     """`["lr=0.1"]` for `tune.config.lr`; a path is shown whole only if another ends in the same key."""
     endings = [setting.path.rpartition(".")[2] for setting in settings]
     uses = Counter(endings)
@@ -64,7 +64,7 @@ def label(settings: tuple[Setting, ...]) -> list[str]:
     return labels
 
 
-def apply(document: PlacedDict, settings: tuple[Setting, ...], problems: list[PlacedProblem]) -> PlacedDict:
+def apply(document: PlacedDict, settings: tuple[MatrixValue, ...], problems: list[PlacedProblem]) -> PlacedDict:
     """A copy of the document with the settings made. What an alias shares with another place is left alone."""
     for setting in settings:
         try:
@@ -74,7 +74,7 @@ def apply(document: PlacedDict, settings: tuple[Setting, ...], problems: list[Pl
     return document
 
 
-def _axis(matrix: PlacedDict, path: str, problems: list[PlacedProblem]) -> Iterator[Setting]:
+def _axis(matrix: PlacedDict, path: str, problems: list[PlacedProblem]) -> Iterator[MatrixValue]:
     values = matrix[path]
     if not isinstance(values, PlacedList) or not values:
         got = "an empty one" if values == [] else describe(values)
@@ -83,14 +83,16 @@ def _axis(matrix: PlacedDict, path: str, problems: list[PlacedProblem]) -> Itera
         )
         return
     for index, value in enumerate(values):
-        yield Setting(str(path), value, matrix.key_positions[path], values.positions[index], index + 1)
+        yield MatrixValue(str(path), value, matrix.key_positions[path], values.positions[index], index + 1)
 
 
-def _row(row: PlacedDict, number: int) -> tuple[Setting, ...]:
-    return tuple(Setting(str(path), row[path], row.key_positions[path], row.positions[path], number) for path in row)
+def _row(row: PlacedDict, number: int) -> tuple[MatrixValue, ...]:
+    return tuple(
+        MatrixValue(str(path), row[path], row.key_positions[path], row.positions[path], number) for path in row
+    )
 
 
-def _path_problems(settings: Sequence[Setting]) -> Iterator[PlacedProblem]:
+def _path_problems(settings: Sequence[MatrixValue]) -> Iterator[PlacedProblem]:
     if len(settings) > _MAX_PATHS:
         yield PlacedProblem(settings[_MAX_PATHS].path_position, f"matrix: more than the limit of {_MAX_PATHS} paths")
         return
@@ -110,7 +112,7 @@ def _path_problems(settings: Sequence[Setting]) -> Iterator[PlacedProblem]:
         yield PlacedProblem(setting.path_position, f"matrix: {setting.path!r} {cause}")
 
 
-def _replace(node: object, steps: list[str], setting: Setting) -> Any:
+def _replace(node: object, steps: list[str], setting: MatrixValue) -> Any:
     if not steps:
         return setting.value
     step, rest = steps[0], steps[1:]
@@ -131,7 +133,7 @@ def _replace(node: object, steps: list[str], setting: Setting) -> Any:
     return copy
 
 
-def _replace_item(items: PlacedList, step: str, rest: list[str], setting: Setting) -> PlacedList:
+def _replace_item(items: PlacedList, step: str, rest: list[str], setting: MatrixValue) -> PlacedList:
     if step not in map(str, range(len(items))):
         raise MatrixError(f"{step!r} is not an index, from 0, of a list of {len(items)}")
     copy = PlacedList()

@@ -25,7 +25,7 @@ from placement_checks.scenario.sections.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.sections.quirks import QuirkSpec, WrittenQuirks
 from placement_checks.scenario.sections.schedulers import SchedulerSpec
 from placement_checks.scenario.sections.script import ScriptSpec
-from placement_checks.scenario.sections.steps import History, Step
+from placement_checks.scenario.sections.steps import Step, StepHistory
 from placement_checks.scenario.sections.tune import TuneSpec
 from placement_checks.scenario.sections.waivers import names_of_nothing
 from placement_checks.scenario.values.data import as_json
@@ -102,9 +102,9 @@ class Scenario(Section):
         return next(key for key in WORKLOADS if getattr(self, key))
 
     @property
-    def history(self) -> History:
+    def history(self) -> StepHistory:
         """All that happens to its actors and placement groups."""
-        return History(self.actors or {}, self.placement_groups, self.steps)
+        return StepHistory(self.actors or {}, self.placement_groups, self.steps)
 
     @property
     def devices(self) -> tuple[CardRequest, ...]:

@@ -17,12 +17,12 @@ class Export(NamedTuple):
     result_type: Any = ctypes.c_int
 
 
-class _Outcome(threading.local):
+class _CallOutcome(threading.local):
     finished = False
     interruption: BaseException | None = None
 
 
-_outcome = _Outcome()
+_outcome = _CallOutcome()
 
 
 class _Function(ctypes._CFuncPtr):  # type: ignore[name-defined,misc]

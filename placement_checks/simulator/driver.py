@@ -7,13 +7,13 @@ import threading
 
 from placement_checks.gpu import masks
 from placement_checks.simulator import ledger
-from placement_checks.simulator.machine import Device, Machine
+from placement_checks.simulator.machine import Machine, SimulatedDevice
 
 # Reading every other process's figure for each small tensor would be slow, so each look clears this much more.
 _HEADROOM = 2**20
 
 
-class Status(enum.IntEnum):
+class CudaStatus(enum.IntEnum):
     """The values of `CUresult` that the simulator gives."""
 
     SUCCESS = 0
@@ -28,15 +28,15 @@ class Status(enum.IntEnum):
 
 
 class DriverError(Exception):
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: CudaStatus) -> None:
         super().__init__(status)
         self.status = status
 
 
-class Context:
+class PrimaryContext:
     """A primary context, listed on its device from creation until `close`."""
 
-    def __init__(self, machine: Machine, device: Device, thread: int, lock: threading.RLock) -> None:
+    def __init__(self, machine: Machine, device: SimulatedDevice, thread: int, lock: threading.RLock) -> None:
         self.device = device
         self.references = 0
         self.allocated = 0
@@ -49,10 +49,10 @@ class Context:
         self._cleared = 0
         with ledger.exclusive(folder):
             if not _admits(machine, device):
-                raise DriverError(Status.DEVICE_UNAVAILABLE)
+                raise DriverError(CudaStatus.DEVICE_UNAVAILABLE)
             if self.free_memory() < device.card.context:
-                raise DriverError(Status.OUT_OF_MEMORY)
-            self._entry = ledger.Entry(folder, device.uuid, thread, device.card.context)
+                raise DriverError(CudaStatus.OUT_OF_MEMORY)
+            self._entry = ledger.OwnRow(folder, device.uuid, thread, device.card.context)
 
     @property
     def reserved(self) -> int:
@@ -72,7 +72,7 @@ class Context:
             with ledger.exclusive(self._folder):
                 left = self.free_memory() - size
                 if left < 0:
-                    raise DriverError(Status.OUT_OF_MEMORY)
+                    raise DriverError(CudaStatus.OUT_OF_MEMORY)
                 self._cleared = min(left, _HEADROOM)
                 self._add(size)
 
@@ -99,16 +99,16 @@ class Context:
         self._listed = self.allocated
 
 
-class Driver:
+class SimulatedDriver:
     """One a process. Readings take no lock, so an observer never waits for the workload."""
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.loaded = False
-        self._status: Status | None = None
-        self._visible: list[Device] = []
+        self._status: CudaStatus | None = None
+        self._visible: list[SimulatedDevice] = []
         self._thread = 0
-        self._contexts: dict[int, Context] = {}
+        self._contexts: dict[int, PrimaryContext] = {}
         self._lock = threading.RLock()
         # Held across a fork, so that no child inherits a half-made entry or the machine-wide lock.
         os.register_at_fork(
@@ -121,30 +121,30 @@ class Driver:
             self.loaded = True
             if self._status is None:
                 self._start()
-                self._status = Status.SUCCESS
-        if self._status is not Status.SUCCESS:
+                self._status = CudaStatus.SUCCESS
+        if self._status is not CudaStatus.SUCCESS:
             raise DriverError(self._status)
 
-    def devices(self) -> list[Device]:
-        if self._status is not Status.SUCCESS:
-            raise DriverError(Status.NOT_INITIALIZED)
+    def devices(self) -> list[SimulatedDevice]:
+        if self._status is not CudaStatus.SUCCESS:
+            raise DriverError(CudaStatus.NOT_INITIALIZED)
         return self._visible
 
-    def device(self, ordinal: int) -> Device:
+    def device(self, ordinal: int) -> SimulatedDevice:
         if not 0 <= ordinal < len(self.devices()):
-            raise DriverError(Status.INVALID_DEVICE)
+            raise DriverError(CudaStatus.INVALID_DEVICE)
         return self._visible[ordinal]
 
-    def context(self, ordinal: int) -> Context | None:
+    def context(self, ordinal: int) -> PrimaryContext | None:
         """The device's primary context, if it is active."""
         self.device(ordinal)
         return self._contexts.get(ordinal)
 
-    def retain(self, ordinal: int) -> Context:
+    def retain(self, ordinal: int) -> PrimaryContext:
         with self._lock:
             device = self.device(ordinal)
             if ordinal not in self._contexts:
-                self._contexts[ordinal] = Context(self.machine, device, self._thread, self._lock)
+                self._contexts[ordinal] = PrimaryContext(self.machine, device, self._thread, self._lock)
             self._contexts[ordinal].references += 1
             return self._contexts[ordinal]
 
@@ -152,7 +152,7 @@ class Driver:
         with self._lock:
             context = self.context(ordinal)
             if context is None:
-                raise DriverError(Status.INVALID_CONTEXT)
+                raise DriverError(CudaStatus.INVALID_CONTEXT)
             context.references -= 1
             if context.references == 0:
                 self._contexts.pop(ordinal).close()
@@ -160,7 +160,7 @@ class Driver:
     def _start(self) -> None:
         quirks = self.machine.quirks
         if quirks.driver_mismatch:
-            raise DriverError(Status.SYSTEM_DRIVER_MISMATCH)
+            raise DriverError(CudaStatus.SYSTEM_DRIVER_MISMATCH)
         devices = {device.uuid: device for device in self.machine.cuda_devices(_getenv("CUDA_DEVICE_ORDER"))}
         mig_paths = {
             f"MIG-{self.machine.uuids[device.card_index]}/{device.instance}/0": uuid
@@ -174,7 +174,7 @@ class Driver:
         visible = masks.resolve(mask, uuids, mig_paths)
         if not visible:
             is_repeated = bool(masks.named(mask, uuids, mig_paths))
-            raise DriverError(Status.INVALID_DEVICE if is_repeated else Status.NO_DEVICE)
+            raise DriverError(CudaStatus.INVALID_DEVICE if is_repeated else CudaStatus.NO_DEVICE)
         if quirks.one_mig_instance:
             visible = masks.first_instance_alone(visible)
         self._visible = [devices[uuid] for uuid in visible]
@@ -184,12 +184,12 @@ class Driver:
         for context in self._contexts.values():
             context.disown()
         self._contexts.clear()
-        if self._status is Status.SUCCESS:
-            self._status = Status.NOT_INITIALIZED
+        if self._status is CudaStatus.SUCCESS:
+            self._status = CudaStatus.NOT_INITIALIZED
         self._lock.release()
 
 
-def _admits(machine: Machine, device: Device) -> bool:
+def _admits(machine: Machine, device: SimulatedDevice) -> bool:
     """Whether the card's compute mode allows one more context."""
     quirks = machine.quirks
     if device.card_index in quirks.exclusive_process and not quirks.mps:

@@ -14,7 +14,7 @@ class GraphicsContext:
     def __init__(self, card: int) -> None:
         machine = Machine(os.environ[startup.SIMULATOR_VARIABLE])
         device = machine.whole_cards[card]
-        self._entry = ledger.Entry(
+        self._entry = ledger.OwnRow(
             machine.contexts_folder, device.uuid, threading.get_native_id(), device.card.context, graphics=True
         )
         os.register_at_fork(after_in_child=self._entry.disown)

@@ -16,14 +16,14 @@ from typing import NamedTuple
 _RECORD = struct.Struct("qq?q")
 
 
-class Row(NamedTuple):
+class LedgerRow(NamedTuple):
     pid: int
     thread: int
     graphics: bool
     memory: int
 
 
-class Entry:
+class OwnRow:
     """This process's row on one device."""
 
     def __init__(self, folder: Path, uuid: str, thread: int, memory: int, *, graphics: bool = False) -> None:
@@ -52,13 +52,13 @@ class Entry:
         self._descriptor = None
 
 
-def rows(folder: Path, uuid: str) -> list[Row]:
+def rows(folder: Path, uuid: str) -> list[LedgerRow]:
     """The live contexts on a device, by PID."""
     found = (_read(os.path.join(folder, name)) for name in os.listdir(folder) if name.startswith(uuid))
     return sorted(row for row in found if row is not None)
 
 
-def _read(path: str) -> Row | None:
+def _read(path: str) -> LedgerRow | None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -67,7 +67,7 @@ def _read(path: str) -> Row | None:
         # A shared lock, so that one reader never makes a dead context look alive to another.
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        return Row(*_RECORD.unpack(os.pread(descriptor, _RECORD.size, 0)))
+        return LedgerRow(*_RECORD.unpack(os.pread(descriptor, _RECORD.size, 0)))
     else:
         with contextlib.suppress(OSError):
             os.unlink(path)

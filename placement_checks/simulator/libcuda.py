@@ -7,13 +7,13 @@ from ctypes import POINTER, c_int, c_size_t, c_uint, c_void_p
 from typing import Any
 
 from placement_checks.simulator.abi import Export, write_string
-from placement_checks.simulator.driver import Driver, DriverError, Status
+from placement_checks.simulator.driver import CudaStatus, DriverError, SimulatedDriver
 
 CUDA_VERSION = 13000
 
 
 class Libcuda:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: SimulatedDriver) -> None:
         self._driver = driver
         self._exports = {
             "cuInit": _export(self._init, c_uint),
@@ -35,7 +35,7 @@ class Libcuda:
 
     def _init(self, flags: int) -> None:
         if flags != 0:
-            raise DriverError(Status.INVALID_VALUE)
+            raise DriverError(CudaStatus.INVALID_VALUE)
         self._driver.initialise()
 
     def _version(self, version: Any) -> None:
@@ -71,12 +71,12 @@ class Libcuda:
 def _export(function: Callable[..., None], *argument_types: Any) -> Export:
     def call(*arguments: Any) -> int:
         if any(not argument for argument, kind in zip(arguments, argument_types, strict=True) if _is_pointer(kind)):
-            return Status.INVALID_VALUE
+            return CudaStatus.INVALID_VALUE
         try:
             function(*arguments)
         except DriverError as error:
             return error.status
-        return Status.SUCCESS
+        return CudaStatus.SUCCESS
 
     return Export(call, argument_types)
 

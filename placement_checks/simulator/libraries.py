@@ -9,19 +9,19 @@ from collections.abc import Callable
 
 from placement_checks.errors import HarnessError
 from placement_checks.simulator.abi import Export, Library
-from placement_checks.simulator.driver import Driver
+from placement_checks.simulator.driver import SimulatedDriver
 from placement_checks.simulator.libcuda import Libcuda
 from placement_checks.simulator.machine import Machine
 from placement_checks.simulator.nvml import Nvml
 from placement_checks.simulator.unmodelled import lookout
 
 # Filled with `setdefault`: threads that race agree on one value, and no lock can be left held by a fork.
-_drivers: dict[str, Driver] = {}
+_drivers: dict[str, SimulatedDriver] = {}
 _nvmls: dict[str, Nvml] = {}
 
 
-def driver(folder: str) -> Driver:
-    return _drivers.get(folder) or _drivers.setdefault(folder, Driver(Machine(folder)))
+def driver(folder: str) -> SimulatedDriver:
+    return _drivers.get(folder) or _drivers.setdefault(folder, SimulatedDriver(Machine(folder)))
 
 
 def load(folder: str, name: str, mode: int) -> ctypes.CDLL:

@@ -19,7 +19,7 @@ from placement_checks.gpu import masks
 from placement_checks.simulator import unmodelled
 from placement_checks.simulator.quirks import Quirks
 
-__all__ = ["Card", "Device", "Machine", "Quirks"]
+__all__ = ["Card", "Machine", "Quirks", "SimulatedDevice"]
 
 _REAL_LIBRARIES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1")
 
@@ -49,7 +49,7 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Device:
+class SimulatedDevice:
     """A whole card, or one MIG instance of it."""
 
     uuid: str
@@ -116,11 +116,11 @@ class Machine:
         """As `environment`, but without the mask and the order in `base`, which are about another machine's cards."""
         return self.environment({name: it for name, it in base.items() if name not in (masks.MASK, masks.ORDER)})
 
-    def instances(self, card_index: int) -> list[Device]:
+    def instances(self, card_index: int) -> list[SimulatedDevice]:
         """The MIG instances of a card."""
         card = self.cards[card_index]
         return [
-            Device(
+            SimulatedDevice(
                 uuid=_uuid("MIG", f"{self.whole_cards[card_index].uuid}/{instance}"),
                 name=f"{card.name} MIG 1g.{round(memory / 2**30)}gb",
                 memory=memory,
@@ -131,7 +131,7 @@ class Machine:
             for instance, memory in enumerate(card.mig, start=1)
         ]
 
-    def cuda_devices(self, order: str | None = None) -> list[Device]:
+    def cuda_devices(self, order: str | None = None) -> list[SimulatedDevice]:
         """What CUDA can use, in its order under this value of `CUDA_DEVICE_ORDER`."""
         denied = self.quirks.no_permission
         cards = [device for device in self.whole_cards if device.card_index not in denied]
@@ -140,8 +140,8 @@ class Machine:
         return [device for card in cards for device in self.instances(card.card_index) or [card]]
 
 
-def _whole_card(index: int, card: Card) -> Device:
-    return Device(_uuid("GPU", f"{index}/{card.name}/{card.serial}"), card.name, card.memory, card, index)
+def _whole_card(index: int, card: Card) -> SimulatedDevice:
+    return SimulatedDevice(_uuid("GPU", f"{index}/{card.name}/{card.serial}"), card.name, card.memory, card, index)
 
 
 def _uuid(prefix: str, identity: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from placement_checks.simulator import process_lists
 from placement_checks.simulator.abi import Export, write_string
 from placement_checks.simulator.libcuda import CUDA_VERSION
-from placement_checks.simulator.machine import Device, Machine
+from placement_checks.simulator.machine import Machine, SimulatedDevice
 
 DRIVER_VERSION = "580.95.05"
 _OLD_DRIVER_VERSION = "550.163.01"
@@ -24,7 +24,7 @@ _NOT_AVAILABLE = -1  # all ones, in an unsigned field
 _HANG_POLL_SECONDS = 0.05
 
 
-class Status(enum.IntEnum):
+class NvmlStatus(enum.IntEnum):
     """The values of `nvmlReturn_t` that the simulator gives."""
 
     SUCCESS = 0
@@ -38,8 +38,8 @@ class Status(enum.IntEnum):
     LIB_RM_VERSION_MISMATCH = 18
 
 
-class _Failure(Exception):
-    def __init__(self, status: Status) -> None:
+class _QueryFailure(Exception):
+    def __init__(self, status: NvmlStatus) -> None:
         self.status = status
 
 
@@ -59,11 +59,11 @@ class _Pci(ctypes.Structure):
     ]
 
 
-class _Process(ctypes.Structure):
+class _ProcessInfo(ctypes.Structure):
     _fields_ = [("pid", c_uint), ("memory", c_ulonglong), ("gpu_instance", c_uint), ("compute_instance", c_uint)]
 
 
-_MESSAGES = {int(status): ctypes.create_string_buffer(status.name.replace("_", " ").encode()) for status in Status}
+_MESSAGES = {int(status): ctypes.create_string_buffer(status.name.replace("_", " ").encode()) for status in NvmlStatus}
 _UNKNOWN_MESSAGE = ctypes.create_string_buffer(b"Unknown Error")
 
 
@@ -107,25 +107,25 @@ class Nvml:
             "nvmlDeviceIsMigDeviceHandle": self._query(lambda device, out: _give(bool(device.instance), out), number),
         }
         for kind in typing.get_args(process_lists.Kind):
-            query = self._query(functools.partial(self._processes, kind), number, POINTER(_Process))
+            query = self._query(functools.partial(self._processes, kind), number, POINTER(_ProcessInfo))
             self._exports |= {f"nvmlDeviceGet{kind}RunningProcesses_{version}": query for version in ("v2", "v3")}
 
     def find(self, symbol: str) -> Export | None:
         if symbol.endswith("RunningProcesses_v3") and self._machine.quirks.no_v3_queries:
             return None
         # Monitors, Ray's among them, expect that a card may not support a query, but not that the symbol is missing.
-        unsupported = Export(lambda: Status.NOT_SUPPORTED) if symbol.startswith("nvmlDeviceGet") else None
+        unsupported = Export(lambda: NvmlStatus.NOT_SUPPORTED) if symbol.startswith("nvmlDeviceGet") else None
         return self._exports.get(symbol, unsupported)
 
     def _export(self, function: Callable[..., None], *argument_types: Any) -> Export:
         def call(*arguments: Any) -> int:
             if not self._initialisations:
-                return Status.UNINITIALIZED
+                return NvmlStatus.UNINITIALIZED
             try:
                 function(*arguments)
-            except _Failure as failure:
+            except _QueryFailure as failure:
                 return failure.status
-            return Status.SUCCESS
+            return NvmlStatus.SUCCESS
 
         return Export(call, argument_types)
 
@@ -134,17 +134,17 @@ class Nvml:
 
         def call(handle: int | None, *arguments: Any) -> None:
             if not handle or handle > len(self._devices):
-                raise _Failure(Status.INVALID_ARGUMENT)
+                raise _QueryFailure(NvmlStatus.INVALID_ARGUMENT)
             function(self._reachable(self._devices[handle - 1]), *arguments)
 
         return self._export(call, c_void_p, *argument_types)
 
-    def _reachable(self, device: Device) -> Device:
+    def _reachable(self, device: SimulatedDevice) -> SimulatedDevice:
         quirks = self._machine.quirks
         if device.card_index in quirks.lost:
-            raise _Failure(Status.GPU_IS_LOST)
+            raise _QueryFailure(NvmlStatus.GPU_IS_LOST)
         if device.card_index in quirks.no_permission:
-            raise _Failure(Status.NO_PERMISSION)
+            raise _QueryFailure(NvmlStatus.NO_PERMISSION)
         return device
 
     def _hang_in(self, call: str) -> None:
@@ -154,79 +154,79 @@ class Nvml:
     def _init(self) -> int:
         self._hang_in("init")
         if self._machine.quirks.driver_mismatch:
-            return Status.LIB_RM_VERSION_MISMATCH
+            return NvmlStatus.LIB_RM_VERSION_MISMATCH
         self._initialisations.append(None)
-        return Status.SUCCESS
+        return NvmlStatus.SUCCESS
 
     def _version(self) -> str:
         return _OLD_DRIVER_VERSION if self._machine.quirks.one_mig_instance else DRIVER_VERSION
 
-    def _uuid(self, device: Device, address: int | None, capacity: int) -> None:
+    def _uuid(self, device: SimulatedDevice, address: int | None, capacity: int) -> None:
         _give_text(device.uuid.removeprefix("GPU-" if self._machine.quirks.bare_uuids else ""), address, capacity)
 
-    def _compute_mode(self, device: Device, out: Any) -> None:
+    def _compute_mode(self, device: SimulatedDevice, out: Any) -> None:
         quirks = self._machine.quirks
         modes = dict.fromkeys(quirks.prohibited, _PROHIBITED) | dict.fromkeys(
             quirks.exclusive_process, _EXCLUSIVE_PROCESS
         )
         _give(modes.get(device.card_index, 0), out)
 
-    def _give_handle(self, device: Device, out: Any) -> None:
+    def _give_handle(self, device: SimulatedDevice, out: Any) -> None:
         _give(self._devices.index(self._reachable(device)) + 1, out)
 
     def _handle_by_index(self, index: int, out: Any) -> None:
         if index >= len(self._machine.cards):
-            raise _Failure(Status.INVALID_ARGUMENT)
+            raise _QueryFailure(NvmlStatus.INVALID_ARGUMENT)
         self._give_handle(self._devices[index], out)
 
     def _handle_by_uuid(self, uuid: bytes | None, out: Any) -> None:
         if self._machine.quirks.lost:
-            raise _Failure(Status.GPU_IS_LOST)
+            raise _QueryFailure(NvmlStatus.GPU_IS_LOST)
         device = next((device for device in self._devices if device.uuid.encode() == uuid), None)
         if device is None:
-            raise _Failure(Status.NOT_FOUND)
+            raise _QueryFailure(NvmlStatus.NOT_FOUND)
         self._give_handle(device, out)
 
-    def _mig_handle(self, device: Device, index: int, out: Any) -> None:
+    def _mig_handle(self, device: SimulatedDevice, index: int, out: Any) -> None:
         _require_mig_card(device)
         if index >= len(device.card.mig):
-            raise _Failure(Status.NOT_FOUND if index < _MIG_SLOTS else Status.INVALID_ARGUMENT)
+            raise _QueryFailure(NvmlStatus.NOT_FOUND if index < _MIG_SLOTS else NvmlStatus.INVALID_ARGUMENT)
         self._give_handle(self._machine.instances(device.card_index)[index], out)
 
-    def _memory(self, device: Device, out: Any) -> None:
+    def _memory(self, device: SimulatedDevice, out: Any) -> None:
         used = min(device.memory, process_lists.used_memory(self._machine, device))
         out[0].total, out[0].used, out[0].free = device.memory, used, device.memory - used
 
-    def _processes(self, kind: process_lists.Kind, device: Device, count: Any, out: Any) -> None:
+    def _processes(self, kind: process_lists.Kind, device: SimulatedDevice, count: Any, out: Any) -> None:
         self._hang_in("process_query")
         quirks = self._machine.quirks
         if quirks.process_query_unsupported:
-            raise _Failure(Status.NOT_SUPPORTED)
+            raise _QueryFailure(NvmlStatus.NOT_SUPPORTED)
         rows = process_lists.listed(self._machine, device, kind)
         capacity, count[0] = count[0] if out else 0, len(rows)
         if len(rows) > capacity:
-            raise _Failure(Status.INSUFFICIENT_SIZE)
+            raise _QueryFailure(NvmlStatus.INSUFFICIENT_SIZE)
         if rows and self._outgrown[device.uuid, kind] < quirks.growing_list:
             self._outgrown[device.uuid, kind] += 1
             count[0] = capacity + 1
-            raise _Failure(Status.INSUFFICIENT_SIZE)
+            raise _QueryFailure(NvmlStatus.INSUFFICIENT_SIZE)
         self._outgrown[device.uuid, kind] = 0
         for position, row in enumerate(rows):
             ids = (_NOT_AVAILABLE, _NOT_AVAILABLE) if row.instance is None else (row.instance, 0)
-            out[position] = _Process(row.pid, _NOT_AVAILABLE if row.memory is None else row.memory, *ids)
+            out[position] = _ProcessInfo(row.pid, _NOT_AVAILABLE if row.memory is None else row.memory, *ids)
 
 
 def _give(value: int, out: Any) -> None:
     if not out:
-        raise _Failure(Status.INVALID_ARGUMENT)
+        raise _QueryFailure(NvmlStatus.INVALID_ARGUMENT)
     out[0] = value
 
 
 def _give_text(text: str, address: int | None, capacity: int) -> None:
     if not address:
-        raise _Failure(Status.INVALID_ARGUMENT)
+        raise _QueryFailure(NvmlStatus.INVALID_ARGUMENT)
     if len(text.encode()) >= capacity:
-        raise _Failure(Status.INSUFFICIENT_SIZE)
+        raise _QueryFailure(NvmlStatus.INSUFFICIENT_SIZE)
     write_string(address, capacity, text)
 
 
@@ -234,35 +234,35 @@ def _error_string(status: int) -> int:
     return ctypes.addressof(_MESSAGES.get(status, _UNKNOWN_MESSAGE))
 
 
-def _capability(device: Device, major: Any, minor: Any) -> None:
+def _capability(device: SimulatedDevice, major: Any, minor: Any) -> None:
     major[0], minor[0] = device.card.capability
 
 
-def _pci(device: Device, out: Any) -> None:
+def _pci(device: SimulatedDevice, out: Any) -> None:
     bus = device.card_index + 1
     out[0] = _Pci(legacy_bus_id=b"0000:%02X:00.0" % bus, bus=bus, bus_id=b"00000000:%02X:00.0" % bus)
 
 
-def _require_mig_card(device: Device) -> None:
+def _require_mig_card(device: SimulatedDevice) -> None:
     if not device.card.mig or device.instance is not None:
-        raise _Failure(Status.NOT_SUPPORTED)
+        raise _QueryFailure(NvmlStatus.NOT_SUPPORTED)
 
 
-def _instance(device: Device) -> int:
+def _instance(device: SimulatedDevice) -> int:
     if device.instance is None:
-        raise _Failure(Status.NOT_SUPPORTED)
+        raise _QueryFailure(NvmlStatus.NOT_SUPPORTED)
     return device.instance
 
 
-def _compute_instance(device: Device, out: Any) -> None:
+def _compute_instance(device: SimulatedDevice, out: Any) -> None:
     _instance(device)
     _give(0, out)
 
 
-def _mig_mode(device: Device, current: Any, pending: Any) -> None:
+def _mig_mode(device: SimulatedDevice, current: Any, pending: Any) -> None:
     _require_mig_card(device)
     current[0] = pending[0] = 1
 
 
-def _mig_slots(device: Device, out: Any) -> None:
+def _mig_slots(device: SimulatedDevice, out: Any) -> None:
     _give(max(_MIG_SLOTS, len(device.card.mig)) if device.card.mig else 0, out)

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from placement_checks.simulator import ledger
-from placement_checks.simulator.machine import Device, Machine
+from placement_checks.simulator.machine import Machine, SimulatedDevice
 from placement_checks.simulator.quirks import MPS_SERVER_PID, Quirks
 
 Kind = Literal["Compute", "Graphics", "MPSCompute"]
@@ -11,29 +11,29 @@ Kind = Literal["Compute", "Graphics", "MPSCompute"]
 _DAEMON_MEMORY = 28 * 2**20
 
 
-class Listed(NamedTuple):
+class ListedProcess(NamedTuple):
     pid: int
     memory: int | None
     instance: int | None
 
 
-def used_memory(machine: Machine, device: Device) -> int:
+def used_memory(machine: Machine, device: SimulatedDevice) -> int:
     return sum(row.memory for _, row in _contexts(machine, device))
 
 
-def listed(machine: Machine, device: Device, kind: Kind) -> list[Listed]:
+def listed(machine: Machine, device: SimulatedDevice, kind: Kind) -> list[ListedProcess]:
     quirks = machine.quirks
     users = _users(machine, device, quirks)
     if kind == "Graphics":
-        rows = [Listed(pid, _DAEMON_MEMORY, None) for pid in quirks.graphics_pids if device.instance is None]
+        rows = [ListedProcess(pid, _DAEMON_MEMORY, None) for pid in quirks.graphics_pids if device.instance is None]
         drawing = [row for row in ledger.rows(machine.contexts_folder, device.uuid) if row.graphics]
-        rows += [Listed(_pid(row, quirks), row.memory, None) for row in drawing]
+        rows += [ListedProcess(_pid(row, quirks), row.memory, None) for row in drawing]
         rows += users if quirks.compute_also_graphics else []
     elif kind == "MPSCompute":
         rows = users if quirks.mps == "clients" else []
     elif quirks.mps and users:
         credited = used_memory(machine, device) if quirks.mps == "server" else 0
-        rows = [Listed(MPS_SERVER_PID, _DAEMON_MEMORY + credited, device.instance)]
+        rows = [ListedProcess(MPS_SERVER_PID, _DAEMON_MEMORY + credited, device.instance)]
     else:
         rows = users
     if quirks.no_memory_figure:
@@ -41,23 +41,25 @@ def listed(machine: Machine, device: Device, kind: Kind) -> list[Listed]:
     return rows * 2 if quirks.duplicate_rows else rows
 
 
-def _users(machine: Machine, device: Device, quirks: Quirks) -> list[Listed]:
-    users = [Listed(_pid(row, quirks), row.memory, part.instance) for part, row in _cuda_contexts(machine, device)]
+def _users(machine: Machine, device: SimulatedDevice, quirks: Quirks) -> list[ListedProcess]:
+    users = [
+        ListedProcess(_pid(row, quirks), row.memory, part.instance) for part, row in _cuda_contexts(machine, device)
+    ]
     if quirks.zero_rows:
         everyone = {_pid(row, quirks) for card in machine.whole_cards for _, row in _cuda_contexts(machine, card)}
-        users += [Listed(pid, 0, device.instance) for pid in sorted(everyone - {user.pid for user in users})]
+        users += [ListedProcess(pid, 0, device.instance) for pid in sorted(everyone - {user.pid for user in users})]
     return users
 
 
-def _contexts(machine: Machine, device: Device) -> list[tuple[Device, ledger.Row]]:
+def _contexts(machine: Machine, device: SimulatedDevice) -> list[tuple[SimulatedDevice, ledger.LedgerRow]]:
     """A card in MIG mode answers for all its instances."""
     parts = machine.instances(device.card_index) if device.card.mig and device.instance is None else [device]
     return [(part, row) for part in parts for row in ledger.rows(machine.contexts_folder, part.uuid)]
 
 
-def _cuda_contexts(machine: Machine, device: Device) -> list[tuple[Device, ledger.Row]]:
+def _cuda_contexts(machine: Machine, device: SimulatedDevice) -> list[tuple[SimulatedDevice, ledger.LedgerRow]]:
     return [(part, row) for part, row in _contexts(machine, device) if not row.graphics]
 
 
-def _pid(row: ledger.Row, quirks: Quirks) -> int:
+def _pid(row: ledger.LedgerRow, quirks: Quirks) -> int:
     return (row.thread if quirks.thread_ids else row.pid) + (quirks.host_pid_offset if quirks.host_pids else 0)

@@ -31,6 +31,6 @@ def holding(contexts_folder: Path, memory: Mapping[str, int]) -> Iterator[None]:
 def main() -> None:
     Path("/proc/self/comm").write_text(_NAME)
     folder, memory = Path(sys.argv[1]), json.loads(sys.argv[2])
-    _entries = [ledger.Entry(folder, uuid, os.getpid(), size) for uuid, size in memory.items()]
+    _entries = [ledger.OwnRow(folder, uuid, os.getpid(), size) for uuid, size in memory.items()]
     print(flush=True)
     sys.stdin.read()

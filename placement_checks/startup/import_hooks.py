@@ -41,7 +41,7 @@ class _NotifyingLoader:
             _notify(self._name, callback, module)
 
 
-class _Finder:
+class _HookingFinder:
     """Lets the other finders find a module, and wraps the loader that they give."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class _Finder:
         return spec
 
 
-_finder = _Finder()
+_finder = _HookingFinder()
 
 
 def when_imported(name: str, callback: Callback) -> None:

@@ -36,14 +36,14 @@ def add(folders: Iterable[str]) -> None:
     private = set(map(os.path.realpath, added))
 
     # By a hook, as Ray too puts the working folder on each worker's path.
-    def finder_for(entry: str) -> _Finder:
+    def finder_for(entry: str) -> _UserFolderFinder:
         try:
             is_private = os.path.realpath(entry) in private
         except (FileNotFoundError, ValueError):  # a relative entry in a deleted working folder, or no path at all
             is_private = False
         if not is_private:
             raise ImportError
-        return _Finder(
+        return _UserFolderFinder(
             entry,
             (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
             (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
@@ -55,7 +55,7 @@ def add(folders: Iterable[str]) -> None:
     sys.path[position:position] = added
 
 
-class _Finder(machinery.FileFinder):
+class _UserFolderFinder(machinery.FileFinder):
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
         spec = super().find_spec(fullname, target)
         is_hidden = spec and "." not in fullname and (fullname in ("ray", _OURS) or _is_for_library(sys._getframe(1)))

@@ -2,11 +2,11 @@
 
 from placement_checks.scenario import Scenario
 from placement_checks.workloads.actors import Actors
-from placement_checks.workloads.script import Script
+from placement_checks.workloads.script import ScriptWorkload
 from placement_checks.workloads.tune import Tune
 from placement_checks.workloads.workload import Workload
 
-KINDS: dict[str, type[Workload]] = {"tune": Tune, "actors": Actors, "script": Script}
+KINDS: dict[str, type[Workload]] = {"tune": Tune, "actors": Actors, "script": ScriptWorkload}
 
 
 def workload_of(scenario: Scenario) -> Workload:

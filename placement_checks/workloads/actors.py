@@ -17,13 +17,13 @@ from placement_checks.plan.model import Request
 from placement_checks.scenario import ActorSpec, Scenario
 from placement_checks.scenario.documents import Document
 from placement_checks.scenario.sections.actors import HOLD_CONTEXT, TaskSpec, WorkSpec
-from placement_checks.scenario.sections.steps import Actor, Move
+from placement_checks.scenario.sections.steps import Move, NumberedActor
 from placement_checks.scenario.values.resources import Bundle
 from placement_checks.workloads import actor_cuts, actors_sketch, user_code
 from placement_checks.workloads.cuts import Cut
 from placement_checks.workloads.history import request_of, settled
 from placement_checks.workloads.sketch import Question, Sketch
-from placement_checks.workloads.workload import Driver, Workload
+from placement_checks.workloads.workload import DriverServices, Workload
 
 _POLL_SECONDS = 0.02
 
@@ -40,11 +40,11 @@ class Actors(Workload):
         self._reserving = dict(self._specs)
         self._restarted = {actor.name for move in history.moves if move.verb == "restart" for actor in move.actors}
         self._code: dict[str, Any] = {}
-        self._starts: Counter[Actor] = Counter()
-        self._handles: dict[Actor, Any] = {}
+        self._starts: Counter[NumberedActor] = Counter()
+        self._handles: dict[NumberedActor, Any] = {}
         self._groups: dict[str, Any] = {}
         # What has been asked of Ray and not yet waited for:
-        self._starting: dict[Actor, Any] = {}
+        self._starting: dict[NumberedActor, Any] = {}
         self._dying: list[Any] = []
         self._unplaced: set[str] = set()
         self._tasks: dict[Any, str | None] = {}
@@ -53,7 +53,7 @@ class Actors(Workload):
     def request(self) -> Request:
         return request_of(self._history, self._reserving)
 
-    def launch(self, driver: Driver) -> None:
+    def launch(self, driver: DriverServices) -> None:
         self._journal = driver.journal
         for spec in (*self._specs.values(), *(move.tasks for move in self._history.moves if move.tasks)):
             if spec.run.kind != "builtin":
@@ -139,7 +139,7 @@ class Actors(Workload):
 
         self._wait()
 
-        def workers(actors: Sequence[Actor]) -> dict[Actor, str]:
+        def workers(actors: Sequence[NumberedActor]) -> dict[NumberedActor, str]:
             return self._answers({actor: ray_internals.worker_of(self._handles[actor]) for actor in actors})
 
         before = workers([actor for actor in move.actors if actor in self._handles])
@@ -189,7 +189,7 @@ class Actors(Workload):
             except ray.exceptions.RayError:
                 self._dying.pop()
 
-    def _release(self, actors: Sequence[Actor]) -> tuple[list[Any], list[Any]]:
+    def _release(self, actors: Sequence[NumberedActor]) -> tuple[list[Any], list[Any]]:
         """Writes down that they are about to be ended on purpose. Gives the handles of those up, and those starting."""
         if probe.current:
             probe.current.sample()  # while they are all up, whatever their own probes could see
@@ -205,7 +205,7 @@ class Actors(Workload):
         self._dying += up
         return up, starting
 
-    def _is_starting(self, actor: Actor) -> bool:
+    def _is_starting(self, actor: NumberedActor) -> bool:
         """If it has got through its start meanwhile, how that went is written down."""
         import ray
 
@@ -213,18 +213,18 @@ class Actors(Workload):
             self._answers({actor: self._starting.pop(actor)})
         return actor in self._starting or actor not in self._handles
 
-    def _holder(self, actor: Actor) -> str:
+    def _holder(self, actor: NumberedActor) -> str:
         """An actor that is started again is a holder of its own, so that it cannot make up for the first."""
         label, starts = self._history.label(actor), self._starts[actor]
         return label if starts == 1 else f"{label} (start {starts})"
 
-    def _announce(self, actor: Actor) -> None:
+    def _announce(self, actor: NumberedActor) -> None:
         holder, spec, bundle = self._holder(actor), self._specs[actor.name], self._reserving[actor.name].bundle
         holder_events.added(self._journal, holder, name=holder, kind="actor", group=actor.name, bundles=[bundle])
         if spec.num_gpus is not None:
             holder_events.asked(self._journal, holder, [Ask(key="num_gpus", gpus=spec.num_gpus)])
 
-    def _actor_options(self, actor: Actor) -> dict[str, Any]:
+    def _actor_options(self, actor: NumberedActor) -> dict[str, Any]:
         spec = self._specs[actor.name]
         options = self._options(spec, actor.number)
         if actor.name in self._restarted:
@@ -261,7 +261,7 @@ class Actors(Workload):
             return handle.run.remote(code, *arguments)
         return getattr(handle, spec.method).remote() if spec.method else ray_internals.readiness(handle)
 
-    def _answers(self, calls: dict[Actor, Any]) -> dict[Actor, Any]:
+    def _answers(self, calls: dict[NumberedActor, Any]) -> dict[NumberedActor, Any]:
         """Waits for each actor's call. One that fails is written down and ended as that happens, and left out."""
         import ray
 

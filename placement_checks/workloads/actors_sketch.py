@@ -6,7 +6,7 @@ from typing import Any
 
 from placement_checks.scenario.sections.actors import WorkSpec
 from placement_checks.scenario.sections.groups import EACH
-from placement_checks.scenario.sections.steps import Actor, History, Move
+from placement_checks.scenario.sections.steps import Move, NumberedActor, StepHistory
 from placement_checks.workloads.history import settled
 from placement_checks.workloads.sketch import (
     PATIENCE,
@@ -36,7 +36,7 @@ _LOOK = "seen = {name: ray.get(worker.report.remote()) for name, worker in worke
 _ENDINGS = ("kill", "restart", "remove")
 
 
-def sketch(history: History, question: Question, look: str) -> Sketch:
+def sketch(history: StepHistory, question: Question, look: str) -> Sketch:
     if question is Question.RESERVED:
         raise CannotSketch("Ray's public API does not say what it reserved for an actor")
     return _Writer(history, question).sketch(look or "return True")
@@ -45,11 +45,11 @@ def sketch(history: History, question: Question, look: str) -> Sketch:
 class _Writer:
     """The script keeps `workers`, `groups` and `tasks` by name, and `settle()` waits for all of them."""
 
-    def __init__(self, history: History, question: Question) -> None:
+    def __init__(self, history: StepHistory, question: Question) -> None:
         self._history, self._question = history, question
         self._verbs = {move.verb for move in history.moves}
         self._found = Sketch(keys=("actors", "placement_groups", "steps"))
-        self._up: dict[Actor, None] = {}
+        self._up: dict[NumberedActor, None] = {}
         self._restarted = {actor.name for move in history.moves if move.verb == "restart" for actor in move.actors}
 
     def sketch(self, look: str) -> Sketch:
@@ -189,11 +189,11 @@ class _Writer:
 
     def _key(self, name: str, numbers: list[int]) -> str:
         if len(numbers) == 1:
-            return python(self._history.label(Actor(name, numbers[0])))
+            return python(self._history.label(NumberedActor(name, numbers[0])))
         return f'f"{name}[{{i}}]"' if name.isidentifier() else f'{python(name)} + f"[{{i}}]"'
 
     @staticmethod
-    def _by_name(actors: Sequence[Actor]) -> list[tuple[str, list[int]]]:
+    def _by_name(actors: Sequence[NumberedActor]) -> list[tuple[str, list[int]]]:
         """In their order, on which placement depends."""
         runs: list[tuple[str, list[int]]] = []
         for name, number in actors:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from placement_checks.plan.model import Demand, Group, Request, Stage
 from placement_checks.scenario.sections.actors import WorkSpec
 from placement_checks.scenario.sections.groups import GroupSpec
-from placement_checks.scenario.sections.steps import Actor, History, Move
+from placement_checks.scenario.sections.steps import Move, NumberedActor, StepHistory
 
 _Spec = TypeVar("_Spec", bound=WorkSpec)
 _Aim = tuple[str, int | None]
@@ -22,7 +22,7 @@ def settled(spec: _Spec, groups: Mapping[str, GroupSpec]) -> _Spec:
     return spec.model_copy(update={"num_cpus": 0}) if spec.lacks_cpus(groups) else spec
 
 
-def request_of(history: History, specs: Mapping[str, WorkSpec]) -> Request:
+def request_of(history: StepHistory, specs: Mapping[str, WorkSpec]) -> Request:
     """`specs` are the actors', settled and with what their classes declare."""
     demands = [_of_group(name, history) for name in history.groups]
     demands += [Demand(name, (spec.bundle,), spec.count) for name, spec in specs.items()]
@@ -34,7 +34,7 @@ def request_of(history: History, specs: Mapping[str, WorkSpec]) -> Request:
     return Request(demands, all_at_once=True, stages=tuple(_stages(history, specs)))
 
 
-def _stages(history: History, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
+def _stages(history: StepHistory, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
     """What must fit together whenever the run waits. Work not waited for may get its room from a later step."""
     up: Counter[_Aim] = Counter()
     aims_of = functools.partial(_aims_of, history=history, counted={})
@@ -59,7 +59,9 @@ def _stages(history: History, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
     yield Stage(None, (), ())  # so that there is always one
 
 
-def _aims_of(actors: tuple[Actor, ...], history: History, counted: dict[int, Counter[_Aim]]) -> Counter[_Aim]:
+def _aims_of(
+    actors: tuple[NumberedActor, ...], history: StepHistory, counted: dict[int, Counter[_Aim]]
+) -> Counter[_Aim]:
     """Moves that take all the actors of a name share their tuple, which is then counted only once."""
     if id(actors) not in counted:
         aims = ((name, history.actors[name].index_of(number, history.groups)) for name, number in actors)
@@ -67,7 +69,7 @@ def _aims_of(actors: tuple[Actor, ...], history: History, counted: dict[int, Cou
     return counted[id(actors)]
 
 
-def _each_task(moves: Sequence[Move], history: History) -> Iterator[list[_Work]]:
+def _each_task(moves: Sequence[Move], history: StepHistory) -> Iterator[list[_Work]]:
     """Tasks take turns, so that one at a time must fit: one for each bundle that they are aimed at."""
     for move in moves:
         assert move.tasks
@@ -77,7 +79,7 @@ def _each_task(moves: Sequence[Move], history: History) -> Iterator[list[_Work]]
             yield [(_label(move), spec, index, 1)]
 
 
-def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], history: History) -> Stage:
+def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], history: StepHistory) -> Stage:
     def members(group: str | None) -> tuple[tuple[Demand, int | None], ...]:
         return tuple(
             (Demand(label, (spec.bundle,), count), index) for label, spec, index, count in work if spec.group == group
@@ -87,7 +89,7 @@ def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], histo
     return Stage(step, tuple(demand for demand, _ in members(None)), made)
 
 
-def _of_group(name: str, history: History) -> Demand:
+def _of_group(name: str, history: StepHistory) -> Demand:
     return Demand(f"placement group {name}", tuple(history.groups[name].bundles), 1)
 
 

@@ -14,7 +14,7 @@ _PLAIN_PYTHON = re.compile(r"(.*/)?python[\d.]*( -[uB]+)*")
 _CALLS_A_FUNCTION = "from placement_checks.run.launch.function import"
 
 
-class Script(Workload):
+class ScriptWorkload(Workload):
     """A command, of which nothing is known until it runs."""
 
     noun = "script"

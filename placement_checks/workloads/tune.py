@@ -25,7 +25,7 @@ from placement_checks.scenario.values.targets import BUILT_IN
 from placement_checks.workloads import tune_sketch, user_code
 from placement_checks.workloads.cuts import Cut, drops, settings
 from placement_checks.workloads.sketch import Question, Sketch
-from placement_checks.workloads.workload import Driver, Workload
+from placement_checks.workloads.workload import DriverServices, Workload
 
 _WORKER_COUNTS = ("num_env_runners", "num_workers", "num_learners", "evaluation_num_env_runners")
 # Without `stop` a trial may run until the timeout, and without resources there is no placement.
@@ -45,7 +45,7 @@ class Tune(Workload):
     def request(self) -> Request:
         return self._request(may_import=self._spec.run.kind == "rllib")
 
-    def launch(self, driver: Driver) -> None:
+    def launch(self, driver: DriverServices) -> None:
         request = self._request(may_import=True)
         driver.plan(request)
         _ = self._trainable  # as in a script, the user's module is imported before Ray starts

@@ -24,7 +24,7 @@ _DEFAULTS = {
 }
 
 
-class Driver(Protocol):
+class DriverServices(Protocol):
     """What the driver process does for the workload that it launches."""
 
     journal: Journal
@@ -78,7 +78,7 @@ class Workload(Protocol):
         """Where its code finds the user's modules. The last is where `python -m` would look for a `pkg.module:name`."""
         return [*scenario.import_folders, Path.cwd()]
 
-    def launch(self, driver: Driver) -> None:
+    def launch(self, driver: DriverServices) -> None:
         """Run it to its end, inside the driver process."""
         raise TypeError(f"a {self.noun} is run by its command, not launched")
 

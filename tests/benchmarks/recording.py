@@ -11,7 +11,7 @@ from placement_checks.evidence import files
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu import nvml
 from placement_checks.gpu.host import Host
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.observe import procfs
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal import journal
@@ -24,7 +24,7 @@ from placement_checks.units import GIB, MIB
 from tests.benchmarks.measuring import Figure
 
 HOUR, DAY = 3600, 24 * 3600
-_CARD = Card("GPU-aaaa", "V100", 16 * GIB, 0)
+_CARD = InstalledCard("GPU-aaaa", "V100", 16 * GIB, 0)
 
 
 def measure(folder, _rounds):

@@ -9,7 +9,7 @@ import pytest
 
 from placement_checks import api
 from placement_checks.errors import UnmetError, UsageError
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.report import plan
 from placement_checks.run.machines import sites
 from placement_checks.run.machines.real_cards import MASK, RealCards
@@ -62,9 +62,9 @@ def test_each_quirk_is_the_simulators_with_its_default():
 )
 def test_real_cards_stand_only_for_what_they_are(gpus, keys, shortfall):
     cards = (
-        Card("MIG-a", "NVIDIA A100 MIG 2g.10gb", 10 * GIB, 0),
-        Card("MIG-b", "NVIDIA A100 MIG 3g.20gb", 20 * GIB, 0),
-        Card("GPU-c", "NVIDIA A100", 40 * GIB, 1, compute_mode="exclusive_process"),
+        InstalledCard("MIG-a", "NVIDIA A100 MIG 2g.10gb", 10 * GIB, 0),
+        InstalledCard("MIG-b", "NVIDIA A100 MIG 3g.20gb", 20 * GIB, 0),
+        InstalledCard("GPU-c", "NVIDIA A100", 40 * GIB, 1, compute_mode="exclusive_process"),
     )
     uuids = tuple(card.uuid for card in cards)
     found = RealCards(scenario(gpus, **keys), Inventory("580", cards, uuids, uuids), {}).shortfall()

@@ -4,7 +4,7 @@ import pytest
 
 from placement_checks.hunt import running
 from placement_checks.hunt.faults import RUNS, Kind
-from placement_checks.hunt.search import Run
+from placement_checks.hunt.search import HuntedRun
 from placement_checks.report.artifacts import new_folder
 
 
@@ -22,7 +22,9 @@ def test_an_interrupted_hunt_reports_what_it_has(command, monkeypatch, tmp_path,
         if next(left, None) is None:
             raise KeyboardInterrupt
         failures = {Kind("within_capacity", "double_booked", "Report it."): "Two on one card."}
-        return Run(verdict="fail", message="", failures=failures, folder=new_folder(tmp_path / RUNS, scenario.name))
+        return HuntedRun(
+            verdict="fail", message="", failures=failures, folder=new_folder(tmp_path / RUNS, scenario.name)
+        )
 
     monkeypatch.setattr(running, "on_ray", lambda *_: run)
     result = command("hunt", "--seed", 3, "--out", tmp_path, "--json")

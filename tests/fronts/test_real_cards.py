@@ -8,7 +8,7 @@ import pytest
 
 from placement_checks.errors import HarnessError, UnmetError
 from placement_checks.gpu import inventory
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.run.machines import sites
 from placement_checks.run.machines.real_cards import MASK, ORDER, RealCards
 from placement_checks.scenario import from_mapping
@@ -16,8 +16,8 @@ from placement_checks.units import GIB
 
 A, B, C, D = "GPU-a", "GPU-b", "GPU-c", "GPU-d"
 CARDS = (
-    *(Card(uuid, "Tesla T4", 15 * GIB, index) for index, uuid in enumerate([A, B, C])),
-    Card(D, "NVIDIA L4", 23 * GIB, 3),
+    *(InstalledCard(uuid, "Tesla T4", 15 * GIB, index) for index, uuid in enumerate([A, B, C])),
+    InstalledCard(D, "NVIDIA L4", 23 * GIB, 3),
 )
 MIXED = Inventory("580", CARDS, fastest_first=(D, A, B, C), by_bus=(A, B, C, D))
 

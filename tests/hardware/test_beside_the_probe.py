@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from placement_checks.evidence.model import RELEASE_GRACE
+from placement_checks.attribution.tolerances import RELEASE_GRACE
 from tests import stubs
 
 pytestmark = [pytest.mark.ray, pytest.mark.hardware]

@@ -6,7 +6,7 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Obstacle, Outcome
 from placement_checks.report.html import index, page
-from placement_checks.report.suite import Entry, conclude
+from placement_checks.report.suite import SuiteEntry, conclude
 from tests.html_report import runs
 from tests.html_report.browser import Browser
 from tests.unit.records import Run, overwritten_mask, two_trials
@@ -147,8 +147,8 @@ def test_the_index_leads_to_each_page(browser, tmp_path):
     (folder / "report.html").touch()
     failed = {"word": "fail", "status": 1, "gpus": "simulated", "evidence": str(folder / "evidence.json")}
     entries = [
-        Entry(name="a", path="a.yaml", finding="It needs 8 GPUs.", word="skipped", status=3),
-        Entry(name=runs.HOSTILE, path=runs.HOSTILE, finding=runs.HOSTILE, **failed),
+        SuiteEntry(name="a", path="a.yaml", finding="It needs 8 GPUs.", word="skipped", status=3),
+        SuiteEntry(name=runs.HOSTILE, path=runs.HOSTILE, finding=runs.HOSTILE, **failed),
     ]
     index.write(entries, conclude(entries), tmp_path)
     browser.open(tmp_path / "index.html", width=360)

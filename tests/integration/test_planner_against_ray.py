@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from placement_checks import ray_internals
-from placement_checks.plan.model import Demand, Node
+from placement_checks.plan.model import Demand, PlannedNode
 from placement_checks.plan.planner import plan, split
 from placement_checks.run.cluster import local_ray
 
@@ -51,7 +51,7 @@ CASES = {
 @pytest.mark.ray
 @pytest.mark.compat
 def test_ray_places_as_many_holders_as_planned():
-    node = Node(GPUS, {"CPU": CPUS, **CUSTOM})
+    node = PlannedNode(GPUS, {"CPU": CPUS, **CUSTOM})
 
     placed, splits_bundles = ask_ray_in_a_child()
 

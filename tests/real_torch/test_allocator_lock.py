@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.journal.events import Changed, Fault
+from placement_checks.observe.journal.events import Changed, RecordingFailure
 from placement_checks.observe.journal.journal import Journal
 
 START = """
@@ -73,7 +73,7 @@ def test_the_allocator_is_read_only_while_its_mutex_cannot_wait_for_the_gil(tmp_
     subprocess.run([sys.executable, "-c", script], env=variables, check=True, timeout=120)
     events = journal.read_new()
     readings = [event for event in events if isinstance(event, Changed)]
-    assert not [event for event in events if isinstance(event, Fault)]
+    assert not [event for event in events if isinstance(event, RecordingFailure)]
     assert any(reading.peak and reading.peak[0] for reading in readings)
     assert bool(readings[-1].peak) == keeps_figures
     assert readings[-1].contexts[0] in readings[-1].used

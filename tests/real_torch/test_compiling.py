@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from placement_checks import startup
-from placement_checks.observe.journal.events import Fault
+from placement_checks.observe.journal.events import RecordingFailure
 from placement_checks.observe.journal.journal import Journal
 
 JOB = """
@@ -53,4 +53,4 @@ def test_dynamo_meets_none_of_the_probes_frames_and_compiles_the_same_graphs(tmp
     )
     assert all(alone)
     assert watched == alone
-    assert not [event for event in journal if isinstance(event, Fault)]
+    assert not [event for event in journal if isinstance(event, RecordingFailure)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from placement_checks.observe.probe.native_libraries import Traits, traits_of
+from placement_checks.observe.probe.native_libraries import NativeTraits, traits_of
 
 KERNELS = '__attribute__((section(".nv_fatbin"))) const char kernels[] = "code";'
 CALLS = "void {0}(void); void use(void) {{ {0}(); }}"
@@ -22,12 +22,12 @@ def build(folder, name, code, *linked):
 @pytest.mark.parametrize(
     ("code", "linked", "wanted"),
     [
-        ("", None, Traits()),
-        ("", "libcurl.so.4", Traits()),
-        (KERNELS, None, Traits(uses_cuda_alone=True)),
-        ("", "libcudart.so.13", Traits(uses_cuda_alone=True)),
-        (KERNELS, "libc10_cuda.so", Traits()),
-        (CALLS.format("attachAllocatorTraceTracker"), "libc10_cuda.so", Traits(hooks_allocator=True)),
+        ("", None, NativeTraits()),
+        ("", "libcurl.so.4", NativeTraits()),
+        (KERNELS, None, NativeTraits(uses_cuda_alone=True)),
+        ("", "libcudart.so.13", NativeTraits(uses_cuda_alone=True)),
+        (KERNELS, "libc10_cuda.so", NativeTraits()),
+        (CALLS.format("attachAllocatorTraceTracker"), "libc10_cuda.so", NativeTraits(hooks_allocator=True)),
     ],
     ids=["plain", "like-named", "own kernels", "calls CUDA", "extension of torch", "trace tracker"],
 )
@@ -44,7 +44,7 @@ def test_nvidias_own_compiler_leaves_the_sign_that_is_looked_for():
 @pytest.mark.parametrize("content", [b"", b"not a library", b"\x7fELF\x02\x01" + b"\xff" * 100])
 def test_a_file_that_is_no_library_has_no_traits(tmp_path, content):
     (tmp_path / "lib.so").write_bytes(content)
-    assert traits_of(str(tmp_path / "lib.so")) == Traits()
+    assert traits_of(str(tmp_path / "lib.so")) == NativeTraits()
 
 
 def test_torch_and_all_that_it_loads_are_no_other_user_until_one_is_loaded(tmp_path):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.journal.events import Changed, Fault
+from placement_checks.observe.journal.events import Changed, RecordingFailure
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.units import MIB
 
@@ -46,7 +46,7 @@ def last_reading(tmp_path, stub_cards):
         variables = {startup.PROBE_VARIABLE: str(tmp_path), "PYTHONPATH": startup.python_path(os.environ)}
         command = [sys.executable, "-c", f"{WORKER}{code}\nbe_killed()"]
         assert subprocess.run(command, env=os.environ | variables, timeout=120).returncode == -signal.SIGKILL
-        assert not [event for event in journal if isinstance(event, Fault)]
+        assert not [event for event in journal if isinstance(event, RecordingFailure)]
         return [event for event in journal if isinstance(event, Changed)][-1]
 
     return after

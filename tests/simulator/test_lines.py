@@ -9,7 +9,7 @@ from unittest.mock import ANY
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.journal.events import Called, Fault
+from placement_checks.observe.journal.events import Called, RecordingFailure
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.probe.stepping import Stepper
 from placement_checks.simulator.machine import Card, Machine
@@ -111,7 +111,7 @@ def calls_of(script, folder):
     run = subprocess.run([sys.executable, folder / "script.py"], env=environment, capture_output=True, text=True)
     events = list(Journal(folder))
     assert "Exception ignored" not in run.stderr
-    assert not [event for event in events if isinstance(event, Fault)]
+    assert not [event for event in events if isinstance(event, RecordingFailure)]
     calls = [event for event in events if isinstance(event, Called)]
     assert {call.site["path"] for call in calls} == {str(folder / "script.py")}, run.stderr
     assert all(script.splitlines()[call.site["line"] - 1].strip() == call.site["code"] for call in calls)

@@ -10,7 +10,7 @@ import pytest
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation
 from placement_checks.attribution.pieces import Cutter
-from placement_checks.evidence.model import RELEASE_GRACE
+from placement_checks.attribution.tolerances import RELEASE_GRACE
 from tests.unit.records import Run, attempt, card, gpu
 
 SEEDS = range(200)

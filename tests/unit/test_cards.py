@@ -1,7 +1,7 @@
 import pytest
 
 from placement_checks.gpu.cards import DEFAULT_CARD, KNOWN_CARDS, find, model_matches, selects
-from placement_checks.gpu.inventory import Card
+from placement_checks.gpu.inventory import InstalledCard
 from placement_checks.units import GIB
 
 
@@ -56,4 +56,4 @@ def test_newer_cards_rank_faster():
     ],
 )
 def test_selects(selector, selected):
-    assert selects(selector, Card("GPU-ab12-cd", "Tesla T4", None, 0)) is selected
+    assert selects(selector, InstalledCard("GPU-ab12-cd", "Tesla T4", None, 0)) is selected

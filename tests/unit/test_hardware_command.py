@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from placement_checks.gpu.inventory import Card
+from placement_checks.gpu.inventory import InstalledCard
 from placement_checks.units import GIB
 from tests.hardware import lanes, plan, recording
 from tests.unit.records import overwritten_mask
@@ -93,7 +93,7 @@ def test_the_plan_begins_with_the_headline_case_and_gives_every_test_a_place():
     ("cores", "gibibytes", "count"), [(2, 80, 1), (16, 80, 8), (128, 80, 8), (16, 16, 2), (16, 4, 1)]
 )
 def test_lanes_fit_the_cores_and_the_card(cores, gibibytes, count):
-    assert lanes.count_for(cores, [Card("GPU-1", "card", gibibytes * GIB, 0)]) == count
+    assert lanes.count_for(cores, [InstalledCard("GPU-1", "card", gibibytes * GIB, 0)]) == count
 
 
 def test_a_kept_run_names_no_secret_host_home_or_card(tmp_path, monkeypatch):

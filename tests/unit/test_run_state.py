@@ -2,7 +2,7 @@
 
 import pytest
 
-from placement_checks.observe.journal.events import BecameDriver, Gone, Row, Sighted, Started
+from placement_checks.observe.journal.events import BecameDriver, Gone, RowListed, Sighted, Started
 from placement_checks.observe.journal.work_events import ActorDied, Exiting, Joining, Killed, WorkerDied
 from placement_checks.run.keeper.run_state import Lingering, RunState
 from tests.unit.observe.journals import A, actor, row, started
@@ -25,7 +25,7 @@ def test_only_a_context_that_may_be_the_runs_is_waited_for(tmp_path, sighting, h
     if has_probe:
         state.journal.write(Started(process="7/1", name="", worker=None, mask=None, order=None))
     state.journal.write(Sighted(process="7/1", name="", **{"is_local": True, "before": False, **sighting}))
-    state.journal.write(Row(process="7/1", device="GPU-a", memory=1))
+    state.journal.write(RowListed(process="7/1", device="GPU-a", memory=1))
     state.update()
     assert bool(state.lingering.processes()) == lingers
 

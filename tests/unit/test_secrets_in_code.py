@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from placement_checks.evidence.model import Site
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.evidence.secrets_in_code import Source
+from placement_checks.evidence.secrets_in_code import PythonSource
 from placement_checks.repro.user_files import UserFiles
 
 SECRET = "MADEUP1111aaaa2222"
@@ -169,7 +169,7 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "GPU-5f2d1c3e-9a7b-4c6d-8e1f-0a2b3c4d5e6f"
 @pytest.mark.parametrize("line", ORDINARY.strip().splitlines())
 def test_ordinary_code_stays_as_it_is(copied, line):
     assert copied(line)["t.py"] == line
-    assert Source(line).secrets == set()
+    assert PythonSource(line).secrets == set()
 
 
 def test_masked_code_still_does_what_it_did(copied):
@@ -252,6 +252,6 @@ FRAGMENTS = [
 
 @given(st.lists(st.sampled_from([*FRAGMENTS, SECRET, f'"{SECRET}"', " or ", "é", "\0", "$"])).map("".join))
 def test_any_text_can_be_masked_and_valid_code_stays_valid(text):
-    source = Source(text)
+    source = PythonSource(text)
     masked = source.masked(Redactor().text)
-    assert source.tree is None or Source(masked).tree is not None
+    assert source.tree is None or PythonSource(masked).tree is not None

@@ -28,7 +28,7 @@ _IGNORED = causes.define(
 
 
 @dataclass(eq=False, slots=True)
-class _Bundle:
+class _ReservedBundle:
     group: str
     index: int
     gpus: float | None
@@ -41,7 +41,7 @@ class _Bundle:
         return round(min(self.gpus, 1) * WHOLE) if self.gpus else max(work.share for work in self.workers)
 
 
-class _Claim(NamedTuple):
+class _BundleClaim(NamedTuple):
     start: float
     end: float
     owner: Hashable
@@ -52,7 +52,7 @@ class _Claim(NamedTuple):
 class _Contradiction(NamedTuple):
     device: DeviceId | None
     """The card that is too full; None for a bundle on too many."""
-    claims: Sequence[_Claim]
+    claims: Sequence[_BundleClaim]
     span: Span | None = None
 
 
@@ -105,38 +105,40 @@ def bundles_honoured(attribution: Attribution) -> Judgement:
     )
 
 
-def _has_several_workers(bundle: _Bundle) -> bool:
+def _has_several_workers(bundle: _ReservedBundle) -> bool:
     """With `reuse_actors`, one worker serves several trials."""
     return len({work.assignment.id for work in bundle.workers}) > 1
 
 
-def _bundles(attribution: Attribution, groups: dict[str, PlacementGroup]) -> dict[tuple[str, int, str | None], _Bundle]:
+def _bundles(
+    attribution: Attribution, groups: dict[str, PlacementGroup]
+) -> dict[tuple[str, int, str | None], _ReservedBundle]:
     """By group, index and node, as a bundle whose node dies is placed anew."""
-    bundles: dict[tuple[str, int, str | None], _Bundle] = {}
+    bundles: dict[tuple[str, int, str | None], _ReservedBundle] = {}
     for work in attribution.workers:
         assignment = work.assignment
         if (group := assignment.group) and (index := assignment.bundle) is not None:
             if (bundle := bundles.get((group, index, assignment.node))) is None:
                 listed = groups[group].bundles[index : index + 1] if group in groups else ()
                 gpus = listed[0].get("GPU") if listed else assignment.bundle_gpus
-                bundle = bundles[group, index, assignment.node] = _Bundle(group, index, gpus)
+                bundle = bundles[group, index, assignment.node] = _ReservedBundle(group, index, gpus)
             bundle.workers.append(work)
     return bundles
 
 
-def _claims(bundle: _Bundle) -> dict[DeviceId, _Claim]:
+def _claims(bundle: _ReservedBundle) -> dict[DeviceId, _BundleClaim]:
     """A bundle keeps its cards between its workers. Ray rounds every share to its unit, so each is allowed one."""
     on_device = defaultdict(list)
     for work in bundle.workers:
         for device in work.assignment.assigned:
             on_device[device].append(work)
     return {
-        device: _Claim(min(it.start for it in own), max(it.end for it in own), bundle, bundle.share - 1, own)
+        device: _BundleClaim(min(it.start for it in own), max(it.end for it in own), bundle, bundle.share - 1, own)
         for device, own in on_device.items()
     }
 
 
-def _within_group(bundles: Sequence[_Bundle]) -> Iterator[_Contradiction]:
+def _within_group(bundles: Sequence[_ReservedBundle]) -> Iterator[_Contradiction]:
     """Whatever the time, since a group's bundles are reserved together."""
     on_device = defaultdict(list)
     for bundle in bundles:
@@ -150,32 +152,32 @@ def _within_group(bundles: Sequence[_Bundle]) -> Iterator[_Contradiction]:
             yield _Contradiction(device, sharing)
 
 
-def _across_groups(attribution: Attribution, bundles: Iterable[_Bundle]) -> Iterator[_Contradiction]:
+def _across_groups(attribution: Attribution, bundles: Iterable[_ReservedBundle]) -> Iterator[_Contradiction]:
     on_device = defaultdict(list)
     for bundle in bundles:
         for device, claim in _claims(bundle).items():
             on_device[device].append(claim)
     for work in attribution.workers:
         for device in () if work.assignment.group else work.assignment.assigned:
-            on_device[device].append(_Claim(work.start, work.end, work.assignment.id, work.share - 1, [work]))
+            on_device[device].append(_BundleClaim(work.start, work.end, work.assignment.id, work.share - 1, [work]))
     for device, claims in on_device.items():
         yield from (_Contradiction(device, crowd, span) for span, crowd in crowds(claims, WHOLE))
 
 
 def _described(attribution: Attribution, found: _Contradiction, groups: dict[str, PlacementGroup]) -> Finding:
-    def named(claim: _Claim) -> str:
+    def named(claim: _BundleClaim) -> str:
         who, bundle = wording.who(attribution, claim.workers[0]), claim.owner
-        if not isinstance(bundle, _Bundle):
+        if not isinstance(bundle, _ReservedBundle):
             return f"{who} outside any placement group"
         return f"{who} in {described(bundle)}"
 
-    def described(bundle: _Bundle) -> str:
+    def described(bundle: _ReservedBundle) -> str:
         group = wording.group(groups[bundle.group]) if bundle.group in groups else "its trial"
         return f"bundle {bundle.index} of {group} ({wording.gpus(bundle.gpus or bundle.share / WHOLE)})"
 
     workers = list(dict.fromkeys(claim.workers[0] for claim in found.claims[:MOST_ROWS]))
     if found.device is None:
-        [bundle] = {claim.owner for claim in found.claims if isinstance(claim.owner, _Bundle)}
+        [bundle] = {claim.owner for claim in found.claims if isinstance(claim.owner, _ReservedBundle)}
         where = wording.devices(attribution, (device for it in workers for device in it.assignment.assigned))
         message = f"The workers of {described(bundle)} were assigned {where}, which is more cards than it has."
         is_in_rays_slots = len({slot for it in workers for slot in it.assignment.slots}) > ceil(bundle.gpus or 1)

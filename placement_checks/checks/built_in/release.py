@@ -5,12 +5,13 @@ from typing import NamedTuple
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
 from placement_checks.attribution.spans import Span
+from placement_checks.attribution.tolerances import EXIT_GRACE, RELEASE_GRACE
 from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.explain import causes
 from placement_checks.checks.findings import Judgement, finding, findings
 from placement_checks.checks.result import Finding
-from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE, Process
+from placement_checks.evidence.model import Process
 
 _CAUSE_BY_KIND = {
     "subprocess": "detached_child",

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, Piece, Relation, Work
 from placement_checks.attribution.spans import Span, Timeline, crowds, edges, overlap, peak, within
+from placement_checks.attribution.tolerances import RELEASE_GRACE
 from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.explain import causes, diagnosis
 from placement_checks.checks.explain.causes import DISPLACED, OVERBOOKED
 from placement_checks.checks.findings import MOST_ROWS, NOTHING, Findings, Judgement, finding, findings, names_of, one
 from placement_checks.checks.result import Finding, Place
-from placement_checks.evidence.model import RELEASE_GRACE, DeviceId
+from placement_checks.evidence.model import DeviceId
 
 _EXCLUSIVE = 2**40
 """The weight of a whole-GPU worker against 1 for any other: it leaves no room, and no number of others fills it."""
@@ -25,7 +26,7 @@ _OTHER_JOB = causes.define(
 )
 
 
-class _Claim(NamedTuple):
+class _DeviceClaim(NamedTuple):
     """A sign that a device was a worker's."""
 
     start: float
@@ -40,7 +41,7 @@ class _Crowd(NamedTuple):
     """The claims on one device while they add up to too much."""
 
     span: Span
-    claims: list[_Claim]
+    claims: list[_DeviceClaim]
 
     @property
     def device(self) -> DeviceId:
@@ -123,7 +124,7 @@ def _other_jobs(attribution: Attribution) -> Findings:
     return findings([meeting for meeting in meetings if intrudes(*meeting)], describe)
 
 
-def _claims(attribution: Attribution, work: Work) -> Iterator[_Claim]:
+def _claims(attribution: Attribution, work: Work) -> Iterator[_DeviceClaim]:
     assignment = work.assignment
     weight = _EXCLUSIVE if assignment.reserved >= 1 else 1
     # A task does not collide with what an earlier task of its process left running.
@@ -131,17 +132,17 @@ def _claims(attribution: Attribution, work: Work) -> Iterator[_Claim]:
     # An assignment covers the whole of the work, so the other signs add something only on other devices.
     covered = assignment.assigned if work.reserves else ()
     for device in covered:
-        yield _Claim(work.start, work.end, owner, weight, device, work)
+        yield _DeviceClaim(work.start, work.end, owner, weight, device, work)
     for device, span in attribution.masked_elsewhere(work):
-        yield _Claim(*span, owner, weight, device, work)
+        yield _DeviceClaim(*span, owner, weight, device, work)
     for piece in work.pieces:
         if piece.is_at_work and piece.context.device not in covered:
-            yield _Claim(*within(piece.start, piece.end, work), owner, weight, piece.context.device, work)
+            yield _DeviceClaim(*within(piece.start, piece.end, work), owner, weight, piece.context.device, work)
         elif piece.is_opened_late and assignment.kind == "subprocess":
-            yield _Claim(*within(piece.start, piece.end, piece), owner, weight, piece.context.device, work)
+            yield _DeviceClaim(*within(piece.start, piece.end, piece), owner, weight, piece.context.device, work)
 
 
-def _crowds(claims: Iterable[_Claim], limit: int) -> list[_Crowd]:
+def _crowds(claims: Iterable[_DeviceClaim], limit: int) -> list[_Crowd]:
     by_device = defaultdict(list)
     for claim in claims:
         by_device[claim.device].append(claim)
@@ -219,7 +220,7 @@ def within_capacity(attribution: Attribution) -> Judgement:
 
     # Ray rounds every share to its unit, so each worker is allowed one.
     claims = [
-        _Claim(work.start, work.end, work.assignment.id, max(work.share - 1, 0), device, work)
+        _DeviceClaim(work.start, work.end, work.assignment.id, max(work.share - 1, 0), device, work)
         for work in attribution.workers
         for device in work.assignment.assigned
     ]

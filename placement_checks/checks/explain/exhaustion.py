@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from placement_checks.attribution import Attribution, memory
-from placement_checks.attribution.model import SIGHT_DELAY, Piece, Relation, Work
+from placement_checks.attribution.model import Piece, Relation, Work
 from placement_checks.attribution.spans import Span
+from placement_checks.attribution.tolerances import SIGHT_DELAY
 from placement_checks.checks import wording
 from placement_checks.checks.explain import blame
 from placement_checks.evidence.model import Call, DeviceId, ProcessId
@@ -26,7 +27,7 @@ class Shortage(NamedTuple):
     """None if the process left no word of it, so that the moment is the end of its work."""
 
 
-class Occupant(NamedTuple):
+class MemoryUser(NamedTuple):
     piece: Piece
     size: int | None
 
@@ -65,7 +66,7 @@ def of_script(attribution: Attribution) -> tuple[Work, Shortage] | None:
     return None
 
 
-def occupants(attribution: Attribution, device: DeviceId, at: float) -> list[Occupant]:
+def occupants(attribution: Attribution, device: DeviceId, at: float) -> list[MemoryUser]:
     """One for each process that was on the device then, the fullest first."""
     by_process: dict[ProcessId, Piece] = {}
     for piece in attribution.pieces:
@@ -77,11 +78,11 @@ def occupants(attribution: Attribution, device: DeviceId, at: float) -> list[Occ
     found = []
     for piece in by_process.values():
         figures = memory.figures(piece.context, Span(at, at))
-        found.append(Occupant(piece, figures[-1][1] if figures else None))
+        found.append(MemoryUser(piece, figures[-1][1] if figures else None))
     return sorted(found, key=lambda it: -(it.size or 0))
 
 
-def idle_workers(attribution: Attribution, shortage: Shortage) -> list[Occupant]:
+def idle_workers(attribution: Attribution, shortage: Shortage) -> list[MemoryUser]:
     """Those that finished tasks left on the card, if together they hold enough of it to matter."""
     idle = [it for it in occupants(attribution, shortage.device, shortage.at) if it.is_idle_worker]
     card = attribution.devices.get(shortage.device)
@@ -101,7 +102,7 @@ def details(attribution: Attribution, some: Iterable[Shortage]) -> Iterator[str]
             yield f"When {where} ran out of memory, {wording.some(held, most=_MOST_NAMED)}."
 
 
-def _who(attribution: Attribution, occupant: Occupant) -> str:
+def _who(attribution: Attribution, occupant: MemoryUser) -> str:
     piece = occupant.piece
     if piece.work is None:
         process = wording.process(attribution, piece.context.process)

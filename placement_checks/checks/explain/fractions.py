@@ -10,7 +10,7 @@ from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Rela
 from placement_checks.attribution.spans import peak, within
 from placement_checks.checks import wording
 from placement_checks.checks.explain import diagnosis, exhaustion
-from placement_checks.checks.explain.setting import Setting
+from placement_checks.checks.explain.setting import Circumstances
 from placement_checks.checks.result import Advice
 from placement_checks.evidence.model import Device, DeviceId, Holder, ProcessId
 from placement_checks.units import format_size
@@ -116,7 +116,7 @@ def _peak(attribution: Attribution, attempt: HolderAttempt, pieces: list[Piece],
 
 def _size(attribution: Attribution, role: str, measured: list[_Measured], starved: set[ProcessId]) -> _Sized:
     fullest = max(measured, key=lambda it: it.peak)
-    possible = sorted(Setting(attribution, [fullest.work]).possible_cards, key=lambda card: card.memory or 0)
+    possible = sorted(Circumstances(attribution, [fullest.work]).possible_cards, key=lambda card: card.memory or 0)
     cards = [card for card in possible if (card.memory or 0) >= fullest.peak]
     errors = {error for it in measured for error in (it.attempt.attempt.error, it.attempt.holder.error) if error}
     # An error in an actor's method is no holder's, and only its process tells of it.

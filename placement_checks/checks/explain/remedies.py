@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from placement_checks.attribution.model import WHOLE, Relation
 from placement_checks.checks.explain import exhaustion
 from placement_checks.checks.explain.causes import CAUSES, HIDE_GPUS, ONE_CALL, PIN, Cause
-from placement_checks.checks.explain.setting import Setting
+from placement_checks.checks.explain.setting import Circumstances
 from placement_checks.gpu import masks
 from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 
-_Fit = Callable[[Setting], Cause | str | None]
+_Fit = Callable[[Circumstances], Cause | str | None]
 _FITS: dict[str, _Fit] = {}
 
 _BY_ID = "torch.cuda.set_device(int(ray.get_gpu_ids()[0]))"
@@ -39,7 +39,7 @@ _FULL_CARD = {
 }
 
 
-def fitted(causes: Sequence[str], setting: Setting) -> Cause:
+def fitted(causes: Sequence[str], setting: Circumstances) -> Cause:
     """Where the facts fit several causes, all their remedies are given, since more than one may be needed."""
     if len(causes) == 1:
         return _fitted(causes[0], setting)
@@ -50,7 +50,7 @@ def fitted(causes: Sequence[str], setting: Setting) -> Cause:
     return Cause(f"{undecided.text} It fits each of: {', '.join(causes)}.", " ".join(each))
 
 
-def _fitted(cause: str, setting: Setting) -> Cause:
+def _fitted(cause: str, setting: Circumstances) -> Cause:
     usual = CAUSES[cause]
     fit = _FITS[cause](setting) if cause in _FITS else None
     return usual._replace(remedy=fit) if isinstance(fit, str) else fit or usual
@@ -65,7 +65,7 @@ def _sentence(clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}."
 
 
-def _use_own_card(setting: Setting) -> str:
+def _use_own_card(setting: Circumstances) -> str:
     """How code gets onto the card that Ray gave it."""
     if setting.role == "train worker":
         return "use ray.train.torch.get_device()"
@@ -76,12 +76,12 @@ def _use_own_card(setting: Setting) -> str:
     return f'take {_BY_POSITION}, call torch.cuda.set_device(index), and then use "cuda"'
 
 
-def _is_plain(setting: Setting) -> bool:
+def _is_plain(setting: Circumstances) -> bool:
     """Whether "cuda:0" is the worker's own card."""
     return not setting.masks_off and setting.role != "train worker"
 
 
-def _reserve(setting: Setting) -> str:
+def _reserve(setting: Circumstances) -> str:
     """How a worker without a GPU gets one."""
     if setting.role in _RESERVE_BY_ROLE:
         return _RESERVE_BY_ROLE[setting.role]
@@ -94,7 +94,7 @@ def _reserve(setting: Setting) -> str:
     return "give it num_gpus"
 
 
-def _choose_card(setting: Setting) -> str:
+def _choose_card(setting: Circumstances) -> str:
     """How work gets a certain card."""
     if setting.can_be_pinned:
         return PIN + (" A pin is a placement group, which takes the place of its own." if setting.is_in_bundle else "")
@@ -107,20 +107,20 @@ def _choose_card(setting: Setting) -> str:
     return f"{_no_pin(setting)} Start Ray under {how}."
 
 
-def _no_pin(setting: Setting) -> str:
+def _no_pin(setting: Circumstances) -> str:
     return (
         f"{'A Tune trial' if setting.is_in_trial else 'A worker of Train, Serve or Data'} takes any card that Ray has."
     )
 
 
-def _or_choose(setting: Setting) -> str:
+def _or_choose(setting: Circumstances) -> str:
     if setting.can_be_pinned:
         return "To choose a card, use placement_checks.pin(...)."
     return f"To choose cards, set {MASK} before Ray starts."
 
 
 @_fits
-def ray_id_as_index(setting: Setting) -> Cause | str | None:
+def ray_id_as_index(setting: Circumstances) -> Cause | str | None:
     if setting.masks_off:
         return Cause(
             f"Ray's GPU id is used as a torch index. Ray sets no masks here, so torch counts from 0 in the {MASK}"
@@ -131,14 +131,14 @@ def ray_id_as_index(setting: Setting) -> Cause | str | None:
 
 
 @_fits
-def hard_coded_index(setting: Setting) -> str:
+def hard_coded_index(setting: Circumstances) -> str:
     if setting.lacks_reservation:
         return _sentence(f"{_reserve(setting)}; in place of the index, {_use_own_card(setting)}")
     return f"In place of the index, {_use_own_card(setting)}. {_or_choose(setting)}"
 
 
 @_fits
-def no_visible_gpu(setting: Setting) -> str | None:
+def no_visible_gpu(setting: Circumstances) -> str | None:
     if setting.worker is None:
         return None
     if setting.worker.runtime_env_mask is not None:
@@ -150,7 +150,7 @@ def no_visible_gpu(setting: Setting) -> str | None:
 
 
 @_fits
-def out_of_memory(setting: Setting) -> Cause | None:
+def out_of_memory(setting: Circumstances) -> Cause | None:
     """The remedy is for those who held most of the card beside it."""
     attribution, work = setting.attribution, setting.culprit
     if work is None or not (shortages := exhaustion.shortages(attribution, work)):
@@ -176,14 +176,14 @@ def out_of_memory(setting: Setting) -> Cause | None:
 
 
 @_fits
-def tensors_on_two_devices(setting: Setting) -> str | None:
+def tensors_on_two_devices(setting: Circumstances) -> str | None:
     if _is_plain(setting):
         return None
     return f"Move the model and all its inputs to one device with .to(device). For that, {_use_own_card(setting)}."
 
 
 @_fits
-def ranks_share_card(setting: Setting) -> Cause | None:
+def ranks_share_card(setting: Circumstances) -> Cause | None:
     if (worker := setting.worker) is None:
         return None
     if worker.runtime_env_mask is not None:
@@ -198,7 +198,7 @@ def ranks_share_card(setting: Setting) -> Cause | None:
 
 
 @_fits
-def mask_in_runtime_env(setting: Setting) -> Cause | str | None:
+def mask_in_runtime_env(setting: Circumstances) -> Cause | str | None:
     own_card = "" if _is_plain(setting) else f" In its code, {_use_own_card(setting)}."
     if setting.lacks_reservation:
         return Cause(
@@ -209,14 +209,14 @@ def mask_in_runtime_env(setting: Setting) -> Cause | str | None:
 
 
 @_fits
-def masks_not_set(setting: Setting) -> str | None:
+def masks_not_set(setting: Circumstances) -> str | None:
     if setting.lacks_reservation:
         return f"{_sentence(_reserve(setting))} Then unset {NO_MASKS}, or {_use_own_card(setting)}."
     return f'Unset it and use "cuda". Or keep it, {_use_own_card(setting)}.' if setting.masks_off else None
 
 
 @_fits
-def mask_overwritten(setting: Setting) -> Cause | str:
+def mask_overwritten(setting: Circumstances) -> Cause | str:
     remedy = f"leave the variable alone and {_use_own_card(setting)}. {_or_choose(setting)}"
     if setting.lacks_reservation:
         return Cause(
@@ -229,20 +229,20 @@ def mask_overwritten(setting: Setting) -> Cause | str:
 
 
 @_fits
-def widened_mask(setting: Setting) -> str | None:
+def widened_mask(setting: Circumstances) -> str | None:
     if setting.role == "train worker":
         return 'Use ray.train.torch.get_device(), not "cuda:0".'
     return f"Do not widen the mask, and {_use_own_card(setting)}. Under Ray Train, use ray.train.torch.get_device()."
 
 
 @_fits
-def graphics_ignores_mask(setting: Setting) -> str | None:
+def graphics_ignores_mask(setting: Circumstances) -> str | None:
     remedy = "name its own card to the renderer, as by MUJOCO_EGL_DEVICE_ID; or render on the CPU"
     return f"{_sentence(_reserve(setting))} Then {remedy}." if setting.lacks_reservation else _sentence(remedy)
 
 
 @_fits
-def zero_gpu_worker_sees_all(setting: Setting) -> Cause | str | None:
+def zero_gpu_worker_sees_all(setting: Circumstances) -> Cause | str | None:
     if setting.has_idle_bundle:
         return Cause(
             "It runs in a placement group with a GPU bundle, but asks for no GPU itself. A bundle only keeps room:"
@@ -257,21 +257,21 @@ def zero_gpu_worker_sees_all(setting: Setting) -> Cause | str | None:
 
 
 @_fits
-def never_used(setting: Setting) -> str | None:
+def never_used(setting: Circumstances) -> str | None:
     if _is_plain(setting):
         return None
     return f"Move the model and data to the GPU: {_use_own_card(setting)}. Or drop the reservation."
 
 
 @_fits
-def empty_bundle(setting: Setting) -> str | None:
+def empty_bundle(setting: Circumstances) -> str | None:
     if setting.is_in_trial:
         return "Give the trial's child actor or task num_gpus, or take the bundle's GPU out of resources_per_trial."
     return None
 
 
 @_fits
-def not_pinned(setting: Setting) -> Cause | str:
+def not_pinned(setting: Circumstances) -> Cause | str:
     if setting.is_collision:
         or_pin = " Or pin each to a card of its own, with placement_checks.pin(...)." if setting.can_be_pinned else ""
         return Cause(
@@ -287,19 +287,19 @@ def not_pinned(setting: Setting) -> Cause | str:
 
 
 @_fits
-def accelerator_type_picks_node(setting: Setting) -> str:
+def accelerator_type_picks_node(setting: Circumstances) -> str:
     return _choose_card(setting)
 
 
 @_fits
-def too_many_gpus(setting: Setting) -> str | None:
+def too_many_gpus(setting: Circumstances) -> str | None:
     if setting.outer_mask is None:
         return None
     return f"Ask for fewer GPUs, or offer more: Ray has only those in {MASK}={setting.outer_mask}."
 
 
 @_fits
-def share_is_no_limit(setting: Setting) -> str | None:
+def share_is_no_limit(setting: Circumstances) -> str | None:
     """`cap_memory_to_share` refuses a worker without a share."""
     is_unreserved = setting.work and not any(
         setting.attribution.worker_of(it.assignment).reserved for it in setting.work

@@ -17,7 +17,7 @@ from placement_checks.gpu.masks import MASK, resolve
 _MOST_COMPARED = 8
 
 
-class Setting:
+class Circumstances:
     """Each fact is worked out only if a remedy asks for it."""
 
     def __init__(self, attribution: Attribution, work: Collection[Work] = (), places: Collection[Place] = ()) -> None:

@@ -21,12 +21,12 @@ from placement_checks.observe.assemble.ray_end import unseen_ends, with_rays_end
 from placement_checks.observe.assemble.sudden_ends import cut_off, sudden_ends
 from placement_checks.observe.assemble.waits import waits_of
 from placement_checks.observe.assemble.witnesses import silences
-from placement_checks.observe.assemble.work import Work
-from placement_checks.observe.journal.events import Event, HostAdded
+from placement_checks.observe.assemble.work import WorkIndex
+from placement_checks.observe.journal.events import HostAdded, JournalEvent
 from placement_checks.observe.journal.work_events import Joining
 
 
-def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended: float) -> Evidence:
+def assemble(heading: Evidence, events: Iterable[JournalEvent], *, began: float, ended: float) -> Evidence:
     """Fill `heading` with what was observed between two readings of the journal's clock.
 
     `events` is read several times, so a `Journal` is never in memory as a whole.
@@ -36,7 +36,7 @@ def assemble(heading: Evidence, events: Iterable[Event], *, began: float, ended:
     log = Log(events, began, ended, keep_waiting=with_cpu_waiting)
     is_ongoing = heading.outcome.kind == "ongoing"
     outcome = with_rays_end(log, heading.outcome)
-    work = Work(log, is_script=is_script)
+    work = WorkIndex(log, is_script=is_script)
     endings = Endings(log, work, outcome)
     use = use_of(log, is_ongoing=is_ongoing)
     contexts = list(with_contents(log, use.contexts, cut_off(log, endings)))

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from placement_checks.evidence.model import Assignment, Context
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.assemble.work import WorkIndex
 from placement_checks.observe.builders import is_counted, role_of, subprocess_of, title_of
 from placement_checks.observe.journal.events import BecameDriver, Sighted, Started
 from placement_checks.observe.journal.journal import DRIVER
 from placement_checks.observe.journal.work_events import Assigned, TaskEnded, Titled
 
 
-def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[Assignment]:
+def assignments_of(log: Log, work: WorkIndex, contexts: Sequence[Context]) -> list[Assignment]:
     last_use: dict[str, float] = defaultdict(float)
     for context in contexts:
         # NVML goes on listing a dead process for as long as a fork has its device files. That is no sign of life.
@@ -38,7 +38,7 @@ def assignments_of(log: Log, work: Work, contexts: Sequence[Context]) -> list[As
     return [*workers.values(), *_subprocesses(log, workers, last_use, work.unprobed.processes_with_tasks())]
 
 
-def _ray_workers(log: Log, work: Work, last_use: dict[str, float]) -> Iterator[Assignment]:
+def _ray_workers(log: Log, work: WorkIndex, last_use: dict[str, float]) -> Iterator[Assignment]:
     ends = {event.id: event.at for event in log.of(TaskEnded)} | work.unprobed.ends()
     previous: dict[str, str] = {}
     for event in work.begun.values():

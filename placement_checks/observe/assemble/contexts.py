@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from placement_checks.attribution.tolerances import SIGHT_SKEW
 from placement_checks.evidence.model import Context, DeviceId, ProcessId
 from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.assemble.readings import allocations_of, view_of, views_of
@@ -13,22 +14,20 @@ from placement_checks.observe.journal.events import (
     Called,
     MpsServer,
     Readable,
-    Row,
     RowGone,
+    RowListed,
     Settled,
     Sighted,
     Unreadable,
 )
 
-SKEW = 2.0
-"""Seconds by which the sampler's sight of a context and its process's own may differ."""
 _MPS_NAME = "nvidia-cuda-mps"
 
 _Place = tuple[ProcessId, DeviceId]
 
 
 @dataclass(frozen=True)
-class Use:
+class MatchedContexts:
     """The contexts of a run, and how far NVML's rows could be tied to processes."""
 
     contexts: list[Context]
@@ -38,7 +37,7 @@ class Use:
     """Where NVML did not list a process under its own PID: in a container, under MPS or under WSL."""
 
 
-def use_of(log: Log, *, is_ongoing: bool = False) -> Use:
+def use_of(log: Log, *, is_ongoing: bool = False) -> MatchedContexts:
     claimed = list(_claimed(log))
     claimed_places = set(map(_place, claimed))
     settled: dict[_Place, list[tuple[float, int | None]]] = defaultdict(list)
@@ -50,14 +49,16 @@ def use_of(log: Log, *, is_ongoing: bool = False) -> Use:
     listed_places = set(map(_place, rows))
     unlisted = [context for context in claimed if _place(context) not in listed_places]
     # A brief context may only have fallen between two samples.
-    unmatched = {host_of(it.process) for it in unlisted if _place(it) in settled or it.end - it.start > SKEW}
+    unmatched = {host_of(it.process) for it in unlisted if _place(it) in settled or it.end - it.start > SIGHT_SKEW}
     servers = _mps_servers(log)
     rows = list(_without_false_names(log, rows, claimed_places, unmatched, servers))
     rows, stand_ins = _paired(log, rows, unlisted)
     stand_ins += [row for row in rows if row.process in servers - {event.process for event in log.of(MpsServer)}]
     measured = (_with_overhead(log, it, settled[_place(it)], is_ongoing) for it in rows + unlisted)
     contexts = sorted(_from_first_notice(log, measured), key=lambda it: it.start)
-    return Use(_with_allocations(log, contexts), stand_ins, unmatched | {host_of(row.process) for row in stand_ins})
+    return MatchedContexts(
+        _with_allocations(log, contexts), stand_ins, unmatched | {host_of(row.process) for row in stand_ins}
+    )
 
 
 def _place(context: Context) -> _Place:
@@ -65,7 +66,7 @@ def _place(context: Context) -> _Place:
 
 
 def _rows(log: Log) -> Iterator[Context]:
-    open_rows: dict[_Place, list[Row]] = {}
+    open_rows: dict[_Place, list[RowListed]] = {}
 
     def close(place: _Place, last_seen: float, *, still_open: bool) -> Context:
         changes = open_rows.pop(place)
@@ -79,9 +80,9 @@ def _rows(log: Log) -> Iterator[Context]:
             graphics=any(row.graphics for row in changes) and all(row.graphics or row.memory == 0 for row in changes),
         )
 
-    for event in log.of(Row, RowGone):
+    for event in log.of(RowListed, RowGone):
         place = event.process, event.device
-        if isinstance(event, Row):
+        if isinstance(event, RowListed):
             open_rows.setdefault(place, []).append(event)
         elif place in open_rows:
             yield close(place, event.last_seen, still_open=False)
@@ -111,7 +112,7 @@ def _without_echoes(log: Log, rows: list[Context], claimed_places: set[_Place]) 
         return _place(row) in claimed_places, it in of_run, it in of_other_jobs, _is_nameless(it), -row.start, it
 
     def is_echo(row: Context, other: Context) -> bool:
-        is_within = other.start - SKEW <= row.start and row.end <= other.end + SKEW
+        is_within = other.start - SIGHT_SKEW <= row.start and row.end <= other.end + SIGHT_SKEW
         return is_within and host_of(row.process) != host_of(other.process) and knowledge(other) > knowledge(row)
 
     return [
@@ -210,7 +211,7 @@ def _paired(log: Log, rows: list[Context], unlisted: list[Context]) -> tuple[lis
 
 def _coincide(row: Context, context: Context) -> bool:
     """A process looks at itself seldom, but then has NVML read at once; and its row goes when it does."""
-    return row.start <= context.start + SKEW and abs(row.end - context.end) <= SKEW
+    return row.start <= context.start + SIGHT_SKEW and abs(row.end - context.end) <= SIGHT_SKEW
 
 
 def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int | None]], is_ongoing: bool) -> Context:
@@ -220,7 +221,7 @@ def _with_overhead(log: Log, context: Context, settled: list[tuple[float, int | 
     excesses = [
         context.memory[position - 1][1] - held
         for at, held in settled
-        if held is not None and (position := bisect.bisect_right(times, at)) and at <= context.end + SKEW
+        if held is not None and (position := bisect.bisect_right(times, at)) and at <= context.end + SIGHT_SKEW
     ]
     if not excesses:
         return context
@@ -243,7 +244,7 @@ def _from_first_notice(log: Log, contexts: Iterable[Context]) -> Iterator[Contex
     }
     for context in sorted(contexts, key=lambda it: it.start):
         at = noticed.pop(_place(context), context.start)
-        if context.start - SKEW <= at < context.start:
+        if context.start - SIGHT_SKEW <= at < context.start:
             memory = (*((at, size) for _, size in context.memory[:1]), *context.memory[1:])
             context = dataclasses.replace(context, start=at, memory=memory)
         yield context

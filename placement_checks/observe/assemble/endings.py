@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, TypeVar
 
+from placement_checks.attribution.tolerances import ORPHAN_DELAY
 from placement_checks.evidence.model import Assignment, Attempt, Outcome
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.nodes import unasked_deaths
-from placement_checks.observe.assemble.work import Work
-from placement_checks.observe.journal.events import Event, Gone
+from placement_checks.observe.assemble.work import WorkIndex
+from placement_checks.observe.journal.events import Gone, JournalEvent
 from placement_checks.observe.journal.journal import DRIVER
 from placement_checks.observe.journal.run_events import WentIdle
 from placement_checks.observe.journal.work_events import (
@@ -31,17 +32,15 @@ from placement_checks.observe.journal.work_events import (
     WorkerDied,
 )
 
-E = TypeVar("E", bound=Event)
+E = TypeVar("E", bound=JournalEvent)
 
 NEVER = math.inf
-_NEWS_DELAY = 2.0
-"""Seconds that Ray may take to end what has lost its last handle, or its owner."""
 
 
 class Endings:
     """Each time that it gives is `NEVER` if the thing did not happen."""
 
-    def __init__(self, log: Log, work: Work, outcome: Outcome) -> None:
+    def __init__(self, log: Log, work: WorkIndex, outcome: Outcome) -> None:
         self._log = log
         self._work = work
         self._is_finished = outcome.kind == "finished"
@@ -126,9 +125,9 @@ class Endings:
         if death and death.cause == "killed":
             asked = min(asked, death.at)
         orphaned = death.at if death and death.cause == "orphaned" else self._owner_ended(submission)
-        if 0 <= orphaned - self._drops.get(work, NEVER) < _NEWS_DELAY:
+        if 0 <= orphaned - self._drops.get(work, NEVER) < ORPHAN_DELAY:
             orphaned = self._drops[work]
-        if any(event.since <= orphaned <= event.at + _NEWS_DELAY for event in self._leavings):
+        if any(event.since <= orphaned <= event.at + ORPHAN_DELAY for event in self._leavings):
             orphaned = NEVER
         return "withdrawn" if min(asked, orphaned) < self.of_script else "pending", None
 
@@ -170,7 +169,7 @@ class Endings:
     def _went_with_node(self, event: Assigned, death: WorkerDied) -> bool:
         """A raylet that shuts down ends its workers in the ordinary way, though the job asked for no such thing."""
         node = self._dead_nodes.get(event.node)
-        return node is not None and death.at >= node.since - _NEWS_DELAY
+        return node is not None and death.at >= node.since - ORPHAN_DELAY
 
     def _owner_ended(self, submission: Submitted | None) -> float:
         owner = self._work.begun.get(submission.by or "") if submission and not submission.detached else None
@@ -211,9 +210,9 @@ def _grouped(pairs: Iterable[tuple[str, E]]) -> dict[str, list[E]]:
     return groups
 
 
-def _first(events: Iterable[Event] | None) -> float:
+def _first(events: Iterable[JournalEvent] | None) -> float:
     return min((event.at for event in events or ()), default=NEVER)
 
 
-def _time(event: Event | None) -> float:
+def _time(event: JournalEvent | None) -> float:
     return event.at if event else NEVER

@@ -4,18 +4,19 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from placement_checks.attribution.tolerances import SIGHT_SKEW
 from placement_checks.evidence.model import Assignment, DeviceId, Gap, ProcessId
 from placement_checks.gpu.host import Host
-from placement_checks.observe.assemble.contexts import SKEW, Use
+from placement_checks.observe.assemble.contexts import MatchedContexts
 from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.journal.events import (
-    Fault,
     Gone,
     HostAdded,
     RayStarted,
     Readable,
-    Row,
+    RecordingFailure,
     RowGone,
+    RowListed,
     SamplerStarted,
     Stalled,
     Started,
@@ -26,10 +27,10 @@ from placement_checks.observe.journal.events import (
 )
 from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE, NodeFound, NodeMissed
 
-_SAMPLER_EVENTS = (SamplerStarted, Row, RowGone, Gone, Readable, Stalled)
+_SAMPLER_EVENTS = (SamplerStarted, RowListed, RowGone, Gone, Readable, Stalled)
 
 
-def gaps_of(log: Log, use: Use, assignments: Sequence[Assignment]) -> Iterator[Gap]:
+def gaps_of(log: Log, use: MatchedContexts, assignments: Sequence[Assignment]) -> Iterator[Gap]:
     yield from _failed_queries(log)
     yield from _lost_hosts(log, assignments)
     yield from _nodes_without_a_sampler(log)
@@ -40,7 +41,7 @@ def gaps_of(log: Log, use: Use, assignments: Sequence[Assignment]) -> Iterator[G
         host = log.host(event)
         for uuid in sorted(set(host.offered) - set(event.devices)):
             yield Gap(device=log.device(host, uuid), start=0, end=log.end, reason="NVML could not open the device")
-    for message, process in {event.message: event.process for event in log.of(Fault)}.items():
+    for message, process in {event.message: event.process for event in log.of(RecordingFailure)}.items():
         # What is missing may be about any time.
         yield Gap(device=None, start=0, end=log.end, reason=message, kind="unrecorded", process=process)
     for look in log.of(Unmodelled):  # a library asks once, and does without a GPU from then on
@@ -112,7 +113,7 @@ def _silences(log: Log, host: Host) -> Iterator[tuple[float, float, str]]:
         yield last_word, log.end, "the NVML sampler died or hung"
 
 
-def _unprobed(log: Log, use: Use) -> Iterator[Gap]:
+def _unprobed(log: Log, use: MatchedContexts) -> Iterator[Gap]:
     """Descendants without a probe, where NVML could not speak for them."""
     # A simulated driver comes into a process together with the probe.
     blind = use.unmatched_hosts | {event.described["name"] for event in log.of(HostAdded) if event.simulated}
@@ -137,7 +138,7 @@ def _unprobed(log: Log, use: Use) -> Iterator[Gap]:
                 yield Gap(device=row.device, start=first, end=last, reason=reason, kind="shared_row", process=process)
 
 
-def _unexplained_rows(log: Log, use: Use) -> Iterator[Gap]:
+def _unexplained_rows(log: Log, use: MatchedContexts) -> Iterator[Gap]:
     """Where a row that was taken for some process's was there while none of them could have had a context."""
     if not use.stand_ins:
         return
@@ -146,7 +147,7 @@ def _unexplained_rows(log: Log, use: Use) -> Iterator[Gap]:
         if context.source == "libcuda":  # it may have been opened at any time since the reading before
             readings = log.readings[context.process]
             before = bisect.bisect_left(readings, context.start, key=lambda reading: reading.at) - 1
-            spans[context.device].append((readings[max(before, 0)].at - SKEW, context.end + SKEW))
+            spans[context.device].append((readings[max(before, 0)].at - SIGHT_SKEW, context.end + SIGHT_SKEW))
     covers = {device: _merged(its_spans) for device, its_spans in spans.items()}
     reason = "a row of NVML's was there without the process that it was taken for, and may stand for several"
     named = {context.process for context in use.contexts}

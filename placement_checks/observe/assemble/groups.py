@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from placement_checks.evidence.model import PlacementGroup
 from placement_checks.observe.assemble.endings import NEVER, Endings
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.assemble.work import WorkIndex
 from placement_checks.observe.journal.work_events import Assigned, GroupAsked, GroupGivenBack, GroupPlaced
 
 
-def groups_of(log: Log, work: Work, endings: Endings) -> Iterator[PlacementGroup]:
+def groups_of(log: Log, work: WorkIndex, endings: Endings) -> Iterator[PlacementGroup]:
     asked: dict[str, GroupAsked] = {}
     for event in log.of(GroupAsked):
         if event.by or event.group not in asked:  # its maker knows more than Ray's tables

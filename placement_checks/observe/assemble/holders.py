@@ -8,7 +8,7 @@ from typing import Literal
 from placement_checks.evidence.model import Ask, Assignment, Attempt, Holder
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.assemble.work import WorkIndex
 from placement_checks.observe.journal.work_events import (
     HolderActor,
     HolderAdded,
@@ -24,7 +24,7 @@ from placement_checks.observe.journal.work_events import (
 
 
 @dataclass
-class _Span:
+class _ActorSpan:
     """A span in which the driver had one Ray actor down as the holder's."""
 
     actor: str
@@ -44,16 +44,16 @@ class _Account:
     was_over: bool
     """It had ended in an earlier run."""
     has_started: bool = False
-    spans: list[_Span] = field(default_factory=list)
-    current: _Span | None = None
-    just_ended: _Span | None = None
+    spans: list[_ActorSpan] = field(default_factory=list)
+    current: _ActorSpan | None = None
+    just_ended: _ActorSpan | None = None
 
     def take(self, actor: str, at: float, end_of_run: float) -> None:
         if self.current and self.current.actor == actor:
             return
         if self.current:  # Tune found a kept actor for it before its own had started
             self.current.end, self.current.ending = at, "paused"
-        self.current = _Span(actor, at, end_of_run)
+        self.current = _ActorSpan(actor, at, end_of_run)
         self.spans.append(self.current)
 
     def change_status(self, event: HolderStatus) -> None:
@@ -72,7 +72,7 @@ class _Account:
             self.current.error = error
 
 
-def holders_of(log: Log, work: Work, endings: Endings, assignments: Sequence[Assignment]) -> Iterator[Holder]:
+def holders_of(log: Log, work: WorkIndex, endings: Endings, assignments: Sequence[Assignment]) -> Iterator[Holder]:
     by_id = {assignment.id: assignment for assignment in assignments}
     for account in _accounts(log):
         attempts = tuple(
@@ -94,7 +94,7 @@ def holders_of(log: Log, work: Work, endings: Endings, assignments: Sequence[Ass
 def _accounts(log: Log) -> list[_Account]:
     accounts: list[_Account] = []
     by_holder: dict[str | None, _Account] = {}
-    kept: dict[str, _Span] = {}
+    kept: dict[str, _ActorSpan] = {}
     for event in log.of(Submitted, HolderEvent):
         account = by_holder.get(event.holder)
         if isinstance(event, HolderRestarted) and event.was in by_holder:
@@ -115,7 +115,7 @@ def _accounts(log: Log) -> list[_Account]:
     return accounts
 
 
-def _apply(event: Submitted | HolderEvent, account: _Account, kept: dict[str, _Span], end_of_run: float) -> None:
+def _apply(event: Submitted | HolderEvent, account: _Account, kept: dict[str, _ActorSpan], end_of_run: float) -> None:
     match event:
         case HolderAdded(is_over=False):  # its experiment was restored
             account.holder = dataclasses.replace(account.holder, status="pending", bundles=tuple(event.bundles))
@@ -141,7 +141,7 @@ def _apply(event: Submitted | HolderEvent, account: _Account, kept: dict[str, _S
                     kept.pop(span.actor).kept_until = event.at
 
 
-def _attempts(span: _Span, runs: list[Assignment], endings: Endings) -> Iterator[Attempt]:
+def _attempts(span: _ActorSpan, runs: list[Assignment], endings: Endings) -> Iterator[Attempt]:
     """None if the actor was never placed, and several if Ray restarted it."""
     begun = [assignment for assignment in runs if assignment.start <= span.end]
     yield from map(endings.attempt, begun[:-1])

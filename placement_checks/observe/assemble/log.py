@@ -14,11 +14,11 @@ from placement_checks.observe.assemble.repeats import with_repeats_resolved
 from placement_checks.observe.assemble.serials import Serials
 from placement_checks.observe.journal.events import (
     Changed,
-    Event,
     Gone,
     HostAdded,
     HostLost,
-    Row,
+    JournalEvent,
+    RowListed,
     SamplerStopped,
     SelfReading,
     Sighted,
@@ -27,21 +27,23 @@ from placement_checks.observe.journal.events import (
 from placement_checks.observe.journal.journal import DRIVER
 from placement_checks.observe.journal.work_events import Assigned, GroupAsked
 
-A = TypeVar("A", bound=Event)
-B = TypeVar("B", bound=Event)
+A = TypeVar("A", bound=JournalEvent)
+B = TypeVar("B", bound=JournalEvent)
 
 _NOWHERE = Host("driver", Inventory("", (), (), ()), ())
 """For a run that ended before it had any host."""
 
 
 class Log:
-    def __init__(self, events: Iterable[Event], began: float, ended: float, *, keep_waiting: bool = False) -> None:
+    def __init__(
+        self, events: Iterable[JournalEvent], began: float, ended: float, *, keep_waiting: bool = False
+    ) -> None:
         """`events` is read several times."""
         source = list(events) if isinstance(events, Iterator) else events
         serials = Serials()
         readings = itertools.chain([serials.following(source)], itertools.repeat(source))
 
-        def read() -> Iterator[Event]:
+        def read() -> Iterator[JournalEvent]:
             return (event for event in next(readings) if event.at <= ended)  # the teardown is not part of the run
 
         events = list(with_repeats_resolved(read, keep_waiting=keep_waiting))
@@ -57,7 +59,7 @@ class Log:
                 self._add(Host.from_json(event.described), event.tags)
         self.has_unknown_host = False
         """A process or a row is on a host that the journal does not describe."""
-        self._by_kind: dict[type[Event], list[tuple[int, Event]]] = defaultdict(list)
+        self._by_kind: dict[type[JournalEvent], list[tuple[int, JournalEvent]]] = defaultdict(list)
         self.readings: dict[str, list[SelfReading]] = defaultdict(list)
         """By process, in order."""
         for position, event in enumerate(map(self._translated, events)):
@@ -81,13 +83,13 @@ class Log:
     @overload
     def of(self, kind: type[A], other: type[B], /) -> list[A | B]: ...
     @overload
-    def of(self, *kinds: type[Event]) -> list[Event]: ...
-    def of(self, *kinds: type[Event]) -> list[Any]:
+    def of(self, *kinds: type[JournalEvent]) -> list[JournalEvent]: ...
+    def of(self, *kinds: type[JournalEvent]) -> list[Any]:
         """The events of these classes and their subclasses, in the order in which they were written."""
         found = (entry for kind, entries in self._by_kind.items() if issubclass(kind, kinds) for entry in entries)
         return [event for _, event in sorted(found)]
 
-    def host(self, event: Event) -> Host:
+    def host(self, event: JournalEvent) -> Host:
         return self.hosts.get(event.host or "", _NOWHERE)
 
     def is_gone(self, process: str) -> bool:
@@ -122,11 +124,11 @@ class Log:
                     host_of(device), card, host.inventory, host.order, offered=card.uuid in host.offered
                 )
 
-    def _translated(self, written: Event) -> Event:
+    def _translated(self, written: JournalEvent) -> JournalEvent:
         if type(written) not in rules.KNOWN:
             written = rules.refusal(written)
         host = self._host_by_tag.get(written.host, _NOWHERE)
-        if host is _NOWHERE and isinstance(written, Started | Assigned | Row):
+        if host is _NOWHERE and isinstance(written, Started | Assigned | RowListed):
             self.has_unknown_host = True
         event = written.retimed(lambda at: round(at - self._began, 6))
         event.host, fields = host.name, vars(event)

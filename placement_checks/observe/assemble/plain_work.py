@@ -7,14 +7,14 @@ from typing import Any
 from placement_checks.evidence.model import Assignment, Context, Holder
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
-from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.assemble.work import WorkIndex
 from placement_checks.observe.builders import HolderNames, is_counted, role_of
 from placement_checks.observe.journal.journal import DRIVER
 
 
 def plain_holders(
     log: Log,
-    work: Work,
+    work: WorkIndex,
     endings: Endings,
     assignments: Sequence[Assignment],
     contexts: Sequence[Context],

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
+from placement_checks.attribution.tolerances import SIGHT_SKEW
 from placement_checks.evidence.model import Assignment, Context, Process, ProcessId, Reading
 from placement_checks.observe.assemble.calls import calls_of
-from placement_checks.observe.assemble.contexts import SKEW
 from placement_checks.observe.assemble.log import Log, host_of, pid_of
 from placement_checks.observe.assemble.readings import View, views_of
 from placement_checks.observe.journal.events import MpsServer, Sighted, Started
@@ -53,7 +53,7 @@ def _keepers_of_rows(log: Log, contexts: Sequence[Context]) -> dict[ProcessId, t
         process, gone = context.process, log.found_gone(context.process)
         if gone is not None and context.end > gone and process not in keepers:
             cuda_starts = [reading.at for reading in log.readings.get(process, ()) if reading.fixed is not None]
-            opened = min([context.start, *cuda_starts]) - SKEW
+            opened = min([context.start, *cuda_starts]) - SIGHT_SKEW
             keepers[process] = tuple(
                 fork.process for fork in forks[process] if fork.at >= opened and log.last_alive(fork.process) > gone
             )

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from placement_checks.attribution.tolerances import SIGHT_SKEW
 from placement_checks.evidence.model import Gap, Outcome, ProcessId
-from placement_checks.observe.assemble.contexts import SKEW
 from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.assemble.nodes import is_private, unasked_deaths
 from placement_checks.observe.journal.events import BecameDriver, Gone, RayStarted, Signalled
@@ -54,7 +54,8 @@ def unseen_ends(log: Log, outcome: Outcome) -> Iterator[Gap]:
     last_start = max((connection.start for connection in connections), default=0)
     for connection in connections:
         was_told = (
-            log.is_gone(connection.driver) and signalled.get(connection.driver, -math.inf) >= connection.end - SKEW
+            log.is_gone(connection.driver)
+            and signalled.get(connection.driver, -math.inf) >= connection.end - SIGHT_SKEW
         )
         if not connection.has_left and not was_told and last_start <= connection.end:
             reason = f"the script ended, and its driver (PID {pid_of(connection.driver)}) was not seen to leave Ray"
@@ -99,7 +100,7 @@ def _deaths(log: Log) -> dict[str, float]:
     gone = {event.process: event for event in log.of(Gone)}
     deaths = {_without_host(process): event.at for process, event in gone.items()}
     for signal in log.of(Signalled):
-        if signal.process in gone and signal.at >= gone[signal.process].last_seen - SKEW:
+        if signal.process in gone and signal.at >= gone[signal.process].last_seen - SIGHT_SKEW:
             process = _without_host(signal.process)
             deaths[process] = min(deaths[process], signal.at)
     return deaths

@@ -7,14 +7,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from placement_checks.observe.journal.events import Changed, Delegated, Event, SelfReading, Sighted, Started
+from placement_checks.observe.journal.events import Changed, Delegated, JournalEvent, SelfReading, Sighted, Started
 from placement_checks.observe.journal.work_events import Assigned, Cancelled, Raised, Repeated, Submitted, TaskEnded
 
 _Named = tuple[str | None, str]
 """A process or an assignment, with its host."""
 
 
-def with_repeats_resolved(read: Callable[[], Iterable[Event]], *, keep_waiting: bool) -> Iterator[Event]:
+def with_repeats_resolved(read: Callable[[], Iterable[JournalEvent]], *, keep_waiting: bool) -> Iterator[JournalEvent]:
     """Each `Repeated` task as an `Assigned` one, or not at all if it adds nothing to the evidence.
 
     It adds nothing if it started nothing, ran in a process that never touched a GPU, and is like one before it.
@@ -40,10 +40,10 @@ def with_repeats_resolved(read: Callable[[], Iterable[Event]], *, keep_waiting: 
         yield event
 
 
-class _Survey:
+class _RepeatScan:
     """One reading of the journal. A task's worker may write of it before the process that asked for it does."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(self, events: Iterable[JournalEvent]) -> None:
         self.needed: set[str] = set()
         self.telling: set[_Named] = set()
         """The processes that were on a GPU, and the processes and assignments that started something."""
@@ -100,8 +100,8 @@ class _Survey:
             self.needed.add(work)
 
 
-def _needed_work(read: Callable[[], Iterable[Event]], keep_waiting: bool) -> set[str]:
-    survey = _Survey(read())
+def _needed_work(read: Callable[[], Iterable[JournalEvent]], keep_waiting: bool) -> set[str]:
+    survey = _RepeatScan(read())
     needed, telling = survey.needed, survey.telling
     needed.update(survey.waiting if keep_waiting else survey.waiting_for_group)
     if any((host, name.partition("#")[0]) in survey.repeaters for host, name in telling):

@@ -1,13 +1,20 @@
 """Which kinds of event the assembly knows. Any other could mean anything, and so is a gap in the evidence."""
 
 from placement_checks.observe.journal import events, run_events, work_events
-from placement_checks.observe.journal.events import Event
+from placement_checks.observe.journal.events import JournalEvent
 
-_READ: tuple[type[Event], ...] = (
+_READ: tuple[type[JournalEvent], ...] = (
     *(events.Started, events.Changed, events.Settled, events.Allocated, events.CudaLoaded, events.Called),
-    *(events.LastReading, events.Signalled, events.Unmodelled, events.Unprobed, events.BecameDriver, events.Fault),
+    *(
+        events.LastReading,
+        events.Signalled,
+        events.Unmodelled,
+        events.Unprobed,
+        events.BecameDriver,
+        events.RecordingFailure,
+    ),
     *(events.SamplerStarted, events.SamplerStopped, events.Stalled, events.Unreadable, events.Readable),
-    *(events.Sighted, events.RayWorker, events.Row, events.RowGone, events.MpsServer, events.Gone),
+    *(events.Sighted, events.RayWorker, events.RowListed, events.RowGone, events.MpsServer, events.Gone),
     *(events.HostAdded, events.HostLost, events.RayStarted, events.Stop, events.Delegated, events.OtherDriverLoaded),
     *(work_events.Joining, work_events.NodeStarted, work_events.Leaving, work_events.Submitted, work_events.Assigned),
     *(work_events.Repeated, work_events.TaskEnded, work_events.Constructed, work_events.Titled, work_events.Raised),
@@ -25,6 +32,8 @@ _FOR_THE_KEEPER = (events.Finished, events.Misfit, events.SamplerFailed)
 KNOWN = frozenset((*_READ, *_FOR_THE_KEEPER))
 
 
-def refusal(event: Event) -> events.Fault:
+def refusal(event: JournalEvent) -> events.RecordingFailure:
     """What takes the place of an event for which a reader has no rule."""
-    return events.Fault(at=event.at, host=event.host, message=f"there is no rule for the journal's event {event.tag!r}")
+    return events.RecordingFailure(
+        at=event.at, host=event.host, message=f"there is no rule for the journal's event {event.tag!r}"
+    )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from placement_checks.observe.journal.events import Event
+from placement_checks.observe.journal.events import JournalEvent
 from placement_checks.observe.journal.journal import SERIAL
 
 
@@ -28,7 +28,7 @@ class Serials:
         self._holes: dict[str, list[_Hole]] = defaultdict(list)
         """By writer. Not number by number: the live window leaves out the lines of any number of tasks."""
 
-    def following(self, events: Iterable[Event]) -> Iterator[Event]:
+    def following(self, events: Iterable[JournalEvent]) -> Iterator[JournalEvent]:
         for event in events:
             if serial := vars(event).get(SERIAL):
                 writer, number = serial

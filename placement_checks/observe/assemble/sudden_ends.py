@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
+from placement_checks.attribution.tolerances import SIGHT_SKEW, UNSEEN_SPAN
 from placement_checks.evidence.model import DeviceId, Gap, ProcessId
-from placement_checks.observe.assemble.contexts import SKEW, Use
+from placement_checks.observe.assemble.contexts import MatchedContexts
 from placement_checks.observe.assemble.endings import NEVER, Endings
 from placement_checks.observe.assemble.log import Log, pid_of
 from placement_checks.observe.assemble.readings import view_of
 from placement_checks.observe.journal.events import CudaLoaded, Gone, LastReading, SelfReading, Signalled, Started
 from placement_checks.observe.journal.work_events import Joining
-
-_UNSEEN = 0.25
-"""Seconds: the time between two samples, in which a context can come and go."""
 
 
 def cut_off(log: Log, endings: Endings) -> set[ProcessId]:
@@ -19,13 +17,13 @@ def cut_off(log: Log, endings: Endings) -> set[ProcessId]:
     return {death.process for death, _ in _deaths(log, endings)}
 
 
-def sudden_ends(log: Log, use: Use, endings: Endings) -> Iterator[Gap]:
+def sudden_ends(log: Log, use: MatchedContexts, endings: Endings) -> Iterator[Gap]:
     """A gap for each device on which such a process could have had a context that was not seen."""
     seen = {(context.process, context.device) for context in use.contexts}
     for death, readings in _deaths(log, endings):
         process = death.process
         # From within its known life, so that the gap touches the work that it was at.
-        start = min(max(readings[0].at, death.last_seen - _UNSEEN), log.last_alive(process))
+        start = min(max(readings[0].at, death.last_seen - UNSEEN_SPAN), log.last_alive(process))
         reason = f"PID {pid_of(process)} died with CUDA started, before its last reading"
         for device in _within_reach(log, readings[-1]):
             if (process, device) not in seen:
@@ -64,12 +62,12 @@ class _Askers:
 
     def asked(self, death: Gone) -> bool:
         process: ProcessId = death.process
-        if self._signalled.get(process, -NEVER) >= death.last_seen - SKEW:
+        if self._signalled.get(process, -NEVER) >= death.last_seen - SIGHT_SKEW:
             return True
         if process in self._workers or process in self._exits or process in self._crashed:
             return process not in self._crashed
         parent = self._parents.get(process, "")
         went_with_it = (
-            self._exits.get(parent, NEVER) <= death.at and death.last_seen <= self._log.last_alive(parent) + SKEW
+            self._exits.get(parent, NEVER) <= death.at and death.last_seen <= self._log.last_alive(parent) + SIGHT_SKEW
         )
         return went_with_it and parent not in self._crashed

@@ -8,7 +8,7 @@ from placement_checks.evidence.model import Assignment, BundleRoom, DeviceId, No
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.nodes import slots_of_nodes
-from placement_checks.observe.assemble.work import Work
+from placement_checks.observe.assemble.work import WorkIndex
 from placement_checks.observe.builders import role_of
 from placement_checks.observe.journal.events import BecameDriver, HostAdded
 from placement_checks.observe.journal.work_events import (
@@ -25,7 +25,7 @@ from placement_checks.observe.journal.work_events import (
 _MOST_WAITERS = 64
 
 
-def waits_of(log: Log, work: Work, endings: Endings, assignments: Sequence[Assignment]) -> Iterator[Wait]:
+def waits_of(log: Log, work: WorkIndex, endings: Endings, assignments: Sequence[Assignment]) -> Iterator[Wait]:
     if not (events := log.of(Waited)):
         return
     waiting, cards = _Waiting(log, work, endings, assignments), _Cards(log, assignments)
@@ -66,7 +66,7 @@ def waits_of(log: Log, work: Work, endings: Endings, assignments: Sequence[Assig
 class _Waiting:
     """The run's tasks and actors that ask for GPUs."""
 
-    def __init__(self, log: Log, work: Work, endings: Endings, assignments: Sequence[Assignment]) -> None:
+    def __init__(self, log: Log, work: WorkIndex, endings: Endings, assignments: Sequence[Assignment]) -> None:
         self._work, self._endings = work, endings
         self._by_id = {it.id: it for it in assignments}
         self._queues: dict[tuple[object, ...], deque[Submitted]] = defaultdict(deque)

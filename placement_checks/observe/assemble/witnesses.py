@@ -6,9 +6,10 @@ hooks, fell silent for good, and a worker that Ray kills has no last word to mis
 
 from collections.abc import Iterator
 
+from placement_checks.attribution.tolerances import CLOCK_ERROR
 from placement_checks.evidence.model import Gap
 from placement_checks.observe.assemble.log import Log, pid_of
-from placement_checks.observe.journal.events import Changed, CudaLoaded, Row, RowGone
+from placement_checks.observe.journal.events import Changed, CudaLoaded, RowGone, RowListed
 from placement_checks.observe.journal.run_events import WentIdle
 from placement_checks.observe.journal.work_events import (
     ActorPlaced,
@@ -23,9 +24,6 @@ from placement_checks.observe.journal.work_events import (
     Submitted,
     TaskEnded,
 )
-
-_CLOCK_ERROR = 0.1
-"""Seconds by which a node's events may be dated too late. A relay errs on the early side."""
 
 
 def silences(log: Log) -> Iterator[Gap]:
@@ -60,7 +58,7 @@ def _unended_tasks(log: Log) -> Iterator[str]:
 
 def _unbegun_tasks(log: Log) -> Iterator[str]:
     """Only in a process that was on a GPU, as most tasks of the others are left out of the log."""
-    on_a_gpu = {event.process for event in log.of(Row)}
+    on_a_gpu = {event.process for event in log.of(RowListed)}
     begun = {event.id for event in log.of(Assigned)}
     for event in log.of(TaskEnded):
         if event.process in on_a_gpu and event.id not in begun:
@@ -81,7 +79,7 @@ def _mute_users(log: Log) -> Iterator[str]:
     spoke = {event.process for event in log.of(Assigned, CudaLoaded)}
     spoke |= {event.process for event in log.of(Changed) if event.fixed is not None}
     mute = {event.process for event in log.of(Joining) if event.worker_id} - spoke
-    for process in dict.fromkeys(event.process for event in log.of(Row) if event.process in mute):
+    for process in dict.fromkeys(event.process for event in log.of(RowListed) if event.process in mute):
         yield f"the worker with PID {pid_of(process)} was on a GPU, and told neither of work nor of CUDA"
 
 
@@ -99,7 +97,7 @@ def _late_trials(log: Log) -> Iterator[str]:
     trials = {event.holder for event in log.of(HolderAdded) if event.kind == "trial"}
     began = {event.work: event.at for event in reversed(log.of(Assigned))}
     for event in log.of(HolderActor):
-        if event.holder in trials and began.get(event.work, 0) > event.at + _CLOCK_ERROR:
+        if event.holder in trials and began.get(event.work, 0) > event.at + CLOCK_ERROR:
             yield f"the trial {event.holder} was running before its worker said that it began"
 
 
@@ -110,6 +108,6 @@ def _unknown_groups(log: Log) -> Iterator[str]:
 
 
 def _unbegun_rows(log: Log) -> Iterator[str]:
-    listed = {(event.process, event.device) for event in log.of(Row)}
+    listed = {(event.process, event.device) for event in log.of(RowListed)}
     if any((event.process, event.device) not in listed for event in log.of(RowGone)):
         yield "a row of NVML's ended whose start is not in the journal"

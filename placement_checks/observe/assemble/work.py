@@ -19,7 +19,7 @@ from placement_checks.observe.journal.work_events import (
 _HINT = "ran without the probe; does its runtime_env start another Python or a container?"
 
 
-class Work:
+class WorkIndex:
     """An index of the journal's tasks and actors."""
 
     def __init__(self, log: Log, *, is_script: bool) -> None:

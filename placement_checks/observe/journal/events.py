@@ -17,9 +17,9 @@ else:
         return lambda base: base
 
 
-E = TypeVar("E", bound="Event")
+E = TypeVar("E", bound="JournalEvent")
 
-_CLASSES: "dict[str, type[Event]]" = {}
+_CLASSES: "dict[str, type[JournalEvent]]" = {}
 _TIMES = ("at", "last_seen", "since")
 
 
@@ -39,7 +39,7 @@ CREATION_SECONDS = 1.0
 """For how long after a process has first seen a context NVML's figure may still rise, as the driver builds it."""
 
 
-class Event(_Fields):
+class JournalEvent(_Fields):
     """One line of the journal. Defaults must be immutable, as instances share them."""
 
     tag: ClassVar[str] = ""
@@ -67,7 +67,7 @@ class Event(_Fields):
         return self.replace(**{name: convert(fields[name]) for name in _TIMES if name in fields})
 
 
-def from_json(fields: Any) -> Event:
+def from_json(fields: Any) -> JournalEvent:
     """Takes over `fields`. Raises `ValueError` unless they are a whole event."""
     try:
         kind = _CLASSES[fields.pop("event")]
@@ -80,7 +80,7 @@ def from_json(fields: Any) -> Event:
     return event
 
 
-class ProcessEvent(Event):
+class ProcessEvent(JournalEvent):
     process: str
 
 
@@ -171,7 +171,7 @@ class Unmodelled(ProcessEvent, tag="unmodelled"):
     since: float
 
 
-class Unprobed(Event, tag="unprobed"):
+class Unprobed(JournalEvent, tag="unprobed"):
     """A descendant that could use a GPU runs without the probe. The sampler writes it too."""
 
     process: str | None
@@ -187,14 +187,14 @@ class BecameDriver(ProcessEvent, tag="driver"):
     """It is the entrypoint of a job that was submitted with resources of its own."""
 
 
-class Fault(Event, tag="fault"):
+class RecordingFailure(JournalEvent, tag="fault"):
     """Something could not be recorded."""
 
     message: str
     process: str | None = None
 
 
-class Misfit(Event, tag="misfit"):
+class Misfit(JournalEvent, tag="misfit"):
     """The probe's hooks do not fit the script's Ray."""
 
     message: str
@@ -208,26 +208,26 @@ class SamplerStarted(ProcessEvent, tag="sampler_started"):
     """Those that NVML could open."""
 
 
-class SamplerStopped(Event, tag="sampler_stopped"):
+class SamplerStopped(JournalEvent, tag="sampler_stopped"):
     """It took its last sample, as it was told to."""
 
 
-class SamplerFailed(Event, tag="sampler_failed"):
+class SamplerFailed(JournalEvent, tag="sampler_failed"):
     message: str
 
 
-class Stalled(Event, tag="stalled"):
+class Stalled(JournalEvent, tag="stalled"):
     """NVML was not read for too long."""
 
     since: float
 
 
-class Unreadable(Event, tag="unreadable"):
+class Unreadable(JournalEvent, tag="unreadable"):
     device: str
     reason: str
 
 
-class Readable(Event, tag="readable"):
+class Readable(JournalEvent, tag="readable"):
     device: str
 
 
@@ -256,7 +256,7 @@ class RayWorker(ProcessEvent, tag="ray_worker"):
     """Otherwise it is another job's, one that Ray started beforehand, or the run's agent."""
 
 
-class Row(ProcessEvent, tag="row"):
+class RowListed(ProcessEvent, tag="row"):
     """NVML lists the process on the device, for the first time or with another figure."""
 
     device: str
@@ -283,7 +283,7 @@ class Gone(ProcessEvent, tag="gone"):
 # From the harness, the keeper and the driver.
 
 
-class HostAdded(Event, tag="host"):
+class HostAdded(JournalEvent, tag="host"):
     described: dict[str, Any]
     """`Host.as_json`."""
     tags: Sequence[str | None]
@@ -303,15 +303,15 @@ class HostLost(SamplerStopped, tag="host_lost"):
     """The node is gone, and its work with it. Otherwise only the observation has ended."""
 
 
-class RayStarted(Event, tag="ray_started"):
+class RayStarted(JournalEvent, tag="ray_started"):
     daemons: dict[str, str]
     """The names of the processes that Ray cannot do without, by process."""
 
 
-class Finished(Event, tag="finished"):
+class Finished(JournalEvent, tag="finished"):
     outcome: dict[str, Any]
     """An `Outcome`, as `dataclasses.asdict` gives it."""
 
 
-class Stop(Event, tag="stop"):
+class Stop(JournalEvent, tag="stop"):
     """Tells the samplers that observation has ended."""

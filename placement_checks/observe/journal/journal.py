@@ -16,7 +16,7 @@ from json.encoder import encode_basestring_ascii as _quoted
 from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 
 from placement_checks.observe.journal import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
-from placement_checks.observe.journal.events import Event, Fault, Finished, from_json
+from placement_checks.observe.journal.events import Finished, JournalEvent, RecordingFailure, from_json
 from placement_checks.observe.journal.work_events import ROUTINE
 from placement_checks.startup import JOURNAL_FILE, is_marked, mark, wrapping
 
@@ -69,7 +69,7 @@ class Journal:
         for path in (self._path, self._end_mark):
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
 
-    def write(self, event: Event) -> None:
+    def write(self, event: JournalEvent) -> None:
         """Append an event. If that fails the journal is marked, so that it is never taken for whole.
 
         It raises only what a signal handler of the job has raised meanwhile, and still writes the event first.
@@ -91,7 +91,7 @@ class Journal:
                 raise
             self._note_loss(event)
 
-    def _append(self, event: Event, serial: list[tuple[str, int]], written: list[bool]) -> None:
+    def _append(self, event: JournalEvent, serial: list[tuple[str, int]], written: list[bool]) -> None:
         """The lists get the line's number and whether all of it was written, so a second try neither skips nor repeats.
 
         A signal handler can raise between any call and the assignment of its result. So each step that must not be
@@ -116,7 +116,7 @@ class Journal:
         if not written[0]:
             raise OSError("short write")
 
-    def _unclosed_json(self, event: Event) -> str:
+    def _unclosed_json(self, event: JournalEvent) -> str:
         """Without the last brace. Those of every task hold only strings, and for them a template is much quicker."""
         fields = event.__dict__
         if isinstance(event, ROUTINE) and "at" not in fields and "host" not in fields:
@@ -126,17 +126,17 @@ class Journal:
                 pass
         return json.dumps({"event": event.tag, "at": now(), "host": self.host, **fields})[:-1]
 
-    def _append_after_all(self, event: Event, serial: list[tuple[str, int]], written: list[bool]) -> None:
+    def _append_after_all(self, event: JournalEvent, serial: list[tuple[str, int]], written: list[bool]) -> None:
         try:
             self._append(event, serial, written)
         except BaseException:  # the first error is on its way to the job
             self._note_loss(event)
 
     def mark_incomplete(self) -> None:
-        """Readers then get a `Fault`. This works where `write` does not."""
+        """Readers then get a `RecordingFailure`. This works where `write` does not."""
         mark(self._path)
 
-    def _note_loss(self, event: Event) -> None:
+    def _note_loss(self, event: JournalEvent) -> None:
         self.mark_incomplete()
         if isinstance(event, Finished):
             mark(self._end_mark)
@@ -156,25 +156,25 @@ class Journal:
         """The driver has finished, and could not write how."""
         return is_marked(self._end_mark)
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[JournalEvent]:
         """Every event, from the first."""
         return Journal(self._folder).stream()
 
-    def read_new(self, *, routine: bool = True) -> list[Event]:
+    def read_new(self, *, routine: bool = True) -> list[JournalEvent]:
         """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
         return list(self.stream(routine=routine))
 
-    def stream(self, *, routine: bool = True) -> Iterator[Event]:
-        """The same, with little of the journal in memory at a time. Lines that were lost come as one `Fault`."""
+    def stream(self, *, routine: bool = True) -> Iterator[JournalEvent]:
+        """The same, with little of the journal in memory at a time. Lost lines come as one `RecordingFailure`."""
         try:
             yield from self._new_events(routine)
         except OSError:
             self._is_damaged = True
         if not self._has_told_of_loss and (self._is_damaged or is_marked(self._path)):
             self._has_told_of_loss = True
-            yield Fault(at=0, message=_LOST)
+            yield RecordingFailure(at=0, message=_LOST)
 
-    def _new_events(self, routine: bool) -> Iterator[Event]:
+    def _new_events(self, routine: bool) -> Iterator[JournalEvent]:
         with open(self._path, "rb") as file:
             file.seek(self._read_up_to)
             is_at_end = False
@@ -200,7 +200,7 @@ def _template(tag: str, host: str | None, *names: str) -> str:
     return f'{{"event": "{tag}", "at": %r, "host": {host_as_json}' + "".join(f', "{name}": %s' for name in names)
 
 
-def _parsed(lines: list[bytes]) -> list[Event]:
+def _parsed(lines: list[bytes]) -> list[JournalEvent]:
     """In one go, which is three times as quick. None of them if one is damaged."""
     try:
         return list(map(from_json, json.loads(b"[%b]" % b",".join(lines))))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from placement_checks.observe.journal.events import Event, ProcessEvent
+from placement_checks.observe.journal.events import JournalEvent, ProcessEvent
 
 DAEMONS = ("raylet", "gcs_server")
 """The names of the processes that Ray cannot do without."""
@@ -10,7 +10,7 @@ SAMPLER_PATIENCE = 60.0
 """Seconds for which a worker on a new node waits for the sampler there. It then goes to work unobserved."""
 
 
-class DaemonStarted(Event, tag="daemon_started"):
+class DaemonStarted(JournalEvent, tag="daemon_started"):
     """A process of a script has started a raylet or a GCS."""
 
     daemon: str
@@ -19,20 +19,20 @@ class DaemonStarted(Event, tag="daemon_started"):
     node: str | None = None
 
 
-class DaemonDismissed(Event, tag="daemon_dismissed"):
+class DaemonDismissed(JournalEvent, tag="daemon_dismissed"):
     """Ray's own code is about to end the daemon, as in `ray.shutdown` or `Cluster.remove_node`."""
 
     daemon: str
 
 
-class NodeFound(Event, tag="node_found"):
+class NodeFound(JournalEvent, tag="node_found"):
     """An existing cluster has this node. A `HostAdded` follows once a sampler runs there, or else a `NodeMissed`."""
 
     node: str
     name: str
 
 
-class NodeCounted(Event, tag="node_counted"):
+class NodeCounted(JournalEvent, tag="node_counted"):
     """How many GPU slots Ray has on a node."""
 
     node: str
@@ -44,7 +44,7 @@ class NodeCounted(Event, tag="node_counted"):
         return NodeCounted(node=node["NodeID"], gpus=int(node["Resources"].get("GPU", 0)))
 
 
-class NodeDied(Event, tag="node_died"):
+class NodeDied(JournalEvent, tag="node_died"):
     """A connected driver finds that Ray has marked a node as dead. Its raylet may yet be shutting down."""
 
     node: str
@@ -52,7 +52,7 @@ class NodeDied(Event, tag="node_died"):
     """When the driver last found it alive."""
 
 
-class NodeMissed(Event, tag="node_missed"):
+class NodeMissed(JournalEvent, tag="node_missed"):
     """No sampler will run on a node that was found."""
 
     node: str

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from placement_checks.observe.journal.events import Event, ProcessEvent, SelfReading
+from placement_checks.observe.journal.events import JournalEvent, ProcessEvent, SelfReading
 
 Status = Literal["completed", "failed", "paused", "running", "pending"]
 
@@ -20,7 +20,7 @@ class Joining(ProcessEvent, tag="joining"):
     """A driver's word on the Ray that it has imported."""
 
 
-class NodeStarted(Event, tag="node_started"):
+class NodeStarted(JournalEvent, tag="node_started"):
     """A process started a raylet, under these variables."""
 
     node: str
@@ -36,7 +36,7 @@ class Leaving(ProcessEvent, tag="leaving"):
     """From then on, it may have dropped handles only because it was on its way out."""
 
 
-class Submitted(Event, tag="submitted"):
+class Submitted(JournalEvent, tag="submitted"):
     """A process asked Ray for a task or an actor."""
 
     work: str
@@ -115,14 +115,14 @@ class Exiting(ProcessEvent, tag="exiting"):
     """It called `exit_actor`."""
 
 
-class Killed(Event, tag="killed"):
+class Killed(JournalEvent, tag="killed"):
     """`ray.kill` is being called."""
 
     work: str
     may_restart: bool = False
 
 
-class Cancelled(Event, tag="cancelled"):
+class Cancelled(JournalEvent, tag="cancelled"):
     """`ray.cancel` is being called."""
 
     work: str
@@ -130,7 +130,7 @@ class Cancelled(Event, tag="cancelled"):
     recursive: bool = True
 
 
-class Dropped(Event, tag="dropped"):
+class Dropped(JournalEvent, tag="dropped"):
     """A driver let go of its handle on a GPU actor. Others may have one, and a call that waits counts as one."""
 
     work: str
@@ -140,7 +140,7 @@ ROUTINE = (Submitted, Repeated, TaskEnded, Raised, Cancelled)
 """The events that can come with every task."""
 
 
-class GroupAsked(Event, tag="group_asked"):
+class GroupAsked(JournalEvent, tag="group_asked"):
     """From its maker, and again from Ray's tables, which do not say `by` whom."""
 
     group: str
@@ -150,15 +150,15 @@ class GroupAsked(Event, tag="group_asked"):
     by: str | None = None
 
 
-class GroupPlaced(Event, tag="group_placed"):
+class GroupPlaced(JournalEvent, tag="group_placed"):
     group: str
 
 
-class GroupRemoved(Event, tag="group_removed"):
+class GroupRemoved(JournalEvent, tag="group_removed"):
     group: str
 
 
-class GroupGivenBack(Event, tag="group_given_back"):
+class GroupGivenBack(JournalEvent, tag="group_given_back"):
     """`pin` tried the group, and does not keep it."""
 
     group: str
@@ -167,13 +167,13 @@ class GroupGivenBack(Event, tag="group_given_back"):
 # From Ray's tables, which a driver reads. They bear the time at which it happened.
 
 
-class WorkerListed(Event, tag="worker_listed"):
+class WorkerListed(JournalEvent, tag="worker_listed"):
     worker_id: str
     pid: int
     node: str
 
 
-class WorkerDied(Event, tag="worker_died"):
+class WorkerDied(JournalEvent, tag="worker_died"):
     """Ray took the worker for dead, and freed what it held."""
 
     worker_id: str
@@ -182,7 +182,7 @@ class WorkerDied(Event, tag="worker_died"):
     error: str = ""
 
 
-class ActorPlaced(Event, tag="actor_placed"):
+class ActorPlaced(JournalEvent, tag="actor_placed"):
     work: str
     function: str
     worker_id: str
@@ -195,7 +195,7 @@ class ActorPlaced(Event, tag="actor_placed"):
     """Ray has heard that its constructor ran."""
 
 
-class ActorDied(Event, tag="actor_died"):
+class ActorDied(JournalEvent, tag="actor_died"):
     """Ray has marked the actor as dead, and not as restarting."""
 
     work: str
@@ -204,7 +204,7 @@ class ActorDied(Event, tag="actor_died"):
     error: str = ""
 
 
-class Waited(Event, tag="waited"):
+class Waited(JournalEvent, tag="waited"):
     """Requests of one shape have stayed in Ray's queue. The fields are those of the evidence's `Wait`."""
 
     since: float
@@ -223,7 +223,7 @@ class Waited(Event, tag="waited"):
 # From Tune's loop, and from the launcher of `actors:`.
 
 
-class HolderEvent(Event):
+class HolderEvent(JournalEvent):
     holder: str
 
 

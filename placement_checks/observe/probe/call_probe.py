@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from placement_checks.observe.journal.events import Called
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.probe import stacks
-from placement_checks.observe.probe.stepping import Step, Stepper
+from placement_checks.observe.probe.stepping import Crossing, Stepper
 from placement_checks.ray_internals import names
 from placement_checks.startup import wrapping
 from placement_checks.startup.import_hooks import when_imported
@@ -57,7 +57,7 @@ class CallProbe:
         self._watched: set[str] = set()
         self._left_to_step: list[str] = []
         """Contexts that a step is about to account for, and more exactly than a reading could."""
-        self._contexts: dict[str, list[Step]] = {}
+        self._contexts: dict[str, list[Crossing]] = {}
         """Each with the calls that were under way as it was noticed, unless the line that opened it is known."""
         self._fixed_count = -1
         self._last_sites: dict[tuple[str, str | None], object] = {}
@@ -193,7 +193,7 @@ class CallProbe:
             self.account_for(self._masks[1], *state)
         self._stepper.start(events)
 
-    def _after_step(self, step: Step, is_exact: bool) -> bool:
+    def _after_step(self, step: Crossing, is_exact: bool) -> bool:
         if not self._probe.may_ask_cuda:
             return False
         if (state := _cuda_state()) is None:

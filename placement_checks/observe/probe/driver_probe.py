@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 
 from placement_checks import ray_internals
-from placement_checks.observe.journal.events import Event
+from placement_checks.observe.journal.events import JournalEvent
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.run_events import NodeCounted, NodeDied
 from placement_checks.observe.journal.work_events import (
@@ -155,7 +155,7 @@ class DriverProbe:
             elif self._has_left:
                 queues_due = now() + _INTERVAL
 
-    def _write(self, read: Callable[[], Iterable[Event]]) -> None:
+    def _write(self, read: Callable[[], Iterable[JournalEvent]]) -> None:
         try:
             for event in read():
                 self._probe.journal.write(event)
@@ -167,7 +167,7 @@ class DriverProbe:
         """On the journal's clock. It came about since the last read, however far the cluster's clock is off."""
         return min(now(), max(now() - (time.time() - wall_time), self._last_read - _REPORT_DELAY))
 
-    def _workers(self, tables: Tables) -> Iterator[Event]:
+    def _workers(self, tables: Tables) -> Iterator[JournalEvent]:
         for row in tables.workers():
             if not row.end or self._moment(row.end) > self._joined:
                 yield WorkerListed(at=self._moment(row.start), worker_id=row.id, pid=row.pid, node=row.node)
@@ -177,7 +177,7 @@ class DriverProbe:
                     ]  # the rest lists what might have been the cause
                     yield WorkerDied(at=self._moment(row.end), worker_id=row.id, by_ray=row.ended_by_ray, error=error)
 
-    def _actors(self, tables: Tables) -> Iterator[Event]:
+    def _actors(self, tables: Tables) -> Iterator[JournalEvent]:
         for row in tables.actors():
             if row.worker or row.cause:
                 self._no_longer_waiting.add(row.work)
@@ -197,7 +197,7 @@ class DriverProbe:
                 error = row.error.strip().rpartition("\n")[2][:_LONGEST_ERROR]
                 yield ActorDied(at=self._moment(row.end), work=row.work, cause=row.cause, error=error)
 
-    def _nodes(self, tables: Tables) -> Iterator[Event]:
+    def _nodes(self, tables: Tables) -> Iterator[JournalEvent]:
         """A Ray that a worker starts for itself is that worker's affair, so the death of its nodes is not told."""
         living = {node["NodeID"]: node for node in tables.nodes() if node["Alive"]}
         yield from (NodeCounted.of(node) for name, node in living.items() if name not in self._living_nodes)
@@ -205,7 +205,7 @@ class DriverProbe:
             yield from (NodeDied(node=name, since=self._last_read) for name in self._living_nodes - living.keys())
         self._living_nodes = set(living)
 
-    def _groups(self, tables: Tables) -> Iterator[Event]:
+    def _groups(self, tables: Tables) -> Iterator[JournalEvent]:
         for row in tables.groups():
             if any(bundle.get("GPU") for bundle in row.bundles):
                 yield GroupAsked(group=row.id, name=row.name, bundles=row.bundles)

@@ -32,7 +32,7 @@ _SECTION_HEADER = struct.Struct("<I20xQQ24x")
 """Where its name begins among the names, and its own offset and size."""
 
 
-class Traits(NamedTuple):
+class NativeTraits(NamedTuple):
     """What some native code can do."""
 
     uses_cuda_alone: bool = False
@@ -41,7 +41,7 @@ class Traits(NamedTuple):
     """It can have torch's allocator call it back."""
 
 
-def loaded() -> Traits:
+def loaded() -> NativeTraits:
     """The traits of all libraries in this process together, torch's own and NVIDIA's aside."""
     # What is preloaded stands between other code and the driver, as a profiler or a memory limiter does.
     preloaded = {os.path.basename(os.path.realpath(path)) for path in re.split("[: ]", os.getenv("LD_PRELOAD", ""))}
@@ -50,7 +50,7 @@ def loaded() -> Traits:
         name = os.path.basename(path)
         if not (name in preloaded or NVIDIAS.match(name) or _TORCHS_OWN.search(path)):
             found.append(traits_of(path))
-    return Traits(
+    return NativeTraits(
         uses_cuda_alone=any(traits.uses_cuda_alone for traits in found),
         hooks_allocator=any(traits.hooks_allocator for traits in found),
     )
@@ -62,7 +62,7 @@ def has_other_driver() -> bool:
 
 
 @functools.cache
-def traits_of(path: str) -> Traits:
+def traits_of(path: str) -> NativeTraits:
     """A file that is gone, or is no library, has none. Raises `OSError` if no descriptor is free."""
     try:
         with open(path, "rb") as file:
@@ -72,10 +72,10 @@ def traits_of(path: str) -> Traits:
         wrapping.pass_on_if_the_jobs(error)
         if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
             raise  # or the answer would be kept
-        return Traits()
+        return NativeTraits()
     if b"\0libc10" in linked_names:  # an extension of torch, which works on torch's tensors
-        return Traits(hooks_allocator=bool(_HOOKS_ALLOCATOR.search(linked_names)))
-    return Traits(uses_cuda_alone=b".nv_fatbin" in sections or bool(_LINKS_TO_CUDA.search(linked_names)))
+        return NativeTraits(hooks_allocator=bool(_HOOKS_ALLOCATOR.search(linked_names)))
+    return NativeTraits(uses_cuda_alone=b".nv_fatbin" in sections or bool(_LINKS_TO_CUDA.search(linked_names)))
 
 
 def _sections(file: BinaryIO) -> dict[bytes, tuple[int, int]]:

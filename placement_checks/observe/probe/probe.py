@@ -3,9 +3,9 @@
 It changes nothing that it observes: it does not start CUDA, import torch or the user's code, or touch the mask.
 
 It cannot hang or break its host. A thread waits for its turn only briefly (see `turns`), and never for the sampler
-during one. A failure is journalled as a `Fault`, which keeps the run from passing. A signal handler of the job may
-raise anywhere, so an event is written before it is remembered as written. Once the run's folder has gone, the process
-has outlived its run, and the probe does nothing more.
+during one. A failure is journalled as a `RecordingFailure`, which keeps the run from passing. A signal handler of the
+job may raise anywhere, so an event is written before it is remembered as written. Once the run's folder has gone, the
+process has outlived its run, and the probe does nothing more.
 """
 
 import _thread
@@ -27,9 +27,9 @@ from placement_checks.observe.journal.events import (
     BecameDriver,
     Changed,
     CudaLoaded,
-    Fault,
     LastReading,
     OtherDriverLoaded,
+    RecordingFailure,
     Settled,
     Signalled,
     Started,
@@ -294,7 +294,7 @@ class Probe:
 
     def fault(self, message: str) -> None:
         if message not in self._faults:
-            self.journal.write(Fault(process=self.process, message=message))
+            self.journal.write(RecordingFailure(process=self.process, message=message))
             self._faults.add(message)
 
     def _check_run(self) -> None:

@@ -21,7 +21,7 @@ _COMPILER = "/torch/_dynamo/eval_frame.py"
 """Under `torch.compile` the hook would itself be taken for code to compile."""
 
 
-class Step(NamedTuple):
+class Crossing(NamedTuple):
     """A moment at which control passed between the user's code and other code."""
 
     at: float
@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, after_step: Callable[[Step, bool], bool]) -> None:
+    def __init__(self, after_step: Callable[[Crossing, bool], bool]) -> None:
         """`after_step` looks for what has happened since a step, and says whether anything is left to look for.
 
         It is also told whether that step began the only call that is under way.
@@ -41,8 +41,8 @@ class Stepper:
         self._after_step = after_step
         self._hook = self._event
         self._events_left = 0
-        self._in_calls: dict[int, Step] = {}
-        self.last: Step | None = None
+        self._in_calls: dict[int, Crossing] = {}
+        self.last: Crossing | None = None
 
     @property
     def is_on(self) -> bool:
@@ -50,7 +50,7 @@ class Stepper:
         return sys.getprofile() is self._hook
 
     @property
-    def calls_under_way(self) -> list[Step]:
+    def calls_under_way(self) -> list[Crossing]:
         return list(self._in_calls.values())
 
     def has_left(self, events: int) -> bool:
@@ -109,7 +109,7 @@ class Stepper:
         self._note(frame, is_call, native_call)
 
     def _note(self, frame: FrameType | None, is_call: bool, native_call: str = "") -> None:
-        step = self.last = Step(now(), _thread.get_ident(), stacks.of_frame(frame), is_call, native_call)
+        step = self.last = Crossing(now(), _thread.get_ident(), stacks.of_frame(frame), is_call, native_call)
         if is_call and self.is_on:
             self._in_calls[step.thread] = step
         else:

@@ -6,16 +6,16 @@ from typing import Any
 
 from placement_checks.evidence.model import LONG_WAIT
 from placement_checks.observe.journal.work_events import Waited
-from placement_checks.ray_internals.queues import Amounts, Bundle, Demand, Queues, Room
+from placement_checks.ray_internals.queues import Amounts, BundleResources, NodeResources, QueuedDemand, Queues
 
 _FEWEST_LOOKS = 5
 """So that a driver that was itself held up does not take two looks for a long wait."""
 
 
 @dataclass
-class _Wait:
+class _OpenWait:
     since: float
-    rooms: dict[str, Room]
+    rooms: dict[str, NodeResources]
     """The least that each node had free."""
     count: int
     tries: dict[str, int]
@@ -25,8 +25,8 @@ class _Wait:
 
 class Waits:
     def __init__(self) -> None:
-        self._waits: dict[Demand, _Wait] = {}
-        self._told: dict[Demand, tuple[object, float, float]] = {}
+        self._waits: dict[QueuedDemand, _OpenWait] = {}
+        self._told: dict[QueuedDemand, tuple[object, float, float]] = {}
         """What was last told, when that first was, and when last."""
 
     def look(self, queues: Queues, at: float) -> Iterator[Waited]:
@@ -40,14 +40,14 @@ class Waits:
                 wait.tries = dict(_both(wait.tries, tries))
                 wait.count = min(wait.count, count)
             if not (wait and _has_room(demand, wait.rooms) and bool(wait.tries) == bool(tries)):
-                wait = _Wait(at, queues.rooms, count, tries)
+                wait = _OpenWait(at, queues.rooms, count, tries)
             wait.looks += 1
             if at - wait.since < LONG_WAIT or wait.looks < _FEWEST_LOOKS:
                 self._waits[demand] = wait
             elif (tried := [it for it in wait.tries if tries[it] > wait.tries[it]]) or not tries:
                 yield from self._news(demand, _event(demand, wait, tried, at))
 
-    def _news(self, demand: Demand, event: Waited) -> Iterator[Waited]:
+    def _news(self, demand: QueuedDemand, event: Waited) -> Iterator[Waited]:
         """What does not change is told ever more rarely, as trials may wait for days beside scraps of cards."""
         facts = event.nodes, event.count, event.pending
         told, first, last = self._told.get(demand, (None, 0, 0))
@@ -64,12 +64,12 @@ def _lesser(one: Amounts, other: Amounts) -> Amounts:
     return {name: min(amount, other[name]) for name, amount in _both(one, other)}
 
 
-def _least(one: Room, other: Room) -> Room:
-    return Room(
+def _least(one: NodeResources, other: NodeResources) -> NodeResources:
+    return NodeResources(
         gpus=one.gpus,
         free=_lesser(one.free, other.free),
         bundles={
-            place: Bundle(it.total, _lesser(it.free, other.bundles[place].free))
+            place: BundleResources(it.total, _lesser(it.free, other.bundles[place].free))
             for place, it in _both(one.bundles, other.bundles)
         },
         free_in_groups={
@@ -79,11 +79,11 @@ def _least(one: Room, other: Room) -> Room:
     )
 
 
-def _free(demand: Demand, room: Room) -> Amounts:
+def _free(demand: QueuedDemand, room: NodeResources) -> Amounts:
     return room.free_in_groups.get(demand.group, {}) if demand.group else room.free
 
 
-def _has_room(demand: Demand, rooms: dict[str, Room]) -> bool:
+def _has_room(demand: QueuedDemand, rooms: dict[str, NodeResources]) -> bool:
     """By the nodes' sums, which is the most that can be true of their cards."""
     return all(
         any(all(_free(demand, room).get(name, 0) >= amount for name, amount in bundle) for room in rooms.values())
@@ -91,7 +91,7 @@ def _has_room(demand: Demand, rooms: dict[str, Room]) -> bool:
     )
 
 
-def _event(demand: Demand, wait: _Wait, pending: list[str], at: float) -> Waited:
+def _event(demand: QueuedDemand, wait: _OpenWait, pending: list[str], at: float) -> Waited:
     asked = sorted({name for bundle in demand.bundles for name, _ in bundle})
 
     def of_interest(amounts: Amounts) -> Amounts:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from placement_checks import startup
 from placement_checks.observe import procfs
-from placement_checks.observe.journal.events import Event, Gone, RayStarted, Sighted, Started, Unprobed
+from placement_checks.observe.journal.events import Gone, JournalEvent, RayStarted, Sighted, Started, Unprobed
 from placement_checks.observe.journal.journal import WORKER_VARIABLE, Journal, now
 from placement_checks.observe.journal.run_events import DaemonStarted, WentIdle
 from placement_checks.observe.journal.work_events import Assigned
@@ -38,7 +38,7 @@ class Descendants:
         self._tasks: dict[str, _Task] = {}
         """By process, the GPU task that it was last given."""
 
-    def follow(self, event: Event) -> None:
+    def follow(self, event: JournalEvent) -> None:
         match event:
             case Gone():
                 self._probed.discard(event.process)

@@ -13,8 +13,8 @@ from placement_checks.observe import procfs
 from placement_checks.observe.journal.events import (
     MpsServer,
     Readable,
-    Row,
     RowGone,
+    RowListed,
     SamplerFailed,
     SamplerStarted,
     SamplerStopped,
@@ -37,14 +37,14 @@ read as often as fits in this share of the time, and at least at this interval."
 
 
 @dataclass
-class _Row:
+class _KnownRow:
     memory: int | None
     graphics: bool
     last_seen: float
 
 
 @dataclass
-class _Card:
+class _DeviceState:
     """What was last read of one device."""
 
     gpu: nvml.Gpu
@@ -54,7 +54,7 @@ class _Card:
     drawing_due_at: float = 0
     processes: dict[int, str] = field(default_factory=dict)
     """By listed id."""
-    rows: dict[str, _Row] = field(default_factory=dict)
+    rows: dict[str, _KnownRow] = field(default_factory=dict)
     """By process."""
     is_unreadable: bool = False
 
@@ -65,7 +65,7 @@ class Sampler:
         self._journal = Journal(run_folder)
         self._descendants = Descendants(run_folder, self._journal)
         self._other_jobs = OtherJobs(run_name, self._journal) if run_name else None
-        self._cards = [_Card(gpu) for gpu in gpus]
+        self._cards = [_DeviceState(gpu) for gpu in gpus]
         self._mps_servers: set[str] = set()
         self._sampled_at: float | None = None
         self._searched_at = now()
@@ -87,7 +87,7 @@ class Sampler:
             if self._other_jobs:
                 self._other_jobs.search()
 
-    def _read(self, card: _Card, is_asked_for: bool) -> None:
+    def _read(self, card: _DeviceState, is_asked_for: bool) -> None:
         asked_at, device = now(), card.gpu.uuid
         try:
             earlier = card.computing
@@ -115,11 +115,11 @@ class Sampler:
             self._mps_servers.add(server)
             self._journal.write(MpsServer(process=server))
 
-    def _update_rows(self, card: _Card, asked_at: float) -> None:
+    def _update_rows(self, card: _DeviceState, asked_at: float) -> None:
         listed = card.computing | card.drawing
         card.processes = {number: card.processes.get(number) or self._identify(number) for number in listed}
         rows = {
-            process: _Row(use.memory, use.graphics, card.drawing_read_at if use.graphics else asked_at)
+            process: _KnownRow(use.memory, use.graphics, card.drawing_read_at if use.graphics else asked_at)
             for process, use in one_row_each(card.computing, card.drawing, card.processes.__getitem__).items()
         }
         for process in card.rows.keys() - rows.keys():
@@ -127,7 +127,7 @@ class Sampler:
         for process, row in rows.items():
             if (old := card.rows.get(process)) is None or (old.memory, old.graphics) != (row.memory, row.graphics):
                 self._journal.write(
-                    Row(device=card.gpu.uuid, process=process, memory=row.memory, graphics=row.graphics)
+                    RowListed(device=card.gpu.uuid, process=process, memory=row.memory, graphics=row.graphics)
                 )
         card.rows = rows
 
@@ -148,7 +148,7 @@ class Sampler:
         return sighting.process
 
 
-def _read_graphics(card: _Card) -> None:
+def _read_graphics(card: _DeviceState) -> None:
     asked_at = now()
     card.drawing, card.drawing_read_at = nvml.graphics_processes(card.gpu), asked_at
     card.drawing_due_at = asked_at + min((now() - asked_at) / _GRAPHICS_SHARE, _GRAPHICS_INTERVAL)

@@ -9,7 +9,7 @@ from placement_checks.attribution.model import Relation, Work
 from placement_checks.attribution.spans import merged
 from placement_checks.checks import wording
 from placement_checks.evidence.model import DeviceId, Holder, ProcessId
-from placement_checks.report.html.blame import Worker
+from placement_checks.report.html.blame import WorkerIdentity
 
 Kind = Literal["assigned", "masked", "used", "stray", "outside", "doubtful", "stranger", "tenant"]
 
@@ -48,7 +48,7 @@ class Bar:
     who: str
     label: str
     holder: Holder | None = None
-    worker: Worker | None = None
+    worker: WorkerIdentity | None = None
     shapes: list[Shape] = field(default_factory=list)
 
     @property
@@ -94,5 +94,10 @@ def _bar(attribution: Attribution, owner: Work | ProcessId, device: DeviceId) ->
     name = owner.holder.name if owner.holder else f"PID {attribution.pid(process)}"
     label = name if role in ("trainable", "actor") else f"{name} ({role})"
     return Bar(
-        device, process, wording.who(attribution, owner), label, owner.holder, Worker.of_work(attribution, owner)
+        device,
+        process,
+        wording.who(attribution, owner),
+        label,
+        owner.holder,
+        WorkerIdentity.of_work(attribution, owner),
     )

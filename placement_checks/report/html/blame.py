@@ -12,7 +12,7 @@ from placement_checks.checks.findings import MOST_ROWS
 from placement_checks.checks.result import CheckResult, Place, Result, Row, Sign, Verdict
 
 
-class Worker(NamedTuple):
+class WorkerIdentity(NamedTuple):
     """As much of a worker's identity as a finding's row has."""
 
     holder: str | None
@@ -21,11 +21,11 @@ class Worker(NamedTuple):
     assigned: tuple[str, ...]
 
     @classmethod
-    def of_row(cls, row: Row) -> "Worker":
+    def of_row(cls, row: Row) -> "WorkerIdentity":
         return cls(row.holder, row.role, row.pid, row.assigned)
 
     @classmethod
-    def of_work(cls, attribution: Attribution, work: Work) -> "Worker":
+    def of_work(cls, attribution: Attribution, work: Work) -> "WorkerIdentity":
         it, holder = work.assignment, work.holder.name if work.holder else None
         return cls(holder, it.role, attribution.pid(it.process), tuple(map(attribution.label, it.assigned)))
 
@@ -52,7 +52,7 @@ class Fact(NamedTuple):
 
 
 @dataclass
-class Cause:
+class ExplainedFindings:
     """The findings that one explanation covers."""
 
     verdict: Verdict
@@ -75,13 +75,13 @@ class Blame:
         self.checks = [
             check for verdict in ("fail", "inconclusive") for check in result.checks if check.verdict == verdict
         ]
-        self.named: dict[Worker, dict[str, Verdict]] = {}
+        self.named: dict[WorkerIdentity, dict[str, Verdict]] = {}
         for check in self.checks:
             for row in (row for finding in check.findings for row in finding.rows):
-                self.named.setdefault(Worker.of_row(row), {})[check.name] = check.verdict
+                self.named.setdefault(WorkerIdentity.of_row(row), {})[check.name] = check.verdict
 
     @property
-    def causes(self) -> list[Cause]:
+    def causes(self) -> list[ExplainedFindings]:
         """Each fault's cause with what followed from it, and then the reasons for what could not be decided."""
         causes = []
         for alike in by_explanation(sign for fault in self._faults for sign in fault.signs):
@@ -101,12 +101,12 @@ class Blame:
     def facts(self) -> list[Fact]:
         """Those that findings name come first, then those whose use and assignment differ."""
         rows = list(self._placements)
-        listed = {(Worker.of_row(row), row.device) for row in rows}
+        listed = {(WorkerIdentity.of_row(row), row.device) for row in rows}
         for row in (row for check in self.checks for finding in check.findings for row in finding.rows):
-            if (key := (Worker.of_row(row), row.device)) not in listed:
+            if (key := (WorkerIdentity.of_row(row), row.device)) not in listed:
                 listed.add(key)
                 rows.append(row)
-        found = (Fact(row, self.named.get(Worker.of_row(row), {})) for row in rows)
+        found = (Fact(row, self.named.get(WorkerIdentity.of_row(row), {})) for row in rows)
         return sorted(found, key=lambda it: ("fail" not in it.named_by.values(), not it.named_by, not it.strays))
 
     @property
@@ -122,15 +122,15 @@ class Blame:
         places = (at for check in self._failed() if check.omitted for it in check.findings for at in it.places)
         return any(place.collision for place in places)
 
-    def failures_of(self, worker: Worker | None) -> list[str]:
+    def failures_of(self, worker: WorkerIdentity | None) -> list[str]:
         return [name for name, verdict in self.named.get(worker, {}).items() if verdict == "fail"] if worker else []
 
     def _failed(self) -> Iterator[CheckResult]:
         return (check for check in self.checks if check.verdict == "fail")
 
 
-def _cause(verdict: Verdict, alike: list[Sign], *, is_consequence: bool = False) -> Cause:
-    cause = Cause(verdict, alike[0].finding.cause_text, alike[0].finding.remedy, is_consequence)
+def _cause(verdict: Verdict, alike: list[Sign], *, is_consequence: bool = False) -> ExplainedFindings:
+    cause = ExplainedFindings(verdict, alike[0].finding.cause_text, alike[0].finding.remedy, is_consequence)
     by_check: dict[str, list[Sign]] = {}
     for sign in alike:
         by_check.setdefault(sign.check, []).append(sign)

@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from placement_checks.errors import UsageError
 from placement_checks.report.html import location, rendering
-from placement_checks.report.suite import Conclusion, Entry, tally, worst_first
+from placement_checks.report.suite import Conclusion, SuiteEntry, tally, worst_first
 
 
-def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> None:
+def write(entries: Sequence[SuiteEntry], conclusion: Conclusion, folder: Path) -> None:
     """Replaces an earlier index, but nobody else's file. Raises `UsageError`."""
     path = folder / location.INDEX
     rows = [(entry, _links(entry, folder)) for entry in worst_first(entries)]
@@ -24,7 +24,7 @@ def write(entries: Sequence[Entry], conclusion: Conclusion, folder: Path) -> Non
         raise UsageError(f"{path}: the index cannot be written there: {error.strerror}") from None
 
 
-def _links(entry: Entry, folder: Path) -> dict[str, str]:
+def _links(entry: SuiteEntry, folder: Path) -> dict[str, str]:
     """Relative, so that they work in a downloaded copy of the folder."""
     if entry.evidence is None:
         return {}

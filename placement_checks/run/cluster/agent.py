@@ -13,7 +13,7 @@ from placement_checks.gpu.host import Host
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.confided import Candidate, Confided
-from placement_checks.observe.journal.events import Event, SamplerFailed, SamplerStarted, Stop
+from placement_checks.observe.journal.events import JournalEvent, SamplerFailed, SamplerStarted, Stop
 from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.run.job import command
 from placement_checks.simulator.machine import Card, Machine
@@ -34,7 +34,7 @@ class Agent:
         self._raylet = procfs.initial_environment(int(os.environ["RAY_RAYLET_PID"]))
         self._environment = {name: value for name, value in os.environ.items() if name != MASK}
         self._survey: dict[str, Any] | None = None
-        self._batch: tuple[int, list[Event], list[Candidate]] = (-1, [], [])
+        self._batch: tuple[int, list[JournalEvent], list[Candidate]] = (-1, [], [])
 
     def observe(self, mode: str, spares_work: bool) -> dict[str, Any]:
         """Make the node's folder, start its sampler, and say what host this is.
@@ -53,7 +53,7 @@ class Agent:
             self._sampler = subprocess.Popen(sampler, env=self._environment, cwd="/")
         return self._survey
 
-    def fetch(self, number: int, stop: bool) -> tuple[float, list[Event], list[Candidate]]:
+    def fetch(self, number: int, stop: bool) -> tuple[float, list[JournalEvent], list[Candidate]]:
         """The node's clock, its new events and possible secrets. Asking for the same `number` again gives the same."""
         if number != self._batch[0]:
             if stop:

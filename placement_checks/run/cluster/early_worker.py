@@ -7,7 +7,7 @@ import os
 import time
 
 from placement_checks import ray_internals, startup
-from placement_checks.observe.journal.events import Event
+from placement_checks.observe.journal.events import JournalEvent
 from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE
 from placement_checks.startup import shipped, wrapping
@@ -18,11 +18,11 @@ _SECONDS_BETWEEN_QUESTIONS = 2.0
 
 def install(prefix: str, folder: str) -> None:
     """This comes before the probe. A worker that waits in vain stays silent, and so counts as one without a probe."""
-    held: list[tuple[Journal, Event]] = []
+    held: list[tuple[Journal, JournalEvent]] = []
     write = Journal.write
     is_waiting = True
 
-    def hold(journal: Journal, event: Event) -> None:
+    def hold(journal: Journal, event: JournalEvent) -> None:
         if is_waiting:
             held.append((journal, event.replace(at=event.at or now())))
 

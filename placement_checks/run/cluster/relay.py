@@ -12,12 +12,12 @@ from placement_checks.errors import HarnessError
 from placement_checks.gpu.host import Host
 from placement_checks.observe.journal.confided import Confided
 from placement_checks.observe.journal.events import (
-    Event,
     Gone,
     HostAdded,
     HostLost,
-    Row,
+    JournalEvent,
     RowGone,
+    RowListed,
     SamplerFailed,
     SamplerStarted,
     SamplerStopped,
@@ -97,7 +97,7 @@ class Relay:
         terms = self._terms
         self._agent = self._new_agent()  # kept after a failure too, as the node's folder goes with it
         self.survey = self._ask(lambda: self._agent.observe.remote(terms.mode, terms.spares_work))
-        events: list[Event] = []
+        events: list[JournalEvent] = []
         while self._fetched < _FIRST_READINGS:  # the quickest round trip sets the clock
             events += self._fetch()
         while not any(isinstance(event, SamplerStarted) for event in events):
@@ -130,7 +130,7 @@ class Relay:
         self._terms.journal.write(HostAdded(described=host.as_json(), tags=tags, simulated=simulated, node=node))
         self._is_recording = True
 
-    def _fetch(self) -> list[Event]:
+    def _fetch(self) -> list[JournalEvent]:
         asked_at = now()
         stop = self._terms.stop
         remote_time, events, candidates = self._ask(lambda: self._agent.fetch.remote(self._fetched, stop.is_set()))
@@ -141,7 +141,7 @@ class Relay:
             raise HarnessError(f"{self._host}: {failed.message}")
         return list(events)
 
-    def _copy(self, events: list[Event]) -> bool:
+    def _copy(self, events: list[JournalEvent]) -> bool:
         """Whether there is more to come."""
         for event in events:
             match event:
@@ -151,14 +151,14 @@ class Relay:
                     self._alive.add(event.process)
                 case Gone():
                     self._alive.discard(event.process)
-                case Row():
+                case RowListed():
                     self._rows.add((event.process, event.device))
                 case RowGone():
                     self._rows.discard((event.process, event.device))
             self._write(event.retimed(self._clock.local))
         return not any(isinstance(event, SamplerStopped) for event in events)
 
-    def _write(self, event: Event) -> None:
+    def _write(self, event: JournalEvent) -> None:
         self._terms.journal.write(event.replace(host=self._host, relayed=True))
 
     def _lose(self, reason: str, *, has_left: bool) -> None:

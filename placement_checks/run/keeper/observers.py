@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from placement_checks.evidence.model import EXIT_GRACE, RELEASE_GRACE, Outcome
+from placement_checks.attribution.tolerances import EXIT_GRACE, RELEASE_GRACE
+from placement_checks.evidence.model import Outcome
 from placement_checks.observe.journal.events import Stop
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE, wake

@@ -7,15 +7,15 @@ from placement_checks.observe import procfs
 from placement_checks.observe.journal.events import (
     BecameDriver,
     Changed,
-    Event,
     Finished,
     Gone,
     HostAdded,
+    JournalEvent,
     MpsServer,
     ProcessEvent,
     RayStarted,
-    Row,
     RowGone,
+    RowListed,
     SamplerFailed,
     SamplerStarted,
     SamplerStopped,
@@ -66,7 +66,7 @@ class RunState:
     def is_sampling(self) -> bool:
         return any(it.relayed or procfs.is_alive(it.process) for it in self.samplers.values())
 
-    def _follow_run(self, event: Event) -> None:
+    def _follow_run(self, event: JournalEvent) -> None:
         match event:
             case BecameDriver():
                 self.driver = event.process
@@ -121,7 +121,7 @@ class Lingering:
         """When the last of them was found to be gone; 0 if all live. A fork can keep such a process's rows for ever."""
         return max((self._gone.get(process, 0) for process in self.processes()), default=0)
 
-    def follow(self, event: Event) -> None:
+    def follow(self, event: JournalEvent) -> None:
         if isinstance(event, ProcessEvent):
             self._follow_origins(event, (event.host, event.process))
             self._follow_contexts(event, (event.host, event.process))
@@ -142,7 +142,7 @@ class Lingering:
                 known.discard(process)
             self._by_ray_id = {ray_id: it for ray_id, it in self._by_ray_id.items() if it != process}
 
-    def _follow_origins(self, event: Event, process: _Process) -> None:
+    def _follow_origins(self, event: JournalEvent, process: _Process) -> None:
         match event:
             case BecameDriver():
                 self._drivers.add(process)
@@ -155,9 +155,9 @@ class Lingering:
         if isinstance(event, Assigned) or (isinstance(event, Started | Sighted) and event.worker not in (None, DRIVER)):
             self._under_workers.add(process)
 
-    def _follow_contexts(self, event: Event, process: _Process) -> None:
+    def _follow_contexts(self, event: JournalEvent, process: _Process) -> None:
         match event:
-            case Row():
+            case RowListed():
                 self._rows[process, event.device] = event.graphics
             case RowGone():
                 self._rows.pop((process, event.device), None)
@@ -166,7 +166,7 @@ class Lingering:
             case Changed() | Gone():
                 self._claims.discard(process)
 
-    def _follow_exits(self, event: Event) -> None:
+    def _follow_exits(self, event: JournalEvent) -> None:
         match event:
             case Joining(worker_id=str(ray_id)) | Assigned(kind="actor", work=ray_id):
                 self._by_ray_id[ray_id] = event.host, event.process

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from placement_checks.evidence import files, writing
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.journal.events import Event, Misfit, SamplerStarted
+from placement_checks.observe.journal.events import JournalEvent, Misfit, SamplerStarted
 from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.run.job import LOG_FILE, Job
 from placement_checks.run.live import vouching
@@ -34,7 +34,7 @@ def save_at_end(job: Job, outcome: Outcome, ended: float) -> None:
         raise OSError(f"{error.strerror or error}; it is in {spare} instead") from None
 
 
-def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Event] = ()) -> None:
+def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[JournalEvent] = ()) -> None:
     misfits = (it for it in Journal(job.folder).stream(routine=False) if isinstance(it, Misfit) and it.at <= ended)
     if outcome.kind not in ("broken", "interrupted") and (misfit := next(misfits, None)):
         outcome = Outcome(kind="broken", message=f"The probe does not fit this Ray: {misfit.message}")
@@ -56,10 +56,10 @@ def save_so_far(job: Job, samplers: Iterable[SamplerStarted]) -> None:
 class _Joined:
     """Like `itertools.chain`, but it can be read several times."""
 
-    def __init__(self, *parts: Iterable[Event]) -> None:
+    def __init__(self, *parts: Iterable[JournalEvent]) -> None:
         self._parts = parts
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[JournalEvent]:
         return itertools.chain(*self._parts)
 
 

@@ -23,7 +23,7 @@ from placement_checks.scenario import Scenario
 from placement_checks.workloads import workload_of
 
 
-class Driver:
+class WorkloadDriver:
     """Launches a workload, does for it what `workloads.workload.Driver` promises, and records how it ended."""
 
     _checked: Preflight
@@ -87,4 +87,4 @@ def main() -> None:
     job = Job.load(Path(sys.argv.pop()))
     if probe.current is None:
         sys.exit("The probe did not start: this Python ignores sitecustomize on PYTHONPATH.")
-    Driver(job, pickle.loads((job.folder / SCENARIO_FILE).read_bytes()), probe.current).run()
+    WorkloadDriver(job, pickle.loads((job.folder / SCENARIO_FILE).read_bytes()), probe.current).run()

@@ -187,7 +187,7 @@ def _note_request(probe: Probe, trial: Any, *, may_grow: bool) -> None:
 
     from placement_checks.observe.probe import holder_events
     from placement_checks.plan import rllib
-    from placement_checks.plan.model import Demand, Node
+    from placement_checks.plan.model import Demand, PlannedNode
     from placement_checks.plan.planner import plan, split
 
     if rllib.is_algorithm(trainable := trial.get_trainable_cls()):
@@ -195,7 +195,7 @@ def _note_request(probe: Probe, trial: Any, *, may_grow: bool) -> None:
     if may_grow:
         return
     nodes = [
-        Node(int(has.get("GPU", 0)), {name: has[name] for name in has.keys() - {"GPU"}})
+        PlannedNode(int(has.get("GPU", 0)), {name: has[name] for name in has.keys() - {"GPU"}})
         for has in (node["Resources"] for node in ray.nodes() if node["Alive"])
     ]
     own, *others = holder_events.bundles_of(trial)

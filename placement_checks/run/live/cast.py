@@ -5,7 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from placement_checks.observe.journal.events import Event, Gone, Row, RowGone, SelfReading, Sighted, Started, Unprobed
+from placement_checks.observe.journal.events import (
+    Gone,
+    JournalEvent,
+    RowGone,
+    RowListed,
+    SelfReading,
+    Sighted,
+    Started,
+    Unprobed,
+)
 from placement_checks.observe.journal.journal import DRIVER
 from placement_checks.observe.journal.work_events import (
     ActorDied,
@@ -33,7 +42,7 @@ Name = str
 
 
 @dataclass(slots=True)
-class Process:
+class LiveProcess:
     last_word: float = -math.inf
     is_alive: bool = False
     """It is the run's, and the sampler has not seen it end."""
@@ -42,17 +51,17 @@ class Process:
     was_on_gpu: bool = False
     has_started_cuda: bool = False
     parent: Name | None = None
-    runs: list["Run"] = field(default_factory=list)
+    runs: list["LiveWork"] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)
-class Run:
+class LiveWork:
     """One task, or one life of an actor."""
 
     name: Name
     process: Name
     event: Assigned | Repeated
-    terms: "Run | None"
+    terms: "LiveWork | None"
     """The one that it repeats."""
     followed_at: float = math.inf
     """When the process began its next."""
@@ -61,7 +70,7 @@ class Run:
 
 
 @dataclass(slots=True)
-class Holder:
+class LiveHolder:
     last_word: float = -math.inf
     status: HolderStatus | None = None
     error: HolderError | None = None
@@ -72,10 +81,10 @@ class Holder:
 class Cast:
     """An index of the events."""
 
-    def __init__(self, events: Sequence[Event], hosts: Mapping[str | None, str]) -> None:
+    def __init__(self, events: Sequence[JournalEvent], hosts: Mapping[str | None, str]) -> None:
         self._hosts = hosts
-        self.processes: dict[Name, Process] = defaultdict(Process)
-        self.runs: dict[Name, Run] = {}
+        self.processes: dict[Name, LiveProcess] = defaultdict(LiveProcess)
+        self.runs: dict[Name, LiveWork] = {}
         self.submissions: dict[str, Submitted] = {}
         self.ended_work: dict[str, float] = {}
         """What Ray will not start again."""
@@ -83,7 +92,7 @@ class Cast:
         self.listed: dict[str, WorkerListed | ActorPlaced] = {}
         self.deaths: dict[str, float] = {}
         """These three are by Ray's id for a worker."""
-        self.holders: dict[str | None, Holder] = {}
+        self.holders: dict[str | None, LiveHolder] = {}
         self.takes: list[tuple[int, Submitted | HolderActor]] = []
         """Each time that a holder got an actor, with the event's position."""
         for position, event in enumerate(events):
@@ -94,30 +103,30 @@ class Cast:
                 if isinstance(event, HolderEvent | Submitted) and event.holder:
                     self._follow_holder(event, position)
 
-    def name(self, event: Event, name: str) -> Name:
+    def name(self, event: JournalEvent, name: str) -> Name:
         return name if name == DRIVER else f"{self._hosts.get(event.host, event.host)}/{name}"
 
-    def asker(self, submission: Submitted | None) -> Run | None:
+    def asker(self, submission: Submitted | None) -> LiveWork | None:
         return self.runs.get(self.name(submission, submission.by)) if submission and submission.by else None
 
-    def above(self, run: Run) -> Iterator[Run]:
+    def above(self, run: LiveWork) -> Iterator[LiveWork]:
         """Its ancestors, the nearest first."""
         seen = {run}
         while (parent := self.asker(self.submissions.get(run.event.work))) and parent not in seen:
             seen.add(run := parent)
             yield run
 
-    def is_running(self, run: Run) -> bool:
+    def is_running(self, run: LiveWork) -> bool:
         return not run.has_ended and run.followed_at == math.inf and self.processes[run.process].is_alive
 
-    def _follow_process(self, event: Event, name: Name) -> None:
+    def _follow_process(self, event: JournalEvent, name: Name) -> None:
         process = self.processes[name]
         process.last_word = max(process.last_word, event.at)
         match event:
             case Assigned() | Repeated():
                 last = process.runs[-1] if process.runs else None
                 terms = (last.terms or last) if last and isinstance(event, Repeated) else None
-                process.runs.append(run := Run(self.name(event, event.id), name, event, terms))
+                process.runs.append(run := LiveWork(self.name(event, event.id), name, event, terms))
                 self.runs[run.name] = run
                 if last:
                     last.followed_at = event.at
@@ -131,7 +140,7 @@ class Cast:
                 process.is_alive = True
             case Gone():
                 process.is_alive = False
-            case Row():
+            case RowListed():
                 process.rows.add(event.device)
                 process.was_on_gpu = True
             case RowGone():
@@ -142,7 +151,7 @@ class Cast:
             process.was_on_gpu |= bool(event.contexts or any(event.peak))
             process.has_started_cuda |= event.fixed is not None
 
-    def _follow_ray(self, event: Event) -> None:
+    def _follow_ray(self, event: JournalEvent) -> None:
         match event:
             case Submitted():
                 self.submissions[event.work] = event
@@ -159,7 +168,7 @@ class Cast:
         if isinstance(event, HolderRestarted) and event.was in self.holders:
             self.holders[event.holder] = self.holders[event.was]
         elif isinstance(event, HolderAdded):
-            self.holders.setdefault(event.holder, Holder()).status = None
+            self.holders.setdefault(event.holder, LiveHolder()).status = None
         if (holder := self.holders.get(event.holder)) is None:
             return
         holder.last_word = event.at
@@ -183,7 +192,7 @@ class Needed:
 
     def __init__(self, cast: Cast, waiting: Iterable[Submitted], cut: float, plain_cut: float) -> None:
         self._cast, self._cut = cast, cut
-        self.runs: set[Run] = set()
+        self.runs: set[LiveWork] = set()
         self.processes = {name for name, it in cast.processes.items() if it.is_alive or it.rows or it.last_word > cut}
         awaited = list(self._awaited())
         for process in (cast.processes[name] for name in self.processes):
@@ -198,17 +207,17 @@ class Needed:
         self.holders = self._holders()
         """With the position from which each one's events are needed."""
 
-    def _add(self, runs: Iterable[Run | None]) -> None:
+    def _add(self, runs: Iterable[LiveWork | None]) -> None:
         for run in runs:
             if run and run not in self.runs:
                 for each in (run, *self._cast.above(run)):
                     self.runs.add(each)
                     self._add([each.terms])
 
-    def _runs_of(self, process: Process, plain_cut: float) -> Iterator[Run | None]:
+    def _runs_of(self, process: LiveProcess, plain_cut: float) -> Iterator[LiveWork | None]:
         cast = self._cast
         yield cast.runs.get(process.parent or "")
-        rights: dict[Run | None, Run] = {}
+        rights: dict[LiveWork | None, LiveWork] = {}
         for run in process.runs:
             if run.followed_at > (plain_cut if run.terms and not process.was_on_gpu else self._cut):
                 yield run

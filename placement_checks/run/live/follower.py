@@ -6,15 +6,15 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from placement_checks.attribution.tolerances import EXIT_GRACE, JOURNAL_DELAY
 from placement_checks.checks import catalogue, stalls
 from placement_checks.checks.judge import judge
-from placement_checks.checks.ongoing import NEWS_DELAY
 from placement_checks.checks.result import Finding
-from placement_checks.evidence.model import EXIT_GRACE, Holder, Outcome
+from placement_checks.evidence.model import Holder, Outcome
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.builders import HolderNames
 from placement_checks.observe.journal import journal
-from placement_checks.observe.journal.events import Event, Finished, Misfit, SamplerStarted, SamplerStopped, Stop
+from placement_checks.observe.journal.events import Finished, JournalEvent, Misfit, SamplerStarted, SamplerStopped, Stop
 from placement_checks.run.job import Job
 from placement_checks.run.keeper.outcomes import ENDED_EARLY
 from placement_checks.run.live import vouching
@@ -25,7 +25,7 @@ ENDED_STUCK = Outcome(kind="ongoing", message="The run was ended, as Ray left wo
 _SOONEST, _LATEST = 1.0, 1.5
 """Seconds between two looks. With the checks' own delay and a step of the harness, that stays under 5 s."""
 _REST_PER_SECOND_OF_WORK, _LEAST_REST_PER_SECOND_OF_WORK = 100, 3
-_LONGEST_RIPENING = EXIT_GRACE + NEWS_DELAY + 2 * _LATEST
+_LONGEST_RIPENING = EXIT_GRACE + JOURNAL_DELAY + 2 * _LATEST
 """Seconds after the last event in which a finding can still come of time passing alone."""
 _NEED_THE_WHOLE_ATTEMPT = ("memory_within_share",)
 """Beside those that need the whole run: a share is the most that the attempt's workers ever held."""
@@ -106,7 +106,7 @@ class Follower:
         return now
 
     def _untold(self, vouchers: list[SamplerStopped], now: float) -> list[Alarm]:
-        events: list[Event] = [*self.window.events(), *vouchers]
+        events: list[JournalEvent] = [*self.window.events(), *vouchers]
         evidence = assemble(self._heading, events, began=self._job.began, ended=now)
         renamed = tuple(self._with_lasting_names(evidence.holders))
         evidence = dataclasses.replace(evidence, holders=renamed, since=max(0, self.window.cut - self._job.began))

@@ -6,20 +6,21 @@ Before the cut it has only what the time after it rests on, so what is found the
 import math
 from collections.abc import Iterable, Iterator
 
+from placement_checks.attribution.tolerances import PLAIN_TASK_SPAN, WINDOW_SPAN
 from placement_checks.observe.assemble import rules
 from placement_checks.observe.journal.events import (
     Allocated,
     Called,
     Changed,
-    Event,
-    Fault,
     Finished,
     HostAdded,
+    JournalEvent,
     Misfit,
     RayStarted,
     Readable,
-    Row,
+    RecordingFailure,
     RowGone,
+    RowListed,
     SamplerFailed,
     SamplerStarted,
     SamplerStopped,
@@ -56,22 +57,29 @@ from placement_checks.observe.journal.work_events import (
 )
 from placement_checks.run.live.cast import Cast, Name, Needed
 
-SPAN = 20.0
-"""Seconds for which everything is kept. It is longer than any finding is held back."""
-_PLAIN_SPAN = 0.5
-"""The same for repeated tasks away from the GPUs: long enough for a context of theirs to be sampled."""
 _FORGOTTEN = "a forgotten trial"
 
 _OF_THE_WHOLE_RUN = (
     *(HostAdded, NodeCounted, NodeDied, NodeFound, NodeMissed, NodeStarted, RayStarted, DaemonStarted, DaemonDismissed),
-    *(SamplerStarted, SamplerStopped, SamplerFailed, Stalled, Unreadable, Readable, Fault, Misfit, Finished, Stop),
+    *(
+        SamplerStarted,
+        SamplerStopped,
+        SamplerFailed,
+        Stalled,
+        Unreadable,
+        Readable,
+        RecordingFailure,
+        Misfit,
+        Finished,
+        Stop,
+    ),
 )
 """The events that are always kept. A run has few of them."""
 _SUBJECTS = frozenset({"holder", "process", "worker_id", "work", "group"})
 """Any other event but a `Waited` is kept for as long as what it names in one of these fields is needed."""
 
 
-def has_rule(event: Event) -> bool:
+def has_rule(event: JournalEvent) -> bool:
     """Whether the window knows for how long to keep the event."""
     return isinstance(event, (*_OF_THE_WHOLE_RUN, Waited)) or not _SUBJECTS.isdisjoint(vars(event))
 
@@ -79,12 +87,12 @@ def has_rule(event: Event) -> bool:
 class Window:
     def __init__(self) -> None:
         self.cut = -math.inf
-        self._events: list[Event] = []
+        self._events: list[JournalEvent] = []
         self._hosts: dict[str | None, str] = {}
         self._waiting: dict[str, Submitted] = {}
         """Tasks that have not begun. There may be any number, and nothing about them is certain."""
         self._begun: set[str] = set()
-        self._last_plain: dict[tuple[str | None, str], list[Event]] = {}
+        self._last_plain: dict[tuple[str | None, str], list[JournalEvent]] = {}
         """The events of each process's last task, while that is a repeat that has added nothing."""
         self._passed_over: set[str] = set()
         self._on_gpu: set[str] = set()
@@ -96,7 +104,7 @@ class Window:
     def __len__(self) -> int:
         return len(self._events)
 
-    def events(self) -> list[Event]:
+    def events(self) -> list[JournalEvent]:
         """With the oldest waiting GPU task of each shape.
 
         That is enough to show whose a wait in Ray's queue is, and that a worker without the probe may have run one.
@@ -109,7 +117,7 @@ class Window:
         }
         return [*self._events, *waiting.values()]
 
-    def add(self, event: Event) -> bool:
+    def add(self, event: JournalEvent) -> bool:
         """Whether it may change a finding."""
         if self._is_passed_over(event):
             return False
@@ -126,16 +134,16 @@ class Window:
                     self._events.append(submission)
             case HostAdded():
                 self._hosts |= dict.fromkeys(event.tags, event.described["name"])
-            case Fault() if event.message in self._faults:
+            case RecordingFailure() if event.message in self._faults:
                 return False
-            case Fault():
+            case RecordingFailure():
                 self._faults.add(event.message)
-        if isinstance(event, Row) or (isinstance(event, SelfReading) and event.contexts) or _has_slots(event):
+        if isinstance(event, RowListed) or (isinstance(event, SelfReading) and event.contexts) or _has_slots(event):
             self._on_gpu.add(vars(event)["process"])
         self._events.append(event)
         return not isinstance(event, ROUTINE) or getattr(event, "process", None) in self._on_gpu
 
-    def _is_passed_over(self, event: Event) -> bool:
+    def _is_passed_over(self, event: JournalEvent) -> bool:
         """The short way, for a script's many tasks away from the GPUs. Each takes the place of the one before."""
         if isinstance(event, Repeated) and event.process not in self._on_gpu:
             if before := self._last_plain.get((event.host, event.process)):
@@ -162,10 +170,10 @@ class Window:
         return since > max(self._doubted_until, self._thinned.get(root, -math.inf))
 
     def move_on(self, now: float) -> None:
-        self.cut = now - SPAN
+        self.cut = now - WINDOW_SPAN
         self._keep_last_plain()
         cast = Cast(self._events, self._hosts)
-        needed = Needed(cast, self._waiting.values(), self.cut, now - _PLAIN_SPAN)
+        needed = Needed(cast, self._waiting.values(), self.cut, now - PLAIN_TASK_SPAN)
         self._note_losses(cast, needed)
         self._events = list(_Sieve(cast, needed, self.cut).through(self._events))
         self._begun, self._passed_over = needed.work, set()
@@ -198,7 +206,7 @@ def _kind(call: Called) -> object:
     return call.host, call.process, call.act, call.value, call.uuid
 
 
-def _has_slots(event: Event) -> bool:
+def _has_slots(event: JournalEvent) -> bool:
     return isinstance(event, Assigned) and bool(event.slots)
 
 
@@ -211,7 +219,7 @@ class _Sieve:
         self._last_reading: dict[Name, object] = {}
         self._last_calls: dict[object, Called] = {}
 
-    def through(self, events: list[Event]) -> Iterator[Event]:
+    def through(self, events: list[JournalEvent]) -> Iterator[JournalEvent]:
         old_rows = self._old_rows(events)
         self._last_calls = {_kind(it): it for it in events if isinstance(it, Called) and it.at <= self._cut}
         for position, event in enumerate(events):
@@ -224,7 +232,7 @@ class _Sieve:
             elif self._is_needed(event, position):
                 yield event
 
-    def _is_needed(self, event: Event, position: int) -> bool:
+    def _is_needed(self, event: JournalEvent, position: int) -> bool:
         needed, fields, is_recent = self._needed, vars(event), event.at > self._cut
         if isinstance(event, _OF_THE_WHOLE_RUN):
             return True
@@ -247,7 +255,7 @@ class _Sieve:
             return is_recent or fields["group"] in needed.groups
         return is_recent  # a wait, or a descendant without the probe whose process is not known
 
-    def _is_needed_of_process(self, event: Event, process: Name) -> bool:
+    def _is_needed_of_process(self, event: JournalEvent, process: Name) -> bool:
         if process not in self._needed.processes:
             return False
         is_needed = True
@@ -266,12 +274,12 @@ class _Sieve:
             is_needed = event.at > self._cut
         return is_needed
 
-    def _old_rows(self, events: Iterable[Event]) -> dict[int, list[Row]]:
+    def _old_rows(self, events: Iterable[JournalEvent]) -> dict[int, list[RowListed]]:
         """What takes the place of each row before the cut: when its context began, and the figure at the cut."""
-        contexts: list[list[tuple[int, Row]]] = []
-        still_open: dict[tuple[Name, str], list[tuple[int, Row]]] = {}
+        contexts: list[list[tuple[int, RowListed]]] = []
+        still_open: dict[tuple[Name, str], list[tuple[int, RowListed]]] = {}
         for position, event in enumerate(events):
-            if isinstance(event, Row | RowGone) and event.at <= self._cut:
+            if isinstance(event, RowListed | RowGone) and event.at <= self._cut:
                 place = self._cast.name(event, event.process), event.device
                 if isinstance(event, RowGone):
                     still_open.pop(place, None)
@@ -279,7 +287,7 @@ class _Sieve:
                     still_open[place].append((position, event))
                 elif place[0] in self._needed.processes:
                     contexts.append(still_open.setdefault(place, [(position, event)]))
-        instead: dict[int, list[Row]] = {position: [] for rows in contexts for position, _ in rows}
+        instead: dict[int, list[RowListed]] = {position: [] for rows in contexts for position, _ in rows}
         for rows in contexts:
             (position, first), (_, last) = rows[0], rows[-1]
             is_empty = all(row.memory == 0 for _, row in rows)

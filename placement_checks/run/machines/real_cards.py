@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from placement_checks.gpu import cards, masks
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.scenario import CardRequest, Scenario
 from placement_checks.scenario.sections.actors import ActorSpec
@@ -133,7 +133,7 @@ class RealCards:
         return list(seated.values()) if len(seated) == len(requests) else None
 
 
-def _needs(scenario: Scenario, machine: Sequence[Card]) -> list[_Need]:
+def _needs(scenario: Scenario, machine: Sequence[InstalledCard]) -> list[_Need]:
     """What `pin` and `on_device` ask for, the narrowest first."""
     actors = scenario.actors or {}
     pins = [(name, actor.pin) for name, actor in actors.items() if actor.pin]
@@ -170,7 +170,7 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
 
 
-def _meets(card: Card, request: CardRequest) -> bool:
+def _meets(card: InstalledCard, request: CardRequest) -> bool:
     """A size describes the card, and is no minimum: a share of a larger card is another scenario."""
     if request.model and not cards.model_matches(request.model, card.name):
         return False

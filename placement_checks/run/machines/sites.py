@@ -26,7 +26,7 @@ GpuMode = Literal["auto", "real", "simulated"]
 
 
 @dataclass(frozen=True)
-class Site:
+class RunSite:
     gpus: Literal["real", "simulated"]
     host: Host
     environment: dict[str, str]
@@ -39,7 +39,7 @@ class Site:
 @contextlib.contextmanager
 def claim(
     scenario: Scenario, mode: GpuMode, folder: Path, on_wait: Callable[[], None], *, may_wait: bool = True
-) -> Iterator[Site]:
+) -> Iterator[RunSite]:
     """Waits for the scenario's cards, and holds them. If it may not wait, it uses them whoever else does.
 
     Raises `HarnessError` if the driver is broken. In the mode `real` it also does so if there is no usable GPU at all,
@@ -57,7 +57,7 @@ def claim(
             # A stand-in driver that the caller set up is used like a real one, but never called one.
             gpus: Literal["real", "simulated"] = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
             host = Host(socket.gethostname(), real.inventory, offered, environment.get(ORDER))
-            yield Site(gpus, host, environment, lease.descriptors, has_callers_cards=True)
+            yield RunSite(gpus, host, environment, lease.descriptors, has_callers_cards=True)
     elif found and found.faults:
         raise HarnessError(f"It cannot run on real GPUs: {'; '.join([str(shortfall), *found.faults])}.")
     elif mode == "real":
@@ -121,15 +121,15 @@ def _uuids_on(machine: Machine, index: int) -> list[str]:
     return [device.uuid for device in machine.instances(index) or [machine.whole_cards[index]]]
 
 
-def simulated(machine: Machine, variables: Mapping[str, str], name: str = "simulated") -> Site:
+def simulated(machine: Machine, variables: Mapping[str, str], name: str = "simulated") -> RunSite:
     environment = machine.environment({**environment_on(machine), **variables})
     found = inventory.take(environment)
     if found is None:
         raise HarnessError("The simulated driver did not start: this Python ignores sitecustomize on PYTHONPATH.")
-    return Site("simulated", Host(name, found, _uuids(machine), environment.get(ORDER)), environment)
+    return RunSite("simulated", Host(name, found, _uuids(machine), environment.get(ORDER)), environment)
 
 
-def of_nodes(scenario: Scenario, mode: GpuMode, folder: Path, held: contextlib.ExitStack) -> list[Site]:
+def of_nodes(scenario: Scenario, mode: GpuMode, folder: Path, held: contextlib.ExitStack) -> list[RunSite]:
     """A simulated site for each of the scenario's `nodes`; the nodes of one host have the same machine."""
     if mode == "real":
         raise UnmetError("it describes several nodes, which are real only on a cluster; give its address")

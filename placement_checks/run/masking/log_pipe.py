@@ -24,7 +24,7 @@ def opened(job: Job) -> Iterator[int]:
     source, sink = os.pipe()
     with contextlib.suppress(OSError):
         fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
-    reader = _Reader(source)
+    reader = _PipeReader(source)
     copier = threading.Thread(target=_copy, args=(reader, job), daemon=True)
     copier.start()
     try:
@@ -39,7 +39,7 @@ def opened(job: Job) -> Iterator[int]:
             os.close(source)
 
 
-class _Reader:
+class _PipeReader:
     def __init__(self, source: int) -> None:
         self._source = source
         self._size = fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)
@@ -69,7 +69,7 @@ class _Reader:
         return sum(events for _, events in poller.poll(seconds * 1000))
 
 
-def _copy(reader: _Reader, job: Job) -> None:
+def _copy(reader: _PipeReader, job: Job) -> None:
     chunks = reader.chunks()
     try:
         with contextlib.suppress(OSError), contextlib.closing(MaskedLog(job.out / LOG_FILE, RunSecrets(job))) as file:

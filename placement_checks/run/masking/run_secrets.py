@@ -56,7 +56,7 @@ class RunSecrets:
     def for_finding(self, finding: Finding) -> Redactor:
         self._read_files(line.path for line in finding.lines)
         for line in finding.lines:  # its file may be on another host, and the finding's message quotes it too
-            self.redactor.learn(secrets_in_code.Source(line.code).secrets)
+            self.redactor.learn(secrets_in_code.PythonSource(line.code).secrets)
         self.catch_up()
         return self.redactor
 
@@ -66,7 +66,7 @@ class RunSecrets:
             text = _text_of(self._working_folder / path) if is_users(path, "__main__") else ""
             is_script = path.endswith(".sh")
             self.redactor.learn(
-                secrets_in_scripts.found_in(text) if is_script else secrets_in_code.Source(text).secrets
+                secrets_in_scripts.found_in(text) if is_script else secrets_in_code.PythonSource(text).secrets
             )
 
 

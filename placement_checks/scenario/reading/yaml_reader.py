@@ -37,7 +37,7 @@ class Tree(NamedTuple):
     """Its keys and values, with aliases counted in full."""
 
 
-class _Node(NamedTuple):
+class _YamlNode(NamedTuple):
     value: Any
     position: Position
     start: int
@@ -49,15 +49,15 @@ def read_documents(content: bytes, problems: list[PlacedProblem]) -> list[Tree]:
     """The documents of a file that are not empty. Problems that leave the rest readable are added to `problems`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return list(_Reader(decode(content), problems).documents())
+        return list(_TreeBuilder(decode(content), problems).documents())
 
 
-class _Reader:
+class _TreeBuilder:
     def __init__(self, text: str, problems: list[PlacedProblem]) -> None:
         self._text = text
         self._stream = events(text)
         self._problems = problems
-        self._anchors: dict[str, tuple[_Node, int]] = {}
+        self._anchors: dict[str, tuple[_YamlNode, int]] = {}
         self._size = 0
 
     def documents(self) -> Iterator[Tree]:
@@ -72,7 +72,7 @@ class _Reader:
     def _report(self, position: Position, cause: str) -> None:
         self._problems.append(PlacedProblem(position, cause))
 
-    def _node(self, event: Any, depth: int) -> _Node:
+    def _node(self, event: Any, depth: int) -> _YamlNode:
         position = position_of(event.start_mark)
         if isinstance(event, AliasEvent):
             return self._alias(event, position, depth)
@@ -87,23 +87,23 @@ class _Reader:
             build = self._mapping if isinstance(event, MappingStartEvent) else self._list
             value = build(children, bool(event.flow_style))
             height = 1 + max((child.height for child in children), default=0)
-        node = _Node(value, position, event.start_mark.index, event.end_mark.index, height)
+        node = _YamlNode(value, position, event.start_mark.index, event.end_mark.index, height)
         if event.anchor:
             self._anchors[event.anchor] = node, self._size - size_before
         return node
 
-    def _children(self, depth: int) -> Iterator[_Node]:
+    def _children(self, depth: int) -> Iterator[_YamlNode]:
         while not isinstance(event := next(self._stream), CollectionEndEvent):
             yield self._node(event, depth)
 
-    def _alias(self, event: Any, position: Position, depth: int) -> _Node:
+    def _alias(self, event: Any, position: Position, depth: int) -> _YamlNode:
         if event.anchor not in self._anchors:
             raise UnreadableError(
                 position, f"*{event.anchor} needs a finished &{event.anchor} above it in this document"
             )
         node, size = self._anchors[event.anchor]
         self._count(size, depth + node.height, position)
-        return _Node(node.value, position, event.start_mark.index, event.end_mark.index, node.height)
+        return _YamlNode(node.value, position, event.start_mark.index, event.end_mark.index, node.height)
 
     def _count(self, size: int, depth: int, position: Position) -> None:
         self._size += size
@@ -136,7 +136,7 @@ class _Reader:
             self._report(position, cause)
         return None if value in _NULLS or tag == "null" else Unquoted(value)
 
-    def _list(self, items: list[_Node], flow: bool) -> PlacedList:
+    def _list(self, items: list[_YamlNode], flow: bool) -> PlacedList:
         result = PlacedList()
         for item in items:
             result.add(item.value, item.position)
@@ -144,7 +144,7 @@ class _Reader:
             self._check_decimal_commas(items)
         return result
 
-    def _check_decimal_commas(self, items: list[_Node]) -> None:
+    def _check_decimal_commas(self, items: list[_YamlNode]) -> None:
         """`[0,5]` is two numbers, but whoever typed `[0,5, 0,25]` did not mean four."""
         gaps = [(self._text[left.end : right.start], left, right) for left, right in itertools.pairwise(items)]
         if any(gap != "," and "\n" not in gap for gap, _, _ in gaps):
@@ -153,7 +153,7 @@ class _Reader:
                     cause = "is ambiguous; write decimals with a point, or put a space after every comma"
                     self._report(left.position, f"{self._text[left.start : right.end]!r} {cause}")
 
-    def _mapping(self, children: list[_Node], flow: bool) -> PlacedDict:
+    def _mapping(self, children: list[_YamlNode], flow: bool) -> PlacedDict:
         pairs = list(zip(children[::2], children[1::2], strict=True))
         result = PlacedDict()
         merges = []
@@ -173,7 +173,7 @@ class _Reader:
             self._merge(result, merge)
         return result
 
-    def _merge(self, result: PlacedDict, merge: _Node) -> None:
+    def _merge(self, result: PlacedDict, merge: _YamlNode) -> None:
         for source in merge.value if isinstance(merge.value, list) else [merge.value]:
             if not isinstance(source, PlacedDict):
                 self._report(merge.position, f"<< merges mappings, not {describe(source)}")
@@ -182,9 +182,9 @@ class _Reader:
                 if key not in result:
                     result.take(source, key)
 
-    def _rejoin_commas(self, pairs: list[tuple[_Node, _Node]]) -> list[tuple[_Node, _Node]]:
+    def _rejoin_commas(self, pairs: list[tuple[_YamlNode, _YamlNode]]) -> list[tuple[_YamlNode, _YamlNode]]:
         """To YAML, `{MASK: 0,1}` is `MASK: 0` and a key `1` without a value. To its author it is one mask."""
-        joined: list[tuple[_Node, _Node]] = []
+        joined: list[tuple[_YamlNode, _YamlNode]] = []
         for key, value in pairs:
             if not is_blank(value.value) or _COLON.match(self._text, key.end) or not isinstance(key.value, str):
                 joined.append((key, value))
@@ -197,7 +197,7 @@ class _Reader:
                 self._report(key.position, f"{key.value!r} is a key without a value; {fix}")
         return joined
 
-    def _continues(self, value: _Node, key: _Node) -> bool:
+    def _continues(self, value: _YamlNode, key: _YamlNode) -> bool:
         unquoted = isinstance(value.value, Unquoted) and isinstance(key.value, Unquoted)
         is_mask_entry = re.match(r"-?\d|GPU-|MIG-", key.value) is not None and ":" not in key.value
         is_adjacent = not is_blank(value.value) and self._text[value.end : key.start] == ","

@@ -61,7 +61,7 @@ class Step(Section):
             yield Problem(("wait",), f"{verbs[0]!r} takes no 'wait'", at_key=True)
 
 
-class Actor(NamedTuple):
+class NumberedActor(NamedTuple):
     """One of the actors of a name."""
 
     name: str
@@ -75,7 +75,7 @@ class Move:
     step: int | None
     """Its index in `steps`. None for what is there from the beginning."""
     verb: Verb
-    actors: tuple[Actor, ...] = ()
+    actors: tuple[NumberedActor, ...] = ()
     """For `remove`, those that end with the groups."""
     groups: tuple[str, ...] = ()
     tasks: TaskSpec | None = None
@@ -83,7 +83,7 @@ class Move:
     wait: bool = True
 
 
-class History:
+class StepHistory:
     """All that happens in a scenario of actors, in order. Only without `problems` are its `moves` sound.
 
     Thousands of steps may each name thousands of actors, so those of one name are handled as a set of numbers.
@@ -93,7 +93,7 @@ class History:
         self.actors, self.groups = actors, groups
         self.problems: list[Problem] = []
         self.moves: list[Move] = []
-        self._everyone: dict[str, tuple[Actor, ...]] = {}
+        self._everyone: dict[str, tuple[NumberedActor, ...]] = {}
         self._up: dict[str, set[int]] = {name: set() for name in actors}
         self._existing: set[str] = set()
         self._restarts: dict[str, Counter[int]] = {name: Counter() for name in actors}
@@ -108,13 +108,13 @@ class History:
         for number, step in enumerate(steps):
             self._take(number, step)
 
-    def label(self, actor: Actor) -> str:
+    def label(self, actor: NumberedActor) -> str:
         return actor.name if self.actors[actor.name].count == 1 else f"{actor.name}[{actor.number}]"
 
-    def named(self, text: str) -> list[Actor]:
+    def named(self, text: str) -> list[NumberedActor]:
         """The actors that a step means by `text`, which are none if it is unknown."""
         name, numbers = self._meant_by(text)
-        return [Actor(name, number) for number in numbers]
+        return [NumberedActor(name, number) for number in numbers]
 
     def _meant_by(self, text: str) -> tuple[str, range]:
         if text in self.actors:
@@ -124,7 +124,7 @@ class History:
             return match[1], range(int(match[2]), int(match[2]) + 1)
         return text, range(0)
 
-    def _listed(self, name: str, numbers: Collection[int]) -> tuple[Actor, ...]:
+    def _listed(self, name: str, numbers: Collection[int]) -> tuple[NumberedActor, ...]:
         """In order. The moves that take all the actors of a name share one tuple."""
         if name not in self._everyone:
             self._everyone[name] = tuple(self.named(name))
@@ -156,7 +156,7 @@ class History:
 
     def _take(self, number: int, step: Step) -> None:
         verb, path = step.verb, ("steps", number, step.verb)
-        of_each_name: list[tuple[Actor, ...]] = []
+        of_each_name: list[tuple[NumberedActor, ...]] = []
         groups: list[str] = []
         if verb in ("create", "remove"):
             groups = [name for name in getattr(step, verb) if self._change_group(name, verb, path)]
@@ -181,11 +181,11 @@ class History:
             return True
         return False
 
-    def _end_all(self, name: str) -> tuple[Actor, ...]:
+    def _end_all(self, name: str) -> tuple[NumberedActor, ...]:
         ended, self._up[name] = self._up[name], set()
         return self._listed(name, ended)
 
-    def _change_actors(self, text: str, verb: Verb, path: KeyPath) -> tuple[Actor, ...]:
+    def _change_actors(self, text: str, verb: Verb, path: KeyPath) -> tuple[NumberedActor, ...]:
         """A name stands for those of its actors to which the verb can apply, and needs at least one."""
         name, meant = self._meant_by(text)
         if not meant:

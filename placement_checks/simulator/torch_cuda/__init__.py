@@ -3,7 +3,7 @@
 This is the only part of the simulator that knows torch, and it is imported only once torch has been.
 """
 
-from placement_checks.simulator.driver import Driver
+from placement_checks.simulator.driver import SimulatedDriver
 from placement_checks.simulator.torch_cuda import (
     data_parallel,
     factories,
@@ -19,7 +19,7 @@ from placement_checks.simulator.torch_cuda import (
 from placement_checks.simulator.torch_cuda.runtime import runtime
 
 
-def install(driver: Driver) -> None:
+def install(driver: SimulatedDriver) -> None:
     runtime.attach(driver)
     for part in (native, streams, tracking, transfers, factories, generators, saving, data_parallel, nccl):
         part.install()

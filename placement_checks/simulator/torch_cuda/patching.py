@@ -26,7 +26,7 @@ def wrap_constructor(owner: Any, name: str, construct: Callable[..., Any]) -> No
     """As `wrap`, for a native class, whose `__new__` cannot be set."""
     original = getattr(owner, name)
 
-    class StandIn(type):
+    class Replacement(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return construct(original, *args, **kwargs)
 
@@ -45,7 +45,9 @@ def wrap_constructor(owner: Any, name: str, construct: Callable[..., Any]) -> No
         def __getattr__(cls, attribute: str) -> Any:
             return getattr(original, attribute)
 
-    _substitute(owner, name, original, StandIn(name, (), {"__module__": owner.__name__, "__doc__": original.__doc__}))
+    _substitute(
+        owner, name, original, Replacement(name, (), {"__module__": owner.__name__, "__doc__": original.__doc__})
+    )
 
 
 def _substitute(owner: Any, name: str, original: Any, replacement: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from placement_checks.simulator.driver import Context, Driver, DriverError, Status
-from placement_checks.simulator.machine import Device
+from placement_checks.simulator.driver import CudaStatus, DriverError, PrimaryContext, SimulatedDriver
+from placement_checks.simulator.machine import SimulatedDevice
 
 _CudaError: type[Exception] = getattr(torch, "AcceleratorError", RuntimeError)
 
@@ -35,7 +35,7 @@ def _guessed_device(ordinal: int) -> Any:
 class Allocation:
     """Device memory that is given back when this object, which its storage holds, is collected."""
 
-    def __init__(self, ordinal: int, size: int = 0, context: Context | None = None) -> None:
+    def __init__(self, ordinal: int, size: int = 0, context: PrimaryContext | None = None) -> None:
         self.ordinal = ordinal
         self.size = size
         self._context = context
@@ -46,7 +46,7 @@ class Allocation:
 
 
 class Runtime:
-    driver: Driver
+    driver: SimulatedDriver
 
     def __init__(self) -> None:
         self.in_bad_fork = False
@@ -54,11 +54,11 @@ class Runtime:
         self._count: int | None = None
         self._spoils_forks = False
         self._has_streams = False
-        self._failure: Status | None = None
+        self._failure: CudaStatus | None = None
         self._thread = _Thread()
-        self._retained: dict[int, Context] = {}
+        self._retained: dict[int, PrimaryContext] = {}
 
-    def attach(self, driver: Driver) -> None:
+    def attach(self, driver: SimulatedDriver) -> None:
         self.driver = driver
         os.register_at_fork(after_in_child=self._enter_child)
 
@@ -85,13 +85,13 @@ class Runtime:
                 raise DriverError(self._failure)
             self.driver.initialise()
         except DriverError as error:
-            if error.status is Status.NO_DEVICE:
+            if error.status is CudaStatus.NO_DEVICE:
                 raise RuntimeError("No CUDA GPUs are available") from None
-            if error.status is Status.NOT_INITIALIZED:
+            if error.status is CudaStatus.NOT_INITIALIZED:
                 raise RuntimeError("CUDA driver initialization failed, you might not have a CUDA gpu.") from None
             raise RuntimeError(f"Unexpected error from cudaGetDeviceCount(): {error.status.name}") from None
 
-    def device(self, ordinal: int) -> Device:
+    def device(self, ordinal: int) -> SimulatedDevice:
         torch.cuda._lazy_init()
         if not 0 <= ordinal < self.device_count():
             raise _CudaError("CUDA error: invalid device ordinal")
@@ -116,14 +116,14 @@ class Runtime:
         """A device on which the process has a context, the current one if it can be. It starts nothing."""
         return self._thread.ordinal if self._thread.ordinal in self._retained else next(iter(self._retained), None)
 
-    def context(self, ordinal: int) -> Context:
+    def context(self, ordinal: int) -> PrimaryContext:
         """The device's context, which this creates if need be."""
         if ordinal not in self._retained:
             self.device(ordinal)
             try:
                 self._retained[ordinal] = self.driver.retain(ordinal)
             except DriverError as error:
-                if error.status is Status.DEVICE_UNAVAILABLE:
+                if error.status is CudaStatus.DEVICE_UNAVAILABLE:
                     raise _CudaError("CUDA error: CUDA-capable device(s) is/are busy or unavailable") from None
                 raise _CudaError("CUDA error: out of memory") from None
         return self._retained[ordinal]
@@ -138,7 +138,7 @@ class Runtime:
         if not self._has_streams:
             self.work_on(self.current())
 
-    def work_on(self, ordinal: int) -> Context:
+    def work_on(self, ordinal: int) -> PrimaryContext:
         """The context for work on a stream of this device. Torch makes the device current for that long."""
         context = self.context(ordinal)
         self._has_streams = True

@@ -14,7 +14,7 @@ import pytest
 from placement_checks import startup
 from placement_checks.checks.judge import judge
 from placement_checks.evidence import files
-from placement_checks.observe.journal.events import Fault
+from placement_checks.observe.journal.events import RecordingFailure
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.simulator.machine import Card, Machine
 from tests.integration.inspection.cluster import COMMAND
@@ -86,7 +86,9 @@ def run_without_ray(job, folder, sabotage=None):
     variables = {**sabotage.variables, startup.PROBE_VARIABLE: str(folder)} if sabotage else {}
     environment = Machine.create(folder / "machine", [Card.like(None)] * 2).own_environment(os.environ | variables)
     done = subprocess.run([*JOB, job], env=environment, capture_output=True, text=True, timeout=200)
-    return (done.returncode, done.stdout, done.stderr), [event.message for event in journal if isinstance(event, Fault)]
+    return (done.returncode, done.stdout, done.stderr), [
+        event.message for event in journal if isinstance(event, RecordingFailure)
+    ]
 
 
 def watch_with_ray(folder, sabotage):

@@ -13,7 +13,7 @@ import pytest
 from placement_checks import startup
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal.events import HostAdded, SamplerStarted, Stop
 from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE, Journal, now
@@ -43,7 +43,9 @@ def watch(install_machine, tmp_path):
     def watch(code, **quirks):
         machine, journal, began = install_machine(**quirks), Journal(folder), now()
         uuids = tuple(machine.uuids)
-        cards = Inventory("1", tuple(Card(uuid, "card", None, i) for i, uuid in enumerate(uuids)), uuids, uuids)
+        cards = Inventory(
+            "1", tuple(InstalledCard(uuid, "card", None, i) for i, uuid in enumerate(uuids)), uuids, uuids
+        )
         journal.create()
         journal.write(HostAdded(described=Host("h", cards, uuids).as_json(), tags=[None], simulated=True))
         (tmp_path / "tools.py").write_text(PRELUDE)

@@ -7,7 +7,7 @@ import pytest
 from placement_checks.checks import custom
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe.journal.events import Row, Settled
+from placement_checks.observe.journal.events import RowListed, Settled
 from tests.unit.observe.journals import END, A, B, actor, evidence, figures, row
 
 
@@ -53,7 +53,7 @@ def test_tensors_that_the_allocator_has_not_told_of_are_not_overhead():
         actor(1, "10/1"),
         row(2, None, "10/1", A, memory=20),
         settled,
-        Row(at=9, process="10/1", device=A, memory=90),
+        RowListed(at=9, process="10/1", device=A, memory=90),
     )
     assert evidence(*parts).contexts[0].overhead > 30
     assert so_far(*parts, expect={"max_context_overhead": 30}).verdict == "inconclusive"

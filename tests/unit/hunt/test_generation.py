@@ -6,7 +6,7 @@ import pytest
 from placement_checks import build_scenario
 from placement_checks.hunt.faults import traits_of
 from placement_checks.hunt.generation import generate
-from placement_checks.hunt.occupancy import Claim, Occupancy, always_fits
+from placement_checks.hunt.occupancy import Occupancy, PlannedReservation, always_fits
 from placement_checks.report.plan import preview
 
 
@@ -43,7 +43,7 @@ def test_room_is_sure_exactly_if_no_arrangement_blocks_it():
         nodes = chance.choice([[1], [2], [3], [1, 1], [2, 1]])
         others = chance.choices([2500, 3000, 4000, 5000, 6000, 9000, 10_000], k=chance.randint(0, 4))
         share = chance.choice([2500, 4000, 5000, 7000, 10_000, 20_000])
-        is_sure = Occupancy(nodes, dict(enumerate(map(Claim, others)))).has_room(Claim(share))
+        is_sure = Occupancy(nodes, dict(enumerate(map(PlannedReservation, others)))).has_room(PlannedReservation(share))
         assert is_sure != can_be_blocked(share, nodes, others), (share, nodes, others)
         answers.add(is_sure)
     assert answers == {True, False}

@@ -10,7 +10,7 @@ from placement_checks.evidence.model import Subject
 from placement_checks.hunt import faults, summary
 from placement_checks.hunt.faults import Kind
 from placement_checks.hunt.occupancy import always_fits
-from placement_checks.hunt.search import Hunt, Run
+from placement_checks.hunt.search import Hunt, HuntedRun
 from placement_checks.report.artifacts import new_folder
 
 STUCK = Kind("scheduled", "fits_but_not_placed", "Spread them.")
@@ -37,7 +37,7 @@ class Stage:
         folder = new_folder(self.out / faults.RUNS, scenario.name)
         failures = dict.fromkeys(self.fails(scenario) if seconds >= 10 else (), "It went wrong.")
         verdict = "fail" if failures else self.verdict
-        return Run(
+        return HuntedRun(
             verdict=verdict,
             message="So it ended.",
             failures=failures,

@@ -5,11 +5,11 @@ from dataclasses import replace
 from placement_checks.attribution import Attribution
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.inspection.cluster import Look, NodeLook
-from placement_checks.inspection.history import History
-from placement_checks.observe.survey import CardState, Listed, Machine, ProcessState, Survey
-from placement_checks.ray_internals.books import Actor, Node, Worker
+from placement_checks.inspection.history import LookHistory
+from placement_checks.observe.survey import CardState, NodeFacts, ProcessState, Survey, SurveyedRow
+from placement_checks.ray_internals.books import ActorRecord, NodeRecord, WorkerRecord
 from placement_checks.report import cards
 from placement_checks.units import GIB, MIB
 
@@ -22,10 +22,10 @@ class Raylet:
     def __init__(self, name="head", gpus=2, *, kernel=None, namespace="one", mask=None, pid=10):
         kernel = kernel or name
         self.uuids = tuple(f"GPU-{kernel}-{index}" for index in range(gpus))
-        listed = tuple(Card(uuid, "V100", 16 * GIB, index) for index, uuid in enumerate(self.uuids))
-        self.node = Node(f"{name}{pid}", name, "address", "socket", len(mask.split(",")) if mask else gpus)
+        listed = tuple(InstalledCard(uuid, "V100", 16 * GIB, index) for index, uuid in enumerate(self.uuids))
+        self.node = NodeRecord(f"{name}{pid}", name, "address", "socket", len(mask.split(",")) if mask else gpus)
         found = Inventory("580", listed, self.uuids, self.uuids)
-        self.machine = Machine(name, kernel, namespace, found, False, pid, mask, None)
+        self.machine = NodeFacts(name, kernel, namespace, found, False, pid, mask, None)
         self.workers, self.actors, self.processes, self.rows = {}, {}, {}, {}
         self.after, self.changes, self.forks = None, {}, {}
 
@@ -36,17 +36,19 @@ class Raylet:
     def task(self, pid, slot=None, *, share=1, uses=None, work="task 1", job="01", group=None, **fields):
         """It uses the card of its slot, unless `uses` says otherwise."""
         slots = () if slot is None else ((slot, share),)
-        self.workers[pid] = Worker(f"{self.node.id}-{pid}", pid, job, work=work, slots=slots, group=group)
+        self.workers[pid] = WorkerRecord(f"{self.node.id}-{pid}", pid, job, work=work, slots=slots, group=group)
         uses = [index for index, _ in slots] if uses is None else uses
         self.process(pid, "ray::step", (self.machine.raylet, 1), uses, **{"mask": self.machine.mask} | fields)
 
     def actor(self, pid, slot=None, *, owner="driver", **fields):
         self.task(pid, slot, work=(name := f"actor {self.node.id} {pid}"), **fields)
         self.workers[pid] = replace(self.workers[pid], actor=name)
-        self.actors[name] = Actor(self.node.id, "app", "Model", "", f"{self.node.id}-{owner}", slot is not None, False)
+        self.actors[name] = ActorRecord(
+            self.node.id, "app", "Model", "", f"{self.node.id}-{owner}", slot is not None, False
+        )
 
     def driver(self, pid, parents=(5, 1), **fields):
-        self.workers[pid] = Worker(f"{self.node.id}-driver", pid, "01", is_driver=True)
+        self.workers[pid] = WorkerRecord(f"{self.node.id}-driver", pid, "01", is_driver=True)
         self.process(pid, parents=parents, **fields)
 
     def describe_actor(self, pid, **fields):
@@ -72,7 +74,7 @@ class Raylet:
 
     def look(self):
         states = {
-            uuid: CardState(tuple(Listed(pid, 500 * MIB) for pid, used in self.rows.items() if index in used), 40)
+            uuid: CardState(tuple(SurveyedRow(pid, 500 * MIB) for pid, used in self.rows.items() if index in used), 40)
             for index, uuid in enumerate(self.uuids)
         }
         before = list(self.workers.values())
@@ -85,7 +87,7 @@ class Raylet:
 
 class Looks:
     def __init__(self, *raylets, job=None, trials=None):
-        self.raylets, self.history, self.now = list(raylets), History(began=0, job=job, trials=trials), 0
+        self.raylets, self.history, self.now = list(raylets), LookHistory(began=0, job=job, trials=trials), 0
 
     def next(self):
         """One a second."""

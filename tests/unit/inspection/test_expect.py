@@ -29,7 +29,7 @@ def node(monkeypatch):
         return looks.next()
 
     cluster = SimpleNamespace(address="head", versions={}, look=look, close=lambda: None)
-    monkeypatch.setattr(inspection, "Cluster", lambda _: cluster)
+    monkeypatch.setattr(inspection, "InspectedCluster", lambda _: cluster)
     return node
 
 

@@ -10,7 +10,7 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.gpu.host import Host
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal import journal
-from placement_checks.observe.journal.events import BecameDriver, HostAdded, Row, SamplerStarted, SamplerStopped
+from placement_checks.observe.journal.events import BecameDriver, HostAdded, RowListed, SamplerStarted, SamplerStopped
 from placement_checks.observe.journal.work_events import (
     ActorDied,
     Assigned,
@@ -147,7 +147,9 @@ def sweep(seconds):
         at = 5 * first + 1
         trials = (trial(at, at + 8, first + slot, slot, (A, B)[slot]) for slot in (0, 1))
         changes = [
-            Row(at=at + 2 + n, process=it, device=A, memory=n + 1) for n in (0, 1) for it in ("3/1", f"{10 + first}/1")
+            RowListed(at=at + 2 + n, process=it, device=A, memory=n + 1)
+            for n in (0, 1)
+            for it in ("3/1", f"{10 + first}/1")
         ]
         yield from in_order(*trials, changes)
 

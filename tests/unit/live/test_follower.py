@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placement_checks.checks.judge import judge
-from placement_checks.observe.journal.events import Row, SamplerStarted, SamplerStopped, Stop, from_json
+from placement_checks.observe.journal.events import RowListed, SamplerStarted, SamplerStopped, Stop, from_json
 from placement_checks.observe.journal.work_events import HolderActor, HolderError, HolderKept, Raised, WorkerDied
 from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live import window
@@ -114,7 +114,7 @@ def test_a_trials_share_is_not_judged_before_all_its_workers_are_there(play):
     two_halves = added(0.5, "t").replace(bundles=[{"GPU": 0.4}, {"GPU": 0.4}])
     first = [it.replace(slots=[(0, 0.4)]) if hasattr(it, "slots") else it for it in attempt(1, None, "t", "10/1", 0, A)]
     second = *started(29, "11/1"), *task(30, None, "11/1", 1, by="10/1#1", slots=[(0, 0.4)])
-    growth = Row(at=70, process="10/1", device=A, memory=90)
+    growth = RowListed(at=70, process="10/1", device=A, memory=90)
     rehearsal = play(two_halves, first, list(second), growth, expect={"memory_within_share": True})
     assert rehearsal.told() == [("memory_within_share", "t")]
     assert 70 <= rehearsal.alarms[0][0] <= 75
@@ -203,11 +203,11 @@ def test_a_scenario_with_known_faults_runs_until_it_has_shown_them_all(play, rep
     assert play(collision(10), reproduces=reproduces).follower.has_seen_enough() == is_enough
 
 
-@pytest.mark.parametrize("span", [window.SPAN, 4.5])
+@pytest.mark.parametrize("span", [window.WINDOW_SPAN, 4.5])
 @pytest.mark.parametrize("path", sorted((SAVED / "journals").glob("*.jsonl")), ids=lambda path: path.stem)
 def test_a_real_journal_gives_no_false_alarm(tmp_path, monkeypatch, path, span):
     """Slowed down, so that each state of it is looked at and its start is forgotten."""
-    monkeypatch.setattr(window, "SPAN", span)
+    monkeypatch.setattr(window, "WINDOW_SPAN", span)
     events = [from_json(json.loads(line)) for line in path.read_text().splitlines()]
     last = next((position for position, it in enumerate(events) if isinstance(it, Stop | SamplerStopped)), None)
     began, events = events[0].at, [it for it in events[:last] if it.tag != "finished"]

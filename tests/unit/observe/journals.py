@@ -2,15 +2,15 @@
 
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal.events import (
     BecameDriver,
     Changed,
     Gone,
     HostAdded,
-    Row,
     RowGone,
+    RowListed,
     SamplerStopped,
     Settled,
     Sighted,
@@ -20,7 +20,7 @@ from placement_checks.observe.journal.work_events import Assigned, Submitted
 
 A, B = "GPU-aaaa", "GPU-bbbb"
 END = 50
-_CARDS = Inventory("1", (Card(A, "card", 100, 0), Card(B, "card", 100, 1)), (A, B), (A, B))
+_CARDS = Inventory("1", (InstalledCard(A, "card", 100, 0), InstalledCard(B, "card", 100, 1)), (A, B), (A, B))
 
 
 def figures(fixed=None, contexts=(), mask=None):
@@ -59,7 +59,7 @@ def row(start, end, process, device, memory=50, graphics=False, **sighting):
     sighting = {"name": "", "is_local": not process.endswith("/0"), "before": False} | sighting
     events = [
         Sighted(at=start, process=process, **sighting),
-        Row(at=start, process=process, device=device, memory=memory, graphics=graphics),
+        RowListed(at=start, process=process, device=device, memory=memory, graphics=graphics),
     ]
     return events + ([RowGone(at=end + 0.2, process=process, device=device, last_seen=end)] if end else [])
 

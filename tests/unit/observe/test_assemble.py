@@ -5,12 +5,14 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal.events import from_json
 
 SLOW, FAST = "GPU-aaaa", "GPU-bbbb"
-MIXED = Inventory("1", (Card(SLOW, "slow", 100, 0), Card(FAST, "fast", 100, 1)), (FAST, SLOW), (SLOW, FAST))
+MIXED = Inventory(
+    "1", (InstalledCard(SLOW, "slow", 100, 0), InstalledCard(FAST, "fast", 100, 1)), (FAST, SLOW), (SLOW, FAST)
+)
 
 
 class Story:

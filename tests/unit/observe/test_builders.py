@@ -3,20 +3,20 @@
 import pytest
 
 from placement_checks.evidence.model import Assignment
-from placement_checks.gpu.inventory import Card, Inventory
-from placement_checks.gpu.rows import Use, one_row_each
+from placement_checks.gpu.inventory import InstalledCard, Inventory
+from placement_checks.gpu.rows import NvmlRow, one_row_each
 from placement_checks.observe import builders
 
 
 @pytest.mark.parametrize(
     ("computing", "drawing", "row"),
     [
-        ({10: 5}, {10: 7}, Use(5, graphics=False)),
-        ({10: 0}, {10: 7}, Use(7, graphics=True)),
-        ({10: 0}, {10: 0}, Use(0, graphics=False)),
-        ({11: 9, 10: 0}, {}, Use(9, graphics=False)),
-        ({}, {11: 9, 10: 2}, Use(9, graphics=True)),
-        ({10: None}, {10: 7}, Use(None, graphics=False)),
+        ({10: 5}, {10: 7}, NvmlRow(5, graphics=False)),
+        ({10: 0}, {10: 7}, NvmlRow(7, graphics=True)),
+        ({10: 0}, {10: 0}, NvmlRow(0, graphics=False)),
+        ({11: 9, 10: 0}, {}, NvmlRow(9, graphics=False)),
+        ({}, {11: 9, 10: 2}, NvmlRow(9, graphics=True)),
+        ({10: None}, {10: 7}, NvmlRow(None, graphics=False)),
     ],
 )
 def test_a_process_has_one_row_whatever_lists_and_threads_it_is_under(computing, drawing, row):
@@ -37,7 +37,10 @@ def test_only_rays_own_classes_have_a_role_other_than_their_name(function, role)
 
 
 def test_a_device_has_its_compute_mode_and_its_number_under_the_order():
-    slow, fast = Card("GPU-a", "slow", 1, 0, compute_mode="exclusive_process"), Card("GPU-b", "fast", 1, 1)
+    slow, fast = (
+        InstalledCard("GPU-a", "slow", 1, 0, compute_mode="exclusive_process"),
+        InstalledCard("GPU-b", "fast", 1, 1),
+    )
     inventory = Inventory("1", (slow, fast), fastest_first=("GPU-b", "GPU-a"), by_bus=("GPU-a", "GPU-b"))
     device = builders.device("h", slow, inventory, None, offered=True)
     assert (device.id, device.cuda_index, device.exclusive_process) == ("h/GPU-a", 1, True)

@@ -5,7 +5,7 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal.events import (
     BecameDriver,
@@ -19,7 +19,7 @@ from placement_checks.observe.journal.run_events import NodeDied, NodeFound
 from placement_checks.observe.journal.work_events import Joining, Killed, WorkerDied, WorkerListed
 from tests.unit.observe.journals import END, A, B, actor, claim, gone, row, started
 
-CARDS = Inventory("1", (Card(A, "card", 100, 0), Card(B, "card", 100, 1)), (A, B), (A, B))
+CARDS = Inventory("1", (InstalledCard(A, "card", 100, 0), InstalledCard(B, "card", 100, 1)), (A, B), (A, B))
 
 
 def on(host, *parts):

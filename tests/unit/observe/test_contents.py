@@ -8,7 +8,7 @@ from placement_checks.observe.journal.events import (
     CudaLoaded,
     LastReading,
     OtherDriverLoaded,
-    Row,
+    RowListed,
     Settled,
 )
 from placement_checks.observe.journal.work_events import Assigned, Joining, Submitted, TaskEnded, WorkerDied
@@ -28,7 +28,7 @@ def says(at, *, is_used=False, peak=(0,), process=WORKER):
 
 
 def grows(at, memory):
-    return Row(at=at, process=WORKER, device=A, memory=memory)
+    return RowListed(at=at, process=WORKER, device=A, memory=memory)
 
 
 def context_of(*parts):

@@ -7,10 +7,10 @@ from placement_checks.observe.journal.events import (
     Allocated,
     Changed,
     CudaLoaded,
-    Fault,
     LastReading,
     MpsServer,
-    Row,
+    RecordingFailure,
+    RowListed,
     Signalled,
     Unprobed,
 )
@@ -36,8 +36,8 @@ def at_work(listed_as="10/1"):
     ("more", "is_graphics"),
     [
         ([], True),
-        ([Row(at=3, process="10/1", device=B, memory=0)], True),
-        ([Row(at=3, process="10/1", device=B, memory=70)], False),
+        ([RowListed(at=3, process="10/1", device=B, memory=0)], True),
+        ([RowListed(at=3, process="10/1", device=B, memory=70)], False),
         (claim(3, "10/1", B), False),
     ],
     ids=["alone", "with an empty compute row", "in both lists", "with libcuda's word"],
@@ -145,7 +145,9 @@ def test_a_row_that_was_there_before_its_process_stands_for_another_too():
 
 def test_a_failure_to_record_is_one_doubt_about_the_whole_run():
     assert judge(evidence(at_work())).verdict == "pass"
-    found = evidence(at_work(), [Fault(at=30, message="no", process=process) for process in ("10/1", "11/1")])
+    found = evidence(
+        at_work(), [RecordingFailure(at=30, message="no", process=process) for process in ("10/1", "11/1")]
+    )
     assert gaps(found) == [("unrecorded", None, 0, END)]
     assert judge(found).verdict == "inconclusive"
 

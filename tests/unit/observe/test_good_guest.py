@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.journal.events import Fault
+from placement_checks.observe.journal.events import RecordingFailure
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.simulator.machine import Card, Machine
 
@@ -43,7 +43,7 @@ def python(folder, tmp_path):
 
 
 def faults(folder):
-    return [event.message for event in Journal(folder) if isinstance(event, Fault)]
+    return [event.message for event in Journal(folder) if isinstance(event, RecordingFailure)]
 
 
 ORDINARY_CODE = {

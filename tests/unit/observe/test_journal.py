@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from placement_checks.observe.journal.events import Fault, Finished, Gone, Stalled, Stop
+from placement_checks.observe.journal.events import Finished, Gone, RecordingFailure, Stalled, Stop
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.journal.work_events import HolderKept, Repeated, Submitted, TaskEnded
 from placement_checks.startup import JOURNAL_FILE
@@ -40,7 +40,7 @@ def test_a_failed_write_shows_to_every_reader(tmp_path, journal, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", lambda descriptor, line: 0)
         journal.write(Stop())
-    assert kinds(journal) == kinds(Journal(tmp_path)) == [Fault]
+    assert kinds(journal) == kinds(Journal(tmp_path)) == [RecordingFailure]
     assert kinds(journal) == []
     assert not journal.has_lost_the_end
 
@@ -48,14 +48,14 @@ def test_a_failed_write_shows_to_every_reader(tmp_path, journal, monkeypatch):
 def test_a_journal_that_has_gone_is_a_loss_and_no_error(tmp_path, journal):
     (tmp_path / JOURNAL_FILE).unlink()
     journal.write(Finished(outcome={}))
-    assert kinds(journal) == [Fault]
+    assert kinds(journal) == [RecordingFailure]
     assert journal.has_lost_the_end
 
 
 def test_the_event_after_a_short_write_is_kept(tmp_path, journal):
     (tmp_path / JOURNAL_FILE).write_text('{"event": "ro')
     journal.write(Stop())
-    assert kinds(journal) == [Stop, Fault]
+    assert kinds(journal) == [Stop, RecordingFailure]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_the_event_after_a_short_write_is_kept(tmp_path, journal):
 )
 def test_a_damaged_line_is_not_passed_over(tmp_path, journal, line):
     (tmp_path / JOURNAL_FILE).write_text(line + '\n{"event": "stop", "at": 3}\n')
-    assert kinds(journal) == [Stop, Fault]
+    assert kinds(journal) == [Stop, RecordingFailure]
 
 
 def test_a_follower_may_pass_over_the_events_of_every_task(journal):

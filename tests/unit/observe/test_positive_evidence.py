@@ -11,7 +11,7 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe.assemble import rules
 from placement_checks.observe.assemble.serials import Serials
 from placement_checks.observe.journal import events
-from placement_checks.observe.journal.events import Event, Fault, RayStarted, Signalled, Stop
+from placement_checks.observe.journal.events import JournalEvent, RayStarted, RecordingFailure, Signalled, Stop
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.journal.run_events import (
     DaemonDismissed,
@@ -163,11 +163,11 @@ def test_every_kind_of_event_has_a_rule_in_the_assembly_and_in_the_live_window()
 
 
 def test_an_event_without_a_rule_is_a_gap():
-    novel = type("Novel", (Event,), {})(at=3)
+    novel = type("Novel", (JournalEvent,), {})(at=3)
     assert verdict(model(), novel) == "inconclusive"
     recent = window.Window()
     recent.add(novel)
-    assert [type(event) for event in recent.events()] == [Fault]
+    assert [type(event) for event in recent.events()] == [RecordingFailure]
 
 
 def missing(lines, end=float("inf")):

@@ -121,7 +121,7 @@ def torch_process(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", object())
     monkeypatch.setitem(sys.modules, "torch.cuda", allocator)
     monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"], ["bbbb"]))
-    monkeypatch.setattr(native_libraries, "loaded", native_libraries.Traits)
+    monkeypatch.setattr(native_libraries, "loaded", native_libraries.NativeTraits)
     monkeypatch.setattr(Probe, "sample", lambda _: None)
     journal = Journal(tmp_path)
     journal.create()
@@ -165,7 +165,7 @@ def test_every_device_counts_as_used_once_another_cuda_library_is_imported(torch
 
 def test_an_extension_that_hooks_the_allocator_ends_its_reading(torch_process, monkeypatch):
     _, allocator, used = torch_process
-    monkeypatch.setattr(native_libraries, "loaded", lambda: native_libraries.Traits(hooks_allocator=True))
+    monkeypatch.setattr(native_libraries, "loaded", lambda: native_libraries.NativeTraits(hooks_allocator=True))
     assert used() == ["aaaa", "bbbb"]
     assert allocator.asked == []
 

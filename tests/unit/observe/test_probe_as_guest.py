@@ -14,7 +14,7 @@ import pytest
 from placement_checks import startup
 from placement_checks.gpu import libcuda
 from placement_checks.observe.assemble.serials import Serials
-from placement_checks.observe.journal.events import Changed, Fault, Misfit, Stalled, Stop
+from placement_checks.observe.journal.events import Changed, Misfit, RecordingFailure, Stalled, Stop
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.probe import turns
 from placement_checks.observe.probe.probe import Probe
@@ -100,7 +100,7 @@ def test_tasks_go_on_while_a_finalizer_on_the_probes_thread_waits_for_the_jobs_l
                 run_task()
     """)
     assert sum(event.tag == "task_ended" for event in journal) == 501
-    assert not of_kind(journal, Fault)
+    assert not of_kind(journal, RecordingFailure)
 
 
 def test_a_thread_that_waits_for_the_sampler_keeps_no_other_from_its_turn(probe, monkeypatch):
@@ -173,7 +173,7 @@ def test_a_storm_of_alarms_costs_the_job_no_error_and_no_descriptor_and_the_jour
         wait_for(lambda: len(os.listdir("/proc/self/fd")) <= descriptors)
     """)
     serials = Serials()
-    assert not of_kind(serials.following(journal), Fault)
+    assert not of_kind(serials.following(journal), RecordingFailure)
     assert serials.missing_before(float("inf")) == 0
 
 
@@ -206,7 +206,7 @@ def test_a_look_near_the_recursion_limit_raises_nothing_and_is_a_fault(run, jour
         os.environ["CUDA_VISIBLE_DEVICES"] = "5"
         look_from_below(sys.getrecursionlimit() - 7)
     """)
-    assert of_kind(journal, Fault)
+    assert of_kind(journal, RecordingFailure)
 
 
 @pytest.mark.parametrize("is_missing", [False, True], ids=["closed", "missing"])

@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 from placement_checks.gpu import nvml
-from placement_checks.observe.journal.events import Readable, Row, RowGone, Unreadable
+from placement_checks.observe.journal.events import Readable, RowGone, RowListed, Unreadable
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.sampler import sampler
 
@@ -45,16 +45,16 @@ def card(tmp_path, monkeypatch):
 
 
 def test_a_failed_graphics_query_is_not_an_idle_card(card):
-    assert card.sample() == [Row]
+    assert card.sample() == [RowListed]
     card.Graphics, card.Compute = pynvml.NVML_ERROR_UNKNOWN, [TRAINER]
-    assert card.sample(is_asked_for=True) == [Row, Unreadable]
+    assert card.sample(is_asked_for=True) == [RowListed, Unreadable]
     card.Graphics = []
     assert card.sample() == [RowGone, Readable]
 
 
 def test_a_driver_without_a_graphics_list_leaves_no_gap(card):
     card.Graphics, card.Compute = pynvml.NVML_ERROR_NOT_SUPPORTED, [TRAINER]
-    assert card.sample() == [Row]
+    assert card.sample() == [RowListed]
 
 
 def test_a_slow_graphics_list_is_read_less_often_but_always_on_request(card):
@@ -68,6 +68,6 @@ def test_a_slow_graphics_list_is_read_less_often_but_always_on_request(card):
 
 def test_a_process_in_both_lists_has_one_row_and_leaves_both_at_once(card):
     card.Graphics = card.Compute = [TRAINER]
-    assert card.sample() == [Row]
+    assert card.sample() == [RowListed]
     card.Graphics = card.Compute = []
     assert card.sample() == [RowGone]

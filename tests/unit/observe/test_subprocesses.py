@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from placement_checks import startup
-from placement_checks.observe.journal.events import Delegated, Fault, Unprobed
+from placement_checks.observe.journal.events import Delegated, RecordingFailure, Unprobed
 from placement_checks.observe.journal.journal import WORKER_VARIABLE, Journal
 from placement_checks.observe.journal.work_events import Submitted, TaskEnded
 from tests.unit.observe.journals import A, actor, evidence, gone, row, started
@@ -31,7 +31,7 @@ def probed(tmp_path):
         variables = {startup.PROBE_VARIABLE: str(tmp_path), "PYTHONPATH": startup.python_path(os.environ)}
         variables |= {WORKER_VARIABLE: "first"}
         subprocess.run([sys.executable, "-c", NEXT_TASK + code], env=os.environ | variables, check=True, timeout=100)
-        assert [event.message for event in journal if isinstance(event, Fault)] == []
+        assert [event.message for event in journal if isinstance(event, RecordingFailure)] == []
         return [event for event in journal if isinstance(event, kind)]
 
     return run

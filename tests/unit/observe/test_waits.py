@@ -66,7 +66,7 @@ def test_a_wait_that_does_not_change_is_told_ever_more_rarely():
 
 def test_the_names_of_a_groups_resources():
     shape = {f"{name}_group_{index}{GROUP}": it for name, it in (("GPU", 1), ("bundle", 0.001)) for index in ("", "2_")}
-    assert list(report(shape).leases) == [queues.Demand(((("GPU", 1),),), "01", GROUP, 2)]
+    assert list(report(shape).leases) == [queues.QueuedDemand(((("GPU", 1),),), "01", GROUP, 2)]
 
 
 def asked(work, at=5, **fields):

@@ -7,14 +7,14 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal.events import (
     BecameDriver,
     Gone,
     HostAdded,
-    Row,
     RowGone,
+    RowListed,
     SamplerStopped,
     Sighted,
     Started,
@@ -48,7 +48,7 @@ from placement_checks.observe.journal.work_events import (
 )
 
 CARD, JOB, SCRIPT_END, END = "GPU-aaaa", "ray:1", 40, 50
-HOST = Host("h", Inventory("1", (Card(CARD, "card", 100, 0),), (CARD,), (CARD,)), (CARD,))
+HOST = Host("h", Inventory("1", (InstalledCard(CARD, "card", 100, 0),), (CARD,), (CARD,)), (CARD,))
 OPENING = [
     HostAdded(at=0, described=HOST.as_json(), tags=[None], simulated=False),
     BecameDriver(at=0, process="1/1"),
@@ -93,7 +93,7 @@ def died(at, pid, **more):
 def used(at, pid):
     return [
         Sighted(at=at, process=f"{pid}/1", name="", is_local=True, before=False, of_run=True, worker="driver"),
-        Row(at=at, process=f"{pid}/1", device=CARD, memory=50),
+        RowListed(at=at, process=f"{pid}/1", device=CARD, memory=50),
     ]
 
 

@@ -5,14 +5,14 @@ import random
 import pytest
 
 from placement_checks.plan import packing, planner
-from placement_checks.plan.model import Demand, Node
+from placement_checks.plan.model import Demand, PlannedNode
 from placement_checks.plan.planner import plan
 
 V100, A100 = "accelerator_type:V100", "accelerator_type:A100"
 
 
 def node(gpus, cpus=math.inf, **resources):
-    return Node(gpus, {"CPU": cpus, **resources})
+    return PlannedNode(gpus, {"CPU": cpus, **resources})
 
 
 def demand(*bundles, count=1, label="trial"):

@@ -11,7 +11,7 @@ import pytest
 
 from placement_checks.evidence.model import Ask, Obstacle, Outcome
 from placement_checks.repro import folder, replay, script
-from placement_checks.repro.faults import Failure, fault_of
+from placement_checks.repro.faults import FailedCheck, fault_of
 from placement_checks.workloads import workload_of
 from placement_checks.workloads.sketch import Question
 from tests.unit.records import Run, card, overwritten_mask, reading, two_trials
@@ -52,7 +52,7 @@ def decides(case):
 
     def build(run, check, **document):
         failed = case(run, **document)
-        fault = fault_of(Failure(failed.scenario, failed.evidence, run.check(check), {"torch"}))
+        fault = fault_of(FailedCheck(failed.scenario, failed.evidence, run.check(check), {"torch"}))
         code = compile(fault.verdict, "verdict", "exec")
 
         def status(seen, **tables):

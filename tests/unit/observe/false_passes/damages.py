@@ -11,7 +11,7 @@ from placement_checks.observe.journal import work_events as work
 from placement_checks.observe.journal.journal import SERIAL
 
 _OF_SAMPLER = (
-    *(ev.SamplerStarted, ev.SamplerStopped, ev.Sighted, ev.Row, ev.RowGone, ev.Gone, ev.RayWorker, ev.MpsServer),
+    *(ev.SamplerStarted, ev.SamplerStopped, ev.Sighted, ev.RowListed, ev.RowGone, ev.Gone, ev.RayWorker, ev.MpsServer),
     *(ev.Stalled, ev.Unreadable, ev.Readable, run_ev.WentIdle),
 )
 _OF_HARNESS = (ev.HostAdded, ev.Stop, run_ev.NodeFound)

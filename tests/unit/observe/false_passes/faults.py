@@ -13,7 +13,7 @@ class _User:
         self.assigned = assigned
         children = {event.process for event in run.of(ev.Started) if event.worker == assigned.id}
         self.processes = {assigned.process, *children}
-        self.rows = [event for event in run.of(ev.Row, ev.RowGone) if event.process in self.processes]
+        self.rows = [event for event in run.of(ev.RowListed, ev.RowGone) if event.process in self.processes]
         self.cards = _cards(run, assigned.host)
 
     def has(self, event):
@@ -37,7 +37,7 @@ def _moved(run, user, slot, *, by_ray):
             return event.replace(slots=[(slot, 1)])
         if not user.has(event):
             return event
-        if isinstance(event, ev.Row | ev.RowGone):
+        if isinstance(event, ev.RowListed | ev.RowGone):
             return event.replace(device=card)
         if isinstance(event, work.Assigned) and by_ray:
             return event.replace(slots=[(slot, event.slots[0][1])], ray_ids=[str(slot)], mask=str(slot))
@@ -74,7 +74,7 @@ def collision(run, random):
 
 def unused_reservation(run, random):
     user = random.choice(_users(run))
-    signs = (ev.Row, ev.RowGone, ev.Sighted, ev.Changed, ev.Settled, ev.Allocated, ev.CudaLoaded, ev.Called)
+    signs = (ev.RowListed, ev.RowGone, ev.Sighted, ev.Changed, ev.Settled, ev.Allocated, ev.CudaLoaded, ev.Called)
     return run.changed(event for event in run.events if not (user.has(event) and isinstance(event, signs)))
 
 
@@ -85,7 +85,7 @@ def empty_context(run, random):
     def emptied(event):
         if user.has(event) and isinstance(event, ev.SelfReading):
             return event.replace(used=[], held=[], peak=[], freed=[])
-        return event.replace(memory=2**28) if user.has(event) and isinstance(event, ev.Row) else event
+        return event.replace(memory=2**28) if user.has(event) and isinstance(event, ev.RowListed) else event
 
     return run.changed(emptied(each) for each in run.events if not (user.has(each) and isinstance(each, ev.Allocated)))
 

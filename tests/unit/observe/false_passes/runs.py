@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.host import Host
-from placement_checks.gpu.inventory import Card, Inventory
+from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal import events as ev
 from placement_checks.observe.journal import run_events as run
@@ -100,7 +100,9 @@ def _setting(hosts, is_script, end):
     events, is_cluster = [], len(hosts) > 1
     for host in hosts:
         cards = tuple(uuid(host, slot) for slot in (0, 1))
-        inventory = Inventory("1", tuple(Card(card, "card", 2**34, n) for n, card in enumerate(cards)), cards, cards)
+        inventory = Inventory(
+            "1", tuple(InstalledCard(card, "card", 2**34, n) for n, card in enumerate(cards)), cards, cards
+        )
         described, tags = Host(host, inventory, cards).as_json(), [host, None] if host == "a" else [host]
         if is_cluster:
             events.append(run.NodeFound(at=0, node=host, name=host))
@@ -199,7 +201,7 @@ class Life:
             ev.Changed(at=at - 0.05, **seen),
             ev.Changed(at=at, **busy),
             ev.Sighted(at=at + 0.01, worker=self.id if has_child else "driver", **sighting, **user),
-            ev.Row(at=at + 0.01, device=card, memory=2**29, **user),
+            ev.RowListed(at=at + 0.01, device=card, memory=2**29, **user),
             ev.Settled(at=at + 0.02, **busy),
             ev.Allocated(at=at + 0.03, ordinals=[0], since=self.start, **busy),
         ]
@@ -235,7 +237,7 @@ def behind_host_pids(whole):
     """The same run in a container, where NVML's PIDs name no process."""
 
     def renamed(event):
-        if not isinstance(event, ev.Row | ev.RowGone | ev.Sighted):
+        if not isinstance(event, ev.RowListed | ev.RowGone | ev.Sighted):
             return event
         nameless = f"9{event.process.split('/')[0]}/0"
         if isinstance(event, ev.Sighted):

@@ -46,7 +46,7 @@ def first_with(fault, kind):
         (faults.unused_reservation, "actor", (work.Assigned, work.Constructed)),
         (faults.unused_reservation, "trial", (work.HolderAdded,)),
         (faults.empty_reservation, "trial", (work.GroupAsked,)),
-        (faults.lingering_row, "actor", (ev.Row,)),
+        (faults.lingering_row, "actor", (ev.RowListed,)),
     ],
     ids=["an actor's start", "a trial", "a placement group", "a row"],
 )
@@ -69,7 +69,7 @@ def test_a_trial_whose_worker_has_a_late_clock_is_not_taken_for_withdrawn():
 @pytest.mark.parametrize("last_word", [None, ev.Started, work.Joining])
 def test_a_silent_workers_use_after_the_work_is_not_taken_for_the_drivers(kind, last_word):
     run = next(run for run in search.passing_saved() if not run.is_script)
-    card = run.of(ev.Row)[0].device
+    card = run.of(ev.RowListed)[0].device
     life = runs.Life(None, "70000/1", kind, None, run.ended + 2, run.ended + 3)
     events = life.beginning() + life.use(0, card=card) + life.ending(run.ended + 9)
     spoken = {None: (), ev.Started: (ev.Started,), work.Joining: (ev.Started, work.Joining)}[last_word]
@@ -88,6 +88,6 @@ def test_a_driver_that_falls_silent_before_it_joins_ray_hides_no_empty_group():
 def test_a_task_whose_start_was_not_written_is_not_taken_for_the_drivers_child():
     run = next(run for run in search.passing_saved() if not run.is_script)
     life = runs.Life(None, "70000/1", "task", None, run.ended + 2, run.ended + 3)
-    events = life.beginning() + life.use(0, card=run.of(ev.Row)[0].device) + life.ending(run.ended + 9)
+    events = life.beginning() + life.use(0, card=run.of(ev.RowListed)[0].device) + life.ending(run.ended + 9)
     heard = [event for event in events if not isinstance(event, work.Assigned)]
     assert run.changed([*run.events, *heard], later=9).verdict() == "inconclusive"

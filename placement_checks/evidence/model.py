@@ -446,6 +446,14 @@ class Evidence:
     groups: tuple[PlacementGroup, ...] = ()
     waits: tuple[Wait, ...] = ()
 
+    @property
+    def keeps_older_rules(self) -> bool:
+        """Whether it was first saved in format 1 or 2, and so is exempt from the rules that came with format 3.
+
+        A saved file keeps its verdict. A rule of judgement that could change that verdict asks here first.
+        """
+        return self.first_format < 3
+
 
 LONG_WAIT = 8.0
 """Seconds for which a request must stay in Ray's queue to be recorded. Word between nodes takes a fraction of one."""

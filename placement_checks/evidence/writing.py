@@ -5,8 +5,9 @@ import errno
 import fcntl
 import glob
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -88,6 +89,21 @@ def require_folder(folder: Path, *, needs_space: bool = True) -> None:
 def spare_folder() -> Path:
     """A new folder among the temporary files, for results that their own disk does not take. Raises `OSError`."""
     return Path(tempfile.mkdtemp(prefix="placement-checks-"))
+
+
+def in_spare_folder(write: Callable[[Path], object]) -> Path:
+    """Calls `write` with a new folder among the temporary files, and returns that folder.
+
+    This is the fallback for results that their own disk does not take. If `write` raises, the folder is removed and the
+    error passes on. Raises `OSError` if no folder can be made.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="placement-checks-"))
+    try:
+        write(folder)
+    except Exception:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
 
 
 def _draft_prefix(name: str) -> str:

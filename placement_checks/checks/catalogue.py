@@ -6,9 +6,10 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from placement_checks.checks import built_in
+from placement_checks.checks.explain.causes import CAUSES, Cause
 from placement_checks.checks.findings import Judgement
 from placement_checks.evidence.model import Evidence, Sight
 
@@ -41,28 +42,52 @@ class Argument(enum.Enum):
         return True
 
 
+Sketch = Literal["reservation", "waiting", "shared_card", "bundle_card", "stray_use", "idle_card"]
+"""The kinds of fault that `repro` can show in a few lines of plain Ray."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Check:
+class CheckTraits:
+    """What other code may ask about a check, in place of matching its name. The defaults are neutral."""
+
+    title: str = "GPU work is not placed as expected"
+    """What has gone wrong if it fails, as the title of a bug report."""
+    promise: str = "The check passes."
+    """What holds if it passes, for the schema and for bug reports."""
+    is_about: Literal["holder", "process", "run"] = "holder"
+    """What each of its findings is about. A live run raises one alarm for each such subject."""
+    is_symptom: bool = False
+    """It fails for any error or hang at all, and so often in the wake of another check."""
+    has_grace: bool = False
+    """It fails only for what has lasted a while, so its failure needs no second look."""
+    needs_whole_run: bool = False
+    """Its failure says that something never happened, which a run that broke off cannot show."""
+    needs_whole_attempt: bool = False
+    """Its failure rests on everything that a holder's workers did since its attempt began."""
+    sketch: Sketch | None = None
+    """How a few lines of plain Ray can show its failure, if they can."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(CheckTraits):
     """A built-in check, which is named after its function."""
 
     function: Callable[..., Judgement]
     """It gets the `Attribution` and, unless the argument is a switch, the argument."""
-    promise: str
-    """What holds if it passes, for the schema and for bug reports."""
     fails: str
     """The end of a sentence that begins "Fails when"."""
     detail: str
+    """The rest of its section in the manual."""
     no_subject: str
     """What a report says if there was nothing to judge."""
     causes: tuple[str, ...]
+    """The ids of the usual causes of its failure, for the manual."""
     argument: Argument = Argument.SWITCH
     by_default: bool = False
     judges_gpus: bool = True
     """Whether its pass says something about GPUs. A run in which no such check passed is inconclusive."""
     passes_on_absence: bool = False
     """It passes where no GPU was touched at all, so its pass says something only if the scenario names it."""
-    needs_whole_run: bool = False
-    """Its failure says that something never happened, which a run that broke off cannot show."""
     needs: tuple[Sight, ...] = ()
     """What the evidence must be able to show for it to pass. `judge` deals with any lack, so the check need not."""
 
@@ -91,6 +116,17 @@ def checks() -> dict[str, Check]:
     modules = [importlib.import_module(f"{built_in.__name__}.{name}").__name__ for name in (*_FIRST_MODULES, *found)]
     ordered = sorted(_declared, key=lambda check: (not check.by_default, modules.index(check.function.__module__)))
     return {check.name: check for check in ordered}
+
+
+def check_traits(name: str) -> CheckTraits:
+    """The traits of the check with this name. A check of the user's own has neutral ones."""
+    return checks().get(name) or CheckTraits()
+
+
+def cause(cause_id: str) -> Cause:
+    """The record of the cause with this id. An unknown one, as from a check of the user's own, has neutral traits."""
+    checks()  # causes are defined as the checks' modules load
+    return CAUSES.get(cause_id) or Cause()
 
 
 def is_required(name: str, evidence: Evidence) -> bool:

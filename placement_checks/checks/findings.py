@@ -88,7 +88,7 @@ def finding(
     if rows is None:
         rows = chain(rows_of(attribution, work), (bare_row(attribution, it) for it in pieces if it.work is None))
     places = tuple(islice(_places(attribution, pieces) if places is None else places, MOST_ROWS))
-    text, remedy = remedies.fitted(fitting, Circumstances(attribution, work, places))
+    text, remedy, *_ = remedies.fitted(fitting, Circumstances(attribution, work, places))
     return Finding(
         message=message,
         cause=cause,

@@ -82,7 +82,7 @@ def explain(name: str) -> str:
         raise UsageError(unknown_check(name))
     parts = [_wrap(f"{name} fails when {check.fails}. {_switch(check)}"), _wrap(check.detail), "Usual causes:"]
     for cause in check.causes:
-        text, remedy = CAUSES[cause]
+        text, remedy, *_ = CAUSES[cause]
         parts.append("\n".join([f"  {cause}", _wrap(text, indent=4), _wrap(f"Remedy: {remedy}", indent=4)]))
     return "\n\n".join(parts)
 
@@ -111,7 +111,7 @@ def _switch(check: Check) -> str:
 
 
 def _cause_table(causes: Iterable[str]) -> str:
-    return _table(("Cause", "What happened", "Remedy"), [(f"`{cause}`", *CAUSES[cause]) for cause in causes])
+    return _table(("Cause", "What happened", "Remedy"), [(f"`{cause}`", *CAUSES[cause][:2]) for cause in causes])
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

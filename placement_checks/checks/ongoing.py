@@ -59,7 +59,7 @@ def _is_old_enough(attribution: Attribution, found: Finding) -> bool:
     if found.cause == "use_outside_work" and all(row.graphics for row in found.rows) and not attribution.assignments:
         return False  # a window of a script that is yet to start Ray, and so to become the driver
     may_be_a_worker = found.cause in ("driver_uses_gpu", "use_outside_work") and any(
-        row.mask == "?" for row in found.rows
+        not row.mask_is_known for row in found.rows
     )
     delay = TABLES_DELAY if may_be_a_worker or found.cause == "double_booked" else JOURNAL_DELAY
     return not found.places or min(place.start for place in found.places) <= attribution.evidence.duration - delay

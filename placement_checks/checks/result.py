@@ -11,6 +11,9 @@ Verdict = Literal["pass", "fail", "inconclusive", "error", "not_applicable"]
 
 _VERDICTS_WORST_LAST: tuple[Verdict, ...] = ("not_applicable", "pass", "inconclusive", "fail", "error")
 
+UNKNOWN_MASK = "?"
+"""Stands in a `Row`, and in its JSON, for a mask that was never read."""
+
 
 class Row(NamedTuple):
     """One process on one device. Devices are named by NVML's index, after the host where there are several."""
@@ -21,7 +24,7 @@ class Row(NamedTuple):
     reserved: float
     assigned: tuple[str, ...]
     mask: str | None
-    """None if unset, `?` if never read."""
+    """None if unset, `UNKNOWN_MASK` if never read."""
     device: str | None
     """Where it was seen holding a context; None if nowhere."""
     uuid: str | None = None
@@ -31,6 +34,10 @@ class Row(NamedTuple):
     """Only where the finding is about it."""
     graphics: bool = False
     """The context is a renderer's, such as EGL's, and not CUDA's."""
+
+    @property
+    def mask_is_known(self) -> bool:
+        return self.mask != UNKNOWN_MASK
 
 
 class Place(NamedTuple):

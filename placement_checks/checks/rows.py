@@ -4,10 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from placement_checks.attribution import Attribution, memory
 from placement_checks.attribution.model import Piece, Relation, Work
-from placement_checks.checks.result import Row
+from placement_checks.checks.result import UNKNOWN_MASK, Row
 from placement_checks.evidence.model import DeviceId
-
-_NEVER_READ = "?"
 
 
 def rows_of(attribution: Attribution, some_work: Iterable[Work]) -> Iterator[Row]:
@@ -21,7 +19,7 @@ def rows_of(attribution: Attribution, some_work: Iterable[Work]) -> Iterator[Row
             attribution.pid(assignment.process),
             assignment.reserved,
             tuple(map(attribution.label, assignment.assigned)),
-            readings[-1].mask if readings else _NEVER_READ,
+            readings[-1].mask if readings else UNKNOWN_MASK,
         )
         by_device: dict[DeviceId, list[Piece]] = {}
         for piece in work.pieces:
@@ -36,7 +34,7 @@ def bare_row(attribution: Attribution, piece: Piece) -> Row:
     """For a piece that no work accounts for."""
     process = attribution.processes.get(piece.context.process)
     readings = attribution.readings(piece.context.process)
-    name, mask = process.name if process else "unknown", readings[-1].mask if readings else _NEVER_READ
+    name, mask = process.name if process else "unknown", readings[-1].mask if readings else UNKNOWN_MASK
     return Row(None, name, attribution.pid(piece.context.process), 0, (), mask, *_use(attribution, [piece]))
 
 

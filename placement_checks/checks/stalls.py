@@ -32,6 +32,8 @@ CAUSE = causes.define(
     "The fault is Ray's, not your code's. Its scheduler picks a node or a bundle without regard to what is free on"
     " each card, and does not look again.",
     'Use scheduling_strategy="SPREAD". Inside a placement group, give each worker the index of its bundle.',
+    is_stall=True,
+    has_headline=False,
 )
 
 

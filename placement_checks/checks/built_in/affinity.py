@@ -37,6 +37,7 @@ class _Named(NamedTuple):
 
 @declare(
     argument=Argument.DEVICE_BY_NAME,
+    title="A worker is on another GPU than the one that it should have",
     promise="The only device that each named actor, or `trials`, may use.",
     fails="a named actor, or `trials`, is on any other device",
     detail="`index` is NVML's, as nvidia-smi shows it, and `uuid` may be a prefix. A name also stands for the actors"
@@ -89,6 +90,7 @@ def _why_not_chosen(
 
 @declare(
     argument=Argument.ACTORS,
+    title="Actors that should share a GPU do not",
     promise="Actors that all share one device.",
     fails="the named actors do not all share one device",
     detail="Each must be seen using the device to pass.",
@@ -118,6 +120,7 @@ def together(attribution: Attribution, names: Sequence[str]) -> Judgement:
 
 @declare(
     argument=Argument.NAMES,
+    title="Workers that should be on different GPUs share one",
     promise="Names of which no two share a device; or one name, or `trials`, of which no two do.",
     fails="actors of two of the names share a device or, with one name, two of its actors or trials do",
     detail="Among several names, actors of one name may share, and two names that have one device in turn are"

@@ -24,6 +24,7 @@ _IGNORED = causes.define(
     "The fault is Ray's, not your code's: it gave a worker a card of its placement group that is not its bundle's."
     " Releases up to 2.39 do so.",
     "Use Ray 2.40 or later. If this Ray is one of those, report it: `placement-checks repro` writes the report.",
+    has_headline=False,
 )
 
 
@@ -59,6 +60,8 @@ class _Contradiction(NamedTuple):
 @declare(
     by_default=True,
     judges_gpus=False,
+    sketch="bundle_card",
+    title="Workers get other GPUs than those of their placement group's bundles",
     promise="Workers of a placement group are on the cards of their bundles.",
     fails="workers' devices contradict their bundles",
     detail="Bundles that add up to more than one GPU cannot share a card, nor can a bundle and other work that would"

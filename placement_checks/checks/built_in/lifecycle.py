@@ -24,6 +24,8 @@ _FATES = {"ignored": "this API stack ignores", "renamed": "RLlib has renamed", "
     by_default=True,
     judges_gpus=False,
     needs=("requests",),
+    sketch="reservation",
+    title="The GPUs that a config asks for are not reserved",
     promise="Ray reserves the GPUs that were asked for.",
     fails="Ray reserved other GPUs than the scenario asked for",
     detail="The keys that RLlib reads must add up to the bundles' GPUs, no GPU may be asked for under a key that it"
@@ -84,6 +86,9 @@ def _unread(ask: Ask) -> _Complaint:
     judges_gpus=False,
     needs=("requests", "whole_run"),
     needs_whole_run=True,
+    sketch="waiting",
+    is_symptom=True,
+    title="Work that asks for GPUs never starts",
     promise="Every trial, actor and placement group gets its turn, unless it is withdrawn.",
     fails="a holder or a placement group still waits at the end, or waits although free GPUs could hold it",
     detail="A request that can never fit fails before launch. Work that was withdrawn before its turn, by a time"
@@ -154,6 +159,8 @@ def _never_started(holder: Holder) -> _Complaint:
     by_default=True,
     judges_gpus=False,
     needs=("endings",),
+    is_symptom=True,
+    title="Work on a GPU ends in an error",
     promise="Every trial, actor and task with a GPU ends well, before the timeout.",
     fails="a holder ends badly, or has not ended at the timeout",
     detail="A holder ends badly if its last attempt's task or constructor raised, or its process died unasked, whatever"
@@ -221,6 +228,8 @@ def _last_error(holder: Holder) -> str:
     argument=Argument.COUNT,
     judges_gpus=False,
     needs_whole_run=True,
+    is_about="run",
+    title="Another number of trials than expected runs at once",
     promise="The peak number of trials that hold their resources at once.",
     fails="the peak number of trials that hold their resources at once is not N",
     detail="A trial that starts as another ends does not overlap it. Actors and tasks count only in a run without"

@@ -37,6 +37,8 @@ _CONTEXT_EACH = causes.define(
 
 
 @declare(
+    needs_whole_attempt=True,
+    title="A worker takes more memory than its fraction of the GPU",
     promise="Peak memory on a device, context included, stays within the reserved share.",
     fails="a holder's peak memory on a device, contexts included, is above its share of the card",
     detail="The peak is NVML's figures, summed at one moment over the holder's processes, its idle workers included."
@@ -86,6 +88,7 @@ def _has_its_whole_share(attribution: Attribution, attempt: HolderAttempt) -> bo
 
 @declare(
     argument=Argument.SIZE,
+    title="A worker takes more GPU memory than expected",
     promise="The most GPU memory of one trial or actor.",
     fails="a holder's peak memory is above SIZE",
     detail="The peak is measured as for `memory_within_share`, over all the holder's devices together.",
@@ -124,6 +127,7 @@ def _unmeasured(attribution: Attribution) -> Findings:
 
 @declare(
     argument=Argument.SIZE,
+    title="Each worker's CUDA context takes more memory than expected",
     promise="The most that a process may cost beyond what torch's allocator holds.",
     fails="a process costs more than SIZE on a device beyond what torch's allocator holds",
     detail="The finding says how many such processes fit on the card, and what one actor for them all would save.",

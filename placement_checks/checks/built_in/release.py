@@ -48,6 +48,8 @@ class _Leftover(NamedTuple):
 
 @declare(
     by_default=True,
+    has_grace=True,
+    title="A process keeps its GPU after its work has ended",
     promise="No context outlives its trial or actor.",
     fails=f"a context outlives its holder by more than {RELEASE_GRACE:g} s",
     detail="A process that Tune keeps for reuse is exempt until Tune drops it, and so is one that goes on to other"

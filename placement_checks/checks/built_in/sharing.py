@@ -53,6 +53,8 @@ class _Crowd(NamedTuple):
 
 @declare(
     by_default=True,
+    sketch="shared_card",
+    title="Two workers end up on a GPU that one of them reserved whole",
     promise="A device reserved whole is no other GPU worker's at the same time.",
     fails="a whole-GPU worker has a device at the same time as another worker that reserved a GPU",
     detail="A device is a worker's by assignment, by a narrowed mask or by a context, its subprocesses' included. The"
@@ -203,6 +205,8 @@ def _overbooking(attribution: Attribution, crowd: _Crowd) -> set[str]:
 
 @declare(
     by_default=True,
+    sketch="shared_card",
+    title="The fractions that are assigned to one GPU add up to more than 1",
     promise="The shares of a device add up to at most 1.",
     fails="the shares of one device add up to more than 1",
     detail="It judges Ray's assignments alone, and allows for Ray rounding each share to 1/10,000.",

@@ -19,6 +19,8 @@ from placement_checks.evidence.model import Assignment, PlacementGroup
 
 @declare(
     by_default=True,
+    sketch="stray_use",
+    title="A worker uses a GPU that it was not assigned",
     promise="A process with a reservation uses only the devices that it was assigned.",
     fails="a process with a reservation has a context on a device that it was not assigned",
     detail="A subprocess is held to its worker's assignment, and a graphics context counts. A wide mask is no fault so"
@@ -59,6 +61,8 @@ def _by_assignment(pieces: Iterable[Piece]) -> list[tuple[Work, list[Piece]]]:
     by_default=True,
     needs_whole_run=True,
     needs=("endings", "whole_run"),
+    sketch="idle_card",
+    title="A reserved GPU stays idle",
     promise="Every reserved GPU is used.",
     fails="a holder that ended well left a reserved GPU idle, or nothing used a bundle with a GPU",
     detail="Each completed or paused attempt is judged, except one without a result where another has one, and so is"
@@ -224,6 +228,8 @@ def _fewest_devices(*amounts: float) -> int:
 @declare(
     by_default=True,
     passes_on_absence=True,
+    is_about="process",
+    title="A process uses a GPU without reserving one",
     promise="No process uses a GPU without reserving one.",
     fails="a process of the run holds a context without a reservation",
     detail="A Ray worker has only its own reservation, not its trial's, and only while its task or actor runs. The"

@@ -4,14 +4,35 @@ A cause that one check alone can give may stand beside that check, through `defi
 run's setting, and each remedy is proven by a row of the table in `tests/integration/remedies`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Cause(NamedTuple):
-    """What happened, and what to do about it."""
+    """What happened, what to do about it, and the traits by which other code tells causes apart."""
 
-    text: str
-    remedy: str
+    text: str = ""
+    remedy: str = ""
+    is_stall: bool = False
+    """Ray leaves work waiting although there is room for it, so the run would never end by itself."""
+    is_unfinished: bool = False
+    """It says only that the run ended before the work did."""
+    is_catch_all: bool = False
+    """Any error of the workload can have it, so only the finding's message tells one such error from another."""
+    is_script_exit: bool = False
+    """The script itself failed. The finding's details say where its output is."""
+    is_plain_disuse: bool = False
+    """A worker could see the GPU that it was assigned, and left it idle."""
+    defies_short_script: bool = False
+    """A few lines of plain Ray cannot show it, even where they can show other failures of the same check."""
+    recurs_with_stand_ins: bool = False
+    """It lies in what was asked of Ray, so empty actors that ask for the same bring it about again."""
+    has_headline: bool = True
+    """The first sentence of its text is worth searching for, and so belongs in the title of a bug report."""
+
+    @property
+    def headline(self) -> str:
+        """The words that it adds to the title of a bug report, which may be none."""
+        return self.text.split(". ")[0].rstrip(".") if self.has_headline else ""
 
 
 HIDE_GPUS = "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1"
@@ -40,7 +61,9 @@ CAUSES = {
         "Choose fractions that add up to at most 1 on each card, such as 0.5 or 0.25.",
     ),
     "fraction_above_one": Cause(
-        "Above one GPU, Ray takes only whole numbers.", "Round the request, or split it into several bundles."
+        "Above one GPU, Ray takes only whole numbers.",
+        "Round the request, or split it into several bundles.",
+        defies_short_script=True,
     ),
     "missing_accelerator_type": Cause(
         "No node has that accelerator type. Ray labels a node by its first card only.",
@@ -52,6 +75,8 @@ CAUSES = {
     "never_placed": Cause(
         "Ray found no room for it before the run ended.",
         "Lower the request, or raise `timeout` or time_budget_s if it was only waiting for its turn.",
+        is_unfinished=True,
+        defies_short_script=True,
     ),
     "too_few_at_once": Cause(
         "Some resource ran out first, or trials ended before the others had started.",
@@ -94,14 +119,20 @@ CAUSES = {
     "workload_error": Cause(
         "The workload raised an error, or its process died.",
         "Ray's logs, in the run's ray-logs or in /tmp/ray, have the traceback.",
+        is_catch_all=True,
+        defies_short_script=True,
     ),
     "mask_too_short": Cause(
         "runtime_env sets CUDA_VISIBLE_DEVICES to fewer GPUs than the node has. Before 2.60, Ray crashes a worker whose"
         " GPU lies beyond the end of that list; since then, it gives the worker the list's GPUs instead.",
         "Take the variable out of runtime_env. To limit Ray to some cards, set it before Ray starts.",
     ),
-    "script_failed": Cause("The script raised an error, or was killed.", "Its own output says why."),
-    "timed_out": Cause("The deadline passed before the run ended.", "Raise `timeout`, or stop the trials sooner."),
+    "script_failed": Cause(
+        "The script raised an error, or was killed.", "Its own output says why.", is_script_exit=True
+    ),
+    "timed_out": Cause(
+        "The deadline passed before the run ended.", "Raise `timeout`, or stop the trials sooner.", is_unfinished=True
+    ),
     # Placement
     "double_booked": Cause(
         "Ray's scheduler gave out one slot of one node beyond its capacity.",
@@ -110,10 +141,12 @@ CAUSES = {
     "mask_in_runtime_env": Cause(
         "runtime_env sets CUDA_VISIBLE_DEVICES. Ray maps each worker's GPUs through that mask, whatever it reserved.",
         "Take the variable out of runtime_env. To limit Ray to some cards, set it before Ray starts.",
+        recurs_with_stand_ins=True,
     ),
     "nodes_share_card": Cause(
         "Two Ray nodes on one host both count the card as theirs.",
         "Start each node under a CUDA_VISIBLE_DEVICES of its own.",
+        defies_short_script=True,
     ),
     "masks_not_set": Cause(
         "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES tells Ray not to set masks, so every worker sees every card.",
@@ -148,6 +181,7 @@ CAUSES = {
     "graphics_ignores_mask": Cause(
         "A renderer opened a graphics context. EGL picks its card without CUDA_VISIBLE_DEVICES, and often takes GPU 0.",
         "Reserve a GPU for that worker and name it to the renderer, as by MUJOCO_EGL_DEVICE_ID; or render on the CPU.",
+        defies_short_script=True,
     ),
     "accelerator_type_picks_node": Cause(
         "accelerator_type picks a node, not a card: Ray labels a node by its first card and then gives out any.",
@@ -163,9 +197,12 @@ CAUSES = {
     "never_used": Cause(
         "The code never puts anything on the GPU that it reserved.",
         'Move the model and data to "cuda", or drop the reservation.',
+        is_plain_disuse=True,
     ),
     "partly_used": Cause(
-        "The code uses only some of the GPUs that it reserved.", "Spread the work over them all, or reserve fewer."
+        "The code uses only some of the GPUs that it reserved.",
+        "Spread the work over them all, or reserve fewer.",
+        is_plain_disuse=True,
     ),
     "empty_bundle": Cause(
         "A bundle reserves a GPU, but no worker asked for it.",
@@ -192,10 +229,12 @@ CAUSES = {
     "detached_child": Cause(
         "A child process was left running, and Ray has since counted its GPU as free.",
         "End child processes, and wait for them, before the trial or actor ends.",
+        defies_short_script=True,
     ),
     "undecided": Cause(
         "The evidence does not decide the cause.",
         "Compare assigned, mask and device in the table, and look for code that touches CUDA or its variables early.",
+        has_headline=False,
     ),
     # Missing evidence
     "no_subject": Cause(
@@ -284,7 +323,7 @@ OVERBOOKED = ("mask_in_runtime_env", "double_booked", "nodes_share_card")
 """Why Ray assigned one device to workers that do not fit on it together."""
 
 
-def define(name: str, text: str, remedy: str) -> str:
+def define(name: str, text: str, remedy: str, **traits: Any) -> str:
     """Adds a cause, and gives its id back."""
-    CAUSES[name] = Cause(text, remedy)
+    CAUSES[name] = Cause(text, remedy, **traits)
     return name

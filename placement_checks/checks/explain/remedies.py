@@ -187,7 +187,7 @@ def ranks_share_card(setting: Circumstances) -> Cause | None:
     if (worker := setting.worker) is None:
         return None
     if worker.runtime_env_mask is not None:
-        text, remedy = _fitted("mask_in_runtime_env", setting)
+        text, remedy, *_ = _fitted("mask_in_runtime_env", setting)
         return Cause(f"{_NCCL_REFUSES} {text}", remedy)
     if setting.was_assigned_a_shared_card:
         return None

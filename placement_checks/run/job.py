@@ -1,13 +1,13 @@
 """What the harness hands to the processes of one run, through its private temporary folder."""
 
 import pickle
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.gpu.host import Host
+from placement_checks.startup import programs
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "ray.log"
@@ -94,11 +94,4 @@ class Job:
         return job
 
 
-def command(module: str, *paths: Path) -> list[str]:
-    """Runs a module's `main`, with nothing imported from the working folder.
-
-    Not with `-m`: Ray would put the module's folder on every worker's path.
-    """
-    code = f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
-    safe_path = ["-P"] if sys.version_info >= (3, 13) else []  # it imports `linecache` before it runs the code
-    return [sys.executable, *safe_path, "-c", code, *map(str, paths)]
+command = programs.main_of

@@ -17,11 +17,12 @@ from placement_checks.evidence import files
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.journal.journal import now
 from placement_checks.run.cluster import surroundings
-from placement_checks.run.job import Job, command
+from placement_checks.run.job import Job
 from placement_checks.run.keeper import leftovers, owned_run, saving, sweep
 from placement_checks.run.progress import Progress, ProgressReader
 from placement_checks.run.signals import interrupts
 from placement_checks.run.signals.signal_relay import SignalRelay
+from placement_checks.startup import programs
 
 OnProgress = Callable[[Progress], None]
 
@@ -43,7 +44,7 @@ class KeeperProcess:
         self._connection, theirs = Pipe()
         with theirs, interrupts.all_blocked() as self.blocked_signals:
             self._process = subprocess.Popen(
-                command("placement_checks.run.keeper.keeper", self.folder, out),
+                programs.main_of("placement_checks.run.keeper.keeper", self.folder, out),
                 cwd="/",
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,

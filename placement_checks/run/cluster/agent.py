@@ -15,9 +15,8 @@ from placement_checks.observe import procfs
 from placement_checks.observe.journal.confided import Candidate, Confided
 from placement_checks.observe.journal.events import JournalEvent, SamplerFailed, SamplerStarted, Stop
 from placement_checks.observe.journal.journal import Journal, now
-from placement_checks.run.job import command
 from placement_checks.simulator.machine import Card, Machine
-from placement_checks.startup import shipped
+from placement_checks.startup import programs, shipped
 
 
 class Agent:
@@ -49,7 +48,7 @@ class Agent:
                 self._release_workers()
                 raise
             self._journal.create()
-            sampler = [*command("placement_checks.observe.sampler.sampler", self._folder), self._run_name]
+            sampler = programs.main_of("placement_checks.observe.sampler.sampler", self._folder, self._run_name)
             self._sampler = subprocess.Popen(sampler, env=self._environment, cwd="/")
         return self._survey
 
@@ -68,10 +67,9 @@ class Agent:
         return now(), self._batch[1], self._batch[2]
 
     def _make_folder(self, spares_work: bool) -> None:
-        keeper = command("placement_checks.run.cluster.node_keeper", self._folder)
-        self._keeper = subprocess.Popen(
-            [*keeper, "sampler" if spares_work else "all"], cwd="/", stdin=subprocess.PIPE, start_new_session=True
-        )
+        to_end = "sampler" if spares_work else "all"
+        keeper = programs.main_of("placement_checks.run.cluster.node_keeper", self._folder, to_end)
+        self._keeper = subprocess.Popen(keeper, cwd="/", stdin=subprocess.PIPE, start_new_session=True)
         self._keeper.wait()  # until it has left this process's tree
         self._folder.mkdir(mode=0o700)
 

@@ -11,11 +11,12 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe.journal.events import Stop
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE, wake
-from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job, command
+from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job
 from placement_checks.run.keeper import saving, sweep
 from placement_checks.run.keeper.harness_link import HarnessLink
 from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live.so_far import Saver
+from placement_checks.startup import programs
 
 TICK = 0.05
 """Seconds between two of the keeper's looks at its run."""
@@ -130,7 +131,7 @@ class Observers:
 
     def _start(self, module: str, environment: dict[str, str], folder: Path | None = None) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
-            command(module, self._job.folder),
+            programs.main_of(module, self._job.folder),
             env=environment,
             cwd=folder,
             stdin=subprocess.DEVNULL,

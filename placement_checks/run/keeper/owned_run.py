@@ -14,12 +14,13 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE
-from placement_checks.run.job import LOG_FILE, Job, command
+from placement_checks.run.job import LOG_FILE, Job
 from placement_checks.run.keeper import leftovers, outcomes, saving, sweep
 from placement_checks.run.keeper.harness_link import HarnessLink
 from placement_checks.run.keeper.observers import TICK, Observers, RunEndedError, broken
 from placement_checks.run.masking import log_pipe
 from placement_checks.run.signals.interrupts import SIGNALS
+from placement_checks.startup import programs
 
 _SLOW_ENDING = 2.0
 _AFTER_SECOND_SIGNAL = 10.0
@@ -116,7 +117,7 @@ class _OwnedRun:
         job = self._job
         try:
             return subprocess.Popen(
-                job.command or command(_DRIVER, job.folder),
+                job.command or programs.main_of(_DRIVER, job.folder),
                 env=environment,
                 cwd=job.working_folder,
                 stdin=subprocess.DEVNULL,

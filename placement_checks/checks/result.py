@@ -11,6 +11,8 @@ Verdict = Literal["pass", "fail", "inconclusive", "error", "not_applicable"]
 
 _VERDICTS_WORST_LAST: tuple[Verdict, ...] = ("not_applicable", "pass", "inconclusive", "fail", "error")
 
+UNDECIDED = "undecided"
+"""The cause of a finding whose facts fit several causes, or none."""
 UNKNOWN_MASK = "?"
 """Stands in a `Row`, and in its JSON, for a mask that was never read."""
 

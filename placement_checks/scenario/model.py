@@ -25,7 +25,7 @@ from placement_checks.scenario.sections.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.sections.quirks import QuirkSpec, WrittenQuirks
 from placement_checks.scenario.sections.schedulers import SchedulerSpec
 from placement_checks.scenario.sections.script import ScriptSpec
-from placement_checks.scenario.sections.steps import Step, StepHistory
+from placement_checks.scenario.sections.steps import Step, Timeline
 from placement_checks.scenario.sections.tune import TuneSpec
 from placement_checks.scenario.sections.waivers import names_of_nothing
 from placement_checks.scenario.values.data import as_json
@@ -102,9 +102,13 @@ class Scenario(Section):
         return next(key for key in WORKLOADS if getattr(self, key))
 
     @property
-    def history(self) -> StepHistory:
-        """All that happens to its actors and placement groups."""
-        return StepHistory(self.actors or {}, self.placement_groups, self.steps)
+    def timeline(self) -> Timeline:
+        """All that is to happen to its actors and placement groups, in order. Each use works it out afresh."""
+        return Timeline(self.actors or {}, self.placement_groups, self.steps)
+
+    @property
+    def history(self) -> Timeline:
+        return self.timeline
 
     @property
     def devices(self) -> tuple[CardRequest, ...]:
@@ -195,9 +199,9 @@ class Scenario(Section):
             given["reproduces_on_ray"] = None if versions is None else str(versions).strip()
 
     @model_validator(mode="after")
-    def _has_a_possible_history(self) -> "Scenario":
+    def _has_a_possible_timeline(self) -> "Scenario":
         if self.steps or any(actor.group for actor in (self.actors or {}).values()):
-            refuse(self.history.problems)
+            refuse(self.timeline.problems)
         return self
 
     @field_validator("nodes", mode="wrap")

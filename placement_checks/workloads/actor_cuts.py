@@ -18,7 +18,7 @@ _Item = TypeVar("_Item")
 
 
 def cuts(document: Document) -> Iterator[Cut]:
-    yield from _no_history(document)
+    yield from _simpler_timeline(document)
     yield from _fewer_names(document)
     yield from _fewer_steps(document)
     yield from _fewer_of_each(document)
@@ -37,7 +37,7 @@ def up_to_step(document: Document, count: int) -> Document:
     return _without_names({**document, "steps": steps[:count]}, only_later(_ON_ACTORS), only_later(_ON_GROUPS))
 
 
-def _no_history(document: Document) -> Iterator[Cut]:
+def _simpler_timeline(document: Document) -> Iterator[Cut]:
     steps = document.get("steps", [])
     if not steps:
         return

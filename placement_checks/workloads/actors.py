@@ -20,8 +20,8 @@ from placement_checks.scenario.sections.actors import HOLD_CONTEXT, TaskSpec, Wo
 from placement_checks.scenario.sections.steps import Move, NumberedActor
 from placement_checks.scenario.values.resources import Bundle
 from placement_checks.workloads import actor_cuts, actors_sketch, user_code
+from placement_checks.workloads.actors_request import request_of, settled
 from placement_checks.workloads.cuts import Cut
-from placement_checks.workloads.history import request_of, settled
 from placement_checks.workloads.sketch import Question, Sketch
 from placement_checks.workloads.workload import DriverServices, Workload
 
@@ -35,10 +35,10 @@ class Actors(Workload):
     _journal: Journal
 
     def __init__(self, scenario: Scenario) -> None:
-        self._history = history = scenario.history
-        self._specs = {name: settled(spec, history.groups) for name, spec in history.actors.items()}
+        self._timeline = timeline = scenario.timeline
+        self._specs = {name: settled(spec, timeline.groups) for name, spec in timeline.actors.items()}
         self._reserving = dict(self._specs)
-        self._restarted = {actor.name for move in history.moves if move.verb == "restart" for actor in move.actors}
+        self._restarted = {actor.name for move in timeline.moves if move.verb == "restart" for actor in move.actors}
         self._code: dict[str, Any] = {}
         self._starts: Counter[NumberedActor] = Counter()
         self._handles: dict[NumberedActor, Any] = {}
@@ -48,14 +48,14 @@ class Actors(Workload):
         self._dying: list[Any] = []
         self._unplaced: set[str] = set()
         self._tasks: dict[Any, str | None] = {}
-        self.holders = sum(len(move.actors) for move in history.moves if move.verb == "start")
+        self.holders = sum(len(move.actors) for move in timeline.moves if move.verb == "start")
 
     def request(self) -> Request:
-        return request_of(self._history, self._reserving)
+        return request_of(self._timeline, self._reserving)
 
     def launch(self, driver: DriverServices) -> None:
         self._journal = driver.journal
-        for spec in (*self._specs.values(), *(move.tasks for move in self._history.moves if move.tasks)):
+        for spec in (*self._specs.values(), *(move.tasks for move in self._timeline.moves if move.tasks)):
             if spec.run.kind != "builtin":
                 self._code[spec.run.text] = user_code.load(spec.run)
         for name, spec in self._specs.items():
@@ -71,7 +71,7 @@ class Actors(Workload):
             "tasks": self._submit,
             "sleep": self._sleep,
         }
-        for move in self._history.moves:
+        for move in self._timeline.moves:
             verbs[move.verb](move)
             if move.wait:
                 self._wait()
@@ -79,7 +79,7 @@ class Actors(Workload):
         self._kill(Move(None, "kill", tuple(self._handles)))
 
     def sketch(self, question: Question, look: str, evidence: Evidence) -> Sketch:
-        return actors_sketch.sketch(self._history, question, look)
+        return actors_sketch.sketch(self._timeline, question, look)
 
     @staticmethod
     def cuts(document: Document, bundles: Sequence[Bundle]) -> Iterator[Cut]:
@@ -89,7 +89,7 @@ class Actors(Workload):
         import ray
 
         for name in move.groups:
-            spec = self._history.groups[name]
+            spec = self._timeline.groups[name]
             try:
                 self._groups[name] = ray.util.placement_group(spec.bundles, strategy=spec.strategy, name=name)
             except ValueError as error:
@@ -158,7 +158,7 @@ class Actors(Workload):
         import ray
 
         assert move.tasks
-        spec = settled(move.tasks, self._history.groups)
+        spec = settled(move.tasks, self._timeline.groups)
         with _refusal(f"The tasks of step {(move.step or 0) + 1} cannot be started"):
             code, arguments = self._call(spec)
             if _is_class(code) or not callable(code):
@@ -215,7 +215,7 @@ class Actors(Workload):
 
     def _holder(self, actor: NumberedActor) -> str:
         """An actor that is started again is a holder of its own, so that it cannot make up for the first."""
-        label, starts = self._history.label(actor), self._starts[actor]
+        label, starts = self._timeline.label(actor), self._starts[actor]
         return label if starts == 1 else f"{label} (start {starts})"
 
     def _announce(self, actor: NumberedActor) -> None:
@@ -240,7 +240,7 @@ class Actors(Workload):
 
         if spec.group is None:
             return spec.options()
-        index = spec.index_of(number, self._history.groups)
+        index = spec.index_of(number, self._timeline.groups)
         strategy = PlacementGroupSchedulingStrategy(self._groups[spec.group], -1 if index is None else index)
         return {**spec.options(), "scheduling_strategy": strategy}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from placement_checks.scenario.sections.actors import WorkSpec
 from placement_checks.scenario.sections.groups import EACH
-from placement_checks.scenario.sections.steps import Move, NumberedActor, StepHistory
-from placement_checks.workloads.history import settled
+from placement_checks.scenario.sections.steps import Move, NumberedActor, Timeline
+from placement_checks.workloads.actors_request import settled
 from placement_checks.workloads.sketch import (
     PATIENCE,
     CannotSketch,
@@ -36,28 +36,28 @@ _LOOK = "seen = {name: ray.get(worker.report.remote()) for name, worker in worke
 _ENDINGS = ("kill", "restart", "remove")
 
 
-def sketch(history: StepHistory, question: Question, look: str) -> Sketch:
+def sketch(timeline: Timeline, question: Question, look: str) -> Sketch:
     if question is Question.RESERVED:
         raise CannotSketch("Ray's public API does not say what it reserved for an actor")
-    return _Writer(history, question).sketch(look or "return True")
+    return _Writer(timeline, question).sketch(look or "return True")
 
 
 class _Writer:
     """The script keeps `workers`, `groups` and `tasks` by name, and `settle()` waits for all of them."""
 
-    def __init__(self, history: StepHistory, question: Question) -> None:
-        self._history, self._question = history, question
-        self._verbs = {move.verb for move in history.moves}
+    def __init__(self, timeline: Timeline, question: Question) -> None:
+        self._timeline, self._question = timeline, question
+        self._verbs = {move.verb for move in timeline.moves}
         self._found = Sketch(keys=("actors", "placement_groups", "steps"))
         self._up: dict[NumberedActor, None] = {}
-        self._restarted = {actor.name for move in history.moves if move.verb == "restart" for actor in move.actors}
+        self._restarted = {actor.name for move in timeline.moves if move.verb == "restart" for actor in move.actors}
 
     def sketch(self, look: str) -> Sketch:
-        found, history = self._found, self._history
-        for name, spec in history.actors.items():
+        found, timeline = self._found, self._timeline
+        for name, spec in timeline.actors.items():
             require_known(spec.written(), _KEYS, f"actors.{name}.")
         statements: list[str] = []
-        for move in history.moves:
+        for move in timeline.moves:
             if move.verb == "restart" and statements[-1:] != ["settle()"]:
                 statements.append("settle()")
             statements += [*self._move(move), *["settle()"] * move.wait]
@@ -72,18 +72,18 @@ class _Writer:
         statements.append(settle)
         tables = {
             "workers": True,
-            "groups": history.groups,
+            "groups": timeline.groups,
             "tasks": "tasks" in self._verbs,
             "aims": self._question is Question.LOOK_IN_BUNDLES,
             "seen": is_waiting,
         }
         names = [name for name, is_used in tables.items() if is_used]
         found.statements = [f"{', '.join(names)} = {', '.join(['{}'] * len(names))}", *statements]
-        found.looked_at = {history.label(actor) for actor in self._up}
+        found.looked_at = {timeline.label(actor) for actor in self._up}
         return found
 
     def _worker(self, look: str) -> str:
-        specs = self._history.actors.values()
+        specs = self._timeline.actors.values()
         has_code = any(spec.run.kind != "builtin" for spec in specs)
         if has_code and (self._question is Question.STARTED or any(spec.run.kind == "builtin" for spec in specs)):
             raise CannotSketch("some of its actors run code of their own, which --minimise may do without")
@@ -94,13 +94,13 @@ class _Writer:
         return ["time.sleep(2)  # for Ray to free what has ended"] * any(it in self._verbs for it in _ENDINGS)
 
     def _look(self) -> str:
-        others = ["[group.ready() for group in groups.values()]"] * bool(self._history.groups)
+        others = ["[group.ready() for group in groups.values()]"] * bool(self._timeline.groups)
         others += ["list(tasks.values())"] * ("tasks" in self._verbs)
         waits = [f"ray.get({' + '.join(others)})"] * bool(others)
         return "\n".join([*self._pause(), *waits, _LOOK])
 
     def _wait(self) -> str:
-        others = ["{name: group.ready() for name, group in groups.items()}"] * bool(self._history.groups)
+        others = ["{name: group.ready() for name, group in groups.items()}"] * bool(self._timeline.groups)
         others += ["tasks"] * ("tasks" in self._verbs)
         return "\n".join([*self._pause(), _CALLS, *[f"calls.update({' | '.join(others)})"] * bool(others), _WAIT])
 
@@ -128,7 +128,7 @@ class _Writer:
                 raise CannotSketch(f"a short script has no place for the step {move.verb}")
 
     def _create(self, name: str) -> str:
-        spec = self._history.groups[name]
+        spec = self._timeline.groups[name]
         require_known(spec.written(), ("bundles", "strategy"), f"placement_groups.{name}.")
         first, *others = bundles = amounts(spec.bundles)
         if others and all(it == first for it in others):
@@ -136,7 +136,7 @@ class _Writer:
         return call(f"groups[{python(name)}] = ray.util.placement_group", bundles, strategy=spec.strategy)
 
     def _start(self, name: str, numbers: list[int]) -> str:
-        spec, key = self._history.actors[name], self._key(name, numbers)
+        spec, key = self._timeline.actors[name], self._key(name, numbers)
         lines, options = self._options(spec, numbers)
         if name in self._restarted:
             options = {"max_restarts": -1, **options, "max_task_retries": -1}
@@ -164,7 +164,7 @@ class _Writer:
 
     def _options(self, spec: WorkSpec, numbers: list[int]) -> tuple[list[str], dict[str, Any]]:
         """The statements that they need first, and Ray's options."""
-        options = amounts(settled(spec, self._history.groups).options())
+        options = amounts(settled(spec, self._timeline.groups).options())
         if spec.group is None:
             return [], options
         self._found.imports.append("from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy")
@@ -174,8 +174,8 @@ class _Writer:
 
     def _index(self, spec: WorkSpec, numbers: list[int]) -> str:
         if spec.bundle_index != EACH or len(numbers) == 1:
-            return str(spec.index_of(numbers[0], self._history.groups))
-        bundles = len(self._history.groups[spec.group or ""].bundles)
+            return str(spec.index_of(numbers[0], self._timeline.groups))
+        bundles = len(self._timeline.groups[spec.group or ""].bundles)
         return "i" if max(numbers) < bundles else f"i % {bundles}"
 
     def _arguments(self, spec: WorkSpec) -> list[Any]:
@@ -189,7 +189,7 @@ class _Writer:
 
     def _key(self, name: str, numbers: list[int]) -> str:
         if len(numbers) == 1:
-            return python(self._history.label(NumberedActor(name, numbers[0])))
+            return python(self._timeline.label(NumberedActor(name, numbers[0])))
         return f'f"{name}[{{i}}]"' if name.isidentifier() else f'{python(name)} + f"[{{i}}]"'
 
     @staticmethod

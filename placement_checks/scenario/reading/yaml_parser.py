@@ -8,11 +8,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import Reader, ReaderError
-from ruamel.yaml.representer import SafeRepresenter
 
 from placement_checks.scenario.reading.problems import Position, UnreadableError
-from placement_checks.scenario.reading.tree import Unquoted
-from placement_checks.scenario.values.data import read_data
 
 LOOKALIKE_SPACES = "\u00a0\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
 
@@ -47,23 +44,9 @@ def events(text: str) -> Iterator[Any]:
 
 
 def dump(document: dict[str, Any]) -> str:
-    """A scenario's document as YAML that loads back unchanged."""
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Representer = _Representer
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 2**20  # the library's folding can add a space to quoted text
-    yaml.dump(document, text := io.StringIO())
-    return text.getvalue()
+    from placement_checks.scenario import writing
 
-
-class _Representer(SafeRepresenter):
-    def represent_text(self, text: str) -> Any:
-        """In quotes unless it is a plain word: the loader takes `no` or `1/8` for a slip, where YAML sees text."""
-        is_word = re.fullmatch(r"[A-Za-z_][\w-]*", text, re.ASCII) and read_data(Unquoted(text), []) == text
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_word else '"')
-
-
-_Representer.add_representer(str, _Representer.represent_text)
+    return writing.dump(document)
 
 
 def position_of(mark: Any) -> Position:

@@ -83,7 +83,7 @@ class Move:
     wait: bool = True
 
 
-class StepHistory:
+class Timeline:
     """All that happens in a scenario of actors, in order. Only without `problems` are its `moves` sound.
 
     Thousands of steps may each name thousands of actors, so those of one name are handled as a set of numbers.

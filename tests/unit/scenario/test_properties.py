@@ -7,8 +7,7 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from placement_checks.scenario import ScenarioError, from_mapping
-from placement_checks.scenario.reading import yaml_parser
+from placement_checks.scenario import ScenarioError, from_mapping, writing
 
 VALID = """\
 x-card: &card {model: V100, memory: 16GiB}
@@ -89,7 +88,7 @@ def test_a_damaged_file_loads_faithfully_or_gets_placed_messages(load_all):
 def test_a_written_scenario_loads_back_unchanged(load_one, tmp_path, value, text):
     tune = {"run": "hold_gpu", "config": {"key": value, "table": {text: text}}}
     document = from_mapping({"gpus": 1, "description": text, "tune": tune}, folder=tmp_path, name="s").as_document()
-    assert repr(load_one(yaml_parser.dump(document).encode()).as_document()) == repr(document)
+    assert repr(load_one(writing.dump(document).encode()).as_document()) == repr(document)
 
 
 @seeded

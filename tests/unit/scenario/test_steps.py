@@ -7,8 +7,8 @@ ACTORS = "actors: {rank: {num_gpus: 0.4, count: 2, group: pool, bundle: each}, s
 
 
 def moves(scenario):
-    history = scenario.history
-    return [(move.verb, *move.groups, *map(history.label, move.actors)) for move in history.moves]
+    timeline = scenario.timeline
+    return [(move.verb, *move.groups, *map(timeline.label, move.actors)) for move in timeline.moves]
 
 
 def test_groups_and_aims_survive_their_document(load_one):

@@ -8,7 +8,7 @@ from typing import TypeVar
 from placement_checks.plan.model import Demand, Group, Request, Stage
 from placement_checks.scenario.sections.actors import WorkSpec
 from placement_checks.scenario.sections.groups import GroupSpec
-from placement_checks.scenario.sections.steps import Move, NumberedActor, StepHistory
+from placement_checks.scenario.sections.steps import Move, NumberedActor, Timeline
 
 _Spec = TypeVar("_Spec", bound=WorkSpec)
 _Aim = tuple[str, int | None]
@@ -22,26 +22,26 @@ def settled(spec: _Spec, groups: Mapping[str, GroupSpec]) -> _Spec:
     return spec.model_copy(update={"num_cpus": 0}) if spec.lacks_cpus(groups) else spec
 
 
-def request_of(history: StepHistory, specs: Mapping[str, WorkSpec]) -> Request:
+def request_of(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Request:
     """`specs` are the actors', settled and with what their classes declare."""
-    demands = [_of_group(name, history) for name in history.groups]
+    demands = [_of_group(name, timeline) for name in timeline.groups]
     demands += [Demand(name, (spec.bundle,), spec.count) for name, spec in specs.items()]
-    if not history.groups and all(move.step is None for move in history.moves):
+    if not timeline.groups and all(move.step is None for move in timeline.moves):
         return Request(demands, all_at_once=True)
-    for move in history.moves:
+    for move in timeline.moves:
         if move.tasks:
-            demands.append(Demand(_label(move), (settled(move.tasks, history.groups).bundle,), move.tasks.count))
-    return Request(demands, all_at_once=True, stages=tuple(_stages(history, specs)))
+            demands.append(Demand(_label(move), (settled(move.tasks, timeline.groups).bundle,), move.tasks.count))
+    return Request(demands, all_at_once=True, stages=tuple(_stages(timeline, specs)))
 
 
-def _stages(history: StepHistory, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
+def _stages(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
     """What must fit together whenever the run waits. Work not waited for may get its room from a later step."""
     up: Counter[_Aim] = Counter()
-    aims_of = functools.partial(_aims_of, history=history, counted={})
+    aims_of = functools.partial(_aims_of, timeline=timeline, counted={})
     groups: list[str] = []
     submitted: list[Move] = []
     has_grown = False
-    for move in history.moves:
+    for move in timeline.moves:
         if move.verb in ("create", "start"):
             up += aims_of(move.actors)
             groups += move.groups
@@ -51,46 +51,46 @@ def _stages(history: StepHistory, specs: Mapping[str, WorkSpec]) -> Iterator[Sta
             groups = [name for name in groups if name not in move.groups]
             submitted = [it for it in submitted if it.tasks and it.tasks.group not in move.groups]
         submitted += [move] if move.tasks else []
-        if (move.wait or move is history.moves[-1]) and (has_grown or submitted):
+        if (move.wait or move is timeline.moves[-1]) and (has_grown or submitted):
             actors = [(name, specs[name], index, count) for (name, index), count in up.items()]
-            for extra in [*_each_task(submitted, history)] or [[]]:
-                yield _stage(move.step, groups, actors + extra, history)
+            for extra in [*_each_task(submitted, timeline)] or [[]]:
+                yield _stage(move.step, groups, actors + extra, timeline)
             submitted, has_grown = [], False
     yield Stage(None, (), ())  # so that there is always one
 
 
-def _aims_of(
-    actors: tuple[NumberedActor, ...], history: StepHistory, counted: dict[int, Counter[_Aim]]
-) -> Counter[_Aim]:
+def _aims_of(actors: tuple[NumberedActor, ...], timeline: Timeline, counted: dict[int, Counter[_Aim]]) -> Counter[_Aim]:
     """Moves that take all the actors of a name share their tuple, which is then counted only once."""
     if id(actors) not in counted:
-        aims = ((name, history.actors[name].index_of(number, history.groups)) for name, number in actors)
+        aims = ((name, timeline.actors[name].index_of(number, timeline.groups)) for name, number in actors)
         counted[id(actors)] = Counter(aims)
     return counted[id(actors)]
 
 
-def _each_task(moves: Sequence[Move], history: StepHistory) -> Iterator[list[_Work]]:
+def _each_task(moves: Sequence[Move], timeline: Timeline) -> Iterator[list[_Work]]:
     """Tasks take turns, so that one at a time must fit: one for each bundle that they are aimed at."""
     for move in moves:
         assert move.tasks
-        spec = settled(move.tasks, history.groups)
-        bundles = len(history.groups[spec.group].bundles) if spec.group else 1
-        for index in dict.fromkeys(spec.index_of(number, history.groups) for number in range(min(spec.count, bundles))):
+        spec = settled(move.tasks, timeline.groups)
+        bundles = len(timeline.groups[spec.group].bundles) if spec.group else 1
+        for index in dict.fromkeys(
+            spec.index_of(number, timeline.groups) for number in range(min(spec.count, bundles))
+        ):
             yield [(_label(move), spec, index, 1)]
 
 
-def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], history: StepHistory) -> Stage:
+def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], timeline: Timeline) -> Stage:
     def members(group: str | None) -> tuple[tuple[Demand, int | None], ...]:
         return tuple(
             (Demand(label, (spec.bundle,), count), index) for label, spec, index, count in work if spec.group == group
         )
 
-    made = tuple(Group(_of_group(name, history), history.groups[name].strategy, members(name)) for name in groups)
+    made = tuple(Group(_of_group(name, timeline), timeline.groups[name].strategy, members(name)) for name in groups)
     return Stage(step, tuple(demand for demand, _ in members(None)), made)
 
 
-def _of_group(name: str, history: StepHistory) -> Demand:
-    return Demand(f"placement group {name}", tuple(history.groups[name].bundles), 1)
+def _of_group(name: str, timeline: Timeline) -> Demand:
+    return Demand(f"placement group {name}", tuple(timeline.groups[name].bundles), 1)
 
 
 def _label(move: Move) -> str:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from placement_checks.doctor import gpus, software
+from placement_checks.doctor import foreign, gpus, software
 from placement_checks.doctor.examination import Examination
 from placement_checks.simulator.machine import Card, Machine
 
@@ -23,6 +23,7 @@ def examine(*, needs_gpus: bool, patience: float, simulated: bool = False) -> Ex
         meanwhile = held.enter_context(ThreadPoolExecutor(1))
         probe = meanwhile.submit(software.try_the_probe, environment)
         gpus.examine(found, environment, needs_gpus=needs_gpus, patience=patience)
+        foreign.examine(found)
         software.examine_versions(found)
         found.remarks.append(probe.result())
     return found

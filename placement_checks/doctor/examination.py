@@ -26,6 +26,8 @@ class Examination:
     """This and the next two are None where they were not tried."""
     libcuda_readable: bool | None = None
     memory_by_process: bool | None = None
+    foreign_accelerators: list[str] = field(default_factory=list)
+    """The kinds of accelerator here that are not NVIDIA's, such as `AMD GPU`."""
     remarks: list[Remark] = field(default_factory=list)
 
     def say(self, topic: str, level: Level, message: str) -> None:
@@ -44,9 +46,10 @@ class Examination:
             return "This machine is not fit for runs until the errors above are mended."
         if self.exit_status == statuses.INCONCLUSIVE:
             return "It is not shown that this machine can prove placement: expect inconclusive runs."
-        if self.gpus != "real":
-            return "This machine can prove placement on simulated GPUs only."
-        return "This machine can prove placement on its real GPUs."
+        where = "its real GPUs" if self.gpus == "real" else "simulated GPUs only"
+        if self.foreign_accelerators:
+            where += f", and not on its {' or '.join(self.foreign_accelerators)}"
+        return f"This machine can prove placement on {where}."
 
     def text(self, width: int) -> str:
         lines = [line for it in self.remarks for line in wrap(f"[{it.level}] {it.topic}: {it.message}", width)]

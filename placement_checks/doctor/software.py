@@ -14,6 +14,7 @@ from placement_checks.gpu import throwaway
 from placement_checks.observe.journal.journal import Journal
 
 _PATIENCE = 90.0  # importing Ray from a cold network disk
+_FOREIGN_BUILDS = {"hip": "AMD GPUs (ROCm)", "xpu": "Intel GPUs (XPU)"}
 
 
 def examine_versions(found: Examination) -> None:
@@ -26,7 +27,11 @@ def examine_versions(found: Examination) -> None:
             found.say("versions", "error", f"{name} is not installed.")
     listed = (f"{name} {version}" for name, version in found.versions.items() if version and name != "driver")
     found.say("versions", "ok", ", ".join(listed))
-    if found.gpus == "real" and found.versions["torch"] and _is_cpu_build():
+    backends = _torch_backends() if found.versions["torch"] else {}
+    for backend, build in _FOREIGN_BUILDS.items():
+        if backends.get(backend):
+            found.say("torch", "note", f"This build is for {build}, on which placement cannot be judged.")
+    if found.gpus == "real" and backends.get("cuda") is False:
         found.say("torch", "error", "This build has no CUDA, so it cannot use the real GPUs. Install a CUDA build.")
 
 
@@ -41,10 +46,10 @@ def try_the_probe(environment: Mapping[str, str]) -> Remark:
     return Remark("probe", "ok", "It starts with Python, and fits this Ray.")
 
 
-def _is_cpu_build() -> bool:
-    """Read from torch's source, because importing it takes seconds."""
+def _torch_backends() -> dict[str, bool]:
+    """Whether torch was built with `cuda`, `hip` and so on. Read from its source, as importing it takes seconds."""
     try:
         source = importlib.metadata.distribution("torch").locate_file("torch/version.py").read_text()
     except OSError:
-        return False
-    return re.search(r"^cuda\b[^=\n]*= *None", source, re.MULTILINE) is not None
+        return {}
+    return {name: value != "None" for name, value in re.findall(r"^(\w+)[^=\n]*= *(\S+)", source, re.MULTILINE)}

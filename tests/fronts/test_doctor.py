@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from placement_checks import startup
-from placement_checks.doctor import Examination, gpus, software
+from placement_checks.doctor import Examination, foreign, gpus, software
 from placement_checks.gpu import inventory
 from placement_checks.run.machines import leases
 from placement_checks.simulator.machine import Card
@@ -134,3 +134,62 @@ def test_real_gpus_need_a_cuda_build_of_torch(monkeypatch, tmp_path, cuda, statu
     found = Examination(gpus="real")
     software.examine_versions(found)
     assert found.exit_status == status
+
+
+DRIVERS = "sys/bus/pci/drivers"
+ORDINARY_MACHINE = {
+    f"{DRIVERS}/nvidia/0000:41:00.0/vendor": "0x10de",
+    f"{DRIVERS}/ast/0000:03:00.0/vendor": "0x1a03",  # management displays: ASPEED's, and ATI's ES1000
+    f"{DRIVERS}/radeon/0000:01:03.0/vendor": "0x1002",
+    f"{DRIVERS}/ccp/0000:22:00.1/vendor": "0x1022",  # an AMD CPU's chipset
+    f"{DRIVERS}/i915/0000:00:02.0/vendor": "0x8086",  # an Intel CPU's graphics
+    f"{DRIVERS}/amdgpu/bind": "",  # a driver without a device
+    f"{DRIVERS}/gve/0000:00:04.0/vendor": "0x1ae0",  # Google's network card
+    f"{DRIVERS}/vfio-pci/0000:05:00.2/vendor": "0x15b3",
+    "dev/accel/accel0": "",
+    "dev/davinci_manager": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "kinds"),
+    [
+        ({}, []),
+        ({f"{DRIVERS}/amdgpu/0000:c1:00.0/vendor": "0x1002", f"{DRIVERS}/amdgpu/0000:c2:00.0/vendor": ""}, ["AMD GPU"]),
+        ({f"{DRIVERS}/i915/0000:29:00.0/vendor": "0x8086"}, ["Intel GPU"]),
+        ({f"{DRIVERS}/xe/0000:03:00.0/vendor": "0x8086"}, ["Intel GPU"]),
+        ({f"{DRIVERS}/habanalabs/0000:19:00.0/vendor": "0x1da3"}, ["Intel Gaudi"]),
+        ({"dev/accel0": ""}, ["Google TPU"]),
+        ({f"{DRIVERS}/vfio-pci/0000:00:05.0/vendor": "0x1ae0"}, ["Google TPU"]),
+        ({"dev/neuron0": "", "dev/davinci3": ""}, ["AWS Neuron", "Huawei Ascend"]),
+    ],
+)
+def test_a_foreign_accelerator_is_named_as_one_that_cannot_be_judged(tmp_path, files, kinds):
+    for name, text in (ORDINARY_MACHINE | files).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    found = Examination(gpus="real")
+    foreign.examine(found, tmp_path)
+    assert (found.as_json()["foreign_accelerators"], found.exit_status) == (kinds, 0)
+    assert [remark.topic for remark in found.remarks if "cannot be judged" in remark.message] == kinds
+    assert found.conclusion.endswith(f", and not on its {' or '.join(kinds)}." if kinds else "on its real GPUs.")
+
+
+def test_a_machine_without_sysfs_has_no_foreign_accelerator(tmp_path):
+    found = Examination()
+    foreign.examine(found, tmp_path)
+    assert found.remarks == []
+
+
+@pytest.mark.parametrize("hip", ["None", "'6.4.43482'"])
+def test_a_rocm_build_of_torch_is_named(monkeypatch, tmp_path, hip):
+    for name, text in {
+        "torch-9.dist-info/METADATA": "Name: torch\nVersion: 9\n",
+        "torch/version.py": f"__all__ = ['cuda', 'hip']\ncuda: Optional[str] = None\nhip: Optional[str] = {hip}\n",
+    }.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    found = Examination()
+    software.examine_versions(found)
+    assert (found.exit_status, "AMD GPUs (ROCm)" in found.text(200)) == (0, hip != "None")

@@ -24,13 +24,14 @@ from placement_checks.cli import (
 )
 from placement_checks.cli.common import json_option, paths_argument
 from placement_checks.errors import PlacementChecksError, UsageError
+from placement_checks.report import wants_annotations
 
 _BY_TASK = {
     "Judge a job": ("inspect", "watch", "run"),
     "Write scenarios": ("init", "validate", "schema"),
-    "Understand a result": ("check", "report", "explain", "diff"),
-    "Find and report a fault": ("repro", "bisect", "hunt"),
+    "Understand a result": ("check", "report", "explain", "diff", "repro"),
     "Examine or simulate a machine": ("doctor", "simulate"),
+    "For Ray's maintainers": ("bisect", "hunt"),
 }
 
 
@@ -53,7 +54,12 @@ class _Commands(click.Group):
         except PlacementChecksError as error:
             from placement_checks.evidence.redaction import Redactor
 
-            click.echo(Redactor.of({}).text(str(error)), err=True)
+            text = Redactor.of({}).text(str(error))
+            click.echo(text, err=True)
+            if wants_annotations():
+                from placement_checks.report import annotations
+
+                annotations.emit(annotations.of_error(text))
             sys.exit(statuses.of_error(error))
         except KeyboardInterrupt:  # click would exit with 1, which here means that a fault was found
             click.echo("Interrupted.", err=True)
@@ -97,11 +103,15 @@ def validate(paths: Sequence[Path], as_json: bool) -> None:
         common.print_json({"scenarios": [each.as_json() for each in previews]})
     else:
         click.echo("\n".join(map(plan.render, previews)))
+    if wants_annotations():
+        from placement_checks.report import annotations
+
+        annotations.emit(annotations.of_previews(previews))
     sys.exit(int(any(each.will_be_refused for each in previews)))
 
 
 @main.command()
-@click.argument("evidence", type=Path)
+@click.argument("evidence", type=common.PATH)
 @json_option
 def check(evidence: Path, as_json: bool) -> None:
     """Judge a saved evidence file again, without Ray."""
@@ -111,9 +121,9 @@ def check(evidence: Path, as_json: bool) -> None:
 
 
 @main.command()
-@click.argument("evidence", type=Path)
+@click.argument("evidence", type=common.PATH)
 @click.option(
-    "-o", "--output", "target", type=Path, metavar="FILE", help="Where to write. Default: beside the evidence."
+    "-o", "--output", "target", type=common.PATH, metavar="FILE", help="Where to write. Default: beside the evidence."
 )
 def report(evidence: Path, target: Path | None) -> None:
     """Write a run's evidence as one self-contained HTML page.

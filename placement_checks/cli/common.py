@@ -14,6 +14,7 @@ import click
 
 from placement_checks.errors import UsageError
 from placement_checks.file_names import RESULTS_FOLDER
+from placement_checks.report import wants_annotations
 
 if TYPE_CHECKING:
     from placement_checks.api import Alarm
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from placement_checks.scenario import Scenario
 
 COUNT = click.IntRange(min=1)
+# These make a shell complete file names. They check nothing, since each command has its own words for a bad path.
+PATH = click.Path(readable=False, path_type=Path)
+PATH_AS_TYPED = click.Path(readable=False)
 GPU_MODES = click.Choice(["auto", "real", "simulated"])
 
 gpus_option = click.option(
@@ -51,7 +55,7 @@ expect_option = click.option(
     " 'no_unreserved_use={except: [Engine]}'. May be repeated.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
-paths_argument = click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=Path)
+paths_argument = click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=PATH)
 
 
 def out_option(command: Callable[..., None]) -> Callable[..., None]:
@@ -64,7 +68,7 @@ def out_option(command: Callable[..., None]) -> Callable[..., None]:
         writing.require_folder(out)
         command(out=out, **options)
 
-    option = click.option("--out", type=Path, default=RESULTS_FOLDER, metavar="DIR", help="Where evidence and logs go.")
+    option = click.option("--out", type=PATH, default=RESULTS_FOLDER, metavar="DIR", help="Where evidence and logs go.")
     return option(with_usable_folder)
 
 
@@ -135,7 +139,17 @@ def conclude_one(standing: "Standing", as_json: bool, **more: object) -> NoRetur
         print_results_as_json([standing], conclusion, **more)
     else:
         print_report(standing)
+    annotate([standing])
     sys.exit(conclusion.status)
+
+
+def annotate(standings: Sequence["Standing"]) -> None:
+    """Under GitHub Actions, prints the annotations of the scenarios that are not green."""
+    if wants_annotations():
+        from placement_checks.report import annotations
+
+        for standing in standings:
+            annotations.emit(annotations.of_standing(standing))
 
 
 def install_ray(wanted: str | None) -> None:

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("old", type=Path)
-@click.argument("new", type=Path)
+@click.argument("old", type=common.PATH)
+@click.argument("new", type=common.PATH)
 @click.option(
     "--memory-tolerance",
     metavar="PERCENT|SIZE",
@@ -62,7 +62,7 @@ def _tolerance(text: str | None) -> "Tolerance":
 
 
 @click.command()
-@click.argument("file", metavar="SCENARIO", type=Path)
+@click.argument("file", metavar="SCENARIO", type=common.PATH)
 @click.option(
     "--between",
     nargs=2,

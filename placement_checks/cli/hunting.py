@@ -19,7 +19,7 @@ from placement_checks.run.signals import interrupts
 @click.option("--budget", default="10m", metavar="DURATION", help="How long to take in all. Default: 10m.")
 @click.option(
     "--out",
-    type=Path,
+    type=common.PATH,
     default=Path(RESULTS_FOLDER, "hunt"),
     metavar="DIR",
     help="Where faults go. A hunt takes up what earlier ones left there.",

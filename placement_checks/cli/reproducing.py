@@ -25,8 +25,8 @@ _BUDGET = 20
 
 
 @click.command()
-@click.argument("source", metavar="FILE_OR_EVIDENCE", type=Path)
-@click.option("--out", type=Path, metavar="DIR", help="A new or empty folder. Default: repro-NAME.")
+@click.argument("source", metavar="FILE_OR_EVIDENCE", type=common.PATH)
+@click.option("--out", type=common.PATH, metavar="DIR", help="A new or empty folder. Default: repro-NAME.")
 @gpus_option
 @ray_option
 @click.option("--only", metavar="NAME", help="The scenario or matrix item, where the file has several.")

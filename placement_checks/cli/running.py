@@ -38,7 +38,7 @@ _fail_fast_option = click.option("--fail-fast", is_flag=True, help="End the job 
 @click.option("--allow-skips", is_flag=True, help="A scenario that the real GPUs do not meet does not fail the job.")
 @click.option("--allow-inconclusive", is_flag=True, help="An inconclusive scenario does not fail the job.")
 @out_option
-@click.option("--summary", type=Path, metavar="FILE", help="Append a Markdown summary to this file.")
+@click.option("--summary", type=common.PATH, metavar="FILE", help="Append a Markdown summary to this file.")
 @json_option
 @interrupts.held(until_exit=True)
 def run(
@@ -81,6 +81,7 @@ def run(
         if len(done) < len(scenarios) and not was_interrupted:
             counts.append(f"{len(scenarios) - len(done)} not run after --fail-fast")
         click.echo("\n".join(filter(None, ["; ".join(filter(None, counts)), str(conclusion)])))
+    common.annotate(done)
     if summary:
         markdown.append(summary, markdown.render(entries, conclusion))
     sys.exit(conclusion.status)
@@ -130,7 +131,7 @@ def _rerun(standing: "Standing", options: "Options") -> str:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", metavar="-- python SCRIPT [ARGUMENT...]", nargs=-1, required=True)
+@click.argument("command", metavar="-- python SCRIPT [ARGUMENT...]", nargs=-1, required=True, type=common.PATH_AS_TYPED)
 @gpus_option
 @common.cards_option
 @common.expect_option

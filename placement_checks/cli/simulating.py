@@ -15,9 +15,11 @@ from placement_checks.run.signals import interrupts
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--like", type=Path, metavar="SCENARIO", help="Simulate the cards and quirks of this scenario file.")
+@click.option(
+    "--like", type=common.PATH, metavar="SCENARIO", help="Simulate the cards and quirks of this scenario file."
+)
 @common.cards_option
-@click.argument("command", nargs=-1, required=True)
+@click.argument("command", nargs=-1, required=True, type=common.PATH_AS_TYPED)
 def simulate(like: Path | None, cards: int | list[str] | None, command: Sequence[str]) -> None:
     """Run COMMAND on simulated GPUs, and exit with its status. It observes and judges nothing."""
     from placement_checks.run.keeper import sweep

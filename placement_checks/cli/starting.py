@@ -1,45 +1,54 @@
 """`placement-checks init`."""
 
+import json
 import os
 from pathlib import Path
 
 import click
 
+from placement_checks.cli import common
 from placement_checks.errors import UsageError
 from placement_checks.file_names import SCENARIO_SUFFIXES
 
 _DEFAULT_NAME = "grid.placement.yaml"
-_SCENARIO = """\
-# `placement-checks validate FILE` checks an edit; `placement-checks schema` gives an editor its completion.
+_SCHEMA_NAME = "placement-checks.schema.json"
+"""The schema lies beside the scenario, so that the first line's relative path works in every clone of a project."""
+_SCENARIO = f"""\
+# yaml-language-server: $schema=./{_SCHEMA_NAME}
+# `placement-checks validate FILE` checks an edit.
 description: Two whole-GPU trials get a device each.
 gpus: 2                    # real ones if the machine has them, simulated ones if not
 tune:                      # arguments of tune.run
   run: hold_gpu            # built in; or PPO, or train.py:my_function
-  resources_per_trial: {cpu: 1, gpu: 1}
+  resources_per_trial: {{cpu: 1, gpu: 1}}
   config:
-    lr: {grid_search: [1e-4, 1e-3]}
+    lr: {{grid_search: [1e-4, 1e-3]}}
 expect:                    # `placement-checks explain` lists the checks
   distinct_devices: true   # trials that run at once share no GPU
 """
 
 
 @click.command()
-@click.argument("given", metavar="[PATH]", default=".")
+@click.argument("given", metavar="[PATH]", default=".", type=common.PATH_AS_TYPED)
 def init(given: str) -> None:
     """Write a first scenario, and say how to run it.
 
-    PATH is a YAML file, or a folder for grid.placement.yaml; by default, this folder. Nothing is overwritten.
+    PATH is a YAML file, or a folder for grid.placement.yaml; by default, this folder. The JSON Schema goes beside
+    it, for an editor's completion. Nothing is overwritten.
     """
     from placement_checks.report import rerun
     from placement_checks.report.text import printable
 
     path = _file_for(given)
+    _create(path, _SCENARIO)
     try:
-        _create(path)
-    except OSError as error:
-        raise UsageError(printable(_explain(error, path))) from None
+        about_schema = _provide_schema(path.with_name(_SCHEMA_NAME))
+    except UsageError:
+        path.unlink()
+        raise
 
     click.echo(f"Wrote {printable(str(path))}.")
+    click.echo(printable(about_schema))
     is_collected = path.name.lower().endswith(SCENARIO_SUFFIXES)
     if not is_collected:
         click.echo("pytest will collect it only as *.placement.yaml, or in a folder that `placement_scenarios` names.")
@@ -63,15 +72,29 @@ def _file_for(given: str) -> Path:
     return path / _DEFAULT_NAME
 
 
-def _create(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("x", encoding="utf-8")  # this also refuses to write through a link
+def _provide_schema(path: Path) -> str:
+    """Writes the schema unless a file has its name already, and returns the sentence that tells the user."""
+    from placement_checks.scenario import json_schema
+
+    if os.path.isfile(path):
+        return f"Kept {path}; `placement-checks schema` prints the current schema."
+    _create(path, json.dumps(json_schema(), indent=2) + "\n")
+    return f"Wrote {path}, which gives an editor its completion."
+
+
+def _create(path: Path, text: str) -> None:
+    """Writes a new file, whole or not at all. Raises `UsageError`."""
+    from placement_checks.report.text import printable
+
+    file = None
     try:
-        with file:
-            file.write(_SCENARIO)
-    except OSError:
-        path.unlink()  # half a scenario would break the project's next pytest, and block the next init
-        raise
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:  # this also refuses to write through a link
+            file.write(text)
+    except OSError as error:
+        if file:
+            path.unlink()  # half a scenario would break the project's next pytest, and block the next init
+        raise UsageError(printable(_explain(error, path))) from None
 
 
 def _explain(error: OSError, path: Path) -> str:

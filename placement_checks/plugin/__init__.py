@@ -11,6 +11,7 @@ from placement_checks.file_names import SCENARIO_SUFFIXES
 from placement_checks.plugin import fixture, options
 from placement_checks.plugin.items import ScenarioFile, ScenarioItem
 from placement_checks.plugin.job import PytestJob
+from placement_checks.report import wants_annotations
 
 _ANNOUNCED = pytest.StashKey[bool]()
 
@@ -29,6 +30,10 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[_ANNOUNCED] = True  # nobody reads an xdist worker's header
     else:
         config.pluginmanager.register(PytestJob(config), "placement-checks-job")
+    if wants_annotations():
+        from placement_checks.plugin.github import Annotator
+
+        config.pluginmanager.register(Annotator(), "placement-checks-annotator")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from placement_checks.errors import PlacementChecksError
-from placement_checks.plugin.items import signals_held
+from placement_checks.plugin.items import STANDING, signals_held
 from placement_checks.plugin.options import out_folder, ray
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ class Placement:
             ("placement_evidence", str(observed.evidence)),
         ]
         if check and observed.result.exit_status:
-            pytest.fail(api.Standing.of(observed).text(width=artifacts.WIDTH), pytrace=False)
+            standing = test.stash[STANDING] = api.Standing.of(observed)
+            pytest.fail(standing.text(width=artifacts.WIDTH), pytrace=False)
         return observed
 
 

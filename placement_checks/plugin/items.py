@@ -14,10 +14,13 @@ import pytest
 from placement_checks.plugin.options import out_folder, ray
 
 if TYPE_CHECKING:
+    from placement_checks.report.standing import Standing
     from placement_checks.report.suite import SuiteEntry
     from placement_checks.scenario import Scenario
 
 ENTRY_ATTRIBUTE = "placement_checks_entry"
+STANDING: "pytest.StashKey[Standing]" = pytest.StashKey()
+"""How a scenario item, or a test that the `placement` fixture failed, came out. GitHub's annotations are made of it."""
 
 
 @contextlib.contextmanager
@@ -78,7 +81,8 @@ class ScenarioItem(pytest.Item):
         )
         line = rerun.with_pytest(str(_shortest(self.path, began_in)), self.name, options.for_rerun())
         with signals_held(self.config):
-            entry = self._entry = api.assess(self.scenario, options).entry(width=artifacts.WIDTH, rerun=line)
+            standing = self.stash[STANDING] = api.assess(self.scenario, options)
+            entry = self._entry = standing.entry(width=artifacts.WIDTH, rerun=line)
         for name, value in (
             ("verdict", entry.word),
             ("finding", entry.finding),

@@ -33,11 +33,17 @@ class Preview:
     """Why RLlib refuses the config's GPU keys, if it does."""
 
     @property
+    def refusals(self) -> list[str]:
+        """The reasons why a run would fail before launch."""
+        if self.renamed_keys:
+            return [self.renamed_keys]
+        return [obstacle.message for obstacle in self.preflight.plan.obstacles] if self.preflight.plan else []
+
+    @property
     def will_be_refused(self) -> bool:
         """Whether a run would fail before launch, and not in the way that `reproduces` declares."""
-        has_obstacles = bool(self.preflight.plan and self.preflight.plan.obstacles)
-        failing = "request_honoured" if self.renamed_keys else "scheduled" if has_obstacles else None
-        return failing is not None and failing not in self.scenario.reproduces
+        failing_check = "request_honoured" if self.renamed_keys else "scheduled"
+        return bool(self.refusals) and failing_check not in self.scenario.reproduces
 
     def as_json(self) -> dict[str, Any]:
         plan = self.preflight.plan

@@ -59,6 +59,12 @@ class Standing:
             return run.result.exit_status
         return statuses.INCONCLUSIVE if self.word == "skipped" else statuses.of_error(self.stopped_by)
 
+    @property
+    def reason(self) -> str:
+        run = self.deciding
+        finding = _finding(run.result) if run and not self.stopped_by else str(self.stopped_by)
+        return f"{finding} {self._frequency()}" if len(self.runs) > 1 else finding
+
     def text(self, *, width: int, colour: bool = False, rerun: str | None = None) -> str:
         """`rerun` is shown under a scenario that ran, or tried to, and did not end well."""
         lines = []
@@ -76,13 +82,12 @@ class Standing:
 
     def entry(self, *, width: int, rerun: str | None = None) -> SuiteEntry:
         run = self.deciding
-        finding = _finding(run.result) if run and not self.stopped_by else str(self.stopped_by)
         return SuiteEntry(
             name=plain(self.name),
             path=printable(self.path),
             word=self.word,
             status=self.status,
-            finding=plain(f"{finding} {self._frequency()}" if len(self.runs) > 1 else finding),
+            finding=plain(self.reason),
             gpus=run.result.gpus if run else None,
             evidence=printable(str(run.evidence.absolute())) if run else None,
             advice=plain(" ".join(sentences(run.result.advice[:_MOST_ADVICE]))) if run else "",

@@ -14,7 +14,7 @@ def project(pytester, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
     monkeypatch.setenv("PLACEMENT_CHECKS_LOCKS", str(pytester.path / "locks"))
     monkeypatch.setenv("COLUMNS", "120")
-    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
+    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GITHUB_ACTIONS"):
         monkeypatch.delenv(name, raising=False)
     return pytester.path
 

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import re
 import resource
@@ -12,6 +13,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from placement_checks.scenario import json_schema
+
+SCHEMA = "placement-checks.schema.json"
 
 
 def run_what_it_says(ran, *options):
@@ -39,7 +42,7 @@ def files_in(folder):
 def test_a_plain_pytest_collects_what_it_writes(command, pytester, project, arguments, written):
     pytester.mkdir("old.d")
     ran = command("init", *arguments)
-    assert (ran.exit_code, files_in(project)) == (0, [written])
+    assert (ran.exit_code, files_in(project)) == (0, sorted([written, str(Path(written).with_name(SCHEMA))]))
     [item], _ = pytester.inline_genitems("--placement-gpus=simulated")
     assert (item.path, ran.stdout.splitlines()[-1]) == (project / written, f"  pytest {written}")
 
@@ -65,7 +68,8 @@ def test_the_printed_command_finds_the_file(command, pytester, folder):
 @pytest.mark.parametrize("path", ["mine.yaml", "a[1]/grid.placement.yaml"])
 def test_what_pytest_cannot_be_given_goes_to_the_command(command, project, path):
     ran = command("init", path)
-    assert (files_in(project), "placement_scenarios" in ran.stdout) == ([path], path == "mine.yaml")
+    assert files_in(project) == [path, str(Path(path).with_name(SCHEMA))]
+    assert ("placement_scenarios" in ran.stdout) == (path == "mine.yaml")
     program, subcommand, *arguments = shlex.split(ran.stdout.splitlines()[-1])
     assert (program, subcommand, arguments[0]) == ("placement-checks", "run", path)
     assert command("validate", path).exit_code == 0
@@ -109,13 +113,40 @@ def test_a_folder_that_cannot_be_written(command, monkeypatch):
     assert (ran.exit_code, ran.stderr) == (2, "grid.placement.yaml: cannot be written: Permission denied\n")
 
 
-def test_a_write_that_fails_leaves_no_half_file(project):
+@pytest.mark.parametrize(("limit", "name"), [(100, "grid.placement.yaml"), (2000, SCHEMA)])
+def test_a_write_that_fails_leaves_no_half_file(project, limit, name):
     ran = subprocess.run(
         [sys.executable, "-B", "-c", "from placement_checks.cli import main; main()", "init"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
         capture_output=True,
         text=True,
         timeout=60,
     )
-    assert (ran.returncode, ran.stderr) == (2, "grid.placement.yaml: cannot be written: File too large\n")
+    assert (ran.returncode, ran.stderr) == (2, f"{name}: cannot be written: File too large\n")
     assert files_in(project) == []
+
+
+def test_the_first_line_names_a_schema_that_is_there_and_that_the_scenario_fits(command, pytester, project):
+    pytester.makeini("[pytest]\nplacement_scenarios = cases")
+    command("init", "cases")
+    scenario = project / "cases/grid.placement.yaml"
+    named = re.match(r"# yaml-language-server: \$schema=(\./\S+)\n", scenario.read_text())[1]
+    assert (scenario.parent / named).read_text() == command("schema").stdout
+    validator = jsonschema.Draft202012Validator(json.loads((scenario.parent / named).read_text()))
+    written = YAML(typ="safe").load(scenario)
+    assert (validator.is_valid(written), validator.is_valid(written | {"expekt": {}})) == (True, False)
+    # The schema is no scenario, even in a folder of them.
+    assert len(json.loads(command("validate", "cases", "--json").stdout)["scenarios"]) == 1
+    assert len(pytester.inline_genitems("--placement-gpus=simulated")[0]) == 1
+
+
+def test_a_schema_that_is_there_is_kept(command, project):
+    (project / SCHEMA).write_text("mine")
+    ran = command("init")
+    assert (ran.exit_code, f"Kept {SCHEMA}" in ran.stdout, (project / SCHEMA).read_text()) == (0, True, "mine")
+
+
+def test_the_schema_is_not_written_through_a_link(command, project):
+    (project / SCHEMA).symlink_to("missing")
+    ran = command("init")
+    assert (ran.exit_code, "is a link to nothing" in ran.stderr, files_in(project)) == (2, True, [])

@@ -32,7 +32,7 @@ def cluster_of(looks):
 def _stand_in(verdict):
     node = Raylet()
     node.trial(0, 100, 0, uses=[0 if verdict == "pass" else 1])
-    inspection.Cluster = lambda _: cluster_of(Looks(node))
+    inspection.InspectedCluster = lambda _: cluster_of(Looks(node))
     inspection.INTERVAL = inspection.FOLLOWING_INTERVAL = 0.05
     recorder, numbers = Recorder(), itertools.count(1)
 

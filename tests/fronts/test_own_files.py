@@ -110,7 +110,7 @@ def test_results_are_for_their_owner_alone(command, pytester, write):
 def test_a_bad_folder_is_refused_before_anything_is_fetched(command, write, monkeypatch, arguments, out):
     monkeypatch.setattr(api, "install_ray", lambda *_: pytest.fail("it began to work"))
     monkeypatch.setattr("placement_checks.releases.offered", lambda: pytest.fail("it began to work"))
-    monkeypatch.setattr("placement_checks.inspection.Cluster", lambda _: pytest.fail("it began to work"))
+    monkeypatch.setattr("placement_checks.inspection.InspectedCluster", lambda _: pytest.fail("it began to work"))
     write("a")
     Path("dangling").symlink_to("nothing/there")
     name, *rest = arguments.split()

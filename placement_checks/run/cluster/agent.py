@@ -68,7 +68,7 @@ class Agent:
 
     def _make_folder(self, spares_work: bool) -> None:
         to_end = "sampler" if spares_work else "all"
-        keeper = programs.main_of("placement_checks.run.cluster.node_keeper", self._folder, to_end)
+        keeper = programs.main_of("placement_checks.run.keeper.node_keeper", self._folder, to_end)
         self._keeper = subprocess.Popen(keeper, cwd="/", stdin=subprocess.PIPE, start_new_session=True)
         self._keeper.wait()  # until it has left this process's tree
         self._folder.mkdir(mode=0o700)

@@ -11,9 +11,9 @@ import signal
 import sys
 from pathlib import Path
 
+from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.job import Job
 from placement_checks.run.keeper import owned_run, saving, sweep, watched_run
-from placement_checks.run.keeper.harness_link import HarnessLink
 
 
 def main() -> None:

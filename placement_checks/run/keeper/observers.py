@@ -11,9 +11,9 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe.journal.events import Stop
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE, wake
+from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job
 from placement_checks.run.keeper import saving, sweep
-from placement_checks.run.keeper.harness_link import HarnessLink
 from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live.so_far import Saver
 from placement_checks.startup import programs

@@ -14,9 +14,10 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE
+from placement_checks.run import outcomes
+from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.job import LOG_FILE, Job
-from placement_checks.run.keeper import leftovers, outcomes, saving, sweep
-from placement_checks.run.keeper.harness_link import HarnessLink
+from placement_checks.run.keeper import leftovers, saving, sweep
 from placement_checks.run.keeper.observers import TICK, Observers, RunEndedError, broken
 from placement_checks.run.masking import log_pipe
 from placement_checks.run.signals.interrupts import SIGNALS

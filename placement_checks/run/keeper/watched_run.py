@@ -19,10 +19,11 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import PATIENCE
+from placement_checks.run import outcomes
 from placement_checks.run.cluster import surroundings
+from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
 from placement_checks.run.job import Job, Watched
-from placement_checks.run.keeper import outcomes, saving, survivors, sweep
-from placement_checks.run.keeper.harness_link import HarnessLink, ScriptEnded, ScriptStarted
+from placement_checks.run.keeper import saving, survivors, sweep
 from placement_checks.run.keeper.observers import TICK, Observers, RunEndedError, broken
 from placement_checks.run.masking import log_pipe
 from placement_checks.run.masking.run_secrets import RunSecrets

@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any
 
 from placement_checks.observe import procfs
-from placement_checks.run.keeper.harness_link import ALL_TOLD, ScriptEnded, ScriptStarted
+from placement_checks.run.harness_link import ALL_TOLD, ScriptEnded, ScriptStarted
 from placement_checks.run.signals import interrupts, job_control
 
 _NOT_RELAYED = {

@@ -1,4 +1,8 @@
-"""What the harness needs to be a guest in the user's own job, and the handing over of the caller's descriptors."""
+"""Holds what the harness needs to be a guest in the user's own job, and hands the caller's descriptors to the keeper.
+
+It runs in the harness. `watching` makes the `Guest`, and `runner` hands the descriptors over as it starts the keeper,
+which passes them on to the script.
+"""
 
 import contextlib
 import fcntl
@@ -13,7 +17,7 @@ _FIRST_FREE = 3
 
 @dataclass(frozen=True)
 class Guest:
-    """The harness's side of a watched script."""
+    """The harness's side of a watched script. Only its `terms` are pickled for the keeper; the rest cannot be."""
 
     terms: Watched
     relay: SignalRelay
@@ -22,17 +26,17 @@ class Guest:
 
 
 def inherited_descriptors() -> tuple[int, ...]:
-    """Those above 2 that this process was started with. Python marks all that it opens itself as not inheritable."""
-    found = []
+    """The descriptors above 2 that this process was started with. Those that Python opens are not inheritable."""
+    inherited = []
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):  # that of the listing itself
             if descriptor >= _FIRST_FREE and os.get_inheritable(descriptor):
-                found.append(descriptor)
-    return tuple(found)
+                inherited.append(descriptor)
+    return tuple(inherited)
 
 
 def copies_of(streams: Streams, held: contextlib.ExitStack) -> Streams:
-    """For the keeper, which has standard streams of its own. They are open until `held` is closed."""
+    """Copy the streams to numbers above 2, as the keeper has standard streams of its own. `held` closes the copies."""
 
     def copy(descriptor: int | None) -> int | None:
         if descriptor is None:
@@ -41,14 +45,17 @@ def copies_of(streams: Streams, held: contextlib.ExitStack) -> Streams:
         held.callback(os.close, copied)
         return copied
 
-    given, output, error = streams
-    return copy(given), copy(output), copy(error)
+    stdin, stdout, stderr = streams
+    return copy(stdin), copy(stdout), copy(stderr)
 
 
 def let_go(guest: Guest) -> None:
-    """Once the keeper has them. Whoever is at the other end of a pipe must notice when the script closes it."""
-    given = guest.streams[0] if guest.streams else None
+    """Point the guest's input and its further descriptors at /dev/null, once the keeper has them.
+
+    Whoever is at the other end of a pipe must notice when the script closes it, so the harness must not hold it open.
+    """
+    stdin = guest.streams[0] if guest.streams else None
     with open(os.devnull) as nothing:
-        for descriptor in (*guest.terms.descriptors, given):
+        for descriptor in (*guest.terms.descriptors, stdin):
             if descriptor is not None:
                 os.dup2(nothing.fileno(), descriptor)

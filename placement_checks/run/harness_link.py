@@ -1,8 +1,10 @@
-"""The keeper's end of its socket to the harness, which is its standard input.
+"""The keeper's end of its socket to the harness, and the messages that pass over it. `keeper_process` has the other
+end.
 
-The harness sends, in turn: the job as far as it is known; the number of leases and their descriptors, once the whole
-job is in the run's folder; and then the number of each signal that interrupts the run. Of a watched script, the keeper
-sends `ScriptStarted` and `ScriptEnded`, and the harness answers the latter with `ALL_TOLD`.
+The socket is the keeper's standard input. The harness sends, in turn: the job as far as it is known; the number of
+leases and their descriptors, once the whole job is in the run's folder; and then the number of each signal that
+interrupts the run. Of a watched script, the keeper sends `ScriptStarted` and `ScriptEnded`, and the harness answers the
+latter with `ALL_TOLD`.
 """
 
 import contextlib
@@ -21,6 +23,8 @@ ALL_TOLD = "all told"
 
 @dataclass(frozen=True)
 class ScriptStarted:
+    """The keeper's news that it has started a watched script."""
+
     process: str
     """Its key, as `procfs.key` gives it."""
     at: float
@@ -31,18 +35,25 @@ class ScriptStarted:
 
 @dataclass(frozen=True)
 class ScriptEnded:
+    """The keeper's news that a watched script has ended by itself."""
+
     status: int
-    """Negative for a signal."""
+    """Its exit status, which is negative for a signal."""
 
 
 class HarnessLink:
-    """The keeper calls the two `receive` methods once, and `listen` whenever it has time to spare."""
+    """The keeper's connection to the harness, with what it has heard so far.
+
+    The keeper calls the two `receive` methods once, and `listen` whenever it has time to spare.
+    """
 
     def __init__(self) -> None:
         self._connection = Connection(sys.stdin.fileno())
         self.signals: list[int] = []
+        """The signals that have interrupted the run, in order."""
         self.has_told_all = False
         self.is_gone = False
+        """The harness has closed the socket or has died, so no further signal will come from it."""
 
     def receive_heading(self) -> Job | None:
         """The job as far as it is known. None if the harness is gone."""
@@ -53,7 +64,7 @@ class HarnessLink:
         return job
 
     def receive_leases(self) -> bool:
-        """Whether they came. Each lasts until this process ends."""
+        """Take over the leases on the run's cards until this process ends. False if the harness gave up before that."""
         try:
             for _ in range(self._connection.recv()):
                 os.set_inheritable(recv_handle(self._connection), False)

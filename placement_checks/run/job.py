@@ -1,4 +1,8 @@
-"""What the harness hands to the processes of one run, through its private temporary folder."""
+"""Describes one run to all of its processes.
+
+The harness makes the `Job` and pickles it into the run's private temporary folder. The keeper, the driver and the
+companion load it from there. The names of the other files that they share are here too.
+"""
 
 import pickle
 from dataclasses import dataclass, field
@@ -12,11 +16,11 @@ from placement_checks.startup import programs
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "ray.log"
 RAY_LOGS_FOLDER = "ray-logs"
-"""Among the results of a scenario that did not pass."""
+"""The folder for Ray's own logs, among the results of a scenario that did not pass."""
 TRIALS_FOLDER = "trials"
-"""In the work folder, the storage of a scenario's Tune experiment."""
+"""The storage of a scenario's Tune experiment, in the work folder."""
 SCRIPT_ENVIRONMENT_FILE = "script_environment.json"
-"""The companion writes it once the script may start."""
+"""The companion writes the script's environment to this file once the script may start."""
 _JOB_FILE = "job.pickle"
 
 Streams = tuple[int | None, int | None, int | None]
@@ -29,8 +33,9 @@ class LocalNode:
 
     host: Host
     environment: dict[str, str]
-    """Without the probe, for the host's sampler."""
+    """The environment of the host's sampler, which has no probe."""
     ray_environment: dict[str, str]
+    """The environment of the raylet, which its workers inherit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +43,7 @@ class Watched:
     """The terms on which a run is a guest in the user's own job, as under `watch`."""
 
     command: tuple[str, ...]
-    """As it was typed."""
+    """The user's command, as it was typed."""
     has_deadline: bool
     fail_fast: bool
     has_all_cards: bool
@@ -46,44 +51,53 @@ class Watched:
     chooses_its_ray: bool
     """Each `ray.init` goes where it would unwatched. Otherwise the user has named a cluster, or a private Ray."""
     process_group: int
-    """The caller's. It is 0 if its leader is outside this PID namespace."""
+    """The caller's process group, which the script joins. It is 0 if its leader is outside this PID namespace."""
     witnesses_socket: int
     """A descriptor that the keeper inherits for the witness."""
     descriptors: tuple[int, ...] = ()
-    """Those above 2 that the job inherits."""
+    """The descriptors above 2 that the job inherits."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run. Its `nodes`, `driver_environment` and `began` are filled in once it has its cards."""
+    """The description of one run. It is not a job in Ray's sense.
+
+    The runner makes it before the run has cards, and fills in `nodes`, the environments and `began` once it has them.
+    """
 
     folder: Path
-    """For the observation. It is temporary, and short enough for sockets."""
+    """The run's temporary folder, which holds the journal. Its path is short enough for sockets."""
     work_folder: Path
-    """For the workload: a simulated machine, and a scenario's Ray. What is still needed outlasts the run."""
+    """The temporary folder of a simulated machine, and of a scenario's Ray. What is still needed outlasts the run."""
     out: Path
     """Where the evidence and the log go."""
     heading: Evidence
     """The evidence as far as it is known beforehand."""
     redactor: Redactor
+    """It knows the secrets of the scenario and of the caller's shell."""
     address: str | None
+    """The address of an existing cluster, if the run is to use one."""
     mode: str
+    """Which GPUs the user asked for, as a `GpuMode`."""
     timeout: float
     working_folder: Path
+    """The current directory of the driver or the script."""
     nodes: tuple[LocalNode, ...] = ()
     """The raylets to start, the head first. None at all with an `address`."""
     driver_environment: dict[str, str] = field(default_factory=dict)
     began: float = 0
+    """When the run began, by the journal's clock."""
     command: tuple[str, ...] = ()
     """The user's program, which takes the place of the harness's own driver."""
     watched: Watched | None = None
     """None for a scenario."""
     streams: Streams | None = None
-    """Those of a watched program, which the keeper inherits. Without them its output goes to the log."""
+    """The keeper's copies of a watched program's standard streams. They are given if the harness stands in for the
+    program, as the `watch` command does. Without them the program's output goes to the log."""
     blocked_signals: frozenset[int] = frozenset()
     """The caller's signal mask. The keeper itself starts with all blocked."""
     companion_environment: dict[str, str] | None = None
-    """Given if that program joins a Ray that is there before it: an existing cluster, or the scenario's `nodes`."""
+    """Given if the `command` joins a Ray that is there before it: an existing cluster, or the scenario's `nodes`."""
 
     def save(self) -> None:
         (self.folder / _JOB_FILE).write_bytes(pickle.dumps(self))

@@ -1,4 +1,8 @@
-"""The harness's end of a keeper. `harness_link` says what passes between the two."""
+"""Starts the keeper, and follows it until the run's evidence is saved. It runs in the harness, and `runner` uses it.
+
+While it waits, it reports progress and passes signals on. If the keeper is killed, it saves the evidence and tidies up
+in the keeper's place. `harness_link` says what passes between the two.
+"""
 
 import contextlib
 import os
@@ -14,11 +18,12 @@ from pathlib import Path
 
 from placement_checks.errors import HarnessError
 from placement_checks.evidence import files
-from placement_checks.evidence.model import Outcome
 from placement_checks.observe.journal.journal import now
+from placement_checks.run import outcomes
 from placement_checks.run.cluster import surroundings
 from placement_checks.run.job import Job
 from placement_checks.run.keeper import leftovers, owned_run, saving, sweep
+from placement_checks.run.launch.script import NOTICES_FILE
 from placement_checks.run.progress import Progress, ProgressReader
 from placement_checks.run.signals import interrupts
 from placement_checks.run.signals.signal_relay import SignalRelay
@@ -28,19 +33,22 @@ OnProgress = Callable[[Progress], None]
 
 _LONGEST_TEMPORARY_PARENT = 24  # we add 13 characters and Ray up to 70, and a socket's path can have 107
 _STEP = 0.2
-_KILLED = Outcome(kind="broken", message="The process that kept the run was killed.")
+_KILLED = outcomes.broken("The process that kept the run was killed.")
 
 
 class KeeperProcess:
-    """The runner calls `send` with the job's heading, then `keep` with the whole job, and `close` in any case."""
+    """The harness's handle on the keeper of one run.
+
+    The runner calls `send` with the job as far as it is known, then `keep` with the whole job, and `close` in any case.
+    """
 
     def __init__(self, out: Path, descriptors: Sequence[int]) -> None:
-        """The keeper inherits the `descriptors` under their own numbers."""
+        """Start the keeper, which inherits the `descriptors` under their own numbers."""
         parent = _short_folder(tempfile.gettempdir())
         self.folder = parent / f"pc-{secrets.token_urlsafe(6)}"
-        """The run's temporary folder. Like the next, it is yet to be made."""
+        """The run's temporary folder. The runner makes it, and `work_folder` too."""
         self.work_folder = _short_folder(os.environ.get("RAY_TMPDIR"), parent) / f"pc-w{secrets.token_urlsafe(6)}"
-        self.has_job = self._is_left_alone = False
+        self._has_job = self._is_left_alone = False
         self._connection, theirs = Pipe()
         with theirs, interrupts.all_blocked() as self.blocked_signals:
             self._process = subprocess.Popen(
@@ -59,8 +67,11 @@ class KeeperProcess:
             self._connection.send(message)
 
     def keep(self, job: Job, leases: Sequence[int], on_progress: OnProgress, relay: SignalRelay | None) -> None:
-        """Returns once the evidence is saved. A watched script has a `relay`."""
-        self.has_job = True
+        """Hand the keeper the descriptors of the leases, which starts the run, and return once the evidence is saved.
+
+        A watched script has a `relay` for its signals. Raises `HarnessError` if the keeper could not save everything.
+        """
+        self._has_job = True
         try:
             self.send(len(leases))
             with contextlib.suppress(ConnectionError):
@@ -80,29 +91,31 @@ class KeeperProcess:
             raise HarnessError(f"At the run's end, {complaint}\nWhat was saved before that is in {job.out}")
 
     def _await_end(self, job: Job) -> str:
-        """Gives the keeper's last words."""
-        said = self._process.communicate()[1].decode(errors="replace")
+        """Wait for the keeper to end, and return the last line of its error output."""
+        errors = self._process.communicate()[1].decode(errors="replace")
         if self._process.returncode < 0 and job.folder.exists():
-            _do_its_work(job)
-        return said.strip().rpartition("\n")[2]
+            _finish_for_keeper(job)
+        return errors.strip().rpartition("\n")[2]
 
     def close(self) -> None:
+        """Remove the run's folder unless the keeper still needs it, and end a keeper that never got its whole job."""
         if not self._is_left_alone:
             shutil.rmtree(self.folder, ignore_errors=True)
-        if not self.has_job:
+        if not self._has_job:
             self._process.kill()
             self._process.communicate()
             self._connection.close()
             shutil.rmtree(self.work_folder, ignore_errors=True)
 
     def _follow(self, job: Job, on_progress: OnProgress, relay: SignalRelay | None) -> None:
-        progress, notices, passed_on = ProgressReader(job.folder), surroundings.Notices(job.folder), 0
-        # A stand-in's end would be the job's, so it must not come of a fault in mere progress.
-        passed_over = (Exception,) if job.streams else ()
+        """Report progress and pass signals on, until the keeper and a watched script have both ended."""
+        progress, notices, passed_on = ProgressReader(job.folder), _Notices(job.folder), 0
+        # If the harness stands in for the script, its end is the job's too. An error in mere progress must not end it.
+        ignored_errors = (Exception,) if job.streams else ()
         if relay:
             relay.start(self._connection)
         while self._process.poll() is None:
-            with contextlib.suppress(*passed_over):
+            with contextlib.suppress(*ignored_errors):
                 on_progress(progress.read())
             if not job.streams:
                 notices.pass_on()
@@ -120,14 +133,31 @@ class KeeperProcess:
             time.sleep(_STEP)
 
 
+class _Notices:
+    """What the probe has told a script's user, which would otherwise be only in the log."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._file = run_folder / NOTICES_FILE
+        self._printed: set[str] = set()
+
+    def pass_on(self) -> None:
+        """Print each notice that has not been printed yet."""
+        with contextlib.suppress(OSError):
+            for line in self._file.read_text(errors="replace").splitlines():
+                if line not in self._printed:
+                    self._printed.add(line)
+                    surroundings.tell(line)
+
+
 def _short_folder(wanted: str | None, otherwise: Path = Path("/tmp")) -> Path:
+    """The wanted folder, if it exists and its path leaves room for Ray's sockets."""
     if wanted and os.path.isabs(wanted) and os.path.isdir(wanted):
         return Path(wanted) if len(os.fsencode(wanted)) <= _LONGEST_TEMPORARY_PARENT else otherwise
     return otherwise
 
 
-def _do_its_work(job: Job) -> None:
-    """In place of a keeper that was killed. Its observers have ended with it."""
+def _finish_for_keeper(job: Job) -> None:
+    """Save the evidence and tidy up in place of a keeper that was killed. Its observers have ended with it."""
     ended = now()
     if job.watched:
         saving.save_evidence(job, _KILLED, ended)

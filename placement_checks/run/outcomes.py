@@ -1,8 +1,18 @@
-"""The outcomes that a scenario's script and a watched one have in common."""
+"""Words the ways in which a run can end, for the harness, the keeper and the driver alike.
+
+An `Outcome` goes into the evidence. It says whether the run came to its end, and nothing of whether the checks pass.
+"""
 
 from placement_checks.evidence.model import Outcome
 
 ENDED_EARLY = Outcome(kind="ongoing", message="The job was ended at its first failure.")
+"""The outcome under `--fail-fast`."""
+INTERRUPTED = Outcome(kind="interrupted", message="The run was interrupted.")
+
+
+def broken(message: str) -> Outcome:
+    """The outcome of a run in which Ray or the observation failed, rather than the workload."""
+    return Outcome(kind="broken", message=message)
 
 
 def ending_of(status: int) -> str:
@@ -11,7 +21,7 @@ def ending_of(status: int) -> str:
 
 
 def of_script(status: int, *, has_started_ray: bool) -> Outcome:
-    """That of a script which has ended by itself."""
+    """The outcome of a script that has ended by itself."""
     remarks = [ending_of(status)] if status else []
     if not has_started_ray:
         remarks.append("never started Ray")

@@ -1,6 +1,8 @@
-"""Holds back a worker that has started before its node's sampler, and what its probe has to say until then.
+"""Holds back a worker that has started before its node's sampler, and the events of its probe, until the sampler runs.
 
-It waits only once it has joined Ray. A raylet starts few workers at a time, so before that it could keep out the agent.
+It runs in such a worker, on a node that has just joined an existing cluster, where `sitecustomize` calls `install`. The
+worker waits only once it has joined Ray. A raylet starts few workers at a time, so a wait before that could keep out
+the agent, which is the one to start the sampler.
 """
 
 import os
@@ -17,7 +19,11 @@ _SECONDS_BETWEEN_QUESTIONS = 2.0
 
 
 def install(prefix: str, folder: str) -> None:
-    """This comes before the probe. A worker that waits in vain stays silent, and so counts as one without a probe."""
+    """Hold back the journal's events, and make the worker wait after it has joined Ray. It comes before the probe.
+
+    `prefix` is how the names of the run's folders on the nodes begin, and `folder` is this node's. A worker that waits
+    in vain stays silent, and so counts as one without a probe.
+    """
     held: list[tuple[Journal, JournalEvent]] = []
     write = Journal.write
     is_waiting = True
@@ -46,7 +52,7 @@ def install(prefix: str, folder: str) -> None:
 
 
 def _wait(prefix: str, folder: str) -> None:
-    """Until the sampler runs, or will not come. A detached actor can start workers long after the run."""
+    """Wait until the sampler runs, or will not come. A detached actor can start workers long after the run."""
     until, next_question = now() + SAMPLER_PATIENCE, now()
     while not shipped.is_ready(folder) and now() < until:
         if now() >= next_question:
@@ -57,7 +63,10 @@ def _wait(prefix: str, folder: str) -> None:
 
 
 def _is_run_over(prefix: str) -> bool:
-    """The driver that sends agents to the nodes has the run's first job. A script's jobs come later, and may stay."""
+    """Whether the run's first job has ended, which is that of the driver that sends agents to the nodes.
+
+    A script's jobs come later, and may stay.
+    """
     try:
         from placement_checks.ray_internals import tables
 
@@ -68,7 +77,9 @@ def _is_run_over(prefix: str) -> bool:
 
 
 def _enter_machine(folder: str) -> None:
-    if machine := shipped.machine_in(folder):
+    """Put this process on the node's simulated machine, if the agent has made one."""
+    machine = shipped.machine_in(folder)
+    if machine:
         from placement_checks.simulator import install
 
         os.environ[startup.SIMULATOR_VARIABLE] = machine

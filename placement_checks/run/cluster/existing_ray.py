@@ -1,4 +1,7 @@
-"""A cluster that somebody else started. The run is a guest on it, and leaves it as it was."""
+"""Joins a cluster that somebody else started, and has all its nodes observed. The run leaves the cluster as it was.
+
+It runs in the driver, or in the companion if the workload is a script. `own_ray` is the counterpart for a private Ray.
+"""
 
 import atexit
 import os
@@ -29,19 +32,26 @@ _NODES_INTERVAL = 0.5
 
 
 class ExistingRay:
+    """The run's connection to an existing cluster.
+
+    Its process calls `preflight` and then `start`, and a companion asks for the `carriage` after that. From `start` on,
+    threads give each new node a `Relay`, until the keeper writes `Stop` to the journal.
+    """
+
     def __init__(self, job: Job, scenario: Scenario, journal: Journal) -> None:
         self._job = job
         self._scenario = scenario
         self._journal = journal
         self._prefix = f"/tmp/{job.folder.name}"
         self._relays: dict[str, Relay] = {}
-        """By node."""
+        """The relay of each node, by the node's id."""
         self._host_names: set[str] = set()
         self._stop = threading.Event()
         self.drivers_machine: str | None = None
         """The folder of the simulated machine of the driver's node, if it has one."""
 
     def preflight(self, request: Request) -> Preflight:
+        """Join the cluster, and plan the request on its nodes. Raises `HarnessError` if it has too few GPUs."""
         self._connect()
         checked = preflight_on([Raylet.of(node) for node in _living_nodes()], request)
         # One GPU is the least that a scenario can say, and a script's cluster may have yet to grow.
@@ -51,7 +61,10 @@ class ExistingRay:
         return checked
 
     def start(self, checked: Preflight) -> dict[str, str]:
-        """Returns once a sampler runs on every node. No process of this cluster is the keeper's to watch."""
+        """Return once a sampler runs on every node. Raises `HarnessError` if a node cannot be observed.
+
+        The result stands for the daemons that the keeper is to watch, and is empty: none of this cluster's is its own.
+        """
         import ray
 
         from placement_checks.helpers.hold_gpu import board
@@ -61,16 +74,16 @@ class ExistingRay:
         confided = Confided(job.folder)
         terms = Terms(self._journal, confided, self._prefix, job.mode, bool(job.command), own_node, self._stop)
         self._observe_new_nodes(terms)
-        first = list(self._relays.values())
+        first_relays = list(self._relays.values())
         threading.Thread(target=self._follow_nodes, args=(terms,), daemon=True).start()
         threading.Thread(target=self._follow_driver_side, daemon=True).start()
-        for relay in first:
+        for relay in first_relays:
             relay.is_settled.wait()
             if relay.failure:
                 raise HarnessError(f"A node of the cluster cannot be observed: {relay.failure}")
-            if relay.has_driver and relay.survey:
-                os.symlink(socket_path(relay.survey["folder"]), socket_path(self._job.folder))
-                self.drivers_machine = relay.survey["machine"]
+            if relay.has_driver and relay.description:
+                os.symlink(socket_path(relay.description["folder"]), socket_path(self._job.folder))
+                self.drivers_machine = relay.description["machine"]
         atexit.register(ray_internals.clear_notices, board())
         return {}
 
@@ -82,6 +95,7 @@ class ExistingRay:
         return {"py_modules": list(uploaded), "env_vars": {startup.NODE_FOLDERS_VARIABLE: self._prefix}}
 
     def _connect(self) -> None:
+        """Join the cluster as a job whose `runtime_env` carries this package and the user's files to the nodes."""
         import ray
 
         scenario, address = self._scenario, str(self._job.address)
@@ -109,6 +123,7 @@ class ExistingRay:
             os.chdir(self._job.working_folder)
 
     def _observe_new_nodes(self, terms: Terms) -> None:
+        """Give each living node a relay, the driver's node first. Nodes with one host name get a number added."""
         for node in sorted(_living_nodes(), key=lambda node: node["NodeID"] != terms.drivers_node):
             if node["NodeID"] not in self._relays:
                 name = node["NodeManagerHostname"]
@@ -124,7 +139,10 @@ class ExistingRay:
                 print(f"placement-checks: the nodes cannot be listed: {holder_events.summary(error)}", flush=True)
 
     def _follow_driver_side(self) -> None:
-        """The driver and its children write to this journal, which no node's sampler reads. So does the keeper."""
+        """Follow the driver's own descendants, until the keeper writes `Stop`.
+
+        They write to the run's journal, which no node's sampler reads.
+        """
         journal = Journal(self._job.folder)
         descendants, searched_at = Descendants(str(self._job.folder), journal), now()
         while not self._stop.is_set():

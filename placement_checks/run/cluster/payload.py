@@ -1,4 +1,7 @@
-"""What travels to an existing cluster by `runtime_env`: this package, pynvml and the user's files."""
+"""Packs what travels to an existing cluster by `runtime_env`: this package, pynvml and the user's files.
+
+It runs in the driver or the companion, for `existing_ray`. On the nodes, `startup.shipped` puts it on the path.
+"""
 
 import importlib.util
 import os
@@ -15,7 +18,10 @@ _LARGEST = 100 * MIB
 
 
 def stage(import_folders: Sequence[Path], folder: Path, leave_out: Path) -> list[str]:
-    """Copies it all into `folder`, and gives the `py_modules` that carry it."""
+    """Copy it all into `folder`, and return the `py_modules` that carry it. `leave_out` is the folder of results.
+
+    Raises `UsageError` if the user's folders are too large.
+    """
     package = folder / "placement_checks"
     shutil.copytree(Path(startup.__file__).parent.parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     copied = 0
@@ -35,10 +41,13 @@ def stage(import_folders: Sequence[Path], folder: Path, leave_out: Path) -> list
 
     for number, import_folder in enumerate(import_folders):
         shutil.copytree(import_folder, package / CARGO_FOLDER / str(number), ignore=not_code, copy_function=copy)
-    (bindings := package / CARGO_FOLDER / str(len(import_folders))).mkdir(parents=True)
-    if (pynvml := importlib.util.find_spec("pynvml")) and pynvml.origin:
+    bindings = package / CARGO_FOLDER / str(len(import_folders))
+    bindings.mkdir(parents=True)
+    pynvml = importlib.util.find_spec("pynvml")
+    if pynvml and pynvml.origin:
         shutil.copy(pynvml.origin, bindings)
-    (hook := folder / "sitecustomize").mkdir()  # as a package, since older Rays send no single files
+    hook = folder / "sitecustomize"  # as a package, since older Rays send no single files
+    hook.mkdir()
     shutil.copy(Path(startup.SITE_FOLDER, "sitecustomize.py"), hook / "__init__.py")
     return [str(hook), str(package)]
 

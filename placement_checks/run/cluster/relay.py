@@ -1,4 +1,9 @@
-"""Has one node of an existing cluster observed, and copies its journal into the driver's, in the driver's time."""
+"""Has one node of an existing cluster observed, and copies its journal into the run's, with the times of the run's
+clock.
+
+It runs in the driver or the companion, where `existing_ray` makes a `Relay` for each node. Its other end is the `Agent`
+on that node.
+"""
 
 import dataclasses
 import socket
@@ -17,7 +22,6 @@ from placement_checks.observe.journal.events import (
     HostLost,
     JournalEvent,
     RowGone,
-    RowListed,
     SamplerFailed,
     SamplerStarted,
     SamplerStopped,
@@ -31,6 +35,7 @@ from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE, NodeCo
 from placement_checks.observe.probe import holder_events
 from placement_checks.run.cluster.agent import Agent
 from placement_checks.run.cluster.clock import RemoteClock
+from placement_checks.run.listed_rows import ListedRows
 from placement_checks.startup import shipped
 
 _INTERVAL = 0.1
@@ -50,9 +55,12 @@ class Terms:
     prefix: str
     """How the names of the nodes' folders begin."""
     mode: str
+    """Which GPUs the user asked for, as a `GpuMode`."""
     spares_work: bool
+    """Whether what the job leaves running on a node outlives the run."""
     drivers_node: str
     stop: threading.Event
+    """It is set once the keeper has ended the observation."""
 
 
 class _NodeLeftError(Exception):
@@ -60,6 +68,12 @@ class _NodeLeftError(Exception):
 
 
 class Relay:
+    """The driver's side of one node's observation.
+
+    It starts a thread as it is made, which works until the node's sampler has stopped or the node is lost. Its maker
+    waits for `is_settled`, and then reads `failure` and `description`.
+    """
+
     def __init__(self, node: dict[str, Any], host: str, terms: Terms) -> None:
         """`node` is an entry of `ray.nodes()`, and `host` is its name in the evidence."""
         self._node = node
@@ -70,9 +84,10 @@ class Relay:
         self._found_at = self._heard_at = now()
         self._is_recording = False
         self._alive: set[str] = set()
-        self._rows: set[tuple[str, str]] = set()
+        self._rows = ListedRows()
+        """These two are the processes and the rows to close in the journal if the node is lost."""
         self.has_driver = node["NodeID"] == terms.drivers_node
-        self.survey: dict[str, Any] = {}
+        self.description: dict[str, Any] = {}
         """What the agent said of its host."""
         self.failure: str | None = None
         self.is_settled = threading.Event()
@@ -85,25 +100,26 @@ class Relay:
         try:
             self._copy_all()
         except _NodeLeftError:
-            self._lose("it left the cluster", has_left=True)
+            self._record_loss("it left the cluster", has_left=True)
         except Exception as error:
             self.failure = str(error) if isinstance(error, HarnessError) else holder_events.summary(error)
             print(f"placement-checks: {self._host} is not observed: {self.failure}", file=sys.stderr, flush=True)
-            self._lose(self.failure, has_left=False)
+            self._record_loss(self.failure, has_left=False)
         finally:
             self.is_settled.set()
 
     def _copy_all(self) -> None:
+        """Start the agent, wait for its sampler, and copy the node's events until that has stopped."""
         terms = self._terms
         self._agent = self._new_agent()  # kept after a failure too, as the node's folder goes with it
-        self.survey = self._ask(lambda: self._agent.observe.remote(terms.mode, terms.spares_work))
+        self.description = self._ask(lambda: self._agent.observe.remote(terms.mode, terms.spares_work))
         events: list[JournalEvent] = []
         while self._fetched < _FIRST_READINGS:  # the quickest round trip sets the clock
             events += self._fetch()
         while not any(isinstance(event, SamplerStarted) for event in events):
             time.sleep(_INTERVAL / 2)
             events += self._fetch()
-        self._begin()
+        self._add_host()
         while self._copy(events):
             self.is_settled.set()
             time.sleep(_INTERVAL)
@@ -123,26 +139,28 @@ class Relay:
         gpus = int(self._node["Resources"].get("GPU", 0))
         return ray.remote(Agent).options(**options).remote(self._terms.prefix, node, gpus)
 
-    def _begin(self) -> None:
-        host = dataclasses.replace(Host.from_json(self.survey["host"]), name=self._host)
-        tags = [self._host, *([None] if self.has_driver else [])]
-        simulated, node = self.survey["machine"] is not None, self._node["NodeID"]
+    def _add_host(self) -> None:
+        host = dataclasses.replace(Host.from_json(self.description["host"]), name=self._host)
+        tags = [self._host, None] if self.has_driver else [self._host]  # an event without a host is the driver's
+        simulated, node = self.description["machine"] is not None, self._node["NodeID"]
         self._terms.journal.write(HostAdded(described=host.as_json(), tags=tags, simulated=simulated, node=node))
         self._is_recording = True
 
     def _fetch(self) -> list[JournalEvent]:
+        """The node's new events, still in its own time. Raises `HarnessError` if its sampler has failed."""
         asked_at = now()
         stop = self._terms.stop
         remote_time, events, candidates = self._ask(lambda: self._agent.fetch.remote(self._fetched, stop.is_set()))
         self._terms.confided.add(candidates)
         self._clock.learn(asked_at, remote_time)
         self._fetched, self._heard_at = self._fetched + 1, self._clock.local(remote_time)
-        if failed := next((event for event in events if isinstance(event, SamplerFailed)), None):
-            raise HarnessError(f"{self._host}: {failed.message}")
+        for event in events:
+            if isinstance(event, SamplerFailed):
+                raise HarnessError(f"{self._host}: {event.message}")
         return list(events)
 
     def _copy(self, events: list[JournalEvent]) -> bool:
-        """Whether there is more to come."""
+        """Write the events to the run's journal, and return whether more are to come."""
         for event in events:
             match event:
                 case Stop():
@@ -151,24 +169,24 @@ class Relay:
                     self._alive.add(event.process)
                 case Gone():
                     self._alive.discard(event.process)
-                case RowListed():
-                    self._rows.add((event.process, event.device))
-                case RowGone():
-                    self._rows.discard((event.process, event.device))
+            self._rows.follow(event)
             self._write(event.retimed(self._clock.local))
         return not any(isinstance(event, SamplerStopped) for event in events)
 
     def _write(self, event: JournalEvent) -> None:
         self._terms.journal.write(event.replace(host=self._host, relayed=True))
 
-    def _lose(self, reason: str, *, has_left: bool) -> None:
-        """What was on the host was last seen when the agent last answered, and goes with its node."""
+    def _record_loss(self, reason: str, *, has_left: bool) -> None:
+        """Journal that the node is not observed any further, or never was.
+
+        Its rows were last seen when the agent last answered. If the node has left, its processes have gone with it.
+        """
         if not self._is_recording:
             is_harmless = has_left and now() < self._found_at + SAMPLER_PATIENCE
             self._terms.journal.write(NodeMissed(node=self._node["NodeID"], reason=reason, is_harmless=is_harmless))
             return
         at = self._heard_at
-        for process, device in sorted(self._rows):
+        for process, device in sorted((row.process, row.device) for row in self._rows.values()):
             self._write(RowGone(at=at, process=process, device=device, last_seen=at))
         for process in sorted(self._alive) if has_left else ():
             self._write(Gone(at=at, process=process, last_seen=at))
@@ -198,7 +216,10 @@ class Relay:
                 raise _NodeLeftError
 
     def _has_left(self) -> bool:
-        """Ray can take a minute to notice. A node that merely does not answer may still be at work."""
+        """Whether the node is gone. Ray can take a minute to notice, so the raylet's port is tried first.
+
+        A node that merely does not answer may still be at work.
+        """
         import ray
 
         address = self._node["NodeManagerAddress"], self._node["NodeManagerPort"]

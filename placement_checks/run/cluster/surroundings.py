@@ -1,4 +1,8 @@
-"""The cluster that the harness finds itself beside: a submitted job's, or the one that `ray.init()` would join."""
+"""Finds the cluster that the harness is beside: a submitted job's, or the one that a bare `ray.init()` would join.
+
+The harness asks before a run, to decide where the run goes and to tell the user if that is not where the work would
+have gone. `inspect` and the driver check an address here, and the keeper prints its notices with `tell`.
+"""
 
 import contextlib
 import json
@@ -7,11 +11,10 @@ import shlex
 import socket
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from placement_checks.errors import HarnessError, PlacementChecksError, UsageError
 from placement_checks.run.job import Streams
-from placement_checks.run.launch.script import JOB_VARIABLE, NOTICES_FILE, started_cluster
+from placement_checks.run.launch.script import JOB_VARIABLE, started_cluster
 
 _CONNECT_PATIENCE = 5.0
 _SUBMISSION_FLAGS = ("--no-wait", "-v", "--verbose", "--help")
@@ -19,23 +22,24 @@ _SUBMISSION_FLAGS = ("--no-wait", "-v", "--verbose", "--help")
 
 
 def cluster_to_join(address: str | None, *, may_follow_script: bool) -> str | None:
-    """The address for a watched command; None for a Ray on this machine.
+    """The address of the cluster on which a watched command runs, or None for a Ray on this machine.
 
-    With `may_follow_script` and no address, it is the running cluster that a bare `ray.init()` would join.
+    `address` is what the user gave. With `may_follow_script` and no address, it is the running cluster that a bare
+    `ray.init()` would join.
     """
     if address is None and os.environ.get(JOB_VARIABLE):
         return os.environ.get("RAY_ADDRESS") or "auto"
     if address is None:
         named = os.environ.get("RAY_ADDRESS") or "auto"
-        found = started_cluster() if named == "auto" else named
-        return found if may_follow_script and found and _answers(found) else None
+        running = started_cluster() if named == "auto" else named
+        return running if may_follow_script and running and _answers(running) else None
     if not address.strip():
         raise UsageError("--address is empty")  # an unset variable in CI must not turn into a local run
     return None if address == "local" else address
 
 
 def check_reachable(address: str) -> None:
-    """Ray would try a wrong address for minutes."""
+    """Raise unless something listens at the address. Ray itself would try a wrong one for minutes."""
     if address == "auto":
         return
     host, _, port = address.rpartition(":")
@@ -56,7 +60,7 @@ def _answers(address: str) -> bool:
 
 
 def watching_from_inside(command: Sequence[str], options: Sequence[str]) -> str | None:
-    """For a `ray job submit`, the one whose entrypoint is `watch` with these options. None for any other command."""
+    """For a `ray job submit`, the same command with `watch` and these options as its entrypoint. Otherwise None."""
     words = [os.path.basename(word) for word in command]
     end = next((i + 3 for i in range(len(words)) if words[i : i + 3] == ["ray", "job", "submit"]), None)
     if end is None:
@@ -68,7 +72,10 @@ def watching_from_inside(command: Sequence[str], options: Sequence[str]) -> str 
 
 
 def is_supervisors(variable: str) -> bool:
-    """Whether Ray set it for a submitted job's entrypoint alone. A Ray that inherited it would set no masks."""
+    """Whether Ray's job supervisor set the variable for a submitted job's entrypoint alone.
+
+    A Ray that inherited it would set no masks.
+    """
     if not (variable.startswith("RAY_EXPERIMENTAL_NOSET_") and os.environ.get(JOB_VARIABLE)):
         return False
     try:
@@ -79,32 +86,18 @@ def is_supervisors(variable: str) -> bool:
 
 def cluster_passed_over(*, is_script: bool) -> str | None:
     """In words, the cluster that the work would have gone to if it were not observed."""
-    if (address := os.environ.get("RAY_ADDRESS")) and address != "local":
-        return f"the cluster at {address!r} (RAY_ADDRESS)"
-    if is_script and not address and (started := started_cluster()):
-        return f"the cluster at {started!r} (`ray start`)"
-    return None
+    address = os.environ.get("RAY_ADDRESS")
+    if address:
+        return None if address == "local" else f"the cluster at {address!r} (RAY_ADDRESS)"
+    started = started_cluster()
+    return f"the cluster at {started!r} (`ray start`)" if is_script and started else None
 
 
 def tell(text: str, streams: Streams | None = None) -> None:
+    """Print a notice for the user: to the last of the `streams` if they are given, and else to this process's own."""
     line = f"placement-checks: {text}\n"
     with contextlib.suppress(OSError):
         if streams is None and sys.stderr:
             sys.stderr.write(line)
         elif streams and streams[2] is not None:
             os.write(streams[2], line.encode())
-
-
-class Notices:
-    """What the probe has told a script's user, which would otherwise be only in the log."""
-
-    def __init__(self, run_folder: Path) -> None:
-        self._file = run_folder / NOTICES_FILE
-        self._told: set[str] = set()
-
-    def pass_on(self) -> None:
-        with contextlib.suppress(OSError):
-            for line in self._file.read_text(errors="replace").splitlines():
-                if line not in self._told:
-                    self._told.add(line)
-                    tell(line)

@@ -1,7 +1,8 @@
-"""What a scenario leaves in its work folder: Ray's logs, the files that the workload saved, and scraps.
+"""Deals with what a scenario leaves in its work folder: Ray's logs, the files that the workload saved, and scraps.
 
-The logs are copied to the results, masked, and are dropped again if the run passes. The workload's files stay where it
-saved them: they may be large, may hold secrets that nothing can mask, and their paths may be written down elsewhere.
+The keeper calls it once the scenario's processes have ended, or the harness does if the keeper was killed. The logs are
+copied to the results, masked, and `api` drops them again if the run passes. The workload's files stay where it saved
+them: they may be large, may hold secrets that nothing can mask, and their paths may be written down elsewhere.
 """
 
 import contextlib
@@ -26,6 +27,7 @@ def saved_by_workload(work_folder: Path) -> set[Path]:
 
 
 def remove_all_but_saved(work_folder: Path) -> None:
+    """Remove everything but what the workload saved. If it saved nothing, the work folder goes too."""
     saved = saved_by_workload(work_folder)
     above_saved = {parent for path in saved for parent in path.parents}
 
@@ -44,7 +46,7 @@ def remove_all_but_saved(work_folder: Path) -> None:
 
 
 def copy_logs(job: Job) -> None:
-    """As many as the disk has room for, in a folder for each time that Ray was started."""
+    """Copy Ray's logs to the results, as far as the disk has room, with a folder for each time that Ray was started."""
     secrets = RunSecrets(job)
     secrets.catch_up()
     with contextlib.suppress(OSError):
@@ -58,6 +60,7 @@ def copy_logs(job: Job) -> None:
 
 
 def drop_logs(out: Path) -> None:
+    """Remove the copies of Ray's logs from a run's results."""
     shutil.rmtree(out / RAY_LOGS_FOLDER, ignore_errors=True)
 
 

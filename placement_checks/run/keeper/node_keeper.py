@@ -1,6 +1,9 @@
-"""Cleans a node of an existing cluster once the run's agent there is gone, however that went."""
+"""The program that tidies up a node of an existing cluster once the run's agent there is gone, however that went.
 
-import contextlib
+The agent (`cluster.agent`) starts it on its node, and holds the other end of its standard input. That input ends when
+the agent does.
+"""
+
 import os
 import shutil
 import signal
@@ -12,7 +15,10 @@ from placement_checks.run.keeper import sweep
 
 
 def main() -> None:
-    """The arguments are the node's folder, and which of the run's processes to end: `all`, or only the `sampler`."""
+    """Wait for the agent's end, then end the run's processes on this node and remove the node's folder.
+
+    The arguments are that folder, and which of the processes to end: `all`, or only the `sampler`.
+    """
     folder, to_end = Path(sys.argv[1]), sys.argv[2]
     if os.fork():  # Ray kills a dead worker's children
         return
@@ -29,5 +35,4 @@ def _end_sampler(folder: Path) -> None:
     for pid in procfs.pids():
         words = procfs.command(pid)
         if str(folder) in words and any("placement_checks.observe.sampler.sampler" in word for word in words):
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+            sweep.send([pid], signal.SIGKILL)

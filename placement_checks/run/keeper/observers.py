@@ -1,4 +1,8 @@
-"""The processes that a keeper starts to observe a run: a sampler for each host and, for some scripts, a companion."""
+"""Starts, follows and stops the processes that observe a run. It runs in the keeper, for both kinds of run.
+
+Each host has a sampler, which reads NVML. A script that joins a cluster also has a companion, a second driver that
+starts that cluster or observes it.
+"""
 
 import json
 import subprocess
@@ -16,6 +20,7 @@ from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job
 from placement_checks.run.keeper import saving, sweep
 from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live.so_far import Saver
+from placement_checks.run.outcomes import INTERRUPTED, broken
 from placement_checks.startup import programs
 
 TICK = 0.05
@@ -23,21 +28,20 @@ TICK = 0.05
 
 _SAMPLER_START = 60.0
 _CLUSTER_START = 300.0
+"""These two are the most seconds that the samplers, and the companion with its cluster, may take to start."""
 _BEYOND_GRACE = 1.0
+"""Seconds for which a lingering context is watched past its grace, so that the evidence shows it to be late."""
 _RELAY_DELAY = 0.5
+"""Seconds that the last events of an existing cluster's nodes get to reach the journal."""
 _SAMPLER = "placement_checks.observe.sampler.sampler"
 _COMPANION = "placement_checks.run.launch.companion"
 
 
 class RunEndedError(Exception):
-    """Observation cannot go on."""
+    """Observation cannot go on, and the run ends with this outcome."""
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
-
-
-def broken(message: str) -> Outcome:
-    return Outcome(kind="broken", message=message)
 
 
 class Observers:
@@ -57,7 +61,10 @@ class Observers:
         self._companion: subprocess.Popen[bytes] | None = None
 
     def start(self) -> dict[str, str]:
-        """Returns once every host is observed, with the workload's environment. Raises `RunEndedError`."""
+        """Start the observers, and return the workload's environment once every host is observed.
+
+        Raises `RunEndedError`.
+        """
         job = self._job
         environments = {node.host.name: node.environment for node in job.nodes}.values()
         self._await_samplers([self._start(_SAMPLER, environment) for environment in environments])
@@ -78,7 +85,10 @@ class Observers:
         sweep.reap_orphans(spare={*running, self.saver.child})
 
     def ticks(self, seconds: float, workload: "subprocess.Popen[bytes] | None" = None) -> Iterator[None]:
-        """Steps for that long. Raises `RunEndedError` if a sampler fails or the run is interrupted."""
+        """Take a `step` and yield, again and again, for that many seconds.
+
+        Raises `RunEndedError` if a sampler fails or the run is interrupted.
+        """
         until = now() + seconds
         while now() < until:
             self.step(workload)
@@ -87,10 +97,10 @@ class Observers:
             yield
             self._harness.listen(TICK)
             if self._harness.signals or self._harness.is_gone:
-                raise RunEndedError(saving.INTERRUPTED)
+                raise RunEndedError(INTERRUPTED)
 
     def failure(self) -> Outcome | None:
-        """The outcome of a run whose observation has broken down."""
+        """The outcome of a run whose observation has broken down. None while it works."""
         if self.state.failure:
             return broken(self.state.failure)
         if self._companion and self._companion.poll() is not None:
@@ -127,6 +137,7 @@ class Observers:
 
     @property
     def pids(self) -> set[int]:
+        """The PIDs of the observers that still run."""
         return {process.pid for process in self._processes if process.poll() is None}
 
     def _start(self, module: str, environment: dict[str, str], folder: Path | None = None) -> "subprocess.Popen[bytes]":
@@ -152,7 +163,7 @@ class Observers:
         raise RunEndedError(broken("NVML does not answer."))
 
     def _await_cluster(self, companion: "subprocess.Popen[bytes]") -> dict[str, str]:
-        """Gives the environment in which the script joins it."""
+        """Wait until the companion has the cluster ready, and return the environment in which the script joins it."""
         file = self._job.folder / SCRIPT_ENVIRONMENT_FILE
         for _ in self.ticks(min(self._job.timeout, _CLUSTER_START)):
             if self.state.outcome:

@@ -1,4 +1,4 @@
-"""The processes that outlive a watched script. They are left alive, and named in its outcome."""
+"""Names the processes that outlive a watched script in its outcome, and leaves them alive. It runs in the keeper."""
 
 import dataclasses
 import re
@@ -17,12 +17,13 @@ _RAYS_OWN_PROGRAM = re.compile(
 
 
 def named_in(outcome: Outcome) -> Outcome:
-    """The keeper calls this once its only descendants are the script's."""
+    """The outcome with its survivors filled in. The keeper calls this once its only descendants are the script's."""
     sweep.wait_until(lambda: not sweep.descendants(), _TIME_TO_FOLLOW)
     pids = sweep.descendants()
     named = tuple(Survivor(pid=pid, name=procfs.name(pid)) for pid in sorted(pids)[:_MOST_NAMED])
     outcome = dataclasses.replace(outcome, survivors=named)
-    if outcome.kind == "finished" and not outcome.script_status and (drivers := _drivers_among(pids)):
+    drivers = outcome.kind == "finished" and not outcome.script_status and _drivers_among(pids)
+    if drivers:
         # What they go on to do is the job too, and nobody will see it. A message keeps the run from passing.
         driver = min(drivers)
         message = (
@@ -33,7 +34,9 @@ def named_in(outcome: Outcome) -> Outcome:
 
 
 def _drivers_among(pids: set[int]) -> set[int]:
-    """Those that have loaded Ray, and are neither part of a Ray that was left running nor started by its workers."""
+    """The processes that have loaded Ray, and are neither part of a Ray that was left running nor its workers'
+    children.
+    """
     of_ray = {
         pid for pid in pids if procfs.name(pid) in DAEMONS or any(map(_RAYS_OWN_PROGRAM.match, procfs.command(pid)[:3]))
     }

@@ -1,4 +1,9 @@
-"""Finds and ends the processes of one run, and no others."""
+"""Finds and ends the processes of one run, and no others.
+
+The keeper adopts orphans, so the processes of its run are exactly its descendants, and most functions here act on the
+calling process's own. `simulate` uses them in the same way. `end_strays` is for a process that has no such tree: the
+harness after its keeper was killed, and `node_keeper`.
+"""
 
 import contextlib
 import ctypes
@@ -34,27 +39,31 @@ def reap_orphans(spare: Container[int | None]) -> None:
     `spare` are the children whose status somebody is waiting for.
     """
     with contextlib.suppress(ChildProcessError):
-        while (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and child.si_pid not in spare:
+        while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if child.si_pid in spare:
+                return
             os.waitpid(child.si_pid, 0)
 
 
 def descendants(condition: Callable[[int], bool] = lambda _pid: True) -> set[int]:
-    """The living ones of this process that meet the condition."""
-    found = set()
+    """The living descendants of this process that meet the condition."""
+    living = set()
     for pid in with_descendants({os.getpid()}) - {os.getpid()}:
         with contextlib.suppress(ProcessLookupError):
             if _is_alive(pid) and condition(pid):
-                found.add(pid)
-    return found
+                living.add(pid)
+    return living
 
 
 def end_trees(roots: set[int]) -> None:
-    """End these processes, and their descendants."""
+    """Kill these descendants of this process, and their own descendants."""
     doomed = with_descendants(roots)
     kill_until_gone(lambda: doomed & descendants())
 
 
 def end_descendants() -> None:
+    """Kill all descendants of this process, and collect them, so that not even a zombie is left."""
+
     def find() -> set[int]:
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -65,20 +74,22 @@ def end_descendants() -> None:
 
 
 def end_strays(run_folder: Path) -> None:
-    """For processes that are not this one's descendants: finds them by the journal and by their environment."""
+    """Kill a run's processes that need not descend from this one. The journal and their environment tell them."""
     # Other events can name a stranger that the sampler saw on a card.
     events = Journal(run_folder).stream(routine=False)
-    journalled = {it.process for it in events if isinstance(it, Started | SamplerStarted) and not it.relayed}
+    journalled = {
+        event.process for event in events if isinstance(event, Started | SamplerStarted) and not event.relayed
+    }
 
     def belongs(pid: int) -> bool:
-        key = procfs.key(pid)
-        marked = procfs.initial_environment(pid).get(startup.PROBE_VARIABLE) == str(run_folder)
-        return key is not None and procfs.is_alive(key) and (marked or key in journalled)
+        is_marked = procfs.initial_environment(pid).get(startup.PROBE_VARIABLE) == str(run_folder)
+        return _is_alive(pid) and (is_marked or procfs.key(pid) in journalled)
 
     kill_until_gone(lambda: with_descendants(set(filter(belongs, procfs.pids()))))
 
 
 def with_descendants(pids: set[int]) -> set[int]:
+    """These processes and all their descendants, zombies included."""
     parents = {pid: procfs.parent(pid) for pid in procfs.pids()}
     while more := {pid for pid, parent in parents.items() if parent in pids} - pids:
         pids = pids | more
@@ -86,9 +97,12 @@ def with_descendants(pids: set[int]) -> set[int]:
 
 
 def kill_until_gone(find: Callable[[], set[int]]) -> None:
+    """Kill what `find` returns until it returns nothing, since a process can fork meanwhile. It gives up in the end."""
     deadline = time.monotonic() + _PATIENCE
-    while (found := find()) and time.monotonic() < deadline:
-        send(found, signal.SIGKILL)
+    while pids := find():
+        if time.monotonic() >= deadline:
+            return
+        send(pids, signal.SIGKILL)
         time.sleep(0.01)
 
 
@@ -99,6 +113,7 @@ def wait_until(condition: Callable[[], bool], seconds: float) -> None:
 
 
 def send(pids: Iterable[int], number: int) -> None:
+    """Send a signal to each of the processes that is still there."""
     for pid in pids:
         with contextlib.suppress(OSError):
             os.kill(pid, number)

@@ -1,4 +1,4 @@
-"""The course of a watched script, in its keeper. The script is the user's job, and the keeper only a guest in it.
+"""The course of a watched script. It runs in the keeper, which is only a guest in this, the user's own job.
 
 The script joins the caller's process group, with the caller's terminal, descriptors and signal mask, so signals reach
 it as they would unwatched; `signal_relay` passes on those that were sent to the harness alone. The keeper keeps all
@@ -24,9 +24,10 @@ from placement_checks.run.cluster import surroundings
 from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
 from placement_checks.run.job import Job, Watched
 from placement_checks.run.keeper import saving, survivors, sweep
-from placement_checks.run.keeper.observers import TICK, Observers, RunEndedError, broken
+from placement_checks.run.keeper.observers import TICK, Observers, RunEndedError
 from placement_checks.run.masking import log_pipe
 from placement_checks.run.masking.run_secrets import RunSecrets
+from placement_checks.run.outcomes import broken
 from placement_checks.run.signals import witness
 
 _TIME_TO_SAVE = 10.0
@@ -43,12 +44,12 @@ def keep(job: Job, harness: HarnessLink) -> None:
         saving.save_at_end(job, outcome, ended)
     finally:
         has_machine = any(job.work_folder.glob("*"))
-        if not (has_machine and sweep.descendants()):  # which may still need it
+        if not (has_machine and sweep.descendants()):  # a survivor may still need the simulated machine
             shutil.rmtree(job.work_folder, ignore_errors=True)
 
 
 class _WatchedRun:
-    """One watched script, and its observers."""
+    """One watched script, and its observers. `keep` calls `observe` once, which takes it from start to end."""
 
     def __init__(self, job: Job, watched: Watched, harness: HarnessLink, log: int) -> None:
         self._job = job
@@ -66,7 +67,7 @@ class _WatchedRun:
         """Why some trial can never be placed. It is the outcome if the script does not come to an end of its own."""
 
     def observe(self) -> tuple[Outcome, float]:
-        """How the run ended, and when. Returns once the script and the observers have ended."""
+        """Run the script, and return how the run ended and when, once the script and the observers have ended."""
         try:
             self._launch(self._start_observers())
             assert self._script
@@ -93,7 +94,11 @@ class _WatchedRun:
         return survivors.named_in(self._failed_start or outcome), ended
 
     def _start_observers(self) -> dict[str, str]:
-        """Gives the script's environment. A job that was given no other Ray than its own runs even unobserved."""
+        """Start the observers, and return the script's environment.
+
+        If they fail, a job that chooses its own Ray runs unobserved. Any other needs them to reach the Ray that the
+        user named, so the `RunEndedError` ends its run.
+        """
         try:
             return self._observers.start()
         except RunEndedError as ending:
@@ -128,6 +133,7 @@ class _WatchedRun:
                 os.close(descriptor)
 
     def _start_script(self, command: Sequence[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+        """Start the command as the caller's shell would: in its process group, with its streams and signal mask."""
         job, streams = self._job, self._job.streams or (subprocess.DEVNULL, self._log, self._log)
 
         def prepare_child() -> None:
@@ -163,20 +169,25 @@ class _WatchedRun:
         harness, deadline, signals_seen = self._harness, now() + self._job.timeout, 0
         while script.poll() is None:
             self._observers.step(script, self._witness)
-            if failure := self._reason_to_end():
+            failure = self._reason_to_end()
+            if failure:
                 return failure
             if now() > deadline:
                 return outcomes.of_timeout(self._job.timeout)
             if len(harness.signals) > signals_seen:  # whoever sent it may lose patience, and kill this process too
                 signals_seen = len(harness.signals)
                 self._observers.saver.hurry()
-            if harness.is_gone and self._job.streams:  # a stand-in goes only by SIGKILL, which was meant for the job
+            # A harness that stands in for the script dies only of SIGKILL, which was meant for the job.
+            if harness.is_gone and self._job.streams:
                 script.kill()
             harness.listen(TICK)
         return self._after_exit(script.returncode)
 
     def _reason_to_end(self) -> Outcome | None:
-        """The outcome, if `--fail-fast` has met a failure. A trial that can never be placed is told of in any case."""
+        """The outcome if `--fail-fast` has met a failure, and otherwise None.
+
+        The user hears of a trial that can never be placed in any case.
+        """
         outcome = self._state.outcome
         if outcome and outcome.kind == "refused" and not self._refusal:
             self._refusal = outcome
@@ -186,6 +197,7 @@ class _WatchedRun:
         return outcome if outcome.kind == "ongoing" else outcomes.ENDED_EARLY
 
     def _after_exit(self, status: int) -> Outcome:
+        """The outcome of a script that has ended. The harness is asked first whether a signal interrupted it."""
         harness = self._harness
         harness.send(ScriptEnded(status))
         if self._job.streams and os.getppid() == self._harness_pid:
@@ -194,15 +206,16 @@ class _WatchedRun:
         while not (harness.has_told_all or harness.is_gone) and now() < until:
             harness.listen(TICK)
         if harness.signals or harness.is_gone:
-            return saving.INTERRUPTED
+            return outcomes.INTERRUPTED
         self._state.update()
-        if failure := self._failed_start or self._observers.failure():
+        failure = self._failed_start or self._observers.failure()
+        if failure:
             return failure
         self._observers.await_release()
         return outcomes.of_script(status, has_started_ray=self._state.driver is not None)
 
     def _end_script(self, script: "subprocess.Popen[bytes]") -> None:
-        """As by Ctrl-C and then a kill. A daemon, which has a session of its own, is not touched."""
+        """End the script with Ctrl-C, and then with a kill. A daemon, which has a session of its own, is spared."""
         sessions = {os.getsid(0), script.pid}  # the script itself may have made one
 
         def in_job() -> set[int]:
@@ -211,7 +224,7 @@ class _WatchedRun:
             return sweep.descendants() - sweep.with_descendants(detached)
 
         def has_ended() -> bool:  # a shell that runs the script may end before it
-            return script.poll() is not None and not (self._state.driver and procfs.is_alive(self._state.driver))
+            return script.poll() is not None and not self._state.is_driver_alive()
 
         with contextlib.suppress(ProcessLookupError):
             group = os.getpgid(script.pid)
@@ -220,6 +233,7 @@ class _WatchedRun:
         sweep.kill_until_gone(in_job)
 
     def _tell(self, text: str) -> None:
+        """Print a masked notice to the script's error stream, or else to the log."""
         secrets = RunSecrets(self._job)
         secrets.catch_up()
         surroundings.tell(secrets.redactor.text(text), self._job.streams or (None, None, self._log))

@@ -1,6 +1,8 @@
-"""The driver beside a script that joins a cluster. It starts the scenario's `nodes`, or observes an existing cluster.
+"""The program of the companion, a second driver beside a script that joins a cluster. The keeper starts it.
 
-It is a job of its own and has no probe, so it outlives the script's job and is no part of the evidence.
+The companion starts the scenario's `nodes`, or has an existing cluster observed, and then tells the keeper in which
+environment to start the script. It is a Ray job of its own and has no probe, so it outlives the script's job and is no
+part of the evidence.
 """
 
 import dataclasses
@@ -27,15 +29,15 @@ from placement_checks.simulator.machine import Machine
 
 
 def _prepare(job: Job, scenario: Scenario, journal: Journal) -> dict[str, str]:
-    """Gives the script's environment."""
+    """Start or join the cluster, and return the environment in which the script joins it too."""
     import ray
 
     environment = dict(job.driver_environment)
-    given: dict[str, Any] = json.loads(environment[startup.SCRIPT_VARIABLE])
+    settings: dict[str, Any] = json.loads(environment[startup.SCRIPT_VARIABLE])
     if job.address:
         existing = ExistingRay(job, scenario, journal)
         daemons = existing.start(existing.preflight(Request(None)))
-        given["carriage"] = existing.carriage()
+        settings["carriage"] = existing.carriage()
         if existing.drivers_machine:
             environment = Machine(existing.drivers_machine).environment(environment)
     else:
@@ -45,14 +47,15 @@ def _prepare(job: Job, scenario: Scenario, journal: Journal) -> dict[str, str]:
         head = ray.get_runtime_context().get_node_id()  # this process has no probe to tell of it
         journal.write(NodeStarted(node=head, mask=os.environ.get(MASK), order=os.environ.get(ORDER)))
     journal.write(RayStarted(daemons=daemons))
-    address = given["address"] = ray.get_runtime_context().gcs_address
-    given["session"] = ray_internals.own_session()
-    if not given.get("chooses_its_ray"):
+    address = settings["address"] = ray.get_runtime_context().gcs_address
+    settings["session"] = ray_internals.own_session()
+    if not settings.get("chooses_its_ray"):
         environment["RAY_ADDRESS"] = address
-    return {**environment, startup.SCRIPT_VARIABLE: json.dumps(given)}
+    return {**environment, startup.SCRIPT_VARIABLE: json.dumps(settings)}
 
 
 def main() -> None:
+    """Prepare the cluster, or journal why that failed, and wait to be ended. The argument is the run's folder."""
     job = Job.load(Path(sys.argv.pop()))
     journal = Journal(job.folder)
     try:

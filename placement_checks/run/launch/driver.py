@@ -1,4 +1,8 @@
-"""The process that starts the private Ray and runs the workload on it."""
+"""The program of the driver, which starts or joins Ray and runs a scenario's workload on it.
+
+The keeper starts it, with the probe, for any workload other than a script. The driver writes to the journal how the
+workload ended, and then waits for the keeper to end it.
+"""
 
 import dataclasses
 import pickle
@@ -24,9 +28,13 @@ from placement_checks.workloads import workload_of
 
 
 class WorkloadDriver:
-    """Launches a workload, does for it what `workloads.workload.Driver` promises, and records how it ended."""
+    """Launches a workload, and records how it ended.
 
-    _checked: Preflight
+    `main` calls `run`. The workload calls back `plan`, then `start_ray`, and `plan_late` for what it learns only as it
+    runs, as `workloads.workload.Driver` describes.
+    """
+
+    _preflight: Preflight
 
     def __init__(self, job: Job, scenario: Scenario, own_probe: probe.Probe) -> None:
         self.storage = job.work_folder / TRIALS_FOLDER
@@ -47,24 +55,29 @@ class WorkloadDriver:
         self._finish(Outcome(kind="finished"))
 
     def plan(self, request: Request) -> None:
-        self._checked = self._ray.preflight(request)
-        self._refuse_obstacles(self._checked.plan)
+        self._preflight = self._ray.preflight(request)
+        self._refuse_obstacles(self._preflight.plan)
 
     def start_ray(self, *, tune: bool = False) -> None:
         ray_internals.self_test(tune=tune)
-        self.journal.write(RayStarted(daemons=self._ray.start(self._checked)))
+        self.journal.write(RayStarted(daemons=self._ray.start(self._preflight)))
 
     def plan_late(self, demand: Demand) -> None:
-        if (key := repr(demand)) not in self._planned:
+        key = repr(demand)
+        if key not in self._planned:
             self._planned.add(key)
-            self._refuse_obstacles(self._checked.plan_for(demand))
+            self._refuse_obstacles(self._preflight.plan_for(demand))
 
     def _refuse_obstacles(self, plan: Plan | None) -> None:
+        """End the run if the plan shows that some work can never be placed."""
         if plan and plan.refusal:
             self._finish(plan.refusal)
 
     def _finish(self, outcome: Outcome) -> NoReturn:
-        """Ray stays up, since stopping it would hide what lingers. The keeper ends this process."""
+        """Journal the outcome, and wait for the keeper to end this process.
+
+        Ray stays up, since stopping it would hide what lingers.
+        """
         self._probe.look()
         self._probe.sample()
         work_probe.catch_up()
@@ -75,7 +88,7 @@ class WorkloadDriver:
 
 
 def outcome_of(error: Exception) -> Outcome:
-    """Its traceback goes to the log."""
+    """The outcome of a run whose driver has met this error. The traceback is printed, and so goes to the log."""
     traceback.print_exception(error)
     if isinstance(error, UsageError):
         return Outcome(kind="bad_scenario", message=str(error))
@@ -84,6 +97,7 @@ def outcome_of(error: Exception) -> Outcome:
 
 
 def main() -> None:
+    """Run the scenario. The argument is the run's folder."""
     job = Job.load(Path(sys.argv.pop()))
     if probe.current is None:
         sys.exit("The probe did not start: this Python ignores sitecustomize on PYTHONPATH.")

@@ -1,4 +1,8 @@
-"""Carries a function to a process of its own, and its value back, in one file."""
+"""Carries a function to a process of its own, and its value back, for `watching.observe_function`.
+
+Both travel in one file, the parcel, whose first byte says which of the two it holds. The harness calls `pack` before
+the run and `value` after it. `main` is the run's script.
+"""
 
 import contextlib
 import pickle
@@ -13,6 +17,7 @@ _CALL, _VALUE = b"C", b"V"
 
 
 def pack(function: Callable[[], Any], parcel: Path) -> None:
+    """Write the function into the parcel. Raises `UsageError` if it cannot be pickled."""
     from ray import cloudpickle
 
     with contextlib.ExitStack() as undo:
@@ -28,12 +33,13 @@ def pack(function: Callable[[], Any], parcel: Path) -> None:
 
 
 def value(parcel: Path) -> Any:
-    """None if the function did not return."""
+    """What the function returned, or None if it did not return."""
     content = parcel.read_bytes()
     return pickle.loads(content[1:]) if content.startswith(_VALUE) else None
 
 
 def main() -> None:
+    """Call the function in the parcel that the argument names, and put the value in its place."""
     from ray import cloudpickle
 
     parcel = Path(sys.argv.pop())

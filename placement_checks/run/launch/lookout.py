@@ -1,6 +1,8 @@
-"""Watches over a script's Ray: whether it fits the probe, and which daemons it has.
+"""Journals whether a script's Ray fits the probe, and which of Ray's daemons the script starts and ends.
 
-It lives in each of the script's processes. For any other workload, the harness's own driver does the same.
+It runs in each of the script's processes, where `script.install` hooks it in, so it keeps to the standard library. With
+the daemons known, one that dies can be told from one that Ray ended. For any other workload, `driver` tests the names
+and reports the daemons.
 """
 
 import functools
@@ -43,16 +45,19 @@ def test_names(probe: Probe, *, tune: bool) -> None:
 
 
 def _note_daemons(probe: Probe, node: str) -> None:
-    """The process has started a node. A Ray that a worker starts for itself is that worker's affair."""
+    """Journal the daemons of a node that this process has started. A worker's own Ray is that worker's affair."""
     if not probe.is_driver_side:
         return
     for pid in procfs.pids():
         name = procfs.name(pid)
-        if name in DAEMONS and procfs.parent(pid) == os.getpid() and (daemon := procfs.key(pid)):
+        daemon = name in DAEMONS and procfs.parent(pid) == os.getpid() and procfs.key(pid)
+        if daemon:
             probe.journal.write(DaemonStarted(daemon=daemon, name=name, starter=probe.process, node=node))
 
 
 def _note_dismissals(probe: Probe, pids: list[int]) -> None:
+    """Journal the daemons that Ray itself is about to end."""
     for pid in pids:
-        if procfs.name(pid) in DAEMONS and (daemon := procfs.key(pid)):
+        daemon = procfs.key(pid)
+        if daemon and procfs.name(pid) in DAEMONS:
             probe.journal.write(DaemonDismissed(daemon=daemon))

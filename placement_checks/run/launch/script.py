@@ -1,4 +1,11 @@
-"""Lives in an unedited script's processes. It sees or decides which Ray they use, and notes what trials ask for."""
+"""Hooks into an unedited script, to see or decide which Ray it uses and to note what its trials ask for.
+
+It runs in every Python process of a `script:` scenario or of a watched job, where `sitecustomize` calls `install`. So
+it imports only the cheap parts of the standard library, and the rest once a hook needs it.
+
+A scenario's `ray.init` is redirected to the run's Ray. A watched job's is left alone unless the user has named a Ray
+for it. If the job then goes where nothing observes it, the user is told, and the run cannot pass.
+"""
 
 import os
 import sys
@@ -11,23 +18,25 @@ from placement_checks.observe.probe.probe import Probe
 from placement_checks.run.launch import lookout
 
 NOTICES_FILE = "notices"
-"""In the run's folder, for the harness to pass on where the script's own output goes to the log."""
+"""A file in the run's folder, with notices that the harness prints if the script's own output goes to the log."""
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 """Ray sets it for the entrypoint of a submitted job, to that job's `runtime_env` and metadata."""
 
 _HEADS_FILE = "heads"
+"""A file in the run's folder, with the session and the address of each head that the script's processes start."""
 _ON_LOOPBACK = ray_internals.local_arguments()
 _OF_A_NEW_RAY = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "_system_config", "_node_name")
-"""Ray refuses these from a driver that joins a cluster."""
+"""Ray refuses these arguments of `ray.init` from a driver that joins a cluster."""
 
 
-def install(probe: Probe, run_folder: str, given: str) -> None:
-    hooks = _ScriptHooks(probe, run_folder, given)
+def install(probe: Probe, run_folder: str, settings: str) -> None:
+    """Hook into Ray in this process. `settings` is the JSON that `_ScriptHooks` describes."""
+    hooks = _ScriptHooks(probe, run_folder, settings)
     ray_internals.before_init(hooks.before_init)
     ray_internals.before_job(hooks.before_job)
     ray_internals.on_trial_change(hooks.trial_changed)
     # Without `json`, which a process that never uses Ray need not import.
-    ray_internals.on_head_start(hooks.head_started, with_dashboard='"is_watched": true' in given)
+    ray_internals.on_head_start(hooks.head_started, with_dashboard='"is_watched": true' in settings)
     lookout.install(probe)
 
 
@@ -42,23 +51,29 @@ def started_cluster() -> str | None:
 
 
 class _ScriptHooks:
-    """What happens in one of a script's processes as it starts or joins Ray.
+    """The hooks in one of a script's processes, which Ray calls as the process starts or joins it.
 
-    `given` is JSON, with the arguments of `ray.init` that the scenario supplies, and these:
+    In one `ray.init` they come in the order `before_init`, `head_started` if there is a new Ray, and `before_job`. Tune
+    calls `trial_changed` afterwards.
 
-    - `address` and `session`, if Ray is running already, and a `carriage` if that Ray is somebody else's;
+    `settings` is JSON, with the arguments of `ray.init` that the scenario supplies, and these:
+
+    - `address` and `session`, if Ray is running already;
+    - `carriage`, if that Ray is somebody else's: the part of a `runtime_env` that carries the probe to its nodes;
     - `is_watched`, for the user's own job, and `chooses_its_ray` if its `ray.init` is then to be left alone.
     """
 
-    def __init__(self, probe: Probe, run_folder: str, given: str) -> None:
+    def __init__(self, probe: Probe, run_folder: str, settings: str) -> None:
         self._probe = probe
         self._run_folder = run_folder
-        self._given = given
+        self._settings = settings
         self._started_here: str | None = None
         """The session of the head that this very process has started."""
         self._may_grow = False
+        """Whether nodes may yet join this process's Ray, so that a trial which does not fit may fit later."""
 
     def before_init(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments with which `ray.init` is really called."""
         probe, setting = self._probe, self._setting
         if not probe.is_driver_side:
             return arguments
@@ -73,6 +88,7 @@ class _ScriptHooks:
         return arguments
 
     def before_job(self, runtime_env: dict[str, Any], session: str) -> dict[str, Any]:
+        """Return the `runtime_env` of a job that is about to join the Ray of this `session`."""
         carriage, is_own = self._setting("carriage"), session in self._own_heads()
         # Nodes may yet join a head that the user's launcher has started.
         is_complete = session == self._started_here if self._setting("is_watched") else not carriage
@@ -86,6 +102,7 @@ class _ScriptHooks:
         return runtime_env
 
     def head_started(self, session: str, address: str) -> None:
+        """Note a new head where the run's other processes find it too."""
         self._started_here = session
         if os.path.isdir(self._run_folder):
             with open(os.path.join(self._run_folder, _HEADS_FILE), "a") as file:
@@ -98,20 +115,25 @@ class _ScriptHooks:
     def _setting(self, name: str) -> Any:
         import json
 
-        return json.loads(self._given).get(name)
+        return json.loads(self._settings).get(name)
 
     def _redirected(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """To the Ray of the run, whichever the script has asked for."""
+        """The arguments of `ray.init` that lead to the run's Ray, whichever Ray the script has asked for."""
         setting, run_folder, asked = self._setting, self._run_folder, arguments.get("address")
-        if address := setting("address"):
-            if not setting("carriage") and asked not in (None, "local", address):
+        address = setting("address")
+        if address:
+            is_private = not setting("carriage")
+            if is_private and asked not in (None, "local", address):
                 _tell(run_folder, f"a private Ray stands in for {asked!r}")
-            return _joining(address, arguments, run_folder, is_private=not setting("carriage"))
-        if address := self._own_head(asked):
+            elif not is_private and asked not in (None, "auto", address):
+                _tell(run_folder, f"the script joins {address}, in place of {asked!r}")
+            return _joining(address, arguments, run_folder, is_private=is_private)
+        address = self._own_head(asked)
+        if address:
             return {**arguments, "address": address}  # the probe is there already
         if asked not in (None, "local"):
             _tell(run_folder, f"a private Ray stands in for {asked!r}; see --address")
-        counts = {name: count for name in ("num_cpus", "num_gpus") if (count := setting(name)) is not None}
+        counts = {name: setting(name) for name in ("num_cpus", "num_gpus") if setting(name) is not None}
         dashboard = {"include_dashboard": arguments.get("include_dashboard")} if setting("is_watched") else {}
         return {**arguments, **counts, **_ON_LOOPBACK, **dashboard}
 
@@ -125,23 +147,27 @@ class _ScriptHooks:
 
     def _own_head(self, address: str | None) -> str | None:
         """Where `ray.init` is to connect, in a run that has started a head. None for a new Ray."""
-        if not (heads := list(self._own_heads().values())):
+        heads = list(self._own_heads().values())
+        if not heads:
             return None
         if address in (None, "auto"):
             address = os.environ.get("RAY_ADDRESS") or address  # the caller's is not inherited
-        if address in (None, "auto") and (started := started_cluster()) in heads:
-            return started
+        if address in (None, "auto"):
+            started = started_cluster()
+            if started in heads:
+                return started
         if address == "auto":  # which Ray might find in a cluster of the caller's
             return heads[-1]
         return None if address == "local" else address
 
     def _give_up(self, reason: str) -> None:
-        """The job runs on, and the user hears at once that it cannot pass."""
+        """Keep the run from passing, and tell the user why at once. The job runs on."""
         self._probe.fault(reason)
         _tell(self._run_folder, reason)
 
 
 def _tell(run_folder: str, text: str) -> None:
+    """Print a notice, and leave it for the harness too, since this process's output may go to the log."""
     import contextlib
 
     if sys.stderr:
@@ -152,35 +178,42 @@ def _tell(run_folder: str, text: str) -> None:
 
 
 def _joining(address: str, arguments: dict[str, Any], run_folder: str, *, is_private: bool) -> dict[str, Any]:
-    if not is_private and arguments.get("address") not in (None, "auto", address):
-        _tell(run_folder, f"the script joins {address}, in place of {arguments['address']!r}")
-    if dropped := [name for name in _OF_A_NEW_RAY if arguments.get(name) is not None]:
+    """The arguments of `ray.init` for joining the running Ray at `address`, less those that only a new Ray takes."""
+    dropped = [name for name in _OF_A_NEW_RAY if arguments.get(name) is not None]
+    if dropped:
         _tell(run_folder, f"the cluster is running, so ray.init goes without {', '.join(dropped)}")
     kept = {name: value for name, value in arguments.items() if name not in _OF_A_NEW_RAY}
     return {**kept, **(_ON_LOOPBACK if is_private else {}), "address": address}
 
 
 def _with_carriage(runtime_env: dict[str, Any], carriage: dict[str, Any] | None) -> dict[str, Any]:
-    """The variable also keeps the job off the workers that Ray starts beforehand, which have no probe."""
+    """The `runtime_env` with the modules and the variable that carry the probe to an existing cluster's workers.
+
+    The variable also keeps the job off the workers that Ray starts beforehand, which have no probe.
+    """
     if not carriage:
         return runtime_env
     carried = {**runtime_env, "env_vars": {**(runtime_env.get("env_vars") or {}), **carriage["env_vars"]}}
     if not (runtime_env.get("container") or runtime_env.get("image_uri")):  # Ray allows no modules beside these
-        own = [it for it in runtime_env.get("py_modules") or () if it not in carriage["py_modules"]]
+        own = [module for module in runtime_env.get("py_modules") or () if module not in carriage["py_modules"]]
         carried["py_modules"] = [*carriage["py_modules"], *own]
     return carried
 
 
-def _with_runtime_env(arguments: dict[str, Any], scenarios: dict[str, Any]) -> dict[str, Any]:
-    if not scenarios:
+def _with_runtime_env(arguments: dict[str, Any], of_scenario: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `ray.init` with the scenario's `runtime_env` merged in. The script's own entries win."""
+    if not of_scenario:
         return arguments
     own = dict(arguments.get("runtime_env") or {})
-    variables = {**scenarios.get("env_vars", {}), **own.get("env_vars", {})}
-    return {**arguments, "runtime_env": {**scenarios, **own, "env_vars": variables}}
+    variables = {**of_scenario.get("env_vars", {}), **own.get("env_vars", {})}
+    return {**arguments, "runtime_env": {**of_scenario, **own, "env_vars": variables}}
 
 
 def _note_request(probe: Probe, trial: Any, *, may_grow: bool) -> None:
-    """Tune would wait for ever for a trial that cannot be placed, unless nodes may yet join. That ends a scenario."""
+    """Journal what a new trial asks for, and a refusal if it can never be placed. Tune would wait for it for ever.
+
+    A refusal ends a scenario. There is none while nodes may yet join.
+    """
     import dataclasses
 
     import ray
@@ -190,17 +223,19 @@ def _note_request(probe: Probe, trial: Any, *, may_grow: bool) -> None:
     from placement_checks.plan.model import Demand, PlannedNode
     from placement_checks.plan.planner import plan, split
 
-    if rllib.is_algorithm(trainable := trial.get_trainable_cls()):
+    trainable = trial.get_trainable_cls()
+    if rllib.is_algorithm(trainable):
         holder_events.asked(probe.journal, trial.trial_id, rllib.asks(trainable, trial.config))
     if may_grow:
         return
     nodes = [
-        PlannedNode(int(has.get("GPU", 0)), {name: has[name] for name in has.keys() - {"GPU"}})
-        for has in (node["Resources"] for node in ray.nodes() if node["Alive"])
+        PlannedNode(int(resources.get("GPU", 0)), {name: resources[name] for name in resources.keys() - {"GPU"}})
+        for resources in (node["Resources"] for node in ray.nodes() if node["Alive"])
     ]
     own, *others = holder_events.bundles_of(trial)
     if ray_internals.splits_bundles():  # no Ray gives 1.5 GPUs to the trainable itself
         others = [part for bundle in others for part in split(bundle)]
     bundles = tuple(filter(None, (own, *others)))
-    if outcome := plan([Demand(str(trial), bundles, 1)], nodes).refusal:
+    outcome = plan([Demand(str(trial), bundles, 1)], nodes).refusal
+    if outcome:
         probe.journal.write(Finished(outcome=dataclasses.asdict(outcome)))

@@ -1,1 +1,6 @@
-"""Where a run takes place: which real cards it gets and holds, or which simulated machine."""
+"""Decides where a run takes place: on which real cards, or on which simulated machine. It runs in the harness.
+
+- `sites` makes that decision for `runner`, and builds simulated machines.
+- `real_cards` chooses among the machine's cards.
+- `leases` keeps other runs off the chosen ones.
+"""

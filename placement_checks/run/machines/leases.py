@@ -3,6 +3,8 @@
 A lease is an `flock` on one file per GPU, and a place in the queue is an `flock` on a ticket, so the kernel frees
 both when their owner dies. A request takes all its GPUs at once or none, and leaves alone the candidates of every
 earlier ticket: the oldest request therefore waits only for leases to end.
+
+The harness takes a run's lease, through `sites`, and hands its descriptors to the keeper.
 """
 
 import fcntl
@@ -32,6 +34,8 @@ _TICKET = re.compile(r"waiting-([0-9]+)-[0-9a-f]+")
 
 @dataclass(frozen=True)
 class Lease:
+    """The GPUs that one request holds."""
+
     uuids: tuple[str, ...]
     descriptors: tuple[int, ...]
     """One locked file per GPU. A child that is handed them keeps the lease until it has ended too."""
@@ -70,6 +74,7 @@ def _wait_for(
     on_wait: Callable[[], None] | None,
     held: ExitStack,
 ) -> Lease:
+    """Queue until `choose` is content. The lease lasts until `held` is closed."""
     with folder, ExitStack() as queued:
         with folder.alone():
             place = folder.join_queue(candidates, queued)
@@ -87,6 +92,7 @@ def _wait_for(
 
 
 def _take(choose: Choose, candidates: Sequence[str], folder: "_LockFolder", held: ExitStack) -> Lease | None:
+    """Lock the candidates that are free, and keep those that `choose` picks. None if they do not suffice."""
     with ExitStack() as probes:
         free = {}
         for uuid in candidates:
@@ -145,6 +151,7 @@ class _LockFolder:
                 fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def join_queue(self, candidates: Sequence[str], cleanup: ExitStack) -> int:
+        """Write a ticket, which lasts until `cleanup` is closed, and return its place in the queue."""
         place = 1 + max((place for place, _ in self._tickets()), default=0)
         name = f"waiting-{place}-{secrets.token_hex(8)}"
         cleanup.callback(self._remove, name)
@@ -168,7 +175,10 @@ class _LockFolder:
         return wanted
 
     def open_lock(self, uuid: str) -> int:
-        """Lock files stay for good: removing one would let two requests lock different files of the same name."""
+        """Open a GPU's lock file, which is made if need be.
+
+        Lock files stay for good: removing one would let two requests lock different files of the same name.
+        """
         name = f"{quote(uuid, safe='')}.lock"  # the ids of MIG instances may hold slashes
         with suppress(FileNotFoundError):
             return self._open(name)
@@ -182,6 +192,7 @@ class _LockFolder:
         return self._open(name)
 
     def _tickets(self) -> list[tuple[int, str]]:
+        """The place and the file name of each ticket in the folder."""
         matches = map(_TICKET.fullmatch, os.listdir(self._descriptor))
         return [(int(match[1]), match[0]) for match in matches if match]
 
@@ -220,6 +231,7 @@ class _LockFolder:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turns an `OSError` into a `HarnessError` that says what to do."""
         try:
             yield
         except OSError as error:

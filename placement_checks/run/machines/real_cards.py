@@ -1,4 +1,8 @@
-"""Which of a machine's cards a scenario gets: those that it asks for, inside the caller's own mask."""
+"""Chooses which of a machine's real cards a scenario gets: those that it asks for, inside the caller's own mask.
+
+It runs in the harness, and `sites` uses it. A scenario asks in two ways. Each entry of its `gpus` is a request for one
+card. A selector, under `pin` or `on_device`, names cards that some holders must be on.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -22,19 +26,29 @@ class _Need(NamedTuple):
     wanted: int
 
     def served(self, chosen: Iterable[str]) -> int:
+        """How many of the wanted cards are among the chosen ones."""
         return min(self.wanted, len(self.uuids.intersection(chosen)))
 
 
 class RealCards:
+    """The choice of cards for one scenario on one machine.
+
+    `sites.claim` first asks for the `shortfall`. If there is none, it has a lease call `to_lease` until enough cards
+    are free, and then calls `given` with the leased ones. Cards are named by UUID throughout.
+    """
+
     def __init__(self, scenario: Scenario, inventory: Inventory, caller: Mapping[str, str]) -> None:
+        """`caller` is the environment in which the harness was started."""
         self.inventory = inventory
         self._scenario = scenario
         self._caller = caller
         self._environment = {**caller, **scenario.env}
         self._cards = {card.uuid: card for card in inventory.cards}
         self.allowed = [uuid for uuid in inventory.within(caller.get(MASK), caller.get(ORDER)) if uuid in self._cards]
+        """The cards inside the caller's mask."""
         self._needs = _needs(scenario, inventory.cards)
         self._ideal = self._best_of(self.allowed)
+        """The cards that the scenario would get if the machine were idle."""
 
     def shortfall(self) -> str | None:
         """Why the machine does not meet the scenario, if it does not."""
@@ -47,11 +61,12 @@ class RealCards:
             return scenario.only_simulated
         chosen = self._ideal
         if chosen is None:
-            needs = f"{len(scenario.devices)} GPU{'s' * (len(scenario.devices) > 1)}"
-            wanted = _listed(filter(None, map(_wanted, scenario.devices)))
-            had = _listed(_named(self._cards[uuid].name, self._cards[uuid].memory) for uuid in self.allowed)
+            needs = "1 GPU" if len(scenario.devices) == 1 else f"{len(scenario.devices)} GPUs"
+            wanted = counted_names(filter(None, map(_wanted, scenario.devices)))
+            had = counted_names(_named(self._cards[uuid].name, self._cards[uuid].memory) for uuid in self.allowed)
             return f"it needs {needs}{f' ({wanted})' if wanted else ''}, and may use {had}"
-        if unmet := [need.described for need in self._needs if not need.served(chosen)]:
+        unmet = [need.described for need in self._needs if not need.served(chosen)]
+        if unmet:
             return f"it names a card with {unmet[0]}, and the cards that it may use and that fit its `gpus` have none"
         if self._reached(chosen) - set(self.allowed):
             return f"its own masks would reach a card outside the caller's {MASK}"
@@ -61,6 +76,7 @@ class RealCards:
         return None
 
     def to_lease(self, free: Sequence[str]) -> Sequence[str] | None:
+        """Which of the free cards to lease, or None if they do not suffice. An exclusive scenario takes all."""
         if self._scenario.exclusive:
             return free if len(free) == len(self.allowed) else None
         return self._choose(free)
@@ -72,12 +88,13 @@ class RealCards:
         environment = dict(self._environment)
         if MASK not in self._scenario.env:
             environment.pop(MASK, None)
-            if (mask := self._mask(chosen)) is not None:
+            mask = self._mask(chosen)
+            if mask is not None:
                 environment[MASK] = mask
         return offered, environment
 
     def _mask(self, uuids: Sequence[str]) -> str | None:
-        """None where Ray is to see the whole machine."""
+        """The mask that confines Ray to these cards, or None where Ray is to see the whole machine."""
         order = self.inventory.within(None, self._environment.get(ORDER))
         by_uuid = masks.is_by_uuid(self._caller.get(MASK, "")) or any(map(masks.is_mig, uuids))
         # Without a mask Ray counts through NVML, which includes cards that are lost, or denied to this process.
@@ -91,26 +108,35 @@ class RealCards:
         """The cards that masks written in the scenario name, and that Ray's ids name under an order written there."""
         scenario = self._scenario
         reached = set(self.inventory.by_bus) if scenario.ray_gpus is not None else set()
-        for variables in (scenario.env, *(it.get("env_vars", {}) for it in scenario.runtime_envs.values())):
+        for variables in (
+            scenario.env,
+            *(runtime_env.get("env_vars", {}) for runtime_env in scenario.runtime_envs.values()),
+        ):
             if MASK in variables or ORDER in variables:
                 mask = variables.get(MASK, scenario.env.get(MASK, self._mask(chosen)))
                 reached.update(self.inventory.within(mask, variables.get(ORDER, self._environment.get(ORDER))))
         return reached
 
     def _choose(self, free: Sequence[str]) -> list[str] | None:
-        """Only cards that suit the selectors as well as an idle machine's would, so that no verdict rests on luck."""
+        """The best of the free cards, or None if they suit the selectors less well than an idle machine's would.
+
+        No verdict is to rest on which cards happened to be free.
+        """
         chosen = self._best_of(free)
-        if chosen is None or any(it.served(chosen) < it.served(self._ideal or ()) for it in self._needs):
+        if chosen is None or any(need.served(chosen) < need.served(self._ideal or ()) for need in self._needs):
             return None
         return chosen
 
     def _best_of(self, free: Sequence[str]) -> list[str] | None:
-        """A card for each request: first those that the selectors need, a card each in turn, and then any."""
+        """A free card for each request, or None if there are too few.
+
+        First come the cards that the selectors need, one for each selector in turn, and then any.
+        """
         requests = self._scenario.devices
         seated: dict[int, str] = {}
 
         def seat(uuid: str, tried: set[int]) -> bool:
-            """It moves cards to other requests where that makes room."""
+            """Give the card to a request that it meets, moving other cards to other requests if that makes room."""
             for request in sorted(range(len(requests)), key=seated.__contains__):
                 if request not in tried and _meets(self._cards[uuid], requests[request]):
                     tried.add(request)
@@ -121,7 +147,7 @@ class RealCards:
 
         def add_one(candidates: Iterable[str]) -> bool:
             return len(seated) < len(requests) and any(
-                seat(it, set()) for it in candidates if it not in seated.values()
+                seat(uuid, set()) for uuid in candidates if uuid not in seated.values()
             )
 
         for turn in range(max((need.wanted for need in self._needs), default=0)):
@@ -152,7 +178,7 @@ def _needs(scenario: Scenario, machine: Sequence[InstalledCard]) -> list[_Need]:
 
 
 def _cards_for(actors: ActorSpec) -> float:
-    """A fraction that does not divide a card wastes the rest of it."""
+    """How many cards these actors fill. A fraction that does not divide a card wastes the rest of it."""
     share = actors.num_gpus or 0
     return actors.count * (1 / math.floor(round(1 / share, 4)) if 0 < share < 1 else share)
 
@@ -162,16 +188,23 @@ def _named(model: str | None, memory: int | None) -> str:
 
 
 def _wanted(request: CardRequest) -> str:
-    mode = request.compute_mode and f"in {request.compute_mode} mode"
-    return " ".join(filter(None, (_named(request.model, request.memory), "as MIG" * len(request.mig), mode)))
+    """A request in words, which are empty if any card will do."""
+    words = [_named(request.model, request.memory), "as MIG" * len(request.mig)]
+    if request.compute_mode:
+        words.append(f"in {request.compute_mode} mode")
+    return " ".join(filter(None, words))
 
 
-def _listed(names: Iterable[str]) -> str:
+def counted_names(names: Iterable[str]) -> str:
+    """The names with their counts, as in "2 x T4, 1 x A10"."""
     return ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
 
 
 def _meets(card: InstalledCard, request: CardRequest) -> bool:
-    """A size describes the card, and is no minimum: a share of a larger card is another scenario."""
+    """Whether the card is what the request asks for.
+
+    A size describes the card, and is no minimum: a share of a larger card is another scenario.
+    """
     if request.model and not cards.model_matches(request.model, card.name):
         return False
     if (request.mig and not masks.is_mig(card.uuid)) or request.compute_mode not in (None, card.compute_mode):

@@ -1,9 +1,12 @@
-"""Where a scenario runs: on cards of this machine, or on a simulated one."""
+"""Gives a scenario its site: cards of this machine, or a simulated machine that is built for it.
+
+It runs in the harness. `runner` calls `claim` for a scenario of one node, and `of_nodes` for one of several. The
+`simulate` command builds its machine here too.
+"""
 
 import contextlib
 import os
 import socket
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +19,7 @@ from placement_checks.gpu.host import Host
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe.journal.journal import HOST_VARIABLE
 from placement_checks.run.machines import leases
-from placement_checks.run.machines.real_cards import RealCards
+from placement_checks.run.machines.real_cards import RealCards, counted_names
 from placement_checks.scenario import CardRequest, Scenario, cards_by_host, host_names
 from placement_checks.scenario.sections.quirks import QuirkSpec
 from placement_checks.simulator import tenant
@@ -27,11 +30,14 @@ GpuMode = Literal["auto", "real", "simulated"]
 
 @dataclass(frozen=True)
 class RunSite:
+    """The place where one Ray node of a run starts."""
+
     gpus: Literal["real", "simulated"]
     host: Host
     environment: dict[str, str]
-    """What Ray starts in."""
+    """The environment in which Ray starts."""
     lease_descriptors: tuple[int, ...] = ()
+    """The locked files that keep other runs off its cards."""
     has_callers_cards: bool = False
     """Its cards are among those that the caller sees, and not those of a machine made for the run."""
 
@@ -45,10 +51,10 @@ def claim(
     Raises `HarnessError` if the driver is broken. In the mode `real` it also does so if there is no usable GPU at all,
     and raises `UnmetError` if those that there are do not suffice.
     """
-    found = None if mode == "simulated" else inventory.take(os.environ)
-    if found and found.faults and not found.cards:
-        raise HarnessError(found.faults[0])
-    real = RealCards(scenario, found, os.environ) if found else None
+    installed = None if mode == "simulated" else inventory.take(os.environ)
+    if installed and installed.faults and not installed.cards:
+        raise HarnessError(installed.faults[0])
+    real = RealCards(scenario, installed, os.environ) if installed else None
     shortfall = real.shortfall() if real else "this machine has no NVIDIA driver"
     if real and not shortfall:
         leasing = leases.lease(real.to_lease, real.allowed, on_wait=on_wait) if may_wait else _those_free(real.allowed)
@@ -58,8 +64,8 @@ def claim(
             gpus: Literal["real", "simulated"] = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
             host = Host(socket.gethostname(), real.inventory, offered, environment.get(ORDER))
             yield RunSite(gpus, host, environment, lease.descriptors, has_callers_cards=True)
-    elif found and found.faults:
-        raise HarnessError(f"It cannot run on real GPUs: {'; '.join([str(shortfall), *found.faults])}.")
+    elif installed and installed.faults:
+        raise HarnessError(f"It cannot run on real GPUs: {'; '.join([str(shortfall), *installed.faults])}.")
     elif mode == "real":
         raise (UnmetError if real and real.allowed else HarnessError)(f"It cannot run on real GPUs: {shortfall}.")
     else:
@@ -83,32 +89,36 @@ def describe(mode: GpuMode) -> str:
     if mode == "simulated":
         return "GPUs are simulated"
     try:
-        found = inventory.take(os.environ)
+        installed = inventory.take(os.environ)
     except HarnessError as error:
         return f"the NVIDIA driver is broken: {error}"
-    if found is None:
+    if installed is None:
         return "no NVIDIA driver, so " + ("GPUs are simulated" if mode == "auto" else "there are no real GPUs")
     kind = "simulated" if startup.SIMULATOR_VARIABLE in os.environ else "real"
-    allowed = found.within(os.environ.get(MASK), os.environ.get(ORDER))
-    counts = Counter(card.name for card in found.cards if card.uuid in allowed)
-    names = ", ".join(f"{count} x {name}" for name, count in counts.items())
-    return f"{kind} GPUs ({names or 'none'})" + (", and simulated ones where those do not suffice" * (mode == "auto"))
+    allowed = installed.within(os.environ.get(MASK), os.environ.get(ORDER))
+    names = counted_names(card.name for card in installed.cards if card.uuid in allowed)
+    fallback = ", and simulated ones where those do not suffice" if mode == "auto" else ""
+    return f"{kind} GPUs ({names or 'none'}){fallback}"
 
 
 def build(
     requests: Sequence[CardRequest], quirks: QuirkSpec, folder: Path, held: contextlib.ExitStack, serial: str = ""
 ) -> Machine:
     """The simulated machine that a scenario describes. Its other tenant stays until `held` is closed."""
-    cards = [replace(Card.like(it.model, it.memory, it.context, serial), mig=it.mig) for it in requests]
-    exclusive = tuple(index for index, it in enumerate(requests) if it.compute_mode == "exclusive_process")
+    cards = [
+        replace(Card.like(request.model, request.memory, request.context, serial), mig=request.mig)
+        for request in requests
+    ]
+    exclusive = tuple(index for index, request in enumerate(requests) if request.compute_mode == "exclusive_process")
     machine = Machine.create(folder, cards, Quirks(**quirks.active, exclusive_process=exclusive))
-    if memory := {_uuids_on(machine, index)[0]: it.tenant for index, it in enumerate(requests) if it.tenant}:
+    memory = {_uuids_on(machine, index)[0]: request.tenant for index, request in enumerate(requests) if request.tenant}
+    if memory:
         held.enter_context(tenant.holding(machine.contexts_folder, memory))
     return machine
 
 
 def environment_on(machine: Machine) -> dict[str, str]:
-    """The caller's, on that machine. Ray hands out MIG instances only under a mask that names them."""
+    """The caller's environment on that machine. Ray hands out MIG instances only under a mask that names them."""
     mask = {MASK: ",".join(_uuids(machine))} if any(card.mig for card in machine.cards) else {}
     return {**machine.own_environment(os.environ), **mask}
 
@@ -118,15 +128,17 @@ def _uuids(machine: Machine) -> tuple[str, ...]:
 
 
 def _uuids_on(machine: Machine, index: int) -> list[str]:
+    """The UUIDs of a card's MIG instances, or the card's own if it has none."""
     return [device.uuid for device in machine.instances(index) or [machine.whole_cards[index]]]
 
 
 def simulated(machine: Machine, variables: Mapping[str, str], name: str = "simulated") -> RunSite:
+    """The site on a simulated machine, with the scenario's `variables` set. `name` is its host's name."""
     environment = machine.environment({**environment_on(machine), **variables})
-    found = inventory.take(environment)
-    if found is None:
+    installed = inventory.take(environment)
+    if installed is None:
         raise HarnessError("The simulated driver did not start: this Python ignores sitecustomize on PYTHONPATH.")
-    return RunSite("simulated", Host(name, found, _uuids(machine), environment.get(ORDER)), environment)
+    return RunSite("simulated", Host(name, installed, _uuids(machine), environment.get(ORDER)), environment)
 
 
 def of_nodes(scenario: Scenario, mode: GpuMode, folder: Path, held: contextlib.ExitStack) -> list[RunSite]:

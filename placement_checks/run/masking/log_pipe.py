@@ -1,4 +1,7 @@
-"""The pipe through which a run's output reaches its log, so that no known secret is on the disk, whoever is killed."""
+"""The pipe through which a run's output reaches its log. It runs in the keeper, in a thread of its own.
+
+The output is masked on its way, and not afterwards, so no known secret is on the disk, whoever is killed.
+"""
 
 import contextlib
 import fcntl
@@ -16,11 +19,12 @@ from placement_checks.run.masking.run_secrets import RunSecrets
 
 _PIPE_SIZE = 2**20
 _PAUSE, _SILENCE, _PATIENCE = 0.01, 0.25, 10.0
+"""Seconds: the rest after a small read, the longest wait for output, and the longest wait for the thread's end."""
 
 
 @contextlib.contextmanager
 def opened(job: Job) -> Iterator[int]:
-    """A descriptor for the run's output. The keeper closes it once the run's processes have had their say."""
+    """Yields a descriptor for the run's output. Leave the context once the run's processes have written their last."""
     source, sink = os.pipe()
     with contextlib.suppress(OSError):
         fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
@@ -40,13 +44,18 @@ def opened(job: Job) -> Iterator[int]:
 
 
 class _PipeReader:
+    """The reading end of the pipe. The copying thread iterates over `chunks`, and `opened` sets `is_run_over`."""
+
     def __init__(self, source: int) -> None:
         self._source = source
         self._size = fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)
         self.is_run_over = False
 
     def chunks(self) -> Iterator[bytes]:
-        """Also an empty one now and then, since a secret may become known while the run is silent."""
+        """Yields the output as it comes, until the pipe is closed or the run is over.
+
+        It also yields an empty chunk now and then, since a secret may become known while the run is silent.
+        """
         is_last = False
         while not is_last:
             is_last = self.is_run_over  # one read empties the pipe
@@ -80,7 +89,10 @@ def _copy(reader: _PipeReader, job: Job) -> None:
 
 
 def _drain(source: int) -> None:
-    """A process that has outlived its script would die of SIGPIPE if nobody read on. This reader ends when it does."""
+    """Leave a reader on the pipe, which ends with its last writer.
+
+    A process that has outlived its script would die of SIGPIPE if nobody read on.
+    """
     with contextlib.suppress(OSError):
         subprocess.Popen(
             ["cat"],

@@ -1,5 +1,7 @@
 """A run's log file, which only its owner can read and which gets no secret that is known.
 
+The keeper writes the run's output through it (`log_pipe`), and the copies of Ray's own logs (`leftovers`).
+
 A script may print a value before it hands it to Tune or puts it into its environment, and news from a cluster's node
 may come after that node's output. So a secret that becomes known late is also blotted out of what has been written.
 That is done in place: it needs no room on the disk, and does not disturb a `tail -f`.
@@ -22,6 +24,8 @@ _REST_PER_SECOND_OF_BLOTTING = 20
 
 
 class MaskedLog:
+    """One open log file. Its writer calls `copy` with the output, and then `close`, which blots a last time."""
+
     def __init__(self, path: Path, run_secrets: RunSecrets) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, FILE_MODE)
         with contextlib.suppress(OSError):  # some file systems have no modes
@@ -33,7 +37,7 @@ class MaskedLog:
         self._due_at = 0.0
 
     def copy(self, chunks: Iterable[bytes]) -> None:
-        """Appends them as they come. Raises `OSError` if the disk is full."""
+        """Append the chunks, masked, as they come. Raises `OSError` if the disk is full."""
         for text in self._secrets.redactor.stream(self._learning_from(chunks)):
             if time.monotonic() >= self._due_at:
                 self._blot_out_late_secrets()
@@ -47,6 +51,7 @@ class MaskedLog:
             os.close(self._descriptor)
 
     def _learning_from(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Yields each chunk once the secrets that it may hold have been learnt."""
         for chunk in chunks:
             self._secrets.catch_up()
             self._secrets.read_files_named_in(chunk)
@@ -68,6 +73,6 @@ class MaskedLog:
 
 
 def _blot(secret: bytes) -> bytes:
-    """Just as long as the secret."""
+    """The bytes that take a secret's place in the file, which are just as many."""
     mask = secrets.MASKED.encode()
     return mask.ljust(len(secret), b"*") if len(secret) >= len(mask) else b"*" * len(secret)

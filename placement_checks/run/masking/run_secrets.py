@@ -1,7 +1,7 @@
-"""All the secrets of one run, as far as they are known by now.
+"""Gathers the secrets of one run, for whatever writes or prints something of it, in the keeper or in the harness.
 
-The job brings those of the scenario and of the shell. To them come those that the run's processes confide, and the
-literals in the user's source files, whose lines a traceback or a finding may quote.
+The job brings the secrets of the scenario and of the shell. To them come those that the run's processes confide, in a
+file beside the journal, and the literals in the user's source files, whose lines a traceback or a finding may quote.
 """
 
 import copy
@@ -23,11 +23,14 @@ _LARGEST_SOURCE = 2**20
 
 
 class RunSecrets:
-    """Each part of the harness that writes or prints has its own, and asks it just before it does."""
+    """The secrets of a run, as far as they are known.
+
+    Each writer makes its own, and calls `catch_up`, `for_evidence` or `for_finding` just before it writes.
+    """
 
     def __init__(self, job: Job) -> None:
         self.redactor = copy.copy(job.redactor)
-        """It learns as this does."""
+        """It masks every secret that has been learnt so far."""
         self._working_folder = job.working_folder
         self._confided = Confided(job.folder)
         self._seen_files: set[str] = set()
@@ -35,16 +38,17 @@ class RunSecrets:
 
     def catch_up(self) -> None:
         """Learns what the run's processes have confided since the last call."""
-        found: set[str] = set()
+        learnt: set[str] = set()
         for path, value, is_inherited in self._confided.read_new():
-            found |= secrets.in_shell({path[0]: str(value)}) if is_inherited else secrets.in_setting(path, value)
-        self.redactor.learn(found)
+            learnt |= secrets.in_shell({path[0]: str(value)}) if is_inherited else secrets.in_setting(path, value)
+        self.redactor.learn(learnt)
 
     def read_files_named_in(self, output: bytes) -> None:
-        """Those of its tracebacks."""
+        """Learns the secrets in the user's files that the output's tracebacks name."""
         self._read_files(map(os.fsdecode, _FRAME.findall(output)))
 
     def for_evidence(self, evidence: Evidence) -> Redactor:
+        """The redactor, once it knows the secrets in the files that this evidence quotes."""
         calls = [call for process in evidence.processes for call in process.calls]
         sites = filter(None, [evidence.outcome.site, *(call.site for call in calls)])
         self._read_files(site.path for site in sites)
@@ -54,6 +58,7 @@ class RunSecrets:
         return self.redactor
 
     def for_finding(self, finding: Finding) -> Redactor:
+        """The redactor, once it knows the secrets in the lines that this finding quotes."""
         self._read_files(line.path for line in finding.lines)
         for line in finding.lines:  # its file may be on another host, and the finding's message quotes it too
             self.redactor.learn(secrets_in_code.PythonSource(line.code).secrets)
@@ -71,7 +76,7 @@ class RunSecrets:
 
 
 def _text_of(file: Path) -> str:
-    """Nothing for a file that is on another host, or that is no ordinary source file."""
+    """The file's text. It is empty for a file that is on another host, or that is no ordinary source file."""
     try:
         if file.is_file() and file.stat().st_size <= _LARGEST_SOURCE:
             return file.read_text(encoding="utf-8-sig", errors="replace")

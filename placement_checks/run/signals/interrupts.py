@@ -1,4 +1,9 @@
-"""Holds Ctrl-C and SIGTERM back while a run is made, so that no number of them cuts its saving short."""
+"""Holds Ctrl-C and SIGTERM back while a run is made, so that no number of them cuts its saving short.
+
+It runs in the harness, where the API and each command wrap their work in `held`. Inside that, a signal is only noted.
+Whoever waits looks at `received` and winds down, or marks a stretch as `allowed`, in which a signal raises
+`KeyboardInterrupt`. Python runs handlers only in the main thread, so nothing is held for a caller in another.
+"""
 
 import contextlib
 import os
@@ -15,6 +20,7 @@ _SAME_MOMENT = 0.05  # `timeout` and its like signal a process and then its grou
 _received: list[int] = []
 _last_at = 0.0
 _allowed_from: float | None = None
+"""Within `allowed`, the time from which a signal raises `KeyboardInterrupt`."""
 
 
 def received() -> list[int]:
@@ -23,13 +29,13 @@ def received() -> list[int]:
 
 
 def held_signals() -> set[int]:
-    """Those that are being held back. One that the caller ignores or handles is not among them."""
-    return {number for number in SIGNALS if _is_main_thread() and signal.getsignal(number) is _hold}
+    """The kinds of signal that are being held back. One that the caller ignores or handles is not among them."""
+    return {number for number in SIGNALS if is_main_thread() and signal.getsignal(number) is _hold}
 
 
 @contextlib.contextmanager
 def all_blocked() -> Iterator[frozenset[int]]:
-    """For starting a process or a thread that no signal is to reach. Gives those that were blocked before."""
+    """Block every signal, to start a process or a thread that none is to reach. It yields those blocked before."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         yield frozenset(before)
@@ -38,19 +44,20 @@ def all_blocked() -> Iterator[frozenset[int]]:
 
 
 def forget() -> None:
-    """For a signal that has had its answer."""
+    """Drop the signals that are held back, once the caller has acted on them."""
     _received.clear()
 
 
 @contextlib.contextmanager
 def held(*, until_exit: bool = False) -> Iterator[None]:
-    """When the outermost of these ends, what was held back takes its usual course.
+    """Hold Ctrl-C and SIGTERM back. When the outermost `held` ends, those that came take their usual course.
 
     `until_exit` is for a process that answers by exiting: once one signal has come, it ignores all. A handler of the
     caller's own is left alone.
     """
-    usual = {number: signal.getsignal(number) for number in SIGNALS if _is_main_thread()}
-    usual = {number: it for number, it in usual.items() if it in (signal.SIG_DFL, signal.default_int_handler)}
+    handlers = {number: signal.getsignal(number) for number in SIGNALS if is_main_thread()}
+    defaults = signal.SIG_DFL, signal.default_int_handler
+    usual = {number: handler for number, handler in handlers.items() if handler in defaults}
     for number in usual:
         signal.signal(number, _hold)
     try:
@@ -62,6 +69,7 @@ def held(*, until_exit: bool = False) -> Iterator[None]:
                 signal.signal(number, signal.SIG_IGN if until_exit and _received else handler)
             due = set(_received)
             _received.clear()
+            # SIGTERM goes first, as Ctrl-C would raise. A Ctrl-C that has raised already is not repeated.
             for came in sorted(due, reverse=True):
                 if not (is_raised and usual.get(signal.Signals(came)) is signal.default_int_handler):
                     signal.raise_signal(came)
@@ -69,9 +77,9 @@ def held(*, until_exit: bool = False) -> Iterator[None]:
 
 @contextlib.contextmanager
 def allowed(after: float = 0) -> Iterator[None]:
-    """For a wait, or for work that may hang: one signal raises `KeyboardInterrupt`, once `after` seconds are up."""
+    """Let one signal raise `KeyboardInterrupt`, once `after` seconds are up, in a wait or in work that may hang."""
     global _allowed_from
-    if not _is_main_thread():
+    if not is_main_thread():
         yield
         return
     try:
@@ -84,7 +92,10 @@ def allowed(after: float = 0) -> Iterator[None]:
 
 
 def wait_for(child: "subprocess.Popen[bytes]") -> int:
-    """The status of a child in this process's group, which gets the signals that are held back: it may be a run."""
+    """Wait for a child in this process's group, and return its status.
+
+    The child gets the signals that are held back, since it may be a run with evidence to save.
+    """
     passed_on = 0
     while child.poll() is None:
         for number in _received[passed_on:]:
@@ -102,6 +113,7 @@ def _is_in_foreground() -> bool:
 
 
 def _hold(number: int, _frame: object) -> None:
+    """The handler within `held`. Signals that come at the same moment count as one."""
     global _allowed_from, _last_at
     now = time.monotonic()
     if not _received or now - _last_at > _SAME_MOMENT:
@@ -112,5 +124,5 @@ def _hold(number: int, _frame: object) -> None:
         raise KeyboardInterrupt
 
 
-def _is_main_thread() -> bool:
+def is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()

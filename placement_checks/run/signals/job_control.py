@@ -1,4 +1,8 @@
-"""Makes Ctrl-Z and `fg` work for a watched script. The shell is waiting for the harness, and not for the script."""
+"""Makes Ctrl-Z and `fg` work for a watched script. It runs in the harness, where `signal_relay` drives it.
+
+The shell is waiting for the harness, and not for the script. So the harness must stop when the script does, and must
+lend the terminal to a script that makes a process group of its own.
+"""
 
 import contextlib
 import os
@@ -17,7 +21,10 @@ def is_stopped(pid: int) -> bool:
 
 
 def has_own_group(script: int) -> bool:
-    """Whether it has left the harness's group, as `timeout` does. Unwatched, it would have been its leader."""
+    """Whether the script has left the group that the harness leads, as `timeout` does.
+
+    Unwatched, the script would have been that group's leader, and so would have stayed in it.
+    """
     try:
         return os.getpgid(script) == script and os.getpgrp() == os.getpid()
     except OSError:
@@ -25,7 +32,10 @@ def has_own_group(script: int) -> bool:
 
 
 class JobControl:
-    """The harness calls `step` in its main thread while the script lives, and `close` afterwards."""
+    """Keeps the harness's state and the terminal in step with one script.
+
+    The harness calls `step` in its main thread while the script lives, and `close` afterwards.
+    """
 
     def __init__(self) -> None:
         self.is_told_to_stop = False
@@ -34,6 +44,7 @@ class JobControl:
         """The script's own group, once it has been given the terminal."""
 
     def step(self, script: int) -> None:
+        """Lend the terminal to the script's own group if it has one, or else stop if the script has obeyed a Ctrl-Z."""
         if has_own_group(script) and _move_terminal(os.getpgrp(), script):
             self._lent_to = script
             with contextlib.suppress(OSError):
@@ -45,19 +56,20 @@ class JobControl:
                 _stop(0 if has_terminal else os.getpid())
 
     def close(self) -> None:
+        """Take the terminal back, if it was lent."""
         if self._lent_to:
             _move_terminal(self._lent_to, os.getpgrp())
 
 
 def _stop(target: int) -> None:
-    """Returns once this process is continued. `target` is this process, or 0 for its group."""
+    """Stop as at Ctrl-Z, and return once this process is continued. `target` is this process, or 0 for its group."""
     handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     os.kill(target, signal.SIGTSTP)
     signal.signal(signal.SIGTSTP, handler)
 
 
 def _move_terminal(holder: int, group: int) -> bool:
-    """Whether `holder` was the terminal's foreground group, which `group` then is."""
+    """If `holder` is the terminal's foreground group, make `group` that instead. Return whether it was."""
     # Asked from the background, the terminal would otherwise answer with SIGTTOU.
     with contextlib.suppress(OSError), open("/dev/tty") as terminal, interrupts.all_blocked():
         if os.tcgetpgrp(terminal.fileno()) == holder:

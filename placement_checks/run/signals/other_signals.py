@@ -1,9 +1,13 @@
-"""The signals beside Ctrl-C and SIGTERM that would end a command on the spot, such as a batch system's warning."""
+"""Handles the signals beside Ctrl-C and SIGTERM that would end a command on the spot, such as a batch system's warning.
+
+It runs in the long commands that have findings to save: `inspect`, `hunt`, `bisect` and `repro`.
+"""
 
 import contextlib
 import signal
-import threading
 from collections.abc import Iterator
+
+from placement_checks.run.signals.interrupts import is_main_thread
 
 _DEADLY = (
     *(signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2),
@@ -13,12 +17,11 @@ _DEADLY = (
 
 @contextlib.contextmanager
 def as_termination() -> Iterator[None]:
-    """Within `interrupts.held`, each acts as SIGTERM, so that what has been found is saved first.
+    """Make each of these signals act as SIGTERM, which `interrupts.held` holds back until the findings are saved.
 
     One that is ignored, as under `nohup`, or that has a handler already, stays as it is.
     """
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    taken = [number for number in _DEADLY if is_main_thread and signal.getsignal(number) is signal.SIG_DFL]
+    taken = [number for number in _DEADLY if is_main_thread() and signal.getsignal(number) is signal.SIG_DFL]
     for number in taken:
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
     try:

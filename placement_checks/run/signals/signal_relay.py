@@ -1,5 +1,7 @@
 """Gives a watched script the signals that were sent to the harness in its place, and no signal twice.
 
+It runs in the harness. `watching` makes the relay, and `keeper_process` drives it.
+
 The script is in the harness's process group. So a terminal's Ctrl-C, or a signal that a batch system sends to the whole
 job, reaches it without help, and passing that on too would be a second Ctrl-C, at which Tune gives up saving. Nothing
 in a signal says whether it was sent to a group. The `witness` can: it is one more process in the group, which nobody
@@ -35,19 +37,21 @@ _WITNESS_PATIENCE = 5.0
 
 
 class SignalRelay:
-    """The harness's side of one watched script.
+    """Catches the harness's signals for one watched script, and hears from the keeper when the script starts and ends.
 
-    The runner calls `start` as the keeper gets its job, `step` until the keeper ends, and then `leave_keeper`. Whoever
-    made the relay calls `close` once the reports are written, so that a late signal cannot cut them short.
+    `KeeperProcess` calls `start` as the keeper gets its job, `step` until the keeper ends, and then `leave_keeper`.
+    Whoever made the relay calls `close` once the reports are written, so that a late signal cannot cut them short.
     """
 
     def __init__(self, signals: Iterable[int], *, stands_in: bool) -> None:
-        """With `stands_in`, a shell may take the harness for the script."""
+        """`signals` are those to relay. With `stands_in`, a shell may take the harness for the script."""
         self._signals = set(signals)
-        self._usual: dict[int, Any] = {}
+        self._usual_handlers: dict[int, Any] = {}
         """The handlers to put back."""
         self._interrupting: set[int] = set()
+        """The signals that also interrupt the run, and of which the keeper is therefore told."""
         self._queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        """The tasks for the thread, which None ends."""
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._witness, self.witnesses_end = socket.socketpair()
         """The runner closes the second, once the keeper has inherited it."""
@@ -55,19 +59,20 @@ class SignalRelay:
         self._sending = threading.Lock()
         self._job_control = job_control.JobControl() if stands_in else None
         self._started: ScriptStarted | None = None
-        self._waiting: list[tuple[int, float]] = []
+        self._early_signals: list[tuple[int, float]] = []
         """Signals that came before the script had started, and when."""
         self._answered_at: dict[int, float] = {}
         """By signal, when the witness last said that it had had one."""
         self.status: int | None = None
-        """The script's, once it has ended by itself; negative for a signal."""
+        """The script's exit status, once it has ended by itself; negative for a signal."""
 
     def start(self, keeper: Connection) -> None:
+        """Take over the signals. `keeper` is the harness's connection to the keeper."""
         self._keeper = keeper
         self._interrupting = self._signals & interrupts.held_signals()
         with interrupts.all_blocked():  # for the thread: a signal must wake the main one, in which handlers run
             self._thread.start()
-            self._usual = {number: signal.signal(number, self._receive) for number in self._signals}
+            self._usual_handlers = {number: signal.signal(number, self._receive) for number in self._signals}
         for number in interrupts.received():  # since the run's cards were claimed
             self._tell_keeper(number)
 
@@ -87,14 +92,15 @@ class SignalRelay:
             self._job_control.step(procfs.pid_of(self._started.process))
 
     def leave_keeper(self) -> None:
-        """Its connection is about to be closed."""
+        """Stop using the connection to the keeper, which is about to be closed, and take the terminal back."""
         with self._sending:
             self._keeper = None
         if self._job_control:
             self._job_control.close()
 
     def close(self) -> None:
-        for number, handler in self._usual.items():
+        """Put the usual handlers back, and end the thread once it has done its tasks."""
+        for number, handler in self._usual_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if self._thread.is_alive():
             self._queue.put(None)
@@ -103,16 +109,16 @@ class SignalRelay:
         self.witnesses_end.close()
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        """The handler. It leaves the work to the thread, since the next signal may interrupt it anywhere."""
+        """Handle a signal by leaving the work to the thread, since the next signal may interrupt a handler anywhere."""
         came_at = time.monotonic()
         self._queue.put(lambda: self._relay(number, came_at))
         if number in self._interrupting:
-            self._usual[number](number, frame)
+            self._usual_handlers[number](number, frame)
 
     def _hear(self, news: ScriptStarted | ScriptEnded) -> None:
         if isinstance(news, ScriptStarted):
             self._started = news
-            self._queue.put(self._relay_waiting)
+            self._queue.put(self._relay_early_signals)
         else:
             self.status = news.status
             self._queue.put(lambda: self._tell_keeper(ALL_TOLD))
@@ -121,14 +127,15 @@ class SignalRelay:
         for task in iter(self._queue.get, None):
             task()
 
-    def _relay_waiting(self) -> None:
-        for number, came_at in self._waiting:
+    def _relay_early_signals(self) -> None:
+        for number, came_at in self._early_signals:
             self._relay(number, came_at)
 
     def _relay(self, number: int, came_at: float) -> None:
+        """Pass one signal on to the script, unless it has reached the script already. This runs in the thread."""
         started = self._started
         if started is None:
-            self._waiting.append((number, came_at))
+            self._early_signals.append((number, came_at))
             if number in self._interrupting:
                 self._tell_keeper(number)
             return
@@ -149,7 +156,7 @@ class SignalRelay:
             self._tell_keeper(number)
 
     def _ask_witness(self, witness: int, number: int, came_at: float) -> int | None:
-        """The PID of the sender, 0 for a terminal, if the witness has had the signal too."""
+        """The PID of the sender, or 0 for a terminal, if the witness has had the signal too. Otherwise None."""
         question = f"{int(number)} {came_at!r} ".encode()
         with contextlib.suppress(OSError, ValueError):
             if job_control.is_stopped(witness):  # the group was stopped, and only the harness continued

@@ -19,14 +19,16 @@ _IDLE_SECONDS = 0.5
 
 
 def main() -> None:
+    """Answer the harness's questions until it closes the socket."""
     harness = int(sys.argv[1])
-    came: dict[int, tuple[float, int]] = {}
+    unclaimed: dict[int, tuple[float, int]] = {}
     """By signal, when the last one that nobody has asked about was taken, and its sender."""
 
     def take(seconds: float) -> bool:
+        """Wait that long at most for a signal, note it unless the harness sent it, and return whether one came."""
         taken = signal.sigtimedwait(signal.valid_signals(), seconds)
         if taken and taken.si_pid != harness:
-            came[taken.si_signo] = time.monotonic(), taken.si_pid
+            unclaimed[taken.si_signo] = time.monotonic(), taken.si_pid
         return taken is not None
 
     with open(0, "rb", buffering=0) as questions:
@@ -41,9 +43,12 @@ def main() -> None:
                 return
             number, since = int(question[0]), float(question[1]) - _SAME_MOMENT
             until = time.monotonic() + _PATIENCE
-            while came.get(number, (since, 0))[0] <= since and (left := until - time.monotonic()) > 0:
+            while unclaimed.get(number, (since, 0))[0] <= since:
+                left = until - time.monotonic()
+                if left <= 0:
+                    break
                 take(left)
-            taken_at, sender = came.pop(number, (since, 0))
+            taken_at, sender = unclaimed.pop(number, (since, 0))
             print(*question, sender if taken_at > since else "", flush=True)
 
 

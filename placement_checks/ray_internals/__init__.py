@@ -1,4 +1,14 @@
-"""All use of Ray's private API, whose names stand in `names`. Importing this package does not import Ray."""
+"""All use of Ray's private API. The probe, the runner and `inspect` reach Ray's insides only through this package.
+
+Importing it does not import Ray. A function whose name begins with `on_`, `before_` or `after_` sets a hook, which
+attaches once the process imports the part of Ray that it wraps.
+
+- `names` is the table of private names, and `lookup` finds them in the Ray at hand.
+- `conventions` has what Ray calls its processes, variables and files, and `support` lists the observable releases.
+- `starting`, `joining`, `asking` and `working` hook into the start of Ray, a process's connection to it, requests for
+  work, and a worker's running of that work. `trials`, `configs` and `libraries` do so for Tune, Train, Serve and Data.
+- `tables` and `queues` read the cluster's state from inside a driver, and `books` reads it from outside.
+"""
 
 from placement_checks.ray_internals.asking import (
     Facts,
@@ -23,7 +33,7 @@ from placement_checks.ray_internals.joining import (
     on_connection,
     own_job,
 )
-from placement_checks.ray_internals.names import on_lost_hook, self_test
+from placement_checks.ray_internals.lookup import on_lost_hook, self_test
 from placement_checks.ray_internals.queues import on_node_start
 from placement_checks.ray_internals.starting import (
     accelerator_type,
@@ -35,6 +45,7 @@ from placement_checks.ray_internals.starting import (
     on_head_start,
     own_session,
     skip_api_server,
+    skip_autoscaler,
     start_raylet,
 )
 from placement_checks.ray_internals.support import on_old_library, splits_bundles
@@ -93,6 +104,7 @@ __all__ = [
     "readiness",
     "self_test",
     "skip_api_server",
+    "skip_autoscaler",
     "splits_bundles",
     "start_raylet",
     "take_progress",

@@ -1,4 +1,8 @@
-"""What a process asks Ray for, and what it takes back."""
+"""Hooks on what a process asks Ray for (tasks, actors, placement groups) and on what it takes back.
+
+The probe turns them into journal events. The functions at the end serve the workloads and helpers that this package
+ships: they look inside actor classes and handles, and pass notices through Ray's key-value store.
+"""
 
 import _thread
 import sys
@@ -10,19 +14,22 @@ from placement_checks.ray_internals.joining import work_id
 from placement_checks.startup.wrapping import after, around, observe
 
 Facts = dict[str, Any]
+"""What a hook has learned, as fields of the journal event that the probe will write."""
 
+_RESERVING_OPTIONS = ("num_gpus", "num_cpus", "memory", "resources", "accelerator_type")
 _threads_in_tune: set[int] = set()
+"""The threads in which Tune is asking for a trial's placement group at this moment."""
 
 
 def on_submission(callback: Callable[[Any, Facts], None]) -> None:
     """Report each actor and task that this process asks for: the actor's handle or None, and what is asked."""
 
     def actor_created(handle: Any, actor_class: Any, args: Any = None, kwargs: Any = None, **options: Any) -> None:
-        named = names.MODIFIED_CLASS.of(names.ACTOR_METADATA.of(actor_class))
+        worker_class = names.MODIFIED_CLASS.of(names.ACTOR_METADATA.of(actor_class))
         facts = {
             "work": actor_id(handle),
             "kind": "actor",
-            "function": f"{named.__module__}.{named.__name__}",
+            "function": f"{worker_class.__module__}.{worker_class.__name__}",
             "holder": _trial_id((kwargs or {}).get("config")),
             "detached": options.get("lifetime") == "detached",
         }
@@ -38,7 +45,7 @@ def on_submission(callback: Callable[[Any, Facts], None]) -> None:
 
 
 def _reservation(options: dict[str, Any]) -> Facts:
-    """Nothing for most tasks."""
+    """What these options of `.remote()` reserve, and in which group. It is empty for most tasks."""
     facts: Facts = {}
     strategy = options.get("scheduling_strategy")
     group = getattr(strategy, "placement_group", options.get("placement_group"))
@@ -53,7 +60,8 @@ def _reservation(options: dict[str, Any]) -> Facts:
         if strategy is None and group in (None, "default"):
             inherits = ray.get_runtime_context().should_capture_child_tasks_in_placement_group
             group = ray.util.get_current_placement_group() if inherits else None
-    if group_id := getattr(group, "id", None):
+    group_id = getattr(group, "id", None)
+    if group_id:
         facts["group"] = group_id.hex()
     return facts
 
@@ -81,7 +89,7 @@ def before_cancel(callback: Callable[[str, bool, bool], None]) -> None:
 def on_group(made: Callable[[str, str, list[dict[str, float]]], None], removing: Callable[[str], None]) -> None:
     """Report each placement group that is asked for, with its name and bundles, and each that is to be removed.
 
-    Tune's own come without bundles.
+    The groups that Tune makes for its trials are reported without bundles, as the trial's own events have those.
     """
 
     def in_tune(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -105,6 +113,8 @@ def on_group(made: Callable[[str, str, list[dict[str, float]]], None], removing:
 
 
 def _before_with_arguments(name: names.Name, observer: Callable[..., None]) -> None:
+    """Like a `before` hook, but the observer gets the call's arguments."""
+
     def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         observe(name.attribute, observer, *arguments, **keywords)
         return original(*arguments, **keywords)
@@ -119,12 +129,14 @@ def _task_id(reference: Any) -> str:
 
 
 def _trial_id(config: object) -> str | None:
-    if not isinstance(config, dict) or names.TRIAL_INFO_KEY.module not in sys.modules:
+    """The trial that an actor is made for, which Tune notes in the config that it hands to the constructor."""
+    if not isinstance(config, dict) or not names.TRIAL_INFO_KEY.is_loaded():
         return None
     return getattr(config.get(names.TRIAL_INFO_KEY.get()), "trial_id", None)
 
 
 def actor_id(handle: Any) -> str:
+    """The actor's id as the journal spells it."""
     return work_id(names.ACTOR_ID.of(handle).hex())
 
 
@@ -146,11 +158,8 @@ def worker_of(handle: Any) -> Any:
 
 def declared_resources(actor_class: Any) -> dict[str, Any]:
     """The options in a class's `@ray.remote(...)` that reserve something."""
-    options, keys = (
-        names.ACTOR_OPTIONS.of(actor_class),
-        ("num_gpus", "num_cpus", "memory", "resources", "accelerator_type"),
-    )
-    return {key: options[key] for key in keys if options.get(key) is not None}
+    options = names.ACTOR_OPTIONS.of(actor_class)
+    return {key: options[key] for key in _RESERVING_OPTIONS if options.get(key) is not None}
 
 
 def plain_class(actor_class: Any) -> Any:
@@ -159,7 +168,7 @@ def plain_class(actor_class: Any) -> Any:
 
 
 def post_notice(board: str, notice: str) -> None:
-    """Leave a word that every process of the cluster can read, without the cost of an actor. No colon in `board`."""
+    """Leave a notice that every process of the cluster can read, without an actor. `board` must have no colon."""
     names.PUT_KEY.get()(notice.encode(), b"", namespace=board.encode())
 
 

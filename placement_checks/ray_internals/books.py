@@ -1,4 +1,8 @@
-"""Ray's books, read from outside: from the GCS and the raylets, without becoming a job."""
+"""Reads Ray's books from outside: its nodes, its actors, and which worker holds which GPU slots.
+
+`inspect` and the Tune callback use it. It puts its questions to the GCS and to each raylet over gRPC, so it never joins
+the cluster as a job and takes no resources.
+"""
 
 import json
 import os
@@ -8,12 +12,15 @@ from typing import Any
 
 from placement_checks.errors import HarnessError
 from placement_checks.ray_internals import names
+from placement_checks.ray_internals.conventions import TITLE_PREFIX
 from placement_checks.ray_internals.working import GPU_RESOURCE
 
 _PATIENCE = 5.0
+"""Seconds to wait for each answer."""
 _GROUP = re.compile(r".+_group_([0-9a-f]+)")
 _ACTOR_STATES = ("PENDING_CREATION", "RESTARTING", "ALIVE")
-"""An actor is in its constructor in the first two. In this order, one that comes up between two questions is listed."""
+"""An actor is in its constructor in the first two states. They are asked for in this order, so that an actor which
+comes up between two questions is still listed."""
 
 NO_JOB = "ffffffff"
 """The job in the environment of a prestarted worker and of its children, whichever job it then works for."""
@@ -21,12 +28,14 @@ NO_JOB = "ffffffff"
 
 @dataclass(frozen=True)
 class NodeRecord:
+    """A living node, as the GCS knows it."""
+
     id: str
     hostname: str
     address: str
-    """Of its raylet."""
+    """The host and port of its raylet."""
     socket: str
-    """Through which a driver on its machine joins."""
+    """The file through which a driver on its machine joins."""
     gpus: int
 
 
@@ -71,13 +80,13 @@ def find_address() -> str:
 
 
 def can_join(node: NodeRecord) -> bool:
-    """Whether a driver in this process could. Ray would go on trying for a minute."""
+    """Whether this process could join through the node as a driver. Left to find out, Ray would try for a minute."""
     return node.id in names.RAYLETS_FLAG.get()("--node_id") and os.access(node.socket, os.W_OK)
 
 
 def work_in_title(title: str) -> str | None:
     """What a worker's process title says that it runs: `function`, `Class` or `Class.method`. None if it says idle."""
-    work = title.removeprefix("ray::").removesuffix("()").partition(" ")[0]
+    work = title.removeprefix(TITLE_PREFIX).removesuffix("()").partition(" ")[0]
     return None if work == "IDLE" else work
 
 
@@ -88,7 +97,11 @@ def actor_of(trial: Any) -> str | None:
 
 
 class Books:
-    """Its methods raise `HarnessError`."""
+    """A connection to one cluster's GCS and raylets.
+
+    `inspection.cluster` keeps one for a whole series of looks. At each look it asks for the `nodes` and the `actors`,
+    and each node for its `workers`. Every method raises `HarnessError` if it gets no answer.
+    """
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -98,20 +111,20 @@ class Books:
         self._channel = _channel(address)
 
     def versions(self) -> dict[str, str]:
-        """Of `ray` and `python`."""
+        """The cluster's versions of `ray` and `python`."""
         stored = self._asking("The GCS", lambda: self._gcs.internal_kv_get(b"CLUSTER_METADATA", b"cluster", _PATIENCE))
         metadata = json.loads(stored or "{}")
         return {name: metadata.get(f"{name}_version", "unknown") for name in ("ray", "python")}
 
     def nodes(self) -> list[NodeRecord]:
-        """The living ones."""
+        """The living nodes, oldest first."""
         ask, request = names.NODES_STUB.get()(self._channel).GetAllNodeInfo, names.NODES_REQUEST.get()()
         rows = self._from_gcs(ask, request).node_info_list
         return [
             NodeRecord(
                 id=row.node_id.hex(),
                 hostname=row.node_manager_hostname,
-                address=_joined(row.node_manager_address, row.node_manager_port),
+                address=_address_of(row.node_manager_address, row.node_manager_port),
                 socket=row.raylet_socket_name,
                 gpus=int(row.resources_total.get("GPU", 0)),
             )
@@ -120,6 +133,7 @@ class Books:
         ]
 
     def actors(self) -> dict[str, ActorRecord]:
+        """The actors of all jobs that live or are being made, by id."""
         ask = names.ACTORS_STUB.get()(self._channel).GetAllActorInfo
         requests = [names.ACTORS_REQUEST.get()(filters={"state": state}) for state in _ACTOR_STATES]
         return {
@@ -129,7 +143,7 @@ class Books:
                 class_name=row.class_name,
                 name=row.name or row.repr_name,
                 owner=row.owner_address.worker_id.hex(),
-                has_gpus=any(GPU_RESOURCE.fullmatch(it.name) for it in row.resource_mapping),
+                has_gpus=any(GPU_RESOURCE.fullmatch(resource.name) for resource in row.resource_mapping),
                 is_trainable=row.class_name.rpartition(".")[2] == "ImplicitFunc",
                 is_up=row.state == row.ALIVE,
             )
@@ -138,7 +152,7 @@ class Books:
         }
 
     def workers(self, node: NodeRecord) -> tuple[list[WorkerRecord], int]:
-        """Those that answered, and how many did not."""
+        """The node's workers and drivers that answered their raylet, and how many did not."""
         if node.id not in self._raylets:
             self._raylets[node.id] = names.RAYLET_STUB.get()(_channel(node.address))
         request = names.STATS_REQUEST.get()(include_memory_info=False)
@@ -170,15 +184,16 @@ def _channel(address: str) -> Any:
     return names.GRPC_CHANNEL.get()(address, options=[("grpc.max_receive_message_length", -1)])
 
 
-def _joined(host: str, port: int) -> str:
+def _address_of(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _worker(stats: Any) -> WorkerRecord:
     resources = stats.used_resources
-    actor = stats.actor_id.hex() if stats.actor_id.strip(b"\xff") else None
+    actor = stats.actor_id.hex() if stats.actor_id.strip(b"\xff") else None  # Ray's nil id is all ones
     is_busy = bool(resources or stats.num_running_tasks)
-    gpus = [slot for name in resources if GPU_RESOURCE.fullmatch(name) for slot in resources[name].resource_slots]
+    groups = (match[1] for match in map(_GROUP.fullmatch, resources) if match)
+    slots = [slot for name in resources if GPU_RESOURCE.fullmatch(name) for slot in resources[name].resource_slots]
     return WorkerRecord(
         id=stats.worker_id.hex(),
         pid=stats.pid,
@@ -187,6 +202,6 @@ def _worker(stats: Any) -> WorkerRecord:
         work=actor or (f"task {stats.num_executed_tasks}" if is_busy else None),
         actor=actor,
         tasks_run=stats.num_executed_tasks,
-        slots=tuple(sorted((it.slot, it.allocation) for it in gpus)),
-        group=min((match[1] for name in resources if (match := _GROUP.fullmatch(name))), default=None),
+        slots=tuple(sorted((slot.slot, slot.allocation) for slot in slots)),
+        group=min(groups, default=None),
     )

@@ -1,4 +1,8 @@
-"""Where a job hands its configs and variables to Ray. A Ray that lacks one of these places goes without that hook."""
+"""Hooks on the places where a job hands its configs and environment variables to Ray.
+
+The probe learns the job's secrets there, so that they can be masked before Ray prints them. A Ray that lacks one of
+these places goes without that hook.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +38,8 @@ def on_variables(callback: Callable[[Any], None]) -> None:
 
 
 def _reporting(keyword: str, callback: Callable[[Any], None]) -> Callable[..., Any]:
+    """A replacement for `around` that first hands the value of one keyword argument to the callback."""
+
     def call(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         if keywords.get(keyword) is not None:
             observe(keyword, callback, keywords[keyword])

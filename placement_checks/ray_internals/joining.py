@@ -1,4 +1,8 @@
-"""A process's connection to Ray, and ids that stay distinct when a script starts Ray a second time."""
+"""Hooks on a process's connection to Ray, and the ids under which the probe journals work.
+
+Every new cluster gives its first task the same id, and a script may start Ray twice. So each id in the journal begins
+with a short checksum of its cluster's session name.
+"""
 
 import binascii
 import sys
@@ -9,13 +13,16 @@ from placement_checks.ray_internals import names
 from placement_checks.startup.wrapping import after, around, before, observe
 
 _JOB_DIGITS = 8
+"""Ray's id of a task or an actor ends in so many digits of its job's id."""
 _cluster = ""
+"""The checksum of the session that this process joined last."""
 
 
 def on_connection(joining: Callable[[str, str | None], None], joined_as_driver: Callable[[], None]) -> None:
-    """`joining` gets the cluster and, in a worker, the worker's id. Ray lists the worker only afterwards.
+    """Report that this process connects to a cluster, and then whether it has become a driver.
 
-    Where a worker is not told its id but makes it, `joining` comes as soon as it has.
+    `joining` gets the cluster and, in a worker, the worker's id. It is called before Ray lists the worker, except on a
+    Ray whose workers make their own ids: there it is called as soon as the id exists.
     """
 
     def connect(original: Callable[..., None], node: Any, session_name: str, *arguments: Any, **keywords: Any) -> None:
@@ -36,7 +43,7 @@ def on_connection(joining: Callable[[str, str | None], None], joined_as_driver: 
 
 
 def after_connection(callback: Callable[[], None]) -> None:
-    """In a worker, that is before its setup hook and its first task."""
+    """Report that this process has connected. In a worker, that is before its setup hook and its first task."""
     names.CONNECT.hook(after, lambda *_, **__: callback())
 
 
@@ -50,13 +57,13 @@ def on_call(callback: Callable[[], None]) -> None:
 
 
 def imported_version() -> dict[str, str]:
-    """For the evidence's `versions`. Nightly builds all have one number, so their commit stands beside it."""
+    """Ray's version, for the evidence. Nightly builds all have one number, so their commit stands beside it."""
     ray = sys.modules["ray"]
     return {"ray": ray.__version__} | ({"ray commit": ray.__commit__} if "dev" in ray.__version__ else {})
 
 
 def work_id(ray_id: str) -> str:
-    """Every new cluster gives its first task the same id."""
+    """The journal's id for a task, an actor or a job of the cluster that this process has joined."""
     return f"{_cluster}:{ray_id}"
 
 

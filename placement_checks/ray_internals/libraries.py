@@ -1,10 +1,12 @@
-"""What Ray's libraries call their workers. These are only labels, so a Ray that lacks a name just goes without one."""
+"""Asks Ray Data, Train and Serve what they call the work in this worker, so that reports can name it.
+
+These are only labels, so a Ray that lacks one of the names just goes without a label.
+"""
 
 import sys
 from collections.abc import Callable
 
 from placement_checks.ray_internals import names
-from placement_checks.startup.import_hooks import when_imported
 from placement_checks.startup.wrapping import after
 
 DATA_OPERATOR = "ray.data:"
@@ -14,23 +16,24 @@ _REPLICA = "SERVE_REPLICA::"
 
 
 def function_name(function: str) -> str:
-    """All of Ray Data's tasks run one function, and bear their operator's name."""
+    """The name to journal for a task's function. Ray Data's tasks all run one, so they get their operator's name."""
     if function.startswith("ray.data.") and function.endswith("._map_task"):
         context = sys.modules["ray"].get_runtime_context()
-        if name := getattr(context, "get_task_name", str)():
-            return DATA_OPERATOR + name
+        if hasattr(context, "get_task_name") and context.get_task_name():
+            return f"{DATA_OPERATOR}{context.get_task_name()}"
     return function
 
 
 def title_reader(function: str) -> Callable[[], str | None] | None:
-    """For an actor of this class, what gives its title, which it may learn only after its constructor."""
-    return _rank if "RayTrainWorker" in function else _replica if "ServeReplica:" in function else None
+    """A function that gives the title of an actor of this class, which it may learn only after its constructor."""
+    if "RayTrainWorker" in function:
+        return _rank
+    return _replica if "ServeReplica:" in function else None
 
 
 def on_training_error(callback: Callable[[BaseException], None]) -> None:
-    """Ray Train hands a training function's error to its controller as a value."""
-    module, name = names.TRAINING_ERROR
-    when_imported(module, lambda it: after(it, name, lambda _, error, *__, **___: callback(error)))
+    """Report a training function's error. Ray Train hands it on as a value, so Ray itself never sees it raised."""
+    names.TRAINING_ERROR.hook(after, lambda _, error, *__, **___: callback(error))
 
 
 def _rank() -> str | None:

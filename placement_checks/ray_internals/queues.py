@@ -1,7 +1,9 @@
-"""What waits in Ray's scheduler and what each node has free, from the report that the autoscaler reads.
+"""Reads what waits in Ray's scheduler, and what each node has free, from the report that Ray keeps for its autoscaler.
 
-A raylet counts a request there only while it has no resources for it. One that waits for a worker to start or for a
-`runtime_env` has them already, and one that waits for an argument is in another queue.
+The driver's probe reads it through `Tables.queues`, to find work that waits although there is room for it.
+
+A raylet counts a request in that report only while it has no resources for it. One that waits for a worker to start or
+for a `runtime_env` has them already, and one that waits for an argument is in another queue.
 """
 
 import re
@@ -12,6 +14,7 @@ from placement_checks.ray_internals import names
 from placement_checks.startup.wrapping import after
 
 Amounts = dict[str, float]
+"""How much there is of each resource, by its name."""
 
 _OF_GROUP = re.compile(r"(?P<name>.+)_group_(?:(?P<index>\d+)_)?(?P<group>[0-9a-f]{36})")
 _TOKEN = "bundle"
@@ -26,10 +29,12 @@ class QueuedDemand(NamedTuple):
     group: str | None = None
     bundle: int | None = None
     strategy: str | None = None
-    """Only groups have one."""
+    """A pending group's strategy, such as `PACK`. Tasks and actors have none."""
 
 
 class BundleResources(NamedTuple):
+    """What one placed bundle has reserved, and how much of that no work holds."""
+
     total: Amounts
     free: Amounts
 
@@ -39,16 +44,19 @@ class NodeResources(NamedTuple):
 
     gpus: int
     free: Amounts
-    """Outside placement groups."""
+    """What is free outside placement groups."""
     bundles: dict[tuple[str, int], BundleResources]
-    """Those with GPUs, by group and index."""
+    """The bundles that have GPUs, by group and index."""
     free_in_groups: dict[str, Amounts]
 
 
 class Queues(NamedTuple):
+    """All that waits for a GPU at one moment, and the room that there is for it."""
+
     leases: dict[QueuedDemand, int]
+    """How many tasks and actors wait for each demand."""
     groups: dict[QueuedDemand, dict[str, int]]
-    """How often Ray has tried to place each."""
+    """The pending groups of each demand, by id, with how often Ray has tried to place them."""
     rooms: dict[str, NodeResources]
     """By node. Empty while nothing waits for a GPU."""
 
@@ -64,7 +72,10 @@ def on_node_start(callback: Callable[[str], None]) -> None:
 
 
 def parsed(report: bytes, job: bytes) -> Queues:
-    """The requests for GPUs that any node may serve. The groups are this job's, but a raylet names no jobs."""
+    """The requests for GPUs that are not tied to certain nodes.
+
+    The groups are those of `job`. The tasks and actors are those of all jobs, as a raylet names no jobs.
+    """
     usage = names.USAGE_ROW.get().FromString(report)
     leases: dict[QueuedDemand, int] = {}
     for node in usage.batch:
@@ -73,15 +84,21 @@ def parsed(report: bytes, job: bytes) -> Queues:
     groups: dict[QueuedDemand, dict[str, int]] = {}
     for row in usage.placement_group_load.placement_group_data:
         if row.creator_job_id == job and row.state == row.PENDING and not _is_confined(row):
-            strategy = row.DESCRIPTOR.fields_by_name["strategy"].enum_type.values_by_number[row.strategy].name
-            demand = QueuedDemand(tuple(_shape(it.unit_resources) for it in row.bundles), strategy=strategy)
+            shapes = tuple(_shape(bundle.unit_resources) for bundle in row.bundles)
+            demand = QueuedDemand(shapes, strategy=enum_name(row, "strategy"))
             if any("GPU" in dict(bundle) for bundle in demand.bundles):
                 groups.setdefault(demand, {})[row.placement_group_id.hex()] = row.stats.scheduling_attempt
     nodes = (node for node in usage.batch if not node.is_draining) if leases or groups else ()
     return Queues(leases, groups, {node.node_id.hex(): _room(node) for node in nodes})
 
 
+def enum_name(row: Any, field: str) -> str:
+    """The name of the value that an enumerated field of a protobuf message has."""
+    return str(row.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(row, field)].name)
+
+
 def _leases(node: Any) -> Iterator[tuple[QueuedDemand, int]]:
+    """Each demand for GPUs in one raylet's queue, with its count."""
     for row in node.resource_load_by_shape.resource_demands:
         has_labels = any(selector.ListFields() for selector in getattr(row, "label_selectors", ()))
         if not row.num_ready_requests_queued or has_labels:
@@ -89,7 +106,9 @@ def _leases(node: Any) -> Iterator[tuple[QueuedDemand, int]]:
         amounts, group, bundle = {}, None, None
         for key, amount in row.shape.items():
             name, in_group, index = _split(key)
-            amounts[name], group, bundle = amount, in_group or group, bundle if index is None else index
+            amounts[name] = amount
+            group = in_group or group
+            bundle = bundle if index is None else index
         if group:
             amounts.pop(_TOKEN, None)
         if amounts.get("GPU"):
@@ -97,6 +116,7 @@ def _leases(node: Any) -> Iterator[tuple[QueuedDemand, int]]:
 
 
 def _is_confined(group: Any) -> bool:
+    """Whether labels or a topology limit the nodes on which the group may be placed."""
     labels = (getattr(bundle, "label_selector", None) for bundle in group.bundles)
     return bool(any(labels) or getattr(group, "topology_strategy", None))
 
@@ -121,7 +141,7 @@ def _room(node: Any) -> NodeResources:
 
 
 def _split(resource: str) -> tuple[str, str | None, int | None]:
-    """Its plain name, its group and its bundle."""
+    """The plain name, the group and the bundle of a resource, which Ray renames within a group: `GPU_group_0_<id>`."""
     if match := _OF_GROUP.fullmatch(resource):
         name, index = match["name"], match["index"]
         return name, match["group"], None if index is None else int(index)

@@ -1,4 +1,8 @@
-"""How Ray starts."""
+"""Starts Ray on loopback, and hooks into the start of a Ray that a watched script asks for.
+
+`run.cluster.local_ray` uses the first part for a scenario's private Ray. The probe uses the hooks to keep a script's
+Ray from cloud metadata services, and to see that the probe reaches its workers.
+"""
 
 import os
 import sys
@@ -11,14 +15,23 @@ from placement_checks.startup.wrapping import after, around, observe
 
 
 def local_arguments(temporary_folder: str | None = None) -> dict[str, Any]:
-    """For a `ray.init` that starts a Ray of its own, on loopback."""
+    """The arguments with which `ray.init` starts a Ray of its own, on loopback."""
     folder = {names.TEMP_FOLDER_KEYWORD.attribute: temporary_folder} if temporary_folder else {}
     return {"address": "local", "include_dashboard": False, names.NODE_ADDRESS_KEYWORD.attribute: "127.0.0.1", **folder}
 
 
 def skip_api_server() -> None:
-    """Even without a dashboard or usage statistics, Ray's API server asks cloud metadata services where it is."""
-    names.START_API_SERVER.hook(setattr, lambda *arguments, **keywords: None)
+    """Start no API server. Even without a dashboard or usage statistics, it asks cloud metadata services."""
+    names.START_API_SERVER.hook(setattr, _do_nothing)
+
+
+def skip_autoscaler() -> None:
+    """Start no autoscaler. On a Ray that cannot grow it only prints advice, and it costs a whole import of Ray."""
+    names.START_AUTOSCALER.hook(setattr, _do_nothing)
+
+
+def _do_nothing(*_arguments: Any, **_keywords: Any) -> None:
+    pass
 
 
 def on_head_start(callback: Callable[[str, str], None], *, with_dashboard: bool) -> None:
@@ -40,12 +53,13 @@ def on_head_start(callback: Callable[[str, str], None], *, with_dashboard: bool)
 
 
 def _replace(owner: Any, name: str, replacement: Callable[..., None]) -> None:
+    """Like `around`, but the original is never called unless the replacement calls it."""
     original = getattr(owner, name)
     setattr(owner, name, lambda *arguments, **keywords: replacement(original, *arguments, **keywords))
 
 
 def _has_dashboard(is_asked_for: bool | None) -> bool:
-    """Left to itself, Ray starts one if `ray[default]` is installed. Without one, the server only reports on usage."""
+    """Whether the head gets a dashboard. Left to itself, Ray starts one if `ray[default]` is installed."""
     import importlib.util
 
     return importlib.util.find_spec("aiohttp_cors") is not None if is_asked_for is None else is_asked_for
@@ -90,7 +104,7 @@ def start_raylet(gcs_address: str, **parameters: Any) -> object:
 
 
 def keep_startup_code_in_workers() -> None:
-    """A `PYTHONPATH` in a `runtime_env` replaces the node's, which would take the probe out of the worker."""
+    """Put the probe back on a worker's `PYTHONPATH`, which one in its `runtime_env` would replace."""
 
     def restore(*_: Any, **__: Any) -> None:
         os.environ["PYTHONPATH"] = startup.python_path(os.environ)

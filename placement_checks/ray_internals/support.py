@@ -1,4 +1,7 @@
-"""Which releases of Ray can be observed."""
+"""Which releases of Ray can be observed, and the few differences between them that only a version number shows.
+
+`--ray`, `bisect` and the planner ask before a run. The probe asks as a watched job turns to Ray Train or RLlib.
+"""
 
 import sys
 from collections.abc import Callable
@@ -10,11 +13,11 @@ from placement_checks.startup.wrapping import before, observe
 
 OLDEST = "2.31.0"
 OLDEST_WITH_LIBRARIES = "2.44.0"
-"""For Train and RLlib."""
+"""The oldest release whose Train and RLlib can be judged."""
 
 
 def has_libraries(version: str) -> bool:
-    """Whether its Train and RLlib can be judged."""
+    """Whether the Train and RLlib of this release can be judged."""
     return _minor(version) >= _minor(OLDEST_WITH_LIBRARIES)
 
 
@@ -24,8 +27,9 @@ def splits_bundles() -> bool:
 
 
 def require_library(library: str) -> None:
-    """Raise `HarnessError` if the Ray that has been imported is too old for this one, Train or RLlib."""
-    if refusal := _refusal(library):
+    """Raise `HarnessError` if the Ray that has been imported is too old for the library, Train or RLlib."""
+    refusal = _refusal(library)
+    if refusal:
         raise HarnessError(refusal)
 
 
@@ -46,7 +50,8 @@ def on_old_library(callback: Callable[[str], None]) -> None:
 
 
 def _refusal(library: str) -> str | None:
-    if has_libraries(version := sys.modules["ray"].__version__):
+    version = sys.modules["ray"].__version__
+    if has_libraries(version):
         return None
     return (
         f"{library} can be judged only on Ray {OLDEST_WITH_LIBRARIES} or later, and this is Ray {version}."

@@ -1,12 +1,17 @@
-"""The cluster's own tables of workers, actors, groups and jobs. Times are by its wall clock, or 0."""
+"""Reads the GCS's tables of workers, actors, placement groups and jobs, from inside a process of the job.
+
+The driver's probe polls them to learn what no worker can say for itself, such as that it was killed. Times in the rows
+are seconds on the cluster's wall clock, or 0 where Ray has none yet.
+"""
 
 import json
 import sys
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from placement_checks.ray_internals import names, queues
+from placement_checks.ray_internals import names
 from placement_checks.ray_internals.joining import work_id
+from placement_checks.ray_internals.queues import Queues, enum_name, parsed
 from placement_checks.ray_internals.working import GPU_RESOURCE
 
 _REASONS: dict[str, Literal["killed", "orphaned"]] = {
@@ -20,9 +25,12 @@ _REASONS_IN_WORDS = {
     "all references to the actor were removed": "OUT_OF_SCOPE",
     "its owner has died": "OWNER_DIED",
 }
+"""For a Ray that gives the reason for an actor's death only within its error message."""
 
 
 class WorkerRow(NamedTuple):
+    """A worker process of any job. `detail` is Ray's own sentence on why it ended."""
+
     id: str
     pid: int
     node: str
@@ -33,6 +41,8 @@ class WorkerRow(NamedTuple):
 
 
 class ActorRow(NamedTuple):
+    """An actor of this job. `cause` says why it died, and is None while it lives."""
+
     work: str
     name: str
     worker: str | None
@@ -47,6 +57,8 @@ class ActorRow(NamedTuple):
 
 
 class GroupRow(NamedTuple):
+    """A placement group of this job. `placed` is the time at which its last bundle was placed."""
+
     id: str
     name: str
     bundles: list[dict[str, float]]
@@ -55,7 +67,11 @@ class GroupRow(NamedTuple):
 
 
 class Tables:
-    """Each method gives the rows that have changed since it last ran. Actors and groups are this job's."""
+    """A reader of the tables that remembers what it has seen.
+
+    The driver's probe makes one when its process has connected, and then calls the methods in turn until the job ends.
+    `workers`, `actors` and `groups` each give the rows that have changed since their last call.
+    """
 
     def __init__(self) -> None:
         ray = sys.modules["ray"]
@@ -66,21 +82,21 @@ class Tables:
 
     def workers(self) -> Iterator[WorkerRow]:
         for row in self._changed(names.WORKER_ROW, names.WORKER_TABLE):
-            if _word(row, "worker_type") == "WORKER":
+            if enum_name(row, "worker_type") == "WORKER":
                 yield WorkerRow(
                     id=row.worker_address.worker_id.hex(),
                     pid=row.pid,
                     node=_node_of(row.worker_address),
                     start=row.start_time_ms / 1000,
                     end=0 if row.is_alive else (row.end_time_ms + 1) / 1000,
-                    ended_by_ray=_word(row, "exit_type") == "INTENDED_SYSTEM_EXIT",
+                    ended_by_ray=enum_name(row, "exit_type") == "INTENDED_SYSTEM_EXIT",
                     detail=row.exit_detail,
                 )
 
     def actors(self) -> Iterator[ActorRow]:
         for row in self._changed(names.ACTOR_ROW, names.ACTOR_TABLE, self._job, None):
-            is_dead, context = _word(row, "state") == "DEAD", row.death_cause.WhichOneof("context")
-            gpus = (it for it in row.resource_mapping if GPU_RESOURCE.fullmatch(it.name))
+            is_dead, context = enum_name(row, "state") == "DEAD", row.death_cause.WhichOneof("context")
+            gpus = (resource for resource in row.resource_mapping if GPU_RESOURCE.fullmatch(resource.name))
             reason = _reason(row.death_cause.actor_died_error_context)
             yield ActorRow(
                 work=work_id(row.actor_id.hex()),
@@ -104,26 +120,29 @@ class Tables:
                     name=row.name,
                     bundles=[dict(bundle.unit_resources) for bundle in row.bundles],
                     placed=row.placement_group_final_bundle_placement_timestamp_ms / 1000,
-                    is_removed=_word(row, "state") == "REMOVED",
+                    is_removed=enum_name(row, "state") == "REMOVED",
                 )
 
     def nodes(self) -> list[dict[str, Any]]:
-        """All of them, dead or alive, as `ray.nodes()` gives them."""
+        """All nodes, dead or alive, as `ray.nodes()` gives them."""
         return list(names.NODE_TABLE.of(self._accessor)())
 
-    def queues(self) -> queues.Queues:
+    def queues(self) -> Queues:
         """All that waits now, whether or not it has changed."""
-        return queues.parsed(names.USAGE_TABLE.of(self._accessor)(), self._job.binary())
+        return parsed(names.USAGE_TABLE.of(self._accessor)(), self._job.binary())
 
     def _changed(self, row_class: names.Name, table: names.Name, *arguments: Any) -> Iterator[Any]:
-        rows, before = table.of(self._accessor)(*arguments), self._seen.get(table, {})
+        """The rows of a table that are new or have changed. Bytes that were seen last time are not parsed again."""
+        before = self._seen.get(table, {})
         contents, seen = set(before.values()), {}
-        for row in rows:
-            if (content := before.get(hash(row))) is None:
+        for row in table.of(self._accessor)(*arguments):
+            content = before.get(hash(row))
+            if content is None:
                 # The bytes of an unchanged row can differ, as Ray writes its maps in any order.
-                parsed = row_class.get().FromString(row)
-                if (content := hash(parsed.SerializeToString(deterministic=True))) not in contents:
-                    yield parsed
+                message = row_class.get().FromString(row)
+                content = hash(message.SerializeToString(deterministic=True))
+                if content not in contents:
+                    yield message
             seen[hash(row)] = content
         self._seen[table] = seen
 
@@ -156,10 +175,5 @@ def _node_of(address: Any) -> str:
 
 def _reason(death: Any) -> str:
     if hasattr(death, "reason"):
-        return _word(death, "reason")
+        return enum_name(death, "reason")
     return next((reason for words, reason in _REASONS_IN_WORDS.items() if words in death.error_message), "")
-
-
-def _word(row: Any, field: str) -> str:
-    """The name of an enumerated value."""
-    return str(row.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(row, field)].name)

@@ -1,6 +1,7 @@
-"""What happens in Tune's loop.
+"""Hooks on Tune's control loop, through which the probe follows each trial's life.
 
-Tune's callbacks would not do: they are silent on pauses, on trials that die in set-up and on kept actors.
+Tune's callbacks would not do: they are silent on pauses, on trials that die in set-up, and on actors that are kept for
+reuse.
 """
 
 from collections.abc import Callable
@@ -12,11 +13,24 @@ from placement_checks.startup.wrapping import after, around, observe
 
 _listeners: list[Callable[[str, Any, Any], None]] = []
 _with_results: set[str] = set()
+"""The trials that have given a result since `take_progress` last asked."""
 _kept: dict[Any, Any] = {}
+"""The actors that Tune keeps for reuse, each with the trial that it last served."""
 
 
 def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
-    """Report `(change, trial, detail)`."""
+    """Report each change of a trial as `(change, trial, detail)`.
+
+    | change | It means | detail |
+    | --- | --- | --- |
+    | `added` | Tune has made the trial | |
+    | `status` | its status was set | the status, such as `RUNNING` |
+    | `actor` | it was given an actor | the actor's id |
+    | `error` | it failed | the exception, if Tune has one |
+    | `restarted` | it takes the place of a trial that failed | that trial |
+    | `kept` | its actor is kept for the next trial | |
+    | `dropped` | the actor that was kept has been removed | |
+    """
     if not _listeners:
         names.ADD_TRIAL.hook(after, lambda _, _controller, trial: _tell("added", trial))
         names.REMOVE_ACTOR.hook(after, _removed)
@@ -30,7 +44,7 @@ def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
 
 
 def take_progress(trial: Any) -> bool:
-    """Whether it gave a result since the last call, or returned without one, of which Tune keeps no trace."""
+    """Whether the trial has reported or returned since the last call. Tune keeps no trace of a bare return."""
     had_result = trial.trial_id in _with_results
     _with_results.discard(trial.trial_id)
     return had_result
@@ -54,7 +68,8 @@ def _removed(_: None, _controller: Any, tracked_actor: Any) -> None:
 def _keep(original: Callable[..., bool], controller: Any, trial: Any) -> bool:
     tracked_actor = getattr(controller, names.ACTOR_BY_TRIAL.attribute, {}).get(trial)
     _kept.pop(tracked_actor, None)
-    if is_kept := original(controller, trial):
+    is_kept = original(controller, trial)
+    if is_kept:
         _kept[tracked_actor] = trial
         _tell("kept", trial)
     return is_kept

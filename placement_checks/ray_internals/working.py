@@ -1,4 +1,7 @@
-"""What happens in a worker."""
+"""Hooks on what happens in a worker: it is given work and GPUs, runs the work, fails, is reused or exits.
+
+The probe turns them into journal events. Most of this runs for every task of the user's job, so it must stay cheap.
+"""
 
 import functools
 import re
@@ -21,7 +24,7 @@ _on_mask_failed: list[Callable[[IndexError], None]] = []
 
 @functools.cache
 def _hook_mask() -> None:
-    """One hook, made once, serves all who listen: each further one would slow every task."""
+    """Wrap Ray's setting of the mask. One wrapper serves all listeners, as each further one would slow every task."""
 
     def set_mask(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -48,7 +51,7 @@ def on_assignment(callback: Callable[[str, str, Facts], None]) -> None:
     def mask_set() -> None:
         nonlocal is_unnamed
         worker = _worker()
-        if _names_function():
+        if _knows_function_early():
             callback(*_assignment(names.FUNCTION_NAME.of(worker)))
         else:
             # This Ray first names the function as it loads it, which comes next unless this cache has it.
@@ -75,7 +78,7 @@ def on_failed_assignment(callback: Callable[[str, str, Facts, IndexError], None]
     """Report work whose slot lies beyond the end of runtime_env's mask, of which a worker dies before Ray 2.60."""
 
     def report(error: IndexError) -> None:
-        function = names.FUNCTION_NAME.of(_worker()) if _names_function() else "worker"
+        function = names.FUNCTION_NAME.of(_worker()) if _knows_function_early() else "worker"
         callback(*_assignment(function, has_ids=False), error)
 
     _on_mask_failed.append(report)
@@ -97,12 +100,14 @@ def on_pickled(callback: Callable[[], None]) -> None:
 
 
 class _AlwaysTrue(dict[str, Any]):
+    """An empty dict that counts as true."""
+
     def __bool__(self) -> bool:
         return True
 
 
 class _Tripwire:
-    """A truth value that tells when it is tested."""
+    """A truth value that calls back when it is tested."""
 
     def __init__(self, value: object, callback: Callable[[], None]) -> None:
         self._value = value
@@ -190,7 +195,8 @@ def _worker() -> Any:
 
 
 @functools.cache
-def _names_function() -> bool:
+def _knows_function_early() -> bool:
+    """Whether this Ray can name a task's function by the time that it sets the mask."""
     return names.FUNCTION_NAME.exists()
 
 
@@ -208,6 +214,7 @@ def _facts_of_worker(job: str) -> Facts:
 
 
 def _assignment(function: str, *, has_ids: bool = True) -> tuple[str, str, Facts]:
+    """The id, the function and the facts of the work that this worker has just been given."""
     context, resources = _context(), _resources()
     actor, slots = context.get_actor_id(), _slots(resources)
     work = work_id(actor or context.get_task_id())

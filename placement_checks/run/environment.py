@@ -1,4 +1,9 @@
-"""The environment of a run's driver, which Ray's daemons and workers inherit."""
+"""Builds the environment variables of a run's first process: a scenario's driver, or a watched script.
+
+The runner calls this in the harness, once the run has its cards. Ray's daemons and workers inherit the result, and that
+is how the probe, the simulator and the user's import folders reach every process. A watched script gets its caller's
+environment with as few changes as possible.
+"""
 
 import json
 import os
@@ -8,9 +13,9 @@ from placement_checks import startup
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE
+from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
 from placement_checks.run.cluster import local_ray, surroundings
 from placement_checks.run.job import Job
-from placement_checks.run.launch.script import JOB_VARIABLE
 from placement_checks.run.machines.sites import RunSite
 from placement_checks.scenario import Scenario
 from placement_checks.startup import user_folders
@@ -21,16 +26,21 @@ _UV_HOOK = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
 def of_own_ray(scenario: Scenario, site: RunSite, job: Job) -> dict[str, str]:
-    node = _with_callers_mask(scenario, site, job)
-    chosen = {*scenario.env, *(name for each in scenario.nodes or () for name in each.env)}
-    node = {name: value for name, value in node.items() if name in chosen or not surroundings.is_supervisors(name)}
-    driver = of_driver(scenario, node, job)
+    """The environment of a process that starts Ray itself, on the site's cards."""
+    chosen = {*scenario.env, *(name for node in scenario.nodes or () for name in node.env)}
+    variables = {
+        name: value
+        for name, value in _with_callers_mask(scenario, site, job).items()
+        if name in chosen or not surroundings.is_supervisors(name)
+    }
+    driver = of_driver(scenario, variables, job)
     if job.watched is None:
         return local_ray.environment(driver, job.work_folder)
     return {**driver, **local_ray.NO_USAGE_REPORTS} if job.watched.chooses_its_ray else local_ray.on_loopback(driver)
 
 
 def of_driver(scenario: Scenario, node: Mapping[str, str], job: Job) -> dict[str, str]:
+    """The node's environment, with the workload's defaults and with what puts the probe into each Python."""
     workload = workload_of(scenario)
     inherited = user_folders.listed(node.get(startup.FOLDERS_VARIABLE, ""))
     environment = {
@@ -50,20 +60,21 @@ def of_driver(scenario: Scenario, node: Mapping[str, str], job: Job) -> dict[str
         environment.pop(_UV_HOOK, None)  # a launcher may call `uv run` itself
     if job.streams:  # under the C locale, Python has set this one for the harness
         environment.pop(_CHARACTER_SET, None)
-        if given := procfs.initial_environment(os.getpid()).get(_CHARACTER_SET):
-            environment[_CHARACTER_SET] = given
+        callers_value = procfs.initial_environment(os.getpid()).get(_CHARACTER_SET)
+        if callers_value:
+            environment[_CHARACTER_SET] = callers_value
     return environment
 
 
 def of_companion(driver: Mapping[str, str]) -> dict[str, str]:
-    """It has no probe, and is no part of a job that was submitted."""
-    left_out = (startup.PROBE_VARIABLE, startup.SCRIPT_VARIABLE, JOB_VARIABLE)
+    """The environment of a script's companion, which has no probe and is no part of a submitted job."""
+    left_out = (startup.PROBE_VARIABLE, startup.SCRIPT_VARIABLE, JOB_CONFIG_VARIABLE)
     kept = {name: value for name, value in driver.items() if name not in left_out}
     return {**kept, _UV_HOOK: "0"}
 
 
 def _is_under_uv_run() -> bool:
-    """Ray tells that by the command lines of a driver's ancestors, and would take the harness's for the script's."""
+    """Whether an ancestor of the harness is `uv run`. Ray would take such an ancestor for the script's own."""
     pid = os.getpid()
     while pid := procfs.parent(pid):
         program, *arguments = procfs.command(pid)

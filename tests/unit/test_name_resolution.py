@@ -13,12 +13,12 @@ from placement_checks.observe.journal.journal import Journal
 
 SCRIPT = """
 import importlib, json, sys
-from placement_checks.ray_internals import names
+from placement_checks.ray_internals import lookup
 from placement_checks.startup.wrapping import before
 
 calls, refusals = [], []
-name = names.Name("ray.new:act", formerly=("ray.old",), or_else=(names.Name("ray.other:act"),))
-names.on_lost_hook(refusals.append)
+name = lookup.Name("ray.new:act", formerly=("ray.old",), or_else=(lookup.Name("ray.other:act"),))
+lookup.on_lost_hook(refusals.append)
 name.hook(before, lambda: calls.append("hooked"))
 import ray
 for module in sys.argv[1:]:
@@ -58,6 +58,32 @@ def test_a_name_is_hooked_once_where_the_self_test_finds_it_or_else_both_refuse(
     make_ray(tmp_path, modules)
     said = subprocess.check_output([sys.executable, "-c", SCRIPT, *modules], cwd=tmp_path)
     assert json.loads(said) == ([1, 0, True] if is_hooked else [0, 1, False])
+
+
+RENAMING_SCRIPT = """
+import json
+from placement_checks.ray_internals import lookup
+from placement_checks.startup.wrapping import before
+
+calls = []
+method = lookup.Name("ray.work:Worker.new", formerly=("ray.work:Worker.old",))
+keyword = lookup.Member(method, "new_mode", formerly=("old_mode",))
+method.hook(before, lambda: calls.append("hooked"))
+import ray.work
+worker = ray.work.Worker()
+answers = [method.of(worker)(**{keyword.attribute: 1}), method.get()(worker, 2)]
+lookup._NEEDED[:] = [method, keyword]
+lookup.self_test(tune=False)
+print(json.dumps([answers, len(calls)]))
+"""
+
+
+@pytest.mark.parametrize("keyword", ["new_mode", "old_mode"])
+@pytest.mark.parametrize("method", ["new", "old"])
+def test_a_renamed_method_or_keyword_needs_only_its_entry_changed(tmp_path, method, keyword):
+    make_ray(tmp_path, {"work": f"class Worker:\n    def {method}(self, {keyword}): return {keyword}"})
+    said = subprocess.check_output([sys.executable, "-c", RENAMING_SCRIPT], cwd=tmp_path)
+    assert json.loads(said) == [[1, 2], 2]
 
 
 def test_the_probe_journals_a_hook_without_a_target_and_says_so(tmp_path):

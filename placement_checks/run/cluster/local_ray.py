@@ -1,4 +1,8 @@
-"""A private Ray that stays on loopback and writes nothing outside its own folder."""
+"""Starts a private Ray that stays on loopback and writes nothing outside its own folder.
+
+The harness prepares a process's variables with `environment`. That process, a scenario's driver or a script's
+companion, then calls `start` for the head, and `add_node` and `await_nodes` for any further `nodes` of the scenario.
+"""
 
 import json
 import os
@@ -13,9 +17,12 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
+from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
+from placement_checks.startup import programs
 
 NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled://none"}
-_OF_ANOTHER_CLUSTER = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR")
+_OF_ANOTHER_CLUSTER = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", JOB_CONFIG_VARIABLE)
+"""The variables with which a new Ray would join, or take after, the cluster that the caller works on."""
 
 
 def environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
@@ -46,6 +53,7 @@ def start(folder: Path, **ray_init_arguments: Any) -> None:
     import ray
 
     ray_internals.skip_api_server()
+    ray_internals.skip_autoscaler()
     ray.init(**ray_internals.local_arguments(str(folder / "ray")), **ray_init_arguments)
 
 
@@ -59,12 +67,11 @@ def add_node(
     import ray
 
     request = json.dumps({"gcs_address": ray.get_runtime_context().gcs_address, **resources})
-    code = f"from {__name__} import serve_node; serve_node()"
-    return subprocess.Popen([*launcher, sys.executable, "-c", code, request], env=variables, stdout=sys.stderr)
+    return subprocess.Popen([*launcher, *programs.main_of(__name__, request)], env=variables, stdout=sys.stderr)
 
 
-def serve_node() -> None:
-    """What `add_node`'s process runs."""
+def main() -> None:
+    """The process that `add_node` starts. Its raylet lives for as long as it does."""
     # Raylets that start together would each take the first name that is free for a socket, and all but one would die.
     stem = os.path.join(os.environ["RAY_TMPDIR"], f"node-{os.getpid()}")
     sockets = {"raylet_socket_name": f"{stem}-raylet", "plasma_store_socket_name": f"{stem}-store"}
@@ -74,7 +81,10 @@ def serve_node() -> None:
 
 
 def await_nodes(adding: Iterable["subprocess.Popen[bytes]"]) -> None:
-    """Draws no more from `adding` at once than there are cores, since Ray gives up on a raylet that starts slowly."""
+    """Wait until every node of `adding`, a lazy series of calls to `add_node`, has joined.
+
+    No more nodes start at once than there are cores, since Ray gives up on a raylet that starts slowly.
+    """
     import ray
 
     def wait_until_up(count: int) -> None:

@@ -1,4 +1,7 @@
-"""The private Ray of a run, as its driver starts it."""
+"""Starts the private Ray of a scenario, with the cards, CPUs and nodes that the scenario describes.
+
+It runs in the scenario's driver, or in a script's companion. `existing_ray` is its counterpart for `--address`.
+"""
 
 import contextlib
 import os
@@ -10,10 +13,11 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.gpu.masks import MASK
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import Journal
-from placement_checks.observe.journal.run_events import DAEMONS, NodeCounted
+from placement_checks.observe.journal.run_events import NodeCounted
 from placement_checks.observe.probe import holder_events
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Preflight, preflight
+from placement_checks.ray_internals.conventions import DAEMONS, RAYLET
 from placement_checks.run.cluster import local_ray
 from placement_checks.run.job import Job
 from placement_checks.scenario import Scenario
@@ -22,17 +26,24 @@ CALLS_INIT = "The scenario's code calls ray.init() as it is imported; put that u
 
 
 class OwnRay:
+    """A Ray that belongs to one run.
+
+    Its process calls `preflight` to learn whether the workload fits, and then `start` with the answer. Nothing here
+    stops Ray: the keeper ends its processes once it has seen what lingers.
+    """
+
     def __init__(self, job: Job, scenario: Scenario, journal: Journal) -> None:
         self._job = job
         self._journal = journal
         self._scenario = scenario
 
     def preflight(self, request: Request) -> Preflight:
+        """Plan the workload's request on the nodes that `start` would make."""
         cards = self._job.nodes[0].host.inventory.cards
         return preflight(self._scenario, request, len(self._scenario.devices), cards[0].name if cards else None)
 
     def start(self, checked: Preflight) -> dict[str, str]:
-        """Gives the names of the processes without which Ray cannot go on, by their keys."""
+        """Start Ray and connect. Gives the daemons without which it cannot go on: their names, by process key."""
         import ray
 
         if ray.is_initialized():
@@ -62,17 +73,21 @@ class OwnRay:
             )
             for node, raylet, custom in further
         )
-        if (found := sum(node["Resources"].get("GPU", 0) for node in ray.nodes())) != checked.gpus:
-            raise HarnessError(f"Ray found {found:g} GPUs where the scenario has {checked.gpus}")
+        counted = sum(node["Resources"].get("GPU", 0) for node in ray.nodes())
+        if counted != checked.gpus:
+            raise HarnessError(f"Ray found {counted:g} GPUs where the scenario has {checked.gpus}")
         for node in ray.nodes():  # the further ones were not there as this driver joined
             self._journal.write(NodeCounted.of(node))
         return _daemons()
 
     def _restore_mask(self) -> None:
-        """The user's module may set one on import. Ray still gets the scenario's cards; workers show the mistake."""
+        """Undo a mask that the user's module set on import, so that Ray still gets the scenario's cards.
+
+        The workers import that module too, and there the mistake shows.
+        """
         os.environ.pop(MASK, None)
-        if (mask := self._job.driver_environment.get(MASK)) is not None:
-            os.environ[MASK] = mask
+        if MASK in self._job.driver_environment:
+            os.environ[MASK] = self._job.driver_environment[MASK]
 
     def _runtime_env(self) -> dict[str, Any] | None:
         runtime_env = dict(self._scenario.runtime_env)
@@ -88,7 +103,8 @@ def _daemons() -> dict[str, str]:
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             # Between fork and exec, a worker too bears the raylet's name.
-            is_daemon = child.name() in DAEMONS and procfs.name(child.ppid()) != "raylet"
-            if is_daemon and (key := procfs.key(child.pid)):
+            is_daemon = child.name() in DAEMONS and procfs.name(child.ppid()) != RAYLET
+            key = procfs.key(child.pid)
+            if is_daemon and key:
                 daemons[key] = child.name()
     return daemons

@@ -11,6 +11,7 @@ from typing import Any
 
 from placement_checks.ray_internals import names
 from placement_checks.ray_internals.joining import work_id
+from placement_checks.ray_internals.lookup import Name
 from placement_checks.startup.wrapping import after, around, observe
 
 Facts = dict[str, Any]
@@ -112,7 +113,7 @@ def on_group(made: Callable[[str, str, list[dict[str, float]]], None], removing:
     _before_with_arguments(names.REMOVE_GROUP, to_be_removed)
 
 
-def _before_with_arguments(name: names.Name, observer: Callable[..., None]) -> None:
+def _before_with_arguments(name: Name, observer: Callable[..., None]) -> None:
     """Like a `before` hook, but the observer gets the call's arguments."""
 
     def observed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

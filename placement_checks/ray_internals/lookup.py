@@ -31,7 +31,7 @@ class _Place:
         self.module, _, path = text.partition(":")
         *self._owners, self.attribute = path.split(".")
 
-    def owner_in(self, module: ModuleType) -> Any:
+    def owner_in(self, module: Any) -> Any:
         """The class or the module that should have the attribute, or None if there is no such class."""
         return functools.reduce(lambda owner, name: getattr(owner, name, None), self._owners, module)
 

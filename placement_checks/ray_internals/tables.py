@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from placement_checks.ray_internals import names
 from placement_checks.ray_internals.joining import work_id
+from placement_checks.ray_internals.lookup import Name
 from placement_checks.ray_internals.queues import Queues, enum_name, parsed
 from placement_checks.ray_internals.working import GPU_RESOURCE
 
@@ -77,7 +78,7 @@ class Tables:
         ray = sys.modules["ray"]
         self._job = ray.JobID(bytes.fromhex(ray.get_runtime_context().get_job_id()))
         self._accessor = accessor_of(names.STATE.get())
-        self._seen: dict[names.Name, dict[int, int]] = {}
+        self._seen: dict[Name, dict[int, int]] = {}
         """For each table, the hash of each row's content by that of its bytes."""
 
     def workers(self) -> Iterator[WorkerRow]:
@@ -131,7 +132,7 @@ class Tables:
         """All that waits now, whether or not it has changed."""
         return parsed(names.USAGE_TABLE.of(self._accessor)(), self._job.binary())
 
-    def _changed(self, row_class: names.Name, table: names.Name, *arguments: Any) -> Iterator[Any]:
+    def _changed(self, row_class: Name, table: Name, *arguments: Any) -> Iterator[Any]:
         """The rows of a table that are new or have changed. Bytes that were seen last time are not parsed again."""
         before = self._seen.get(table, {})
         contents, seen = set(before.values()), {}

@@ -10,7 +10,7 @@ from placement_checks.simulator.torch_cuda import (
     generators,
     native,
     nccl,
-    operations,  # noqa: F401 - it notes torch's functions before any is replaced
+    operations,
     saving,
     streams,
     tracking,
@@ -21,5 +21,5 @@ from placement_checks.simulator.torch_cuda.runtime import runtime
 
 def install(driver: SimulatedDriver) -> None:
     runtime.attach(driver)
-    for part in (native, streams, tracking, transfers, factories, generators, saving, data_parallel, nccl):
+    for part in (operations, native, streams, tracking, transfers, factories, generators, saving, data_parallel, nccl):
         part.install()

@@ -13,6 +13,7 @@ from placement_checks.simulator.torch_cuda.tensors import (
     Placed,
     Tensor,
     as_cpu_tensors,
+    class_equippers,
     create_on,
     follow,
     has_handler,
@@ -23,6 +24,17 @@ from placement_checks.simulator.torch_cuda.tensors import (
 )
 
 Function = Callable[..., Any]
+
+
+def install() -> None:
+    class_equippers.append(_equip)
+
+
+def _equip(placed: Any) -> None:
+    placed.__torch_function__ = classmethod(_handle)
+    if has_handler(placed._plain_class):  # a subclass may ask for these with handlers turned off, as torchvision's do
+        placed.device = property(lambda tensor: device_of(tensor._ordinal))
+        placed.is_cuda, placed.is_cpu = True, False
 
 
 def _handle(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -139,7 +151,3 @@ _ANSWERS: dict[Any, Function] = {
     torch.Tensor.numpy: _to_numpy,
     torch.Tensor.__array__: _to_numpy,
 }
-
-METHODS: dict[str, Any] = {"__torch_function__": classmethod(_handle)}
-# A subclass may ask for these with handlers turned off, as torchvision's do.
-SUBCLASS_METHODS = {"device": property(lambda tensor: device_of(tensor._ordinal)), "is_cuda": True, "is_cpu": False}

@@ -6,6 +6,7 @@ A file is written as real torch would write it, so loading one opens a context o
 import copy
 import pickle
 from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from placement_checks.simulator.torch_cuda.tensors import (
     allocation_of,
     as_cpu_tensors,
     book,
+    class_equippers,
     label,
     ordinal_of,
     place,
@@ -29,6 +31,7 @@ _BEFORE_CPU = 5  # torch asks its own handler for CPU storages at priority 10
 
 
 def install() -> None:
+    class_equippers.append(_equip)
     torch.serialization.register_package(_BEFORE_CPU, _location, lambda storage, location: None)
     wrap(torch.storage, "_to", _move_storage)
     wrap(torch._utils, "_rebuild_tensor", _rebuild)
@@ -38,7 +41,15 @@ def install() -> None:
     wrap(torch.jit, "load", _load_script)
 
 
-def reduce_for_sharing(tensor: Tensor) -> Any:
+def _equip(placed: Any) -> None:
+    placed.__reduce_ex__ = _reduce
+    placed.__deepcopy__ = _deepcopy
+    placed.__repr__ = _repr
+    placed.__format__ = _format
+    ForkingPickler.register(placed, _reduce_for_sharing)
+
+
+def _reduce_for_sharing(tensor: Tensor) -> Any:
     """For `torch.multiprocessing`: the receiver shares the values, and needs a context of its own."""
     if not isinstance(tensor, Placed):  # a class equals its placed classes, and so shares their entry
         if type(tensor) in (torch.Tensor, torch.nn.Parameter):
@@ -123,6 +134,3 @@ def _repr(tensor: Tensor, **options: Any) -> str:
 
 def _format(tensor: Tensor, specification: str) -> str:
     return format(tensor.item() if tensor.dim() == 0 else repr(tensor), specification)
-
-
-METHODS = {"__reduce_ex__": _reduce, "__deepcopy__": _deepcopy, "__repr__": _repr, "__format__": _format}

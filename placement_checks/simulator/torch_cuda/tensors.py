@@ -6,7 +6,6 @@ on every thread, and its C++ side goes on seeing a CPU tensor. The memory is boo
 
 import functools
 from collections.abc import Callable, Iterable
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -16,6 +15,9 @@ from placement_checks.simulator.torch_cuda.runtime import Allocation, Guess, run
 Tensor = Any
 as_cpu_tensors = torch._C.DisableTorchFunctionSubclass
 """Inside this block, placed tensors act as the CPU tensors that they are."""
+
+class_equippers: list[Callable[[Any], None]] = []
+"""Each is called with every new placed class, to give it methods. `operations` and `saving` add theirs at `install`."""
 
 _ALLOCATION = "_simulated_allocation"
 
@@ -130,15 +132,11 @@ def _shares_memory(one: Tensor, other: Tensor) -> bool:
 
 @functools.lru_cache(maxsize=None, typed=True)  # typed, since a guess equals the ordinal that it guesses
 def _placed_class(plain: Any, ordinal: int) -> Any:
-    from placement_checks.simulator.torch_cuda import operations, saving  # they build on this module
-
     members = {"__slots__": (), "_ordinal": ordinal, "_plain_class": plain, "__module__": plain.__module__}
-    members |= saving.METHODS | operations.METHODS
-    if has_handler(plain):
-        members |= operations.SUBCLASS_METHODS
     base: Any = type(plain)
     placed = _metaclass(base)(plain.__name__, (Placed, plain), members)
-    ForkingPickler.register(placed, saving.reduce_for_sharing)
+    for equip in class_equippers:
+        equip(placed)
     return placed
 
 

@@ -1,7 +1,8 @@
-"""Autocast, by the lists of operations that torch uses on CUDA. Those for the CPU differ.
+"""Makes `torch.autocast("cuda")` cast placed tensors by torch's lists of operations for CUDA. Those for the CPU differ.
 
-The casts are kernels under the autocast key of another kind of device, which is switched on while a placed tensor is
-operated on. So they reach the operations inside a function such as `multi_head_attention_forward`, as on a GPU.
+`operations` and `tracking` pass a call through `casting`. The casts are kernels under the autocast key of another kind
+of device, which is switched on for that call. So they reach the operations inside a function such as
+`multi_head_attention_forward`, as on a GPU.
 """
 
 import functools
@@ -40,7 +41,7 @@ _registering = threading.Lock()
 
 
 def casting(function: Function) -> Function:
-    """The function as autocast would run it on CUDA tensors, which the CPU's autocast leaves alone."""
+    """Wraps a function to run as under autocast on CUDA tensors, which the CPU's autocast leaves alone."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         included = torch._C._dispatch_tls_local_include_set()
@@ -55,6 +56,7 @@ def casting(function: Function) -> Function:
 
 
 def _register() -> None:
+    """Registers the casting kernels with torch, the first time that it is called."""
     with _registering:
         if _libraries:
             return
@@ -92,12 +94,14 @@ def _in_full_precision(operation: Function, args: Any, kwargs: Any) -> Any:
 
 
 def _in_full_precision_unless_told(operation: Function, args: Any, kwargs: Any) -> Any:
+    """Runs the operation in full precision, unless the caller has named a dtype."""
     if any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values())):
         return operation(*args, **kwargs)
     return _in_full_precision(operation, args, kwargs)
 
 
 def _in_widest(operation: Function, args: Any, kwargs: Any) -> Any:
+    """Runs the operation in full precision if any operand is in full precision."""
     if any(tensor.dtype is torch.float32 for tensor in tensors_in((args, kwargs))):
         return _in_full_precision(operation, args, kwargs)
     return operation(*args, **kwargs)

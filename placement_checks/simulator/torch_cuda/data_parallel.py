@@ -1,4 +1,4 @@
-"""The copies between devices that `DataParallel` makes."""
+"""Stands in for the native copies between devices that `DataParallel` makes, with plain calls of `Tensor.to`."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,9 @@
-"""Functions that make a tensor and take a `device`."""
+"""Makes tensors on a simulated device, for `torch.zeros` and the other functions that take a `device`.
+
+Such a call need have no placed tensor among its arguments, and then `operations` never sees it. So each function is
+wrapped: it makes the tensor on the CPU, and places it. A function here that takes `original` stands in for one of
+torch's; see `patching.wrap`.
+"""
 
 import functools
 import math
@@ -24,11 +29,12 @@ _DERIVED = ("normal", *(f"{kind}_like" for kind in (*_SHAPED, "full", "randint")
 _METHODS = tuple(f"new_{kind}" for kind in ("empty", "empty_strided", "zeros", "ones", "full", "tensor"))
 _LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
-_LARGE = 64 * 2**20
+_LARGE = 64 * 2**20  # bytes
 _MAP_NORESERVE = 0x4000  # Linux's value; the mmap module names it only from Python 3.13
 
 
 _default_type = SimpleNamespace(is_cuda=False)
+"""What `torch.set_default_tensor_type` has chosen."""
 
 
 def install() -> None:
@@ -50,13 +56,16 @@ def install() -> None:
 
 
 def _construct(name: str, original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
-    if kwargs.get("device") is None and (default := default_device()) is not None:
+    """Stands in for the constructors that follow torch's default device, such as `torch.zeros` and `torch.tensor`."""
+    default = default_device() if kwargs.get("device") is None else None
+    if default is not None:
         kwargs["device"] = default
     if kwargs.get("device") is not None and isinstance(kwargs.get("out"), torch.Tensor):
         kwargs["device"] = _device_of_out(kwargs["out"], kwargs["device"])
     if name in _CONVERTERS and args:
         return _convert(original, *args, **kwargs)
-    if name in _SHAPED and (ordinal := runtime.ordinal(kwargs.get("device"))) is not None:
+    ordinal = runtime.ordinal(kwargs.get("device")) if name in _SHAPED else None
+    if ordinal is not None:
         shape = kwargs.get("size", args[0] if args and isinstance(args[0], (list, tuple)) else args)
         dtype = kwargs.get("dtype") or torch.get_default_dtype()
         size = math.prod(map(int, shape)) * (dtype.itemsize if isinstance(dtype, torch.dtype) else 0)
@@ -69,8 +78,9 @@ def _construct(name: str, original: Original, /, *args: Any, **kwargs: Any) -> T
 
 
 def _device_of_out(out: Tensor, named: Any) -> Any:
-    """A result stays where `out` is, which must be on the kind of device that is named."""
-    if not torch._C._is_torch_function_enabled() or (device := where_is(out)) is None:
+    """Returns the device for a result that goes to `out`. Raises if `out` is not on the `named` kind of device."""
+    device = where_is(out) if torch._C._is_torch_function_enabled() else None
+    if device is None:
         return named
     wanted, found = torch.device(named).type, torch.device(device).type
     if wanted != found:
@@ -79,6 +89,7 @@ def _device_of_out(out: Tensor, named: Any) -> Any:
 
 
 def _create(original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Calls a function that makes a tensor, and honours its `device` and `pin_memory`."""
     if kwargs.get("pin_memory"):
         if runtime.ordinal(kwargs.get("device")) is not None:
             raise RuntimeError("Only dense CPU tensors can be pinned")
@@ -87,7 +98,10 @@ def _create(original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _convert(original: Original, data: Any, /, *args: Any, **kwargs: Any) -> Tensor:
-    """These may hand back their argument's memory, and leave a tensor where it is unless told otherwise."""
+    """Stands in for `torch.tensor`, `as_tensor` and `asarray`.
+
+    They may hand back their argument's memory, and they leave a tensor where it is unless told otherwise.
+    """
     device = kwargs.get("device")
     if device is None and ordinal_of(data) is not None:
         device = data.device
@@ -99,7 +113,7 @@ def _convert(original: Original, data: Any, /, *args: Any, **kwargs: Any) -> Ten
 
 
 def default_device() -> Any:
-    """What `torch.set_default_device`, or a `with torch.device(...)` block, has chosen on this thread."""
+    """Returns the CUDA device that new tensors go to on this thread when none is named, or None for the CPU."""
     if torch._C._len_torch_function_stack():
         for mode in torch.overrides._get_current_function_mode_stack():
             if isinstance(mode, torch.utils._device.DeviceContext) and mode.device.type == "cuda":
@@ -108,7 +122,7 @@ def default_device() -> Any:
 
 
 def _untouched_zeros(shape: Any, dtype: Any, size: int) -> Tensor:
-    """Takes the host's memory only as it is written to, so a small machine can fill a large card."""
+    """Returns zeros that take the host's memory only once written to, so a small machine can fill a large card."""
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
     return torch.frombuffer(pages, dtype=dtype).view(*shape).detach()
 
@@ -124,7 +138,7 @@ def _set_default_type(original: Original, t: Any) -> None:
 
 
 def _of_default_type(original: Original, /, *args: Any, **kwargs: Any) -> Tensor:
-    """These follow `set_default_tensor_type`, though not the default device."""
+    """Stands in for `Tensor(...)` and `normal`, which follow `set_default_tensor_type` but not the default device."""
     tensor = original(*args, **kwargs)
     if _default_type.is_cuda and kwargs.get("device") is None and not tensors_in((args, kwargs)):
         return place(tensor, runtime.current())
@@ -132,4 +146,5 @@ def _of_default_type(original: Original, /, *args: Any, **kwargs: Any) -> Tensor
 
 
 def _legacy(cpu_type: Any, original: Any, *args: Any, device: Any = None) -> Tensor:
+    """Stands in for `torch.cuda.FloatTensor(...)` and the like."""
     return cpu_type(*args).cuda(device)

@@ -1,4 +1,7 @@
-"""Refuses a generator of random numbers that is for another kind of device than the numbers."""
+"""Refuses a generator of random numbers that is for another kind of device than the numbers, as torch does.
+
+A call with no placed tensor never reaches `operations`, so each function that takes a generator is wrapped.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +14,7 @@ from placement_checks.simulator.torch_cuda.operands import where_is
 from placement_checks.simulator.torch_cuda.patching import wrap
 from placement_checks.simulator.torch_cuda.tensors import Placed, tensors_in
 
-# Reading these from torch's schemas would delay every import of torch, so a test does that.
+# Reading these from torch's schemas would delay every import of torch, so a test compares the list with them.
 TAKE_A_GENERATOR = """
     _fused_dropout _sample_dirichlet _standard_gamma bernoulli bernoulli_ binomial cauchy_ exponential_ geometric_
     log_normal_ multinomial normal normal_ poisson rand rand_like randint randint_like randn randn_like random_ randperm
@@ -20,14 +23,14 @@ TAKE_A_GENERATOR = """
 
 
 def install() -> None:
-    """A call with no placed tensor reaches no handler, so each function is wrapped."""
     for name in TAKE_A_GENERATOR.split():
         wrap(torch, name, _checked)
         wrap(torch.Tensor, name, _checked)
 
 
 def _checked(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(generator := kwargs.get("generator"), torch.Generator):
+    generator = kwargs.get("generator")
+    if isinstance(generator, torch.Generator):
         wanted, found = _kind_of_device(args, kwargs), generator.device.type
         if wanted in (HOST, "cuda") and wanted != found:
             raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
@@ -35,7 +38,7 @@ def _checked(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _kind_of_device(args: Any, kwargs: dict[str, Any]) -> str | None:
-    """Where the numbers are made, or None where the simulator is not sure."""
+    """Returns the kind of device on which a call makes its numbers, or None where the simulator is not sure."""
     tensors = tensors_in([kwargs.get("out"), args, kwargs])
     device = kwargs.get("device")
     if tensors and tensors[0].numel() == 0:  # most functions return before they look at the generator

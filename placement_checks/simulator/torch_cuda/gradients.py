@@ -1,4 +1,7 @@
-"""Refuses a gradient of the user's that is not on its tensor's device. No kernel does that: autograd itself does."""
+"""Refuses a gradient of the user's that is not on its tensor's device. `operations` calls it.
+
+In torch, autograd makes this check and no kernel does, so the rules in `operands` do not cover it.
+"""
 
 from typing import Any
 
@@ -9,8 +12,9 @@ from placement_checks.simulator.torch_cuda.tensors import Tensor, as_cpu_tensors
 
 
 def assign(tensor: Tensor, gradient: Any) -> None:
-    """`tensor.grad = gradient`."""
-    if devices := _differing(tensor, gradient):
+    """Does `tensor.grad = gradient`, or raises torch's error if the two are on different devices."""
+    devices = _differing(tensor, gradient)
+    if devices:
         wanted, found = map(torch.device, devices)
         if wanted.type != found.type:
             raise RuntimeError(
@@ -26,14 +30,19 @@ def assign(tensor: Tensor, gradient: Any) -> None:
 
 
 def check_roots(outputs: Any, gradients: Any) -> None:
-    """The gradients with which a backward pass starts. Autograd moves one that has no dimensions."""
+    """Refuses a gradient that starts a backward pass on another device than its output.
+
+    One without dimensions is allowed, since autograd moves it.
+    """
     outputs, gradients = (value if isinstance(value, (list, tuple)) else [value] for value in (outputs, gradients))
     for index, (output, gradient) in enumerate(zip(outputs, gradients, strict=False)):
-        if (devices := _differing(output, gradient)) and gradient.dim() > 0:
+        devices = _differing(output, gradient)
+        if devices and gradient.dim() > 0:
             raise RuntimeError(f"invalid gradient at index {index} - expected device {devices[0]} but got {devices[1]}")
 
 
 def _differing(tensor: Any, gradient: Any) -> tuple[str, str] | None:
+    """Returns the devices of a tensor and its gradient, if both are known and they differ."""
     if not isinstance(tensor, torch.Tensor) or not isinstance(gradient, torch.Tensor):
         return None
     wanted, found = where_is(tensor), where_is(gradient)

@@ -1,4 +1,8 @@
-"""Stands in for torch's native CUDA functions, so that `torch.cuda` and `torch.accelerator` keep their own logic."""
+"""Stands in for the native CUDA functions in `torch._C`, with answers from the simulated runtime.
+
+The Python code of `torch.cuda` and `torch.accelerator` runs unchanged on top of them, and so keeps its own logic, such
+as when CUDA starts.
+"""
 
 import uuid
 from collections.abc import Callable
@@ -7,6 +11,7 @@ from typing import Any
 
 import torch
 
+from placement_checks.simulator.driver import PrimaryContext
 from placement_checks.simulator.torch_cuda.patching import unsupported, wrap, wrap_constructor
 from placement_checks.simulator.torch_cuda.runtime import runtime
 from placement_checks.startup.import_hooks import when_imported
@@ -51,7 +56,10 @@ def install() -> None:
 
 
 def _disable_compiler(dynamo: Any) -> None:
-    """A compiler would generate kernels for a GPU that is not there. What it does to CUDA as it starts is kept."""
+    """Makes `torch.compile` run its function uncompiled, since it would generate kernels for a GPU that is not there.
+
+    What the compiler does to CUDA as it starts is kept.
+    """
     dynamo.config.disable = True
     tracks_streams = hasattr(dynamo.symbolic_convert, "SymbolicStreamState")
 
@@ -66,6 +74,7 @@ def _disable_compiler(dynamo: Any) -> None:
 
 
 def _native_functions() -> dict[str, Callable[..., Any]]:
+    """Returns the stand-ins, by their names in `torch._C`."""
     return {
         "_cuda_init": _initialise,
         "_cuda_getDeviceCount": runtime.device_count,
@@ -102,6 +111,8 @@ def _native_functions() -> dict[str, Callable[..., Any]]:
 
 
 class _Cudart:
+    """What `torch.cuda.cudart()` returns. Of the CUDA runtime's functions it has only `cudaMemGetInfo`."""
+
     @staticmethod
     def cudaMemGetInfo(ordinal: int) -> tuple[int, int]:
         context = runtime.context(ordinal)
@@ -114,7 +125,7 @@ class _Cudart:
 
 
 class _CudaGenerator(torch.Generator):  # type: ignore[misc]
-    """The CPU's generator. Code asks it for its device, to make the numbers there."""
+    """A CPU generator that claims to be on a GPU. Code asks a generator for its device, to make the numbers there."""
 
     def __new__(cls, device: Any) -> Any:
         runtime.device_count()
@@ -136,7 +147,7 @@ def _initialise() -> None:
 
 
 def _device(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """A bare index means the accelerator, which the CPU build of torch does not have."""
+    """Stands in for `torch.device`. A bare index means the accelerator, which the CPU build of torch does not have."""
     if len(args) == 1 and not kwargs and hasattr(args[0], "__index__"):
         return original("cuda", args[0])
     return original(*args, **kwargs)
@@ -166,7 +177,7 @@ def _properties(ordinal: int) -> SimpleNamespace:
 
 
 def _is_capturing() -> bool:
-    """Unlike a stream's own method, this opens no context."""
+    """Says that no CUDA graph is being captured. Unlike a stream's own method, this opens no context."""
     runtime.start_driver()
     return False
 
@@ -180,9 +191,14 @@ def _synchronise(ordinal: int) -> None:
         runtime.context(ordinal)
 
 
-def _memory_statistics(ordinal: int) -> dict[str, Any]:
+def _existing_context(ordinal: int) -> PrimaryContext | None:
+    """Returns the device's context if it is open already. Raises torch's error for an invalid ordinal."""
     runtime.device(ordinal)
-    context = runtime.driver.context(ordinal)
+    return runtime.driver.context(ordinal)
+
+
+def _memory_statistics(ordinal: int) -> dict[str, Any]:
+    context = _existing_context(ordinal)
     amounts = (context.reserved, context.peak, context.freed) if context else (0, 0, 0)
     figures = dict(zip(("current", "peak", "freed"), amounts, strict=True))
     return {
@@ -196,14 +212,14 @@ def _memory_summary(device: Any = None, abbreviated: bool = False) -> str:
 
 
 def _reset_peak(ordinal: int) -> None:
-    runtime.device(ordinal)
-    if context := runtime.driver.context(ordinal):
+    context = _existing_context(ordinal)
+    if context:
         context.peak = context.allocated
 
 
 def _reset_totals(ordinal: int) -> None:
-    runtime.device(ordinal)
-    if context := runtime.driver.context(ordinal):
+    context = _existing_context(ordinal)
+    if context:
         context.allocations = context.freed = 0
 
 

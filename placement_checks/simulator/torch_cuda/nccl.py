@@ -1,4 +1,9 @@
-"""NCCL's rules about devices. Gloo carries the data."""
+"""Lets `torch.distributed` make NCCL groups on the simulator. Gloo carries the data, under NCCL's rules about devices.
+
+The rule that matters for placement is that two ranks of one group may not share a card. Besides, an NCCL group refuses
+CPU tensors, and its operations open contexts. A function here whose first parameter is `original` stands in for one of
+torch's; see `patching.wrap`.
+"""
 
 import datetime
 import functools
@@ -32,7 +37,12 @@ _COLLECTIVES = """
 
 
 class _Communicator:
-    """One rank's part in an NCCL group. As NCCL does, it connects at the first operation."""
+    """One rank's part in an NCCL group.
+
+    `_new_group` makes it. Each operation of the group then calls `use` or `barrier` before gloo does the work. As in
+    NCCL, the ranks compare their cards at the first operation, or at once if the group is `bound` to a device by
+    `device_id`. `takes_host` says that the group has a backend for CPU tensors too.
+    """
 
     def __init__(self, group: Any, store: Any, *, takes_host: bool, bound: int | None) -> None:
         self.takes_host = takes_host
@@ -44,9 +54,11 @@ class _Communicator:
         self._is_connected = False
 
     def use(self, tensors: list[Tensor], peer: int | None = None) -> None:
+        """Checks the tensors of a collective or, with `peer`, of a send or a receive."""
         if not self.takes_host and any(where_is(tensor) == HOST for tensor in tensors):
             raise RuntimeError("No backend type associated with device type cpu")
-        if (ordinal := likeliest_ordinal(tensors)) is None:
+        ordinal = likeliest_ordinal(tensors)
+        if ordinal is None:
             return
         if peer is None:
             self.connect(ordinal)
@@ -54,6 +66,7 @@ class _Communicator:
             self._meet(ordinal, peer)
 
     def barrier(self, device_ids: list[int]) -> None:
+        """Opens the contexts that a barrier opens, and compares the ranks' cards."""
         chosen = device_ids[0] if device_ids else self.bound
         if chosen is None:
             runtime.context(runtime.current())
@@ -66,13 +79,18 @@ class _Communicator:
             self.connect(chosen)
 
     def connect(self, ordinal: int) -> None:
+        """Opens a context on the device, and raises if two ranks of the group are on one card."""
         runtime.context(ordinal)
         if self._ordinal is None:
             self._ordinal = ordinal
         self._compare(ordinal, is_final=True)
 
     def _compare(self, ordinal: int, *, is_final: bool) -> None:
-        """Waits for all ranks' cards. They all read the same answers, and so agree on when to stop asking."""
+        """Waits for all ranks' cards, and raises if two are the same.
+
+        A card that is not `is_final` is only torch's guess, so the ranks compare again at the next operation. They all
+        read the same answers, and so agree on when to stop.
+        """
         if self._is_connected:
             return
         answers = [answer.split() for answer in self._exchange(f"{_card(ordinal)} {is_final}")]
@@ -85,14 +103,20 @@ class _Communicator:
         self._is_connected = all(final == "True" for _, final in answers)
 
     def _exchange(self, text: str) -> list[str]:
-        """Over gloo, since the store goes with rank 0, which may have failed before another rank has read it."""
+        """Sends a text to all ranks, and returns the texts of all.
+
+        It goes over gloo, since the store ends with rank 0, which may have failed before another rank has read it.
+        """
         own = torch.frombuffer(bytearray(text.ljust(_ANSWER_BYTES).encode()), dtype=torch.uint8)
         answers = [own.clone() for _ in range(self._size)]
         self._gloo.allgather([answers], [own]).wait()
         return [bytes(answer.tolist()).decode() for answer in answers]
 
     def _meet(self, ordinal: int, peer: int) -> None:
-        """Only the later of the two sees the clash: waiting for the other could deadlock a ring of sends."""
+        """Raises if the peer of a send or a receive is on the same card.
+
+        Only the later of the two sees the clash: waiting for the other could deadlock a ring of sends.
+        """
         if self._is_connected or peer == self._rank or _may_share_cards():
             return
         card = _card(ordinal)
@@ -124,6 +148,7 @@ def install() -> None:
 
 
 def _new_group(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """Makes a gloo group where an NCCL group is asked for, and enters it in torch's tables as the one asked for."""
     call = inspect.signature(original).bind(*args, **kwargs)
     backend = call.arguments["backend"]
     config = dist.distributed_c10d.BackendConfig(backend)
@@ -140,8 +165,8 @@ def _new_group(original: Original, *args: Any, **kwargs: Any) -> Any:
         return group, store
     world = dist.distributed_c10d._world
     world.pg_map[group], world.pg_backend_config[group] = (backend, store), str(config)
-    if bound is None and dist.is_initialized() and (default := _communicators.get(dist.group.WORLD)):
-        bound = default.bound
+    if bound is None and dist.is_initialized() and dist.group.WORLD in _communicators:
+        bound = _communicators[dist.group.WORLD].bound
     # With no backend named, whether gloo is there as well depends on torch's release and build.
     takes_host = HOST in backends or backend == dist.Backend.UNDEFINED
     _communicators[group] = communicator = _Communicator(group, store, takes_host=takes_host, bound=bound)
@@ -151,9 +176,9 @@ def _new_group(original: Original, *args: Any, **kwargs: Any) -> Any:
 
 
 def _collective(original: Original, group: Any, *args: Any, **kwargs: Any) -> Any:
-    if communicator := _communicators.get(group):
-        communicator.use(tensors_in((args, kwargs)))
-        options = next((it for it in (*args, *kwargs.values()) if hasattr(it, "reduceOp")), None)
+    if group in _communicators:
+        _communicators[group].use(tensors_in((args, kwargs)))
+        options = next((argument for argument in (*args, *kwargs.values()) if hasattr(argument, "reduceOp")), None)
         if options is not None and options.reduceOp == dist.ReduceOp.AVG:
             options.reduceOp = dist.ReduceOp.SUM  # the gloo of torch 2.6 cannot average
             original(group, *args, **kwargs).wait()
@@ -162,16 +187,20 @@ def _collective(original: Original, group: Any, *args: Any, **kwargs: Any) -> An
 
 
 def _divided(totals: list[Tensor], ranks: int) -> Any:
-    """As work of its own, since gloo's would copy the sums over them again at the next wait."""
+    """Turns sums into averages, and returns a finished `Work` for them.
+
+    Gloo's own `Work` would copy the sums over them again at the next wait.
+    """
     for total in totals:
         total.data.div_(ranks, rounding_mode=None if total.is_floating_point() else "trunc")
-    (future := torch.futures.Future()).set_result(totals)
+    future = torch.futures.Future()
+    future.set_result(totals)
     return torch._C._distributed_c10d._create_work_from_future(future)
 
 
 def _point_to_point(original: Original, group: Any, tensors: list[Tensor], peer: int, *args: Any, **kwargs: Any) -> Any:
-    if communicator := _communicators.get(group):
-        communicator.use(tensors, peer)
+    if group in _communicators:
+        _communicators[group].use(tensors, peer)
     return original(group, tensors, peer, *args, **kwargs)
 
 
@@ -191,7 +220,10 @@ def _device_types(original: Any, group: Any) -> Any:
 
 
 def _card(ordinal: int) -> str:
-    """NCCL tells devices apart by host and bus, so two MIG instances of one card clash too."""
+    """Returns `UUID/bus` for a device's card, which is the same for two devices that clash.
+
+    NCCL tells devices apart by host and bus, so two MIG instances of one card clash too.
+    """
     index = runtime.device(ordinal).card_index
     return f"{runtime.driver.machine.uuids[index]}/{index + 1:x}000"
 
@@ -201,6 +233,7 @@ def _may_share_cards() -> bool:
 
 
 def _duplicate(rank: int, other: int, card: str) -> Exception:
+    """Returns NCCL's error for two ranks on one card."""
     reason = f"Duplicate GPU detected : rank {rank} and rank {other} both on CUDA device {card.rpartition('/')[2]}"
     if torch.cuda.nccl.version() >= _SHARES_CARDS_FROM:
         reason = (

@@ -1,7 +1,9 @@
-"""Refuses operands on different devices where torch does, in torch's words.
+"""Refuses operands on different devices where torch does, in torch's words. `operations` calls it before computing.
 
-A call that mixes devices is followed down to its kernels. What torch only reads as a number, a shape or the source of a
-copy never reaches one beside the other operands, and so needs no rule here. device_rules.py has the rules.
+A call that mixes devices is followed down to its kernels, and each kernel is held to the rules in `device_rules`. What
+torch only reads as a number, a shape or the source of a copy never reaches a kernel beside the other operands, and so
+needs no rule. Devices are named as torch prints them, `cpu` or `cuda:0`. An operand whose device is not certain is
+never refused.
 """
 
 from collections import Counter
@@ -13,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from placement_checks.simulator.torch_cuda import device_rules
 from placement_checks.simulator.torch_cuda.device_rules import HOST, Stray
-from placement_checks.simulator.torch_cuda.runtime import Guess
+from placement_checks.simulator.torch_cuda.runtime import Guess, as_guess
 from placement_checks.simulator.torch_cuda.tensors import (
     Placed,
     Tensor,
@@ -21,6 +23,7 @@ from placement_checks.simulator.torch_cuda.tensors import (
     as_cpu_tensors,
     follow,
     likeliest_ordinal,
+    memory_of,
     ordinal_of,
     storage_of,
     tensors_in,
@@ -41,21 +44,29 @@ _FREE_KERNELS = {
     *("index_put_impl", "unsafe_index", "unsafe_index_put"),
     *("has_same_storage_numel", "new_zeros_with_same_feature_meta", "make_dual"),
 }
+# Functions whose second tensor must be on the CPU, with their refusals.
+_SECOND_OPERAND_ON_HOST = {
+    "_pack_padded_sequence": "'lengths' argument should be a 1D CPU int64 tensor, but got 1D {} Long tensor",
+    "tensor_split": "tensor_split expected tensor_indices_or_sections to be on cpu, but it's on {}",
+}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "__rsub__", "__rdiv__", "pow", "__rpow__"}
 
 
 class _Operand(NamedTuple):
+    """A tensor that was passed to a function or a kernel, with the name of its argument and its device."""
+
     argument: str
     tensor: Tensor
     device: str
 
 
 def where_is(tensor: Tensor) -> str | None:
-    """The device of a tensor of the user's, or None where the simulator is not sure of it."""
+    """Returns the device of a tensor of the user's, or None where the simulator is not sure of it."""
     ordinal = ordinal_of(tensor)
-    if ordinal is None and (allocation := allocation_of(storage_of(tensor))):
-        ordinal = allocation.ordinal
+    if ordinal is None:
+        allocation = allocation_of(storage_of(tensor))
+        ordinal = allocation.ordinal if allocation else None
     if ordinal is not None:
         return None if isinstance(ordinal, Guess) else f"cuda:{ordinal}"
     with as_cpu_tensors():
@@ -64,14 +75,18 @@ def where_is(tensor: Tensor) -> str | None:
 
 
 def need_checking(name: str, args: Any, inputs: list[Tensor]) -> bool:
-    """Settles the common cases, for which following the call would be slow."""
+    """Whether a call must go through `call_checked`, which is slow.
+
+    The common cases are settled here, so this too can raise torch's error for mixed devices.
+    """
     if len(inputs) < 2 or name in _FREE_FUNCTIONS:
         return False
+    if name in _SECOND_OPERAND_ON_HOST:
+        device = where_is(inputs[1])
+        if device and isinstance(inputs[1], Placed):
+            raise RuntimeError(_SECOND_OPERAND_ON_HOST[name].format(device))
     if name == "_pack_padded_sequence":
-        _check_lengths(inputs[1])
         return False
-    if name == "tensor_split" and isinstance(inputs[1], Placed) and (device := where_is(inputs[1])):
-        raise RuntimeError(f"tensor_split expected tensor_indices_or_sections to be on cpu, but it's on {device}")
     first = ordinal_of(inputs[0])
     if all(ordinal_of(tensor) == first for tensor in inputs):
         return False
@@ -86,6 +101,7 @@ def need_checking(name: str, args: Any, inputs: list[Tensor]) -> bool:
 
 
 def check_elementwise(tensors: list[Tensor]) -> None:
+    """Refuses the operands of an elementwise operation unless they share a device. A CPU scalar goes with any."""
     if len({ordinal_of(tensor) for tensor in tensors}) > 1:
         devices = _cards_first(where_is(tensor) for tensor in tensors if not _is_host_scalar(tensor))
         if len(devices) > 1:
@@ -93,7 +109,7 @@ def check_elementwise(tensors: list[Tensor]) -> None:
 
 
 def check_factor(tensor: Tensor, factor: Tensor) -> None:
-    """One scalar on a card by which a list of tensors is scaled, as in clipping gradients."""
+    """Refuses a scalar on a card that scales a tensor on another device, as can happen in clipping gradients."""
     wanted, found = where_is(tensor), where_is(factor)
     if wanted and found and wanted != found:
         if wanted == HOST:
@@ -101,21 +117,16 @@ def check_factor(tensor: Tensor, factor: Tensor) -> None:
         raise RuntimeError(f"scalar tensor is expected to be on {wanted} but is on {found}")
 
 
-def _check_lengths(lengths: Any) -> None:
-    if isinstance(lengths, Placed) and (device := where_is(lengths)):
-        raise RuntimeError(f"'lengths' argument should be a 1D CPU int64 tensor, but got 1D {device} Long tensor")
-
-
 def call_checked(name: str, call: Callable[..., Any], args: Any, kwargs: dict[str, Any], inputs: list[Tensor]) -> Any:
     """Calls torch with operands that are not all on one device, and places the results."""
     _check_function(name, args, kwargs)
-    with _Kernels(inputs) as kernels:
+    with _KernelChecker(inputs) as kernels:
         result = call(*args, **kwargs)
     likeliest = likeliest_ordinal(inputs)
     for output in tensors_in([result]):
         device = kernels.device_of(output)
         if device is None:
-            follow(output, inputs, None if likeliest is None else Guess(likeliest))
+            follow(output, inputs, as_guess(likeliest))
         elif device != HOST:
             follow(output, inputs, torch.device(device).index)
     return result
@@ -123,12 +134,7 @@ def call_checked(name: str, call: Callable[..., Any], args: Any, kwargs: dict[st
 
 def _check_function(name: str, args: Any, kwargs: dict[str, Any]) -> None:
     """Refuses an operand that is alone on its device, where the function itself does so."""
-    operands = [
-        _Operand(str(argument), tensor, device)
-        for argument, value in (*enumerate(args), *kwargs.items())
-        for tensor in tensors_in([value])
-        if (device := where_is(tensor))
-    ]
+    operands = _located(_named_tensors(dict(enumerate(args)) | kwargs), where_is)
     counts = Counter(operand.device for operand in operands)
     if len(counts) != 2:
         return
@@ -145,8 +151,12 @@ def _check_function(name: str, args: Any, kwargs: dict[str, Any]) -> None:
         raise _refusal(name, str(rules[0]), strays[0], operands)
 
 
-class _Kernels(TorchDispatchMode):  # type: ignore[misc]
-    """Knows the device of each tensor within one call, and checks each kernel's operands."""
+class _KernelChecker(TorchDispatchMode):  # type: ignore[misc]
+    """A dispatch mode that knows the device of each tensor within one call, and checks each kernel's operands.
+
+    `call_checked` makes one for a call and enters it. Torch then passes each kernel to `__torch_dispatch__`. Afterwards
+    `device_of` says where the call's results are.
+    """
 
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()
@@ -160,7 +170,7 @@ class _Kernels(TorchDispatchMode):  # type: ignore[misc]
         return False  # or torch would import its compiler, which takes seconds
 
     def device_of(self, tensor: Tensor) -> str | None:
-        return self._devices.get(id(_memory(tensor)), (None, None))[1]
+        return self._devices.get(id(memory_of(tensor)), (None, None))[1]
 
     def __torch_dispatch__(self, kernel: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -177,18 +187,18 @@ class _Kernels(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _note(self, tensor: Tensor, device: str | None) -> None:
-        memory = _memory(tensor)
+        memory = memory_of(tensor)
         self._devices.setdefault(id(memory), (memory, device))
 
     def _check(self, kernel: Any, arguments: dict[str, Any]) -> str | None:
-        """Gives the device of the kernel's results."""
+        """Raises if the kernel refuses its operands. Returns the device of its results, or None if that is not sure."""
         name = kernel.overloadpacket.__name__.strip("_")
-        operands = [(key, tensor) for key, value in arguments.items() for tensor in tensors_in([value])]
+        operands = _named_tensors(arguments)
         if kernel.namespace != "aten" or not operands or name in ("linspace", "logspace"):
             return None
         if name in _FREE_KERNELS or name.startswith("nested_"):  # their sizes stay on the CPU
             return self.device_of(operands[0][1])
-        known = [_Operand(key, tensor, device) for key, tensor in operands if (device := self.device_of(tensor))]
+        known = _located(operands, self.device_of)
         if not known:
             return None
         home = _home_of(kernel, name, known)
@@ -200,8 +210,23 @@ class _Kernels(TorchDispatchMode):  # type: ignore[misc]
         return HOST if is_surely_host else None
 
 
+def _named_tensors(arguments: dict[Any, Any]) -> list[tuple[str, Tensor]]:
+    """Lists each tensor among a call's arguments, with the name or the position of its argument."""
+    return [(str(argument), tensor) for argument, value in arguments.items() for tensor in tensors_in([value])]
+
+
+def _located(tensors: list[tuple[str, Tensor]], locate: Callable[[Tensor], str | None]) -> list[_Operand]:
+    """Returns as operands those of the named tensors whose device `locate` knows."""
+    operands = []
+    for argument, tensor in tensors:
+        device = locate(tensor)
+        if device:
+            operands.append(_Operand(argument, tensor, device))
+    return operands
+
+
 def _home_of(kernel: Any, name: str, operands: list[_Operand]) -> str:
-    """The device on which a kernel runs: the first one from which it can take all its operands."""
+    """Returns the device on which a kernel runs: the first from which it takes all its operands. Raises if none."""
     refusals = []
     for home in _cards_first(operand.device for operand in operands):
         strays = [
@@ -218,13 +243,17 @@ def _home_of(kernel: Any, name: str, operands: list[_Operand]) -> str:
 
 
 def _check_scalar_count(name: str, strays: list[Stray], operands: list[_Operand]) -> None:
-    """A kernel on a card reads one scalar from the host at most, which shows where only `out` is on the card."""
+    """Refuses a binary kernel whose inputs are both CPU scalars while `out` is on a card.
+
+    A kernel on a card reads one scalar from the host at most.
+    """
     is_binary = name != "where" and [operand.argument for operand in operands[2:]] == ["out"]
-    if is_binary and [stray.kind for stray in strays] == ["host scalar"] * 2:
+    if is_binary and [stray.kind for stray in strays] == ["host scalar", "host scalar"]:
         raise RuntimeError("Trying to pass too many CPU scalars to non-CPU kernel!")
 
 
 def _refusal(name: str, rule: str, stray: Stray, operands: list[_Operand]) -> RuntimeError:
+    """Returns the error that torch raises under a rule of `device_rules`."""
     if name == "convolution":
         return _convolution_refusal(operands)
     if rule == device_rules.REFUSED_BY_NAME:
@@ -244,7 +273,7 @@ def _named_refusal(name: str, operands: list[_Operand]) -> RuntimeError:
 
 
 def _convolution_refusal(operands: list[_Operand]) -> RuntimeError:
-    """Its words name the operands' types, which a table cannot."""
+    """Returns the error of a convolution. Its words name the operands' types, which the table of rules cannot."""
     given = operands[0]
     other = next((operand for operand in operands if (operand.device == HOST) != (given.device == HOST)), None)
     if other is None or given.argument != "input":
@@ -257,6 +286,7 @@ def _convolution_refusal(operands: list[_Operand]) -> RuntimeError:
 
 
 def _cards_first(devices: Iterable[str | None]) -> list[str]:
+    """Lists each known device once, with the CPU last."""
     return sorted(dict.fromkeys(filter(None, devices)), key=lambda device: device == HOST)
 
 
@@ -265,7 +295,10 @@ def _two_devices(first: str, second: str) -> RuntimeError:
 
 
 def _check_recurrent(args: Any) -> None:
-    """A packed sequence's batch sizes, which come second, belong on the CPU."""
+    """Refuses a recurrent layer whose hidden state or weights are not on its input's device.
+
+    A packed sequence's batch sizes, which come second among the arguments, belong on the CPU and are passed over.
+    """
     is_packed = not isinstance(args[3], bool)
     device = where_is(args[0])
     for kind, tensors in zip(("hidden", "parameter"), args[2:4] if is_packed else args[1:3], strict=True):
@@ -278,18 +311,13 @@ def _check_recurrent(args: Any) -> None:
 
 
 def _is_torch_at_work() -> bool:
-    """In a backward pass or a transform, torch makes tensors of its own that nothing has placed."""
+    """Whether a backward pass or a transform is running, in which torch makes tensors that nothing has placed."""
     return bool(torch._C._current_graph_task_id() != -1 or torch._C._are_functorch_transforms_active())
 
 
 def _is_host_scalar(tensor: Tensor) -> bool:
     with as_cpu_tensors():
         return not isinstance(tensor, Placed) and tensor.dim() == 0
-
-
-def _memory(tensor: Tensor) -> Any:
-    storage = storage_of(tensor)
-    return tensor if storage is None else storage
 
 
 def _type_name(operand: _Operand) -> str:

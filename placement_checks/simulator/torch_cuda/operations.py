@@ -1,4 +1,11 @@
-"""What happens when torch is called with a placed tensor: it computes on the CPU, and the results are placed."""
+"""Handles each call of torch that has a placed tensor among its arguments.
+
+Torch passes such a call to `_handle`, the `__torch_function__` of every placed class. That has the operands' devices
+checked, computes on the CPU, and places the results.
+
+The tables at the end must hold torch's functions as they were before any was wrapped, so this module is imported before
+any `install` runs.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +15,7 @@ from typing import Any
 import torch
 
 from placement_checks.simulator.torch_cuda import autocast, gradients, operands
-from placement_checks.simulator.torch_cuda.runtime import Guess, device_of, runtime
+from placement_checks.simulator.torch_cuda.runtime import Guess, as_guess, device_of, runtime
 from placement_checks.simulator.torch_cuda.tensors import (
     Placed,
     Tensor,
@@ -31,6 +38,7 @@ def install() -> None:
 
 
 def _equip(placed: Any) -> None:
+    """Gives a new placed class its handler."""
     placed.__torch_function__ = classmethod(_handle)
     if has_handler(placed._plain_class):  # a subclass may ask for these with handlers turned off, as torchvision's do
         placed.device = property(lambda tensor: device_of(tensor._ordinal))
@@ -38,9 +46,10 @@ def _equip(placed: Any) -> None:
 
 
 def _handle(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """Runs one call of torch in the way that its function needs. Most go on to `_compute`."""
     kwargs = kwargs or {}
-    if (answer := _ANSWERS.get(function)) is not None:
-        return answer(*args, **kwargs)
+    if function in _ANSWERS:
+        return _ANSWERS[function](*args, **kwargs)
     if not all(issubclass(kind, torch.Tensor) for kind in types):
         return NotImplemented  # a container, such as a TensorDict, calls torch again with its tensors
     subclasses = [plain for plain in map(plain_class, types) if has_handler(plain)]
@@ -49,7 +58,7 @@ def _handle(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = 
         return create_on(kwargs["device"], call, args, kwargs)
     if function is torch.autograd.grad:
         gradients.check_roots(args[0], kwargs.get("grad_outputs"))
-        return tuple(map(_beside, call(*args, **kwargs), args[1]))
+        return tuple(map(_moved_beside, call(*args, **kwargs), args[1]))
     if function is torch.Tensor.backward:
         gradients.check_roots(args[0], kwargs.get("gradient"))
     if function in _BACKWARD or (function in _HOST_FACTORIES and kwargs.get("out") is None):
@@ -60,12 +69,13 @@ def _handle(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = 
 
 
 def _compute(function: Any, call: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Checks the operands' devices, runs `call`, which stands for `function`, and places the results."""
     inputs = tensors_in((*args, *kwargs.values()))
     ordinal = likeliest_ordinal(inputs)
     name = getattr(function, "__name__", "")
-    if isinstance(function, FunctionType) and not (function.__module__ or "").startswith(_TRANSPARENT):
+    if isinstance(function, FunctionType) and not (function.__module__ or "").startswith(_KNOWN_PACKAGES):
         # Another library's function runs unseen, and may move its operands as it likes.
-        result, ordinal = call(*args, **kwargs), None if ordinal is None else Guess(ordinal)
+        result, ordinal = call(*args, **kwargs), as_guess(ordinal)
     elif name.startswith(("_foreach_", "_fused_")) and args and isinstance(args[0], (list, tuple)):
         return _compute_each(name, call, args, kwargs)
     elif operands.need_checking(name, args, inputs):
@@ -77,7 +87,7 @@ def _compute(function: Any, call: Function, args: Any, kwargs: dict[str, Any]) -
 
 
 def _compute_each(name: str, call: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Optimisers' kernels take lists, whose entries of one index belong together."""
+    """Computes one of the optimisers' kernels that take lists. The entries of one index form a row, on one device."""
     lists = [value for value in args if isinstance(value, (list, tuple)) and len(value) == len(args[0])]
     rows = [tensors_in(row) for row in zip(*lists, strict=True)]
     if not name.startswith("_foreach_copy"):
@@ -104,21 +114,21 @@ def _call_subclasses(subclasses: list[Any], function: Function, /, *args: Any, *
     """Gives the user's classes the turn that torch would have given them, with the most derived first."""
     types = tuple(sorted(dict.fromkeys(subclasses), key=lambda plain: -len(plain.__mro__)))
     for plain in types:
-        if (result := plain.__torch_function__(function, types, args, kwargs)) is not NotImplemented:
+        result = plain.__torch_function__(function, types, args, kwargs)
+        if result is not NotImplemented:
             return result
     return NotImplemented
 
 
-def _beside(gradient: Tensor, source: Tensor) -> Tensor:
-    ordinal = ordinal_of(source)
-    if (
-        not isinstance(source, torch.Tensor) and (likeliest := runtime.any_ordinal()) is not None
-    ):  # an edge of the graph
-        ordinal = Guess(likeliest)
+def _moved_beside(gradient: Tensor, source: Tensor) -> Tensor:
+    """Returns a gradient from `torch.autograd.grad` on the device of the input that it was taken for."""
+    # A source that is no tensor is an edge of the graph, which does not say where it is.
+    ordinal = ordinal_of(source) if isinstance(source, torch.Tensor) else as_guess(runtime.any_ordinal())
     return None if gradient is None else gradient.to("cpu" if ordinal is None else device_of(ordinal))
 
 
 def _to_numpy(tensor: Tensor, *args: Any, force: bool = False, **kwargs: Any) -> Any:
+    """Refuses as torch does, unless the caller forces a copy or the tensor's device is only a guess."""
     if force:
         return tensor.cpu().numpy(force=True)
     if isinstance(tensor._ordinal, Guess):
@@ -129,7 +139,8 @@ def _to_numpy(tensor: Tensor, *args: Any, force: bool = False, **kwargs: Any) ->
     )
 
 
-_TRANSPARENT = ("torch.", "placement_checks.")
+# Python functions of these packages do not move their operands unseen.
+_KNOWN_PACKAGES = ("torch.", "placement_checks.")
 _BACKWARD = {torch.Tensor.backward, torch.autograd.backward}
 _LENGTHS_STAY_ON_CPU = ("_pack_padded_sequence", "_pad_packed_sequence")
 # Without `device`, these make a CPU tensor even if a size or a bound is on a GPU.
@@ -139,6 +150,7 @@ _HOST_FACTORIES = {
     *(getattr(torch, name) for name in ("rand", "randint", "randn", "randperm", "tril_indices", "triu_indices")),
 }
 
+# These calls are answered here, and never reach torch.
 _ANSWERS: dict[Any, Function] = {
     torch.Tensor.device.__get__: lambda tensor: device_of(tensor._ordinal),
     torch.Tensor.is_cuda.__get__: lambda tensor: True,

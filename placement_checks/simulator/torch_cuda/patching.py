@@ -1,4 +1,7 @@
-"""Ways to replace a part of torch while it stays recognisable to pickle, TorchScript and `isinstance`."""
+"""Replaces a function or a class of torch, so that pickle, TorchScript and `isinstance` still recognise it.
+
+The `install` functions of `torch_cuda` use it.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +11,7 @@ import torch
 
 
 def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """Route `owner.name(...)` to `replacement(original, ...)`, if this torch has that name."""
+    """Routes `owner.name(...)` to `replacement(original, ...)`, if this torch has that name."""
     original = getattr(owner, name, None)
     if original is None:
         return
@@ -23,10 +26,12 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
 
 
 def wrap_constructor(owner: Any, name: str, construct: Callable[..., Any]) -> None:
-    """As `wrap`, for a native class, whose `__new__` cannot be set."""
+    """Routes `owner.name(...)` to `construct(original, ...)` for a native class, whose `__new__` cannot be set."""
     original = getattr(owner, name)
 
     class Replacement(type):
+        """The metaclass of a class that passes for the original, and calls `construct` for an instance."""
+
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return construct(original, *args, **kwargs)
 
@@ -51,12 +56,16 @@ def wrap_constructor(owner: Any, name: str, construct: Callable[..., Any]) -> No
 
 
 def _substitute(owner: Any, name: str, original: Any, replacement: Any) -> None:
+    """Sets the attribute, and tells TorchScript that the replacement is the same operator as the original."""
     setattr(owner, name, replacement)
-    if (operator := torch.jit._builtins._find_builtin(original)) is not None:
+    operator = torch.jit._builtins._find_builtin(original)
+    if operator is not None:
         torch.jit._builtins._register_builtin(replacement, operator)
 
 
 def unsupported(feature: str) -> Callable[..., NoReturn]:
+    """Returns a function that raises `NotImplementedError`, to stand in for a feature that is not simulated."""
+
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"The GPU simulator does not model {feature}. Run this scenario on real GPUs.")
 

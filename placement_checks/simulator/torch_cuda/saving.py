@@ -1,6 +1,7 @@
-"""Saving, pickling, copying and printing placed tensors.
+"""Saves, pickles, copies and prints placed tensors, which are CPU tensors that claim to be on a GPU.
 
-A file is written as real torch would write it, so loading one opens a context on the device that it names.
+A file is written as real torch would write it, so loading one opens a context on the device that it names. What
+`torch.multiprocessing` sends names `_receive`, so that function must stay importable from here.
 """
 
 import copy
@@ -42,6 +43,7 @@ def install() -> None:
 
 
 def _equip(placed: Any) -> None:
+    """Gives a new placed class its methods for pickling, copying and printing."""
     placed.__reduce_ex__ = _reduce
     placed.__deepcopy__ = _deepcopy
     placed.__repr__ = _repr
@@ -50,7 +52,7 @@ def _equip(placed: Any) -> None:
 
 
 def _reduce_for_sharing(tensor: Tensor) -> Any:
-    """For `torch.multiprocessing`: the receiver shares the values, and needs a context of its own."""
+    """Pickles a tensor for `torch.multiprocessing`. The receiver shares the values, and opens its own context."""
     if not isinstance(tensor, Placed):  # a class equals its placed classes, and so shares their entry
         if type(tensor) in (torch.Tensor, torch.nn.Parameter):
             return torch.multiprocessing.reductions.reduce_tensor(tensor)
@@ -64,6 +66,7 @@ def _receive(tensor: Tensor, ordinal: int) -> Tensor:
 
 
 def _location(storage: Any) -> str | None:
+    """Returns the device that `torch.save` records for a storage, or None to leave that to torch."""
     allocation = allocation_of(storage)
     return None if allocation is None else f"cuda:{allocation.ordinal}"
 
@@ -84,7 +87,10 @@ def _rebuild(original: Callable[..., Any], storage: Any, *args: Any, **kwargs: A
 
 
 def _save_script(original: Callable[..., Any], module: Any, *args: Any, _extra_files: Any = None, **kwargs: Any) -> Any:
-    """TorchScript writes its files natively, as for the CPU, so the device goes into a file beside the tensors."""
+    """Saves a TorchScript module, with its device in an extra file beside the tensors.
+
+    TorchScript writes its files natively, and so as for the CPU.
+    """
     devices = {ordinal_of(tensor) for tensor in state_of(module)}
     files = dict(_extra_files or {})
     if len(devices) == 1 and None not in devices:
@@ -95,6 +101,7 @@ def _save_script(original: Callable[..., Any], module: Any, *args: Any, _extra_f
 def _load_script(
     original: Callable[..., Any], f: Any, map_location: Any = None, _extra_files: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
+    """Loads a TorchScript module, and moves it to `map_location` or to the device that `_save_script` recorded."""
     ordinal = runtime.ordinal(map_location)
     files = {**(_extra_files or {}), _DEVICE_FILE: b""}
     module = original(f, map_location if ordinal is None else "cpu", files, *args, **kwargs)
@@ -107,7 +114,7 @@ def _load_script(
 
 
 def _unplaced(tensor: Tensor) -> Tensor:
-    """The same memory and attributes, under the tensor's own class."""
+    """Returns a tensor of the plain class that has the same memory and attributes."""
     with as_cpu_tensors():
         twin = label(torch.Tensor._make_subclass(tensor._plain_class, tensor, tensor.requires_grad), None)
     twin.__dict__.update(tensor.__dict__)

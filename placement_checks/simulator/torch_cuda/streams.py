@@ -1,4 +1,8 @@
-"""Streams and events. All work is done by the time a call returns, so there is never anything to wait for."""
+"""Stands in for torch's CUDA streams and events.
+
+All work is done by the time a call returns, so there is never anything to wait for. What is kept is which calls open a
+context, and on which device.
+"""
 
 import itertools
 import threading
@@ -15,6 +19,8 @@ _stream_ids = itertools.count(1)
 
 
 class _Selected(threading.local):
+    """The current stream of each device, by ordinal, as each thread has chosen it."""
+
     def __init__(self) -> None:
         self.stream_ids: dict[int, int] = {}
 
@@ -23,6 +29,8 @@ _selected = _Selected()
 
 
 class Stream:
+    """Stands in for `torch.cuda.Stream`. With a `stream_id` it is a handle to an existing stream, and opens nothing."""
+
     device_type = _CUDA_DEVICE_TYPE
 
     def __init__(
@@ -55,7 +63,7 @@ class Stream:
         return True
 
     def is_capturing(self) -> bool:
-        """From torch 2.13 most optimisers ask this at every step, even for parameters on the CPU."""
+        """Opens a context. From torch 2.13 most optimisers ask this at every step, even for parameters on the CPU."""
         runtime.context(self.device_index)
         return False
 
@@ -75,6 +83,8 @@ class Stream:
 
 
 class Event:
+    """Stands in for `torch.cuda.Event`. It happens at the moment when it is recorded."""
+
     def __init__(self, enable_timing: bool = False, *flags: bool, **named_flags: bool) -> None:
         self.device: Any = None
         self._recorded_at: float | None = None
@@ -112,6 +122,7 @@ def install() -> None:
 
 
 def _describe(ordinal: int, stream_id: int) -> tuple[int, int, int]:
+    """Returns a stream as torch's native functions do: its id, its device's ordinal and the type of device."""
     runtime.device(ordinal)
     runtime.start_streams()
     return stream_id, ordinal, _CUDA_DEVICE_TYPE

@@ -1,7 +1,8 @@
-"""Tensors that say they are on a GPU.
+"""Makes a CPU tensor claim that it is on a GPU, and books its memory there. Most of `torch_cuda` builds on this.
 
-A tensor is *placed* by changing its class, in place, to a subclass that carries the ordinal. Torch consults a subclass
-on every thread, and its C++ side goes on seeing a CPU tensor. The memory is booked on the storage, so views share it.
+A tensor is *placed* by changing its class, in place, to a subclass that carries the device's ordinal. Its own class is
+then called the *plain* one. Torch consults a subclass on every thread, and its C++ side goes on seeing a CPU tensor.
+The memory is booked on the storage, so views share it.
 """
 
 import functools
@@ -23,12 +24,15 @@ _ALLOCATION = "_simulated_allocation"
 
 
 class Placed:
+    """The first base of every placed class. There is one such class for each pair of plain class and ordinal."""
+
     __slots__ = ()
     _ordinal: int
     _plain_class: Any
 
 
 def ordinal_of(value: object) -> int | None:
+    """Returns the ordinal of a placed tensor's device, and None for any other value."""
     return value._ordinal if isinstance(value, Placed) else None
 
 
@@ -37,14 +41,14 @@ def plain_class(cls: type) -> Any:
 
 
 def has_handler(plain: Any) -> bool:
-    """Whether a class takes part in its own operations, as subclasses of `Tensor` do and `Parameter` does not."""
+    """Whether a class has a `__torch_function__` to call, as subclasses of `Tensor` do and `Parameter` does not."""
     if plain is torch.Tensor or issubclass(plain, torch.nn.parameter.UninitializedTensorMixin):
         return False  # a lazy parameter's handler knows torch's methods only as they were before they were wrapped
     return plain.__torch_function__ is not torch._C._disabled_torch_function_impl
 
 
 def label(tensor: Tensor, ordinal: int | None) -> Tensor:
-    """Make the tensor say that it is on this device, or on the CPU. It books no memory."""
+    """Makes the tensor claim to be on this device, or with None on the CPU, and returns it. It books no memory."""
     plain = plain_class(type(tensor))
     wanted = plain if ordinal is None else _placed_class(plain, ordinal)
     if wanted is not type(tensor):
@@ -53,8 +57,9 @@ def label(tensor: Tensor, ordinal: int | None) -> Tensor:
 
 
 def place(tensor: Tensor, ordinal: int) -> Tensor:
-    """Put a tensor on a device, with the whole of its storage."""
-    if (storage := storage_of(tensor)) is not None:
+    """Puts a tensor on a device, books the whole of its storage there, and returns the tensor."""
+    storage = storage_of(tensor)
+    if storage is not None:
         book(storage, ordinal)
     else:
         runtime.work_on(ordinal)
@@ -62,7 +67,7 @@ def place(tensor: Tensor, ordinal: int) -> Tensor:
 
 
 def book(storage: Any, ordinal: int) -> None:
-    """Charge a storage to a device, for as long as it lives. An empty one costs only the context."""
+    """Charges a storage to a device, for as long as the storage lives. An empty one costs only the context."""
     size = storage.nbytes()
     allocation = allocation_of(storage)
     if allocation is None or allocation.size != size:
@@ -74,7 +79,7 @@ def allocation_of(storage: Any) -> Allocation | None:
 
 
 def storage_of(tensor: Tensor) -> Any:
-    """None for sparse tensors and for those inside a `torch.func` transform."""
+    """Returns a tensor's storage. Sparse tensors, and those inside a `torch.func` transform, have none."""
     with as_cpu_tensors():
         try:
             return tensor.untyped_storage()
@@ -82,20 +87,27 @@ def storage_of(tensor: Tensor) -> Any:
             return None
 
 
+def memory_of(tensor: Tensor) -> Any:
+    """Returns an object that a tensor has in common with its views: its storage or, lacking one, the tensor itself."""
+    storage = storage_of(tensor)
+    return tensor if storage is None else storage
+
+
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
-    found = []
+    """Lists the tensors among the values, at any depth of lists, tuples and dicts."""
+    tensors = []
     for value in values:
         if isinstance(value, torch.Tensor):
-            found.append(value)
+            tensors.append(value)
         elif isinstance(value, (list, tuple)):
-            found += tensors_in(value)
+            tensors += tensors_in(value)
         elif isinstance(value, dict):
-            found += tensors_in(value.values())
-    return found
+            tensors += tensors_in(value.values())
+    return tensors
 
 
 def likeliest_ordinal(tensors: Iterable[Tensor]) -> int | None:
-    """The device of the first tensor that is surely on one, or else a guess."""
+    """Returns the device of the first tensor that is surely on one, or else a `Guess`, or None if none is placed."""
     guess = None
     for tensor in tensors:
         if isinstance(tensor, Placed):
@@ -106,15 +118,15 @@ def likeliest_ordinal(tensors: Iterable[Tensor]) -> int | None:
 
 
 def create_on(device: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call a function that makes a new tensor, with `device` as its destination."""
+    """Calls a function that makes a new tensor, and places the result if `device` names a CUDA device."""
     ordinal = runtime.ordinal(device)
-    if ordinal is None or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # it takes no device
+    if ordinal is None or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # fakes use no device
         return function(*args, **kwargs)
     return place(function(*args, **{**kwargs, "device": "cpu"}), ordinal)
 
 
 def follow(result: Any, inputs: list[Tensor], ordinal: int | None) -> None:
-    """Put the new tensors in `result` on a device. Those that view an input stay where it is."""
+    """Puts the new tensors in an operation's `result` on a device. A view of an input stays where that input is."""
     if ordinal is None:
         return
     for output in tensors_in([result]):
@@ -127,7 +139,7 @@ def follow(result: Any, inputs: list[Tensor], ordinal: int | None) -> None:
 
 
 def _shares_memory(one: Tensor, other: Tensor) -> bool:
-    return one is other or ((storage := storage_of(one)) is not None and storage is storage_of(other))
+    return memory_of(one) is memory_of(other)
 
 
 @functools.lru_cache(maxsize=None, typed=True)  # typed, since a guess equals the ordinal that it guesses
@@ -142,7 +154,7 @@ def _placed_class(plain: Any, ordinal: int) -> Any:
 
 @functools.cache
 def _metaclass(base: type) -> type:
-    """Makes a placed class pass for the plain one, in `isinstance(one, type(other))` and as a dictionary's key.
+    """Returns a metaclass under which a placed class passes for the plain one, in `isinstance` and as a dict's key.
 
     Pickle and Ray look a serializer up by `type(tensor)`, and torchvision does so with the user's dictionaries.
     """

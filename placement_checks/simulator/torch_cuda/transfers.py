@@ -1,4 +1,8 @@
-"""Moving tensors, parameters and modules between the host and the devices."""
+"""Moves tensors, parameters and modules between the host and the simulated devices, and pins host memory.
+
+It wraps `Tensor.to` and its relatives. A function here whose first parameter is `original` stands in for one of
+torch's; see `patching.wrap`. A move between devices is a copy on the CPU, which is then placed on its destination.
+"""
 
 import functools
 from collections.abc import Callable
@@ -38,7 +42,7 @@ def install() -> None:
     data = torch.Tensor.data
 
     def set_data(tensor: Tensor, value: Tensor) -> None:
-        """This is how a module moves its parameters."""
+        """Does `tensor.data = value`, by which a module moves its parameters."""
         with as_cpu_tensors():
             data.__set__(tensor, value)
         label(tensor, ordinal_of(value))
@@ -49,7 +53,10 @@ def install() -> None:
 def _through_subclass(
     name: str, method: Original, original: Original, tensor: Tensor, *args: Any, **kwargs: Any
 ) -> Any:
-    """A subclass decides the result's class. Its handler calls the method again, with handlers turned off."""
+    """Calls `method`, or the tensor's own `__torch_function__` if its class has one.
+
+    A subclass decides the result's class. Its handler calls the method again, with handlers turned off.
+    """
     plain = plain_class(type(tensor))
     if has_handler(plain) and torch._C._is_torch_function_enabled():
         return plain.__torch_function__(getattr(torch.Tensor, name), (plain,), (tensor, *args), kwargs)
@@ -61,6 +68,7 @@ def _pin_memory(original: Original, tensor: Tensor, device: Any = None) -> Tenso
 
 
 def pin(tensor: Tensor) -> Tensor:
+    """Returns the tensor if it is marked as pinned, or else a copy that is. Pinning starts CUDA and needs a context."""
     if ordinal_of(tensor) is not None:
         raise RuntimeError(f"cannot pin '{tensor.type()}' only dense CPU tensors can be pinned")
     if _is_pinned(tensor):
@@ -102,7 +110,7 @@ def _to(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor
 
 
 def _device(tensor: Tensor) -> Any:
-    """Also where handlers are turned off."""
+    """Returns a tensor's device, even where handlers are turned off and `tensor.device` would name the CPU."""
     ordinal = ordinal_of(tensor)
     return tensor.device if ordinal is None else device_of(ordinal)
 
@@ -154,7 +162,7 @@ def _new_parameter(original: Original, cls: type, data: Tensor = None, requires_
 
 
 def _materialise(original: Original, tensor: Tensor, shape: Any, device: Any = None, dtype: Any = None) -> None:
-    """A lazy module sets its parameter's class as it gives it a shape."""
+    """Labels a lazy module's parameter again, since torch replaces its class as it gives it a shape."""
     device = tensor.device if device is None else device
     original(tensor, shape, device, dtype)
     label(tensor, runtime.ordinal(device))

@@ -1,7 +1,22 @@
-"""Whose context is this, and when? The one answer, which the checks, the reports and the page all read.
+"""Answers the question "whose context is this, and when?" once, for all checks and reports.
 
-`work` ties each assignment to the attempts of its holder, `pieces` cuts each context along those ties, and `memory`
-adds the pieces up.
+Evidence says what Ray gave to each piece of work, and which processes had a context on which device. It does not say
+how the two fit together: a process may serve several trials in turn, and keep its context between them. `Attribution`,
+in this file, works that out. Nothing else clips a context by a rule of its own.
+
+It starts from three kinds of record in `evidence/model.py`. A *holder* is a trial, or outside Tune an actor or task
+with a GPU. An *attempt* is one try of a holder. An *assignment* is an actor's life, a task, a subprocess or the driver,
+in one process.
+
+- `model` defines the results: `Work`, `Piece` and its `Relation`, and `HolderAttempt`.
+- `work` ties each assignment to the attempts of its holder.
+- `pieces` cuts each context along those ties.
+- `memory` finds the peaks of pieces and of attempts.
+- `spans` searches and sweeps spans of time.
+- `tolerances` says how late each observer may be.
+- `holder_names` numbers the holders outside Tune.
+
+A run may have 100,000 trials, so nothing here compares all pairs of records, and the commonest cases have short cuts.
 """
 
 from bisect import bisect_left, bisect_right
@@ -27,11 +42,15 @@ from placement_checks.evidence.model import (
 )
 
 _AT, _START = attrgetter("at"), attrgetter("start")
-_OF_NVML = ("nvml", "shared_row", "unnamed_row")
+_NVML_GAPS = ("nvml", "shared_row", "unnamed_row")
 
 
 class Attribution:
-    """Evidence, with every assignment tied to its holder and every context cut into pieces."""
+    """Evidence, with every assignment tied to its holder and every context cut into pieces.
+
+    The constructor does that work. Checks and reports then read the attributes and call the methods in any order. They
+    share the lists, and must not change them.
+    """
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -41,31 +60,37 @@ class Attribution:
         self._labels = {device.id: _label(device, several_hosts) for device in evidence.devices}
         self._sorted_readings: dict[ProcessId, list[Reading]] = {}
 
-        ties = Ties(evidence, self.processes)
+        ties = Ties(evidence)
         self.assignments = ties.assignments
+        """The assignments by id, without the momentary tasks of `pin`."""
         self.assignments_of = ties.assignments_of
-        """By process, in order of start."""
+        """Each process's assignments, in order of start."""
         self.attempts = ties.attempts
+        """The attempts of all holders. Outside Tune, a GPU worker that the evidence lists under none is its own."""
         self.attempts_of = ties.attempts_of
-        """By the holder's id."""
+        """Each holder's attempts, by the holder's id."""
         self.work = ties.work
+        """The assignments, each split into its parts in different attempts."""
         self.unresolved = ties.unresolved
-        """The assignments that reserved GPUs, where the evidence cannot say which they all are."""
+        """The ids of the assignments that reserved GPUs, where the evidence cannot say which devices they all are."""
         self.misdirected = ties.misdirected
-        """The assignments whose ids from Ray named a card that Ray does not have."""
+        """The ids of the assignments whose GPU ids from Ray named a card that their node does not have."""
         self.worker_of = ties.worker_of
         self.attempt_at = ties.attempt_at
+        self._exit_began = ties.exit_began
 
         assigned = {device for assignment in self.assignments.values() for device in assignment.assigned}
-        self._not_ours = {device.id for device in evidence.devices if not device.offered} - assigned
-        cutter = Cutter(ties, self.processes, self._not_ours, sees_all_work=self.shows("whole_run"))
+        self._foreign_devices = {device.id for device in evidence.devices if not device.offered} - assigned
+        cutter = Cutter(ties, self.processes, self._foreign_devices, sees_all_work=self.shows("whole_run"))
         self.pieces = [piece for context in evidence.contexts for piece in cutter.cut(context)]
-        """They cover each context exactly."""
+        """The pieces of all contexts. They cover each context exactly."""
         self.related: dict[Relation, list[Piece]] = {relation: [] for relation in Relation}
+        """The same pieces, by their relation."""
         for piece in self.pieces:
             self.related[piece.relation].append(piece)
 
     def shows(self, sight: Sight) -> bool:
+        """Whether the evidence is able to show this kind of fact."""
         return sight in self.evidence.shows
 
     @cached_property
@@ -75,36 +100,41 @@ class Attribution:
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        """Less the vacated, and those in NVML's word on cards that the run was neither offered nor assigned."""
+        """The gaps in observation that could hide something of the run.
+
+        That leaves out those of nodes that left with none of its work, and NVML's gaps on cards that the run was
+        neither offered nor assigned.
+        """
         gaps = (gap for gap in self.evidence.gaps if gap.kind != "vacated")
-        return [gap for gap in gaps if gap.device not in self._not_ours or gap.kind not in _OF_NVML]
+        return [gap for gap in gaps if gap.device not in self._foreign_devices or gap.kind not in _NVML_GAPS]
 
     @cached_property
     def has_several_jobs(self) -> bool:
         return len({assignment.job for assignment in self.assignments.values()} - {None}) > 1
 
     def ended_well(self, holder: Holder) -> bool:
-        """A scheduler may leave a trial paused for good."""
+        """Whether a holder completed, or was paused when the run finished. A scheduler may pause a trial for good."""
         return holder.status == "completed" or (holder.status == "paused" and self.evidence.outcome.kind == "finished")
 
     def let_go(self, work: Work) -> float:
-        """When Ray counted its GPUs as free, which is as soon as its process begins to exit."""
-        process = self.processes.get(work.assignment.process)
-        return work.end if process is None or process.exit_began is None else min(work.end, process.exit_began)
+        """Returns when Ray counted the work's GPUs as free: at its end, or earlier if its process began to exit."""
+        return min(work.end, self._exit_began.get(work.assignment.process, work.end))
 
     def is_display(self, piece: Piece) -> bool:
-        """Whether it is a graphics context of the driver or of its child, such as a window for plots."""
+        """Whether a piece is of a graphics context of the driver or of its child, such as a window for plots."""
         work = piece.work
         return piece.context.graphics and work is not None and self.worker_of(work.assignment).kind == "driver"
 
     def readings(self, process: ProcessId) -> list[Reading]:
-        if (readings := self._sorted_readings.get(process)) is None:
+        """Returns what a process saw of its own mask and allocator, in order of time."""
+        readings = self._sorted_readings.get(process)
+        if readings is None:
             known = self.processes.get(process)
             readings = self._sorted_readings[process] = sorted(known.readings, key=_AT) if known else []
         return readings
 
     def readings_during(self, assignment: Assignment, start: float, end: float) -> list[Reading]:
-        """The readings in force in a part of an assignment, less those that another task of the process made."""
+        """Returns the readings in force in a part of an assignment, without those that another task made."""
         readings = self.readings(assignment.process)
         first = max(bisect_right(readings, start, key=_AT) - 1, 0)
         if readings and readings[first].at < assignment.start and assignment.kind in ("actor", "task"):
@@ -117,7 +147,7 @@ class Attribution:
         return readings[first:last]
 
     def masked_elsewhere(self, work: Work) -> Iterator[tuple[DeviceId, Span]]:
-        """When a narrowed mask named a device that the work was not assigned.
+        """Yields each device that the work's narrowed mask named although it was not assigned, and when.
 
         A mask is narrowed if it names no more devices than the reservation, rounded up.
         """
@@ -139,21 +169,28 @@ class Attribution:
                         yield device, within(reading.at, until, bounds)
 
     def under_names(self, names: set[str]) -> Iterator[tuple[Holder, HolderAttempt]]:
-        """Each attempt of a holder with one of these names, or started by one, with the nearest such holder."""
-        bearers = {it.attempt.root: it.holder for it in self.attempts if it.holder.group in names}
+        """Yields each attempt that goes under one of the names that `expect` uses, with the holder that has the name.
+
+        That is the attempt's own holder, or else the nearest one above it in the line of who started whom.
+        """
+        named = {attempt.attempt.root: attempt.holder for attempt in self.attempts if attempt.holder.group in names}
         for attempt in self.attempts:
             if attempt.holder.group in names:
                 yield attempt.holder, attempt
                 continue
-            line, ancestor = set(), attempt.attempt.root
-            while ancestor not in bearers and ancestor not in line and (assignment := self.assignments.get(ancestor)):
-                line.add(ancestor)
+            visited, ancestor = set(), attempt.attempt.root
+            while ancestor not in named and ancestor not in visited and ancestor in self.assignments:
+                visited.add(ancestor)
+                assignment = self.assignments[ancestor]
                 ancestor = assignment.parent or assignment.root or ancestor
-            if ancestor in bearers:
-                yield bearers[ancestor], attempt
+            if ancestor in named:
+                yield named[ancestor], attempt
 
     def label(self, device: DeviceId) -> str:
-        """NVML's index, as nvidia-smi shows it."""
+        """Returns a device's name in reports: NVML's index, as nvidia-smi shows it.
+
+        A MIG instance adds the start of its UUID. If the run has devices on several hosts, the host comes first.
+        """
         return self._labels.get(device, device)
 
     def pid(self, process: ProcessId) -> int | None:

@@ -1,4 +1,9 @@
-"""How much memory a piece, some work or a holder took. Every peak that is judged or shown comes from here."""
+"""Works out how much GPU memory some pieces of contexts, or an attempt of a holder, took at most. Sizes are bytes.
+
+Every peak that a check judges or a report shows comes from here. There are two sources. NVML's figure for a process is
+sampled, and so can miss a short spike. Torch's allocator keeps its own peak, which misses nothing but covers only
+torch's memory. The higher of the two counts.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -7,7 +12,7 @@ from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
-from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece
+from placement_checks.attribution.model import UNMEASURED, WHOLE, HolderAttempt, Piece
 from placement_checks.attribution.spans import Timed, merged, peak, within
 from placement_checks.evidence.model import Context, DeviceId
 
@@ -15,16 +20,19 @@ _AT, _TIME = attrgetter("at"), itemgetter(0)
 
 
 class Usage(NamedTuple):
-    """An attempt's peak on one device, beside its share of that. None stands for a figure that the evidence lacks."""
+    """An attempt's peak on one device, beside its share of that device. None stands for a figure that is lacking."""
 
     attempt: HolderAttempt
     device: DeviceId
     peak: int | None
     share: float | None
+    """The largest fraction of the device that its workers had reserved at one time."""
     card: int | None
+    """The device's whole memory."""
 
     @property
     def allowed(self) -> float | None:
+        """Its share, in bytes."""
         return self.share * self.card if self.share is not None and self.card else None
 
     @property
@@ -33,33 +41,40 @@ class Usage(NamedTuple):
 
 
 def usages(attribution: Attribution) -> Iterator[Usage]:
+    """Yields the usage of each attempt on each device where it had a context that it may have used."""
     for attempt in attribution.attempts:
         is_known = not any(work.assignment.id in attribution.unresolved for work in attempt.work)
         for device in sorted(attempt.held):
-            own = (work for work in attempt.workers if device in work.assignment.assigned)
-            share = peak((*within(work.start, work.end, work), work.share) for work in own) / WHOLE
+            workers = (work for work in attempt.workers if device in work.assignment.assigned)
+            share = peak((*within(work.start, work.end, work), work.share) for work in workers) / WHOLE
             card = (attribution.devices[device].memory or None) if device in attribution.devices else None
             most = of_attempt(attribution, attempt, device)
             yield Usage(attempt, device, min(most, card or most) or None, share if is_known else None, card)
 
 
 def of_attempt(attribution: Attribution, attempt: HolderAttempt, device: DeviceId | None = None) -> int:
-    """The most that its processes held at one moment, on one device or on all."""
+    """Returns the most that an attempt's processes held together at one moment, on one device or on all."""
     pieces = [piece for piece in attempt.pieces if device in (None, piece.context.device)]
     by_context: dict[int, list[Piece]] = defaultdict(list)
     for piece in pieces:
         by_context[id(piece.context)].append(piece)
     steps = (
-        step for own in by_context.values() for span in merged(own) for step in _steps(own[0].context, span, attempt)
+        step
+        for parts in by_context.values()
+        for span in merged(parts)
+        for step in _steps(parts[0].context, span, attempt)
     )
     return max(peak(steps), highest(attribution, pieces) or 0)
 
 
 def highest(attribution: Attribution, pieces: Iterable[Piece]) -> int | None:
-    """The most in any one of the pieces: NVML's figure, or more if torch's allocator shows a spike between samples."""
+    """Returns the most memory in any one of the pieces, or None if none has a figure.
+
+    That is NVML's figure, or more if torch's allocator shows a spike between two samples.
+    """
     most = None
     for piece in pieces:
-        if piece.peak == -1:
+        if piece.peak == UNMEASURED:
             piece.peak = _highest_in(attribution, piece)
         if piece.peak is not None and (most is None or piece.peak > most):
             most = piece.peak
@@ -71,19 +86,18 @@ def _highest_in(attribution: Attribution, piece: Piece) -> int | None:
     for _, size in figures(piece.context, piece):
         if most is None or size > most:
             most = size
-    if piece.is_at_work and (spike := _spike(attribution, piece)) > (most or 0):
-        most = spike
-    return most
+    spike = _spike(attribution, piece)
+    return spike if spike > (most or 0) else most
 
 
 def figures(context: Context, during: Timed) -> tuple[tuple[float, int], ...]:
-    """NVML's figures for a span of the context, from the one in force at its start."""
+    """Returns NVML's figures for a span of the context as (time, bytes), from the one in force at its start."""
     first = max(bisect_right(context.memory, during.start, key=_TIME) - 1, 0)
     return context.memory[first : bisect_right(context.memory, during.end, key=_TIME)]
 
 
 def _steps(context: Context, span: Timed, bounds: Timed) -> Iterator[tuple[float, float, int]]:
-    """Each figure with the time for which it held."""
+    """Yields each figure in a span as (start, end, bytes), for the time in which it held, clipped to `bounds`."""
     steps = figures(context, span)
     for position, (at, size) in enumerate(steps, start=1):
         start, end = within(max(at, span.start), steps[position][0] if position < len(steps) else span.end, bounds)
@@ -95,8 +109,9 @@ def _steps(context: Context, span: Timed, bounds: Timed) -> Iterator[tuple[float
 
 
 def _spike(attribution: Attribution, piece: Piece) -> int:
-    """The allocator's own peak and the context's overhead, if that peak rose in the piece's work."""
-    if (work := piece.work) is None:
+    """Returns the allocator's peak plus the context's overhead, if that peak rose in the piece's work, or else 0."""
+    work = piece.work
+    if work is None or not piece.is_at_work:
         return 0
     assignment, device = work.assignment, piece.context.device
     readings = attribution.readings(assignment.process)

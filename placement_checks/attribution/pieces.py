@@ -1,4 +1,11 @@
-"""Cuts a context wherever its holder or its relation changes."""
+"""Cuts each context into pieces, wherever its holder or its relation to the reservation changes.
+
+`Attribution` runs one `Cutter` over all contexts. For each, the cutter lists the times at which something may change in
+the context's process, judges each span between two of them, and joins the neighbours that came out alike.
+
+Work that was assigned a device gives its process a *right* to a context there. That right lasts as long as the holder
+does, since a context stays open after the task that opened it. After that the context is lingering.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping
@@ -11,25 +18,34 @@ from placement_checks.attribution.work import Ties
 from placement_checks.evidence.model import Assignment, Context, DeviceId, Process, ProcessId
 
 _START = attrgetter("start")
+_STANDING = attrgetter("relation", "work", "is_at_work", "holder_ended")
+"""Two neighbouring pieces of one attempt are joined if they agree in these."""
 
 
 class Cutter:
-    """Gives each context's pieces, and files them under their work and their attempt."""
+    """Cuts contexts into pieces, and adds each piece to the lists of its `Work` and its `HolderAttempt`.
+
+    So `cut` must be called only once for a context. `foreign` has the devices that the run was neither offered nor
+    assigned. `sees_all_work` is false for looks from outside, which can miss a short task.
+    """
 
     def __init__(
-        self, ties: Ties, processes: Mapping[ProcessId, Process], not_ours: Collection[DeviceId], sees_all_work: bool
+        self, ties: Ties, processes: Mapping[ProcessId, Process], foreign: Collection[DeviceId], sees_all_work: bool
     ) -> None:
         self._sees_all_work = sees_all_work
         self._ties = ties
         self._processes = processes
-        self._not_ours = not_ours
+        self._foreign = foreign
         self._rights: dict[ProcessId, list[float]] = {}
 
     def cut(self, context: Context) -> list[Piece]:
+        """Returns the context's pieces, in order of time. They cover it exactly."""
         assignments = self._ties.assignments_of.get(context.process, [])
-        if relation := self._apart_from_work(context, assignments):
+        relation = self._apart_from_work(context, assignments)
+        if relation:
             return [Piece(context, context.start, context.end, relation)]
-        if len(assignments) == 1 and (whole := self._uncut(context, assignments[0])):
+        whole = self._uncut(context, assignments[0]) if len(assignments) == 1 else None
+        if whole:
             return [whole]
         start, end = context.start, context.end
         changes, ends = self._changes(context, assignments)
@@ -41,7 +57,7 @@ class Cutter:
         last_attempt = None
         for since, until in pairwise(times):
             piece, attempt = self._piece(context, assignments, since, until)
-            if pieces and attempt is last_attempt and _continues(pieces[-1], piece):
+            if pieces and attempt is last_attempt and _STANDING(pieces[-1]) == _STANDING(piece):
                 pieces[-1].end = until
                 continue
             last_attempt = attempt
@@ -55,10 +71,10 @@ class Cutter:
         return pieces
 
     def _apart_from_work(self, context: Context, assignments: list[Assignment]) -> Relation | None:
-        """The relation of a whole context that no work bears on."""
+        """Returns the relation of a whole context that no work bears on, or None if it must be held against work."""
         process = self._processes.get(context.process)
         origin = process.origin if process else "run" if assignments else "unknown"
-        if origin in ("before", "mps", "other_job") or (origin == "unknown" and context.device in self._not_ours):
+        if origin in ("before", "mps", "other_job") or (origin == "unknown" and context.device in self._foreign):
             return Relation.TENANT
         if context.doubtful:
             return Relation.DOUBTFUL
@@ -67,7 +83,10 @@ class Cutter:
         return None if assignments else Relation.UNRESERVED
 
     def _uncut(self, context: Context, assignment: Assignment) -> Piece | None:
-        """A short cut for the commonest context: on its worker's own device, and within that worker's one attempt."""
+        """Returns the context as one piece, or None if it may need cutting.
+
+        This is a short cut for the commonest context: on its worker's own device, and within that worker's one attempt.
+        """
         parts = self._ties.work_of[assignment.id]
         work = parts[0]
         if len(parts) > 1 or not work.start <= context.start < context.end <= work.end or not work.reserves:
@@ -81,7 +100,7 @@ class Cutter:
         return piece
 
     def _changes(self, context: Context, assignments: list[Assignment]) -> tuple[list[float], list[float]]:
-        """Every time at which the relation may change, and those of them at which something ends."""
+        """Returns every time at which the relation may change, and those of them at which something ends."""
         starts, ends = [], []
         if len(assignments) > 1:
             first = max(bisect_left(assignments, context.start, key=_START) - 1, 0)
@@ -98,10 +117,13 @@ class Cutter:
         return starts + ends, ends
 
     def _rights_in(self, assignments: list[Assignment]) -> list[float]:
-        """For each of a process's assignments, until when it or an earlier one lets the process keep a context."""
+        """Returns for each assignment of a process until when it, or an earlier one, gives a right to a context."""
         process = assignments[0].process
         if process not in self._rights:
-            ends = (self._right_until(it, self._ties.attempt_at(it, it.end, closing=True)) for it in assignments)
+            ends = (
+                self._right_until(assignment, self._ties.attempt_at(assignment, assignment.end, closing=True))
+                for assignment in assignments
+            )
             self._rights[process] = list(accumulate(ends, max))
         return self._rights[process]
 
@@ -111,15 +133,14 @@ class Cutter:
     def _piece(
         self, context: Context, assignments: list[Assignment], start: float, end: float
     ) -> tuple[Piece, HolderAttempt | None]:
-        """For a span in which nothing changes; with the attempt that it lies within, if there is one."""
+        """Judges a span in which nothing changes. Returns its piece, and the attempt that it lies within, if any."""
         ties, closing = self._ties, start == end
         position = bisect_right(assignments, start, key=_START) - 1
         if closing and position > 0 and assignments[position - 1].end == start:
             position -= 1
-        if position < 0 and not self._sees_all_work:  # it was taken for another tenant until its work was seen
-            return Piece(context, start, end, Relation.DOUBTFUL), None
-        if position < 0 and assignments[0].kind != "subprocess":  # a subprocess may be seen before it speaks
-            return Piece(context, start, end, Relation.UNRESERVED), None
+        relation = self._before_first_work(assignments[0]) if position < 0 else None
+        if relation:
+            return Piece(context, start, end, relation), None
         assignment = assignments[max(position, 0)]
         is_running = end <= ties.end_of(assignment)
         attempt = ties.attempt_at(assignment, min(start, assignment.end), closing=closing or not is_running)
@@ -130,17 +151,23 @@ class Cutter:
         # The driver and its children outlive nothing.
         is_over = end > right_until and (attempt is not None or ties.worker_of(assignment).kind != "driver")
         is_at_work = is_running and (is_within or attempt is None)
-        relation = self._fault(context, assignment, is_running, attempt) or (
+        relation = self._irregular(context, assignment, is_running, attempt) or (
             Relation.LINGERING if is_over else Relation.ASSIGNED if is_at_work else Relation.IDLE
         )
         work = ties.work_for(assignment, attempt)
-        piece = Piece(context, start, end, relation, work, is_at_work, False, right_until if is_over else None)
+        piece = Piece(context, start, end, relation, work, is_at_work, holder_ended=right_until if is_over else None)
         return piece, attempt if is_within else None
 
-    def _fault(
+    def _before_first_work(self, first: Assignment) -> Relation | None:
+        """Returns the relation of a context before its process's first work, or None if it counts as that work's."""
+        if not self._sees_all_work:  # it was taken for another tenant until its work was seen
+            return Relation.DOUBTFUL
+        return None if first.kind == "subprocess" else Relation.UNRESERVED  # a subprocess may be seen before it speaks
+
+    def _irregular(
         self, context: Context, assignment: Assignment, is_running: bool, attempt: HolderAttempt | None
     ) -> Relation | None:
-        """None if the assignment gives the process, or gave it, a right to this context."""
+        """Returns the relation of a context to which the assignment gives no sure right, or None if it gave one."""
         is_assigned = context.device in assignment.assigned
         if not is_running:
             is_new = context.start > self._ties.end_of(assignment) + (SIGHT_DELAY if is_assigned else 0)
@@ -156,15 +183,6 @@ class Cutter:
         if not is_assigned:
             return Relation.DOUBTFUL if assignment.id in self._ties.unresolved else Relation.STRAY
         return Relation.UNATTRIBUTED if attempt is None else None
-
-
-def _continues(last: Piece, piece: Piece) -> bool:
-    return (last.relation, last.work, last.is_at_work, last.holder_ended) == (
-        piece.relation,
-        piece.work,
-        piece.is_at_work,
-        piece.holder_ended,
-    )
 
 
 def _shows_use(piece: Piece) -> bool:

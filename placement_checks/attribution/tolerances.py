@@ -35,7 +35,10 @@ JOURNAL_DELAY = 2.5
 """How long until all word of a moment is in the journal. It exceeds each of the delays above."""
 
 TABLES_DELAY = 15.0
-"""The same, for what only Ray's tables tell: that a worker is dead, or that a process without the probe is a worker."""
+"""How long until the journal has what only Ray's tables tell.
+
+They tell that a worker is dead, or that a process without the probe is a worker.
+"""
 
 # How long a holder may take to let go of its GPU.
 
@@ -46,12 +49,15 @@ RELEASE_GRACE = 10.0
 """How long a context may outlive its holder. It exceeds `TAKING_DOWN` and `SIGHT_SKEW` together."""
 
 EXIT_GRACE = 60.0
-"""The same, for a process that began to exit within `RELEASE_GRACE`. On a loaded machine an exit can be slow."""
+"""How long a context may outlive its holder if its process began to exit within `RELEASE_GRACE`.
 
-# How long the window of a run that goes on keeps events.
+On a loaded machine an exit can be slow.
+"""
+
+# How long events stay in the window, the recent part of the journal that is judged while a run goes on.
 
 WINDOW_SPAN = 20.0
 """How long every event is kept. It exceeds `TABLES_DELAY`, the longest time for which a finding is held back."""
 
 PLAIN_TASK_SPAN = 0.5
-"""The same, for repeated tasks away from the GPUs. It is long enough for a context of theirs to be sampled."""
+"""How long repeated tasks away from the GPUs are kept. It is long enough for a context of theirs to be sampled."""

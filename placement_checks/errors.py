@@ -1,4 +1,7 @@
-"""Errors whose message is written for the user; the fronts print them without a traceback."""
+"""The errors that this package raises on purpose. Their messages are written for the user.
+
+The command and the pytest plugin print them without a traceback.
+"""
 
 import re
 
@@ -16,9 +19,12 @@ class HarnessError(PlacementChecksError):
 
 
 class UnmetError(PlacementChecksError):
-    """The GPUs work, but are not the ones that the scenario needs. The fronts skip it, and give this reason."""
+    """The GPUs work, but are not the ones that the scenario needs. The scenario is skipped, with this reason."""
 
 
 def without_colours(text: str) -> str:
-    """Ray colours its errors. The probe needs this too, and may import no library into the user's process."""
+    """Removes a terminal's escape sequences, with which Ray colours its errors.
+
+    The probe uses this too, and may import no library into the user's process.
+    """
     return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)

@@ -1,5 +1,6 @@
-"""Names that the command, the plugin and the API agree on."""
+"""The names of files and folders that the command, the pytest plugin and the API agree on."""
 
 RESULTS_FOLDER = "placement-results"
+"""The folder that results go to, unless the user names another."""
 SCENARIO_SUFFIXES = (".placement.yaml", ".placement.yml")
-"""Of files that pytest collects in any folder."""
+"""The endings of the scenario files that pytest collects in any folder."""

@@ -1,4 +1,7 @@
-"""Numbers, sizes and durations as people write them. Every parser raises `ValueError` with the cause."""
+"""Reads numbers, sizes and durations as people write them in scenarios and options, and shows sizes in reports.
+
+Every parser raises a `ValueError` whose message tells the user what is wrong.
+"""
 
 import math
 import re
@@ -32,7 +35,7 @@ _SECONDS_PER_UNIT = {
 
 
 def parse_fraction(value: str | float) -> float:
-    """Read a finite number written as `2`, `0.5`, `1e-4` or `1/8`."""
+    """Reads a finite number written as `2`, `0.5`, `1e-4` or `1/8`."""
     text = _text_of(value)
     match = _NUMBER.fullmatch(text)
     if not match:
@@ -44,7 +47,7 @@ def parse_fraction(value: str | float) -> float:
 
 
 def parse_size(value: str | float) -> int:
-    """Read a size into bytes. `GiB` and `Gi` are powers of 1024, `GB` and `G` of 1000; a bare number is bytes."""
+    """Reads a size into bytes. `GiB` and `Gi` are powers of 1024, `GB` and `G` of 1000; a bare number is bytes."""
     text = _text_of(value)
     match = _QUANTITY.fullmatch(text)
     if not match or match[2].lower() not in _BYTES_PER_UNIT:
@@ -56,12 +59,14 @@ def parse_size(value: str | float) -> int:
 
 
 def parse_duration(value: str | float) -> float:
-    """Read a duration such as `90s`, `2m` or `1h30m` into seconds; a bare number is seconds."""
+    """Reads a duration such as `90s`, `2m` or `1h30m` into seconds; a bare number is seconds."""
     text = _text_of(value)
     if re.fullmatch(_DECIMAL, text, re.ASCII):
         return _finite(Decimal(text), text)
     seconds, position = Decimal(0), 0
-    while (match := _QUANTITY.match(text, position)) and match[2].lower() in _SECONDS_PER_UNIT:
+    for match in _QUANTITY.finditer(text):
+        if match.start() != position or match[2].lower() not in _SECONDS_PER_UNIT:
+            break
         seconds += Decimal(match[1]) * _SECONDS_PER_UNIT[match[2].lower()]
         position = match.end()
     if not text or position < len(text):
@@ -70,7 +75,7 @@ def parse_duration(value: str | float) -> float:
 
 
 def format_size(size: float) -> str:
-    """Show bytes in MiB, as nvidia-smi does, and in GiB from 10 GiB up."""
+    """Shows bytes in MiB, as nvidia-smi does, and in GiB from 10 GiB up."""
     if abs(size) >= 10 * GIB:
         return f"{size / GIB:.1f} GiB"
     if size == 0 or abs(size) >= MIB:
@@ -79,6 +84,7 @@ def format_size(size: float) -> str:
 
 
 def _text_of(value: str | float) -> str:
+    """Returns a value as text with single spaces. Raises `ValueError` if it is too long, or has a comma in a number."""
     text = " ".join(str(value).split())
     if len(text) > _LONGEST_TEXT:
         raise ValueError(f"{text[:20]!r}... is too long to be a number")
@@ -89,6 +95,6 @@ def _text_of(value: str | float) -> str:
 
 
 def _finite(number: Decimal, text: str) -> float:
-    if not math.isfinite(result := float(number)):
+    if not math.isfinite(number):  # as a float
         raise ValueError(f"{text!r} is too large")
-    return result
+    return float(number)

@@ -1,4 +1,7 @@
-"""Takes host names, addresses, user names and home paths out of evidence that is to be published."""
+"""Takes host names, addresses, user names and home paths out of evidence that is to be published.
+
+`repro/` passes a bug report through this. Secrets are masked as well, by the `Redactor` that it is given.
+"""
 
 import contextlib
 import dataclasses
@@ -24,9 +27,15 @@ _FREE_TEXT = FREE_TEXT | {"role", "bundles", "free", "total"}
 
 
 class Anonymiser:
+    """Replaces the names in one run's evidence, and this machine's own, with aliases such as `host-1`.
+
+    Use one for all files of a report, so that a host or an address has the same alias in each. It learns the hosts and
+    the users when it is made, and numbers the addresses as it meets them.
+    """
+
     def __init__(self, evidence: Evidence, redactor: Redactor) -> None:
         self._redactor = redactor
-        recorded = [each.host for each in evidence.devices] + [each.host for each in evidence.processes]
+        recorded = [device.host for device in evidence.devices] + [process.host for process in evidence.processes]
         hosts = dict.fromkeys(host for host in [*recorded, socket.gethostname()] if host and host != "simulated")
         self._hosts = {host: f"host-{number}" for number, host in enumerate(hosts, start=1)}
         users = set(_HOME.findall(repr(evidence)))
@@ -34,20 +43,21 @@ class Anonymiser:
             users.add(getpass.getuser())
         short_hosts = {host.split(".")[0]: alias for host, alias in self._hosts.items() if not host[0].isdigit()}
         names = {**dict.fromkeys(users, "user"), **short_hosts, **self._hosts}
-        self._names = {name: alias for name, alias in names.items() if name and name not in _COMMON_NAMES}
-        words = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True))) or "(?!)"
-        self._name = re.compile(rf"(?<![^\W_])({words})(?:(?:\.[a-z][\w-]*){{2,}})?(?![^\W_])")
+        self._aliases = {name: alias for name, alias in names.items() if name and name not in _COMMON_NAMES}
+        words = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)"
+        self._known_name = re.compile(rf"(?<![^\W_])({words})(?:(?:\.[a-z][\w-]*){{2,}})?(?![^\W_])")
         self._addresses: dict[str, str] = {}
 
     def text(self, text: str) -> str:
         text = self._redactor.text(text)
-        if len(home := os.path.expanduser("~").rstrip("/")) > 1:
+        home = os.path.expanduser("~").rstrip("/")
+        if len(home) > 1:
             text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w-])", "/home/user", text)
-        text = _ADDRESS.sub(self._address, _HOME.sub("/home/user", text))
-        return self._name.sub(lambda match: self._names[match[1]], text)
+        text = _ADDRESS.sub(self._address_alias, _HOME.sub("/home/user", text))
+        return self._known_name.sub(lambda match: self._aliases[match[1]], text)
 
     def data(self, value: Any) -> Any:
-        """Plain data, with its keys left as they are."""
+        """Returns a copy of plain data with each text anonymised. The keys stay as they are."""
         return each_text(value, self.text)
 
     def evidence(self, evidence: Evidence) -> Evidence:
@@ -56,15 +66,16 @@ class Anonymiser:
         return anonymous
 
     def _field(self, name: str, value: Any) -> Any:
+        """Anonymises a value at any depth. `name` is the field that holds it, which says whether it is free text."""
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = (field.name for field in dataclasses.fields(value))
             return dataclasses.replace(value, **{field: self._field(field, getattr(value, field)) for field in fields})
         if isinstance(value, tuple):
-            return tuple(self._field(name, item) for item in value)
+            return tuple(self._field(name, member) for member in value)
         if name == "document":
             return self.data(value)
         if isinstance(value, dict) and name != "expect":
-            return {self._field(name, key): self._field(name, item) for key, item in value.items()}
+            return {self._field(name, key): self._field(name, member) for key, member in value.items()}
         if not isinstance(value, str):
             return value
         if name in _FREE_TEXT:
@@ -73,7 +84,7 @@ class Anonymiser:
         host, slash, rest = value.partition("/")
         return self._hosts.get(host, host) + slash + rest if slash or name == "host" else value
 
-    def _address(self, match: re.Match[str]) -> str:
+    def _address_alias(self, match: re.Match[str]) -> str:
         try:
             address = ipaddress.ip_address(match[0])
         except ValueError:

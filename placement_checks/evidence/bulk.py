@@ -1,4 +1,4 @@
-"""For work on all the evidence of a run at once."""
+"""Speeds up work on all the evidence of a run at once, such as loading, judging or comparing it."""
 
 import contextlib
 import gc
@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Large evidence has millions of objects and no garbage, and Python's collector would walk it again and again."""
+    """Turns the garbage collector off for a block or, as a decorator, for a function.
+
+    Large evidence has millions of objects and no garbage, and the collector would walk it again and again.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

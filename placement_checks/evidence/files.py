@@ -1,4 +1,9 @@
-"""Evidence on disk: one JSON file that says what it is and which version of the format it has."""
+"""Saves evidence as one JSON file, and loads the files of this release and of every earlier one.
+
+A file says what it is, which version of the format it has, and how long each of its lists is. `save` masks secrets as
+it writes. `load` first tries one quick pass, which suits any file as it was saved. Only if that fails does it go step
+by step, to open a file that is merely unusual or to say exactly what is wrong.
+"""
 
 import dataclasses
 import json
@@ -23,7 +28,7 @@ _LISTS = (*_LISTS_OF_FORMAT_1, "groups")
 _LISTS_BY_VERSION = {1: _LISTS_OF_FORMAT_1, 2: _LISTS, VERSION: _LISTS}
 _BATCH = 200
 _LARGEST = 4 * GIB
-"""Enough for about two million trials."""
+"""The largest file that is read. It is enough for about two million trials."""
 _LARGEST_UNRECOGNISED = 16 * MIB
 """Up to this size any file is read to its end, to say exactly what is wrong with it."""
 # A tool that sorts the keys, such as `jq -S`, moves `format` behind some of the long lists.
@@ -32,7 +37,7 @@ _BEGINNING = re.compile(rf'\s*\{{\s*"({"|".join(_LISTS)})"|\s*\{{.*?"format"\s*:
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class _File(Evidence):
-    """All that a file holds."""
+    """All that a file holds: the evidence's own fields, and three that describe the file."""
 
     format: str
     version: int
@@ -41,39 +46,40 @@ class _File(Evidence):
 
 
 def save(evidence: Evidence, path: Path, redactor: Redactor | None = None, *, drafts: Path | None = None) -> None:
-    """Writes it as `writing.whole` does, and without secrets. `redactor` knows those that do not look like any."""
+    """Writes the file whole and without secrets. `redactor` knows those that do not look like any."""
     with writing.whole(path, drafts=drafts) as file:
         file.writelines(f"{line}\n".encode() for line in _lines(evidence, redactor or Redactor()))
 
 
 @collector_paused()
 def load(path: Path) -> Evidence:
-    """Read an evidence file, or the one in a run's folder. Raises `UsageError`."""
+    """Reads an evidence file, or the one in a run's folder. Raises `UsageError`."""
     if os.path.isdir(path):
         path = path / FILE_NAME
     try:
         content = _read(path)
-        evidence = _as_saved(content) or _examined(content, path)
+        evidence = _decode_quickly(content) or _decode_carefully(content, path)
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
     except MemoryError:
         raise UsageError(f"{path}: cannot be read: it does not fit into the memory that this process has") from None
-    if dangling := _dangling_reference(evidence):
+    dangling = _dangling_reference(evidence)
+    if dangling:
         raise UsageError(f"{path}: is damaged: it refers to {dangling}, which it does not describe")
     return evidence
 
 
 def _read(path: Path) -> bytearray:
-    """Piece by piece, since a pipe or a device does not say how large it is, and may have no end."""
+    """Reads a file in chunks, up to the limits. A pipe or a device does not give its size, and may have no end."""
     too_large = f"{path}: is larger than the limit of {_LARGEST // GIB} GiB for evidence"
     content, may_be_evidence = bytearray(), True
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size > _LARGEST:
             raise UsageError(too_large)
-        while piece := file.read(MIB):
-            if b"\0" in piece or not (content or _BEGINNING.match(piece)):
+        while chunk := file.read(MIB):
+            if b"\0" in chunk or not (content or _BEGINNING.match(chunk)):
                 may_be_evidence = False
-            content += piece
+            content += chunk
             if len(content) > _LARGEST:
                 raise UsageError(too_large)
             if len(content) > _LARGEST_UNRECOGNISED and not may_be_evidence:
@@ -94,7 +100,7 @@ def _fields(part: Any) -> dict[str, Any]:
 
 
 def _lines(evidence: Evidence, redactor: Redactor) -> Iterator[str]:
-    """The long lists come in batches, so that a large file is never in memory at once."""
+    """Yields the file's lines. The long lists come in batches, so that a large file is never in memory at once."""
     encode = json.JSONEncoder(
         default=lambda part: redactor.fields(_fields(part)), separators=(",", ":"), check_circular=False
     ).encode
@@ -102,16 +108,16 @@ def _lines(evidence: Evidence, redactor: Redactor) -> Iterator[str]:
     heading = {name: value for name, value in _fields(evidence).items() if name not in _LISTS}
     yield encode({"format": _FORMAT, "version": VERSION, **heading, "counts": _counts(evidence)}).removesuffix("}")
     for name in _LISTS:
-        items = getattr(evidence, name)
+        records = getattr(evidence, name)
         yield f',"{name}":['
-        for first in range(0, len(items), _BATCH):
-            yield ("," if first else "") + encode(items[first : first + _BATCH])[1:-1]
+        for first in range(0, len(records), _BATCH):
+            yield ("," if first else "") + encode(records[first : first + _BATCH])[1:-1]
         yield "]"
     yield "}"
 
 
-def _as_saved(content: bytearray) -> Evidence | None:
-    """In one quick pass. None unless the file is strict JSON, and its `counts` vouch for it."""
+def _decode_quickly(content: bytearray) -> Evidence | None:
+    """Decodes a file in one pass. Returns None unless it is strict JSON, and its `counts` vouch for it."""
     import msgspec  # a run's keeper only saves
 
     try:
@@ -124,8 +130,11 @@ def _as_saved(content: bytearray) -> Evidence | None:
     return _migrated(evidence, file.version)
 
 
-def _examined(content: bytearray, path: Path) -> Evidence:
-    """Step by step, to say what is wrong. It also opens files without `counts`, or with names that are not Unicode."""
+def _decode_carefully(content: bytearray, path: Path) -> Evidence:
+    """Decodes a file step by step, and raises a `UsageError` that says what is wrong with it.
+
+    It also opens files without `counts`, or with names that are not Unicode.
+    """
     import msgspec
 
     try:
@@ -134,14 +143,16 @@ def _examined(content: bytearray, path: Path) -> Evidence:
         raise UsageError(f"{path}: is cut short, or is not an evidence file: not JSON ({error})") from None
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise UsageError(f"{path}: is not an evidence file of placement-checks")
-    if (version := document.get("version")) not in list(_LISTS_BY_VERSION):
+    version: Any = document.get("version")
+    if version not in list(_LISTS_BY_VERSION):  # a list, since a damaged file's value may not be hashable
         raise UsageError(
             f"{path}: has evidence format {version!r}, and this release reads up to {VERSION}; upgrade placement-checks"
         )
     for name in (*_LISTS_BY_VERSION[version], *(["shows"] if version >= 3 else [])):
         if name not in document:
             raise UsageError(f"{path}: is damaged: {name} is missing")
-    if place := next(_not_finite({**document, "scenario": None}, "$"), None):  # a check's own argument may be .inf
+    place = next(_not_finite({**document, "scenario": None}, "$"), None)  # a check's own argument may be .inf
+    if place:
         raise UsageError(f"{path}: is damaged: Expected a finite number - at `{place}`")
     try:
         evidence = msgspec.convert(document, Evidence)
@@ -154,7 +165,11 @@ def _examined(content: bytearray, path: Path) -> Evidence:
 
 
 def _migrated(evidence: Evidence, version: int) -> Evidence:
-    """Formats 1 and 2 have no `shows`. In them, looks from outside showed none of it, and any other run all."""
+    """Fills in what a file of an older format lacks.
+
+    Formats 1 and 2 have no `shows`. In them, looks from outside showed none of its kinds of fact, and any other run
+    all.
+    """
     if version >= 3:
         return evidence
     shows = () if evidence.view == "outside" else SEEN_BY_PROBE
@@ -162,21 +177,24 @@ def _migrated(evidence: Evidence, version: int) -> Evidence:
 
 
 def _not_finite(value: object, place: str) -> Iterator[str]:
+    """Yields the JSON path of each infinity or NaN in a value, which is itself at `place`."""
     if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _not_finite(item, f"{place}.{key}")
+        for key, member in value.items():
+            yield from _not_finite(member, f"{place}.{key}")
     elif isinstance(value, list):
-        for position, item in enumerate(value):
-            yield from _not_finite(item, f"{place}[{position}]")
+        for position, member in enumerate(value):
+            yield from _not_finite(member, f"{place}[{position}]")
     elif isinstance(value, float) and not math.isfinite(value):
         yield place
 
 
 def _dangling_reference(evidence: Evidence) -> str | None:
+    """Returns an id of a process or an assignment that the evidence uses and does not describe, if there is one."""
     processes = {process.id for process in evidence.processes}
     assignments = {assignment.id for assignment in evidence.assignments}
     missing = [
-        *({each.process for each in evidence.assignments} | {each.process for each in evidence.contexts}) - processes,
+        *{assignment.process for assignment in evidence.assignments} - processes,
+        *{context.process for context in evidence.contexts} - processes,
         *{attempt.root for holder in evidence.holders for attempt in holder.attempts} - assignments,
         *{assignment.worker for assignment in evidence.assignments} - assignments,
     ]

@@ -1,33 +1,48 @@
-"""The evidence of one run: what was seen, and no judgement of it. Times are seconds since the run began,
-and sizes are bytes.
+"""The records that make up the evidence of one run: what was seen, and no judgement of it.
 
-Saved files must open in every later release: add fields with defaults, or raise `VERSION` and migrate.
+`observe/assemble/` builds them from a run's journal, and `inspection/` from looks at a running cluster. `files` saves
+and loads them, and `attribution/`, the checks and the reports read them. Start at `Evidence`, near the end. Times are
+seconds since the run began, and sizes are bytes. A *mask* is a value of `CUDA_VISIBLE_DEVICES`, and the *probe* is this
+package's code in each Python process of a run.
+
+Records refer to each other by id. What Ray promised and what the GPUs saw meet in the `Process`:
+
+    Holder -> Attempt -> Assignment -> Process <- Context -> Device
+
+The names of the fields are the keys of `evidence.json`, and a saved file must open in every later release. So add
+fields with defaults, or raise `VERSION` and migrate in `files`.
 """
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 VERSION = 3
-"""Each format only adds to the one before, but a release that passed over the additions would miss faults."""
+"""The format that this release saves.
+
+Each format only adds to the one before, but a release that passed over the additions would miss faults.
+"""
 
 DeviceId = str
-"""`host/UUID`."""
+"""Names a device across all nodes, as `host/UUID`."""
 ProcessId = str
-"""`host/PID/start time`."""
+"""Names a process across all nodes, as `host/PID/start time`. The start time tells a reused PID apart."""
 
 Sight = Literal["masks", "endings", "requests", "allocations", "whole_run"]
-"""Something that evidence may or may not be able to show. A check declares which of these it needs.
+"""A kind of fact that evidence may or may not be able to show. A check declares which of these it needs.
 
-masks: each process's own `CUDA_VISIBLE_DEVICES`, as it changed. endings: how each piece of work ended. requests: what
-was asked for, apart from what Ray reserved. allocations: what torch's allocator held in each process. whole_run: all
-work from its start, however short, and not only what was there at some moments."""
+- masks: each process's own `CUDA_VISIBLE_DEVICES`, as it changed.
+- endings: how each actor and task ended.
+- requests: what was asked for, apart from what Ray reserved.
+- allocations: what torch's allocator held in each process.
+- whole_run: all work from its start, however short, and not only what was there at some moments.
+"""
 SEEN_BY_PROBE: tuple[Sight, ...] = ("masks", "endings", "requests", "allocations", "whole_run")
 """What a run shows when its processes have the probe."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Device:
-    """A card, or a MIG instance."""
+    """A physical GPU, called a card, or one MIG instance of a card."""
 
     id: DeviceId
     host: str
@@ -37,35 +52,38 @@ class Device:
     index: int
     """NVML's index, as nvidia-smi shows it."""
     cuda_index: int | None
-    """The integer that names it in a mask, under the node's device order."""
+    """The integer that names it in a mask, under the node's `CUDA_DEVICE_ORDER`."""
     offered: bool = True
-    """Whether the scenario was given it."""
+    """Whether the scenario was given it. A run can see cards that are not its own."""
     utilisation: int | None = None
     """The percentage of time in which it was busy, at the last look from outside, where NVML gives that."""
     exclusive_process: bool = False
-    """Its compute mode lets one process at a time have a context, unless MPS serves them."""
+    """Whether its compute mode lets only one process at a time have a context, unless MPS serves them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reading:
-    """What a process saw of itself. It holds until the process's next reading."""
+    """What a process saw of its own mask, of CUDA and of torch's allocator. It holds until its next reading."""
 
     at: float
     mask: str | None
-    """`CUDA_VISIBLE_DEVICES`; None if unset."""
+    """The value of `CUDA_VISIBLE_DEVICES`; None if it is unset."""
     visible: tuple[DeviceId, ...]
-    """What that mask means now, in ordinal order."""
+    """The devices that this mask names, in the order in which CUDA would number them."""
     order: str | None = None
-    """`CUDA_DEVICE_ORDER`."""
+    """The value of `CUDA_DEVICE_ORDER`."""
     fixed: tuple[DeviceId, ...] | None = None
-    """The devices that libcuda fixed when it started; None if it has not started, or cannot be read."""
+    """The devices that libcuda saw when it started, which no later mask changes.
+
+    None if it has not started, or cannot be read.
+    """
     allocator: dict[DeviceId, int] = field(default_factory=dict)
     """The most that torch's allocator has held on each device since the process began."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Site:
-    """A line of source: the innermost of the user's own on the stack, where there was one."""
+    """A line of source that a finding can blame: the innermost of the user's own on the stack, where there was one."""
 
     path: str
     line: int
@@ -76,13 +94,20 @@ class Site:
     caller: str = ""
     """The user's line above it, as `path:line`."""
     in_library: bool = False
-    """None of the user's code was on the stack, so the line is a library's."""
+    """Whether the line is a library's, because none of the user's code was on the stack."""
 
 
 Act = Literal["mask", "order", "child_mask", "launch", "start", "context", "out_of_memory", "crash"]
-"""mask, order: wrote or deleted `CUDA_VISIBLE_DEVICES` or `CUDA_DEVICE_ORDER`. child_mask: started a program with
-another mask than its own. launch: started one without. start: started CUDA. context: opened one. out_of_memory: raised
-that error. crash: raised another about GPUs, or the one that ended the process."""
+"""What a process did in a `Call`.
+
+- mask, order: it wrote or deleted `CUDA_VISIBLE_DEVICES` or `CUDA_DEVICE_ORDER`.
+- child_mask: it started a program with another mask than its own.
+- launch: it started a program without changing the mask.
+- start: it started CUDA.
+- context: it opened a context.
+- out_of_memory: it raised that error.
+- crash: it raised another error about GPUs, or the one that ended the process.
+"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,69 +117,87 @@ class Call:
     at: float
     act: Act
     site: Site | None
-    """None if no Python code was running."""
+    """The line; None if no Python code was running."""
     exact: bool = True
     """False if native code did it unseen, so that the line is only the nearest that is known."""
     value: str | None = None
-    """What was written; None if the variable was deleted."""
+    """What was written to the variable; None if the variable was deleted."""
     devices: tuple[DeviceId, ...] = ()
-    """Those that a mask names, or the one on which a context was opened or memory ran out."""
+    """The devices that a mask names, or the one on which a context was opened or memory ran out."""
     error: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Process:
+    """An operating-system process that worked for the run, or that was seen on a GPU."""
+
     id: ProcessId
     host: str
     pid: int
     name: str
     """The program's name, without arguments."""
     origin: Literal["run", "before", "mps", "other_job", "unknown"] = "run"
-    """It belongs to the run; it was on a card before the run; it is the MPS server, whose clients are listed
-    apart; it is a worker of another job on the cluster; or it came later and nothing ties it to the run."""
+    """Whose it is.
+
+    - run: it belongs to the run.
+    - before: it was on a card before the run.
+    - mps: it is the MPS server, whose clients are listed apart.
+    - other_job: it is a worker of another job on the cluster.
+    - unknown: it came later, and nothing ties it to the run.
+    """
     readings: tuple[Reading, ...] = ()
     exit_began: float | None = None
-    """When it was first told to end, began to exit by itself, or was taken for dead by Ray. Ray frees a worker's
-    GPUs then, and the process may take seconds more. None if none of that was seen."""
+    """When it was first told to end, began to exit by itself, or was taken for dead by Ray.
+
+    Ray frees a worker's GPUs then, and the process may take seconds more. None if none of that was seen.
+    """
     calls: tuple[Call, ...] = ()
     gone: float | None = None
-    """When it was first found to be gone, if NVML still listed it then. What is left of its rows is lingering."""
+    """When it was first found to be gone, if NVML still listed it then. Its contexts linger from then on."""
     kept_by: tuple[ProcessId, ...] = ()
-    """Its forks that lived on after it was `gone`. They inherited its device files, and so keep its rows."""
+    """Its forks that lived on after it was `gone`. They inherited its device files, so NVML goes on listing it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Assignment:
-    """One piece of work in one process: an actor's life, a task, an OS subprocess, or the driver."""
+    """One stretch of work in one process, with the GPUs that Ray gave it.
+
+    It is an actor's life, a task, an OS subprocess, or the driver. A worker that runs ten tasks has ten assignments.
+    """
 
     id: str
     process: ProcessId
     kind: Literal["actor", "task", "subprocess", "driver"]
     role: str
-    """For people: `trainable`, `env runner`, `learner`, `train worker`, or the name of a class or function."""
+    """What reports call it: `trainable`, `env runner`, `learner`, `train worker`, or a class's or function's name."""
     start: float
     end: float
     root: str | None
-    """The work at the top of its holder, which may be itself. Under a trial, or an actor that Tune made for one, that
-    is the trainable. Elsewhere a worker that reserves a GPU is its own root, and other work has that of the nearest
-    living ancestor that reserves one, or else its own. None for the driver and the driver's subprocesses, and where the
-    line of descent is lost."""
+    """The id of the assignment at the top of its holder, which may be its own.
+
+    Under a trial, or an actor that Tune made for one, that is the trainable. Elsewhere a worker that reserves a GPU is
+    its own root. Other work has the root of the nearest living ancestor that reserves one, or else is its own. None for
+    the driver and the driver's subprocesses, and where the line of descent is lost.
+    """
     worker: str
     """The assignment whose reservation it uses: its own id, or for a subprocess that of the worker that began it."""
     parent: str | None = None
     """The assignment that asked Ray for it; None for the driver and for a subprocess, and where that is not known."""
     reserved: float = 0
-    """GPUs in Ray's books. A subprocess repeats this field and the next five from its worker."""
+    """How many GPUs Ray set aside for it. A subprocess repeats this field and the next five from its worker."""
     ray_ids: tuple[str, ...] = ()
-    """As `ray.get_gpu_ids()` gave them."""
+    """Its GPU ids, as `ray.get_gpu_ids()` gave them."""
     assigned: tuple[DeviceId, ...] = ()
-    """What those ids mean to CUDA. An id that names no device is left out. For the driver of a job that was submitted
-    with resources, the devices in the mask that it began with."""
+    """The devices that those ids mean to CUDA. An id that names no device is left out.
+
+    For the driver of a job that was submitted with resources, they are the devices in the mask that it began with.
+    """
     node: str | None = None
+    """Ray's id of its node."""
     slots: tuple[int, ...] = ()
-    """Positions in the node's GPU books. Unlike ids, they do not pass through the worker's mask."""
+    """The positions of its GPUs among those of its node. Unlike ids, they do not pass through the worker's mask."""
     group: str | None = None
-    """The placement group."""
+    """The id of its placement group."""
     bundle: int | None = None
     """The index of the group's bundle whose GPUs it holds, where Ray says."""
     bundle_gpus: float | None = None
@@ -173,89 +216,106 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
-    """A span in which a process was seen holding a context on a device, from first sight to last."""
+    """A process's presence on a device, from the first time that it was seen there to the last.
+
+    It is what `nvidia-smi` lists with a PID and a memory figure. A process's first tensor on a device opens it.
+    """
 
     process: ProcessId
     device: DeviceId
     start: float
     end: float
     source: Literal["nvml", "libcuda"] = "nvml"
-    """`libcuda` only where NVML did not show it, so that the process's own word is the evidence."""
+    """Who saw it. `libcuda` only where NVML did not show it, so that the process's own word is the evidence."""
     memory: tuple[tuple[float, int], ...] = ()
     """NVML's figure, context included, as (time, bytes) at each change. Empty if the driver gives none."""
     overhead: int | None = None
     """The most by which NVML's figure exceeded what torch's allocator held at the same moment."""
     still_open: bool = False
-    """It was there when observation ended."""
+    """Whether it was there when observation ended."""
     doubtful: bool = False
-    """NVML listed 0 MiB, as some drivers do for cards that a process never used, and libcuda could not decide."""
+    """Whether NVML listed 0 MiB, as some drivers do for cards that were never used, and libcuda could not decide."""
     graphics: bool = False
-    """It was in NVML's graphics list alone, as an EGL renderer's or a display's is."""
+    """Whether it was in NVML's graphics list alone, as an EGL renderer's or a display's is."""
     allocations: tuple[float, ...] | None = None
-    """Moments by which torch's allocator had served new requests on the device: the first after the start of each
-    task or trial in the process. They tell use from a context that was only inherited. None in format 1."""
+    """Moments by which torch's allocator had served new requests on the device; None in format 1.
+
+    There is the first such moment after the start of each task or trial in the process. They tell use from a context
+    that was only inherited.
+    """
     contents: Literal["something", "nothing", "unknown"] = "something"
-    """nothing: torch opened it, its allocator served nothing there, and its memory never grew. unknown: that may be so,
-    but the process fell silent before it could say, or NVML gave no figure. something: any other, and all where that
-    cannot be told apart, as for another library's context, one seen from outside, or one in formats 1 and 2."""
+    """Whether anything was ever put into it.
+
+    - nothing: torch opened it, its allocator served nothing there, and its memory never grew.
+    - unknown: that may be so, but the process fell silent before it could say, or NVML gave no figure.
+    - something: any other context. That includes all where it cannot be told: another library's, one seen from outside,
+      and those in formats 1 and 2.
+    """
     empty_until: float | None = None
-    """For one that only later work in its process filled: when that work began. Until then it held nothing."""
+    """If only later work in its process filled it: when that work began. Until then it held nothing."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gap:
-    """A span in which use was not observed: of one device or, with None, of all."""
+    """A span in which use was not observed: of one device or, with None, of all. A pass cannot rest on such a span."""
 
     device: DeviceId | None
     start: float
     end: float
     reason: str
+    """Why, in words for the user."""
     kind: Literal[
         "nvml", "unrecorded", "unobserved", "shared_row", "unnamed_row", "sudden_end", "unmodelled", "vacated"
     ] = "nvml"
-    """nvml: NVML was not read. unrecorded: a process could not write down what it saw. unobserved: a GPU worker or a
-    descendant ran without the probe, and NVML could not speak for it. shared_row: one row of NVML's may stand for
-    several processes. unnamed_row: one row of NVML's names no process, while the others do. sudden_end: a process with
-    CUDA started died before its last reading. unmodelled: code looked for a GPU in a way that the simulator does not
-    model. vacated: its node left the cluster with nothing of the run on it, so that the gap hides nothing."""
+    """Why, for the checks.
+
+    - nvml: NVML was not read.
+    - unrecorded: a process could not write down what it saw.
+    - unobserved: a GPU worker or a descendant ran without the probe, and NVML could not speak for it.
+    - shared_row: one row of NVML's process list may stand for several processes.
+    - unnamed_row: one row of that list names no process, while the others do.
+    - sudden_end: a process with CUDA started died before its last reading.
+    - unmodelled: code looked for a GPU in a way that the simulator does not model.
+    - vacated: its node left the cluster with nothing of the run on it, so that the gap hides nothing.
+    """
     process: ProcessId | None = None
     """The process that it is about, if it is about one. `processes` need not describe it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ask:
-    """GPUs that the scenario asked for under one key, summed over the workers that the key applies to."""
+    """GPUs that the scenario asked for under one key, such as `num_gpus_per_learner`, summed over its workers."""
 
     key: str
     gpus: float
     fate: Literal["read", "ignored", "renamed", "unknown"] = "read"
     """What the installed RLlib, on this API stack, does with the key."""
     instead: str | None = None
-    """The key that would be read."""
+    """The key that would be read in place of this one."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attempt:
-    """One interval of a holder. A retry or a resume is a new one."""
+    """One try of a holder. A retry, a restart and a resume each begin another."""
 
     root: str
-    """The assignment of its trainable or actor. With `reuse_actors`, attempts share one."""
+    """The id of the assignment of its trainable, actor or task. With `reuse_actors`, attempts share one."""
     start: float
     end: float
     ending: Literal["completed", "failed", "paused", "unfinished"]
+    """How it ended. An attempt that was killed or cancelled on request is `completed`."""
     error: str | None = None
     progressed: bool = True
-    """Whether it reported a result or returned, and so was not cut off in its first step. An attempt that was
-    killed or cancelled on request is `completed`."""
+    """Whether it reported a result or returned, and so was not cut off in its first step."""
     kept_until: float | None = None
     """If Tune kept its process for reuse: when that went to the next trial, or was dropped."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Holder:
-    """A trial with all its processes or, outside Tune, an actor or task that reserved or used a GPU.
+    """What a reservation belongs to: a trial with all its processes or, outside Tune, an actor or a task.
 
-    Every actor of an `actors:` scenario is one too. A retry, a restart or a resume is a further attempt.
+    An actor or a task is a holder if it reserved or used a GPU. So is every actor of an `actors:` scenario.
     """
 
     id: str
@@ -268,7 +328,7 @@ class Holder:
     error: str | None = None
     """The last error."""
     asks: tuple[Ask, ...] | None = None
-    """None if the scenario leaves the request to the user's code."""
+    """The GPUs that the scenario asked for; None if it leaves the request to the user's code."""
     bundles: tuple[dict[str, float], ...] = ()
     """What Ray was told to reserve, the trainable's or actor's own bundle first."""
     attempts: tuple[Attempt, ...] = ()
@@ -278,12 +338,15 @@ class Holder:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PlacementGroup:
-    """A placement group with GPUs in it. Those that Tune makes are left out, as a trial's `bundles` stand for them,
-    and so are those that `pin` tries and gives back."""
+    """A placement group with GPUs in it.
+
+    Those that Tune makes are left out, as a trial's `bundles` stand for them. So are those that `pin` tries and gives
+    back.
+    """
 
     id: str
     name: str
-    """As its maker named it; often empty."""
+    """The name that its maker gave it, which is often empty."""
     bundles: tuple[dict[str, float], ...]
     status: Literal["placed", "pending", "withdrawn"]
     """`pending` if it still waited for room at the end, and `withdrawn` if it was removed before it got any."""
@@ -294,12 +357,12 @@ class PlacementGroup:
     maker: str | None = None
     """The assignment that asked for it."""
     awaited: bool = False
-    """Work that was aimed at it never got its turn, because it was withdrawn or still waited at the end."""
+    """Whether work that was aimed at it never got its turn, because it was withdrawn or still waited at the end."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BundleRoom:
-    """A placed bundle that has GPUs."""
+    """The resources of one placed bundle that has GPUs, during a `Wait`: what it has in all, and what was free."""
 
     group: str
     index: int
@@ -309,56 +372,64 @@ class BundleRoom:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeRoom:
-    """The least that a node had free during a wait, by Ray's own report, of the resources that were asked for."""
+    """The least that a node had free during a `Wait`, by Ray's own report, of the resources that were asked for."""
 
     node: str
     devices: tuple[DeviceId | None, ...]
-    """Behind each of its GPU slots, where that is known."""
+    """The device behind each of its GPU slots, where that is known."""
     free: dict[str, float]
-    """Outside placement groups or, for a wait inside one, in that group."""
+    """What was free outside placement groups or, for a wait inside one, in that group."""
     bundles: tuple[BundleRoom, ...] = ()
-    """For a wait inside a group, only that group's."""
+    """The bundles with GPUs on the node. For a wait inside a group, they are only that group's."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Waiter:
+    """An actor, a task, a placement group or a trial of the run that may be the one behind a `Wait`."""
+
     name: str
-    """Empty for a trial that waits for its placement group."""
+    """Its name; empty for a trial that waits for its placement group."""
     kind: Literal["actor", "task", "group", "trial"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Wait:
-    """A span in which Ray's scheduler had requests of one shape without resources, while some node's sums had room."""
+    """A span in which requests of one shape stood in Ray's queue, although some node's sums had room for them.
+
+    Only a wait of at least `LONG_WAIT` is recorded.
+    """
 
     start: float
     end: float
     bundles: tuple[dict[str, float], ...]
-    """What a task or an actor asks for, or a pending placement group."""
+    """The shape: what a task or an actor asks for, or the bundles of a pending placement group."""
     count: int
     """How many waited, by Ray's report."""
     waiters: tuple[Waiter, ...]
     """The run's work that asked for as many GPUs, and had no worker throughout."""
     nodes: tuple[NodeRoom, ...]
     strategy: str | None = None
-    """That of a pending placement group; None for tasks and actors."""
+    """The strategy of a pending placement group; None for tasks and actors."""
     queued_on: str | None = None
     """The node whose raylet had them in its queue."""
     group: str | None = None
+    """The placement group that they are aimed at."""
     bundle: int | None = None
-    """The placement group that they are aimed at, and the index that they name."""
+    """The index of the bundle that they name in that group."""
     is_confined: bool = False
-    """Labels or an affinity keep one of the waiters to certain nodes."""
+    """Whether labels or an affinity keep one of the waiters to certain nodes."""
     with_index: tuple[str, ...] = ()
     """The assignments in that group that had named their bundles."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Obstacle:
-    """Why preflight found that a request can never be placed."""
+    """A reason why a request can never be placed, which the planner in `plan/` found before launch."""
 
     label: str
+    """Whose request it is."""
     kind: str
+    """A stable name for the reason, such as `too_many_gpus`."""
     message: str
 
 
@@ -372,12 +443,14 @@ class Survivor:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
-    """How the run ended.
+    """How the run ended. That is no verdict: a run whose trials all failed has still `finished`.
 
-    finished: the workload returned, whatever became of its holders. timeout: the deadline passed first.
-    refused: nothing was launched, for the `obstacles`, or because RLlib rejects the renamed GPU keys in `asks`.
-    bad_scenario: Ray or Python rejected the scenario at launch. interrupted, broken: the harness could not finish.
-    ongoing: the work was still running when this evidence was saved.
+    - finished: the workload returned, whatever became of its holders.
+    - timeout: the deadline passed first.
+    - refused: nothing was launched, for the `obstacles`, or because RLlib rejects the renamed GPU keys in `asks`.
+    - bad_scenario: Ray or Python rejected the scenario at launch.
+    - interrupted, broken: the harness could not finish.
+    - ongoing: the work was still running when this evidence was saved.
     """
 
     kind: Literal["finished", "timeout", "refused", "bad_scenario", "interrupted", "broken", "ongoing"]
@@ -399,7 +472,7 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Subject:
-    """The scenario that ran."""
+    """The scenario that ran, with what it expects, so that saved evidence can be judged without the scenario's file."""
 
     name: str
     path: str
@@ -413,30 +486,37 @@ class Subject:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evidence:
+    """All that was seen of one run. The checks judge this, and nothing else."""
+
     scenario: Subject
     gpus: Literal["real", "simulated"]
     outcome: Outcome
     view: Literal["inside", "outside"] = "inside"
-    """From `outside` there is no probe, only a series of looks at Ray's books, NVML and /proc. Spans then run from the
+    """Where the run was seen from. It is for people: checks go by `shows`.
+
+    From `outside` there is no probe, only a series of looks at Ray's books, NVML and /proc. Spans then run from the
     first look that saw a thing to the last, no process has readings, and an assignment of no length stands for work
-    that had finished before a look. It is for people: checks go by `shows`."""
+    that had finished before a look.
+    """
     shows: tuple[Sight, ...] = SEEN_BY_PROBE
     """What this evidence is able to show."""
     first_format: int = VERSION
-    """The format in which it was first saved. Rules of judgement that came later leave its verdict alone."""
+    """The format in which it was first saved. See `keeps_older_rules`."""
     private_ray: bool = False
-    """The run started its own Ray, so that no other job could be given a card that this one had finished with."""
+    """Whether the run started its own Ray, so that no other job could be given a card that it had finished with."""
     nodes: dict[str, tuple[DeviceId, ...]] = field(default_factory=dict)
-    """The devices that each Ray node has, by the node's id and in the order of its slots. A node is left out unless
-    they are known for certain."""
+    """The devices that each Ray node has, by the node's id and in the order of its slots.
+
+    A node is left out unless they are known for certain.
+    """
     since: float = 0
     """Work that ended before this may be missing. Only the window that is judged while a job runs has it above 0."""
     started: str = ""
-    """The date and time, in ISO 8601."""
+    """The date and time at which the run began, in ISO 8601."""
     duration: float = 0
     """When observation ended."""
     versions: dict[str, str] = field(default_factory=dict)
-    """Of `ray`, `torch`, `python`, `placement-checks` and the NVIDIA `driver`."""
+    """The versions of `ray`, `torch`, `python`, `placement-checks` and the NVIDIA `driver`."""
     devices: tuple[Device, ...] = ()
     holders: tuple[Holder, ...] = ()
     processes: tuple[Process, ...] = ()

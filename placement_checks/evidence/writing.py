@@ -1,4 +1,9 @@
-"""How evidence, and all that is made from it, gets onto the disk: whole or not at all, and for its owner alone."""
+"""Puts evidence, and all that is made from it, onto the disk: whole or not at all, and readable by its owner alone.
+
+A file is written as a draft, and renamed once the disk has taken all of it. So a full disk or a kill never leaves half
+a file in the place of a whole one. The module also tests a folder before a run begins, and offers a spare folder for
+results that their own disk does not take.
+"""
 
 import contextlib
 import errno
@@ -22,7 +27,7 @@ _LONGEST_STEM = 50  # characters, so that a draft's name is short enough whereve
 
 @contextlib.contextmanager
 def whole(path: Path, *, drafts: Path | None = None) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once all of it is on the disk. Raises `OSError`.
+    """Opens a new file, which takes the place of `path` once all of it is on the disk. Raises `OSError`.
 
     Until then it is a draft with a name of its own, in the same folder or in `drafts`. The caller sees to it that
     `path` is ours to replace.
@@ -44,13 +49,13 @@ def whole(path: Path, *, drafts: Path | None = None) -> Iterator[BinaryIO]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """As `whole`."""
+    """Writes a text in UTF-8, whole or not at all. Raises `OSError`."""
     with whole(path) as file:
         file.write(text.encode())
 
 
 def flush(file: BinaryIO) -> None:
-    """Makes sure that the disk has taken it all. NFS reports a full disk only now."""
+    """Makes sure that the disk has taken all that was written. NFS reports a full disk only at this point."""
     file.flush()
     try:
         os.fsync(file.fileno())
@@ -60,12 +65,15 @@ def flush(file: BinaryIO) -> None:
 
 
 def drafts_of(name: str) -> str:
-    """A glob pattern."""
+    """Returns a glob pattern that matches the drafts of a file with this name."""
     return f"{glob.escape(_draft_prefix(name))}????????{_DRAFT_SUFFIX}"
 
 
 def try_folder(folder: Path, *, needs_space: bool = True) -> None:
-    """Raises `OSError` unless files can be made in the folder, which need not exist yet. It leaves nothing behind."""
+    """Raises `OSError` unless files can be made in the folder, which need not exist yet. It leaves nothing behind.
+
+    Without `needs_space`, a full disk is no error.
+    """
     for nearest in (folder, *folder.absolute().parents):
         with contextlib.suppress(FileNotFoundError):
             nearest.lstat()
@@ -79,7 +87,7 @@ def try_folder(folder: Path, *, needs_space: bool = True) -> None:
 
 
 def require_folder(folder: Path, *, needs_space: bool = True) -> None:
-    """As `try_folder`, for the folder of results that a user has named. Raises `UsageError`."""
+    """Raises `UsageError` unless `try_folder` passes, for a folder of results that the user has named."""
     try:
         try_folder(folder, needs_space=needs_space)
     except OSError as error:
@@ -111,7 +119,7 @@ def _draft_prefix(name: str) -> str:
 
 
 def _remove_abandoned_drafts(folder: Path, name: str) -> None:
-    """Those of writers that were killed. A living writer holds a lock on its own."""
+    """Removes the drafts of writers that were killed. A living writer holds a lock on its own."""
     for draft in folder.glob(drafts_of(name)):
         with contextlib.suppress(OSError), draft.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

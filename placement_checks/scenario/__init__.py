@@ -1,7 +1,16 @@
-"""The scenario format: YAML files in, validated `Scenario` objects out. Imports neither Ray nor the user's code.
+"""The scenario format. It turns YAML files into validated `Scenario` objects, for every command that runs one.
 
-`loading` drives the flow: files -> yaml_parser -> yaml_reader -> a `tree` with positions -> matrix -> model.
-The model's parts are each a `Section`, whose fields read `scalars` and `data` and report `problems`.
+A scenario says what to run, on which GPUs, and what to expect. Loading one imports neither Ray nor the user's code, and
+reports all the problems of a file at once, each with its line and column.
+
+- `loading` is the way in. It has `reading` parse a file, `matrix` multiply it, and `model` validate each result.
+- `reading/` turns a file's bytes into a tree of values that remember their positions.
+- `matrix` expands one document with `matrix:` into several.
+- `model` has `Scenario`, with its top-level keys and the rules that span sections.
+- `sections/` has the parts below the top level, such as `tune:` and `expect:`.
+- `values/` has the kinds of value that those share, and their base class.
+- `documents` looks into and edits a scenario as plain data, and `writing` turns that back into YAML.
+- `schema` describes the format to editors.
 """
 
 from placement_checks.scenario.loading import from_mapping, load, load_all

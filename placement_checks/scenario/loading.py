@@ -1,10 +1,14 @@
-"""From a file or a mapping to scenarios, or to one error that lists every problem."""
+"""Loads scenarios from files or Python data, for the commands, the pytest plugin and the API.
+
+Loading goes on after a problem wherever it can, so that one `ScenarioError` lists them all. The module also reads an
+`expect` that comes without a scenario, as those of `watch`, `inspect` and the callback do.
+"""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -34,16 +38,19 @@ from placement_checks.scenario.values.section import Surroundings, problems_of
 if TYPE_CHECKING:
     from placement_checks.scenario.reading.yaml_reader import Tree
 
+_Model = TypeVar("_Model", Scenario, Expectations)
+
 _MAX_EXPANDED_VALUES = 100_000
-"""Keys and values in all the scenarios of one file."""
+"""The most keys and values in all the scenarios of one file."""
 ANCHOR_PREFIX = "x-"
 """Top-level keys that start with this are ignored, and so give anchors a place to live."""
 
 
-class _Item(NamedTuple):
-    """One scenario as written, its matrix settings made."""
+class _Draft(NamedTuple):
+    """One scenario of a file before it is validated, with the values of its matrix item put in."""
 
     labels: list[str]
+    """What goes in brackets after the file's stem: the document's number, and the matrix item's values."""
     mapping: PlacedDict
     position: Position
     is_whole: bool = True
@@ -51,28 +58,30 @@ class _Item(NamedTuple):
 
 
 def load(path: str | os.PathLike[str]) -> list[Scenario]:
-    """The scenarios of a file: one for each document, or for each item of its matrix. Raises `ScenarioError`."""
-    from placement_checks.scenario.reading.yaml_reader import (
-        read_documents,  # a run's own processes never need the parser
-    )
+    """Returns a scenario for each document of a file, or for each item of its matrix. Raises `ScenarioError`."""
+    # A run's own processes get their scenario as data, and never need the parser.
+    from placement_checks.scenario.reading.yaml_reader import read_documents
 
     path = Path(path)
     problems: list[PlacedProblem] = []
     try:
-        items = list(_items(read_documents(read_file(path), problems), problems))
+        drafts = list(_drafts(read_documents(read_file(path), problems), problems))
     except UnreadableError as error:
-        items = []
+        drafts = []
         problems.append(error.problem)
     stem = re.sub(r"(?<=.)(\.placement)?\.ya?ml$", "", path.name, flags=re.IGNORECASE)
     folder = Path(os.path.realpath(path.parent))
     scenarios = []
-    for labels, mapping, position, is_whole in items:
+    for labels, mapping, position, is_whole in drafts:
         name = f"{stem}[{','.join(labels)}]" if labels else stem
         try:
             scenarios.append(Scenario.model_validate(mapping, context=Surroundings(name, path, folder)))
         except ValidationError as error:
-            found = (each for each in problems_of(error) if is_whole or is_written(each.path, mapping))
-            problems += (PlacedProblem(locate(problem, mapping, position), str(problem)) for problem in found)
+            problems += (
+                PlacedProblem(locate(problem, mapping, position), str(problem))
+                for problem in problems_of(error)
+                if is_whole or is_written(problem.path, mapping)
+            )
     if problems:
         lines = (f"{path}:{line}:{column}: {_one_line(cause)}" for (line, column), cause in sorted(set(problems)))
         raise ScenarioError("\n".join(lines))
@@ -80,7 +89,7 @@ def load(path: str | os.PathLike[str]) -> list[Scenario]:
 
 
 def load_all(paths: Iterable[Path]) -> list[Scenario]:
-    """Every scenario in these files and folders. Raises one `ScenarioError` with all their problems."""
+    """Returns every scenario in these files and folders. Raises one `ScenarioError` with all their problems."""
     scenarios, problems = [], []
     for file in find_files(paths):
         try:
@@ -93,18 +102,16 @@ def load_all(paths: Iterable[Path]) -> list[Scenario]:
 
 
 def from_mapping(mapping: Mapping[str, Any], *, folder: Path, name: str, path: Path | None = None) -> Scenario:
-    """One scenario from Python data in the file's layout. Its `path` is `folder / name` unless given."""
-    if cause := _size_problem(mapping):
-        raise ScenarioError(f"{name}: {cause}")
+    """Returns the scenario that Python data in a file's layout describes. Raises `ScenarioError`.
+
+    Relative paths in it start from `folder`. Its own `path` is `folder / name` unless one is given.
+    """
     around = Surroundings(name, path or Path(folder, name), Path(os.path.realpath(folder)))
-    try:
-        return Scenario.model_validate(mapping, context=around)
-    except ValidationError as error:
-        raise ScenarioError("\n".join(f"{name}: {_one_line(str(each))}" for each in problems_of(error))) from None
+    return _validated(Scenario, mapping, name, around)
 
 
 def expect_from_options(texts: Iterable[str]) -> dict[str, Any]:
-    """An `expect` mapping from the command line's `NAME[=VALUE]`, each value in YAML. Raises `ScenarioError`."""
+    """Reads the command line's `--expect NAME[=VALUE]` as `read_expect` does a mapping. Each value is in YAML."""
     from placement_checks.scenario.reading.yaml_reader import read_documents
 
     expect: dict[str, Any] = {}
@@ -127,16 +134,27 @@ def expect_from_options(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def read_expect(expect: Mapping[str, Any] | None, where: str = "expect") -> dict[str, Any]:
-    """As evidence holds it, for work that has no scenario. Raises `ScenarioError`."""
-    if cause := _size_problem(expect):
+    """Validates an `expect` that comes without a scenario, and returns it in the form that evidence holds.
+
+    Raises `ScenarioError`, each line of which begins with `where`.
+    """
+    return _validated(Expectations, {} if expect is None else expect, where).as_dict()
+
+
+def _validated(model: type[_Model], mapping: object, where: str, around: Surroundings | None = None) -> _Model:
+    """Validates Python data. That has no line numbers, so each line of a `ScenarioError` begins with `where`."""
+    cause = _size_problem(mapping)
+    if cause:
         raise ScenarioError(f"{where}: {cause}")
     try:
-        return Expectations.model_validate({} if expect is None else expect).as_dict()
+        return model.model_validate(mapping, context=around)
     except ValidationError as error:
-        raise ScenarioError("\n".join(f"{where}: {_one_line(str(each))}" for each in problems_of(error))) from None
+        lines = (f"{where}: {_one_line(str(problem))}" for problem in problems_of(error))
+        raise ScenarioError("\n".join(lines)) from None
 
 
-def _items(documents: "list[Tree]", problems: list[PlacedProblem]) -> Iterator[_Item]:
+def _drafts(documents: "list[Tree]", problems: list[PlacedProblem]) -> Iterator[_Draft]:
+    """Yields each document, or each item of its matrix. Raises `UnreadableError` if the matrices make too much."""
     if not documents:
         problems.append(PlacedProblem(Position(1, 1), "the file holds no scenario"))
     expanded_size = 0
@@ -151,11 +169,11 @@ def _items(documents: "list[Tree]", problems: list[PlacedProblem]) -> Iterator[_
         mapping = root.without(matrix_key, *(key for key in root if key.startswith(ANCHOR_PREFIX)))
         mapping = _with_experiment_as_tune(mapping, problems)
         if matrix_key is None:
-            yield _Item(labels, mapping, position)
+            yield _Draft(labels, mapping, position)
             continue
         items = matrix.read_matrix(root[matrix_key], root.key_positions[matrix_key], problems)
         if not items:
-            yield _Item(labels, mapping, position, is_whole=False)
+            yield _Draft(labels, mapping, position, is_whole=False)
         expanded_size += size * len(items)
         if expanded_size > _MAX_EXPANDED_VALUES:
             cause = f"matrix: the items hold more than the limit of {_MAX_EXPANDED_VALUES:,} keys and values in all"
@@ -163,14 +181,15 @@ def _items(documents: "list[Tree]", problems: list[PlacedProblem]) -> Iterator[_
         seen = set()
         for settings in items:
             item_labels = matrix.label(settings)
-            if (joined := ",".join(item_labels)) in seen:
+            joined = ",".join(item_labels)
+            if joined in seen:
                 problems.append(PlacedProblem(root.key_positions[matrix_key], f"matrix: two items are both [{joined}]"))
             seen.add(joined)
-            yield _Item(labels + item_labels, matrix.apply(mapping, settings, problems), position)
+            yield _Draft(labels + item_labels, matrix.apply(mapping, settings, problems), position)
 
 
 def _with_experiment_as_tune(mapping: PlacedDict, problems: list[PlacedProblem]) -> PlacedDict:
-    """Ray's experiment files have `NAME: {run: ...}` where a scenario has `tune: {run: ...}`."""
+    """Accepts Ray's experiment files, which have `NAME: {run: ...}` where a scenario has `tune: {run: ...}`."""
     if any(canonical(key) in WORKLOADS for key in mapping):
         return mapping
     names = [
@@ -194,7 +213,7 @@ def _with_experiment_as_tune(mapping: PlacedDict, problems: list[PlacedProblem])
 
 
 def _size_problem(mapping: object) -> str | None:
-    """Python data can hold itself, or share a part as often as YAML's aliases do."""
+    """Says which limit Python data exceeds, if any. It can hold itself, or share a part as YAML's aliases do."""
     level, size = [mapping], 0
     for _ in range(3 * MAX_DEPTH):  # room for the escapes of `as_document`
         below: list[object] = []
@@ -204,10 +223,12 @@ def _size_problem(mapping: object) -> str | None:
                 if size > MAX_VALUES:
                     return f"more than the limit of {MAX_VALUES:,} values"
                 below += value.values() if isinstance(value, Mapping) else value
-        if not (level := below):
+        if not below:
             return None
+        level = below
     return f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def _one_line(text: str) -> str:
+    """Escapes line breaks and other unprintable characters, so that each problem takes one line."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

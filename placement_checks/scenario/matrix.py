@@ -1,4 +1,8 @@
-"""`matrix:` turns one document into several, each with some values replaced."""
+"""Expands `matrix:`, which turns one document into several scenarios, each with some values replaced.
+
+A setting is one value for one dotted path, such as `tune.config.lr`, and an item is the settings of one scenario.
+`loading` calls `read_matrix` for the items, and then `label` and `apply` for each.
+"""
 
 import itertools
 import math
@@ -15,8 +19,8 @@ _MAX_PATHS = 32
 _LONGEST_LABEL = 40
 
 
-class MatrixValue(NamedTuple):
-    """One value for one dotted path."""
+class MatrixSetting(NamedTuple):
+    """One value for one dotted path, with the positions of both in the file."""
 
     path: str
     value: Any
@@ -27,13 +31,16 @@ class MatrixValue(NamedTuple):
 
 
 class MatrixError(Exception):
-    """A setting has nowhere to go."""
+    """A setting's path leads to no place in the document where its value could go."""
 
 
-def read_matrix(matrix: object, position: Position, problems: list[PlacedProblem]) -> list[tuple[MatrixValue, ...]]:
-    """The settings of each item: every combination of a mapping's lists, or the mappings of a list one by one."""
+def read_matrix(matrix: object, position: Position, problems: list[PlacedProblem]) -> list[tuple[MatrixSetting, ...]]:
+    """Returns the items: every combination of a mapping's lists, or the mappings of a list one by one.
+
+    If the matrix has problems, they are added to `problems` and there are no items.
+    """
     problems_before = len(problems)
-    items: Iterable[tuple[MatrixValue, ...]]
+    items: Iterable[tuple[MatrixSetting, ...]]
     if isinstance(matrix, PlacedDict) and matrix:
         axes = [list(_axis(matrix, path, problems)) for path in matrix]
         problems += _path_problems([axis[0] for axis in axes if axis])
@@ -51,8 +58,11 @@ def read_matrix(matrix: object, position: Position, problems: list[PlacedProblem
     return list(items) if len(problems) == problems_before else []
 
 
-def label(settings: tuple[MatrixValue, ...]) -> list[str]:
-    """`["lr=0.1"]` for `tune.config.lr`; a path is shown whole only if another ends in the same key."""
+def label(settings: tuple[MatrixSetting, ...]) -> list[str]:
+    """Returns the parts of an item's name, such as `["lr=0.1"]` for `tune.config.lr`.
+
+    A path is shown whole only if another ends in the same key.
+    """
     endings = [setting.path.rpartition(".")[2] for setting in settings]
     uses = Counter(endings)
     labels = []
@@ -64,8 +74,8 @@ def label(settings: tuple[MatrixValue, ...]) -> list[str]:
     return labels
 
 
-def apply(document: PlacedDict, settings: tuple[MatrixValue, ...], problems: list[PlacedProblem]) -> PlacedDict:
-    """A copy of the document with the settings made. What an alias shares with another place is left alone."""
+def apply(document: PlacedDict, settings: tuple[MatrixSetting, ...], problems: list[PlacedProblem]) -> PlacedDict:
+    """Returns a copy of the document with the settings made. What an alias shares with another place stays."""
     for setting in settings:
         try:
             document = _replace(document, setting.path.split("."), setting)
@@ -74,7 +84,8 @@ def apply(document: PlacedDict, settings: tuple[MatrixValue, ...], problems: lis
     return document
 
 
-def _axis(matrix: PlacedDict, path: str, problems: list[PlacedProblem]) -> Iterator[MatrixValue]:
+def _axis(matrix: PlacedDict, path: str, problems: list[PlacedProblem]) -> Iterator[MatrixSetting]:
+    """Yields a setting for each value in the list of one path."""
     values = matrix[path]
     if not isinstance(values, PlacedList) or not values:
         got = "an empty one" if values == [] else describe(values)
@@ -83,36 +94,38 @@ def _axis(matrix: PlacedDict, path: str, problems: list[PlacedProblem]) -> Itera
         )
         return
     for index, value in enumerate(values):
-        yield MatrixValue(str(path), value, matrix.key_positions[path], values.positions[index], index + 1)
+        yield MatrixSetting(str(path), value, matrix.key_positions[path], values.positions[index], index + 1)
 
 
-def _row(row: PlacedDict, number: int) -> tuple[MatrixValue, ...]:
+def _row(row: PlacedDict, number: int) -> tuple[MatrixSetting, ...]:
     return tuple(
-        MatrixValue(str(path), row[path], row.key_positions[path], row.positions[path], number) for path in row
+        MatrixSetting(str(path), row[path], row.key_positions[path], row.positions[path], number) for path in row
     )
 
 
-def _path_problems(settings: Sequence[MatrixValue]) -> Iterator[PlacedProblem]:
+def _path_problems(settings: Sequence[MatrixSetting]) -> Iterator[PlacedProblem]:
     if len(settings) > _MAX_PATHS:
         yield PlacedProblem(settings[_MAX_PATHS].path_position, f"matrix: more than the limit of {_MAX_PATHS} paths")
         return
     paths = {setting.path for setting in settings}
     for setting in settings:
         steps = setting.path.split(".")
+        outer = [path for path in paths if setting.path.startswith(f"{path}.")]
         if not all(steps) or len(steps) > MAX_DEPTH // 2:
             cause = f"is not a path of 1 to {MAX_DEPTH // 2} keys joined by dots"
         elif canonical(steps[0]) not in Scenario.keys_in_yaml():
             match = nearest(steps[0], Scenario.keys_in_yaml(), cutoff=0.7)
             example = ".".join([match, *steps[1:]]) if match else f"tune.config.{steps[-1]}"
             cause = f"is not a path from the top of the scenario; did you mean {example!r}?"
-        elif outer := paths.intersection(".".join(steps[:end]) for end in range(1, len(steps))):
+        elif outer:
             cause = f"lies inside {min(outer)!r}, which the matrix also sets"
         else:
             continue
         yield PlacedProblem(setting.path_position, f"matrix: {setting.path!r} {cause}")
 
 
-def _replace(node: object, steps: list[str], setting: MatrixValue) -> Any:
+def _replace(node: object, steps: list[str], setting: MatrixSetting) -> Any:
+    """Returns a copy of `node` with the setting's value at `steps`. Missing mappings on the way are created."""
     if not steps:
         return setting.value
     step, rest = steps[0], steps[1:]
@@ -122,7 +135,8 @@ def _replace(node: object, steps: list[str], setting: MatrixValue) -> Any:
         node = PlacedDict()
     if not isinstance(node, PlacedDict):
         raise MatrixError(f"{step!r} would be inside {describe(node)}")
-    if (key := written_key(node, step)) not in (None, step):
+    key = written_key(node, step)
+    if key not in (None, step):
         raise MatrixError(f"the scenario spells {step!r} as {key!r}")
     copy = node.without()
     value = _replace(node.get(step), rest, setting)
@@ -133,7 +147,7 @@ def _replace(node: object, steps: list[str], setting: MatrixValue) -> Any:
     return copy
 
 
-def _replace_item(items: PlacedList, step: str, rest: list[str], setting: MatrixValue) -> PlacedList:
+def _replace_item(items: PlacedList, step: str, rest: list[str], setting: MatrixSetting) -> PlacedList:
     if step not in map(str, range(len(items))):
         raise MatrixError(f"{step!r} is not an index, from 0, of a list of {len(items)}")
     copy = PlacedList()

@@ -1,4 +1,8 @@
-"""A whole scenario."""
+"""`Scenario`, the model of a whole scenario: its top-level keys, and the rules that span its sections.
+
+`loading` builds it, and everything that plans, runs or reports a scenario reads it. Fields are validated in their order
+here, so the validator of one sees those above it in `info.data`, except for any that had a problem.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,7 +23,13 @@ from placement_checks.scenario.reading.problems import KeyPath, Problem
 from placement_checks.scenario.reading.tree import written_key
 from placement_checks.scenario.sections.actors import ActorSpec
 from placement_checks.scenario.sections.devices import MAX_GPUS, CardRequest, Cards, devices_of
-from placement_checks.scenario.sections.expectations import DEFAULT_CHECKS, CheckName, Expectations, KnownFailure
+from placement_checks.scenario.sections.expectations import (
+    CHECKS_OF_SEVERAL_TRIALS,
+    DEFAULT_CHECKS,
+    CheckName,
+    Expectations,
+    KnownFailure,
+)
 from placement_checks.scenario.sections.groups import GroupSpec
 from placement_checks.scenario.sections.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.sections.quirks import QuirkSpec, WrittenQuirks
@@ -36,11 +46,12 @@ from placement_checks.scenario.values.targets import Target
 
 _MAX_NODES = 16
 _FROM_NODES: Any = object()
+"""The default of `gpus`, which its validator replaces with the cards of the `nodes`."""
 
 
 @dataclass(frozen=True)
 class WorkloadKey:
-    """Marks the keys of which a scenario has exactly one, to say what it runs."""
+    """A mark on the fields that say what a scenario runs. A scenario has exactly one of them."""
 
     by_name: bool = False
     """Whether its value maps names to sections, rather than being one."""
@@ -98,7 +109,7 @@ class Scenario(Section):
 
     @property
     def kind(self) -> str:
-        """The key of its workload."""
+        """The key that says what it runs, such as `tune`."""
         return next(key for key in WORKLOADS if getattr(self, key))
 
     @property
@@ -127,11 +138,11 @@ class Scenario(Section):
     @property
     def targets(self) -> dict[KeyPath, Target]:
         """All the code that its workload names, by the keys that lead there."""
-        found: dict[KeyPath, Target] = {}
+        targets: dict[KeyPath, Target] = {}
         for path, section in workload_sections(dict(self)).items():
-            found |= {(*path, key): value for key, value in section.items() if isinstance(value, Target)}
-            found |= {(*path, "config", *keys): target for keys, target in section.get("config_targets", {}).items()}
-        return found
+            targets |= {(*path, key): value for key, value in section.items() if isinstance(value, Target)}
+            targets |= {(*path, "config", *keys): target for keys, target in section.get("config_targets", {}).items()}
+        return targets
 
     @property
     def runtime_envs(self) -> dict[KeyPath, dict[str, Any]]:
@@ -140,7 +151,7 @@ class Scenario(Section):
 
     @property
     def public_name(self) -> str:
-        """For all that is written. A matrix item is named after its values, of which one may be a secret."""
+        """Its name with secrets masked, for all output. A matrix item is named after values, which may be secret."""
         if "[" not in self.name:
             return self.name
         from placement_checks.evidence.redaction import Redactor  # 30 ms that `validate` can do without
@@ -150,10 +161,11 @@ class Scenario(Section):
     @property
     def import_folders(self) -> list[Path]:
         """The scenario's folder, then that of every file named in a target."""
-        return list(dict.fromkeys([self.folder, *(it.file.parent for it in self.targets.values() if it.file)]))
+        folders = [target.file.parent for target in self.targets.values() if target.file]
+        return list(dict.fromkeys([self.folder, *folders]))
 
     def as_document(self) -> dict[str, Any]:
-        """The scenario as it was understood, in strict JSON's types. `from_mapping` reads it back."""
+        """Returns the scenario as it was understood, in strict JSON's types. `from_mapping` reads it back."""
         document = {**self.written(), "timeout": self.timeout, "exclusive": self.exclusive}
         if not self.nodes and not any(card.written() for card in self.gpus):
             document["gpus"] = len(self.gpus)
@@ -162,7 +174,7 @@ class Scenario(Section):
         return {key: as_json(_plain(document[key])) for key in self.keys_in_yaml() if key in document}
 
     def __eq__(self, other: object) -> bool:
-        """`path` is left out: it is one of many spellings of the same place."""
+        """Compares all fields but `path`, which is one of many spellings of the same place."""
         return isinstance(other, Scenario) and dict(self) | {"path": None} == dict(other) | {"path": None}
 
     @classmethod
@@ -179,14 +191,15 @@ class Scenario(Section):
         given.update(name=around.name, path=around.path, folder=around.folder)
         around.has_trials = "tune" in given
         yield from _machine_problems(given)
-        if isinstance(actors := given.get("actors"), Mapping):
+        actors = given.get("actors")
+        if isinstance(actors, Mapping):
             around.actors = actors
             if not actors:
                 yield Problem(("actors",), "needs at least one actor")
             elif len({str(name).strip() for name in actors}) < len(actors):
                 yield Problem(("actors",), "two actors have the same name")
-        else:
-            for key in sorted({"placement_groups", "steps"} & given.keys() if "actors" not in given else ()):
+        elif "actors" not in given:
+            for key in sorted({"placement_groups", "steps"} & given.keys()):
                 del given[key]
                 yield Problem((key,), f"{key!r} goes with 'actors'", at_key=True)
         kinds = [kind for kind in WORKLOADS if kind in given]
@@ -194,8 +207,9 @@ class Scenario(Section):
             yield Problem((kinds[1],), f"give either {kinds[0]!r} or {kinds[1]!r}, not both", at_key=True)
         elif not kinds:
             yield Problem((), f"a scenario needs {' or '.join(map(repr, WORKLOADS))}, to say what it runs")
-        if isinstance(known := given.get("reproduces"), Mapping):
-            versions = known.get(written_key(known, "ray"))
+        reproduces = given.get("reproduces")
+        if isinstance(reproduces, Mapping):
+            versions = reproduces.get(written_key(reproduces, "ray"))
             given["reproduces_on_ray"] = None if versions is None else str(versions).strip()
 
     @model_validator(mode="after")
@@ -210,7 +224,7 @@ class Scenario(Section):
         if isinstance(value, list | tuple) and not 1 <= len(value) <= _MAX_NODES:
             raise ValueError(f"a scenario can have from 1 to {_MAX_NODES} nodes, got {len(value):,}")
         nodes: tuple[NodeSpec, ...] = handler(value)
-        cards_by_host(nodes)
+        cards_by_host(nodes)  # raises if the nodes of one host disagree
         return nodes
 
     @field_validator("gpus", mode="wrap")
@@ -226,7 +240,7 @@ class Scenario(Section):
     @field_validator("exclusive")
     @classmethod
     def _implied_by_masks(cls, exclusive: bool, info: ValidationInfo) -> bool:
-        """Such a scenario can reach cards beyond its own, whatever the file says."""
+        """Makes a scenario exclusive if it can reach cards beyond its own, whatever the file says."""
         variables = list(info.data.get("env", {}))
         for runtime_env in runtime_envs(info.data).values():
             variables += runtime_env.get("env_vars", {})
@@ -238,14 +252,16 @@ class Scenario(Section):
         tune = info.data.get("tune")
         tasks = [step.tasks.run for step in info.data.get("steps", ()) if step.tasks]
         problems = list(names_of_nothing(expect.waived, tune, info.data.get("actors"), tasks))
-        if tune and tune.trial_count == 1 and expect.runs("apart"):
-            problems.append(Problem(("apart",), "there is a single trial; give `num_samples`, or a grid"))
+        if tune and tune.trial_count == 1:
+            cause = "there is a single trial; give `num_samples`, or a grid"
+            problems += (Problem((check,), cause) for check in CHECKS_OF_SEVERAL_TRIALS if expect.runs(check))
         refuse(problems)
         return expect
 
     @field_validator("reproduces", mode="before", json_schema_input_type=list[CheckName] | KnownFailure)
     @classmethod
     def _names_checks_that_run(cls, value: Any, info: ValidationInfo) -> tuple[str, ...]:
+        """Reads `reproduces`. Its short form, one name or a list, is read as the `checks` of the long form."""
         is_short = not isinstance(value, Mapping)
         written = {"checks": [value] if isinstance(value, str) else value} if is_short else value
         checks: tuple[str, ...] = ()
@@ -266,26 +282,32 @@ WORKLOADS = {
     for mark in field.metadata
     if isinstance(mark, WorkloadKey)
 }
+"""The keys that can say what a scenario runs."""
 
 
 def workload_sections(scenario: Mapping[str, Any]) -> dict[KeyPath, dict[str, Any]]:
-    """The mappings that describe the workload, such as each actor's, in a scenario's fields or in its document."""
-    found: dict[KeyPath, Any] = {}
+    """Returns the mappings that describe the workload, such as each actor's, by the keys that lead there.
+
+    `scenario` is either the fields of a `Scenario` or its document.
+    """
+    sections: dict[KeyPath, Any] = {}
     for key, mark in WORKLOADS.items():
         value = scenario.get(key)
-        is_named = mark.by_name and isinstance(value, dict)
-        found |= {(key, name): section for name, section in scenario[key].items()} if is_named else {(key,): value}
+        if mark.by_name and isinstance(value, dict):
+            sections |= {(key, name): section for name, section in value.items()}
+        else:
+            sections[key,] = value
     steps = scenario.get("steps")
     for number, step in enumerate(steps if isinstance(steps, list | tuple) else ()):
-        found["steps", number, "tasks"] = dict(step).get("tasks") if isinstance(step, dict | Section) else None
-    return {path: dict(section) for path, section in found.items() if isinstance(section, dict | Section)}
+        sections["steps", number, "tasks"] = dict(step).get("tasks") if isinstance(step, dict | Section) else None
+    return {path: dict(section) for path, section in sections.items() if isinstance(section, dict | Section)}
 
 
 def runtime_envs(scenario: Mapping[str, Any]) -> dict[KeyPath, dict[str, Any]]:
-    """Every `runtime_env` in a scenario's fields or in its document."""
+    """Returns every `runtime_env` in a scenario's fields or in its document, by the keys that lead there."""
     sections: dict[KeyPath, Mapping[str, Any]] = {(): scenario, **workload_sections(scenario)}
-    found = {(*path, "runtime_env"): section.get("runtime_env") for path, section in sections.items()}
-    return {path: runtime_env for path, runtime_env in found.items() if isinstance(runtime_env, dict)}
+    tables = {(*path, "runtime_env"): section.get("runtime_env") for path, section in sections.items()}
+    return {path: runtime_env for path, runtime_env in tables.items() if isinstance(runtime_env, dict)}
 
 
 def _machine_problems(given: Mapping[str, Any]) -> Iterator[Problem]:
@@ -305,6 +327,7 @@ def _checks_that_cannot_fail(checks: tuple[str, ...], expect: Expectations | Non
 
 
 def _plain(value: Any) -> Any:
+    """Turns the value of a field back into the data that a file would hold."""
     match value:
         case Path():
             return str(value)

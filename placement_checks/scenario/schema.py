@@ -1,4 +1,7 @@
-"""The format as a JSON Schema, for editors."""
+"""Describes the scenario format as a JSON Schema, which `placement-checks schema` prints for editors.
+
+Pydantic derives most of it from the models. What is read before the models see it, such as `matrix`, is added here.
+"""
 
 from typing import Any
 
@@ -21,7 +24,7 @@ _TUNE_ENV = {"description": "RLlib's environment, as in Ray's experiment files; 
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Describes what a file holds rather than what the models do."""
+    """A schema generator for what a file holds: it leaves out derived fields, null, and the titles of fields."""
 
     def field_is_present(self, field: Any) -> bool:
         return not field.get("serialization_exclude")
@@ -40,7 +43,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
-    """A schema of the usual spellings. The loader accepts more of them, and checks more than a schema can."""
+    """Returns a schema of the usual spellings. The loader accepts more of them, and checks more than a schema can."""
     schema = Scenario.model_json_schema(schema_generator=_AsWritten)
     schema["properties"]["matrix"] = _MATRIX
     schema["patternProperties"] = {f"^{ANCHOR_PREFIX}": {"description": "Ignored; a place for YAML anchors."}}

@@ -1,4 +1,4 @@
-"""Finding and reading scenario files."""
+"""Finds scenario files and reads their bytes, for `loading`. A missing file is reported with the likely slip."""
 
 import os
 import stat
@@ -12,8 +12,8 @@ _SUFFIXES = (".yaml", ".yml")
 
 
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """The given files, and the `.yaml` and `.yml` files under the given folders: sorted, and each once."""
-    found: dict[str, Path] = {}
+    """Returns the given files, and the `.yaml` and `.yml` files under the given folders, sorted and each once."""
+    by_real_path: dict[str, Path] = {}
     problems = []
     for path in map(Path, paths):
         try:
@@ -24,14 +24,14 @@ def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
         if not files:
             problems.append(f"{path}: this folder holds no .yaml or .yml file")
         for file in files:
-            found.setdefault(os.path.realpath(file), file)
+            by_real_path.setdefault(os.path.realpath(file), file)
     if problems:
         raise ScenarioError("\n".join(problems))
-    return sorted(found.values())
+    return sorted(by_real_path.values())
 
 
 def read_file(path: Path) -> bytes:
-    """The content of a scenario file that is within the limit of size."""
+    """Returns a file's bytes. Raises `ScenarioError` if it cannot be read, and `UnreadableError` if it is too large."""
     try:
         if path.is_dir():
             raise ScenarioError(f"{path}: this is a folder, not a scenario file")
@@ -45,7 +45,7 @@ def read_file(path: Path) -> bytes:
 
 
 def similar_name(missing: Path) -> str | None:
-    """The name in the same folder that a missing file's name is probably a slip for."""
+    """Returns the name in the same folder that a missing file's name is probably a slip for, if there is one."""
     try:
         return nearest(missing.name, set(os.listdir(missing.parent)) - {missing.name}, cutoff=0.8)
     except OSError:
@@ -66,7 +66,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 
 def _raise(error: OSError) -> None:
-    """By default `os.walk` skips a folder that it cannot read, and its scenarios would silently not run."""
+    """Stops `os.walk` at a folder that it cannot read. It would skip that, and its scenarios would silently not run."""
     raise error
 
 

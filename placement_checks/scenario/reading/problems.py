@@ -1,4 +1,8 @@
-"""What is wrong with a scenario, where, and how to say so."""
+"""The types in which all of `scenario` says what is wrong and where, and the words that its messages share.
+
+A validator knows only keys, and reports a `Problem`. `loading` looks those keys up in the file to make a
+`PlacedProblem`, and at the end raises one `ScenarioError` with all of them.
+"""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -7,6 +11,7 @@ from typing import NamedTuple
 from placement_checks.errors import UsageError
 
 KeyPath = tuple[str | int, ...]
+"""The keys and list indices that lead to a value."""
 
 
 class ScenarioError(UsageError):
@@ -21,7 +26,7 @@ class Position(NamedTuple):
 
     @classmethod
     def after(cls, text: str) -> "Position":
-        """The place of the character that follows `text`."""
+        """Returns the place of the character that follows `text`."""
         return cls(text.count("\n") + 1, len(text) - text.rfind("\n"))
 
 
@@ -34,6 +39,7 @@ class Problem(NamedTuple):
     """The problem is in the last key of the path rather than in its value."""
 
     def under(self, *keys: str | int) -> "Problem":
+        """Returns this problem as seen from further up, with `keys` in front of its path."""
         return self._replace(path=(*keys, *self.path))
 
     def __str__(self) -> str:
@@ -58,22 +64,22 @@ class UnreadableError(Exception):
 
 
 def suggestion(word: str, choices: Iterable[str], *, noun: str = "keys") -> str:
-    """The end of a message about an unknown `word`: the nearest choice or, if none is near, all of them."""
+    """Returns the end of a message about an unknown `word`: the nearest choice or, if none is near, all of them."""
     choices = list(choices)
     longer = [choice for choice in choices if len(word) > 3 and choice.startswith(word)]
-    if match := nearest(word, longer, cutoff=0) or nearest(word, choices):
-        return f"did you mean {match!r}?"
-    return f"valid {noun}: {', '.join(choices)}"
+    match = nearest(word, longer, cutoff=0) or nearest(word, choices)
+    return f"did you mean {match!r}?" if match else f"valid {noun}: {', '.join(choices)}"
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Returns the choice most like `word` in any letter case, if their likeness, from 0 to 1, reaches `cutoff`."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 
 def describe(value: object) -> str:
-    """A value as a message names it."""
+    """Returns the words for a value in a message that says "expected ..., got ..."."""
     if isinstance(value, Mapping):
         return "a mapping"
     if isinstance(value, list | tuple):

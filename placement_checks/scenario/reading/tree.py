@@ -1,6 +1,8 @@
-"""YAML data that remembers where and how it was typed.
+"""The types of YAML data that remembers where and how it was typed, and ways to look keys up in it.
 
-Scalars stay text until a field reads them, since only the field knows whether `01` is a mask or a number.
+`yaml_reader` builds such a tree, the models read it as ordinary dicts and lists, and `loading` finds the line of each
+problem in it. Scalars stay text until a field reads them, since only the field knows whether `01` is a value of
+`CUDA_VISIBLE_DEVICES` or a number.
 """
 
 from collections.abc import Mapping
@@ -10,7 +12,7 @@ from placement_checks.scenario.reading.problems import KeyPath, Position, Proble
 
 MAX_DEPTH = 32
 MAX_VALUES = 10_000
-"""Keys and values in one file, with every alias counted as what it stands for."""
+"""The most keys and values in one file, with every alias counted as what it stands for."""
 
 
 class Unquoted(str):
@@ -33,10 +35,11 @@ class PlacedDict(dict[str, Any]):
         self.positions[key] = position
 
     def take(self, source: "PlacedDict", key: str) -> None:
+        """Copies one entry of `source`, with its positions."""
         self.put(key, source[key], source.key_positions[key], source.positions[key])
 
     def without(self, *keys: str) -> "PlacedDict":
-        """A shallow copy that lacks `keys`."""
+        """Returns a shallow copy that lacks `keys`."""
         copy = PlacedDict()
         for key in self:
             if key not in keys:
@@ -62,12 +65,12 @@ def is_blank(value: object) -> bool:
 
 
 def canonical(key: object) -> str:
-    """One spelling for a key of the format, whatever its letter case, and with `-` for `_`."""
+    """Returns the format's own spelling of a key: in lower case, and with `_` for `-` and for spaces."""
     return str(key).strip().lower().replace("-", "_").replace(" ", "_")
 
 
 def written_key(mapping: Mapping[Any, Any], key: object) -> Any:
-    """The key of `mapping` that spells `key`, or None."""
+    """Returns the key of `mapping` that is a spelling of `key`, or None."""
     if key in mapping:
         return key
     return next((written for written in mapping if canonical(written) == canonical(key)), None)
@@ -76,7 +79,8 @@ def written_key(mapping: Mapping[Any, Any], key: object) -> Any:
 def is_written(path: KeyPath, node: object) -> bool:
     """Whether the path leads to something below the top of the tree `node`."""
     for step in path:
-        if isinstance(node, dict) and (key := written_key(node, step)) is not None:
+        key = written_key(node, step) if isinstance(node, dict) else None
+        if isinstance(node, dict) and key is not None:
             node = node[key]
         elif isinstance(node, list) and isinstance(step, int) and step < len(node):
             node = node[step]
@@ -86,10 +90,14 @@ def is_written(path: KeyPath, node: object) -> bool:
 
 
 def locate(problem: Problem, node: object, position: Position) -> Position:
-    """Where a problem lies in the tree `node`; as near as it gets if its path leads to something not written."""
+    """Returns where a problem lies in the tree `node`, which starts at `position`.
+
+    If the problem's path leads to something that is not written, the answer is the last place on the way that is.
+    """
     key_position = position
     for step in problem.path:
-        if isinstance(node, PlacedDict) and (key := written_key(node, step)) is not None:
+        key = written_key(node, step) if isinstance(node, dict) else None
+        if isinstance(node, PlacedDict) and key is not None:
             node, key_position, position = node[key], node.key_positions[key], node.positions[key]
         elif isinstance(node, PlacedList) and isinstance(step, int) and step < len(node):
             node, key_position, position = node[step], node.positions[step], node.positions[step]

@@ -1,4 +1,7 @@
-"""The calls into ruamel.yaml: bytes to text, text to events or a syntax error in plain words, and data to text."""
+"""Has ruamel.yaml decode a file's bytes and parse the text into events, from which `yaml_reader` builds a tree.
+
+The library's errors are put into plain words, with a fix for the slips that people make most.
+"""
 
 import io
 import re
@@ -15,7 +18,7 @@ LOOKALIKE_SPACES = "\u00a0\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
 
 
 def decode(content: bytes) -> str:
-    """The text of a file, without byte-order marks and with `\\n` for every line ending. Raises `UnreadableError`."""
+    """Returns a file's text, without byte-order marks and with `\\n` for each line ending. Raises `UnreadableError`."""
     reader = Reader(None)
     try:
         reader.stream = content
@@ -32,7 +35,7 @@ def decode(content: bytes) -> str:
 
 
 def events(text: str) -> Iterator[Any]:
-    """The parser's events for decoded text. Raises `UnreadableError`."""
+    """Yields the parser's events for decoded text. Raises `UnreadableError`."""
     spaced = "\n".join(map(_without_inner_tabs, text.split("\n"))) if "\t" in text else text
     try:
         yield from YAML(typ="safe", pure=True).parse(spaced)
@@ -59,7 +62,10 @@ def _tidy(text: str) -> str:
 
 
 def _without_inner_tabs(line: str) -> str:
-    """The parser refuses some tabs that YAML allows between tokens. Spaces keep every position as it is."""
+    """Replaces the tabs that are not indentation with spaces, which keeps every position as it is.
+
+    The parser refuses some tabs that YAML allows between tokens.
+    """
     content = line.lstrip(" \t")
     indentation = line[: len(line) - len(content)] if content[:1] not in ("", "#") else ""
     return indentation + line[len(indentation) :].replace("\t", " ")
@@ -69,8 +75,9 @@ def _syntax_error(error: Any, text: str) -> UnreadableError:
     mark = error.problem_mark or error.context_mark
     start = text.rfind("\n", 0, mark.index) + 1
     line = text[start:].partition("\n")[0]
-    # The parser often stumbles only on the line after such a space.
-    if space := re.search(f"(?m)^[^#\n'\"]*?(?:^|(?<=[-: ]))([{LOOKALIKE_SPACES}])", text[: start + len(line)]):
+    # The parser often stumbles only on the line after a character that looks like a space.
+    space = re.search(f"(?m)^[^#\n'\"]*?(?:^|(?<=[-: ]))([{LOOKALIKE_SPACES}])", text[: start + len(line)])
+    if space:
         cause = "invalid YAML: a no-break or zero-width space; write a plain space"
         return UnreadableError(Position.after(text[: space.start(1)]), cause)
     if re.match(r" *\t", line):

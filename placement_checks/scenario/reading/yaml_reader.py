@@ -1,7 +1,8 @@
-"""The parser's events to trees with positions.
+"""Builds trees with positions from the YAML parser's events, for `loading`.
 
-Built on events rather than on a loader: no tag can construct anything, an alias is counted before it
-is followed, and scalars reach the fields as they were typed.
+It uses events rather than the library's loader, so that no tag can construct anything, an alias is counted before it is
+followed, and scalars reach the fields as they were typed. It also reports what is valid YAML and yet plainly not what
+its author meant, such as curly quotes or a decimal comma.
 """
 
 import itertools
@@ -38,6 +39,8 @@ class Tree(NamedTuple):
 
 
 class _YamlNode(NamedTuple):
+    """A value that has been built, with the offsets of its first event in the text, and how deeply it nests."""
+
     value: Any
     position: Position
     start: int
@@ -46,18 +49,27 @@ class _YamlNode(NamedTuple):
 
 
 def read_documents(content: bytes, problems: list[PlacedProblem]) -> list[Tree]:
-    """The documents of a file that are not empty. Problems that leave the rest readable are added to `problems`."""
+    """Returns the documents of a file that are not empty.
+
+    A problem that leaves the rest readable is added to `problems`. Any other raises `UnreadableError`.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return list(_TreeBuilder(decode(content), problems).documents())
 
 
 class _TreeBuilder:
+    """A reader of the events of one file, which counts values against the limits as it builds them.
+
+    `read_documents` makes one, and goes through `documents` once.
+    """
+
     def __init__(self, text: str, problems: list[PlacedProblem]) -> None:
         self._text = text
         self._stream = events(text)
         self._problems = problems
         self._anchors: dict[str, tuple[_YamlNode, int]] = {}
+        """Each anchor's node, and how many keys and values an alias of it stands for."""
         self._size = 0
 
     def documents(self) -> Iterator[Tree]:
@@ -73,6 +85,7 @@ class _TreeBuilder:
         self._problems.append(PlacedProblem(position, cause))
 
     def _node(self, event: Any, depth: int) -> _YamlNode:
+        """Builds the value that begins with this event, and takes the rest of its events from the stream."""
         position = position_of(event.start_mark)
         if isinstance(event, AliasEvent):
             return self._alias(event, position, depth)
@@ -93,7 +106,9 @@ class _TreeBuilder:
         return node
 
     def _children(self, depth: int) -> Iterator[_YamlNode]:
-        while not isinstance(event := next(self._stream), CollectionEndEvent):
+        for event in self._stream:
+            if isinstance(event, CollectionEndEvent):
+                return
             yield self._node(event, depth)
 
     def _alias(self, event: Any, position: Position, depth: int) -> _YamlNode:
@@ -113,6 +128,7 @@ class _TreeBuilder:
             raise UnreadableError(position, f"more than the limit of {MAX_VALUES:,} keys and values, counting aliases")
 
     def _tag(self, event: Any, position: Position) -> str | None:
+        """Returns the short name of the event's tag, if it has one, and reports a tag that is not allowed."""
         if event.tag is None:
             return None
         name = str(event.tag).removeprefix(_TAG_PREFIX)
@@ -132,7 +148,8 @@ class _TreeBuilder:
             return value
         if tag == "float" and value.lstrip("+-").isdecimal():
             value += ".0"
-        if cause := _lookalike(value):
+        cause = _lookalike_problem(value)
+        if cause:
             self._report(position, cause)
         return None if value in _NULLS or tag == "null" else Unquoted(value)
 
@@ -145,7 +162,7 @@ class _TreeBuilder:
         return result
 
     def _check_decimal_commas(self, items: list[_YamlNode]) -> None:
-        """`[0,5]` is two numbers, but whoever typed `[0,5, 0,25]` did not mean four."""
+        """Reports commas that may be decimal. `[0,5]` is two numbers, but whoever typed `[0,5, 0,25]` meant two too."""
         gaps = [(self._text[left.end : right.start], left, right) for left, right in itertools.pairwise(items)]
         if any(gap != "," and "\n" not in gap for gap, _, _ in gaps):
             for gap, left, right in gaps:
@@ -174,6 +191,7 @@ class _TreeBuilder:
         return result
 
     def _merge(self, result: PlacedDict, merge: _YamlNode) -> None:
+        """Adds what `<<` names to `result`, except for the keys that are there already."""
         for source in merge.value if isinstance(merge.value, list) else [merge.value]:
             if not isinstance(source, PlacedDict):
                 self._report(merge.position, f"<< merges mappings, not {describe(source)}")
@@ -183,7 +201,10 @@ class _TreeBuilder:
                     result.take(source, key)
 
     def _rejoin_commas(self, pairs: list[tuple[_YamlNode, _YamlNode]]) -> list[tuple[_YamlNode, _YamlNode]]:
-        """To YAML, `{MASK: 0,1}` is `MASK: 0` and a key `1` without a value. To its author it is one mask."""
+        """Joins a list of devices that YAML has split at its commas, and reports any other key without a value.
+
+        To YAML, `{CUDA_VISIBLE_DEVICES: 0,1}` has the value `0` and a key `1`. To its author the value is `0,1`.
+        """
         joined: list[tuple[_YamlNode, _YamlNode]] = []
         for key, value in pairs:
             if not is_blank(value.value) or _COLON.match(self._text, key.end) or not isinstance(key.value, str):
@@ -198,14 +219,15 @@ class _TreeBuilder:
         return joined
 
     def _continues(self, value: _YamlNode, key: _YamlNode) -> bool:
+        """Whether a key without a value is really the next device of the list in `value`."""
         unquoted = isinstance(value.value, Unquoted) and isinstance(key.value, Unquoted)
         is_mask_entry = re.match(r"-?\d|GPU-|MIG-", key.value) is not None and ":" not in key.value
         is_adjacent = not is_blank(value.value) and self._text[value.end : key.start] == ","
         return unquoted and is_mask_entry and is_adjacent
 
 
-def _lookalike(value: str) -> str | None:
-    """What a word processor or a web page left in an unquoted scalar, where YAML takes it for part of the text."""
+def _lookalike_problem(value: str) -> str | None:
+    """Reports what a word processor or a web page left in an unquoted scalar, where YAML takes it for text."""
     if value.isascii():
         return None
     if value[0] in LOOKALIKE_SPACES or value[-1] in LOOKALIKE_SPACES or re.search(f":[{LOOKALIKE_SPACES}]", value):

@@ -1,4 +1,7 @@
-"""The `actors:` form: plain Ray actors by name, and the tasks that its steps run."""
+"""Reads `actors:`, which lists plain Ray actors by name, and the tasks that `steps:` can run beside them.
+
+`workloads.actors` runs what these sections describe.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
@@ -65,12 +68,12 @@ class WorkSpec(Section):
     )
 
     def options(self) -> dict[str, Any]:
-        """Ray's options that were given, ready for `.options(**...)`. The placement group is not among them."""
+        """Returns Ray's options that were given, for `.options(**...)`. The placement group is not among them."""
         return {key: value for key, value in self.written().items() if key not in _NOT_RAY_OPTIONS}
 
     @property
     def bundle(self) -> Bundle:
-        """What one of them holds while it lives."""
+        """The resources that one actor or task holds while it lives."""
         return make_bundle(
             cpu=self._default_cpus if self.num_cpus is None else self.num_cpus,
             gpu=self.num_gpus or 0,
@@ -84,21 +87,22 @@ class WorkSpec(Section):
         return 1
 
     def index_of(self, number: int, groups: Mapping[str, GroupSpec]) -> int | None:
-        """The bundle at which the one with this number is aimed."""
+        """Returns the index of the bundle that the actor or task with this number is aimed at. None if Ray chooses."""
         if self.group and self.bundle_index == EACH:
             return number % len(groups[self.group].bundles)
         return self.bundle_index if isinstance(self.bundle_index, int) else None
 
     def lacks_cpus(self, groups: Mapping[str, GroupSpec]) -> bool:
-        """Whether Ray's default of one CPU could not be had in its bundles, so that it asks for none."""
+        """Whether it leaves `num_cpus` to Ray's default, and a bundle that it may land in has no CPU to give."""
         if self.group is None or self.num_cpus is not None:
             return False
         bundles = groups[self.group].bundles
         if isinstance(self.bundle_index, int):
             return "CPU" not in bundles[self.bundle_index]
-        return not all("CPU" in bundle for bundle in bundles if "GPU" in bundle or self.bundle_index == EACH) or (
-            not any("CPU" in bundle for bundle in bundles)
-        )
+        without_cpus = [bundle for bundle in bundles if "CPU" not in bundle]
+        if self.bundle_index == EACH:
+            return bool(without_cpus)
+        return without_cpus == bundles or any("GPU" in bundle for bundle in without_cpus)
 
     @classmethod
     def advice(cls, key: str) -> str | None:

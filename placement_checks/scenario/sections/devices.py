@@ -1,4 +1,7 @@
-"""The cards that a scenario asks for, and ways to name one of them."""
+"""Reads `gpus:`, the cards that a scenario asks for, and the selectors by which other sections name one card.
+
+`run.machines` matches the requests to real cards, or has the simulator build them.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -54,7 +57,8 @@ class CardRequest(Section):
     @field_validator("context")
     @classmethod
     def _fits_on_the_card(cls, context: int, info: ValidationInfo) -> int:
-        if (memory := _memory_of(info.data)) and context >= memory:
+        memory = _memory_of(info.data)
+        if memory and context >= memory:
             raise ValueError(f"a context of {format_size(context)} does not fit a card of {format_size(memory)}")
         return context
 
@@ -68,7 +72,8 @@ class CardRequest(Section):
     @field_validator("mig")
     @classmethod
     def _instances_fit(cls, sizes: tuple[int, ...], info: ValidationInfo) -> tuple[int, ...]:
-        if (memory := _memory_of(info.data)) and sum(sizes) * USABLE_PART > memory:
+        memory = _memory_of(info.data)
+        if memory and sum(sizes) * USABLE_PART > memory:
             raise ValueError(
                 f"instances of {format_size(sum(sizes))} in all do not fit a card of {format_size(memory)}"
             )
@@ -77,13 +82,15 @@ class CardRequest(Section):
     @field_validator("tenant")
     @classmethod
     def _tenant_fits(cls, tenant: int, info: ValidationInfo) -> int:
-        if (memory := next(iter(info.data.get("mig", ())), _memory_of(info.data))) and tenant > memory:
+        instances = info.data.get("mig")
+        memory = instances[0] if instances else _memory_of(info.data)
+        if memory and tenant > memory:
             raise ValueError(f"a tenant of {format_size(tenant)} does not fit in {format_size(memory)}")
         return tenant
 
 
 def _memory_of(fields: Mapping[str, Any]) -> int | None:
-    """None if the card's model or size is faulty."""
+    """Returns a card's memory from the fields read so far, or None if its model or size had a problem."""
     if not {"model", "memory"} <= fields.keys():
         return None
     memory: int = fields["memory"] or (cards.find(fields["model"] or "") or cards.DEFAULT_CARD).memory
@@ -91,7 +98,7 @@ def _memory_of(fields: Mapping[str, Any]) -> int | None:
 
 
 def devices_of(requests: Iterable[CardRequest]) -> tuple[CardRequest, ...]:
-    """Ray's GPUs: the cards, with each MIG instance in its card's place, as a card of its own size."""
+    """Returns what Ray counts as GPUs: the cards, with each MIG instance as a card of its own in its card's place."""
     return tuple(
         device
         for card in requests
@@ -129,6 +136,7 @@ class DeviceSelector(Section):
 
 
 def _expand_count(value: object) -> object:
+    """Turns a count into that many cards of any model, and holds a list to the limit."""
     if isinstance(value, list | tuple):
         if not 1 <= len(value) <= MAX_GPUS:
             raise ValueError(f"a scenario needs from 1 to {MAX_GPUS:,} GPUs, got {len(value):,}")

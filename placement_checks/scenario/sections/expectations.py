@@ -1,4 +1,8 @@
-"""`expect:` and `reproduces:`: which checks judge a scenario, and which it is known to fail."""
+"""Reads `expect:`, which says what checks judge a scenario, and `reproduces:`, which says what it is known to fail.
+
+No check is listed here. The keys of `expect:` and the types of their arguments come from the declarations in
+`checks.catalogue`, so a new check needs no change in this package.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -30,10 +34,13 @@ from placement_checks.scenario.values.section import Section, Surroundings, surr
 
 DEFAULT_CHECKS = tuple(name for name, check in checks().items() if check.by_default)
 REQUESTED_CHECKS = tuple(name for name, check in checks().items() if not check.by_default)
+CHECKS_OF_SEVERAL_TRIALS = tuple(name for name, check in checks().items() if check.argument is Argument.NAMES)
+"""The checks that can compare trials with each other, and so have nothing to judge in a single trial."""
 _ALL_TRIALS = "trials"
 
 
 def _check_holder(name: str, info: ValidationInfo) -> str:
+    """Refuses a name that is neither one of the scenario's actors nor, with `tune`, `trials`. A script may have any."""
     around = surroundings(info)
     if around.actors is not None:
         names = [str(actor).strip() for actor in around.actors]
@@ -49,7 +56,7 @@ _Holders = Annotated[tuple[_Holder, ...], BeforeValidator(as_names, json_schema_
 
 
 def _names_something(names: Any) -> Any:
-    """A check with nothing to compare would always pass."""
+    """Refuses an argument without names, with which a check would always pass, and one that repeats a name."""
     if not names:
         raise ValueError("names nothing; write false to turn the check off")
     if len(set(names)) < len(names):
@@ -64,7 +71,7 @@ def _names_two_actors(names: Any, info: ValidationInfo) -> Any:
 
 
 class _Switchable:
-    """Lets `false` stand for an argument. A plain union would report each fault once for either side."""
+    """An annotation that lets `false` stand for an argument. A plain union would report a problem for either side."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         argument = handler.generate_schema(get_args(source)[0])
@@ -79,6 +86,7 @@ class _Switchable:
 
 
 def _or_off(argument: Any, *validators: Any) -> Any:
+    """Returns the type of a check's argument that passes these validators, or is `false` to turn the check off."""
     checked = Annotated[(argument, *map(AfterValidator, validators))] if validators else argument
     return Annotated[checked | Literal[False], _Switchable()]
 
@@ -92,6 +100,7 @@ _TYPE_OF_ARGUMENT: dict[Argument, Any] = {
     Argument.NAMES: _or_off(_Holders, _names_two_actors),
 }
 
+# A model with a field for each built-in check. A type checker cannot follow a base class that is made at run time.
 if TYPE_CHECKING:
     _BuiltInChecks = Section
 else:
@@ -121,14 +130,17 @@ class Expectations(_BuiltInChecks):
         return {**super().written(), **self.custom}
 
     def as_dict(self) -> dict[str, Any]:
-        """The checks that were written, with their arguments as JSON holds them; sizes are in bytes."""
-        return {name: _plain(argument) for name, argument in self.written().items()}
+        """Returns the checks that were written, with their arguments as JSON holds them. Sizes are in bytes."""
+        return {name: _plain_argument(argument) for name, argument in self.written().items()}
 
     @property
     def waived(self) -> dict[str, list[str]]:
         """The names in each check's waiver."""
-        written = self.written().items()
-        return {name: it[waivers.KEY] for name, it in written if name in DEFAULT_CHECKS and isinstance(it, dict)}
+        return {
+            name: argument[waivers.KEY]
+            for name, argument in self.written().items()
+            if name in DEFAULT_CHECKS and isinstance(argument, dict)
+        }
 
     def runs(self, check: str) -> bool:
         """Whether the check judges the scenario, by default or on request."""
@@ -143,21 +155,21 @@ class Expectations(_BuiltInChecks):
 
     @classmethod
     def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterator[Problem]:
-        if custom := {key: given.pop(key) for key in list(given) if key not in cls.keys_in_yaml()}:
+        custom = {key: given.pop(key) for key in list(given) if key not in cls.keys_in_yaml()}
+        if custom:
             given["custom"] = custom
-        for check in (name for name, it in checks().items() if it.argument is Argument.ACTORS):
-            if around.has_trials and around.actors is None and boolean_or_none(given.get(check, False)) is not False:
-                del given[check]
-                yield Problem(
-                    (check,),
-                    f"{check!r} compares actors; for trials use on_device, apart or distinct_devices",
-                    at_key=True,
-                )
+        if not around.has_trials or around.actors is not None:
+            return
+        for name, check in checks().items():
+            if check.argument is Argument.ACTORS and boolean_or_none(given.get(name, False)) is not False:
+                del given[name]
+                cause = f"{name!r} compares actors; for trials use on_device, apart or distinct_devices"
+                yield Problem((name,), cause, at_key=True)
 
 
-def _plain(argument: Any) -> Any:
+def _plain_argument(argument: Any) -> Any:
     if isinstance(argument, dict):
-        return {key: it.written() if isinstance(it, Section) else it for key, it in argument.items()}
+        return {key: value.written() if isinstance(value, Section) else value for key, value in argument.items()}
     return list(argument) if isinstance(argument, tuple) else argument
 
 
@@ -171,7 +183,8 @@ def _is_one_actor(name: str, around: Surroundings) -> bool:
 
 
 def _read_check_name(value: object) -> str:
-    if (name := canonical(read_name(value))) not in checks() and not custom_checks.is_known(name):
+    name = canonical(read_name(value))
+    if name not in checks() and not custom_checks.is_known(name):
         raise ValueError(f"unknown check {value!r}; {suggestion(name, checks(), noun='checks')}")
     return name
 

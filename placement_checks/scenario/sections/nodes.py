@@ -1,4 +1,4 @@
-"""The `nodes:` form of a machine: several raylets, on one host or on many."""
+"""Reads `nodes:`, which describes a cluster of several Ray nodes, on one host or on many."""
 
 from collections.abc import Sequence
 
@@ -24,14 +24,15 @@ class NodeSpec(Section):
 
 
 def host_names(nodes: Sequence[NodeSpec]) -> list[str]:
-    """Each node's host. A node that names none has one to itself."""
+    """Returns each node's host. A node that names none gets one to itself, such as `host-1`."""
     named = {node.host for node in nodes}
-    unused = (name for number in range(1, 2 * len(nodes) + 1) if (name := f"host-{number}") not in named)
+    candidates = (f"host-{number}" for number in range(1, 2 * len(nodes) + 1))
+    unused = (name for name in candidates if name not in named)
     return [node.host or next(unused) for node in nodes]
 
 
 def cards_by_host(nodes: Sequence[NodeSpec]) -> dict[str, tuple[CardRequest, ...]]:
-    """Raises `ValueError` if the nodes do not make a cluster."""
+    """Returns each host's cards. Raises `ValueError` for a bad host name, or if the nodes of one host disagree."""
     cards: dict[str, tuple[CardRequest, ...]] = {}
     for host, node in zip(host_names(nodes), nodes, strict=True):
         if not all(character.isalnum() or character in "-_." for character in host):

@@ -1,4 +1,4 @@
-"""`quirks:`, the ways in which the simulated driver behaves as particular real ones do."""
+"""Reads `quirks:`, the ways in which the simulated driver is to behave as particular real ones do."""
 
 from typing import Annotated, Any
 
@@ -8,6 +8,7 @@ from placement_checks.scenario.values.scalars import Boolean, one_of, whole_numb
 from placement_checks.scenario.values.section import Section
 
 _BROKEN_MACHINES = ("driver_mismatch", "hang", "lost", "no_permission")
+"""Quirks that the simulator has, but under which no scenario could run."""
 
 
 def _switch(description: str) -> Any:
@@ -38,6 +39,7 @@ class QuirkSpec(Section):
 
     @property
     def active(self) -> dict[str, Any]:
+        """The quirks that are turned on, with their values."""
         return {name: value for name, value in self if value}
 
     @classmethod
@@ -53,6 +55,7 @@ class QuirkSpec(Section):
         return "a scenario needs a driver that answers for all its cards" if key in _BROKEN_MACHINES else None
 
 
+# The validator changes nothing. It is there to tell the schema of the short forms.
 WrittenQuirks = Annotated[
     QuirkSpec, BeforeValidator(lambda value: value, json_schema_input_type=QuirkSpec | list[str] | str)
 ]

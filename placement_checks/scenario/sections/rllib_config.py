@@ -1,4 +1,7 @@
-"""The parts of an RLlib config that are more than data: amounts of resources, and the user's classes."""
+"""Reads the parts of an RLlib config that are more than data: amounts of resources, and the user's classes.
+
+The `tune:` section uses it when `run` is an RLlib algorithm.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,9 +18,10 @@ _AMOUNT_PREFIXES = ("num_gpus", "num_cpus")
 
 
 def with_settings_read(value: Any, problems: list[Problem], path: KeyPath = ()) -> Any:
-    """A config as written, with RLlib's own settings read by what they are.
+    """Returns a copy of a config as written, in which RLlib's own settings are read by what they are.
 
-    None of them is a number as text, and RLlib would take `"false"` for true. Amounts may be fractions such as `1/8`.
+    Those are the keys of the config and of its `evaluation_config`. None of them wants a number as text, and RLlib
+    would take `"false"` for true, so such quotes come off. Amounts may be fractions such as `1/8`.
     """
     if isinstance(value, Mapping):
         return {key: with_settings_read(item, problems, (*path, key)) for key, item in value.items()}
@@ -37,7 +41,7 @@ def with_settings_read(value: Any, problems: list[Problem], path: KeyPath = ()) 
 
 
 def find_targets(config: dict[str, Any], folder: Path, problems: list[Problem]) -> dict[KeyPath, Target]:
-    """The strings of a config that name the user's code, by their paths."""
+    """Returns the strings of a config that name the user's code, as targets by their paths."""
     targets = {}
     for path, value in leaves(config):
         if isinstance(value, str) and _names_code(value, is_env=parameter_of(path) in _ENV_PARAMETERS):

@@ -1,4 +1,7 @@
-"""Tune's trial schedulers, by name."""
+"""Reads `scheduler:` under `tune:`, which names one of Tune's trial schedulers and gives its options.
+
+A search algorithm is written in the same way, so `searchers` shares `read_named` and `named_schema`.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
@@ -9,7 +12,7 @@ from placement_checks.scenario.reading.problems import Problem, describe, sugges
 from placement_checks.scenario.reading.tree import canonical, written_key
 from placement_checks.scenario.sections.search import SAMPLE_FROM, forms_in, search_problems
 from placement_checks.scenario.values.data import read_data, read_data_mapping
-from placement_checks.scenario.values.scalars import one_of, read_boolean, read_name, read_number
+from placement_checks.scenario.values.scalars import read_boolean, read_mode, read_name, read_number
 from placement_checks.scenario.values.section import refuse
 
 # `create_scheduler` drops options that it does not know without a word, so they are checked here.
@@ -33,7 +36,7 @@ _NAME_BY_SPELLING = {name.replace("_", ""): name for name in _OPTIONS} | {
     "populationbasedtraining": "pbt",
 }
 _SHOWN_NAMES = ("ASHA", "PBT", "PB2", "HyperBand", "median_stopping_rule", "FIFO")
-_OBJECTS = ("sampler", "storage", "space", "custom_explore_fn", "ax_client", "analysis")
+_OPTIONS_THAT_TAKE_OBJECTS = ("sampler", "storage", "space", "custom_explore_fn", "ax_client", "analysis")
 NEEDS_A_SCRIPT = "YAML cannot say that; write the search in Python, and run it with `script:`"
 
 
@@ -50,7 +53,8 @@ class SchedulerSpec(BaseModel):
 
 def _read_scheduler_name(value: object) -> str:
     written = read_name(value)
-    if name := _NAME_BY_SPELLING.get(canonical(written).replace("_", "").removesuffix("scheduler")):
+    name = _NAME_BY_SPELLING.get(canonical(written).replace("_", "").removesuffix("scheduler"))
+    if name:
         return name
     if ":" in written or any(word in canonical(written) for word in ("bohb", "resource", "replay")):
         raise ValueError(f"the scheduler {written!r} has no name here; {NEEDS_A_SCRIPT}")
@@ -64,7 +68,7 @@ def _read_option(option: str, value: object, problems: list[Problem]) -> Any:
         case "time_attr" | "metric":
             return read_name(value)
         case "mode":
-            return one_of("min", "max")(value)
+            return read_mode(value)
         case "perturbation_factors":
             return read_data(value, problems, (option,))
         case "hyperparam_mutations" | "hyperparam_bounds":
@@ -92,19 +96,25 @@ def read_named(
     option_of: Callable[[str, object, list[Problem]], Any],
     required: Mapping[str, str] | None = None,
 ) -> tuple[str, dict[str, Any]]:
-    """One of Tune's objects, written as its name or as a mapping of `name` and the options `known` for that."""
+    """Reads one of Tune's objects, written as its name or as a mapping of `name` and options, and returns both.
+
+    `name_of` reads the name, and `option_of` one option. By name, `known` lists the options and `required` has the one
+    that must be given. `example` is a name for messages.
+    """
     if not isinstance(value, str | Mapping):
         raise ValueError(f"expected a name such as {example}, or a mapping with a name, got {describe(value)}")
     written = {"name": value} if isinstance(value, str) else dict(value)
-    if (name_key := written_key(written, "name")) is None:
+    name_key = written_key(written, "name")
+    if name_key is None:
         raise ValueError("the key 'name' is required")
     name = name_of(written.pop(name_key))
     options: dict[str, Any] = {}
     problems: list[Problem] = []
     for key, item in written.items():
-        if (option := canonical(key)) not in known[name]:
+        option = canonical(key)
+        if option not in known[name]:
             advice = suggestion(option, known[name], noun="options") if known[name] else "it takes none"
-            if option in _OBJECTS:
+            if option in _OPTIONS_THAT_TAKE_OBJECTS:
                 advice = NEEDS_A_SCRIPT
             problems.append(Problem((str(key),), f"{name} has no option {key!r}; {advice}", at_key=True))
         elif option in options:
@@ -114,7 +124,8 @@ def read_named(
                 options[option] = option_of(option, item, problems)
             except ValueError as error:
                 problems.append(Problem((str(key),), str(error)))
-    if (needed := (required or {}).get(name)) and written_key(written, needed) is None:
+    needed = (required or {}).get(name)
+    if needed and written_key(written, needed) is None:
         problems.append(Problem((), f"{name} needs the option {needed!r}"))
     refuse(problems)
     return name, options

@@ -1,4 +1,4 @@
-"""The `script:` form: an unedited Python program."""
+"""Reads `script:`, which names an unedited Python program. `workloads.script` runs it."""
 
 import os
 import sys

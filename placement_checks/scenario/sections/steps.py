@@ -1,11 +1,16 @@
-"""`steps:`, the order in which the actors and placement groups of a scenario come and go."""
+"""Reads `steps:`, the order in which the actors and placement groups of a scenario come and go.
+
+A `Step` is what the user wrote. The `Timeline` plays the steps through without Ray, refuses those that are impossible,
+and turns each into a `Move` that says exactly which actors it affects. The workload that runs the actors, its planning,
+its bug reports and `hunt` all follow those moves.
+"""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
@@ -16,7 +21,7 @@ from placement_checks.scenario.values.scalars import Boolean, Duration, read_nam
 from placement_checks.scenario.values.section import Section, Surroundings
 
 Verb = Literal["create", "start", "kill", "restart", "remove", "tasks", "sleep"]
-VERBS: tuple[Verb, ...] = ("create", "start", "kill", "restart", "remove", "tasks", "sleep")
+VERBS: tuple[Verb, ...] = get_args(Verb)
 _ONE_ACTOR = re.compile(r"(.+)\[(\d{1,9})\]")
 
 
@@ -62,7 +67,7 @@ class Step(Section):
 
 
 class NumberedActor(NamedTuple):
-    """One of the actors of a name."""
+    """One of the `count` actors that an entry of `actors` stands for, numbered from 0."""
 
     name: str
     number: int
@@ -70,13 +75,13 @@ class NumberedActor(NamedTuple):
 
 @dataclass(frozen=True)
 class Move:
-    """A step, with its names looked up."""
+    """A step with its names resolved to the actors and groups that it affects."""
 
     step: int | None
     """Its index in `steps`. None for what is there from the beginning."""
     verb: Verb
     actors: tuple[NumberedActor, ...] = ()
-    """For `remove`, those that end with the groups."""
+    """The actors that it starts, kills or restarts or, for `remove`, that end with the groups."""
     groups: tuple[str, ...] = ()
     tasks: TaskSpec | None = None
     seconds: float = 0
@@ -84,7 +89,10 @@ class Move:
 
 
 class Timeline:
-    """All that happens in a scenario of actors, in order. Only without `problems` are its `moves` sound.
+    """All that is to happen in a scenario of actors, as `moves` in order.
+
+    `Scenario.timeline` makes one. The constructor plays all the steps through, and keeps track of which actors are up
+    and which groups exist. The moves are sound only if `problems` is empty, as it is for a scenario that has loaded.
 
     Thousands of steps may each name thousands of actors, so those of one name are handled as a set of numbers.
     """
@@ -97,22 +105,28 @@ class Timeline:
         self._up: dict[str, set[int]] = {name: set() for name in actors}
         self._existing: set[str] = set()
         self._restarts: dict[str, Counter[int]] = {name: Counter() for name in actors}
-        """Since each actor's start, where `max_restarts` limits them."""
+        """How often each actor has been restarted since its start. Counted only where `max_restarts` sets a limit."""
         for name, spec in actors.items():
             self._check_aim(spec, ("actors", name))
             if steps and spec.pin:
                 self._refuse(
                     ("actors", name, "pin"), "a pin lasts for the whole run, so it cannot stand beside 'steps'"
                 )
-        self._begin(steps)
+        self._add_opening_moves(steps)
         for number, step in enumerate(steps):
-            self._take(number, step)
+            self._add_move(number, step)
+
+    @property
+    def restarted(self) -> set[str]:
+        """The names of the actors that some step restarts."""
+        return {actor.name for move in self.moves if move.verb == "restart" for actor in move.actors}
 
     def label(self, actor: NumberedActor) -> str:
+        """Returns what reports call the actor: `name`, or `name[2]` if there are several."""
         return actor.name if self.actors[actor.name].count == 1 else f"{actor.name}[{actor.number}]"
 
     def named(self, text: str) -> list[NumberedActor]:
-        """The actors that a step means by `text`, which are none if it is unknown."""
+        """Returns the actors that a step means by `name` or `name[2]`, which are none if that is unknown."""
         name, numbers = self._meant_by(text)
         return [NumberedActor(name, number) for number in numbers]
 
@@ -124,37 +138,47 @@ class Timeline:
             return match[1], range(int(match[2]), int(match[2]) + 1)
         return text, range(0)
 
-    def _listed(self, name: str, numbers: Collection[int]) -> tuple[NumberedActor, ...]:
-        """In order. The moves that take all the actors of a name share one tuple."""
+    def _numbered(self, name: str, numbers: Collection[int]) -> tuple[NumberedActor, ...]:
+        """Returns these actors of one name, in order. The moves that take all of a name share one tuple."""
         if name not in self._everyone:
             self._everyone[name] = tuple(self.named(name))
         everyone = self._everyone[name]
         return everyone if len(numbers) == len(everyone) else tuple(everyone[number] for number in sorted(numbers))
 
-    def _begin(self, steps: Sequence[Step]) -> None:
-        """A group or an actor is there from the beginning, unless the first step that names it creates or starts it."""
-        first_of_group: dict[str, Verb] = {}
-        first_of_text: dict[str, Verb] = {}
-        for step in steps:
-            for name in step.create or step.remove or ():
-                first_of_group.setdefault(name, step.verb)
-            for text in step.start or step.kill or step.restart or ():
-                first_of_text.setdefault(text, step.verb)
-        first_of_actor = {actor: verb for text, verb in reversed(first_of_text.items()) for actor in self.named(text)}
-        created = {name for name, verb in first_of_group.items() if verb == "create"}
-        started = {actor for actor, verb in first_of_actor.items() if verb == "start"}
-        if groups := tuple(name for name in self.groups if name not in created):
+    def _add_opening_moves(self, steps: Sequence[Step]) -> None:
+        """Creates the groups and starts the actors that are there before the first step."""
+        late_groups, late_actors = self._late_arrivals(steps)
+        groups = tuple(name for name in self.groups if name not in late_groups)
+        if groups:
             self._existing.update(groups)
             self.moves.append(Move(None, "create", groups=groups))
-        if actors := tuple(actor for name in self.actors for actor in self.named(name) if actor not in started):
-            for actor in actors:
-                self._up[actor.name].add(actor.number)
+        actors = tuple(actor for name in self.actors for actor in self.named(name) if actor not in late_actors)
+        if actors:
             self.moves.append(Move(None, "start", actors))
-        for name in dict.fromkeys(actor.name for actor in actors):
-            if (group := self.actors[name].group) in created:
-                self._refuse(("actors", name, "group"), f"a step creates {group!r}, so a later one must start {name!r}")
+        for actor in actors:
+            self._up[actor.name].add(actor.number)
+        for name, spec in self.actors.items():
+            if self._up[name] and spec.group in late_groups:
+                cause = f"a step creates {spec.group!r}, so a later one must start {name!r}"
+                self._refuse(("actors", name, "group"), cause)
 
-    def _take(self, number: int, step: Step) -> None:
+    def _late_arrivals(self, steps: Sequence[Step]) -> tuple[set[str], set[NumberedActor]]:
+        """Returns the groups and the actors that are created or started by the first step that names them."""
+        group_verbs: dict[str, Verb] = {}
+        text_verbs: dict[str, Verb] = {}
+        for step in steps:
+            for name in step.create or step.remove or ():
+                group_verbs.setdefault(name, step.verb)
+            for text in step.start or step.kill or step.restart or ():
+                text_verbs.setdefault(text, step.verb)
+        # Both `name` and `name[2]` can mean one actor. In reverse order, the earlier mention has the last word.
+        actor_verbs = {actor: verb for text, verb in reversed(text_verbs.items()) for actor in self.named(text)}
+        return (
+            {name for name, verb in group_verbs.items() if verb == "create"},
+            {actor for actor, verb in actor_verbs.items() if verb == "start"},
+        )
+
+    def _add_move(self, number: int, step: Step) -> None:
         verb, path = step.verb, ("steps", number, step.verb)
         of_each_name: list[tuple[NumberedActor, ...]] = []
         groups: list[str] = []
@@ -172,24 +196,29 @@ class Timeline:
         self.moves.append(Move(number, verb, actors, tuple(groups), step.tasks, step.sleep or 0, wait))
 
     def _change_group(self, name: str, verb: Verb, path: KeyPath) -> bool:
-        if unknown := next(aim_problems(name, None, self.groups), None):
+        """Creates or removes a group, and returns whether that was possible."""
+        unknown = next(aim_problems(name, None, self.groups), None)
+        if unknown:
             self._refuse(path, unknown.cause)
         elif (name in self._existing) == (verb == "create"):
             self._refuse(path, f"{name!r} {'exists already' if verb == 'create' else 'does not exist'} at this step")
         else:
-            self._existing ^= {name}
+            self._existing ^= {name}  # adds it if it is absent, and else removes it
             return True
         return False
 
     def _end_all(self, name: str) -> tuple[NumberedActor, ...]:
         ended, self._up[name] = self._up[name], set()
-        return self._listed(name, ended)
+        return self._numbered(name, ended)
 
     def _change_actors(self, text: str, verb: Verb, path: KeyPath) -> tuple[NumberedActor, ...]:
-        """A name stands for those of its actors to which the verb can apply, and needs at least one."""
+        """Starts, kills or restarts the actors that `text` means, and returns them.
+
+        A name stands for those of its actors to which the verb can apply, and needs at least one.
+        """
         name, meant = self._meant_by(text)
         if not meant:
-            self._refuse(path, self._unknown(text))
+            self._refuse(path, self._unknown_actor_cause(text))
             return ()
         spec, up, restarts = self.actors[name], self._up[name], self._restarts[name]
         numbers = set(meant) - up if verb == "start" else up.intersection(meant)
@@ -206,10 +235,11 @@ class Timeline:
             restarts.update(numbers)
             if spec.max_restarts < max(restarts[number] for number in numbers):
                 self._refuse(path, f"this is more restarts of {text!r} than its max_restarts of {spec.max_restarts}")
-        return self._listed(name, numbers)
+        return self._numbered(name, numbers)
 
-    def _unknown(self, text: str) -> str:
-        if (match := _ONE_ACTOR.fullmatch(text)) and match[1] in self.actors:
+    def _unknown_actor_cause(self, text: str) -> str:
+        match = _ONE_ACTOR.fullmatch(text)
+        if match and match[1] in self.actors:
             return f"there is no actor {text!r}; the last is '{match[1]}[{self.actors[match[1]].count - 1}]'"
         if text in self.groups:
             return f"{text!r} is a placement group, which a step can create or remove"

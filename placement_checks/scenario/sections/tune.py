@@ -1,4 +1,7 @@
-"""The `tune:` form: the arguments of one `tune.run`."""
+"""Reads `tune:`, which holds the arguments of one `tune.run`. `workloads.tune` runs it.
+
+Combinations that Tune would refuse only after Ray has started are refused here, with their line in the file.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
@@ -105,7 +108,7 @@ class TuneSpec(Section):
 
     @property
     def bundles(self) -> tuple[Bundle, ...] | None:
-        """What Ray reserves for `resources_per_trial`, under Ray's names; None if that is a function, or not given."""
+        """The bundles that Ray reserves for `resources_per_trial`. None if that is a function, or not given."""
         resources = self.resources_per_trial
         return None if resources is None or isinstance(resources, Target) else bundles_of(resources)
 
@@ -118,7 +121,7 @@ class TuneSpec(Section):
         return self.num_samples * count_variants(self.config)
 
     def keyword_arguments(self) -> dict[str, Any]:
-        """The arguments that were given and that `tune.run` takes as they are."""
+        """Returns the arguments that were given and that `tune.run` takes as they are."""
         return {key: value for key, value in self.written().items() if key not in _NOT_PASSED_THROUGH}
 
     @classmethod
@@ -131,6 +134,7 @@ class TuneSpec(Section):
         if is_rllib and "resources_per_trial" in given:
             cause = "an RLlib algorithm refuses resources_per_trial; ask in config, as with num_gpus_per_learner"
             yield Problem(("resources_per_trial",), cause, at_key=True)
+        # Ray's experiment files have RLlib's `env` beside `run`, and RLlib reads it from the config.
         config, env = given.get("config", {}), given.pop("env", None)
         moves_env = env is not None and isinstance(config, Mapping)
         if moves_env and "env" in config:
@@ -153,7 +157,8 @@ class TuneSpec(Section):
     @field_validator("num_samples")
     @classmethod
     def _trials_within_limit(cls, num_samples: int, info: ValidationInfo) -> int:
-        if (trials := num_samples * count_variants(info.data.get("config"))) > _MAX_TRIALS:
+        trials = num_samples * count_variants(info.data.get("config"))
+        if trials > _MAX_TRIALS:
             raise ValueError(f"{trials:,} trials are more than the limit of {_MAX_TRIALS:,}")
         return num_samples
 
@@ -170,14 +175,17 @@ class TuneSpec(Section):
         for key in ("metric", "mode"):
             if key in scheduler.options and info.data.get(key):
                 raise ValueError(f"{key!r} is given both here and beside `run`, which Tune refuses")
-        if scheduler.name != "fifo" and "mode" not in scheduler.options and info.data.get("mode", "faulty") is None:
+        # A `mode` that is missing from the data has a problem of its own, which is reported already.
+        lacks_mode = "mode" in info.data and info.data["mode"] is None
+        if lacks_mode and scheduler.name != "fifo" and "mode" not in scheduler.options:
             raise ValueError("a scheduler needs `metric` and `mode` beside `run`, to compare trials")
         return scheduler
 
     @field_validator("search_alg")
     @classmethod
     def _can_search(cls, searcher: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        if (name := searcher["name"]) == RANDOM or not {"config", "metric", "mode"} <= info.data.keys():
+        name = searcher["name"]
+        if name == RANDOM or not {"config", "metric", "mode"} <= info.data.keys():
             return searcher
         for key in ("metric", "mode"):
             if key in searcher and info.data[key]:
@@ -202,12 +210,14 @@ def _is_rllib(run: object, around: Surroundings) -> bool:
 
 
 def _is_form(value: Any, path: KeyPath) -> bool:
+    """Whether the path leads to a search form, such as `{sample_from: ...}`."""
     for step in path:
         value = value[step]
     return search_form(value) is not None
 
 
 def _read_config(given: dict[str, Any], around: Surroundings, *, is_rllib: bool) -> list[Problem]:
+    """Replaces `given["config"]` with its plain data, adds the code that it names, and returns its problems."""
     problems: list[Problem] = []
     written = with_settings_read(given["config"], problems) if is_rllib else given["config"]
     given["config"] = config = read_data_mapping(written, problems)

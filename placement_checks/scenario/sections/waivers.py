@@ -1,4 +1,8 @@
-"""A default check's argument, which may be a waiver, and the names that a waiver can give."""
+"""Reads the argument of a default check, which is true, false or a waiver, and checks the names in a waiver.
+
+A waiver, `{except: [NAME, ...]}`, turns the check's findings about those names into a note; `checks.waivers` does that.
+A misspelt name would waive nothing, so it is refused here wherever the scenario shows that it cannot exist.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
@@ -15,10 +19,12 @@ from placement_checks.scenario.values.section import refuse
 from placement_checks.scenario.values.targets import Target
 
 _RLLIB_ROLES = ("env runner", "learner", "aggregator")
+_SUBPROCESS_PREFIX = "child of "
+"""With this in front of a name, a waiver means the subprocesses of that work."""
 
 
 def as_names(value: object) -> object:
-    """One name may stand for a list of it."""
+    """Turns a single name into a list of it, and refuses a boolean or several names without brackets."""
     if boolean_or_none(value) is not None:
         raise ValueError(f"expected a list of names, got {describe(value)}")
     if isinstance(value, str) and ("," in value or ";" in value):
@@ -27,24 +33,32 @@ def as_names(value: object) -> object:
 
 
 def _read_names(value: object) -> list[str]:
-    if not isinstance(listed := as_names(value), list | tuple):
+    listed = as_names(value)
+    if not isinstance(listed, list | tuple):
         raise ValueError(f"expected a list of names, got {describe(value)}")
     if not listed:
         raise ValueError("names nothing; leave the waiver out")
     names = [read_name(name) for name in listed]
-    if odd := next((name for name in names if any(mark in name for mark in "*?[;,")), None):
-        raise ValueError(f"{odd!r} is not a name; give that of a class, a function or an entry of `actors`, in full")
+    for name in names:
+        if any(mark in name for mark in "*?[;,"):
+            raise ValueError(
+                f"{name!r} is not a name; give that of a class, a function or an entry of `actors`, in full"
+            )
     return list(dict.fromkeys(names))
 
 
 def _read_switch_or_waiver(value: object) -> bool | dict[str, list[str]]:
-    if (switch := boolean_or_none(value)) is not None:
+    switch = boolean_or_none(value)
+    if switch is not None:
         return switch
     if not isinstance(value, Mapping) or not value:
         raise ValueError(f"expected true or false, got {describe(value)}; a waiver is {{except: [NAME, ...]}}")
-    (key, *others) = sorted(value, key=lambda key: canonical(key) != waivers.KEY)
-    unknown = others if canonical(key) == waivers.KEY else value
-    refuse(Problem((str(it),), f"unknown key {it!r}; a waiver has only {waivers.KEY!r}", at_key=True) for it in unknown)
+    key = next((written for written in value if canonical(written) == waivers.KEY), waivers.KEY)
+    refuse(
+        Problem((str(other),), f"unknown key {other!r}; a waiver has only {waivers.KEY!r}", at_key=True)
+        for other in value
+        if other != key
+    )
     try:
         return {waivers.KEY: _read_names(value[key])}
     except ValueError as error:
@@ -75,23 +89,29 @@ def names_of_nothing(
     actors: Mapping[str, ActorSpec] | None,
     tasks: Sequence[Target] = (),
 ) -> Iterator[Problem]:
-    """The names that the scenario cannot have. The user's code can start work of any name, and so can a script."""
+    """Yields a problem for each name in a waiver that nothing in the scenario can have.
+
+    The user's code can start work of any name. With such code, a name is refused only if it is close to a known one and
+    none of the files that the scenario names holds it. With a script, no name is refused.
+    """
     if tune:
         targets = [tune.run, *tune.config_targets.values()]
         names = ["trials", "trainable", *(_RLLIB_ROLES if tune.run.kind != "builtin" else ())]
-        is_open = any(str(key).startswith("input") for key in tune.config)  # RLlib reads offline data with Ray Data
+        has_other_work = any(
+            str(key).startswith("input") for key in tune.config
+        )  # RLlib reads offline data with Ray Data
     elif actors:
         targets = [*(actor.run for actor in actors.values()), *tasks]
-        names, is_open = [*actors, *dict.fromkeys(task.name for task in tasks)], False
+        names, has_other_work = [*actors, *dict.fromkeys(task.name for task in tasks)], False
     else:
         return
     code = [target for target in targets if target.kind in ("file", "module")]
     names.append("driver")
     for check, listed in waived.items():
         for index, name in enumerate(listed):
-            if name.removeprefix("child of ") in names:
+            if name.removeprefix(_SUBPROCESS_PREFIX) in names:
                 continue
-            if not (code or is_open) or (nearest(name, names, cutoff=0.8) and not _may_mention(code, name)):
+            if not (code or has_other_work) or (nearest(name, names, cutoff=0.8) and not _may_mention(code, name)):
                 cause = f"the scenario has nothing named {name!r}; {suggestion(name, names, noun='names')}"
                 yield Problem((check, waivers.KEY, index), cause)
 

@@ -1,4 +1,8 @@
-"""Free-form data such as a trial's `config`, where no field says what type a value has."""
+"""Reads free-form data such as a trial's `config`, where no field says what type a value has.
+
+An unquoted scalar gets its type from its spelling. A spelling that could mean two things, such as `no` or `1,5`, is
+refused with a fix, since a wrong guess would silently run another experiment.
+"""
 
 import math
 import re
@@ -18,7 +22,8 @@ _LONGEST_NUMBER = 100
 _NUMERAL = r"[-+]?\.?\d[\d._]*(?:[eE][-+]?\d+)?"
 _LITERAL = rf"(?:{_NUMERAL}|(?i:true|false|null|none))"
 
-# YAML 1.1, which Ray's own files follow, YAML 1.2 and the person typing do not agree on these.
+# YAML 1.1, which Ray's own files follow, YAML 1.2 and the person typing do not agree on these spellings.
+# Each comes with the fix that its message gives.
 _AMBIGUOUS = [
     (re.compile(pattern, re.ASCII), fix)
     for pattern, fix in (
@@ -46,7 +51,7 @@ _PAIRS_ESCAPE = "$pairs"
 
 
 def read_data(value: Any, problems: list[Problem], path: KeyPath = ()) -> Any:
-    """A copy of `value` in plain Python types. What cannot be read is reported, and left as None."""
+    """Returns a copy of `value` in plain Python types. What cannot be read goes to `problems`, and becomes None."""
     if isinstance(value, Mapping):
         return _read_mapping(value, problems, path)
     if isinstance(value, list | tuple):
@@ -59,14 +64,14 @@ def read_data(value: Any, problems: list[Problem], path: KeyPath = ()) -> Any:
 
 
 def unquote(value: object) -> object:
-    """Take the quotes off a number or a boolean, where text cannot be meant."""
+    """Takes the quotes off a number or a boolean, for places where text cannot be meant."""
     if isinstance(value, str) and (value.lower() in ("true", "false") or _FLOAT.fullmatch(value)):
         return Unquoted(value)
     return value
 
 
 def as_json(value: Any) -> Any:
-    """Plain data in a form that strict JSON holds and `read_data` reads back."""
+    """Returns plain data in a form that strict JSON holds and `read_data` reads back."""
     if isinstance(value, Mapping):
         if all(isinstance(key, str) for key in value):
             return {key: as_json(item) for key, item in value.items()}
@@ -77,7 +82,7 @@ def as_json(value: Any) -> Any:
 
 
 def read_data_mapping(value: Any, problems: list[Problem], path: KeyPath = ()) -> dict[str, Any]:
-    """Like `read_data`, for a mapping whose own keys are names."""
+    """Reads free-form data that must be a mapping. Its own keys become text, even those that look like numbers."""
     if not isinstance(value, Mapping):
         problems.append(Problem(path, f"expected a mapping, got {describe(value)}"))
         return {}
@@ -85,6 +90,7 @@ def read_data_mapping(value: Any, problems: list[Problem], path: KeyPath = ()) -
 
 
 def _read_mapping(mapping: Mapping[Any, Any], problems: list[Problem], path: KeyPath) -> Any:
+    """Reads a mapping, and undoes the escapes of `as_json`."""
     if len(mapping) == 1 and mapping.get(_FLOAT_ESCAPE) in ("inf", "-inf"):
         return float(mapping[_FLOAT_ESCAPE])
     pairs = mapping.get(_PAIRS_ESCAPE) if len(mapping) == 1 else None
@@ -112,6 +118,7 @@ def _read_scalar(value: object) -> object:
 
 
 def _resolve(text: str) -> object:
+    """Returns the value that an unquoted scalar stands for. Raises `ValueError` if that is ambiguous."""
     if len(text) > _LONGEST_NUMBER:
         return text
     if text.lower() in _CONSTANTS:
@@ -123,7 +130,8 @@ def _resolve(text: str) -> object:
             raise ValueError(f"{describe(text)} is ambiguous; {fix}, or quote it if it is text")
     if not _FLOAT.fullmatch(text):
         return text
-    if math.isinf(number := float(text)):
+    number = float(text)
+    if math.isinf(number):
         raise ValueError(f"{describe(text)} is too large for a number; quote it if it is text")
     return number
 

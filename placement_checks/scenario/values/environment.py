@@ -1,4 +1,8 @@
-"""Environment variables and Ray's `runtime_env`."""
+"""Reads environment variables and Ray's `runtime_env`, for the scenario and for its nodes, actors and tasks.
+
+Values stay exactly as they were typed. The variables that decide which cards a process sees get extra care: a near miss
+of such a name is refused, since it would silently have no effect.
+"""
 
 import os
 from collections.abc import Iterable
@@ -49,7 +53,10 @@ Variables = dict[
 
 
 def _resolve_local(location: str, info: ValidationInfo) -> str:
-    """Ray would take a relative path from the working directory, which differs from one way of running to another."""
+    """Makes a local path absolute, from the scenario's folder, and leaves a URI alone.
+
+    Ray would start from the working directory, which differs from one way of running to another.
+    """
     if "://" in location:
         return location
     path = os.path.realpath(surroundings(info).folder / os.path.expanduser(location))

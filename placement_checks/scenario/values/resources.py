@@ -1,4 +1,8 @@
-"""Requests for resources, and the bundles that Ray reserves for them."""
+"""Reads requests for resources, and works out the bundles that Ray reserves for them.
+
+The sections of trials, actors, placement groups and nodes use it. Ray takes any name that it does not know for a custom
+resource, so a slip such as `gpus` would reserve no GPU. Names that resemble Ray's own are therefore refused.
+"""
 
 import re
 from collections.abc import Mapping
@@ -14,6 +18,7 @@ from placement_checks.scenario.values.section import Section, refuse, surroundin
 from placement_checks.scenario.values.targets import Target, read_function
 
 Bundle = dict[str, float]
+"""Amounts of resources that are reserved together on one node, under Ray's names."""
 
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU", "memory": "memory", "accelerator_type": "accelerator_type"}
 _ACCELERATOR_SHARE = 0.001  # what Ray itself reserves of a node's accelerator_type resource
@@ -22,19 +27,19 @@ _ACCELERATOR_SHARE = 0.001  # what Ray itself reserves of a node's accelerator_t
 def make_bundle(
     *, cpu: float, gpu: float, memory: float, accelerator_type: str | None, custom: Mapping[str, float]
 ) -> Bundle:
-    """A bundle under Ray's names, without the zeros that Ray drops."""
+    """Returns a bundle under Ray's names, without the zeros that Ray drops."""
     bundle = {"CPU": cpu, "GPU": gpu, "memory": memory, **custom}
     if accelerator_type:
         bundle[f"accelerator_type:{accelerator_type}"] = _ACCELERATOR_SHARE
-    return _without_zeros(bundle)
+    return without_zeros(bundle)
 
 
-def _without_zeros(bundle: Mapping[str, float]) -> Bundle:
+def without_zeros(bundle: Mapping[str, float]) -> Bundle:
     return {name: float(amount) for name, amount in bundle.items() if amount}
 
 
 def _resembled_resource(name: str) -> str | None:
-    """The resource of Ray's that `name` is probably meant for. As a custom resource it would reserve none of it."""
+    """Returns the resource of Ray's own that `name` is probably meant for, if there is one."""
     key = canonical(name).removeprefix("num_").removeprefix("extra_")
     if ":" in key or key[-1:].isdigit():
         return None
@@ -44,7 +49,8 @@ def _resembled_resource(name: str) -> str | None:
 
 def _read_custom_name(value: object) -> str:
     name = read_name(value)
-    if resource := _resembled_resource(name):
+    resource = _resembled_resource(name)
+    if resource:
         raise ValueError(f"{name!r} is not a custom resource; ask for {resource} with its own key")
     return name
 
@@ -70,9 +76,9 @@ class TrialResources(Section):
 
 
 def bundles_of(resources: Mapping[str, Any] | list[Bundle]) -> tuple[Bundle, ...]:
-    """What Tune reserves for a validated `resources_per_trial`."""
+    """Returns what Tune reserves for a validated `resources_per_trial`."""
     if isinstance(resources, list):
-        return tuple(map(_without_zeros, resources))
+        return tuple(map(without_zeros, resources))
     if not resources:
         return ({"CPU": 1.0},)
     bundle = make_bundle(
@@ -86,6 +92,7 @@ def bundles_of(resources: Mapping[str, Any] | list[Bundle]) -> tuple[Bundle, ...
 
 
 def _read_entry(name: str, value: object) -> tuple[str, float]:
+    """Reads one entry of a bundle, and returns Ray's name for the resource with the amount."""
     match _RAY_NAMES.get(canonical(name)):
         case "accelerator_type":
             return f"accelerator_type:{read_name(value)}", _ACCELERATOR_SHARE
@@ -93,12 +100,21 @@ def _read_entry(name: str, value: object) -> tuple[str, float]:
             return "memory", float(read_memory(value))
         case str() as resource:
             return resource, read_amount(value)
-    if resembled := _resembled_resource(name):
+    resembled = _resembled_resource(name)
+    if resembled:
         raise ValueError(f"Ray would take {name!r} for a custom resource; did you mean {resembled!r}?")
     return read_name(name), read_amount(value)
 
 
-def read_bundle(written: object, index: int, problems: list[Problem]) -> Bundle:
+def read_bundles(written: list[Any] | tuple[Any, ...]) -> list[Bundle]:
+    """Reads a list of bundles, and raises the problems of all of them together. Amounts of zero are kept."""
+    problems: list[Problem] = []
+    bundles = [_read_bundle(bundle, index, problems) for index, bundle in enumerate(written)]
+    refuse(problems)
+    return bundles
+
+
+def _read_bundle(written: object, index: int, problems: list[Problem]) -> Bundle:
     if not isinstance(written, Mapping):
         problems.append(Problem((index,), f"expected a bundle such as {{CPU: 1, GPU: 1}}, got {describe(written)}"))
         return {}
@@ -116,30 +132,31 @@ def read_bundle(written: object, index: int, problems: list[Problem]) -> Bundle:
 
 
 def returned_bundle(asked: object) -> Bundle:
-    """What Tune reserves for a mapping that a function of the config returns. Raises `ValueError`."""
+    """Returns what Tune reserves when the user's function of the config returns `asked`. Raises `ValueError`."""
     if asked is not None and not isinstance(asked, dict):
         raise ValueError(f"expected a dict or a tune.PlacementGroupFactory, got {describe(asked)}")
-    own: dict[str, Any] = dict(asked or {"cpu": 1})
-    custom = own.pop("custom_resources", None)
-    bundle = {name: own.pop(name.lower(), own.pop(name, 0)) for name in ("CPU", "GPU", "memory")}
-    for name, amount in {**bundle, **own, **(custom or {})}.items():
-        if name not in bundle and (resembled := _resembled_resource(str(name))):
+    remaining: dict[str, Any] = dict(asked or {"cpu": 1})
+    custom = remaining.pop("custom_resources", None)
+    bundle = {name: remaining.pop(name.lower(), remaining.pop(name, 0)) for name in ("CPU", "GPU", "memory")}
+    for name, amount in {**bundle, **remaining, **(custom or {})}.items():
+        resembled = _resembled_resource(str(name))
+        if resembled and name not in bundle:
             raise ValueError(f"Tune would take {name!r} for a custom resource; did you mean {resembled!r}?")
         if isinstance(amount, bool) or not isinstance(amount, Real) or not float(amount) >= 0:
             raise ValueError(f"expected an amount for {name}, got {describe(amount)}")
-    if not (bundle := _without_zeros({**bundle, **(custom or own)})):
+    bundle = without_zeros({**bundle, **(custom or remaining)})
+    if not bundle:
         raise ValueError("it reserves nothing")
     return bundle
 
 
 def _read_resources(value: object, info: ValidationInfo) -> dict[str, Any] | list[Bundle] | Target:
+    """Reads `resources_per_trial`, which is a function's name, a list of bundles, or the mapping of one bundle."""
     resources: dict[str, Any] | list[Bundle]
     if isinstance(value, Target) or (isinstance(value, str) and re.search(r"\.py\b|:[^\W\d]", value)):
         return read_function(value, surroundings(info).folder)
     if isinstance(value, list | tuple):
-        problems: list[Problem] = []
-        resources = [read_bundle(bundle, index, problems) for index, bundle in enumerate(value)]
-        refuse(problems)
+        resources = read_bundles(value)
     elif isinstance(value, Mapping):
         resources = TrialResources.model_validate(value).written()
     else:

@@ -1,8 +1,12 @@
-"""The format's scalar types. Each takes a value as typed, quoted or not, or as Python gives it."""
+"""The format's scalar types, for the fields of its sections.
+
+Each reader takes a value as it was typed, quoted or not, or as Python gives it. It raises `ValueError` with a message
+for the user.
+"""
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, WithJsonSchema
 
@@ -15,6 +19,7 @@ _SMALLEST_AMOUNT = 0.0001
 
 
 def _scalar(value: object, expected: str) -> str | float:
+    """Returns the value if it is text or a number. `expected` names what was wanted, for the message."""
     if isinstance(value, bool) or not isinstance(value, str | int | float) or is_blank(value):
         raise ValueError(f"expected {expected}, got {describe(value)}")
     return value
@@ -25,7 +30,8 @@ def read_text(value: object) -> str:
 
 
 def read_name(value: object) -> str:
-    if not (name := str(_scalar(value, "a name")).strip()):
+    name = str(_scalar(value, "a name")).strip()
+    if not name:
         raise ValueError("expected a name, got an empty value")
     return name
 
@@ -37,7 +43,8 @@ def boolean_or_none(value: object) -> bool | None:
 
 
 def read_boolean(value: object) -> bool:
-    if (result := boolean_or_none(value)) is None:
+    result = boolean_or_none(value)
+    if result is None:
         raise ValueError(f"expected true or false, got {describe(value)}")
     return result
 
@@ -50,7 +57,7 @@ def read_number(value: object) -> float:
 
 
 def read_amount(value: object) -> float:
-    """An amount of a Ray resource."""
+    """Reads an amount of a Ray resource, such as `2` or `1/8`."""
     amount = read_number(value)
     if amount < 0:
         raise ValueError(f"an amount cannot be negative, got {amount:g}")
@@ -67,17 +74,21 @@ def read_size(value: object) -> int:
 
 
 def read_memory(value: object) -> int:
-    """A reservation of memory, which unlike other sizes may be zero."""
-    return units.parse_size(_scalar(value, "a size such as 1.5GiB")) and read_size(value)
+    """Reads a reservation of memory, which unlike other sizes may be zero."""
+    is_zero = units.parse_size(_scalar(value, "a size such as 1.5GiB")) == 0
+    return 0 if is_zero else read_size(value)
 
 
 def read_duration(value: object) -> float:
-    if not (seconds := units.parse_duration(_scalar(value, "a duration such as 90s"))):
+    seconds = units.parse_duration(_scalar(value, "a duration such as 90s"))
+    if not seconds:
         raise ValueError("a duration must be longer than zero")
     return seconds
 
 
 def whole_number(least: int, most: int = 10**9) -> Callable[[object], int]:
+    """Returns a reader of whole numbers from `least` to `most`."""
+
     def read(value: object) -> int:
         number = read_number(value)
         if not number.is_integer():
@@ -92,17 +103,22 @@ def whole_number(least: int, most: int = 10**9) -> Callable[[object], int]:
 
 
 def one_of(*choices: str) -> Callable[[object], str]:
+    """Returns a reader of one of these words, in any letter case."""
+
     def read(value: object) -> str:
-        if (choice := read_name(value).lower()) not in choices:
+        choice = read_name(value).lower()
+        if choice not in choices:
             raise ValueError(f"expected {' or '.join(choices)}, got {describe(value)}")
         return choice
 
     return read
 
 
+read_mode = one_of("min", "max")
+
+
 def _number_or_text(*examples: str) -> WithJsonSchema:
-    schema: dict[str, Any] = {"type": ["number", "string"], "minimum": 0, "examples": list(examples)}
-    return WithJsonSchema(schema)
+    return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "examples": list(examples)})
 
 
 Text = Annotated[str, BeforeValidator(read_text)]
@@ -116,4 +132,4 @@ Amount = Annotated[float, BeforeValidator(read_amount), _number_or_text("1/8")]
 Size = Annotated[int, BeforeValidator(read_size), _number_or_text("700MiB", "16GiB")]
 Memory = Annotated[int, BeforeValidator(read_memory), _number_or_text("2GiB")]
 Duration = Annotated[float, BeforeValidator(read_duration), _number_or_text("90s", "4m")]
-Mode = Annotated[str, BeforeValidator(one_of("min", "max")), WithJsonSchema({"enum": ["min", "max"]})]
+Mode = Annotated[str, BeforeValidator(read_mode), WithJsonSchema({"enum": ["min", "max"]})]

@@ -1,4 +1,8 @@
-"""The base of the format's models: lenient about how a key is spelt, strict about what it is, and reporting all."""
+"""`Section`, the base class of the format's models, and the way in which validators report several problems.
+
+A section is lenient about how a key is spelt and strict about which keys exist. Pydantic stops a validator at its first
+exception, so one that has several problems hands them to `refuse`, and `problems_of` takes them out again.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,24 +33,30 @@ class Surroundings:
     path: Path
     folder: Path
     actors: Mapping[Any, Any] | None = None
-    """As written; None if the scenario has no readable `actors`."""
+    """The scenario's `actors` as written, or None if it has none that can be read. `Scenario.prepare` sets it."""
     has_trials: bool = False
+    """Whether the scenario has `tune`. `Scenario.prepare` sets it."""
 
 
 def surroundings(info: ValidationInfo) -> Surroundings:
-    """The validation's surroundings; a model built in Python has the working directory for its folder."""
+    """Returns the validation's surroundings. A model built in Python has the working directory for its folder."""
     return info.context if isinstance(info.context, Surroundings) else Surroundings("scenario", Path(), Path.cwd())
 
 
 class Section(BaseModel):
-    """A mapping of the format with fixed keys. A field with `exclude=True` is derived, and is not a key."""
+    """A mapping of the format with fixed keys. A field with `exclude=True` is derived, and is not a key.
+
+    Validation calls the methods that a subclass may override in this order: `expand_shorthand` on the value as written,
+    `is_key` on each key, `advice` on each unknown one, and `prepare` on the known ones. Then the fields read their
+    values. The problems of keys, of `prepare` and of the fields are raised together.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     may_be_blank: ClassVar[frozenset[str]] = frozenset()
     """Keys for which nothing after the colon plainly means "none". Elsewhere it is a value left out by mistake."""
     other_keys: ClassVar[tuple[str, ...]] = ()
-    """Keys that `prepare` consumes."""
+    """Keys that have no field, because `prepare` takes them out."""
 
     @classmethod
     @functools.cache
@@ -64,21 +74,21 @@ class Section(BaseModel):
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
-        """Turn a short way to write the section into its mapping."""
+        """Turns a short way to write the section into its mapping."""
         return value
 
     @classmethod
     def advice(cls, key: str) -> str | None:
-        """What to say of an unknown key, where there is something better than the nearest one."""
+        """Returns what to say of an unknown key, where there is something better than to suggest the nearest one."""
         return None
 
     @classmethod
     def prepare(cls, given: dict[str, Any], around: Surroundings) -> Iterable[Problem]:
-        """Adjust the values as written before the fields read them, and report the problems between them."""
+        """Adjusts `given` in place before the fields read it, and reports the problems between its values."""
         return ()
 
     def written(self) -> dict[str, Any]:
-        """The keys that were given, with their values."""
+        """Returns the keys that were given, with their validated values."""
         keys = self._keys_by_field()
         return {keys[name]: value for name, value in self if name in self.model_fields_set and name in keys}
 
@@ -101,6 +111,10 @@ class Section(BaseModel):
 
     @classmethod
     def _known_keys(cls, mapping: Mapping[Any, Any]) -> tuple[dict[str, Any], list[Problem]]:
+        """Returns the entries under the format's own spelling, and the problems of unknown and repeated keys.
+
+        An entry whose value is null counts as not given.
+        """
         given: dict[str, Any] = {}
         spellings: dict[str, str] = {}
         problems = []
@@ -117,7 +131,7 @@ class Section(BaseModel):
 
 
 def as_mapping(section: type[Section]) -> BeforeValidator:
-    """For a field that is checked as `section` but kept as the plain mapping that Ray takes."""
+    """Returns a validator for a field that is checked as `section`, but kept as the plain mapping that Ray takes."""
 
     def read(value: Any, info: ValidationInfo) -> dict[str, Any]:
         return section.model_validate(value, context=info.context).written()
@@ -126,7 +140,7 @@ def as_mapping(section: type[Section]) -> BeforeValidator:
 
 
 def refuse(problems: Iterable[Problem]) -> None:
-    """Within a validator, raise all the problems at once, if there are any. Pydantic prefixes their paths."""
+    """Raises all the problems at once from a validator, if there are any. Pydantic prefixes their paths."""
     details = [
         InitErrorDetails(
             type=PydanticCustomError("problem", "{cause}", {"cause": problem.cause, "at_key": problem.at_key}),
@@ -140,7 +154,7 @@ def refuse(problems: Iterable[Problem]) -> None:
 
 
 def problems_of(error: ValidationError) -> Iterator[Problem]:
-    """Pydantic's errors in the format's own words."""
+    """Yields pydantic's errors in the format's own words."""
     for detail in error.errors(include_url=False):
         path, context = detail["loc"], detail.get("ctx", {})
         at_key = path[-1:] == ("[key]",)

@@ -1,4 +1,8 @@
-"""What Python source says without being imported: the names in a user's file, and RLlib's algorithms."""
+"""Finds out from Python source, without importing it, which names a user's file defines and RLlib has.
+
+`targets` uses this to refuse a misspelt name while the scenario is loaded. An import would run the user's code, and
+take seconds for RLlib.
+"""
 
 import ast
 import functools
@@ -16,18 +20,17 @@ _USUAL_ALGORITHMS = ("APPO", "BC", "CQL", "DQN", "DreamerV3", "IMPALA", "IQL", "
 
 
 def definition_problem(file: Path, name: str) -> str | None:
-    """Why importing `name` from `file` is certain to fail, if it is."""
+    """Says why importing `name` from `file` is certain to fail, or returns None if it may succeed."""
     try:
         names = _top_level_names(file.read_bytes())
     except OSError as error:
         return f"{file.name} cannot be read: {error.strerror}"
     except SyntaxError as error:
-        return (
-            f"{file.name} has a syntax error" + (f" on line {error.lineno}" if error.lineno else "") + f": {error.msg}"
-        )
+        where = f" on line {error.lineno}" if error.lineno else ""
+        return f"{file.name} has a syntax error{where}: {error.msg}"
     except ValueError as error:
         return f"{file.name} is not Python source: {error}"
-    except (RecursionError, MemoryError):
+    except (RecursionError, MemoryError):  # too deeply nested to tell
         return None
     if names is None or name in names:
         return None
@@ -37,7 +40,7 @@ def definition_problem(file: Path, name: str) -> str | None:
 
 @functools.lru_cache(maxsize=64)
 def _top_level_names(content: bytes) -> frozenset[str] | None:
-    """The names that a module binds, or None if it may bind others as it runs."""
+    """Returns the names that a module binds, or None if it may bind others as it runs."""
     source = decode_source(content)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -62,7 +65,7 @@ def _binds_unknown_names(node: ast.AST) -> bool:
 
 @functools.cache
 def rllib_algorithms() -> tuple[str, ...]:
-    """The names in the installed RLlib's registry."""
+    """Returns the names in the installed RLlib's registry, or the usual ones if that cannot be read."""
     spec = importlib.machinery.PathFinder.find_spec("ray")
     if spec is None or spec.origin is None:
         return _USUAL_ALGORITHMS

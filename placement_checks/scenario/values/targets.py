@@ -1,4 +1,8 @@
-"""What a scenario runs: a built-in, an RLlib algorithm or the user's code, named without being imported."""
+"""Reads targets, which name the code that a scenario runs: a built-in, an RLlib algorithm or the user's own.
+
+Nothing is imported here. A name in a file is checked against that file's source, and `workloads.user_code` imports it
+when the run starts.
+"""
 
 import os
 import re
@@ -35,7 +39,7 @@ HOLD_GPU = Target(kind="builtin", name=BUILT_IN, text=BUILT_IN)
 
 
 def read_target(value: object, folder: Path) -> Target:
-    """Read `hold_gpu`, `PPO`, `train.py:fn` (relative to `folder`) or `pkg.module:Class`. Raises `ValueError`."""
+    """Reads `hold_gpu`, `PPO`, `train.py:fn` (relative to `folder`) or `pkg.module:Class`. Raises `ValueError`."""
     if isinstance(value, Target):
         return value
     text = read_name(value)
@@ -53,7 +57,7 @@ def read_target(value: object, folder: Path) -> Target:
 
 
 def read_function(value: object, folder: Path) -> Target:
-    """As `read_target`, where only the user's own code will do."""
+    """Reads a target that must be the user's own code, in a file or a module. Raises `ValueError`."""
     if not isinstance(value, Target) and not re.search(r"\.py$|\S:\w+$", read_name(value)):
         raise ValueError(f"expected a function as file.py:name or pkg.module:name, got {describe(value)}")
     return read_target(value, folder)
@@ -66,7 +70,8 @@ def _file_target(text: str, written: str, name: str, folder: Path) -> Target:
         match = similar_name(file)
         advice = f"did you mean {match!r}?" if match else "paths are relative to the scenario's folder"
         raise ValueError(f"there is no file {str(file)!r}; {advice}")
-    if cause := definition_problem(file, name):
+    cause = definition_problem(file, name)
+    if cause:
         raise ValueError(cause)
     return Target(kind="file", name=name, file=file, text=text)
 
@@ -76,7 +81,8 @@ def _algorithm(text: str) -> Target:
     for name in algorithms:
         if name.lower() == text.lower():
             return Target(kind="rllib", name=name, text=name)
-    if match := nearest(text, [BUILT_IN, *algorithms]):
+    match = nearest(text, [BUILT_IN, *algorithms])
+    if match:
         raise ValueError(f"{text!r} is neither built in nor an RLlib algorithm; did you mean {match!r}?")
     raise ValueError(
         f"{text!r} is neither {BUILT_IN} nor an RLlib algorithm ({', '.join(algorithms)}); "

@@ -1,23 +1,27 @@
-"""The ways to make a scenario of actors smaller. One that leaves no valid scenario is passed over by the search."""
+"""The cuts of an `actors:` workload: smaller scenarios that `repro --minimise` and `hunt` try in its place.
+
+Each takes away actors, steps, groups, bundles or a part of the machine. A cut need not leave a valid scenario, since
+the search passes over those that do not load.
+"""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from placement_checks.checks import wording
 from placement_checks.scenario.documents import Document, at, dotted, with_value, without
 from placement_checks.scenario.model import workload_sections
 from placement_checks.scenario.sections.actors import HOLD_CONTEXT
 from placement_checks.scenario.values.targets import BUILT_IN
-from placement_checks.workloads.cuts import Cut, drops, settings
+from placement_checks.workloads.cuts import Cut, drops, halvings, settings
 
 _NEVER_CUT = ("run", "config", "method", "count", "num_gpus", "runtime_env", "group", "bundle")
 _ON_ACTORS = ("start", "kill", "restart")
 _ON_GROUPS = ("create", "remove")
-_Item = TypeVar("_Item")
 
 
 def cuts(document: Document) -> Iterator[Cut]:
+    """Yields the cuts, the largest first."""
     yield from _simpler_timeline(document)
     yield from _fewer_names(document)
     yield from _fewer_steps(document)
@@ -28,7 +32,7 @@ def cuts(document: Document) -> Iterator[Cut]:
 
 
 def up_to_step(document: Document, count: int) -> Document:
-    """Only the first steps, and without what the later ones would have started or created."""
+    """Returns the scenario with only its first steps, and without what the later ones would have started or created."""
     steps = document.get("steps", [])
 
     def only_later(verbs: Sequence[str]) -> set[str]:
@@ -41,48 +45,51 @@ def _simpler_timeline(document: Document) -> Iterator[Cut]:
     steps = document.get("steps", [])
     if not steps:
         return
-    gone = {
-        verb: {name for name in _names(steps, verb) if _ends_gone(steps, name, verb)} for verb in ("kill", "remove")
-    }
-    at_end = _without_names(document, gone["kill"], gone["remove"])
+    at_end = _without_names(document, _gone_at_end(steps, "start", "kill"), _gone_at_end(steps, "create", "remove"))
     yield Cut("only what is left after the steps, all at once", without(at_end, [("steps",)]))
     for verb in ("tasks", "restart"):
-        if any(verb in step for step in steps):
-            yield Cut(
-                f"without any {verb} step", _tidied({**document, "steps": [it for it in steps if verb not in it]})
-            )
+        others = [step for step in steps if verb not in step]
+        if others != steps:
+            yield Cut(f"without any {verb} step", _with_steps(document, others))
     for count in dict.fromkeys((len(steps) // 4, len(steps) // 2, len(steps) * 3 // 4)):
         if count:
             yield Cut(f"only the first {count} of {len(steps)} steps", up_to_step(document, count))
 
 
-def _ends_gone(steps: Sequence[dict[str, Any]], name: str, verb: str) -> bool:
-    begins = "start" if verb == "kill" else "create"
-    last = next(step for step in reversed(steps) if name in _names([step], verb) | _names([step], begins))
-    return name in _listed(last.get(verb, []))
+def _gone_at_end(steps: Sequence[dict[str, Any]], begins: str, ends: str) -> set[str]:
+    """Returns the names that the verb `ends` takes away whole, and that no later step mentions with either verb."""
+    gone: set[str] = set()
+    for step in steps:
+        gone -= _names([step], begins) | _names([step], ends)
+        gone |= _names([step], ends).intersection(_listed(step.get(ends, [])))
+    return gone
 
 
 def _fewer_names(document: Document) -> Iterator[Cut]:
-    for part in _parts(list(document.get("placement_groups", {}))):
+    for part in halvings(list(document.get("placement_groups", {}))):
         yield Cut(f"without the placement group {', '.join(part)}", _without_names(document, set(), set(part)))
-    for part in _parts(list(document["actors"]))[1:]:
+    for part in halvings(list(document["actors"]))[1:]:
         yield Cut(f"without the actor {', '.join(part)}", _without_names(document, set(part), set()))
 
 
 def _fewer_steps(document: Document) -> Iterator[Cut]:
     steps = document.get("steps", [])
-    for part in _parts(range(len(steps))):
+    for part in halvings(range(len(steps))):
         label = f"without step {', '.join(str(number + 1) for number in part)} of {len(steps)}"
-        yield Cut(label, _tidied({**document, "steps": [it for number, it in enumerate(steps) if number not in part]}))
-    if unwaited := [("steps", number, "wait") for number, step in enumerate(steps) if "wait" in step]:
+        yield Cut(label, _with_steps(document, [step for number, step in enumerate(steps) if number not in part]))
+    unwaited = [("steps", number, "wait") for number, step in enumerate(steps) if "wait" in step]
+    if unwaited:
         yield Cut("waiting for every step", without(document, unwaited))
 
 
 def _fewer_of_each(document: Document) -> Iterator[Cut]:
+    """Lowers the `count` of each kind of actor or task, and puts the built-in in the place of the user's code."""
     for path, section in workload_sections(document).items():
         who = f"the actor {path[1]}" if path[0] == "actors" else dotted(path)
         count = section.get("count", 1)
-        for fewer in (each for each in (1, 2, count // 2, count - 1) if 0 < each < count):
+        for fewer in (1, 2, count // 2, count - 1):
+            if not 0 < fewer < count:
+                continue
             smaller = with_value(document, (*path, "count"), fewer)
             if path[0] == "actors":
                 beyond = {f"{path[1]}[{number}]" for number in range(fewer, count)}
@@ -98,24 +105,27 @@ def _smaller_groups(document: Document) -> Iterator[Cut]:
             yield Cut(f"{dotted(path)} outside its group", without(document, [(*path, "group"), (*path, "bundle")]))
     for name, group in document.get("placement_groups", {}).items():
         bundles = group["bundles"]
-        for index in reversed(range(len(bundles) if len(bundles) > 1 else 0)):
-            smaller = with_value(
-                document, ("placement_groups", name, "bundles"), bundles[:index] + bundles[index + 1 :]
-            )
-            for path, section in workload_sections(smaller).items():
-                if (
-                    section.get("group") == name
-                    and isinstance(section.get("bundle"), int)
-                    and section["bundle"] > index
-                ):
-                    at(smaller, path)["bundle"] -= 1
-            yield Cut(f"without bundle {index} of the {len(bundles)} of {name}", smaller)
+        if len(bundles) > 1:
+            for index in reversed(range(len(bundles))):
+                label = f"without bundle {index} of the {len(bundles)} of {name}"
+                yield Cut(label, _without_bundle(document, name, index))
         if "strategy" in group:
             yield Cut(f"without the strategy of {name}", without(document, [("placement_groups", name, "strategy")]))
 
 
+def _without_bundle(document: Document, group: str, index: int) -> Document:
+    """Returns the scenario without one bundle. Work that is aimed at a later bundle follows that to its new index."""
+    document = copy.deepcopy(document)
+    del document["placement_groups"][group]["bundles"][index]
+    for path, section in workload_sections(document).items():
+        aim = section.get("bundle")
+        if section.get("group") == group and isinstance(aim, int) and aim > index:
+            at(document, path)["bundle"] -= 1
+    return document
+
+
 def _smaller_machine(document: Document) -> Iterator[Cut]:
-    """Only where that plainly leaves the same kind of machine: cards that are counted, not described."""
+    """Takes away a node or a card. A card goes only where cards are counted, since described ones may differ."""
     nodes = document.get("nodes", [])
     for number, node in reversed(list(enumerate(nodes))):
         if len(nodes) > 1:
@@ -124,21 +134,13 @@ def _smaller_machine(document: Document) -> Iterator[Cut]:
         if isinstance(node["gpus"], list) and len(node["gpus"]) > 1 and not any(node["gpus"]):
             fewer = with_value(document, ("nodes", number, "gpus"), node["gpus"][1:])
             yield Cut(f"{wording.gpus(len(node['gpus']) - 1)} on node {number + 1} of {len(nodes)}", fewer)
-    if document.get("placement_groups") and isinstance(gpus := document.get("gpus"), int) and gpus > 1:
+    gpus = document.get("gpus")
+    if document.get("placement_groups") and isinstance(gpus, int) and gpus > 1:
         yield Cut(wording.gpus(gpus - 1), with_value(document, ("gpus",), gpus - 1))
 
 
-def _parts(items: Sequence[_Item]) -> list[Sequence[_Item]]:
-    """All of them, then their halves, quarters and so on."""
-    parts = [items] if items else []
-    for part in parts:
-        if len(part) > 1:
-            parts += part[: len(part) // 2], part[len(part) // 2 :]
-    return parts
-
-
 def _without_names(document: Document, actors: set[str], groups: set[str]) -> Document:
-    """What runs in a group goes with it, and so does each step's mention of either."""
+    """Returns the scenario without these actors and groups, the work in those groups, and the steps' mentions."""
     actors = actors | {name for name, actor in document["actors"].items() if actor.get("group") in groups}
     paths = [*(("actors", name) for name in actors), *(("placement_groups", name) for name in groups)]
     document = without(document, paths)
@@ -148,18 +150,22 @@ def _without_names(document: Document, actors: set[str], groups: set[str]) -> Do
 
 
 def _without_mentions(document: Document, verbs: Sequence[str], is_gone: Callable[[str], bool]) -> Document:
+    """Takes the names that are gone out of the steps with these verbs, and drops a step that is left with none."""
     document = copy.deepcopy(document)
     for step in document.get("steps", []):
         for verb in step.keys() & set(verbs):
             step[verb] = [text for text in _listed(step[verb]) if not is_gone(text)]
-    return _tidied({**document, "steps": [step for step in document.get("steps", []) if [] not in step.values()]})
+    return _with_steps(document, [step for step in document.get("steps", []) if [] not in step.values()])
 
 
-def _tidied(document: Document) -> Document:
+def _with_steps(document: Document, steps: list[dict[str, Any]]) -> Document:
+    """Returns the scenario with these steps, and without `steps` or `placement_groups` if either is empty."""
+    document = {**document, "steps": steps}
     return {key: value for key, value in document.items() if value or key not in ("steps", "placement_groups")}
 
 
 def _names(steps: Sequence[dict[str, Any]], verb: str) -> set[str]:
+    """Returns the names that the steps with this verb mention, where `name[2]` counts as `name`."""
     return {_name(text) for step in steps for text in _listed(step.get(verb, []))}
 
 

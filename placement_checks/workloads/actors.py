@@ -1,4 +1,8 @@
-"""The `actors:` workload: plain Ray actors, their placement groups, and the steps in which they come and go."""
+"""The `actors:` workload, which runs plain Ray actors, tasks and placement groups in the run's driver process.
+
+No Tune is there to say what became of each actor, so this module writes that to the journal, the run's record of
+events. Each start of an actor is a holder there, which is what a reservation belongs to.
+"""
 
 import contextlib
 import inspect
@@ -20,7 +24,7 @@ from placement_checks.scenario.sections.actors import HOLD_CONTEXT, TaskSpec, Wo
 from placement_checks.scenario.sections.steps import Move, NumberedActor
 from placement_checks.scenario.values.resources import Bundle
 from placement_checks.workloads import actor_cuts, actors_sketch, user_code
-from placement_checks.workloads.actors_request import request_of, settled
+from placement_checks.workloads.actors_request import request_of, with_cpus_settled
 from placement_checks.workloads.cuts import Cut
 from placement_checks.workloads.sketch import Question, Sketch
 from placement_checks.workloads.workload import DriverServices, Workload
@@ -29,25 +33,32 @@ _POLL_SECONDS = 0.02
 
 
 class Actors(Workload):
-    """Actors by name. Those that no step ends stay up until every one has finished starting."""
+    """The actors of a scenario. Those that no step ends stay up until every one has finished starting.
+
+    `launch` goes through the moves of the scenario's timeline, with one method for each verb. Such a method asks Ray
+    for something and notes it as pending. `_wait` then waits for all that is pending, unless the step says `wait:
+    false`.
+    """
 
     noun = "actor"
     _journal: Journal
 
     def __init__(self, scenario: Scenario) -> None:
         self._timeline = timeline = scenario.timeline
-        self._specs = {name: settled(spec, timeline.groups) for name, spec in timeline.actors.items()}
+        self._specs = {name: with_cpus_settled(spec, timeline.groups) for name, spec in timeline.actors.items()}
         self._reserving = dict(self._specs)
-        self._restarted = {actor.name for move in timeline.moves if move.verb == "restart" for actor in move.actors}
+        """The specs with what their classes declare in `@ray.remote`, once `launch` has imported those."""
+        self._restarted = timeline.restarted
         self._code: dict[str, Any] = {}
+        """The user's functions and classes, by the text of their targets."""
         self._starts: Counter[NumberedActor] = Counter()
         self._handles: dict[NumberedActor, Any] = {}
         self._groups: dict[str, Any] = {}
         # What has been asked of Ray and not yet waited for:
-        self._starting: dict[NumberedActor, Any] = {}
-        self._dying: list[Any] = []
-        self._unplaced: set[str] = set()
-        self._tasks: dict[Any, str | None] = {}
+        self._starting: dict[NumberedActor, Any] = {}  # for each, a reference that is ready once it has started
+        self._dying: list[Any] = []  # the handles of actors that were ended
+        self._unplaced: set[str] = set()  # the names of placement groups
+        self._tasks: dict[Any, str | None] = {}  # each task's reference, and the name of its placement group
         self.holders = sum(len(move.actors) for move in timeline.moves if move.verb == "start")
 
     def request(self) -> Request:
@@ -99,19 +110,23 @@ class Actors(Workload):
     def _start(self, move: Move) -> None:
         import ray
 
+        from placement_checks.helpers import hold_gpu
+
         self._starts.update(move.actors)
         for actor in move.actors:
             self._announce(actor)
         # All pins come first: they need the other cards' free shares while they search.
-        by_leeway = sorted(move.actors, key=lambda actor: _leeway(self._specs[actor.name]))
-        options = {actor: self._actor_options(actor) for actor in by_leeway}
+        in_pinning_order = sorted(move.actors, key=lambda actor: _pinning_order(self._specs[actor.name]))
+        options = {actor: self._actor_options(actor) for actor in in_pinning_order}
         for actor in move.actors:
             spec = self._specs[actor.name]
-            with _refusal(f"The actor {actor.name} cannot be started"):
+            with _as_usage_error(f"The actor {actor.name} cannot be started"):
                 code, arguments = self._call(spec)
-                actor_class = code if _is_actor_class(code) else ray.remote(code if inspect.isclass(code) else _host())
-                handle = actor_class.options(**options[actor]).remote(*(arguments if _is_class(code) else ()))
-                self._starting[actor] = self._set_going(spec, handle)
+                if not _is_class(code):  # a function is run by our own actor, which gets it in `_begin_work`
+                    code, arguments = hold_gpu.Actor, []
+                actor_class = code if _is_actor_class(code) else ray.remote(code)
+                handle = actor_class.options(**options[actor]).remote(*arguments)
+                self._starting[actor] = self._begin_work(spec, handle)
             holder_events.given_actor(self._journal, self._holder(actor), ray_internals.actor_id(handle))
             self._handles[actor] = handle
 
@@ -145,11 +160,14 @@ class Actors(Workload):
         before = workers([actor for actor in move.actors if actor in self._handles])
         for actor in before:
             ray.kill(self._handles[actor], no_restart=False)
-        old = list(before)
-        while old := [actor for actor, worker in workers(old).items() if worker == before[actor]]:
-            time.sleep(_POLL_SECONDS)
+        # A kill takes effect later, so an actor has restarted only once another worker answers for it.
+        unchanged = list(before)
+        while unchanged:
+            unchanged = [actor for actor, worker in workers(unchanged).items() if worker == before[actor]]
+            if unchanged:
+                time.sleep(_POLL_SECONDS)
         for actor in before.keys() & self._handles.keys():
-            self._starting[actor] = self._set_going(self._specs[actor.name], self._handles[actor])
+            self._starting[actor] = self._begin_work(self._specs[actor.name], self._handles[actor])
 
     def _sleep(self, move: Move) -> None:
         time.sleep(move.seconds)
@@ -158,8 +176,8 @@ class Actors(Workload):
         import ray
 
         assert move.tasks
-        spec = settled(move.tasks, self._timeline.groups)
-        with _refusal(f"The tasks of step {(move.step or 0) + 1} cannot be started"):
+        spec = with_cpus_settled(move.tasks, self._timeline.groups)
+        with _as_usage_error(f"The tasks of step {(move.step or 0) + 1} cannot be started"):
             code, arguments = self._call(spec)
             if _is_class(code) or not callable(code):
                 raise TypeError(f"{spec.run.text} is not a plain function")
@@ -172,7 +190,7 @@ class Actors(Workload):
                 self._tasks[function.options(**options).remote(ray.put(number))] = spec.group
 
     def _wait(self) -> None:
-        """For all that has been asked for. How a task ended is for its probe to tell."""
+        """Waits for all that is pending. The outcome of a task is not read here, since its own process records it."""
         import ray
 
         self._answers(self._starting)
@@ -190,41 +208,48 @@ class Actors(Workload):
                 self._dying.pop()
 
     def _release(self, actors: Sequence[NumberedActor]) -> tuple[list[Any], list[Any]]:
-        """Writes down that they are about to be ended on purpose. Gives the handles of those up, and those starting."""
+        """Records that these actors are about to be ended on purpose, and forgets them.
+
+        Returns the handles of those that are up, and of those that are still starting.
+        """
         if probe.current:
             probe.current.sample()  # while they are all up, whatever their own probes could see
         living = [actor for actor in actors if actor in self._handles]
-        self._answers({it: ray_internals.readiness(self._handles[it]) for it in living if not self._is_starting(it)})
+        # An actor that has died by itself meanwhile is recorded as failed here, and not as completed below.
+        self._answers({actor: ray_internals.readiness(self._handles[actor]) for actor in living if self._is_up(actor)})
         up: list[Any] = []
         starting: list[Any] = []
         for actor in living:
-            kept = up if self._starting.pop(actor, None) is None else starting
-            if handle := self._handles.pop(actor, None):
+            handles = up if self._starting.pop(actor, None) is None else starting
+            handle = self._handles.pop(actor, None)
+            if handle:
                 holder_events.status_changed(self._journal, self._holder(actor), "completed")
-                kept.append(handle)
+                handles.append(handle)
         self._dying += up
         return up, starting
 
-    def _is_starting(self, actor: NumberedActor) -> bool:
-        """If it has got through its start meanwhile, how that went is written down."""
+    def _is_up(self, actor: NumberedActor) -> bool:
+        """Whether the actor has started well. If its start has failed meanwhile, that is recorded."""
         import ray
 
         if actor in self._starting and ray.wait([self._starting[actor]], timeout=0)[0]:
             self._answers({actor: self._starting.pop(actor)})
-        return actor in self._starting or actor not in self._handles
+        return actor in self._handles and actor not in self._starting
 
     def _holder(self, actor: NumberedActor) -> str:
-        """An actor that is started again is a holder of its own, so that it cannot make up for the first."""
+        """Returns the actor's name in the journal. A second start has its own, so it cannot make up for the first."""
         label, starts = self._timeline.label(actor), self._starts[actor]
         return label if starts == 1 else f"{label} (start {starts})"
 
     def _announce(self, actor: NumberedActor) -> None:
+        """Records that the actor is about to be started, and what it asks for."""
         holder, spec, bundle = self._holder(actor), self._specs[actor.name], self._reserving[actor.name].bundle
         holder_events.added(self._journal, holder, name=holder, kind="actor", group=actor.name, bundles=[bundle])
         if spec.num_gpus is not None:
             holder_events.asked(self._journal, holder, [Ask(key="num_gpus", gpus=spec.num_gpus)])
 
     def _actor_options(self, actor: NumberedActor) -> dict[str, Any]:
+        """Returns Ray's options for an actor. For one with `pin`, this also reserves a share of its card."""
         spec = self._specs[actor.name]
         options = self._options(spec, actor.number)
         if actor.name in self._restarted:
@@ -236,6 +261,7 @@ class Actors(Workload):
         return {**options, "accelerator_type": None, **pinned.options}
 
     def _options(self, spec: WorkSpec, number: int) -> dict[str, Any]:
+        """Returns Ray's options for the actor or task with this number, with its placement group and bundle."""
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
         if spec.group is None:
@@ -245,7 +271,7 @@ class Actors(Workload):
         return {**spec.options(), "scheduling_strategy": strategy}
 
     def _call(self, spec: WorkSpec) -> tuple[Any, list[Any]]:
-        """The function or class, and its arguments."""
+        """Returns the function or class that the work runs, and the arguments for it."""
         from placement_checks.helpers import hold_context, hold_gpu
 
         if spec.run == HOLD_CONTEXT:
@@ -254,15 +280,18 @@ class Actors(Workload):
         plain = ray_internals.plain_class(code) if _is_actor_class(code) else code
         return code, [spec.config] if _takes_config(plain, spec.config) else []
 
-    def _set_going(self, spec: ActorSpec, handle: Any) -> Any:
-        """Gives a reference that is ready when the actor has finished starting."""
+    def _begin_work(self, spec: ActorSpec, handle: Any) -> Any:
+        """Has an actor run its function or `method`, and returns a reference that is ready when it has started."""
         code, arguments = self._call(spec)
         if not _is_class(code):
             return handle.run.remote(code, *arguments)
         return getattr(handle, spec.method).remote() if spec.method else ray_internals.readiness(handle)
 
     def _answers(self, calls: dict[NumberedActor, Any]) -> dict[NumberedActor, Any]:
-        """Waits for each actor's call. One that fails is written down and ended as that happens, and left out."""
+        """Waits for a call to each actor, and returns the results.
+
+        An actor whose call fails is recorded as failed and killed as soon as that happens, and has no result.
+        """
         import ray
 
         waiting = {call: actor for actor, call in calls.items()}
@@ -280,20 +309,17 @@ class Actors(Workload):
 
 
 @contextlib.contextmanager
-def _refusal(what: str) -> Iterator[None]:
+def _as_usage_error(what: str) -> Iterator[None]:
+    """Reports Ray's refusal of the user's options or code as a `UsageError` that begins with `what`."""
     try:
         yield
     except (AttributeError, TypeError, ValueError) as error:
         raise UsageError(f"{what}: {error}") from error
 
 
-def _host() -> type:
-    from placement_checks.helpers import hold_gpu
-
-    return hold_gpu.Actor
-
-
 def _task(name: str, code: Callable[..., Any], arguments: Sequence[Any]) -> Callable[[int], None]:
+    """Wraps the code in a function that bears its name, and that takes and ignores the task's number."""
+
     def task(_number: int) -> None:
         code(*arguments)
 
@@ -302,17 +328,17 @@ def _task(name: str, code: Callable[..., Any], arguments: Sequence[Any]) -> Call
 
 
 def _as_declared(spec: ActorSpec, code: Any) -> ActorSpec:
-    """As with `.options()`, what the scenario leaves out comes from the class's `@ray.remote(...)`."""
+    """Fills in what the scenario leaves out from the class's `@ray.remote(...)`, as `.options()` does."""
     declared = ray_internals.declared_resources(code) if code and _is_actor_class(code) and spec.pin is None else {}
-    return spec.model_copy(update={name: it for name, it in declared.items() if getattr(spec, name) is None})
+    return spec.model_copy(update={name: amount for name, amount in declared.items() if getattr(spec, name) is None})
 
 
 def _is_class(code: Any) -> bool:
     return inspect.isclass(code) or _is_actor_class(code)
 
 
-def _leeway(spec: ActorSpec) -> tuple[bool, float]:
-    """A pin by model may take any of several cards, so it must not take one that a pin by UUID or index needs."""
+def _pinning_order(spec: ActorSpec) -> tuple[bool, float]:
+    """Sorts pins by UUID or index first, since one by model could take their card, and then larger shares first."""
     return spec.pin is None or "model" in spec.pin.written(), -(spec.num_gpus or 0)
 
 
@@ -323,7 +349,11 @@ def _is_actor_class(code: Any) -> bool:
 
 
 def _takes_config(code: Any, config: dict[str, Any]) -> bool:
-    """A required parameter always gets it, and an optional one only if there is something in it."""
+    """Whether the code gets the config: a required parameter always does, and an optional one if it is not empty."""
     parameters = list(inspect.signature(code).parameters.values())
-    named = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    named = [
+        parameter
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
     return bool(named) and (bool(config) or named[0].default is named[0].empty)

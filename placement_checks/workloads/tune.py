@@ -1,14 +1,16 @@
-"""The `tune:` workload: the trials of one `tune.run`."""
+"""The `tune:` workload, which runs the trials of one `tune.run` in the run's driver process.
+
+It also works out what the trials will ask of Ray. Where the user's code decides that, the answer comes only in the
+driver, or as Tune makes each trial.
+"""
 
 import functools
 import importlib.util
-import json
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from placement_checks import ray_internals
-from placement_checks.checks.wording import counted
 from placement_checks.errors import UsageError
 from placement_checks.evidence.model import Ask, Evidence
 from placement_checks.observe.probe import holder_events
@@ -16,24 +18,19 @@ from placement_checks.plan import by_config, rllib
 from placement_checks.plan.demands import rllib_demands
 from placement_checks.plan.model import Demand, Request
 from placement_checks.scenario import Scenario, Target
-from placement_checks.scenario.documents import Document, at, dotted, with_value, without
+from placement_checks.scenario.documents import Document
 from placement_checks.scenario.reading.problems import KeyPath
-from placement_checks.scenario.sections.search import LIST_FORMS, SAMPLE_FROM, count_variants, search_form, substitute
+from placement_checks.scenario.sections.search import LIST_FORMS, substitute
 from placement_checks.scenario.sections.searchers import RANDOM, SEARCHERS
 from placement_checks.scenario.values.resources import Bundle, bundles_of
-from placement_checks.scenario.values.targets import BUILT_IN
-from placement_checks.workloads import tune_sketch, user_code
-from placement_checks.workloads.cuts import Cut, drops, settings
+from placement_checks.workloads import tune_cuts, tune_sketch, user_code
+from placement_checks.workloads.cuts import Cut
 from placement_checks.workloads.sketch import Question, Sketch
 from placement_checks.workloads.workload import DriverServices, Workload
 
-_WORKER_COUNTS = ("num_env_runners", "num_workers", "num_learners", "evaluation_num_env_runners")
-# Without `stop` a trial may run until the timeout, and without resources there is no placement.
-_NEVER_CUT = ("run", "config", "stop", "resources_per_trial", "num_samples")
-
 
 class Tune(Workload):
-    """Trials, which take turns on the cards."""
+    """The trials of one experiment, which take turns on the cards."""
 
     noun = "trial"
 
@@ -43,6 +40,7 @@ class Tune(Workload):
         self.holders = scenario.tune.trial_count
 
     def request(self) -> Request:
+        # RLlib is not the user's code, so it may be imported outside the driver.
         return self._request(may_import=self._spec.run.kind == "rllib")
 
     def launch(self, driver: DriverServices) -> None:
@@ -54,11 +52,14 @@ class Tune(Workload):
         from ray import tune
 
         def note_request(change: str, trial: Any, _: Any) -> None:
-            if change == "added":
-                if (asks := self._asks(trial.config)) is not None:
-                    holder_events.asked(driver.journal, trial.trial_id, asks)
-                if request.demands is None or self._spec.resources_function:
-                    driver.plan_late(Demand("trials", tuple(filter(None, holder_events.bundles_of(trial))), 1))
+            """Records what each new trial asks for, and plans it if the first plan could not be sure of it."""
+            if change != "added":
+                return
+            asks = self._asks(trial.config)
+            if asks is not None:
+                holder_events.asked(driver.journal, trial.trial_id, asks)
+            if request.demands is None or self._spec.resources_function:
+                driver.plan_late(Demand("trials", tuple(filter(None, holder_events.bundles_of(trial))), 1))
 
         ray_internals.on_trial_change(note_request)
         try:
@@ -72,12 +73,16 @@ class Tune(Workload):
         except (tune.TuneError, ValueError, TypeError) as error:
             raise UsageError(f"Tune refuses the scenario: {holder_events.summary(error)}") from error
         except Exception as error:
-            if (target := self._raised_in(error)) is None:
+            target = self._raised_in(error)
+            if target is None:
                 raise
             raise UsageError(f"{target.text} raises {holder_events.summary(error)}") from error
 
     def _raised_in(self, error: Exception) -> Target | None:
-        """Tune calls the user's samplers and resource function in the driver, as it makes each trial."""
+        """Returns the user's sampler or resource function in which the error arose, if it did in one.
+
+        Tune calls those in the driver, as it makes each trial.
+        """
         frames = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
         targets = [self._spec.resources_function, *self._spec.config_targets.values()]
         return next((target for target in targets if target and target.name in frames), None)
@@ -87,9 +92,7 @@ class Tune(Workload):
 
     @staticmethod
     def cuts(document: Document, bundles: Sequence[Bundle]) -> Iterator[Cut]:
-        yield from _fewer_trials(document, bundles)
-        yield from drops(document, settings(document, kept=_NEVER_CUT))
-        yield from _smaller_trials(document)
+        return tune_cuts.cuts(document, bundles)
 
     @functools.cached_property
     def _trainable(self) -> Any:
@@ -104,10 +107,12 @@ class Tune(Workload):
 
     @functools.cached_property
     def _resources(self) -> Any:
-        """The user's function of the config, if the scenario names one."""
+        """The user's function from a config to a trial's resources, or None if the scenario names none."""
         target = self._spec.resources_function
-        function = target and user_code.load(target)
-        if target and not callable(function):
+        if target is None:
+            return None
+        function = user_code.load(target)
+        if not callable(function):
             raise UsageError(f"{target.text} is not a function of the config")
         return function
 
@@ -117,6 +122,7 @@ class Tune(Workload):
         return tune.with_resources(self._trainable, self._resources) if self._resources else self._trainable
 
     def _request(self, *, may_import: bool) -> Request:
+        """Works out the request. Without `may_import`, demands that only imported code can tell are left unknown."""
         spec, demands = self._spec, None
         if spec.search_alg:
             _require_library_of(spec.search_alg["name"])
@@ -130,6 +136,7 @@ class Tune(Workload):
         return Request(demands, max_concurrent=spec.max_concurrent_trials)
 
     def _arguments(self) -> dict[str, Any]:
+        """Returns the keyword arguments of `tune.run`, with Tune's objects in the place of the scenario's data."""
         from ray import tune
 
         spec = self._spec
@@ -149,6 +156,7 @@ class Tune(Workload):
         return arguments
 
     def _asks(self, config: Mapping[str, Any]) -> tuple[Ask, ...] | None:
+        """Returns the GPUs that one trial's config asks for, by key, or None if the trainable asks by itself."""
         bundles = by_config.bundles(self._spec, self._resources, config) if self._resources else self._spec.bundles
         if bundles is not None:
             return (Ask(key="resources_per_trial", gpus=sum(bundle.get("GPU", 0) for bundle in bundles)),)
@@ -162,65 +170,10 @@ def _require_library_of(name: str) -> None:
 
 
 def _search_space(value: Any, targets: Mapping[KeyPath, Target]) -> Any:
-    """Plain data, with Tune's objects for the search forms and the user's classes for their names."""
+    """Returns a copy of plain data, with Tune's objects for the search forms and the user's code for its names."""
     from ray import tune
 
     def tunes_own(form: str, arguments: list[Any]) -> Any:
         return getattr(tune, form)(*([arguments] if form in LIST_FORMS else arguments))
 
     return substitute(value, tunes_own, {path: user_code.load(target) for path, target in targets.items()})
-
-
-def _fewer_trials(document: Document, bundles: Sequence[Bundle]) -> Iterator[Cut]:
-    tune = document["tune"]
-    config = tune.get("config", {})
-    trials = tune.get("num_samples", 1) * count_variants(config)
-    if tune["run"] != BUILT_IN:
-        reserved = [bundle for bundle in bundles if bundle.get("GPU")][:1]
-        written = tune.get("resources_per_trial")
-        if resources := reserved if isinstance(written, str) else written or reserved:  # a function needs the config
-            for count in dict.fromkeys([min(trials, 2), min(trials, len(_cards(document)) + 1)]):
-                built_in = {"run": BUILT_IN, "resources_per_trial": resources, "num_samples": count}
-                yield Cut(f"{counted(count, 'trial')} of {BUILT_IN}", {**document, "tune": built_in})
-    for count in dict.fromkeys([2, 1, trials // 2, trials - 1]):
-        if 0 < count < trials:
-            plain = {"config": substitute(config, _first_of_a_grid)} if config else {}
-            yield Cut(
-                f"{counted(count, 'trial')}, all alike", {**document, "tune": {**tune, **plain, "num_samples": count}}
-            )
-    if tune.get("num_samples", 1) > 1 and count_variants(config) > 1:
-        yield Cut("the grid only once", without(document, [("tune", "num_samples")]))
-    for path, options in _grids(config, ("tune", "config")):
-        half = len(options) // 2
-        for part in (options[:1], options[:half], options[half:]) if half else (options,):
-            value = {"grid_search": part} if len(part) > 1 else part[0]
-            yield Cut(f"{dotted(path)} cut to {json.dumps(part)}", with_value(document, path, value))
-
-
-def _smaller_trials(document: Document) -> Iterator[Cut]:
-    counts: list[tuple[KeyPath, int]] = [(("tune", "config", key), 0) for key in _WORKER_COUNTS]
-    for path, least in [*counts, (("tune", "stop", "training_iteration"), 1)]:
-        if isinstance(count := at(document, path), int | float):
-            for fewer in (each for each in (least, 1, int(count) // 2) if least <= each < count):
-                yield Cut(f"{dotted(path)}: {fewer}", with_value(document, path, fewer))
-    path = ("tune", "resources_per_trial")
-    if isinstance(bundles := at(document, path), list):
-        for count in dict.fromkeys(each for each in (1, len(bundles) - 1) if 0 < each < len(bundles)):
-            yield Cut(f"only the first {count} of the bundles", with_value(document, path, bundles[:count]))
-
-
-def _first_of_a_grid(form: str, arguments: list[Any]) -> Any:
-    return arguments[0] if form == "grid_search" else {form: arguments[0] if form == SAMPLE_FROM else arguments}
-
-
-def _grids(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:
-    if (form := search_form(value)) and form[0] == "grid_search":
-        yield path, form[1]
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _grids(item, (*path, key))
-
-
-def _cards(document: Document) -> Sequence[Any]:
-    gpus = document.get("gpus", 1)
-    return gpus if isinstance(gpus, list) else range(gpus)

@@ -1,4 +1,4 @@
-"""Imports what a scenario names."""
+"""Imports the user's functions and classes that a scenario names, for the workloads that run them."""
 
 import importlib
 import importlib.util
@@ -12,7 +12,7 @@ from placement_checks.scenario import Target
 
 
 def load(target: Target) -> Any:
-    """The user's function or class. Raises `UsageError`."""
+    """Returns the user's function or class. Raises `UsageError` if its module fails or lacks it."""
     try:
         module = _from_file(target.file) if target.file else importlib.import_module(str(target.module))
         return getattr(module, target.name)
@@ -21,9 +21,12 @@ def load(target: Target) -> Any:
 
 
 def _from_file(file: Path) -> ModuleType:
-    """By its name if that finds it, so that each worker imports it afresh, as it would under a script."""
-    found = None if "." in file.stem or file.stem == "__main__" else importlib.util.find_spec(file.stem)
-    if found and found.origin and Path(found.origin).resolve() == file.resolve():
+    """Imports a file by its name if that finds it, so that each worker imports it afresh, as under a script.
+
+    Any other file is loaded under a made-up name, and its code reaches the workers in pickles.
+    """
+    by_name = None if "." in file.stem or file.stem == "__main__" else importlib.util.find_spec(file.stem)
+    if by_name and by_name.origin and Path(by_name.origin).resolve() == file.resolve():
         return importlib.import_module(file.stem)
 
     import ray.cloudpickle

@@ -1,4 +1,8 @@
-"""The bundles that a function of the config will ask Ray for, over all the configs of a search."""
+"""Finds what trials will ask of Ray where `resources_per_trial` is the user's function of the config.
+
+The `tune:` workload uses it in the driver. The function is called on every config of the grid, with several draws of
+the sampled values. If the draws disagree, the demands stay unknown until Tune makes the trials.
+"""
 
 import itertools
 from collections import Counter
@@ -6,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from placement_checks.errors import UsageError
-from placement_checks.plan.demands import MOST_VARIANTS, Bundles, demands_of
+from placement_checks.plan.demands import MOST_VARIANTS, HashableBundles, demands_of
 from placement_checks.plan.model import Demand
 from placement_checks.scenario import TuneSpec
 from placement_checks.scenario.values.resources import Bundle, returned_bundle
@@ -15,7 +19,7 @@ _DRAWS = 8
 
 
 def bundles(tune: TuneSpec, function: Callable[[Any], Any], config: Mapping[str, Any]) -> tuple[Bundle, ...]:
-    """What the function asks for, as read by us and not by Tune. Raises `UsageError`."""
+    """Returns what the function asks for with one config, as read by us and not by Tune. Raises `UsageError`."""
     from ray.tune import PlacementGroupFactory
 
     assert tune.resources_function
@@ -30,16 +34,16 @@ def bundles(tune: TuneSpec, function: Callable[[Any], Any], config: Mapping[str,
 
 
 def demands(tune: TuneSpec, function: Callable[[Any], Any], space: Mapping[str, Any]) -> list[Demand] | None:
-    """A demand for each kind of trial; None if that depends on what is sampled, or the grid is large."""
+    """Returns a demand for each kind of trial, or None if that depends on what is sampled or the grid is large."""
     from ray.tune.search.variant_generator import generate_variants
 
-    def draw(seed: int) -> list[Bundles]:
+    def draw(seed: int) -> list[HashableBundles]:
         import numpy
 
         # With a generator of its own, so that the user's seed gives the trials that it would without us.
         variants = generate_variants({"config": space}, random_state=numpy.random.default_rng(seed))
         configs = (spec["config"] for _, spec in itertools.islice(variants, MOST_VARIANTS + 1))
-        return [tuple(tuple(it.items()) for it in bundles(tune, function, config)) for config in configs]
+        return [tuple(tuple(bundle.items()) for bundle in bundles(tune, function, config)) for config in configs]
 
     if tune.config_targets:  # the user's own samplers are left for Tune to call
         return None

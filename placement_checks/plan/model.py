@@ -1,4 +1,8 @@
-"""What the planner is given, and what it answers. Whole-number amounts are in the units of `packing`."""
+"""The types that the planner is given and that it answers with. Workloads make the `Request`.
+
+A holder is what a reservation belongs to, such as a trial or an actor. Amounts that are floats are as Ray's API takes
+them, and amounts that are ints are in the units of `packing`, of which 10,000 make a GPU.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,13 +29,14 @@ class PlannedNode:
     resources: Mapping[str, float]
 
     def supply(self, name: str) -> int:
+        """Returns how many units of a resource the node has."""
         quantity = self.resources.get(name, math.inf if name in _JUDGED_ONLY_WHERE_STATED else 0)
         return _UNLIMITED if math.isinf(quantity) else to_units(quantity)
 
 
 @dataclass(frozen=True)
 class Demand:
-    """`count` holders, each of which needs all these bundles at once, on any nodes."""
+    """A request of `count` holders that are alike. Each needs all these bundles at once, on any nodes."""
 
     label: str
     bundles: tuple[Mapping[str, float], ...]
@@ -39,7 +44,7 @@ class Demand:
 
     @property
     def alone(self) -> "Demand":
-        """One of its holders."""
+        """The demand of just one of its holders."""
         return replace(self, count=1)
 
     @property
@@ -59,9 +64,10 @@ class Group:
 
 @dataclass(frozen=True)
 class Stage:
-    """What holds resources together after one step of a scenario, or before the first."""
+    """The work that holds resources together after one step of a scenario."""
 
     step: int | None
+    """The index of that step, or None for what is there before the first."""
     demands: tuple[Demand, ...]
     """The work outside placement groups."""
     groups: tuple[Group, ...]
@@ -72,7 +78,7 @@ class Request:
     """All that a workload will ask of Ray."""
 
     demands: Sequence[Demand] | None
-    """None where the user's code decides them."""
+    """The demands, or None where they are not known until the user's code runs."""
     all_at_once: bool = False
     """Whether all its holders must be up together, rather than taking turns."""
     max_concurrent: int | None = None
@@ -86,10 +92,11 @@ class Plan:
 
     demands: tuple[Demand, ...]
     obstacles: tuple[Obstacle, ...]
+    """The reasons for which some of the work can never be placed."""
     at_once: int
     """The most holders that can run at once, in the best mix and arrangement; Ray may reach fewer."""
     limited_by: str
-    """A resource's name, "max_concurrent_trials", or "nothing" when all run at once."""
+    """What keeps more from running: a resource's name, "max_concurrent_trials", or "nothing" if all run at once."""
     stranded_gpus: float
     """The GPU share that is free at that peak while holders wait for resources."""
     cpus_at_once: float
@@ -107,8 +114,10 @@ class Plan:
 
 
 def asked(demands: Iterable[Demand], name: str) -> int:
+    """Returns the units of a resource that all the holders of these demands ask for together."""
     return sum(to_units(bundle.get(name, 0)) * demand.count for demand in demands for bundle in demand.bundles)
 
 
 def supplied(nodes: Iterable[PlannedNode], name: str) -> int:
+    """Returns the units of a resource that these nodes have together."""
     return sum(node.supply(name) for node in nodes)

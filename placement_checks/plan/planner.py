@@ -1,17 +1,24 @@
-"""Says, without Ray, whether requests can be placed, how many run at once, and what limits that."""
+"""Says, without Ray, whether demands can be placed, how many holders run at once, and what limits that.
+
+`preflight` and `stages` call `plan`, and so does the hook on a script's trials. An obstacle refuses a run, so there is
+one only where the work is certain never to be placed. Any doubt becomes a warning.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from placement_checks.evidence.model import Obstacle
 from placement_checks.plan import packing
-from placement_checks.plan.mixes import Holder, Peak, bundles_of, most_at_once
+from placement_checks.plan.mixes import HolderKind, Peak, bundles_in, most_at_once
 from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Plan, PlannedNode, asked, supplied
-from placement_checks.plan.packing import WHOLE, Budget, Bundle, FreeRoom, to_units
+from placement_checks.plan.packing import WHOLE, Budget, BundleUnits, FreeRoom, to_units
 from placement_checks.plan.shortages import amount, gpu_amount, shortage
 
 _SEARCH_STEPS = 20_000
+
+_Blockage = tuple[Obstacle, str]
+"""An obstacle, and the name of the resource that is at fault."""
 
 
 def plan(
@@ -21,25 +28,26 @@ def plan(
     all_at_once: bool = False,
     max_concurrent: int | None = None,
 ) -> Plan:
-    """Holders may take turns, as trials do, unless `all_at_once`. Doubt gives a warning, never an obstacle."""
+    """Plans the demands on idle nodes. Their holders may take turns, as trials do, unless `all_at_once`."""
     demands = tuple(demands)
     wanted = [demand for demand in demands if demand.count > 0]
     cluster = _PlannedCluster(tuple(nodes), wanted)
     warnings = [warning for demand in wanted for warning in _precision_warnings(demand)]
-    blocked: list[tuple[Obstacle, str]] = []
+    blocked: list[_Blockage] = []
     placeable = []
     for demand in wanted:
-        found = _uneven_bundle(demand) or cluster.obstacle([demand.alone], warnings)
-        found = found or cluster.order_obstacle(demand, warnings)
-        if found:
-            blocked.append(found)
+        blockage = _uneven_bundle(demand) or cluster.obstacle([demand.alone], warnings)
+        blockage = blockage or cluster.order_obstacle(demand, warnings)
+        if blockage:
+            blocked.append(blockage)
         else:
             placeable.append(demand)
 
     total = sum(demand.count for demand in placeable)
     if all_at_once and total > 1:
-        if found := cluster.obstacle(placeable, warnings):
-            blocked.append(found)
+        blockage = cluster.obstacle(placeable, warnings)
+        if blockage:
+            blocked.append(blockage)
         else:
             warnings += cluster.order_warnings(placeable)
 
@@ -50,7 +58,7 @@ def plan(
     stranded = 0
     if peak.size < limit:
         limited_by = cluster.bottleneck(placeable, peak.size, limit)
-        stranded = cluster.gpus * WHOLE - sum(b.gpu * count for b, count in bundles_of(peak.mix).items())
+        stranded = cluster.gpus * WHOLE - sum(bundle.gpu * count for bundle, count in bundles_in(peak.mix).items())
     elif limit < total:
         limited_by = "max_concurrent_trials"
     else:
@@ -68,7 +76,11 @@ def plan(
 
 
 class _PlannedCluster:
-    """The nodes, and the questions put to them. Leaving resources out of a question shows which one is to blame."""
+    """The idle nodes, which answer the questions of one call of `plan` from a shared budget of search steps.
+
+    Only the GPUs and the `scarce` resources are packed. Leaving some of those out of a question shows which is to
+    blame. Methods that take `warnings` add their doubts to it.
+    """
 
     def __init__(self, nodes: Sequence[PlannedNode], demands: Sequence[Demand]) -> None:
         self._nodes = nodes
@@ -84,8 +96,8 @@ class _PlannedCluster:
             if min((node.supply(name) for node in nodes), default=0) < asked(demands, name)
         )
 
-    def obstacle(self, demands: Sequence[Demand], warnings: list[str]) -> tuple[Obstacle, str] | None:
-        """Why these demands can never be placed together, and the resource at fault."""
+    def obstacle(self, demands: Sequence[Demand], warnings: list[str]) -> _Blockage | None:
+        """Says why these demands can never be placed together, or returns None if they may be."""
         label = ", ".join(demand.label for demand in demands)
         verdict = self._fits(demands, self.scarce)
         if verdict is None:
@@ -95,15 +107,17 @@ class _PlannedCluster:
         absent = (name for name in self.scarce if asked(demands, name) and not supplied(self._nodes, name))
         resource = next((name for name in absent if name.startswith(ACCELERATOR_TYPE)), None)
         resource = resource or next(
-            name for name, names in self._stages() if names == self.scarce or self._fits(demands, names) is False
+            name
+            for name, names in self._growing_resources()
+            if names == self.scarce or self._fits(demands, names) is False
         )
         kind, reason = shortage(demands, self._nodes, resource)
         holders = sum(demand.count for demand in demands)
         subject = f"{label} needs" if holders == 1 else f"Together, {label} ({holders} holders) need"
         return Obstacle(label=label, kind=kind, message=f"{subject} {reason}."), resource
 
-    def order_obstacle(self, demand: Demand, warnings: list[str]) -> tuple[Obstacle, str] | None:
-        """For bundles that fit in some arrangement, but not in the one that Ray makes."""
+    def order_obstacle(self, demand: Demand, warnings: list[str]) -> _Blockage | None:
+        """Finds the obstacle of bundles that fit in some arrangement, but not in the one that Ray makes."""
         if self._fits_in_order([demand.alone]):
             return None
         shares = ", ".join(amount(gpu) for gpu in demand.shares if gpu)
@@ -123,7 +137,7 @@ class _PlannedCluster:
         return Obstacle(label=demand.label, kind="fractions_do_not_pack", message=f"{reason}."), "GPU"
 
     def order_warnings(self, demands: Sequence[Demand]) -> list[str]:
-        """Never an obstacle: Ray does not promise to place separate holders in the order of their creation."""
+        """Warns if the holders do not fit in their order. That is no obstacle, as Ray may place them in another."""
         if self._fits_in_order(demands):
             return []
         return [
@@ -132,19 +146,21 @@ class _PlannedCluster:
         ]
 
     def peak(self, demands: Sequence[Demand], names: tuple[str, ...], limit: int) -> Peak:
+        """Returns the largest mix of up to `limit` holders that fits, counting the GPUs and the resources `names`."""
         if not self._nodes:
             return Peak({}, proven=True)
         return most_at_once(_mix(demands, names), self._idle(names), limit, Budget(_SEARCH_STEPS))
 
     def bottleneck(self, demands: Sequence[Demand], at_once: int, limit: int) -> str:
+        """Returns the first resource that keeps more than `at_once` holders from running."""
         return next(
             name
-            for name, names in self._stages()
+            for name, names in self._growing_resources()
             if names == self.scarce or self.peak(demands, names, min(limit, at_once + 1)).size <= at_once
         )
 
-    def _stages(self) -> list[tuple[str, tuple[str, ...]]]:
-        """GPUs alone, then with one more resource each time; paired with the name of the one just added."""
+    def _growing_resources(self) -> list[tuple[str, tuple[str, ...]]]:
+        """Returns the GPUs alone and then with one more scarce resource each time, as the one added and the set."""
         return [(name, self.scarce[:index]) for index, name in enumerate(("GPU", *self.scarce))]
 
     def _idle(self, names: tuple[str, ...]) -> Counter[FreeRoom]:
@@ -157,7 +173,7 @@ class _PlannedCluster:
     def _fits(self, demands: Sequence[Demand], names: tuple[str, ...]) -> bool | None:
         # One hard demand must not leave the later ones without any search.
         self._budget.steps = max(self._budget.steps, _SEARCH_STEPS // 50)
-        return packing.fits(bundles_of(_mix(demands, names)), self._idle(names), self._budget)
+        return packing.fits(bundles_in(_mix(demands, names)), self._idle(names), self._budget)
 
     def _fits_in_order(self, demands: Sequence[Demand]) -> bool:
         runs: list[tuple[int, int]] = []
@@ -171,12 +187,12 @@ class _PlannedCluster:
 
 
 def split(bundle: dict[str, float]) -> tuple[dict[str, float], ...]:
-    """A bundle such as 1.5 GPUs as its whole cards and the rest, which fit wherever the bundle does."""
+    """Splits a bundle such as 1.5 GPUs into its whole cards and the rest, which fit wherever the bundle does."""
     cards, rest = divmod(bundle.get("GPU", 0), 1)
     return ({**bundle, "GPU": cards}, {"GPU": rest}) if cards and rest else (bundle,)
 
 
-def _uneven_bundle(demand: Demand) -> tuple[Obstacle, str] | None:
+def _uneven_bundle(demand: Demand) -> _Blockage | None:
     for bundle in demand.bundles:
         gpus = bundle.get("GPU", 0)
         if gpus > 1 and gpus % 1:
@@ -196,33 +212,40 @@ def _precision_warnings(demand: Demand) -> list[str]:
 
 
 def _cpus_at_once(demands: Sequence[Demand], cluster: _PlannedCluster, limit: int) -> int:
-    """The least of several upper bounds; exact when the holders are alike."""
+    """Returns CPU units that suffice for any mix that can run at once.
+
+    That is the least of several upper bounds, and is exact when the holders are alike.
+    """
     with_gpus = [demand for demand in demands if any(demand.shares)]
     admitted = cluster.peak(with_gpus, (), limit)
-    holders = [(asked([d.alone], "CPU"), sum(d.shares), d.count) for d in demands]
-    by_count = _most_cpus([(cpu, 1, n) for cpu, gpu, n in holders if gpu], admitted.size if admitted.proven else limit)
-    by_share = _most_cpus([(cpu, gpu, n) for cpu, gpu, n in holders if gpu], cluster.gpus * WHOLE)
-    without_gpus = sum(cpu * n for cpu, gpu, n in holders if not gpu)
-    bound = min(without_gpus + min(by_count, by_share), _most_cpus([(cpu, 1, n) for cpu, _, n in holders], limit))
-    step = math.gcd(*(cpu for cpu, _, _ in holders)) or 1  # every mix needs a multiple of this
+    by_count = _most_cpus(with_gpus, admitted.size if admitted.proven else limit)
+    by_share = _most_cpus(with_gpus, cluster.gpus * WHOLE, size=lambda demand: sum(demand.shares))
+    without_gpus = asked(demands, "CPU") - asked(with_gpus, "CPU")
+    bound = min(without_gpus + min(by_count, by_share), _most_cpus(demands, limit))
+    step = math.gcd(*map(_cpus_of_one, demands)) or 1  # every mix needs a multiple of this
     return bound - bound % step
 
 
-def _most_cpus(holders: Sequence[tuple[int, int, int]], space: int) -> int:
-    """The fractional knapsack over (CPU units, size, count)."""
+def _most_cpus(demands: Sequence[Demand], space: int, size: Callable[[Demand], int] = lambda _: 1) -> int:
+    """Returns a bound on the CPU units of the holders whose sizes fit into `space`, as a fractional knapsack."""
     cpus = 0
-    for cpu, size, count in sorted(holders, key=lambda holder: holder[0] / holder[1], reverse=True):
-        taken = min(space, size * count)
-        cpus += cpu * taken // size
+    for demand in sorted(demands, key=lambda demand: _cpus_of_one(demand) / size(demand), reverse=True):
+        taken = min(space, size(demand) * demand.count)
+        cpus += _cpus_of_one(demand) * taken // size(demand)
         space -= taken
     return cpus
 
 
-def _mix(demands: Sequence[Demand], names: Sequence[str]) -> Counter[Holder]:
-    mix: Counter[Holder] = Counter()
+def _cpus_of_one(demand: Demand) -> int:
+    return asked([demand.alone], "CPU")
+
+
+def _mix(demands: Sequence[Demand], names: Sequence[str]) -> Counter[HolderKind]:
+    """Counts the holders of each kind, by their GPUs and the resources `names`."""
+    mix: Counter[HolderKind] = Counter()
     for demand in demands:
         bundles = (
-            Bundle(to_units(bundle.get("GPU", 0)), tuple(to_units(bundle.get(name, 0)) for name in names))
+            BundleUnits(to_units(bundle.get("GPU", 0)), tuple(to_units(bundle.get(name, 0)) for name in names))
             for bundle in demand.bundles
         )
         mix[tuple(sorted(bundles))] += demand.count

@@ -1,4 +1,8 @@
-"""Holds a workload's request against the Ray nodes that it will get."""
+"""Plans a workload's request on the Ray nodes that it will get, for a run, the `plan` command and bug reports.
+
+For a scenario's own Ray, the nodes are worked out from the scenario, with enough CPUs not to be the limit unless it
+gives a number. For a running cluster, the caller gives the nodes.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,7 +11,8 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.gpu.cards import described
-from placement_checks.plan.model import Demand, Plan, PlannedNode, Request
+from placement_checks.gpu.masks import MASK
+from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Plan, PlannedNode, Request
 from placement_checks.plan.planner import plan
 from placement_checks.plan.stages import plan_stages
 from placement_checks.scenario import Scenario
@@ -23,16 +28,16 @@ class Raylet:
 
     gpus: int
     cpus: float | None
-    """None until the default is worked out."""
+    """Its CPUs, or None until the default is worked out."""
     resources: Mapping[str, float]
     first_card: str | None = None
-    """Ray labels a node by the card at NVML's index 0, whatever the mask."""
+    """The name of the card at NVML's index 0, from which Ray takes the accelerator type, even if a mask hides it."""
 
     @classmethod
     def of(cls, node: Mapping[str, Any]) -> "Raylet":
-        """From an entry of `ray.nodes()`."""
-        has = dict(node["Resources"])
-        return cls(int(has.pop("GPU", 0)), has.get("CPU", 0), has)
+        """Makes one from an entry of `ray.nodes()`."""
+        resources = dict(node["Resources"])
+        return cls(int(resources.pop("GPU", 0)), resources.get("CPU", 0), resources)
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Preflight:
 
     raylets: tuple[Raylet, ...]
     plan: Plan | None
-    """None where the user's code decides what a trial asks for."""
+    """The plan, or None where the user's code decides what a trial asks for."""
 
     @property
     def gpus(self) -> int:
@@ -52,11 +57,16 @@ class Preflight:
         return int(sum(raylet.cpus or 0 for raylet in self.raylets))
 
     def plan_for(self, demand: Demand) -> Plan:
+        """Plans one further demand by itself on the same nodes."""
         return plan([demand], [_node([demand], raylet) for raylet in self.raylets])
 
 
 def preflight(scenario: Scenario, request: Request, cards: int, first_card: str | None) -> Preflight:
-    """The plan on the scenario's own Ray. `cards` is how many one node finds before the scenario's mask."""
+    """Plans on the scenario's own Ray.
+
+    `cards` and `first_card` describe the machine of a scenario without `nodes`: how many GPUs Ray would find there if
+    the scenario set no `CUDA_VISIBLE_DEVICES`, and the name of the first.
+    """
     if scenario.nodes:
         raylets = [
             Raylet(
@@ -75,22 +85,25 @@ def preflight(scenario: Scenario, request: Request, cards: int, first_card: str 
 
 
 def preflight_on(raylets: Sequence[Raylet], request: Request) -> Preflight:
-    """The plan on a Ray whose nodes are known."""
+    """Plans on a Ray whose nodes are known."""
     return Preflight(tuple(raylets), _plan(request, raylets))
 
 
 def _default_cpus(request: Request, raylets: Sequence[Raylet]) -> int:
+    """Returns the CPUs for a node that names none: enough that the GPUs are what limits the work, and some to spare."""
     gpus, demands = sum(raylet.gpus for raylet in raylets), request.demands or ()
     spare = 4 + 2 * gpus  # for work that leaves its trial's placement group
-    with_gpus, for_gpus = [it for it in demands if any(it.shares)], None
+    with_gpus = [demand for demand in demands if any(demand.shares)]
+    gpu_plan = None
     # Where no GPU bounds the trials, a large grid must still not start all at once.
     if not request.all_at_once and len(with_gpus) < len(demands):
-        for_gpus = _plan(replace(request, demands=with_gpus or None), raylets)
+        gpu_plan = _plan(replace(request, demands=with_gpus or None), raylets)
         request = replace(request, max_concurrent=request.max_concurrent or max(2, gpus))
-    if (planned := _plan(request, raylets)) is None:
+    planned = _plan(request, raylets)
+    if planned is None:
         return _CPUS_FOR_AN_UNKNOWN_TRIAL * max(gpus, 1) + spare
     largest = max(sum(bundle.get("CPU", 0) for bundle in demand.bundles) for demand in demands)
-    return math.ceil(max(planned.cpus_at_once, for_gpus.cpus_at_once if for_gpus else 0, largest)) + spare
+    return math.ceil(max(planned.cpus_at_once, gpu_plan.cpus_at_once if gpu_plan else 0, largest)) + spare
 
 
 def _plan(request: Request, raylets: Sequence[Raylet]) -> Plan | None:
@@ -103,7 +116,8 @@ def _plan(request: Request, raylets: Sequence[Raylet]) -> Plan | None:
 
 
 def _gpus_found(variables: Mapping[str, str], cards: int) -> int:
-    mask = variables.get("CUDA_VISIBLE_DEVICES")
+    """Returns how many of the cards Ray counts when it starts with these variables."""
+    mask = variables.get(MASK)
     if mask is None:
         return cards
     return 0 if mask in ("", "NoDevFiles") else min(cards, len(mask.split(",")))  # Ray counts items, valid or not
@@ -112,7 +126,7 @@ def _gpus_found(variables: Mapping[str, str], cards: int) -> int:
 def _node(demands: Sequence[Demand], raylet: Raylet) -> PlannedNode:
     resources = {**raylet.resources, "CPU": math.inf if raylet.cpus is None else raylet.cpus}
     names = {name for demand in demands for bundle in demand.bundles for name in bundle}
-    # Asking for the label imports Ray.
-    if raylet.gpus and raylet.first_card and any(name.startswith("accelerator_type:") for name in names):
-        resources[f"accelerator_type:{ray_internals.accelerator_type(raylet.first_card)}"] = 1
+    # Finding the accelerator type imports Ray, so it is done only if a demand asks for one.
+    if raylet.gpus and raylet.first_card and any(name.startswith(ACCELERATOR_TYPE) for name in names):
+        resources[f"{ACCELERATOR_TYPE}{ray_internals.accelerator_type(raylet.first_card)}"] = 1
     return PlannedNode(raylet.gpus, resources)

@@ -1,4 +1,4 @@
-"""Puts into words and numbers how the nodes fall short of demands that are known not to fit."""
+"""Puts into words and numbers how the nodes fall short, once the planner has found that demands do not fit."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,15 +8,16 @@ from placement_checks.plan.packing import WHOLE, to_units
 
 
 def shortage(demands: Sequence[Demand], nodes: Sequence[PlannedNode], resource: str) -> tuple[ObstacleKind, str]:
-    """The kind of obstacle, and its words, which follow "needs"."""
+    """Returns the kind of obstacle for a lack of `resource`, and the part of its message that follows "needs"."""
     if resource == "GPU":
-        return _of_gpus(demands, nodes)
+        return _gpu_shortage(demands, nodes)
     if resource.startswith(ACCELERATOR_TYPE):
-        return "missing_accelerator_type", _of_accelerator_type(demands, nodes, resource)
-    return "missing_resource", _of_resource(demands, nodes, resource)
+        return "missing_accelerator_type", _accelerator_shortage(demands, nodes, resource)
+    return "missing_resource", _resource_shortage(demands, nodes, resource)
 
 
 def amount(units: int) -> str:
+    """Writes units as the amount that a user would, such as `0.25` for 2,500."""
     return f"{units / WHOLE:.4f}".rstrip("0").rstrip(".")
 
 
@@ -24,7 +25,7 @@ def gpu_amount(units: int) -> str:
     return f"{amount(units)} GPU{'' if units == WHOLE else 's'}"
 
 
-def _of_gpus(demands: Sequence[Demand], nodes: Sequence[PlannedNode]) -> tuple[ObstacleKind, str]:
+def _gpu_shortage(demands: Sequence[Demand], nodes: Sequence[PlannedNode]) -> tuple[ObstacleKind, str]:
     wanted, gpus = asked(demands, "GPU"), sum(node.gpus for node in nodes)
     if wanted > gpus * WHOLE:
         return "too_many_gpus", f"{gpu_amount(wanted)}, but the cluster has {gpus}"
@@ -45,7 +46,7 @@ def _of_gpus(demands: Sequence[Demand], nodes: Sequence[PlannedNode]) -> tuple[O
     )
 
 
-def _of_resource(demands: Sequence[Demand], nodes: Sequence[PlannedNode], name: str) -> str:
+def _resource_shortage(demands: Sequence[Demand], nodes: Sequence[PlannedNode], name: str) -> str:
     wanted, total = asked(demands, name), supplied(nodes, name)
     largest = max(to_units(bundle.get(name, 0)) for demand in demands for bundle in demand.bundles)
     widest = max((node.supply(name) for node in nodes), default=0)
@@ -59,14 +60,15 @@ def _of_resource(demands: Sequence[Demand], nodes: Sequence[PlannedNode], name: 
     )
 
 
-def _of_accelerator_type(demands: Sequence[Demand], nodes: Sequence[PlannedNode], name: str) -> str:
+def _accelerator_shortage(demands: Sequence[Demand], nodes: Sequence[PlannedNode], name: str) -> str:
     model = name.removeprefix(ACCELERATOR_TYPE)
     matching = [node for node in nodes if node.supply(name)]
     if not matching:
         present = {key for node in nodes for key in node.resources if key.startswith(ACCELERATOR_TYPE)}
         models = ", ".join(sorted(key.removeprefix(ACCELERATOR_TYPE) for key in present))
         return f"accelerator type {model}, but the cluster has {f'only {models}' if models else 'none of any type'}"
-    if (wanted := asked(demands, name)) > supplied(nodes, name):
+    wanted = asked(demands, name)
+    if wanted > supplied(nodes, name):
         return f"{amount(wanted)} of {name}, but the cluster has {amount(supplied(nodes, name))}"
     typed = [
         Demand(demand.label, tuple(bundle for bundle in demand.bundles if bundle.get(name)), demand.count)

@@ -1,4 +1,6 @@
-"""The cache of other releases, under `XDG_CACHE_HOME`.
+"""Installs other releases of Ray into a cache under `XDG_CACHE_HOME`, and leaves the user's environment as it is.
+
+`--ray` and `bisect` call `install`, and start a run with the `environment` of the `Release` that it returns.
 
 A release is two folders that go in front of the import path: Ray's wheel, and whatever that Ray needs and the user's
 environment lacks. All else, torch included, is the environment's own.
@@ -33,12 +35,14 @@ _PACKAGES = "site-packages"
 
 @dataclass(frozen=True)
 class Release:
+    """A release of Ray that is ready for a run to use."""
+
     version: str
     folders: tuple[Path, ...] = ()
-    """Empty for the Ray that is installed."""
+    """The folders that go in front of the import path. The Ray that is installed needs none."""
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        """In which a Python imports this Ray."""
+        """Returns the variables of `base`, changed so that a Python imports this Ray."""
         if not self.folders:
             return dict(base)
         chosen = {**base, startup.RAY_VARIABLE: os.pathsep.join(map(str, self.folders))}
@@ -46,8 +50,9 @@ class Release:
 
 
 def install(wanted: str | None, on_progress: OnProgress = lambda _: None) -> Release:
-    """`wanted` is a version, `latest` or a wheel's path; None is the installed Ray. What is cached needs no network.
+    """Returns a release of Ray, and installs it first unless it is cached.
 
+    `wanted` is a version, `latest` or a wheel's path; None is the installed Ray. A cached version needs no network.
     Raises `UsageError` if it is none of these or is too old, and `UnavailableRayError` if pip cannot install it.
     `on_progress` hears nothing unless there is something to install or to wait for.
     """
@@ -65,23 +70,25 @@ def install(wanted: str | None, on_progress: OnProgress = lambda _: None) -> Rel
     needs = _needs(distribution)
 
     def add_needs(pip: Pip, target: Path) -> None:
-        if needs and (lacking := pip.lacking(needs, target.with_name("report.json"))):
+        lacking = pip.lacking(needs, target.with_name("report.json")) if needs else []
+        if lacking:
             pip.install(lacking, target)
 
-    extra = cache.folder(f"needs-{_digest(repr((needs, _present())).encode())}", add_needs)
+    # What is lacking depends on the environment too, so the folder's name does.
+    extra = cache.folder(f"needs-{_digest(repr((needs, _installed_packages())).encode())}", add_needs)
     return Release(distribution.version, (ray, extra))
 
 
-def _present() -> list[str]:
-    """The environment's packages, by the names of their metadata folders, which hold the versions and read quickly."""
+def _installed_packages() -> list[str]:
+    """Lists the environment's packages by their metadata folders, whose names hold the versions and read quickly."""
     # Importing Ray or setuptools puts their vendored packages on the path, and pip does not see those.
     sites = {*map(Path, site.getsitepackages()), Path(site.getusersitepackages())}
     folders = (folder for folder in map(Path, sys.path) if sites.isdisjoint(folder.parents))
-    return sorted({it.name for folder in folders for it in folder.glob("*.dist-info")})
+    return sorted({metadata.name for folder in folders for metadata in folder.glob("*.dist-info")})
 
 
 def _identified(wanted: str) -> tuple[Version, str, str]:
-    """Its version, what pip is to install, and its name in the cache."""
+    """Returns the wanted release's version, what pip is to install for it, and its name in the cache."""
     if wanted.endswith(".whl"):
         wheel = Path(wanted).expanduser().absolute()
         try:
@@ -100,12 +107,13 @@ def _identified(wanted: str) -> tuple[Version, str, str]:
         raise UsageError(
             f"{wanted!r} names no Ray. Give a version such as 2.44.1, `latest`, or the path of a wheel."
         ) from None
-    if str(version) == version.base_version:
+    if str(version) == version.base_version:  # 2.44 and 2.44.0 are to share a folder
         version = Version(".".join(map(str, (*version.release, 0, 0)[: max(3, len(version.release))])))
     return version, f"ray=={version}", f"ray-{version}"
 
 
 def _needs(ray: importlib.metadata.Distribution) -> list[str]:
+    """Returns what this Ray requires for Tune and, where it supports them, for Ray's other libraries."""
     extras = ("tune", "rllib") if support.has_libraries(ray.version) else ("tune",)
     needs = set()
     for requirement in map(Requirement, ray.requires or ()):
@@ -120,6 +128,11 @@ def _digest(content: bytes) -> str:
 
 
 class _Cache:
+    """The cache's folder for this build of Python. `install` makes one, and asks it for each `folder` of a release.
+
+    `title` names that release in messages.
+    """
+
     def __init__(self, title: str, on_progress: OnProgress) -> None:
         home = os.environ.get("XDG_CACHE_HOME", "")
         parent = Path(home) if os.path.isabs(home) else Path.home() / ".cache"
@@ -130,7 +143,10 @@ class _Cache:
             raise UsageError(f"{self._root}: Python cannot import from a path with a colon; set XDG_CACHE_HOME.")
 
     def folder(self, name: str, fill: Callable[[Pip, Path], None]) -> Path:
-        """It appears whole or not at all, and of several processes that want it, one fills it."""
+        """Returns the folder of this name, which `fill` fills first if it is not there yet.
+
+        It appears whole or not at all, and of several processes that want it, only one fills it.
+        """
         done = self._root / name / _PACKAGES
         try:
             if not done.is_dir():

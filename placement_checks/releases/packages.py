@@ -1,10 +1,12 @@
-"""What is asked of pip. It runs with the user's configuration, so their index, mirror or folder of wheels is used."""
+"""Runs pip to list and install releases of Ray, for the cache and for `bisect`.
+
+pip runs with the user's configuration, so their index, mirror or folder of wheels is used.
+"""
 
 import json
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +15,12 @@ from packaging.version import Version
 
 from placement_checks.errors import HarnessError
 from placement_checks.ray_internals import support
+from placement_checks.startup import programs
 
 # Not with `-m`, as a file in the working folder could then take the place of one of Python's own.
-_CODE = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module('pip', run_name='__main__')"
-_PIP = (sys.executable, "-c", _CODE, "--disable-pip-version-check", "--no-input")
+_PIP = programs.running(
+    "import runpy; runpy.run_module('pip', run_name='__main__')", "--disable-pip-version-check", "--no-input"
+)
 _MOST_ERRORS = 3
 _LONGEST_ERROR = 300
 
@@ -26,7 +30,7 @@ class UnavailableRayError(HarnessError):
 
 
 def offered() -> list[str]:
-    """The supported releases that pip can install for this Python, oldest first. Raises `UnavailableRayError`."""
+    """Lists the supported releases that pip can install for this Python, oldest first. Raises `UnavailableRayError`."""
     listing = Pip("The releases of Ray cannot be listed").run("index", "versions", "--only-binary=:all:", "ray")
     listed = next((line for line in listing if line.startswith("Available versions:")), "").partition(":")[2]
     versions = sorted(map(Version, re.findall(r"[^\s,]+", listed)))
@@ -35,6 +39,8 @@ def offered() -> list[str]:
 
 @dataclass(frozen=True)
 class Pip:
+    """A way to run this Python's pip. Each method raises `UnavailableRayError` if pip fails."""
+
     failure: str
     """How the message of an error begins."""
     on_line: Callable[[str], None] = lambda _: None
@@ -44,17 +50,19 @@ class Pip:
     """A descriptor that pip inherits, so that the lock is held for as long as anything writes."""
 
     def install(self, requirements: Sequence[str], target: Path) -> None:
-        """Just these, without what they depend on."""
+        """Installs just these packages into `target`, without what they depend on."""
         self.run("install", "--no-deps", "--no-user", "--target", str(target), *requirements)
 
     def lacking(self, requirements: Sequence[str], report: Path) -> list[str]:
-        """What pip would add to this environment, or replace in it, to meet these."""
+        """Returns what pip would add to this environment, or replace in it, to meet the requirements."""
         self.run("install", "--dry-run", "--report", str(report), *requirements)
-        chosen = (each["metadata"] for each in json.loads(report.read_text())["install"])
-        return [f"{each['name']}=={each['version']}" for each in chosen]
+        return [
+            "{name}=={version}".format_map(entry["metadata"]) for entry in json.loads(report.read_text())["install"]
+        ]
 
     def run(self, *arguments: str) -> list[str]:
-        # Neither rule is broken here, as nothing is installed into the environment.
+        """Runs pip, hands each line of its output to `on_line` as it comes, and returns them all."""
+        # These two guards of pip protect the environment, into which nothing is installed here.
         environment = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
         lines = []
         with subprocess.Popen(
@@ -80,6 +88,7 @@ class Pip:
 
 
 def _complaint(lines: list[str]) -> str:
+    """Picks pip's last errors out of its output, without the long list of versions that it adds."""
     errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")] or lines[-1:]
     said = (re.sub(r" \(from versions: .*", "", error)[:_LONGEST_ERROR] for error in errors[-_MOST_ERRORS:])
     return "; ".join(said) or "nothing"

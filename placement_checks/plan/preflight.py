@@ -15,11 +15,12 @@ from placement_checks.gpu.masks import MASK
 from placement_checks.plan.model import ACCELERATOR_TYPE, Demand, Plan, PlannedNode, Request
 from placement_checks.plan.planner import plan
 from placement_checks.plan.stages import plan_stages
+from placement_checks.ray_internals import conventions
 from placement_checks.scenario import Scenario
 from placement_checks.scenario.sections.devices import devices_of
 
 _CPUS_FOR_AN_UNKNOWN_TRIAL = 8
-_ON_LOOPBACK = {"node:127.0.0.1": 1.0, "node:__internal_head__": 1.0}
+_ON_LOOPBACK = {"node:127.0.0.1": 1.0, conventions.HEAD_RESOURCE: 1.0}
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pytest
 
 from placement_checks import watching
 from placement_checks.errors import UsageError
+from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
 from placement_checks.run.cluster import surroundings
-from placement_checks.run.launch.script import JOB_VARIABLE
 
 NOSET = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
 
@@ -15,7 +15,7 @@ NOSET = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
 @pytest.fixture(autouse=True)
 def _no_cluster(monkeypatch, tmp_path):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.delenv(JOB_VARIABLE, raising=False)
+    monkeypatch.delenv(JOB_CONFIG_VARIABLE, raising=False)
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
 
 
@@ -26,7 +26,7 @@ def to_join(address, may_follow_script=False):
 def test_a_rehearsal_joins_a_cluster_unasked_only_as_a_submitted_job(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "head:6379")
     assert to_join(None) is None
-    monkeypatch.setenv(JOB_VARIABLE, "{}")
+    monkeypatch.setenv(JOB_CONFIG_VARIABLE, "{}")
     assert list(map(to_join, (None, "other:1", "local"))) == ["head:6379", "other:1", None]
     with pytest.raises(UsageError, match="empty"):
         to_join(" ")
@@ -63,9 +63,9 @@ def test_a_private_ray_knows_what_it_stands_in_for(monkeypatch, tmp_path):
 
 def test_the_users_own_noset_is_not_the_supervisors(monkeypatch):
     assert not surroundings.is_supervisors(NOSET)
-    monkeypatch.setenv(JOB_VARIABLE, json.dumps({"runtime_env": {}}))
+    monkeypatch.setenv(JOB_CONFIG_VARIABLE, json.dumps({"runtime_env": {}}))
     assert surroundings.is_supervisors(NOSET)
-    monkeypatch.setenv(JOB_VARIABLE, json.dumps({"runtime_env": {"env_vars": {NOSET: "1"}}}))
+    monkeypatch.setenv(JOB_CONFIG_VARIABLE, json.dumps({"runtime_env": {"env_vars": {NOSET: "1"}}}))
     assert not surroundings.is_supervisors(NOSET)
 
 

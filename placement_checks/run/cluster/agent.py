@@ -19,6 +19,7 @@ from placement_checks.observe import procfs
 from placement_checks.observe.journal.confided import Candidate, Confided
 from placement_checks.observe.journal.events import JournalEvent, SamplerFailed, SamplerStarted, Stop
 from placement_checks.observe.journal.journal import Journal, now
+from placement_checks.ray_internals.conventions import RAYLET_PID_VARIABLE
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.startup import programs, shipped
 
@@ -38,7 +39,7 @@ class Agent:
         self._journal = Journal(self._folder)
         self._confided = Confided(self._folder)
         # This worker's own mask depends on the version of Ray, and on the job's runtime_env.
-        self._raylet = procfs.initial_environment(int(os.environ["RAY_RAYLET_PID"]))
+        self._raylet = procfs.initial_environment(int(os.environ[RAYLET_PID_VARIABLE]))
         self._environment = {name: value for name, value in os.environ.items() if name != MASK}
         self._description: dict[str, Any] | None = None
         self._last_batch: tuple[int, list[JournalEvent], list[Candidate]] = (-1, [], [])

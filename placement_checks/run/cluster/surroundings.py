@@ -13,8 +13,9 @@ import sys
 from collections.abc import Sequence
 
 from placement_checks.errors import HarnessError, PlacementChecksError, UsageError
+from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
 from placement_checks.run.job import Streams
-from placement_checks.run.launch.script import JOB_VARIABLE, started_cluster
+from placement_checks.run.launch.script import started_cluster
 
 _CONNECT_PATIENCE = 5.0
 _SUBMISSION_FLAGS = ("--no-wait", "-v", "--verbose", "--help")
@@ -27,7 +28,7 @@ def cluster_to_join(address: str | None, *, may_follow_script: bool) -> str | No
     `address` is what the user gave. With `may_follow_script` and no address, it is the running cluster that a bare
     `ray.init()` would join.
     """
-    if address is None and os.environ.get(JOB_VARIABLE):
+    if address is None and os.environ.get(JOB_CONFIG_VARIABLE):
         return os.environ.get("RAY_ADDRESS") or "auto"
     if address is None:
         named = os.environ.get("RAY_ADDRESS") or "auto"
@@ -76,10 +77,10 @@ def is_supervisors(variable: str) -> bool:
 
     A Ray that inherited it would set no masks.
     """
-    if not (variable.startswith("RAY_EXPERIMENTAL_NOSET_") and os.environ.get(JOB_VARIABLE)):
+    if not (variable.startswith("RAY_EXPERIMENTAL_NOSET_") and os.environ.get(JOB_CONFIG_VARIABLE)):
         return False
     try:
-        return variable not in json.loads(os.environ[JOB_VARIABLE])["runtime_env"]["env_vars"]
+        return variable not in json.loads(os.environ[JOB_CONFIG_VARIABLE])["runtime_env"]["env_vars"]
     except (ValueError, LookupError, TypeError):
         return True
 

@@ -11,13 +11,12 @@ import shutil
 from pathlib import Path
 
 from placement_checks.evidence.writing import FOLDER_MODE
+from placement_checks.ray_internals.conventions import SESSIONS_GLOB, TRIAL_FOLDERS
 from placement_checks.run.job import RAY_LOGS_FOLDER, TRIALS_FOLDER, Job
 from placement_checks.run.masking.masked_log import MaskedLog
 from placement_checks.run.masking.run_secrets import RunSecrets
 
-_SESSIONS = "ray/session_2*"
-"""Ray names a session's folder by its date, which leaves out the link `session_latest`."""
-_SAVED = (f"{_SESSIONS}/artifacts/**/working_dirs/*/*", f"{TRIALS_FOLDER}/*/*/checkpoint_*")
+_SAVED = (f"{SESSIONS_GLOB}/artifacts/**/{TRIAL_FOLDERS}/*/*", f"{TRIALS_FOLDER}/*/*/checkpoint_*")
 """What is in the trials' working folders, and their checkpoints."""
 _CHUNK = 2**20
 
@@ -50,7 +49,7 @@ def copy_logs(job: Job) -> None:
     secrets = RunSecrets(job)
     secrets.catch_up()
     with contextlib.suppress(OSError):
-        for session in sorted(job.work_folder.glob(_SESSIONS)):
+        for session in sorted(job.work_folder.glob(SESSIONS_GLOB)):
             target = job.out / RAY_LOGS_FOLDER / session.name
             for log in sorted((session / "logs").glob("*")):
                 if log.is_file() and log.stat().st_size:

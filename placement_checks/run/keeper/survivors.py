@@ -5,15 +5,13 @@ import re
 
 from placement_checks.evidence.model import Outcome, Survivor
 from placement_checks.observe import procfs
-from placement_checks.observe.journal.run_events import DAEMONS
+from placement_checks.ray_internals.conventions import DAEMONS, NATIVE_MODULE, OWN_PROGRAM_PATTERN
 from placement_checks.run.keeper import sweep
 
 _TIME_TO_FOLLOW = 1.0
 """Seconds that the processes of a script's Ray get to follow it. One that has only just begun imports Ray meanwhile."""
 _MOST_NAMED = 100
-_RAYS_OWN_PROGRAM = re.compile(
-    r"ray::|ray-dashboard|ray\.util\.|(.*/)?ray$|.*/ray/(_private|autoscaler|dashboard|util)/"
-)
+_RAYS_OWN_PROGRAM = re.compile(OWN_PROGRAM_PATTERN)
 
 
 def named_in(outcome: Outcome) -> Outcome:
@@ -40,4 +38,4 @@ def _drivers_among(pids: set[int]) -> set[int]:
     of_ray = {
         pid for pid in pids if procfs.name(pid) in DAEMONS or any(map(_RAYS_OWN_PROGRAM.match, procfs.command(pid)[:3]))
     }
-    return {pid for pid in pids - sweep.with_descendants(of_ray) if procfs.has_mapped(pid, "_raylet.so")}
+    return {pid for pid in pids - sweep.with_descendants(of_ray) if procfs.has_mapped(pid, NATIVE_MODULE)}

@@ -14,8 +14,9 @@ from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.events import Misfit
-from placement_checks.observe.journal.run_events import DAEMONS, DaemonDismissed, DaemonStarted
+from placement_checks.observe.journal.run_events import DaemonDismissed, DaemonStarted
 from placement_checks.observe.probe.probe import Probe
+from placement_checks.ray_internals.conventions import DAEMONS
 
 
 def install(probe: Probe) -> None:

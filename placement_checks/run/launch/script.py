@@ -15,18 +15,16 @@ from placement_checks import ray_internals
 from placement_checks.gpu.masks import NO_MASKS
 from placement_checks.observe.journal.events import Finished
 from placement_checks.observe.probe.probe import Probe
+from placement_checks.ray_internals.conventions import CURRENT_CLUSTER_FILE, JOB_CONFIG_VARIABLE, NEW_CLUSTER_KEYWORDS
 from placement_checks.run.launch import lookout
 
 NOTICES_FILE = "notices"
 """A file in the run's folder, with notices that the harness prints if the script's own output goes to the log."""
-JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-"""Ray sets it for the entrypoint of a submitted job, to that job's `runtime_env` and metadata."""
+JOB_VARIABLE = JOB_CONFIG_VARIABLE
 
 _HEADS_FILE = "heads"
 """A file in the run's folder, with the session and the address of each head that the script's processes start."""
 _ON_LOOPBACK = ray_internals.local_arguments()
-_OF_A_NEW_RAY = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "_system_config", "_node_name")
-"""Ray refuses these arguments of `ray.init` from a driver that joins a cluster."""
 
 
 def install(probe: Probe, run_folder: str, settings: str) -> None:
@@ -44,7 +42,7 @@ def started_cluster() -> str | None:
     """The address that the last `ray start` has left for a bare `ray.init()`."""
     temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
     try:
-        with open(os.path.join(temporary, "ray", "ray_current_cluster")) as file:
+        with open(os.path.join(temporary, CURRENT_CLUSTER_FILE)) as file:
             return file.read().strip()
     except (OSError, ValueError):
         return None
@@ -79,7 +77,7 @@ class _ScriptHooks:
             return arguments
         lookout.test_names(probe, tune="ray.tune" in sys.modules)
         # Ray keeps its hands off an entrypoint's mask unless the submission asks for resources.
-        is_submitted = bool(setting("carriage") and os.environ.get(JOB_VARIABLE))
+        is_submitted = bool(setting("carriage") and os.environ.get(JOB_CONFIG_VARIABLE))
         probe.become_driver(is_masked_by_ray=is_submitted and not os.environ.get(NO_MASKS))
         if not setting("chooses_its_ray"):
             return self._redirected(_with_runtime_env(arguments, setting("runtime_env")))
@@ -179,10 +177,10 @@ def _tell(run_folder: str, text: str) -> None:
 
 def _joining(address: str, arguments: dict[str, Any], run_folder: str, *, is_private: bool) -> dict[str, Any]:
     """The arguments of `ray.init` for joining the running Ray at `address`, less those that only a new Ray takes."""
-    dropped = [name for name in _OF_A_NEW_RAY if arguments.get(name) is not None]
+    dropped = [name for name in NEW_CLUSTER_KEYWORDS if arguments.get(name) is not None]
     if dropped:
         _tell(run_folder, f"the cluster is running, so ray.init goes without {', '.join(dropped)}")
-    kept = {name: value for name, value in arguments.items() if name not in _OF_A_NEW_RAY}
+    kept = {name: value for name, value in arguments.items() if name not in NEW_CLUSTER_KEYWORDS}
     return {**kept, **(_ON_LOOPBACK if is_private else {}), "address": address}
 
 

@@ -1,4 +1,4 @@
-"""Plans a workload's request on the Ray nodes that it will get, for a run, the `plan` command and bug reports.
+"""Plans a workload's request on the Ray nodes that it will get, for a run, `validate` and bug reports.
 
 For a scenario's own Ray, the nodes are worked out from the scenario, with enough CPUs not to be the limit unless it
 gives a number. For a running cluster, the caller gives the nodes.

@@ -28,7 +28,7 @@ class _Work(NamedTuple):
 
 
 def with_cpus_settled(spec: _Spec, groups: Mapping[str, GroupSpec]) -> _Spec:
-    """Returns the spec with `num_cpus: 0` if Ray's default of one CPU could never be had in its bundles."""
+    """Returns the spec with `num_cpus: 0` if it gives no `num_cpus`, and a bundle that it may land in has no CPU."""
     return spec.model_copy(update={"num_cpus": 0}) if spec.lacks_cpus(groups) else spec
 
 

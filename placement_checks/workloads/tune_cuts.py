@@ -82,7 +82,7 @@ def _first_of_a_grid(form: str, arguments: list[Any]) -> Any:
 
 
 def _grids(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:
-    """Yields the path and the values of each `grid_search` that lies in no other."""
+    """Yields the path and the values of each `grid_search` that does not lie within another."""
     form = search_form(value)
     if form and form[0] == "grid_search":
         yield path, form[1]

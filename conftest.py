@@ -17,6 +17,8 @@ from packaging.version import Version
 
 from tests import stubs
 
+pytest_plugins = ["tests.thirds"]
+
 
 @functools.cache
 def _has_gpu():
@@ -61,6 +63,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
     if (oldest := item.get_closest_marker("ray_from")) and Version(version("ray")) < Version(oldest.args[0]):
         pytest.skip(f"needs Ray {oldest.args[0]} or later")
+
+
+@pytest.fixture(autouse=True)
+def _off_github(monkeypatch):
+    """On GitHub's runners, the commands that tests start would add annotations to their output."""
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from placement_checks import api, scenario, watching
+from placement_checks import api, releases, scenario, watching
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
-OLDEST = "2.31.0"
+OLDEST, BEFORE_WHOLE_BUNDLES = "2.31.0", "2.60.0"
 WORKER_REPORTS = """
 import ctypes, os, subprocess, sys, ray
 
@@ -25,6 +25,12 @@ ray.init(num_cpus=1, runtime_env={"env_vars": {"PYTHONPATH": "/own"}})
 task = ray.remote(versions).options(num_gpus=1)
 assert [ray.get(task.remote()) for _ in range(2)] == [(sys.argv[1], sys.argv[1])] * 2
 """
+
+
+def fetch_releases():
+    """Fills the cache, so that these tests can then run without a network. scripts/setup-slow calls it."""
+    for release in (OLDEST, BEFORE_WHOLE_BUNDLES):
+        releases.install(release)
 
 
 def test_a_scripts_workers_and_their_children_keep_the_release_under_a_path_of_their_own(tmp_path):
@@ -90,7 +96,7 @@ tune.run(trial, resources_per_trial=tune.PlacementGroupFactory([{"CPU": 1}, {"GP
 """
 
 
-@pytest.mark.parametrize(("release", "causes"), [("2.60.0", set()), (None, {"fraction_above_one"})])
+@pytest.mark.parametrize(("release", "causes"), [(BEFORE_WHOLE_BUNDLES, set()), (None, {"fraction_above_one"})])
 def test_a_scripts_bundle_of_one_and_a_half_gpus_is_refused_only_where_ray_refuses_it(tmp_path, release, causes):
     (script := tmp_path / "uneven.py").write_text(UNEVEN_BUNDLE)
     result = watching.watch([sys.executable, str(script)], gpus="simulated", out=tmp_path, ray=release).result

@@ -1,4 +1,9 @@
-"""Takes secrets out of all that a run writes, which people attach to bug reports."""
+"""Takes secrets out of all that a run writes, since people attach those files to bug reports.
+
+Evidence, logs, reports and error messages each pass through a `Redactor`. It masks two things: whatever `secrets` tells
+by its name or its looks, and the values that it has been told are secret, such as those of a scenario's variables. A
+known value is found even where it has been escaped, quoted or cut short.
+"""
 
 import dataclasses
 import functools
@@ -7,23 +12,34 @@ import os
 import re
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from placement_checks.evidence import secrets, secrets_in_code
 from placement_checks.evidence.model import Subject
-from placement_checks.evidence.secrets import MASKED, Span
+from placement_checks.evidence.secrets import MASKED, TELLING_LENGTH, TextSpan
 
-_OF_SOURCE = {"code", "call", "caller", "value"}
+_SOURCE_FIELDS = {"code", "call", "caller", "value"}
 FREE_TEXT = frozenset(
-    {"name", "path", "error", "message", "reason", "label", "remedy", "title", "config", "details", "log", *_OF_SOURCE}
+    {
+        "name",
+        "path",
+        "error",
+        "message",
+        "reason",
+        "label",
+        "remedy",
+        "title",
+        "config",
+        "details",
+        "log",
+        *_SOURCE_FIELDS,
+    }
 )
 """The fields of evidence and of results that can quote the user. No verdict rests on their words."""
 
 _MASKED = MASKED.encode()
 _SHORTEST = 4
-"""Anything shorter turns up in every text, where masking it would give it away."""
-_TELLING = 8
-"""From this length on, a match is no accident, not even inside a word."""
+"""A shorter secret is not looked for. It turns up in every text, where masking it would give it away."""
 _PIECE = 16
 """So much of a value's beginning or end is enough to find it where it was cut short."""
 _CUT = re.compile(rb" ?\.\.\.|_\d{4}-\d\d-\d\d_")
@@ -31,13 +47,18 @@ _CUT = re.compile(rb" ?\.\.\.|_\d{4}-\d\d-\d\d_")
 _MANY = 64
 """With more spellings than this, it pays to ask first which of them a short text could hold."""
 _LONGEST_LINE, _LONGEST_SECRET, _LONGEST_NAME = 2**20, 2**14, 2**8
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+"""In bytes. They bound what a stream holds back: an unfinished line, a secret, and the name before one."""
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 _Part = TypeVar("_Part")
 
 
 class Redactor:
-    """Masks the values that it knows, however they are spelled, and whatever else looks like a secret."""
+    """Masks the values that it knows, however they are spelled, and whatever else looks like a secret.
+
+    `Redactor.of` makes one that knows the secrets of a scenario and of the shell. `learn` adds those that come to light
+    during a run. Then `text` masks a string, `stream` a log, `document` a scenario's data, and `within` any record.
+    """
 
     def __init__(self, values: Iterable[str] = (), spared: str = "") -> None:
         """A value that occurs in `spared` is never taken for a secret."""
@@ -48,30 +69,34 @@ class Redactor:
 
     @classmethod
     def of(cls, document: Mapping[str, Any], shell: Mapping[str, str] = os.environ) -> "Redactor":
-        """For a scenario's document. A name that its checks go by is no secret, whatever else has that value."""
-        names = repr(list(document.get("actors") or ())) + _names(document.get("expect") or {})
+        """Returns a redactor for the secrets in a scenario's document and in the shell's variables.
+
+        A name that the scenario's checks go by is no secret, whatever else has that value.
+        """
+        names = repr(list(document.get("actors") or ())) + _names_in_expect(document.get("expect") or {})
         return cls(secrets.in_document(document) | secrets.in_shell(shell), spared=names)
 
     def learn(self, values: Iterable[str]) -> None:
-        """Masks these too from now on, even in a `stream` that has begun."""
+        """Masks these values too from here on, even in a `stream` that has begun."""
         new = {value for value in values if value not in self._spared} - self.values
         if new:
             self.values |= new
-            spelled = (secrets.as_bytes(spelling) for value in new for spelling in _spellings(value))
+            spelled = (secrets.as_bytes(spelling) for value in new for spelling in _spellings_of(value))
             self._spellings = _Spellings([*self._spellings.all, *spelled])
 
-    def places(self, text: bytes) -> list[Span]:
-        """Where a text has the values that it knows. They may overlap."""
+    def places(self, text: bytes) -> list[TextSpan]:
+        """Returns where a text has the values that it knows. The places may overlap."""
         return [span for spelling in self._spellings.possibly_in(text) for span in _occurrences(text, spelling)]
 
     def text(self, text: str) -> str:
         return _redacted_text(text, self._spellings)
 
     def stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """As the chunks come. Only what the next one could turn into a secret is held back."""
+        """Yields the masked text as the chunks come. Only what the next could turn into a secret is held back."""
         text = b""
         for chunk in chunks:
             text += chunk
+            # Cut after the last whole line, and then move the cut back before any secret that reaches it.
             cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
             if len(text) - cut > _LONGEST_LINE:
                 cut = len(text) - _LONGEST_SECRET
@@ -85,39 +110,41 @@ class Redactor:
         yield _redacted(text, self._spellings)
 
     def document(self, document: Any, *, keep_switches: bool = False) -> Any:
-        """Plain data, with the values of variables that do not bear on placement masked too.
+        """Returns plain data with its secrets masked, and also the values of variables that do not bear on placement.
 
         `keep_switches` spares those of them that are only a switch or a small number.
         """
-        return self._data(document, lambda it: it if keep_switches and secrets.is_switch(it) else MASKED)
+        return self._masked_document(
+            document, lambda value: value if keep_switches and secrets.is_switch(value) else MASKED
+        )
 
     def subject(self, subject: Subject) -> Subject:
-        """A check's argument that is masked here is not judged again from the saved evidence."""
+        """Returns the evidence's record of its scenario, masked.
+
+        A check's argument that is masked here is not judged again from the saved evidence.
+        """
         knowing = Redactor(self.values | Redactor.of({**subject.document, "expect": subject.expect}, {}).values)
-        expect = knowing._data(subject.expect, lambda it: it)
+        expect = knowing._masked_document(subject.expect, lambda value: value)
         return dataclasses.replace(knowing.within(subject), expect=expect, document=knowing.document(subject.document))
 
     def within(self, part: _Part) -> _Part:
-        """A copy that is masked at any depth: the free text of dataclasses, and every text of plain data."""
-        changed: Any = part
-        if isinstance(part, str):
-            changed = self.text(part)
-        elif type(part) in (list, tuple):
-            changed = type(changed)(map(self.within, changed))
-        elif isinstance(part, dict):
-            changed = {self.within(key): self._entry(key, item) for key, item in part.items()}
-        else:
-            changed = self._in_records(part)
-        redacted: _Part = changed
-        return redacted
+        """Returns a copy that is masked at any depth: the free text of dataclasses, and every text of plain data."""
+        return cast(_Part, self._in_data(part))
 
-    def _entry(self, key: object, item: object) -> object:
+    def _in_data(self, data: Any, key: object = None) -> Any:
+        """Does the work of `within`. `key` is the one that the data stands under in a dict."""
         if isinstance(key, str) and secrets.may_name_secret(key):
-            item = secrets.walk(item, lambda _: MASKED, lambda text: text, key)
-        return self.within(item)
+            data = secrets.walk(data, lambda _: MASKED, lambda text: text, key)
+        if isinstance(data, str):
+            return self.text(data)
+        if type(data) in (list, tuple):
+            return type(data)(map(self._in_data, data))
+        if isinstance(data, dict):
+            return {self._in_data(name): self._in_data(value, name) for name, value in data.items()}
+        return self._in_records(data)
 
     def _in_records(self, part: Any) -> Any:
-        """Of a dataclass only the free text changes, since verdicts rest on its other fields."""
+        """Masks dataclasses at any depth. Only their free text changes, since verdicts rest on the other fields."""
         if type(part) is tuple:
             return tuple(map(self._in_records, part))
         if dataclasses.is_dataclass(part) and not isinstance(part, type):
@@ -126,7 +153,7 @@ class Redactor:
         return part
 
     def fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """Masks, in place, those of a dataclass's fields that are free text."""
+        """Masks, in place, those of a dataclass's fields that are free text, and returns the dict."""
         if fields.get("config"):
             fields["config"] = tuple(map(_hyperparameter, fields["config"]))
         if isinstance(fields.get("code"), str):
@@ -138,10 +165,11 @@ class Redactor:
                 fields[name] = tuple(self.text("\n".join(fields[name])).split("\n"))
         return fields
 
-    def _data(self, data: Any, unrelated: secrets.Change) -> Any:
+    def _masked_document(self, data: Any, unrelated: secrets.Change) -> Any:
         masked = secrets.walk(data, lambda _: MASKED, unrelated)
         # A secret may stand a second time, under a harmless key or as one.
-        return _with_keys(masked, Redactor(value for value in self.values if len(value) >= _TELLING).text)
+        telling = Redactor(value for value in self.values if len(value) >= TELLING_LENGTH)
+        return secrets.each_text(masked, telling.text, keys_too=True)
 
 
 class _Spellings:
@@ -155,6 +183,7 @@ class _Spellings:
                 self._by_end.setdefault(end, []).append(spelling)
 
     def possibly_in(self, text: bytes) -> list[bytes]:
+        """Returns the spellings that the text may hold, whole or cut short. For few spellings, that is all of them."""
         if len(self.all) <= max(_MANY, len(text) // _MANY):
             return self.all
         pieces = {text[start : start + _SHORTEST] for start in range(len(text))}
@@ -164,7 +193,7 @@ class _Spellings:
 
 @functools.lru_cache(maxsize=1024)
 def _hyperparameter(pair: str) -> str:
-    """A value under a secret name is masked whole, as it may be a tuple or an object that holds the secret."""
+    """Masks the whole value of `name=value` if the name is a secret's. It may be an object that holds the secret."""
     name, _, shown = pair.partition("=")
     return f"{name}={MASKED}" if secrets.is_secret_setting(name.split("/"), shown) else pair
 
@@ -181,48 +210,64 @@ def _redacted_text(text: str, spellings: _Spellings) -> str:
 
 def _redacted(text: bytes, known: _Spellings) -> bytes:
     spellings = known.possibly_in(text)
-    if (sample := _sample(text)) is not None:
-        spellings = [it for it in spellings if b"\n" in it or any(_occurrences(sample, it.translate(_DIGITS_AS_ZERO)))]
+    sample = _sample(text)
+    if sample is not None:
+        spellings = [
+            spelling
+            for spelling in spellings
+            if b"\n" in spelling or any(_occurrences(sample, spelling.translate(_DIGITS_AS_ZERO)))
+        ]
     rest = text
     for spelling in spellings:  # in bulk first, as each line may have one
-        if len(spelling) >= _TELLING:
+        if len(spelling) >= TELLING_LENGTH:
             rest = rest.replace(spelling, _MASKED)
     if rest != text:
         text, sample = rest, _sample(rest)
     return secrets.replaced(text, _spans(text, spellings, sample), lambda _: _MASKED)
 
 
-def _spans(text: bytes, spellings: Sequence[bytes], sample: bytes | None = None) -> list[Span]:
+def _spans(text: bytes, spellings: Sequence[bytes], sample: bytes | None = None) -> list[TextSpan]:
     return [*secrets.spans(text, sample), *(span for spelling in spellings for span in _occurrences(text, spelling))]
 
 
 def _sample(text: bytes) -> bytes | None:
-    """A log mostly repeats a few lines with other numbers. These are those few, unless that saves little."""
+    """Returns a text's distinct lines with every digit as 0, or None if that saves little.
+
+    A log mostly repeats a few lines with other numbers, and a secret that these lack need not be looked for in the
+    rest.
+    """
     if len(text) < _LONGEST_NAME:
         return None
     lines = set(text.translate(_DIGITS_AS_ZERO).split(b"\n"))
     return b"\n".join(lines) if sum(map(len, lines)) < len(text) / 2 else None
 
 
-def _spellings(value: str) -> set[str]:
-    """As it is, escaped, quoted, as part of a trial's name, and line by line."""
+def _spellings_of(value: str) -> set[str]:
+    """Returns the ways to write a value: as it is, escaped, quoted, as part of a trial's name, and line by line."""
     quoted = urllib.parse.quote(secrets.as_bytes(value), safe="")
     in_trial_name = re.sub(r"[^a-zA-Z0-9_-]+", "_", value).strip("_")
-    lines = (line for line in map(str.strip, value.splitlines()) if len(line) >= _TELLING)
+    lines = (line for line in map(str.strip, value.splitlines()) if len(line) >= TELLING_LENGTH)
     return {value, repr(value)[1:-1], json.dumps(value)[1:-1], quoted, in_trial_name, *lines}
 
 
-def _occurrences(text: bytes, spelling: bytes) -> Iterator[Span]:
-    if len(spelling) < _TELLING:
+def _occurrences(text: bytes, spelling: bytes) -> Iterator[TextSpan]:
+    """Yields where a text has one spelling of a secret.
+
+    A short one counts only as a whole word. A longer one counts anywhere, and so does its beginning or its end, if that
+    is long enough or was visibly cut off.
+    """
+    if len(spelling) < TELLING_LENGTH:
         word = re.escape(spelling)
-        yield from (it.span() for it in re.finditer(rb"%b(?<![^\W_]%b)(?![^\W_])" % (word, word), text))
+        yield from (match.span() for match in re.finditer(rb"%b(?<![^\W_]%b)(?![^\W_])" % (word, word), text))
         return
     # A URL or a path shares its ends with harmless ones.
     is_place = b"://" in spelling or spelling.startswith(b"/")
     has_telling_ends = len(spelling) > _PIECE + 2 and spelling.isascii() and not is_place
     for start in _starts(text, spelling if is_place else spelling[:_SHORTEST]):
         size = _shared_length(spelling, text[start : start + len(spelling)])
-        is_cut = _CUT.match(text, start + size) or (start + size == len(text) and size >= _TELLING and not is_place)
+        is_cut = _CUT.match(text, start + size) or (
+            start + size == len(text) and size >= TELLING_LENGTH and not is_place
+        )
         if size == len(spelling) or is_cut or (has_telling_ends and size >= _PIECE):
             yield start, start + size
     for start in _starts(text, spelling[-_SHORTEST:]):
@@ -243,13 +288,7 @@ def _shared_length(one: bytes, other: bytes) -> int:
     return len(os.path.commonprefix([one, other]))  # noqa: RUF071 - these are not paths
 
 
-def _with_keys(data: Any, change: secrets.Change) -> Any:
-    if isinstance(data, dict):
-        return {_with_keys(key, change): _with_keys(item, change) for key, item in data.items()}
-    return [_with_keys(it, change) for it in data] if isinstance(data, list) else secrets.each_text(data, change)
-
-
-def _names(expect: Mapping[str, Any]) -> str:
-    """Those of the checks, and of the actors and cards that built-in ones are told to compare or to waive."""
+def _names_in_expect(expect: Mapping[str, Any]) -> str:
+    """Returns, as one text, the names of the checks and of the actors and cards that they compare or waive."""
     waived = [argument.get("except") for argument in expect.values() if isinstance(argument, dict)]
     return repr([list(expect), waived, *map(expect.get, ("together", "apart", "on_device"))])

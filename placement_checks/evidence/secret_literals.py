@@ -1,8 +1,9 @@
 """Tells which literals of Python code are secrets, by the names that its syntax tree gives them.
 
-First it lists each place where code gives a name to an expression: an assignment, a default, an option, a comparison.
-Then, for the names that may be a secret's, it follows the expression down to the literals that can become its value.
-The name of a variable that is looked up, or of a file that is read, does not become the value, and so it stays.
+`secrets_in_code` calls `found_in`, and masks what that returns. First it lists each place where code gives a name to an
+expression: an assignment, a default, an option, a comparison. Then, for the names that may be a secret's, it follows
+the expression down to the literals that can become its value. The name of a variable that is looked up, or of a file
+that is read, does not become the value, and so it stays.
 """
 
 import ast
@@ -17,24 +18,29 @@ _Named = tuple[str, ast.expr, bool]
 """A name, what is given to it, and whether that is sure. If it is not, only a literal that looks like a key counts."""
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+# Functions and methods, by what they do with their arguments or with the object that owns them.
 _TAKE_NAME_AND_VALUE = re.compile(r"get|pop|setdefault|(get|put|set)env|[gs]etattr|set|add_header|DEFINE_\w+")
 _PASS_ON_ARGUMENTS = re.compile(r"choice|grid_search|join|str|bytes|list|tuple|set|Secret\w*|\w*Auth|b64decode")
 _PASS_ON_OWNER = ("encode", "decode", "strip", "lstrip", "rstrip", "format", "split", "lower", "upper", "replace")
 _ADD_TO_OWNER = ("append", "add", "extend", "insert")
+# The keywords by which an option or a field is given its default.
 _DEFAULTS = ("default", "const", "flag_value", "default_factory", "fallback")
 _OFTEN_ORDINARY = re.compile(
     r"token$|^auth$|(env|var|variable|header|prompt|field|method|url|id|code|error|message|template)s?$", re.I
 )
-"""A parser compares its `token` with words, and an `API_KEY_ENV` says where the key is."""
+"""Names that often hold no secret: a parser compares its `token` with words, and `API_KEY_ENV` says where a key is."""
 _SCHEME = re.compile(r"\W*(bearer|basic|token)?\W*", re.I)
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^-{}][^{}]*")
 _SHORTEST, _SHORTEST_WORD = 4, 8
 _MOST_STEPS = 3
-"""Through so many variables a value is followed back."""
+"""A value is followed back through at most this many variables."""
 
 
 def found_in(trees: Sequence[ast.AST]) -> list[ast.Constant]:
-    """The files of one program are taken together, as one may define what another uses. Scopes are not told apart."""
+    """Returns the literals that are secrets in the files of one program.
+
+    The files are taken together, as one may define what another uses. Scopes are not told apart.
+    """
     nodes = [node for tree in trees for node in ast.walk(tree)]
     functions = {node.name: node for node in nodes if isinstance(node, _Function)}
     for node in nodes:
@@ -42,13 +48,13 @@ def found_in(trees: Sequence[ast.AST]) -> list[ast.Constant]:
             for method in node.body:
                 if isinstance(method, _Function) and method.name == "__init__":
                     functions[node.name] = method
-    follower = _LiteralTracer(nodes)
+    tracer = _LiteralTracer(nodes)
     found = [literal for node in nodes for literal in _split_tokens(node)]
     for node in nodes:
         for name, value, is_sure in _named(node, functions):
             if secrets.may_name_secret(name):
-                literals = follower.literals(value, is_sure)
-                found += [literal for literal, sure in literals if is_secret(name, text_of(literal), sure)]
+                literals = tracer.literals(value, is_sure)
+                found += [literal for literal, sure in literals if is_secret_literal(name, text_of(literal), sure)]
                 found += _pieces(value) if secrets.is_random(_joined(value)) else []
     return found
 
@@ -57,7 +63,8 @@ def text_of(literal: ast.Constant) -> str:
     return literal.value.decode("latin-1") if isinstance(literal.value, bytes) else str(literal.value)
 
 
-def is_secret(name: str, text: str, is_sure: bool) -> bool:
+def is_secret_literal(name: str, text: str, is_sure: bool) -> bool:
+    """Whether a literal is a secret under this name. Unless it `is_sure` to be the value, it must look like a key."""
     if len(text) < _SHORTEST or secrets.is_switch(text) or _SCHEME.fullmatch(text) or not secrets.is_secret(name, text):
         return False
     if text.strip("_").lower() == name.strip("_").lower():  # a constant that spells its own name
@@ -69,6 +76,7 @@ def is_secret(name: str, text: str, is_sure: bool) -> bool:
 
 
 def _named(node: ast.AST, functions: dict[str, _Function]) -> Iterator[_Named]:
+    """Yields each expression that this node gives a name to. `functions` are those that the program defines."""
     match node:
         case ast.keyword(arg=str(name), value=value):
             yield name, value, True
@@ -96,7 +104,7 @@ def _named(node: ast.AST, functions: dict[str, _Function]) -> Iterator[_Named]:
 
 
 def _compared_or_substituted(node: ast.AST) -> Iterator[_Named]:
-    """What a named value is compared with, or what stands in for it."""
+    """Yields what a named value is compared with, or what stands in for it, as in `token or "..."`."""
     match node:
         case ast.Compare(left=left, ops=[operator, *_], comparators=[right, *_]):
             if not isinstance(left, ast.Constant):
@@ -113,6 +121,7 @@ def _compared_or_substituted(node: ast.AST) -> Iterator[_Named]:
 
 
 def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Yields each target that a statement or a loop assigns to, with its value."""
     match node:
         case ast.Assign(targets=targets, value=value):
             for target in targets:
@@ -125,6 +134,7 @@ def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 
 def _unpacked(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Pairs the targets of an unpacking with their values, or each with the whole value if they do not line up."""
     if not isinstance(target, ast.Tuple | ast.List):
         yield target, value
         return
@@ -134,7 +144,7 @@ def _unpacked(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast
 
 
 def _after_names(items: Sequence[ast.expr]) -> Iterator[_Named]:
-    """As in a command line or a pair: `["--token", "..."]`, `("password", "...")`."""
+    """Yields each item that a string before it names, as in `["--token", "..."]` or `("password", "...")`."""
     for before, item in itertools.pairwise(items):
         name = _string(before)
         if re.fullmatch(r"[\w.-]+", name) and not _string(item).startswith("-"):
@@ -142,6 +152,7 @@ def _after_names(items: Sequence[ast.expr]) -> Iterator[_Named]:
 
 
 def _named_by_call(call: ast.Call, functions: dict[str, _Function]) -> Iterator[_Named]:
+    """Yields the arguments that a call gives a name to: as an option's default, a look-up's, or a parameter."""
     function, arguments = _name(call.func), call.args
     # An option of argparse or click, or a look-up with a default.
     labels = [*arguments, *(keyword.value for keyword in call.keywords if keyword.arg in ("dest", "envvar"))]
@@ -171,6 +182,7 @@ class _LiteralTracer:
                 self._assigned[_name(target)].append(value)
 
     def literals(self, value: ast.expr, is_sure: bool) -> Iterator[tuple[ast.Constant, bool]]:
+        """Yields each string that can become the value, with whether it is sure to."""
         waiting, followed = [(value, is_sure, _MOST_STEPS)], {""}
         while waiting:
             node, is_sure, steps = waiting.pop()
@@ -186,7 +198,7 @@ class _LiteralTracer:
 
 
 def _sources(node: ast.expr) -> Iterator[tuple[ast.expr, bool]]:
-    """The parts of an expression that its value can come from, each with whether it passes unchanged."""
+    """Yields the parts of an expression that its value can come from, each with whether it passes unchanged."""
     match node:
         case ast.BoolOp(values=parts) | ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Set(elts=parts):
             yield from ((part, True) for part in parts)
@@ -222,7 +234,7 @@ def _sources_of_call(call: ast.Call) -> Iterator[tuple[ast.expr, bool]]:
 
 
 def _pieces(node: ast.AST) -> list[ast.Constant]:
-    """The literals that are joined into one text."""
+    """Lists the literals that `+` joins into one text."""
     found, waiting = [], [node]
     while waiting:
         match waiting.pop():
@@ -238,7 +250,7 @@ def _joined(node: ast.AST) -> str:
 
 
 def _split_tokens(node: ast.AST) -> list[ast.Constant]:
-    """The pieces of a text that is a secret by its looks only once it is joined, such as `"hf_" + "..."`."""
+    """Lists the pieces of a text that is a secret by its looks only once it is joined, such as `"hf_" + "..."`."""
     text = secrets.as_bytes(_joined(node))
     return _pieces(node) if text and (0, len(text)) in secrets.spans(text) else []
 
@@ -248,7 +260,7 @@ def _string(node: ast.AST | None) -> str:
 
 
 def _name(node: ast.AST | None) -> str:
-    """What code calls the thing: `token` for `self.token`, `env["token"]`, `env.get("token")` and `token[0]`."""
+    """Returns what code calls a thing: `token` for `self.token`, `env["token"]`, `env.get("token")` and `token[0]`."""
     match node:
         case ast.Name(id=name) | ast.Attribute(attr=name):
             return name

@@ -1,7 +1,8 @@
-"""Masks the secrets in Python source: a whole file, or one line that a finding quotes.
+"""Masks the secrets in Python source: a whole file in a bug report, or one line that a finding quotes.
 
-Code that parses stays valid, and keeps its line numbers. Code that does not, such as a line from the middle of a
-statement or a file for a newer Python, has no tree to go by, so more of its strings are masked.
+`secret_literals` says which strings are secrets, and this module rewrites them. Code that parses stays valid, and keeps
+its line numbers. Code that does not, such as a line from the middle of a statement or a file for a newer Python, has no
+tree to go by, so more of its strings are masked.
 """
 
 import ast
@@ -13,10 +14,11 @@ import re
 import tokenize
 import warnings
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from placement_checks.evidence import secret_literals, secrets
 from placement_checks.evidence.secret_literals import text_of
-from placement_checks.evidence.secrets import MASKED, Change, Span
+from placement_checks.evidence.secrets import MASKED, TELLING_LENGTH, Change, TextSpan, replaced
 
 _LEXEME = re.compile(
     r"""(?P<name>[^\W\d]\w*)|(?P<opening>[(\[{])|(?P<closing>[)\]}])|\\\n|(?P<end>\n)"""
@@ -24,24 +26,26 @@ _LEXEME = re.compile(
     r"""|(?P<mark>["'])(?P<short>(?:\\.|[^\n\\])*?)(?:(?P=mark)|$)""",
     re.M,
 )
-_TELLING = 8
-"""A shorter secret is masked only where it has its name, as elsewhere it would match ordinary text."""
 
 
 class PythonSource:
-    """Some Python code, and the secrets that it spells out."""
+    """Some Python code, and the secrets that it spells out.
+
+    The constructor finds those that the code alone gives away. For the files of one program, call `find_together`
+    before reading `secrets` or calling `masked`.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.tree = parsed(text)
         self._literals: set[ast.Constant] = set()
-        """Those of the tree that are secrets."""
-        self._spans: list[Span] = []
+        """The literals of the tree that are secrets."""
+        self._spans: set[TextSpan] = set()
         """Where the secrets are, if there is no tree."""
         if self.tree:
             self.find_together([self])
         else:
-            self._spans = list(_spans_without_tree(text))
+            self._spans = set(_spans_without_tree(text))
 
     @staticmethod
     def find_together(sources: "Iterable[PythonSource]") -> None:
@@ -53,30 +57,32 @@ class PythonSource:
 
     @property
     def secrets(self) -> set[str]:
-        """Those that are telling enough to be masked wherever else they stand."""
+        """Its secrets that are long enough to be masked wherever else they stand, without matching ordinary text."""
         values = [*map(text_of, self._literals), *(self.text[start:end] for start, end in self._spans)]
-        return {value for value in values if len(value) >= _TELLING and value != MASKED}
+        return {value for value in values if len(value) >= TELLING_LENGTH and value != MASKED}
 
     def masked(self, in_text: Change = lambda text: text) -> str:
-        """The code without its secrets. `in_text` masks those within any other string, and in comments."""
+        """Returns the code without its secrets. `in_text` masks those within any other string, and in comments."""
         if self.tree is None:
-            return in_text(_spliced(self.text, dict.fromkeys(self._spans, MASKED)))
+            return in_text(replaced(self.text, self._spans, lambda _: MASKED))
         lines = list(io.StringIO(self.text, newline=""))
         starts = [0, *itertools.accumulate(map(len, lines))]
 
         def offset(line: int, column_in_bytes: int) -> int:
             return starts[line - 1] + len(lines[line - 1].encode()[:column_in_bytes].decode())
 
-        changes: dict[Span, str] = {}
-        for string in _strings(self.tree):
-            if values := self._masked_values(string, in_text):
+        text = self.text
+        # From the end backwards, so that a change leaves the offsets of the remaining strings as they are.
+        for string in sorted(_strings(self.tree), key=attrgetter("lineno", "col_offset"), reverse=True):
+            values = self._masked_values(string, in_text)
+            if values:
                 start = offset(string.lineno, string.col_offset)
                 end = offset(string.end_lineno or 0, string.end_col_offset or 0)
-                changes[start, end] = _rewritten(self.text[start:end], string, values)
-        return _with_comments_masked(_spliced(self.text, changes), in_text)
+                text = text[:start] + _rewritten(text[start:end], string, values) + text[end:]
+        return _with_comments_masked(text, in_text)
 
     def _masked_values(self, string: ast.expr, in_text: Change) -> dict[str, str]:
-        """What becomes of each literal that changes. An f-string has several."""
+        """Returns the new text of each literal in a string that changes, by its old text. An f-string has several."""
         values = {}
         for literal in _literals_in(string):
             values[text_of(literal)] = MASKED if literal in self._literals else in_text(text_of(literal))
@@ -89,6 +95,7 @@ class PythonSource:
 
 
 def parsed(text: str) -> ast.Module | None:
+    """Returns the code's syntax tree, or None if it does not parse."""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of odd escapes in the user's strings
         return ast.parse(text)
@@ -96,18 +103,19 @@ def parsed(text: str) -> ast.Module | None:
 
 
 def in_line(line: str) -> list[str]:
-    """The secrets of a line that is a statement, a block's heading, or an item of a call or a dict."""
+    """Returns the secrets of a line that is a statement, a block's heading, or an item of a call or a dict."""
     if "'" not in line and '"' not in line:
         return []
     code = re.sub("^el(?=if )", "", line.strip())
     for completed in (code, f"{code} pass", f"f({code})", f"f({code}", f"{{{code}}}"):
-        if tree := parsed(completed):
+        tree = parsed(completed)
+        if tree:
             return [text_of(literal) for literal in secret_literals.found_in([tree])]
     return []
 
 
 def _strings(tree: ast.AST) -> Iterator[ast.expr]:
-    """Each f-string as a whole, since before Python 3.12 the tree does not say where its parts are."""
+    """Yields each string of a tree. An f-string comes whole: before Python 3.12 its parts have no positions."""
     waiting = [tree]
     while waiting:
         node = waiting.pop()
@@ -125,12 +133,12 @@ def _literals_in(string: ast.expr) -> list[ast.Constant]:
 
 
 def _rewritten(written: str, string: ast.expr, values: dict[str, str]) -> str:
-    """A string's source with other values. It keeps the user's spelling, unless an escape or a join is in the way."""
+    """Returns a string's source with other values, in the user's spelling unless an escape or a join is in the way."""
     wanted = copy.deepcopy(string)
     for literal in _literals_in(wanted):
         text = values.get(text_of(literal), text_of(literal))
         literal.value = text.encode("latin-1") if isinstance(literal.value, bytes) else text
-    line_ends = "\n" * written.count("\n")
+    line_ends = "\n" * written.count("\n")  # to keep the line numbers of what follows
     respelled = written
     for old, new in values.items():
         respelled = respelled.replace(old, new)
@@ -145,21 +153,25 @@ def _rewritten(written: str, string: ast.expr, values: dict[str, str]) -> str:
 
 
 def _with_comments_masked(text: str, in_text: Change) -> str:
+    """Masks each comment both as running text and as code, since it may be a statement that was commented out."""
     if "#" not in text:
         return text
     starts = [0, *itertools.accumulate(map(len, io.StringIO(text, newline="")))]
-    changes: dict[Span, str] = {}
+    comments = []
     with contextlib.suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(text, newline=None).readline):
-            if token.type == tokenize.COMMENT:  # which may be a statement that was commented out
+            if token.type == tokenize.COMMENT:
                 start = starts[token.start[0] - 1] + token.start[1]
-                masked = _spliced(token.string, dict.fromkeys(_after_secret_names(token.string), MASKED))
-                changes[start, start + len(token.string)] = in_text(masked)
-    return _spliced(text, changes)
+                comments.append((start, start + len(token.string)))
+
+    def masked(comment: str) -> str:
+        return in_text(replaced(comment, _after_secret_names(comment), lambda _: MASKED))
+
+    return replaced(text, comments, masked)
 
 
-def _spans_without_tree(text: str) -> Iterator[Span]:
-    """The strings that follow a secret's name in their statement, and those that a line's own tree gives away."""
+def _spans_without_tree(text: str) -> Iterator[TextSpan]:
+    """Yields the strings that follow a secret's name in their statement, and those that `in_line` finds."""
     yield from _after_secret_names(text)
     start = 0
     for line in text.splitlines(keepends=True):
@@ -169,13 +181,14 @@ def _spans_without_tree(text: str) -> Iterator[Span]:
         start += len(line)
 
 
-def _after_secret_names(text: str) -> Iterator[Span]:
+def _after_secret_names(text: str) -> Iterator[TextSpan]:
+    """Yields the strings that look like secrets and follow a secret's name in the same statement. It needs no tree."""
     name, depth = "", 0
     for lexeme in _LEXEME.finditer(text):
         group = "long" if lexeme["quote"] else "short"
         string = lexeme[group] or ""
         word = lexeme["name"] or (string if re.fullmatch(r"[\w.-]+", string) else "")
-        if name and any(secret_literals.is_secret(name, part, is_sure=False) for part in string.split()):
+        if name and any(secret_literals.is_secret_literal(name, part, is_sure=False) for part in string.split()):
             yield lexeme.span(group)
         elif secrets.may_name_secret(word):
             name = word
@@ -183,12 +196,3 @@ def _after_secret_names(text: str) -> Iterator[Span]:
             depth = max(0, depth + (1 if lexeme["opening"] else -1))
         elif lexeme["end"] and not depth:
             name = ""
-
-
-def _spliced(text: str, changes: dict[Span, str]) -> str:
-    parts, position = [], 0
-    for (start, end), new in sorted(changes.items()):
-        if start >= position:
-            parts += [text[position:start], new]
-        position = max(position, end)
-    return "".join([*parts, text[position:]])

@@ -1,4 +1,9 @@
-"""Finds and masks the secrets that a shell script spells out."""
+"""Finds and masks the secrets that a shell script spells out.
+
+`repro/` masks the scripts that it copies into a bug report. `run/masking/` learns a script's secrets, to mask them in
+the run's log. The script is not parsed: patterns find the words that are assigned to a secret's name or given to a
+login, and a variable in such a word is followed one step back.
+"""
 
 import re
 from collections import defaultdict
@@ -23,7 +28,11 @@ _LOGINS = (
     re.compile(rf"\b(?:echo|printf){_SPACE}(?:-n |\S*%s\S* )?({_WORD})\s*\|[^\n|]*\blogin\b"),
     re.compile(rf"""(?<!\S)(?:-u|--user){_SPACE}["']?[^\s:]+:([^\s"']+)"""),
 )
-"""Each gives a word that a program takes for a key or a password, although nothing names it so."""
+"""Each gives a word that a program takes for a key or a password, although nothing names it so.
+
+They go further than the rules for logins in `secrets`, which must suit any log. These know a shell's quoting, pipes and
+continued lines, and their word may be a variable, whose value is then the secret.
+"""
 _EXPANSION = re.compile(r"\$\{[^{}]*\}|\$\([^()]*\)|\$\w+|`[^`]*`")
 _LOOKUP = re.compile(r"""([= ]"?)(\$\{[^{}]*\}|\$\w+|\$\([^()]*\))(?=["\s;&|)]|$)""")
 _VARIABLE = re.compile(r"\$\{?(\w+)")
@@ -32,7 +41,7 @@ _SHORTEST = 6
 
 
 def found_in(script: str) -> set[str]:
-    """Literal values only: a secret that the script reads from a variable or a command is not in it."""
+    """Returns the script's literal secrets. One that it reads from its environment or a command is not in it."""
     assigned = defaultdict(list)
     for name, words in _ASSIGNMENT.findall(script):
         assigned[name].append(words)
@@ -57,7 +66,10 @@ def found_in(script: str) -> set[str]:
 
 
 def masked(script: str, in_text: secrets.Change) -> str:
-    """`in_text` masks running text. It is kept off what the script looks up, which it would take for a value."""
+    """Returns the script with its secrets masked by `in_text`, a function that masks running text.
+
+    That is kept off what the script looks up, such as the `$KEY` in `TOKEN=$KEY`, which it would take for a value.
+    """
     lookups: list[str] = []
     spelled_out = found_in(script)
 
@@ -74,7 +86,7 @@ def masked(script: str, in_text: secrets.Change) -> str:
 
 
 def _literals(words: str) -> Iterator[str]:
-    """The parts of a word, or of an array's words, that stand for themselves."""
+    """Yields the parts of a word, or of an array's words, that stand for themselves."""
     for _, default in _DEFAULT.findall(words):
         yield from _literals(default)
     for word in re.findall(_WORD, words) if words.startswith("(") else [words]:

@@ -1,4 +1,4 @@
-"""Presents Python functions as a shared library that `ctypes` has loaded.
+"""Presents Python functions as a shared library that `ctypes` has loaded. The simulated libcuda and NVML are built so.
 
 Calls really pass through C, so a caller's `argtypes`, `restype` and pointers work as they do on the real library.
 """
@@ -12,12 +12,16 @@ _UNKNOWN_ERROR = 999  # the same in NVML and in CUDA
 
 
 class Export(NamedTuple):
+    """One function of a library, with its C signature."""
+
     function: Callable[..., int]
     argument_types: tuple[Any, ...] = ()
     result_type: Any = ctypes.c_int
 
 
 class _CallOutcome(threading.local):
+    """How the callback that this thread last called has ended. The callback writes it, and `_Function` reads it."""
+
     finished = False
     interruption: BaseException | None = None
 
@@ -26,6 +30,8 @@ _outcome = _CallOutcome()
 
 
 class _Function(ctypes._CFuncPtr):  # type: ignore[name-defined,misc]
+    """A symbol of a library, as its caller holds it. Calling it goes through C to the callback."""
+
     _flags_ = ctypes._FUNCFLAG_CDECL  # type: ignore[attr-defined]
     _restype_ = ctypes.c_int
 
@@ -40,6 +46,8 @@ class _Function(ctypes._CFuncPtr):  # type: ignore[name-defined,misc]
 
 
 def _callback(export: Export) -> Any:
+    """Returns a C function pointer for an export. An exception cannot cross C, so it is left in `_outcome`."""
+
     def call(*arguments: Any) -> int:
         try:
             result = export.function(*arguments)
@@ -55,7 +63,7 @@ def _callback(export: Export) -> Any:
 
 
 class Library(ctypes.CDLL):
-    """Looks symbols up with `find`, which gives None for one that does not exist."""
+    """A simulated shared library. It looks symbols up with `find`, which gives None for one that does not exist."""
 
     def __init__(self, name: str, find: Callable[[str], Export | None]) -> None:
         self._name = name
@@ -63,7 +71,10 @@ class Library(ctypes.CDLL):
 
     @property
     def _handle(self) -> int:  # type: ignore[override]
-        """Native code wants it in order to look symbols up itself, and will find none."""
+        """A null handle. Native code wants it in order to look symbols up itself, and will find none.
+
+        So asking for it counts as a look-up of a missing symbol.
+        """
         self._find("")
         return 0
 
@@ -79,6 +90,6 @@ class Library(ctypes.CDLL):
 
 
 def write_string(address: int, capacity: int, text: str) -> None:
-    """Copy `text` into a C buffer, cut to fit."""
+    """Copies `text` into a C buffer, cut to fit."""
     content = text.encode()[: capacity - 1] + b"\0"
     ctypes.memmove(address, content, len(content))

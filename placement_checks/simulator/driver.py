@@ -1,4 +1,8 @@
-"""The CUDA driver's state in one process: the devices that it sees, its contexts and their memory."""
+"""The CUDA driver's state in one process: the devices that it sees, its contexts and their memory.
+
+The simulated libcuda and torch's simulated runtime both call the one `SimulatedDriver` of their process. Each context
+is written to the ledger, from which the simulated NVML of any process lists it.
+"""
 
 import ctypes
 import enum
@@ -9,7 +13,8 @@ from placement_checks.gpu import masks
 from placement_checks.simulator import ledger
 from placement_checks.simulator.machine import Machine, SimulatedDevice
 
-# Reading every other process's figure for each small tensor would be slow, so each look clears this much more.
+# Reading every other process's figure for each small tensor would be slow. So after one reading, up to this many more
+# bytes may be allocated without another.
 _HEADROOM = 2**20
 
 
@@ -28,13 +33,20 @@ class CudaStatus(enum.IntEnum):
 
 
 class DriverError(Exception):
+    """A call of the driver failed with this status."""
+
     def __init__(self, status: CudaStatus) -> None:
         super().__init__(status)
         self.status = status
 
 
 class PrimaryContext:
-    """A primary context, listed on its device from creation until `close`."""
+    """A process's one shared context on a device, which NVML lists from its creation until `close`.
+
+    `SimulatedDriver` makes it at the first `retain`, and closes it at the last `release`. In between, torch's runtime
+    calls `allocate` and `free`, and reads the counters for `torch.cuda.memory_stats`. Making one raises `DriverError`
+    if the device is full, or its compute mode admits no more.
+    """
 
     def __init__(self, machine: Machine, device: SimulatedDevice, thread: int, lock: threading.RLock) -> None:
         self.device = device
@@ -46,34 +58,38 @@ class PrimaryContext:
         self._listed = 0
         self._folder = folder = machine.contexts_folder
         self._lock = lock
-        self._cleared = 0
+        self._headroom = 0
         with ledger.exclusive(folder):
             if not _admits(machine, device):
                 raise DriverError(CudaStatus.DEVICE_UNAVAILABLE)
             if self.free_memory() < device.card.context:
                 raise DriverError(CudaStatus.OUT_OF_MEMORY)
-            self._entry = ledger.OwnRow(folder, device.uuid, thread, device.card.context)
+            self._row = ledger.OwnRow(folder, device.uuid, thread, device.card.context)
 
     @property
     def reserved(self) -> int:
-        """As on a real driver, NVML never shows more than this beyond the context, even in the middle of a free."""
+        """What torch's allocator is said to hold.
+
+        As on a real driver, NVML never shows more than this beyond the context's own cost, even in the middle of a
+        free.
+        """
         return max(self.allocated, self._listed)
 
     def free_memory(self) -> int:
-        """What no process on the device has taken."""
+        """Returns what no process on the device has taken."""
         return max(0, self.device.memory - sum(row.memory for row in ledger.rows(self._folder, self.device.uuid)))
 
     def allocate(self, size: int) -> None:
         with self._lock:
-            if size <= self._cleared:
-                self._cleared -= size
+            if size <= self._headroom:
+                self._headroom -= size
                 self._add(size)
                 return
             with ledger.exclusive(self._folder):
                 left = self.free_memory() - size
                 if left < 0:
                     raise DriverError(CudaStatus.OUT_OF_MEMORY)
-                self._cleared = min(left, _HEADROOM)
+                self._headroom = min(left, _HEADROOM)
                 self._add(size)
 
     def free(self, size: int) -> None:
@@ -82,25 +98,35 @@ class PrimaryContext:
             self.freed += size
 
     def close(self) -> None:
-        self._entry.remove()
+        self._row.remove()
 
     def disown(self) -> None:
-        self._entry.disown()
+        """Leaves the context to the parent. A forked child calls this."""
+        self._row.disown()
 
     def _add(self, size: int) -> None:
+        """Changes the allocated bytes by `size`, and writes the new figure to the ledger."""
         self.allocated += size
-        self.allocations += size > 0
+        if size > 0:
+            self.allocations += 1
         self.peak = max(self.peak, self.allocated)
         published = None
         # The garbage collector may free a tensor on this very thread, in the middle of a write.
         while published != self.allocated:
             published = self.allocated
-            self._entry.update(self.device.card.context + published)
+            self._row.update(self.device.card.context + published)
         self._listed = self.allocated
 
 
 class SimulatedDriver:
-    """One a process. Readings take no lock, so an observer never waits for the workload."""
+    """The driver as one process sees it. `libraries.driver` makes it.
+
+    `initialise` must succeed before the other methods do. It reads the mask, `CUDA_VISIBLE_DEVICES`, and ordinals then
+    number the devices that the mask left visible. A child that is forked after that can never use the driver. `loaded`
+    says whether the process has loaded libcuda at all.
+
+    The methods that only read take no lock, so an observer never waits for the workload.
+    """
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -116,7 +142,7 @@ class SimulatedDriver:
         )
 
     def initialise(self) -> None:
-        """`cuInit`: the first success fixes the visible devices for good. A failure can be tried again."""
+        """Does `cuInit`. The first success fixes the visible devices for good. A failure can be tried again."""
         with self._lock:
             self.loaded = True
             if self._status is None:
@@ -136,11 +162,12 @@ class SimulatedDriver:
         return self._visible[ordinal]
 
     def context(self, ordinal: int) -> PrimaryContext | None:
-        """The device's primary context, if it is active."""
+        """Returns the device's primary context, or None if it is not open."""
         self.device(ordinal)
         return self._contexts.get(ordinal)
 
     def retain(self, ordinal: int) -> PrimaryContext:
+        """Adds a reference to the device's primary context, and opens that if need be."""
         with self._lock:
             device = self.device(ordinal)
             if ordinal not in self._contexts:
@@ -149,6 +176,7 @@ class SimulatedDriver:
             return self._contexts[ordinal]
 
     def release(self, ordinal: int) -> None:
+        """Drops a reference to the device's primary context, and closes that with the last."""
         with self._lock:
             context = self.context(ordinal)
             if context is None:
@@ -158,6 +186,7 @@ class SimulatedDriver:
                 self._contexts.pop(ordinal).close()
 
     def _start(self) -> None:
+        """Fixes the visible devices by the mask and the order that the environment has at this moment."""
         quirks = self.machine.quirks
         if quirks.driver_mismatch:
             raise DriverError(CudaStatus.SYSTEM_DRIVER_MISMATCH)
@@ -198,7 +227,7 @@ def _admits(machine: Machine, device: SimulatedDevice) -> bool:
 
 
 def _getenv(name: str) -> str | None:
-    """Asks libc, as the driver does: `os.environ` misses what native code writes."""
+    """Reads a variable from libc, as the driver does. `os.environ` misses what native code writes."""
     getenv = ctypes.PyDLL(None).getenv
     getenv.restype = ctypes.c_char_p
     value: bytes | None = getenv(name.encode())

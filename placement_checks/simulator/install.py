@@ -1,4 +1,8 @@
-"""Puts this process on a simulated machine. It runs at every Python start-up, so most of the work is put off."""
+"""Puts this process on a simulated machine.
+
+The `sitecustomize` in `startup/` calls `install` as each Python process of a simulated run starts. So this module only
+sets hooks, and the driver is imported when the process first loads one of its libraries or imports torch.
+"""
 
 import importlib.machinery
 import os
@@ -14,7 +18,7 @@ _LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 
 
 def install(machine_folder: str) -> None:
-    """From now on `ctypes` and torch find the simulated driver in place of NVIDIA's."""
+    """Makes `ctypes` and torch find the simulated driver in place of NVIDIA's, and watches for other searches."""
     when_imported("ctypes", lambda ctypes: _intercept_loading(ctypes, machine_folder))
     when_imported("torch", lambda torch: _adapt_torch(torch, machine_folder))
     lookout.watch(machine_folder)
@@ -26,6 +30,7 @@ def install(machine_folder: str) -> None:
 
 
 def _intercept_loading(ctypes: ModuleType, folder: str) -> None:
+    """Makes `ctypes.CDLL` return the simulated library when it is asked for libcuda or NVML."""
     load_real = ctypes.CDLL.__init__
 
     def load(self: object, name: str | None, mode: int = ctypes.DEFAULT_MODE, *args: object, **kwargs: object) -> None:

@@ -1,5 +1,7 @@
 """The machine-wide record of who has a context on which device, and with how much memory.
 
+The simulated driver of each process writes its own rows, and the simulated NVML reads everyone's.
+
 Each context is a file that its process keeps locked. The kernel drops the lock however the process ends, so an
 unlocked file is a dead context and nobody has to clean up. A fork shares the lock, so a dead process stays listed while
 a fork of it lives, as it does while a fork holds a real driver's device files.
@@ -17,6 +19,8 @@ _RECORD = struct.Struct("qq?q")
 
 
 class LedgerRow(NamedTuple):
+    """One live context as a reader finds it. `thread` is the one that started CUDA, and `memory` is in bytes."""
+
     pid: int
     thread: int
     graphics: bool
@@ -24,7 +28,7 @@ class LedgerRow(NamedTuple):
 
 
 class OwnRow:
-    """This process's row on one device."""
+    """This process's row on one device. It is listed from its creation until `remove`, or the process's end."""
 
     def __init__(self, folder: Path, uuid: str, thread: int, memory: int, *, graphics: bool = False) -> None:
         self._owner = (os.getpid(), thread, graphics)
@@ -48,17 +52,18 @@ class OwnRow:
             os.close(descriptor)
 
     def disown(self) -> None:
-        """In a forked child: never change the parent's row. The file stays open until the child ends or execs."""
+        """Keeps a forked child from changing its parent's row. The file stays open until the child ends or execs."""
         self._descriptor = None
 
 
 def rows(folder: Path, uuid: str) -> list[LedgerRow]:
-    """The live contexts on a device, by PID."""
-    found = (_read(os.path.join(folder, name)) for name in os.listdir(folder) if name.startswith(uuid))
-    return sorted(row for row in found if row is not None)
+    """Returns the live contexts on a device, in order of PID."""
+    entries = (_read(os.path.join(folder, name)) for name in os.listdir(folder) if name.startswith(uuid))
+    return sorted(row for row in entries if row is not None)
 
 
 def _read(path: str) -> LedgerRow | None:
+    """Returns the row in a file, or None if its owner is dead. It then removes the file."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -78,7 +83,7 @@ def _read(path: str) -> LedgerRow | None:
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Keep other processes from taking memory, so that two cannot both be given the last of it."""
+    """Keeps other processes from taking memory, so that two cannot both be given the last of it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

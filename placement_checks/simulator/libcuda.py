@@ -1,4 +1,7 @@
-"""The entry points of `libcuda.so.1`. A `CUdevice` is the device's ordinal."""
+"""The functions of the simulated `libcuda.so.1`, for callers that use it through `ctypes`, as the probe does.
+
+They are those for listing devices and for primary contexts. A `CUdevice` is the device's ordinal.
+"""
 
 import ctypes
 import uuid
@@ -13,6 +16,8 @@ CUDA_VERSION = 13000
 
 
 class Libcuda:
+    """The library's table of symbols. Each method answers through its pointer arguments, as the C function does."""
+
     def __init__(self, driver: SimulatedDriver) -> None:
         self._driver = driver
         self._exports = {
@@ -69,6 +74,8 @@ class Libcuda:
 
 
 def _export(function: Callable[..., None], *argument_types: Any) -> Export:
+    """Exports a function so that it returns a `CUresult`: for a null pointer, for a `DriverError`, or for success."""
+
     def call(*arguments: Any) -> int:
         if any(not argument for argument, kind in zip(arguments, argument_types, strict=True) if _is_pointer(kind)):
             return CudaStatus.INVALID_VALUE

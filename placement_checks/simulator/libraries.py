@@ -1,4 +1,8 @@
-"""This process's one simulated driver, and its two libraries."""
+"""Keeps this process's one simulated driver, and opens its two libraries, libcuda and NVML.
+
+`install` imports this module only when a process first needs the driver. So `gpu/libcuda.py` can tell from
+`sys.modules` whether there may be a simulated libcuda to ask.
+"""
 
 import ctypes
 import functools
@@ -21,11 +25,15 @@ _nvmls: dict[str, Nvml] = {}
 
 
 def driver(folder: str) -> SimulatedDriver:
+    """Returns this process's driver for the machine in `folder`."""
     return _drivers.get(folder) or _drivers.setdefault(folder, SimulatedDriver(Machine(folder)))
 
 
 def load(folder: str, name: str, mode: int) -> ctypes.CDLL:
-    """Open libcuda or NVML. Like `dlopen`, it fails with `OSError`."""
+    """Opens libcuda or NVML. Like `dlopen`, it fails with `OSError`.
+
+    With `RTLD_NOLOAD` in `mode`, libcuda opens only if the process has loaded it already.
+    """
     try:
         cuda = driver(folder)
     except HarnessError as error:
@@ -40,7 +48,10 @@ def load(folder: str, name: str, mode: int) -> ctypes.CDLL:
 
 
 def _find_or_note(find: Callable[[str], Export | None], symbol: str) -> Export | None:
-    """A library such as Numba takes a missing function for a missing driver, and may go on without a GPU."""
+    """Looks a symbol up, and tells the lookout which package asked if there is none.
+
+    A library such as Numba takes a missing function for a missing driver, and may go on without a GPU.
+    """
     export = find(symbol)
     if export is None and not symbol.startswith("_"):
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))

@@ -1,4 +1,8 @@
-"""A simulated machine: a folder that describes its cards, shared by every process that runs on it."""
+"""A simulated machine: a folder that describes its cards, shared by every process that runs on it.
+
+A run, a test or a user's script calls `Machine.create`, and starts its processes with `Machine.environment`. The
+simulated driver in each of those opens the same folder. This module's names are public; docs/simulator.md teaches them.
+"""
 
 import dataclasses
 import functools
@@ -26,23 +30,23 @@ _REAL_LIBRARIES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-m
 
 @dataclass(frozen=True)
 class Card:
-    """A GPU. Sizes are in bytes."""
+    """A physical GPU to simulate. Sizes are in bytes."""
 
     name: str
     memory: int
     context: int
-    """What each process's context costs."""
+    """The memory that each process's context costs."""
     speed: int = 0
-    """CUDA numbers faster cards first, unless told to follow the PCI bus."""
+    """Its rank in speed. CUDA numbers faster cards first, unless told to follow the PCI bus."""
     mig: tuple[int, ...] = ()
     """The memory of each MIG instance. With any, CUDA sees the instances in place of the card."""
     capability: tuple[int, int] = (8, 6)
     serial: str = ""
-    """Goes into the UUID, to tell apart like cards of different machines."""
+    """A text that goes into the UUID, to tell apart like cards of different machines."""
 
     @classmethod
     def like(cls, model: str | None, memory: int | None = None, context: int | None = None, serial: str = "") -> "Card":
-        """A card of this model, or the default one, with its usual sizes where none are given."""
+        """Returns a card of this model, or of the default one, with its usual sizes where none are given."""
         known = known_cards.described(model)
         context = known.context if context is None else context
         return cls(known.name, memory or known.memory, context, known.speed, serial=serial)
@@ -62,7 +66,11 @@ class SimulatedDevice:
 
 
 class Machine:
-    """Opens the machine in `folder`, which `Machine.create` made."""
+    """The simulated machine in a folder that `Machine.create` has made.
+
+    Any number of processes may open it. Its cards never change, while `set_quirks` takes effect in all of them. The
+    folder also holds the ledger of contexts, and the files that keep native code from a real driver.
+    """
 
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder).absolute()
@@ -76,7 +84,7 @@ class Machine:
 
     @classmethod
     def create(cls, folder: Path, cards: Sequence[Card], quirks: Quirks = Quirks()) -> "Machine":  # noqa: B008
-        """Build a machine with `cards` in NVML's order, which is the order on the PCI bus."""
+        """Builds a machine with `cards` in NVML's order, which is the order on the PCI bus."""
         for name in ("contexts", "lib"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         # The dynamic loader gives up at an empty file, so native code cannot reach a real driver behind it.
@@ -98,11 +106,11 @@ class Machine:
         return _parse_quirks((self.folder / "quirks.json").read_bytes())
 
     def set_quirks(self, quirks: Quirks) -> None:
-        """Change the driver's behaviour. Running processes see it at their next call."""
+        """Changes the driver's behaviour. Running processes see it at their next call."""
         _write_atomically(self.folder / "quirks.json", dataclasses.asdict(quirks))
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        """`base`, plus the variables that put any Python child on this machine."""
+        """Returns `base`, plus the variables that put any Python child on this machine."""
         own = [str(self.folder / name) for name in (unmodelled.FOLDER, "lib")]
         libraries = [*own, *filter(None, base.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
         return {
@@ -113,11 +121,11 @@ class Machine:
         }
 
     def own_environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        """As `environment`, but without the mask and the order in `base`, which are about another machine's cards."""
-        return self.environment({name: it for name, it in base.items() if name not in (masks.MASK, masks.ORDER)})
+        """Returns the `environment` without the mask and the order in `base`, which are about other cards."""
+        return self.environment({name: value for name, value in base.items() if name not in (masks.MASK, masks.ORDER)})
 
     def instances(self, card_index: int) -> list[SimulatedDevice]:
-        """The MIG instances of a card."""
+        """Returns the MIG instances of a card."""
         card = self.cards[card_index]
         return [
             SimulatedDevice(
@@ -132,7 +140,7 @@ class Machine:
         ]
 
     def cuda_devices(self, order: str | None = None) -> list[SimulatedDevice]:
-        """What CUDA can use, in its order under this value of `CUDA_DEVICE_ORDER`."""
+        """Returns the devices that CUDA can use, in its order under this value of `CUDA_DEVICE_ORDER`."""
         denied = self.quirks.no_permission
         cards = [device for device in self.whole_cards if device.card_index not in denied]
         if order != "PCI_BUS_ID":

@@ -1,4 +1,8 @@
-"""The entry points of `libnvidia-ml.so.1`."""
+"""The functions of the simulated `libnvidia-ml.so.1`, which the real `pynvml` calls through `ctypes`.
+
+So Ray and the sampler run the same code as on real cards. The answers come from the machine's cards and its ledger of
+contexts. The machine's quirks are read at each call.
+"""
 
 import ctypes
 import enum
@@ -17,7 +21,7 @@ from placement_checks.simulator.machine import Machine, SimulatedDevice
 
 DRIVER_VERSION = "580.95.05"
 _OLD_DRIVER_VERSION = "550.163.01"
-_PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3
+_PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3  # compute modes
 
 _MIG_SLOTS = 7
 _NOT_AVAILABLE = -1  # all ones, in an unsigned field
@@ -39,19 +43,27 @@ class NvmlStatus(enum.IntEnum):
 
 
 class _QueryFailure(Exception):
+    """Ends a call with this status, which `Nvml._export` returns to the caller."""
+
     def __init__(self, status: NvmlStatus) -> None:
         self.status = status
 
 
 class _Memory(ctypes.Structure):
+    """NVML's `nvmlMemory_t`."""
+
     _fields_ = [(name, c_ulonglong) for name in ("total", "free", "used")]
 
 
 class _MemoryV2(ctypes.Structure):
+    """NVML's `nvmlMemory_v2_t`."""
+
     _fields_ = [("version", c_uint), *((name, c_ulonglong) for name in ("total", "reserved", "free", "used"))]
 
 
 class _Pci(ctypes.Structure):
+    """NVML's `nvmlPciInfo_t`."""
+
     _fields_ = [
         ("legacy_bus_id", c_char * 16),
         *((name, c_uint) for name in ("domain", "bus", "device", "device_id", "subsystem_id")),
@@ -60,6 +72,8 @@ class _Pci(ctypes.Structure):
 
 
 class _ProcessInfo(ctypes.Structure):
+    """NVML's `nvmlProcessInfo_t`."""
+
     _fields_ = [("pid", c_uint), ("memory", c_ulonglong), ("gpu_instance", c_uint), ("compute_instance", c_uint)]
 
 
@@ -68,14 +82,19 @@ _UNKNOWN_MESSAGE = ctypes.create_string_buffer(b"Unknown Error")
 
 
 class Nvml:
-    """A handle is one more than the device's position in `_devices`, so that none is null."""
+    """The library in one process: its table of symbols, and how often it has been initialised.
+
+    `abi.Library` calls `find` for each symbol that a caller asks for. Queries work between `nvmlInit` and the matching
+    `nvmlShutdown`, and answer through their pointer arguments. A device's handle is one more than its position in
+    `_devices`, so that none is null.
+    """
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         instances = [device for index in range(len(machine.cards)) for device in machine.instances(index)]
         self._devices = [*machine.whole_cards, *instances]
         self._initialisations: list[None] = []  # a count that needs no lock, and so survives a fork
-        self._outgrown: Counter[tuple[str, str]] = Counter()
+        self._outgrown: Counter[tuple[str, str]] = Counter()  # for the quirk `growing_list`, by UUID and list
         number, handle, text = POINTER(c_uint), POINTER(c_void_p), (c_void_p, c_uint)
         self._exports = {
             "nvmlErrorString": Export(_error_string, (c_int,), c_void_p),
@@ -118,6 +137,8 @@ class Nvml:
         return self._exports.get(symbol, unsupported)
 
     def _export(self, function: Callable[..., None], *argument_types: Any) -> Export:
+        """Exports a function that needs NVML to be initialised, so that it returns a status."""
+
         def call(*arguments: Any) -> int:
             if not self._initialisations:
                 return NvmlStatus.UNINITIALIZED
@@ -130,7 +151,7 @@ class Nvml:
         return Export(call, argument_types)
 
     def _query(self, function: Callable[..., None], *argument_types: Any) -> Export:
-        """Export a function whose first argument is a device."""
+        """Exports a function whose first argument is a device. The caller passes that device's handle."""
 
         def call(handle: int | None, *arguments: Any) -> None:
             if not handle or handle > len(self._devices):
@@ -140,6 +161,7 @@ class Nvml:
         return self._export(call, c_void_p, *argument_types)
 
     def _reachable(self, device: SimulatedDevice) -> SimulatedDevice:
+        """Returns the device, unless a quirk has lost its card or forbids it."""
         quirks = self._machine.quirks
         if device.card_index in quirks.lost:
             raise _QueryFailure(NvmlStatus.GPU_IS_LOST)
@@ -166,10 +188,8 @@ class Nvml:
 
     def _compute_mode(self, device: SimulatedDevice, out: Any) -> None:
         quirks = self._machine.quirks
-        modes = dict.fromkeys(quirks.prohibited, _PROHIBITED) | dict.fromkeys(
-            quirks.exclusive_process, _EXCLUSIVE_PROCESS
-        )
-        _give(modes.get(device.card_index, 0), out)
+        mode = _PROHIBITED if device.card_index in quirks.prohibited else 0
+        _give(_EXCLUSIVE_PROCESS if device.card_index in quirks.exclusive_process else mode, out)
 
     def _give_handle(self, device: SimulatedDevice, out: Any) -> None:
         _give(self._devices.index(self._reachable(device)) + 1, out)
@@ -198,6 +218,7 @@ class Nvml:
         out[0].total, out[0].used, out[0].free = device.memory, used, device.memory - used
 
     def _processes(self, kind: process_lists.Kind, device: SimulatedDevice, count: Any, out: Any) -> None:
+        """Fills in a process list. `count` holds the buffer's capacity on entry, and the list's length on return."""
         self._hang_in("process_query")
         quirks = self._machine.quirks
         if quirks.process_query_unsupported:
@@ -217,6 +238,7 @@ class Nvml:
 
 
 def _give(value: int, out: Any) -> None:
+    """Writes an answer through the caller's pointer."""
     if not out:
         raise _QueryFailure(NvmlStatus.INVALID_ARGUMENT)
     out[0] = value

@@ -1,4 +1,7 @@
-"""What NVML's three process lists show of the ledger, through the machine's quirks."""
+"""Turns the ledger of contexts into NVML's three process lists, as the machine's quirks distort them.
+
+The simulated NVML calls it for each query of processes or of used memory.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -7,11 +10,14 @@ from placement_checks.simulator.machine import Machine, SimulatedDevice
 from placement_checks.simulator.quirks import MPS_SERVER_PID, Quirks
 
 Kind = Literal["Compute", "Graphics", "MPSCompute"]
+"""A process list, by its name in NVML's `nvmlDeviceGet...RunningProcesses`."""
 
 _DAEMON_MEMORY = 28 * 2**20
 
 
 class ListedProcess(NamedTuple):
+    """One row of a process list. `instance` is the id of the MIG instance that the process is on, if any."""
+
     pid: int
     memory: int | None
     instance: int | None
@@ -42,6 +48,7 @@ def listed(machine: Machine, device: SimulatedDevice, kind: Kind) -> list[Listed
 
 
 def _users(machine: Machine, device: SimulatedDevice, quirks: Quirks) -> list[ListedProcess]:
+    """Returns the rows of the processes that compute on a device, before MPS hides them."""
     users = [
         ListedProcess(_pid(row, quirks), row.memory, part.instance) for part, row in _cuda_contexts(machine, device)
     ]
@@ -52,7 +59,7 @@ def _users(machine: Machine, device: SimulatedDevice, quirks: Quirks) -> list[Li
 
 
 def _contexts(machine: Machine, device: SimulatedDevice) -> list[tuple[SimulatedDevice, ledger.LedgerRow]]:
-    """A card in MIG mode answers for all its instances."""
+    """Returns each context on a device, with the device that it is on. A MIG card answers for all its instances."""
     parts = machine.instances(device.card_index) if device.card.mig and device.instance is None else [device]
     return [(part, row) for part in parts for row in ledger.rows(machine.contexts_folder, part.uuid)]
 

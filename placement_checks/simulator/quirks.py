@@ -1,4 +1,7 @@
-"""The ways in which real drivers depart from the ideal one."""
+"""The ways in which real drivers depart from the ideal one.
+
+A simulated machine can be given any of them, to show how the observers and the checks fare on such a driver.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +13,7 @@ MPS_SERVER_PID = 4_999_999
 
 @dataclass(frozen=True)
 class Quirks:
-    """All off by default. Cards are named by their NVML index."""
+    """The departures of one simulated machine. All are off by default. Cards are named by their NVML index."""
 
     host_pids: bool = False
     """Rows carry PIDs of another namespace (`host_pid_offset` higher), as in a container."""

@@ -1,4 +1,7 @@
-"""Another tenant of a simulated machine: a process that holds memory on its devices, and does nothing else."""
+"""Another tenant of a simulated machine: a process that holds memory on its devices, and does nothing else.
+
+`run/machines/sites.py` starts one for a machine that is described as having memory in use already.
+"""
 
 import contextlib
 import json
@@ -10,14 +13,18 @@ from pathlib import Path
 
 from placement_checks.errors import HarnessError
 from placement_checks.simulator import ledger
+from placement_checks.startup import programs
 
 _NAME = "other-tenant"
 
 
 @contextlib.contextmanager
 def holding(contexts_folder: Path, memory: Mapping[str, int]) -> Iterator[None]:
-    """`memory` is by UUID. The tenant leaves when its input closes, so it does not outlive a harness that is killed."""
-    command = [sys.executable, "-c", f"from {__name__} import main; main()", str(contexts_folder), json.dumps(memory)]
+    """Runs a tenant for the length of the block. `memory` has the bytes that it holds, by each device's UUID.
+
+    The tenant leaves when its input closes, so it does not outlive a harness that is killed.
+    """
+    command = programs.main_of(__name__, contexts_folder, json.dumps(memory))
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd="/", start_new_session=True) as tenant:
         try:
@@ -29,8 +36,9 @@ def holding(contexts_folder: Path, memory: Mapping[str, int]) -> Iterator[None]:
 
 
 def main() -> None:
+    """Is the tenant: it enters its rows, prints a line to say so, and waits for its input to close."""
     Path("/proc/self/comm").write_text(_NAME)
     folder, memory = Path(sys.argv[1]), json.loads(sys.argv[2])
-    _entries = [ledger.OwnRow(folder, uuid, os.getpid(), size) for uuid, size in memory.items()]
+    _rows = [ledger.OwnRow(folder, uuid, os.getpid(), size) for uuid, size in memory.items()]
     print(flush=True)
     sys.stdin.read()

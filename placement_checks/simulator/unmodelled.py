@@ -1,5 +1,8 @@
 """Notices code that looks for the driver in a way that the simulator cannot answer, as XGBoost and JAX do.
 
+Such code goes on without a GPU, so the run could pass for the wrong reason. The probe asks the `lookout` for news, and
+records a gap in the evidence, which makes the run inconclusive.
+
 Native code asks the dynamic loader for libcuda. First on the loader's path is a link to one of the asking process's own
 descriptors, a *marker* that is no library. The loader reads it and gives up, and the marker's access time shows it.
 A program that is not Python has no marker, so the next link on the path leads to that of the Python that started it.
@@ -20,42 +23,51 @@ _INNOCENT_FILES = ("libcu", "libnv", "libnccl")
 
 
 def link(folder: str, process: int | str = "self") -> None:
-    """Make `folder` lead the loader to this process's marker."""
+    """Makes `folder` lead the loader to a process's marker; by default to that of whichever process asks."""
     if not os.path.isdir(folder):
         os.mkdir(folder)
     for name in _NAMES:
-        if not os.path.islink(path := os.path.join(folder, name)):
+        path = os.path.join(folder, name)
+        if not os.path.islink(path):
             os.symlink(f"/proc/{process}/fd/{_DESCRIPTOR}", path)
 
 
 class Lookout:
-    """Keeps a process's first such look. A library asks only once, and then does without a GPU for good."""
+    """Keeps the first look for a driver in this process that the simulator could not answer.
+
+    One is enough: a library asks only once, and then does without a GPU for good. `install` calls `watch` as the
+    process starts, has `forked` called in each child, and routes the loading of libraries through `aside`. The
+    simulated libcuda calls `note` for a function that it lacks. The probe polls `news`.
+    """
 
     def __init__(self) -> None:
         self._marker: os.stat_result | None = None
         self._loading = 0
         self._look: tuple[float, str | None] | None = None
-        self._is_told = False
+        self._is_reported = False
 
     @property
     def is_watching(self) -> bool:
         return self._marker is not None
 
     def watch(self, machine_folder: str) -> None:
+        """Makes this process's marker, and adds its link to the loader's path for the programs that it starts."""
         shared = os.path.join(machine_folder, FOLDER)
         path = [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.dirname(entry) != shared]
         if shared not in path or not os.path.isdir(shared) or os.path.lexists(f"/proc/self/fd/{_DESCRIPTOR}"):
             return
+        own = os.path.join(shared, str(os.getpid()))
         try:
             self._make_marker()
-            link(own := os.path.join(shared, str(os.getpid())), os.getpid())
+            link(own, os.getpid())
         except OSError:  # the limit on descriptors is very low, or the folder is another user's
             return
         path.insert(path.index(shared) + 1, own)
         os.environ["LD_LIBRARY_PATH"] = ":".join(path)
 
     def forked(self) -> None:
-        self._loading, self._look, self._is_told = 0, None, False
+        """Starts afresh in a forked child, with a marker of its own."""
+        self._loading, self._look, self._is_reported = 0, None, False
         if self._read_marker() is not None:
             try:  # noqa: SIM105 - contextlib is slow to import
                 self._make_marker()
@@ -63,10 +75,14 @@ class Lookout:
                 pass
 
     def note(self, library: str | None, at: float | None = None) -> None:
+        """Records a look, unless there has been one. `library` is None if it is not known who looked."""
         self._look = self._look or (at or time.monotonic(), library)
 
     def aside(self, file: str | None, load: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Loads a library. Some look as they load, which is no use of a GPU, unless they then fail to load."""
+        """Calls `load`, which loads the library in `file`, and does not count a look that is made meanwhile.
+
+        Some libraries look as they load. That is no use of a GPU, unless they then fail to load.
+        """
         self._check()
         self._loading += 1
         try:
@@ -81,19 +97,21 @@ class Lookout:
             self._loading -= 1
 
     def news(self) -> tuple[float, str] | None:
-        """When the look was, by the monotonic clock, and a reason that names the library. It is given once."""
-        if self._is_told:
+        """Returns the look, once: its time by the monotonic clock, and a reason that names the library."""
+        if self._is_reported:
             return None
         self._check()
         if self._look is None:
             return None
-        self._is_told = True
+        self._is_reported = True
         at, library = self._look
         who = library or " or ".join(_libraries_that_know_cuda()) or "native code"
         return at, f"{who} looked for a GPU in a way that the simulator does not model"
 
     def _check(self) -> None:
-        if self._loading <= 0 and (read_at := self._read_marker()):
+        """Notes a look if the marker has been read, other than by a library that is being loaded."""
+        read_at = self._read_marker() if self._loading <= 0 else None
+        if read_at:
             self.note(None, time.monotonic() - max(0, time.time() - read_at))
 
     def _make_marker(self) -> None:
@@ -110,38 +128,42 @@ class Lookout:
             os.close(descriptor)
 
     def _read_marker(self) -> float | None:
-        """Its access time, which is 0 until it is read. None without one: code that daemonises closes it."""
+        """Returns the marker's access time, which is 0 until it is read.
+
+        Returns None if there is no marker, as after code that daemonises has closed it.
+        """
         try:
-            now = os.fstat(_DESCRIPTOR)
+            status = os.fstat(_DESCRIPTOR)
         except OSError:
             return None
-        return now.st_atime if self._marker and os.path.samestat(now, self._marker) else None
+        return status.st_atime if self._marker and os.path.samestat(status, self._marker) else None
 
 
 lookout = Lookout()
 
 
 def _libraries_that_know_cuda() -> Iterator[str]:
-    """The loader does not say who asked, so these are the loaded libraries that could have."""
+    """Yields the loaded packages that could have looked, since the loader does not say who asked."""
     import mmap
 
     with open("/proc/self/maps", "rb") as maps:
         files = {os.fsdecode(line.split(None, 5)[-1].strip()) for line in maps if b".so" in line}
-    found = set(_INNOCENT_PACKAGES)
+    passed_over = set(_INNOCENT_PACKAGES)
     for file in sorted(filter(os.path.isfile, files), key=os.path.getsize):
         package = _package_of(file)
-        if package not in found and not package.startswith(_INNOCENT_FILES) and os.access(file, os.R_OK):
+        if package not in passed_over and not package.startswith(_INNOCENT_FILES) and os.access(file, os.R_OK):
             with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
                 if content.find(b"cuInit\0") >= 0 or content.find(b"libcudart") >= 0:
-                    found.add(package)
+                    passed_over.add(package)
                     yield package
 
 
 def _package_of(file: str) -> str:
-    """The package that holds the file, or else the file's own name."""
+    """Returns the name of the package that holds a file, or else the file's own name."""
     file = os.path.realpath(file)
     _, is_installed, inside = file.rpartition("-packages/")  # it may be linked to from the import path
     if not is_installed:
-        roots = [root for entry in sys.path if file.startswith(root := os.path.realpath(entry) + os.sep)]
-        inside = file.removeprefix(max(roots, key=len)) if roots else os.path.basename(file)
+        roots = (os.path.realpath(entry) + os.sep for entry in sys.path)
+        root = max(filter(file.startswith, roots), key=len, default=None)
+        inside = file.removeprefix(root) if root else os.path.basename(file)
     return inside.partition(os.sep)[0].removesuffix(".libs")

@@ -8,7 +8,6 @@ torch's; see `patching.wrap`.
 import functools
 import math
 import mmap
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,12 +15,10 @@ import torch
 import torch.utils._device
 
 from placement_checks.simulator.torch_cuda.operands import where_is
-from placement_checks.simulator.torch_cuda.patching import wrap, wrap_constructor
+from placement_checks.simulator.torch_cuda.patching import Original, wrap, wrap_constructor
 from placement_checks.simulator.torch_cuda.runtime import runtime
 from placement_checks.simulator.torch_cuda.tensors import Tensor, create_on, ordinal_of, place, tensors_in
 from placement_checks.simulator.torch_cuda.transfers import pin
-
-Original = Callable[..., Any]
 
 _CONVERTERS = ("tensor", "as_tensor", "asarray")
 _SHAPED = ("empty", "zeros", "ones", "rand", "randn")

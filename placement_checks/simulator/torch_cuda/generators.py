@@ -3,7 +3,6 @@
 A call with no placed tensor never reaches `operations`, so each function that takes a generator is wrapped.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import torch
 from placement_checks.simulator.torch_cuda.device_rules import HOST
 from placement_checks.simulator.torch_cuda.factories import default_device
 from placement_checks.simulator.torch_cuda.operands import where_is
-from placement_checks.simulator.torch_cuda.patching import wrap
+from placement_checks.simulator.torch_cuda.patching import Original, wrap
 from placement_checks.simulator.torch_cuda.tensors import Placed, tensors_in
 
 # Reading these from torch's schemas would delay every import of torch, so a test compares the list with them.
@@ -28,7 +27,7 @@ def install() -> None:
         wrap(torch.Tensor, name, _checked)
 
 
-def _checked(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _checked(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     generator = kwargs.get("generator")
     if isinstance(generator, torch.Generator):
         wanted, found = _kind_of_device(args, kwargs), generator.device.type

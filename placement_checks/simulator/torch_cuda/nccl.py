@@ -10,7 +10,6 @@ import functools
 import inspect
 import os
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,11 +18,9 @@ import torch.distributed as dist
 
 from placement_checks.simulator.torch_cuda.device_rules import HOST
 from placement_checks.simulator.torch_cuda.operands import where_is
-from placement_checks.simulator.torch_cuda.patching import wrap
+from placement_checks.simulator.torch_cuda.patching import Original, wrap
 from placement_checks.simulator.torch_cuda.runtime import runtime
 from placement_checks.simulator.torch_cuda.tensors import Tensor, likeliest_ordinal, tensors_in
-
-Original = Callable[..., Any]
 
 _SHARES_CARDS_FROM = (2, 30)
 """From this release, ranks may share a card on request, and the refusal has other words."""

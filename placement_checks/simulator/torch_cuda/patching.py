@@ -9,6 +9,9 @@ from typing import Any, NoReturn
 
 import torch
 
+Original = Callable[..., Any]
+"""A function of torch as it was before it was replaced. Its stand-in gets it as the first argument."""
+
 
 def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     """Routes `owner.name(...)` to `replacement(original, ...)`, if this torch has that name."""

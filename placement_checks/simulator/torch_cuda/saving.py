@@ -6,13 +6,12 @@ A file is written as real torch would write it, so loading one opens a context o
 
 import copy
 import pickle
-from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 
-from placement_checks.simulator.torch_cuda.patching import wrap
+from placement_checks.simulator.torch_cuda.patching import Original, wrap
 from placement_checks.simulator.torch_cuda.runtime import runtime
 from placement_checks.simulator.torch_cuda.tensors import (
     Placed,
@@ -71,7 +70,7 @@ def _location(storage: Any) -> str | None:
     return None if allocation is None else f"cuda:{allocation.ordinal}"
 
 
-def _move_storage(original: Callable[..., Any], storage: Any, device: Any, non_blocking: bool = False) -> Any:
+def _move_storage(original: Original, storage: Any, device: Any, non_blocking: bool = False) -> Any:
     ordinal = runtime.ordinal(device)
     if ordinal is None:
         return original(storage, device, non_blocking)
@@ -80,13 +79,13 @@ def _move_storage(original: Callable[..., Any], storage: Any, device: Any, non_b
     return moved
 
 
-def _rebuild(original: Callable[..., Any], storage: Any, *args: Any, **kwargs: Any) -> Tensor:
+def _rebuild(original: Original, storage: Any, *args: Any, **kwargs: Any) -> Tensor:
     tensor = original(storage, *args, **kwargs)
     allocation = allocation_of(storage._untyped_storage)
     return tensor if allocation is None else label(tensor, allocation.ordinal)
 
 
-def _save_script(original: Callable[..., Any], module: Any, *args: Any, _extra_files: Any = None, **kwargs: Any) -> Any:
+def _save_script(original: Original, module: Any, *args: Any, _extra_files: Any = None, **kwargs: Any) -> Any:
     """Saves a TorchScript module, with its device in an extra file beside the tensors.
 
     TorchScript writes its files natively, and so as for the CPU.
@@ -99,7 +98,7 @@ def _save_script(original: Callable[..., Any], module: Any, *args: Any, _extra_f
 
 
 def _load_script(
-    original: Callable[..., Any], f: Any, map_location: Any = None, _extra_files: Any = None, *args: Any, **kwargs: Any
+    original: Original, f: Any, map_location: Any = None, _extra_files: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """Loads a TorchScript module, and moves it to `map_location` or to the device that `_save_script` recorded."""
     ordinal = runtime.ordinal(map_location)

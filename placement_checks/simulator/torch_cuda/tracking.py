@@ -11,13 +11,12 @@ import inspect
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from placement_checks.simulator.torch_cuda import autocast
-from placement_checks.simulator.torch_cuda.patching import wrap
+from placement_checks.simulator.torch_cuda.patching import Original, wrap
 from placement_checks.simulator.torch_cuda.runtime import Guess, as_guess, device_of, runtime
 from placement_checks.simulator.torch_cuda.tensors import (
     Placed,
@@ -33,8 +32,6 @@ from placement_checks.simulator.torch_cuda.tensors import (
     tensors_in,
 )
 from placement_checks.startup.import_hooks import when_imported
-
-Original = Callable[..., Any]
 
 _TRANSFORMS = (
     *("_add_batch_dim", "_remove_batch_dim", "_wrap_for_grad", "_unwrap_for_grad"),

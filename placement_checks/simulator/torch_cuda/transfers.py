@@ -5,12 +5,11 @@ torch's; see `patching.wrap`. A move between devices is a copy on the CPU, which
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from placement_checks.simulator.torch_cuda.patching import wrap
+from placement_checks.simulator.torch_cuda.patching import Original, wrap
 from placement_checks.simulator.torch_cuda.runtime import Guess, device_of, runtime
 from placement_checks.simulator.torch_cuda.tensors import (
     Tensor,
@@ -21,8 +20,6 @@ from placement_checks.simulator.torch_cuda.tensors import (
     place,
     plain_class,
 )
-
-Original = Callable[..., Any]
 
 # A torch function mode, such as the default device's, would send the call back through the wrapper that made it.
 _without_overrides = torch._C.DisableTorchFunction

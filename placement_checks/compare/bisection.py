@@ -1,4 +1,7 @@
-"""The answer of `bisect`, and the file in which it stays beside the evidence of its two sides."""
+"""The answer of `bisect`, as text, as JSON, and as the file that stays beside the evidence of its two sides.
+
+`bisecting` makes it. `repro` reads the file, to say in a bug report which releases have the fault.
+"""
 
 import dataclasses
 import json
@@ -24,6 +27,7 @@ class Tried:
     failed: tuple[str, ...]
     """The checks that failed in any of its runs."""
     evidence: tuple[str, ...] = ()
+    """The evidence files of its runs that gave a verdict, those with the most failed checks first."""
 
     def __str__(self) -> str:
         return f"fails {wording.some(self.failed, most=len(self.failed))}" if self.failed else "passes"
@@ -31,6 +35,8 @@ class Tried:
 
 @dataclass(frozen=True, kw_only=True)
 class Skipped:
+    """A release that gave no verdict."""
+
     release: str
     reason: str
 
@@ -40,6 +46,8 @@ class Skipped:
 
 @dataclass(frozen=True, kw_only=True)
 class Bisection:
+    """What a search through the releases found for one scenario. `tried` and `skipped` are in order of release."""
+
     name: str
     message: str
     before: str | None = None
@@ -57,18 +65,25 @@ class Bisection:
     def exit_status(self) -> int:
         return statuses.PASS if self.after else statuses.INCONCLUSIVE
 
+    @property
+    def sides(self) -> list[Tried]:
+        """The releases just before and just after the change. It is empty if no change was found."""
+        return [step for step in self.tried if step.release in (self.before, self.after)]
+
     def text(self, width: int) -> str:
         lines = [plain(f"{self.name}: {self.message}")]
-        lines += (line for it in self.skipped for line in wrap(f"Ray {it.release} {it}", width))
-        sides = (it for it in self.tried if it.release in (self.before, self.after))
-        lines += (f"  Evidence on Ray {it.release}: {printable(it.evidence[0])}" for it in sides)
-        return "\n".join([*lines, *(["", self.diff.text(width)] if self.diff else [])])
+        lines += (line for step in self.skipped for line in wrap(f"Ray {step.release} {step}", width))
+        lines += (f"  Evidence on Ray {side.release}: {printable(side.evidence[0])}" for side in self.sides)
+        if self.diff:
+            lines += ["", self.diff.text(width)]
+        return "\n".join(lines)
 
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"diff": self.diff and self.diff.as_json(), "exit_status": self.exit_status}
 
     def save(self) -> None:
-        for side in (it for it in self.tried if it.release in (self.before, self.after)):
+        """Write the answer beside each evidence file of its two sides. Raises `HarnessError`."""
+        for side in self.sides:
             for file in (Path(evidence).with_name(FILE_NAME) for evidence in side.evidence):
                 try:
                     writing.write_text(file, json.dumps(self.as_json(), indent=2) + "\n")
@@ -77,7 +92,7 @@ class Bisection:
 
 
 def saved_beside(evidence: Path) -> Bisection | None:
-    """The answer that a run, given by its evidence file or its folder, was a side of. It comes without its diff."""
+    """The answer of which a run was one side, without its diff. The run is given by its evidence file or its folder."""
     import msgspec
 
     file = (evidence if evidence.is_dir() else evidence.parent) / FILE_NAME

@@ -1,4 +1,8 @@
-"""What changed between two runs, or two folders of results."""
+"""Tells what changed between two runs, or two folders of results, for the commands `diff` and `bisect`.
+
+Each run is first reduced to its `RunTraits`, which hold nothing that differs by chance. A scenario may have run several
+times on each side, and what any of a side's runs showed counts as that side's.
+"""
 
 import dataclasses
 import os
@@ -17,15 +21,15 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.report.text import plain, wrap
 from placement_checks.units import MIB, format_size
 
-_TRACES_OF_A_RUN = ("ray.log", writing.drafts_of(files.FILE_NAME), f".{files.FILE_NAME}.part")
-"""What a run's folder may hold even if its evidence could not be written. The last is an earlier release's draft."""
+_TRACES_OF_A_RUN = ("ray.log", writing.drafts_of(files.FILE_NAME))
+"""What a run's folder may hold even if its evidence could not be written."""
 _ABSENT = "not there"
 _CUT_SHORT = "A run was cut short, so what it had not yet shown is not compared."
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A peak of memory has changed if it differs by more than both."""
+    """How much a peak of memory may differ. It has changed only if it differs by more than both of these."""
 
     fraction: float = 0.1
     size: int = 64 * MIB
@@ -36,6 +40,8 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Change:
+    """One thing that differs between the two sides, with its value on each in words."""
+
     topic: str
     """One of `traits.TOPICS`."""
     name: str
@@ -49,18 +55,18 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of one scenario."""
+    """All that differs between the old and the new runs of one scenario."""
 
     name: str
     changes: tuple[Change, ...]
     versions: dict[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
-    """Those that differ, which is no change in itself."""
+    """The old and the new version of each package that differs, which is no change in itself."""
     notes: tuple[str, ...] = ()
 
     def text(self, width: int) -> str:
         versions = ", ".join(f"{name} {old} -> {new}" for name, (old, new) in self.versions.items())
         heading = f"{'CHANGED' if self.changes else 'SAME'} {self.name}" + (f" ({versions})" if versions else "")
-        lines = (line for each in (*self.changes, *self.notes) for line in wrap(str(each), width))
+        lines = (line for entry in (*self.changes, *self.notes) for line in wrap(str(entry), width))
         return "\n".join([plain(heading), *lines])
 
     def as_json(self) -> dict[str, Any]:
@@ -69,11 +75,14 @@ class Comparison:
 
 
 def exit_status(comparisons: Iterable[Comparison]) -> int:
-    return statuses.FAIL if any(it.changes for it in comparisons) else statuses.PASS
+    return statuses.FAIL if any(comparison.changes for comparison in comparisons) else statuses.PASS
 
 
 def between(old: Path, new: Path, tolerance: Tolerance) -> list[Comparison]:
-    """Each is an evidence file, a run's folder, or a folder of results. Raises `UsageError`."""
+    """Compare each scenario. `old` and `new` are each an evidence file, a run's folder, or a folder of results.
+
+    If only one of them is a single run, only that run's scenario is compared. Raises `UsageError`.
+    """
     runs_before, runs_after = _runs(old, but=new), _runs(new, but=old)
     if _is_one_run(old) and _is_one_run(new):
         return [compared(runs_before, runs_after, tolerance)]
@@ -85,28 +94,31 @@ def between(old: Path, new: Path, tolerance: Tolerance) -> list[Comparison]:
 
 
 def compared(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: Tolerance) -> Comparison:
-    """The runs of one scenario on each side. What any of a side's runs showed counts as that side's."""
+    """Compare the runs of one scenario on each side. One side may have none."""
     name = (new or old)[0].name
     if not (old and new):
         return Comparison(name, (Change("verdict", "", _verdicts(old), _verdicts(new)),))
     is_partial = any(run.is_cut_short for run in (*old, *new))
-    changes = [*_changes(old, new, is_partial), *_of_memory(old, new, tolerance)]
+    changes = [*_changes(old, new, is_partial), *_memory_changes(old, new, tolerance)]
     changes.sort(key=lambda change: list(TOPICS).index(change.topic))
-    versions = {
-        package: pair
-        for package in {**old[0].versions, **new[0].versions}
-        if len(set(pair := (_versions(old, package), _versions(new, package)))) > 1
-    }
+    versions = {}
+    for package in old[0].versions | new[0].versions:
+        before, after = _versions(old, package), _versions(new, package)
+        if before != after:
+            versions[package] = before, after
     redactor = Redactor.of({})
-    safe = tuple(Change(it.topic, *map(redactor.text, (it.name, it.old, it.new))) for it in changes)
-    return Comparison(name, safe, versions, (_CUT_SHORT,) if is_partial else ())
+    masked = tuple(
+        Change(change.topic, *map(redactor.text, (change.name, change.old, change.new))) for change in changes
+    )
+    return Comparison(name, masked, versions, (_CUT_SHORT,) if is_partial else ())
 
 
 def _changes(old: Sequence[RunTraits], new: Sequence[RunTraits], is_partial: bool) -> Iterator[Change]:
+    """The changes in all but memory. `is_partial` says that some run was cut short, so an absence shows nothing."""
     for trait in dict.fromkeys(trait for run in (*old, *new) for trait in run.seen):
         before, after = _values(old, trait), _values(new, trait)
         if trait.topic == "check" and is_partial:
-            is_same = _failures(before) == _failures(after)
+            is_same = _failures(old, trait) == _failures(new, trait)
         elif before and after:
             is_same = before.keys() == after.keys()
         else:  # Ray's own helpers come and go; a worker that had a GPU shows as a reservation or a use
@@ -115,7 +127,7 @@ def _changes(old: Sequence[RunTraits], new: Sequence[RunTraits], is_partial: boo
             yield Change(*trait, _listed(before, len(old)), _listed(after, len(new)))
 
 
-def _of_memory(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: Tolerance) -> Iterator[Change]:
+def _memory_changes(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: Tolerance) -> Iterator[Change]:
     for name in dict.fromkeys(name for run in old for name in run.memory):
         before, after = (max(run.memory.get(name, 0) for run in side) for side in (old, new))
         if after and not tolerance.allows(before, after):
@@ -123,12 +135,13 @@ def _of_memory(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: To
 
 
 def _values(runs: Sequence[RunTraits], trait: Trait) -> Counter[str]:
-    """With the number of runs that showed each."""
+    """The values that a trait had, each with the number of runs that showed it."""
     return Counter(value for run in runs for value in run.seen.get(trait, ()))
 
 
-def _failures(verdicts: Iterable[str]) -> set[str]:
-    return {verdict for verdict in verdicts if verdict.startswith("fail")}
+def _failures(runs: Sequence[RunTraits], check: Trait) -> set[str]:
+    """The values of a check's trait in those runs in which it failed."""
+    return {value for run in runs if check.name in run.failed for value in run.seen[check]}
 
 
 def _listed(values: Counter[str], runs: int) -> str:
@@ -149,7 +162,10 @@ def _is_one_run(path: Path) -> bool:
 
 
 def _runs(path: Path, *, but: Path) -> list[RunTraits]:
-    """A baseline may be kept inside the folder that it is compared with."""
+    """The traits of each run at or under `path`, leaving out those in `but`.
+
+    A baseline may be kept inside the folder that it is compared with.
+    """
     if _is_one_run(path):
         return [traits_of(files.load(path))]
     other = Path(os.path.realpath(but))
@@ -168,13 +184,17 @@ def _runs(path: Path, *, but: Path) -> list[RunTraits]:
 
 
 def _key(run: RunTraits, depth: int) -> tuple[str, ...]:
+    """What tells a run's scenario from others: its name, and the last `depth` parts of its file's path."""
     return run.name, *(Path(run.path).parts[-depth:] if depth else ())
 
 
 def _depth_that_tells_apart(runs: Sequence[RunTraits]) -> int:
     scenarios = {(run.name, run.path): run for run in runs}.values()
     deepest = max(len(Path(run.path).parts) for run in runs)
-    return next((it for it in range(deepest) if len({_key(run, it) for run in scenarios}) == len(scenarios)), deepest)
+    for depth in range(deepest):
+        if len({_key(run, depth) for run in scenarios}) == len(scenarios):
+            return depth
+    return deepest
 
 
 def _by_scenario(runs: Sequence[RunTraits], depth: int) -> dict[tuple[str, ...], list[RunTraits]]:

@@ -1,5 +1,10 @@
-"""A run in words that another run of the same scenario would share: without PIDs, ids, times or cards' numbers."""
+"""Describes a run in words that another run of the same scenario would share, for `changes` to compare.
 
+The description has no PIDs, ids, times or numbers of cards. Workers go by their role, and cards by their model and by
+whether Ray assigned them.
+"""
+
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,24 +34,32 @@ TOPICS = {
 
 
 class Trait(NamedTuple):
+    """One thing to compare: a key of `TOPICS`, and the check, workers or holders that it is about."""
+
     topic: str
     name: str
 
 
 @dataclass
 class RunTraits:
+    """The description of one run, which `traits_of` builds. `name` and `path` are its scenario's."""
+
     name: str
     path: str
     versions: dict[str, str]
     is_cut_short: bool
+    failed: set[str]
+    """The names of the checks that failed."""
     seen: dict[Trait, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """Workers of one name may differ, as two trials' masks can."""
+    """The values of each trait. Workers of one name may differ, as two trials' masks can."""
     telling: set[Trait] = field(default_factory=set)
-    """Those whose absence from another run is a change."""
+    """The traits whose absence from another run is a change."""
     memory: dict[str, int] = field(default_factory=dict)
+    """The highest peak of GPU memory among the workers of each name, in bytes."""
 
     def add(self, topic: str, name: str, value: str, *, is_telling: bool = True) -> None:
-        self.seen[trait := Trait(topic, name)].add(value)
+        trait = Trait(topic, name)
+        self.seen[trait].add(value)
         if is_telling:
             self.telling.add(trait)
 
@@ -55,7 +68,8 @@ class RunTraits:
 def traits_of(evidence: Evidence) -> RunTraits:
     attribution, result = Attribution(evidence), judge(evidence)
     is_whole = evidence.outcome.kind in ("finished", "refused") or not attribution.shows("whole_run")
-    traits = RunTraits(evidence.scenario.name, evidence.scenario.path, evidence.versions, is_cut_short=not is_whole)
+    scenario, failed = evidence.scenario, {check.name for check in result.failed}
+    traits = RunTraits(scenario.name, scenario.path, evidence.versions, is_cut_short=not is_whole, failed=failed)
     traits.add("verdict", "", verdict_word(result))
     traits.add("gpus", "", evidence.gpus)
     for check in result.checks:
@@ -74,11 +88,13 @@ def traits_of(evidence: Evidence) -> RunTraits:
 
 
 def _add_work(traits: RunTraits, attribution: Attribution, work: Work) -> None:
+    """Add what one worker reserved, which cards it could see and used, and its peak of memory."""
     assignment, holder = work.assignment, work.holder
     name = f"{holder.group} ({assignment.role})" if holder and holder.group != assignment.role else assignment.role
     if work.reserves:
         traits.add("reserved", name, wording.gpus(assignment.reserved))
-    if readings := attribution.readings_during(assignment, work.start, work.end):
+    readings = attribution.readings_during(assignment, work.start, work.end)
+    if readings:
         last = readings[-1]
         shown = _devices(attribution, last.visible, assignment.assigned) if last.mask else ""
         traits.add("mask", name, "unset" if last.mask is None else shown or "empty", is_telling=False)
@@ -86,12 +102,16 @@ def _add_work(traits: RunTraits, attribution: Attribution, work: Work) -> None:
     if pieces or not traits.is_cut_short:
         used = _devices(attribution, {piece.context.device for piece in pieces}, assignment.assigned)
         traits.add("devices", name, used, is_telling=bool(pieces))
-    if not traits.is_cut_short and (most := memory.highest(attribution, pieces)):
+    most = memory.highest(attribution, pieces)
+    if most and not traits.is_cut_short:
         traits.memory[name] = max(most, traits.memory.get(name, 0))
 
 
 def _add_concurrency(traits: RunTraits, attribution: Attribution) -> None:
-    """Not of plain tasks, whose overlap depends on how soon their workers start."""
+    """Add how many holders of each name ran at once, and on how many GPUs.
+
+    Plain tasks are left out, since their overlap depends on how soon their workers start.
+    """
     spans, on_device = defaultdict(list), defaultdict(list)
     for attempt in attribution.attempts:
         if attempt.holder.kind != "task":
@@ -107,25 +127,29 @@ def _add_concurrency(traits: RunTraits, attribution: Attribution) -> None:
 
 
 def _bundles(bundles: Sequence[Mapping[str, float]]) -> str:
-    """A node's own resource has its address for a name."""
+    """The bundles in words, with like neighbours counted."""
 
     def described(bundle: Mapping[str, float]) -> str:
-        amounts = ((name.partition(":")[0] if name.startswith("node:") else name, it) for name, it in bundle.items())
+        # A node's own resource has the node's address in its name.
+        amounts = (("node" if name.startswith("node:") else name, amount) for name, amount in bundle.items())
         return "{" + ", ".join(f"{name}: {amount:.10g}" for name, amount in sorted(amounts) if amount) + "}"
 
-    runs: list[tuple[str, int]] = []
-    for text in map(described, bundles):
-        runs.append((text, runs.pop()[1] + 1 if runs and runs[-1][0] == text else 1))
-    return " + ".join(text if count == 1 else f"{count} x {text}" for text, count in runs)
+    counted = ((text, len(list(alike))) for text, alike in itertools.groupby(map(described, bundles)))
+    return " + ".join(_times(count, text) for text, count in counted)
 
 
 def _devices(attribution: Attribution, devices: Iterable[DeviceId], assigned: Sequence[DeviceId]) -> str:
-    """By model, and by whether Ray gave them to the worker."""
+    """The devices in words: counted by model, and by whether Ray gave them to the worker."""
+    known = attribution.devices
     kinds = Counter(
-        (it not in assigned, known.name if (known := attribution.devices.get(it)) else "unknown GPU") for it in devices
+        (device not in assigned, known[device].name if device in known else "unknown GPU") for device in devices
     )
     parts = (
-        f"{f'{count} x ' if count > 1 else ''}{model} ({'not assigned' if is_foreign else 'assigned'})"
+        f"{_times(count, model)} ({'not assigned' if is_foreign else 'assigned'})"
         for (is_foreign, model), count in sorted(kinds.items())
     )
     return " + ".join(parts) or "no GPU"
+
+
+def _times(count: int, text: str) -> str:
+    return text if count == 1 else f"{count} x {text}"

@@ -1,5 +1,6 @@
-"""Looks for faults in Ray's own scheduler, with generated scenarios and the usual checks.
+"""Looks for faults in Ray's own scheduler, with generated scenarios and the usual checks. The command `hunt` uses it.
 
-`generation` makes scenarios that `occupancy` vouches for, `search` decides what runs next, `running` runs it, and
-`faults` keeps what was found.
+- `generation` makes up scenarios, and `occupancy` vouches that all their work is sure to fit.
+- `search` decides what runs next, and `running` runs it on Ray.
+- `faults` keeps what was found in the hunt's folder, and `summary` reports it.
 """

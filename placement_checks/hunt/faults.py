@@ -1,4 +1,8 @@
-"""What a hunt has found, as it is kept in its folder: a record of each kind of fault, and a scenario if confirmed."""
+"""Keeps what a hunt has found in its folder, where a later hunt takes it up. `search` decides what goes into it.
+
+Each kind of fault has a record, `NAME.fault.json`. Once it is confirmed, by failing again on a fresh Ray, it also has a
+scenario, `NAME.yaml`, which a user can run.
+"""
 
 import contextlib
 import itertools
@@ -9,25 +13,29 @@ from typing import NamedTuple
 
 import msgspec
 
+from placement_checks.checks import catalogue
 from placement_checks.checks.result import Result
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import writing
-from placement_checks.repro.case import SYMPTOMS
 from placement_checks.scenario import Scenario, ScenarioError
 from placement_checks.scenario.documents import Document
 from placement_checks.scenario.reading.files import read_file
 from placement_checks.scenario.reading.problems import UnreadableError
-from placement_checks.scenario.reading.yaml_parser import dump
 from placement_checks.scenario.sections.actors import WorkSpec
+from placement_checks.scenario.writing import dump
 
 RUNS = "runs"
-_RECORD = ".fault.json"
+"""The folder of the runs' results, within the hunt's."""
+_RECORD_SUFFIX = ".fault.json"
 _SIGNATURE = "Found by `hunt`"
-_OF_AN_UNFINISHED_RUN = ("timed_out", "never_placed")
+"""It stands in each scenario that a hunt writes, which tells such a file from one of the user's."""
 
 
 class Kind(NamedTuple):
-    """Failures are merged if they agree in this. A remedy fits the setting, so it tells one cause's forms apart."""
+    """One way of failing. Failures that agree in all three fields are taken to be one fault.
+
+    A remedy is fitted to the setting, so it tells the forms of one cause apart.
+    """
 
     check: str
     cause: str
@@ -36,7 +44,11 @@ class Kind(NamedTuple):
 
 @dataclass(kw_only=True)
 class Discovery:
-    """The smallest scenario so far that fails in one way, on one release of Ray."""
+    """A fault that a hunt has found: the smallest scenario so far that fails in one way, on one release of Ray.
+
+    `Hunt` changes its fields as it replays and shrinks the scenario, and calls `save` after each change. The fields are
+    the keys of its record.
+    """
 
     name: str
     ray: str
@@ -51,18 +63,21 @@ class Discovery:
     """The folder of its last failing run, within the hunt's."""
     runs: int = 0
     failures: int = 0
-    """Of the scenario as it is now, each on a fresh Ray."""
+    """How often the present `document` has run, each time on a fresh Ray, and how often it failed in this way."""
     is_confirmed: bool = False
     is_minimal: bool = False
     refused_cuts: set[str] = field(default_factory=set)
+    """The labels of the cuts that lost the fault, which are not tried again."""
     sightings: int = 1
+    """How many generated scenarios have shown it."""
     traits: set[str] = field(default_factory=set)
-    """What all the scenarios that showed it have in common."""
+    """The features, as `traits_of` names them, that all the scenarios which showed it have in common."""
 
     def scenario_file(self, out: Path) -> Path:
         return out / f"{self.name}.yaml"
 
     def save(self, out: Path) -> None:
+        """Write the record, and the scenario too if the fault is confirmed. Raises `HarnessError`."""
         if self.is_confirmed:
             self._make_way_for_others_file(out)
             description = (
@@ -70,28 +85,28 @@ class Discovery:
                 f"{'' if self.is_minimal else ', and not yet as small as it can be'}. "
                 f"It failed in {self.failures} of {self.runs} runs."
             )
-            checks = list(dict.fromkeys(it.check for it in self.failed))
+            checks = list(dict.fromkeys(kind.check for kind in self.failed))
             document = {"description": description, **self.document}
             _replace(
                 self.scenario_file(out), dump(document | {"reproduces": {"checks": checks, "ray": f"=={self.ray}"}})
             )
         _replace(
-            out / f"{self.name}{_RECORD}",
+            out / f"{self.name}{_RECORD_SUFFIX}",
             msgspec.json.format(msgspec.json.encode(self, order="deterministic").decode()),
         )
 
     def _make_way_for_others_file(self, out: Path) -> None:
         """Takes a new name if, since it was named, someone else's file has come to be where its scenario goes."""
         if os.path.lexists(self.scenario_file(out)) and not _is_hunts_scenario(self.scenario_file(out)):
-            record, self.name = out / f"{self.name}{_RECORD}", new_name(out, self.kind, self.ray)
+            record, self.name = out / f"{self.name}{_RECORD_SUFFIX}", new_name(out, self.kind, self.ray)
             with contextlib.suppress(OSError):  # saving then says what is wrong with the folder
-                record.rename(out / f"{self.name}{_RECORD}")
+                record.rename(out / f"{self.name}{_RECORD_SUFFIX}")
 
 
 def load(out: Path, ray: str) -> list[Discovery]:
     """What earlier hunts on this release have left in the folder."""
     faults = []
-    for path in sorted(out.glob(f"*{_RECORD}")):
+    for path in sorted(out.glob(f"*{_RECORD_SUFFIX}")):
         try:
             faults.append(msgspec.json.decode(path.read_bytes(), type=Discovery))
         except (OSError, msgspec.DecodeError) as error:
@@ -102,27 +117,33 @@ def load(out: Path, ray: str) -> list[Discovery]:
 
 
 def new_name(out: Path, kind: Kind, ray: str) -> str:
+    """A name for a new fault, which no record or scenario in the folder has."""
     stem = f"{kind.cause.replace('_', '-')}-ray-{ray}"
     names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-    return next(name for name in names if not any(os.path.lexists(out / f"{name}{end}") for end in (_RECORD, ".yaml")))
+    return next(
+        name for name in names if not any(os.path.lexists(out / f"{name}{end}") for end in (_RECORD_SUFFIX, ".yaml"))
+    )
 
 
 def failures_of(result: Result, *, was_cut_short: bool = False) -> dict[Kind, str]:
-    """Each kind with its first message, the most telling first. That a run did not end counts only by itself."""
-    found: dict[Kind, str] = {}
-    for check in sorted(result.failed, key=lambda check: check.name in SYMPTOMS):
+    """Each kind of failure in the result with its first message, the most telling first.
+
+    That a run did not end counts only if nothing else failed, and never if the hunt's budget cut it short.
+    """
+    messages: dict[Kind, str] = {}
+    for check in sorted(result.failed, key=lambda check: catalogue.check_traits(check.name).is_symptom):
         for finding in check.findings:
-            found.setdefault(Kind(check.name, finding.cause, finding.remedy), finding.message)
-    telling = {kind: message for kind, message in found.items() if kind.cause not in _OF_AN_UNFINISHED_RUN}
-    return telling if telling or was_cut_short else found
+            messages.setdefault(Kind(check.name, finding.cause, finding.remedy), finding.message)
+    telling = {kind: message for kind, message in messages.items() if not catalogue.cause(kind.cause).is_unfinished}
+    return telling if telling or was_cut_short else messages
 
 
 def traits_of(scenario: Scenario) -> set[str]:
-    """The features that it uses. A smaller scenario has no others."""
-    history = scenario.history
-    work = [*history.actors.values(), *(move.tasks for move in history.moves if move.tasks)]
+    """The features of Ray's scheduler that a scenario uses. A cut-down version of it has no others."""
+    timeline = scenario.timeline
+    work = [*timeline.actors.values(), *(move.tasks for move in timeline.moves if move.tasks)]
     traits = {f"{_size(spec.num_gpus or 0)} {_place(spec)}" for spec in work} | {_place(spec) for spec in work}
-    for group in history.groups.values():
+    for group in timeline.groups.values():
         traits |= {"groups", *(f"{_size(bundle.get('GPU', 0))} bundles" for bundle in group.bundles)}
         traits |= {group.strategy} - {"PACK"}
     traits |= {step.verb for step in scenario.steps} - {"create", "start"}

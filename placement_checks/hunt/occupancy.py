@@ -1,6 +1,8 @@
-"""Whether work is sure to find room, wherever Ray has put everything else.
+"""Tells whether work is sure to find room, wherever Ray has put everything else.
 
 A hunt runs only scenarios of which that is true, so that a wait in one is never down to an unlucky arrangement.
+`generation` asks as it writes each step, and `search` asks of each smaller scenario that it would try. Amounts of GPU
+are in Ray's units, of which a card has `WHOLE`.
 """
 
 import functools
@@ -22,7 +24,7 @@ class PlannedReservation(NamedTuple):
     bundle: int | None = None
 
 
-class Reservation(NamedTuple):
+class PlannedGroup(NamedTuple):
     """A placement group, with the GPU units of each bundle."""
 
     bundles: tuple[int, ...]
@@ -31,25 +33,31 @@ class Reservation(NamedTuple):
 
 @dataclass
 class Occupancy:
-    """What is up at one moment. `nodes` has each node's number of cards."""
+    """The actors and placement groups that are up at one moment. `nodes` has each node's number of cards.
+
+    Its user adds to and removes from `actors` and `groups` directly. It does not know where Ray has put any of them.
+    """
 
     nodes: Sequence[int]
     actors: dict[Hashable, PlannedReservation] = field(default_factory=dict)
-    groups: dict[str, Reservation] = field(default_factory=dict)
+    groups: dict[str, PlannedGroup] = field(default_factory=dict)
 
     def has_room(self, claim: PlannedReservation, but: Hashable = None) -> bool:
-        """Beside all that is up, other than the actor `but`."""
+        """Whether the claim is sure of room beside all that is up, other than the actor `but`."""
         if claim.group is None:
             return _is_sure(claim.share, [cards * WHOLE for cards in self.nodes], self._outside(but))
         bundles = self.groups[claim.group].bundles
         rivals = [
-            it.share
-            for key, it in self.actors.items()
-            if key != but and it.group == claim.group and (claim.bundle is None or it.bundle in (None, claim.bundle))
+            held.share
+            for key, held in self.actors.items()
+            if key != but
+            and held.group == claim.group
+            and (claim.bundle is None or held.bundle in (None, claim.bundle))
         ]
         return _is_sure(claim.share, bundles if claim.bundle is None else [bundles[claim.bundle]], rivals)
 
-    def has_room_for_group(self, group: Reservation, but: Hashable = None) -> bool:
+    def has_room_for_group(self, group: PlannedGroup, but: Hashable = None) -> bool:
+        """Whether each bundle of the group is sure of room beside all that is up, other than the group `but`."""
         others, nodes = self._outside(but), sorted((cards * WHOLE for cards in self.nodes), reverse=True)
         if group.strategy == "STRICT_SPREAD":
             largest = nodes[: len(group.bundles)]
@@ -72,39 +80,41 @@ class Occupancy:
         )
 
     def free(self, group: str | None) -> int:
-        """The sum that is free outside the groups, or within one."""
+        """The units that are free in all within a group or, for None, outside the groups."""
         if group is None:
             return sum(self.nodes) * WHOLE - sum(self._outside(None))
-        return sum(self.groups[group].bundles) - sum(it.share for it in self.actors.values() if it.group == group)
+        return sum(self.groups[group].bundles) - sum(held.share for held in self.actors.values() if held.group == group)
 
     def _outside(self, but: Hashable) -> list[int]:
-        loose = [it.share for key, it in self.actors.items() if key != but and it.group is None]
-        return loose + [share for name, it in self.groups.items() if name != but for share in it.bundles]
+        """The shares that are taken directly from the nodes: by bundles, and by actors outside the groups."""
+        loose = [held.share for key, held in self.actors.items() if key != but and held.group is None]
+        return loose + [share for name, group in self.groups.items() if name != but for share in group.bundles]
 
 
 def always_fits(scenario: Scenario) -> bool:
-    """Whether all that it waits for is sure to find GPUs. It must leave the number of CPUs to the default."""
-    history = scenario.history
+    """Whether all that a scenario waits for is sure to find GPUs. The scenario must leave its CPUs to the default."""
+    timeline = scenario.timeline
     occupancy = Occupancy([len(node.gpus) for node in scenario.nodes] if scenario.nodes else [len(scenario.gpus)])
     newcomers: set[Hashable] = set()
     tasks: set[PlannedReservation] = set()
 
     def claim(spec: WorkSpec, number: int) -> PlannedReservation:
-        return PlannedReservation(to_units(spec.num_gpus or 0), spec.group, spec.index_of(number, history.groups))
+        return PlannedReservation(to_units(spec.num_gpus or 0), spec.group, spec.index_of(number, timeline.groups))
 
-    for move in [*history.moves, Move(None, "sleep")]:
+    for move in [*timeline.moves, Move(None, "sleep")]:  # the last move waits for whatever is still to come
         if move.verb in ("kill", "remove"):
-            occupancy.actors = {key: it for key, it in occupancy.actors.items() if key not in move.actors}
-            occupancy.groups = {key: it for key, it in occupancy.groups.items() if key not in move.groups}
+            occupancy.actors = {key: held for key, held in occupancy.actors.items() if key not in move.actors}
+            occupancy.groups = {name: group for name, group in occupancy.groups.items() if name not in move.groups}
         else:
-            occupancy.actors |= {actor: claim(history.actors[actor.name], actor.number) for actor in move.actors}
+            occupancy.actors |= {actor: claim(timeline.actors[actor.name], actor.number) for actor in move.actors}
             for name in move.groups:
-                shares = tuple(to_units(bundle.get("GPU", 0)) for bundle in history.groups[name].bundles)
-                occupancy.groups[name] = Reservation(shares, history.groups[name].strategy)
+                shares = tuple(to_units(bundle.get("GPU", 0)) for bundle in timeline.groups[name].bundles)
+                occupancy.groups[name] = PlannedGroup(shares, timeline.groups[name].strategy)
             newcomers.update(move.actors, move.groups)
-        tasks |= {claim(move.tasks, number) for number in range(move.tasks.count)} if move.tasks else set()
+        if move.tasks:
+            tasks |= {claim(move.tasks, number) for number in range(move.tasks.count)}
         if move.wait:
-            due = (it for it in tasks if it.group is None or it.group in occupancy.groups)
+            due = (task for task in tasks if task.group is None or task.group in occupancy.groups)
             if not (occupancy.admits(newcomers) and all(map(occupancy.has_room, due))):
                 return False
             newcomers, tasks = set(), set()
@@ -112,7 +122,10 @@ def always_fits(scenario: Scenario) -> bool:
 
 
 def _is_sure(share: int, places: Sequence[int], others: Sequence[int]) -> bool:
-    """`places` are the GPU units of nodes or bundles. Others of several cards are taken to lie anywhere."""
+    """Whether `share` fits into one of the `places`, however the `others` are spread over them.
+
+    The places are the GPU units of nodes or bundles. The cards of another that has several are taken to lie anywhere.
+    """
     pieces = sorted(piece for other in others for piece in _cards(other))
     if share > WHOLE:  # any piece spoils a card
         return len(pieces) < sum(place // WHOLE - share // WHOLE + 1 for place in places if place >= share)
@@ -121,12 +134,13 @@ def _is_sure(share: int, places: Sequence[int], others: Sequence[int]) -> bool:
 
 
 def _cards(units: int) -> list[int]:
+    """Splits an amount into what it takes of each card."""
     return [WHOLE] * (units // WHOLE) if units >= WHOLE else [units] if units else []
 
 
 @functools.lru_cache(maxsize=100_000)
 def _can_block(share: int, cards: tuple[int, ...], taken: int, pieces: tuple[int, ...]) -> bool:
-    """Whether some of the pieces can leave less than `share` on every card. The first has `taken` on it already."""
+    """Whether some of the pieces can leave less than `share` on every card. The first card holds `taken` already."""
     if not cards:
         return True
     if cards[0] - taken < share:

@@ -1,4 +1,4 @@
-"""Runs a hunt's scenarios on Ray."""
+"""Runs a hunt's scenarios on Ray. The command `hunt` gives the `Runner` that is made here to `search.Hunt`."""
 
 import time
 from collections import Counter
@@ -17,7 +17,10 @@ _CLEANING_UP = 2.0
 
 
 def on_ray(ray: str | None, out: Path, show: Callable[[str], None]) -> Runner:
-    """The GPUs are simulated: Ray's scheduler never touches a card, and no machine has every layout."""
+    """A runner for this release of Ray, which keeps its runs under `out` and tells `show` how each is going.
+
+    The GPUs are simulated: Ray's scheduler never touches a card, and no machine has every layout.
+    """
 
     def run(scenario: Scenario, seconds: float) -> HuntedRun:
         began, timeout = time.monotonic(), min(scenario.timeout, max(seconds - _CLEANING_UP, 1))
@@ -44,9 +47,9 @@ def on_ray(ray: str | None, out: Path, show: Callable[[str], None]) -> Runner:
 
 
 def _steps_reached(scenario: Scenario, evidence: Evidence) -> int | None:
-    """At most so many. None if it may have got through them all."""
+    """How many steps the run can have got through at most. None if it may have got through them all."""
     asked_for = {*(holder.group for holder in evidence.holders), *(group.name for group in evidence.groups)}
-    for move in scenario.history.moves:
-        if move.verb in ("create", "start") and not asked_for & {*move.groups, *(it.name for it in move.actors)}:
+    for move in scenario.timeline.moves:
+        if move.verb in ("create", "start") and not asked_for & {*move.groups, *(actor.name for actor in move.actors)}:
             return move.step
     return None

@@ -1,4 +1,4 @@
-"""What a hunt says at its end."""
+"""Reports a hunt at its end: the text, the JSON and the exit status of the command `hunt`."""
 
 from typing import Any
 
@@ -9,7 +9,11 @@ from placement_checks.hunt.search import Hunt
 
 
 def exit_status(hunt: Hunt, *, is_complete: bool = True) -> int:
-    """A failure that did not come back, or a hunt in which no more scenarios passed than stayed open, is no pass."""
+    """The command's exit status.
+
+    A hunt passes only if it found nothing, not even a failure that did not come back, and if more of its scenarios
+    passed than gave no verdict.
+    """
     if any(fault.is_confirmed for fault in hunt.faults):
         return statuses.FAIL
     if not is_complete:
@@ -25,7 +29,7 @@ def text(hunt: Hunt) -> str:
     if verdicts:
         lines.append(
             f"  {verdicts}. Ray placed {counted(placements['actor'], 'actor')} and "
-            f"{counted(placements['task'], 'task')}, {_rate(hunt):,} a minute."
+            f"{counted(placements['task'], 'task')}, {_placements_per_minute(hunt):,} a minute."
         )
     lines += [f"  No verdict: {folder}" for folder in tally.undecided]
     for fault in sorted(hunt.faults, key=lambda fault: not fault.is_confirmed):
@@ -41,7 +45,7 @@ def as_json(hunt: Hunt, status: int) -> dict[str, Any]:
         "seed": hunt.seed,
         "scenarios": dict(hunt.tally.verdicts),
         "placements": dict(hunt.tally.placements),
-        "placements_per_minute": _rate(hunt),
+        "placements_per_minute": _placements_per_minute(hunt),
         "undecided": list(map(str, hunt.tally.undecided)),
         "faults": [
             {
@@ -73,5 +77,5 @@ def _described(hunt: Hunt, fault: Discovery) -> list[str]:
     return [*lines, f"  Evidence: {hunt.out / fault.evidence}"]
 
 
-def _rate(hunt: Hunt) -> int:
+def _placements_per_minute(hunt: Hunt) -> int:
     return round(hunt.tally.placements.total() * 60 / hunt.tally.seconds) if hunt.tally.seconds else 0

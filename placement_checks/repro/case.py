@@ -1,4 +1,8 @@
-"""A failing run, with the scenario that gave it."""
+"""Pairs a failing run with the scenario that gave it. The command `repro` builds its report from such a `Case`.
+
+A case comes from a run that has just been made, or from saved evidence. Evidence holds its scenario, with secrets
+masked. Evidence that was gathered from outside holds none, so plain actors stand in for the job.
+"""
 
 import os
 from dataclasses import dataclass
@@ -7,9 +11,9 @@ from typing import Any
 
 from placement_checks import statuses
 from placement_checks.attribution import Attribution
+from placement_checks.checks import catalogue
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import CheckResult, Result
-from placement_checks.checks.wording import some
 from placement_checks.compare import bisection
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files
@@ -19,12 +23,11 @@ from placement_checks.gpu.masks import MASK
 from placement_checks.scenario import Scenario, ScenarioError, from_mapping
 from placement_checks.scenario.documents import variables, without
 
-SYMPTOMS = ("completed", "scheduled")
-"""These often fail in the wake of another check."""
-
 
 @dataclass(frozen=True)
 class Case:
+    """A run's evidence and its result, with a scenario that can run it again."""
+
     scenario: Scenario
     evidence: Evidence
     result: Result
@@ -35,6 +38,7 @@ class Case:
 
 
 def of_run(scenario: Scenario, evidence_file: Path, left_out: tuple[str, ...] = ()) -> Case:
+    """The case of a run that has just been made from this scenario."""
     evidence = files.load(evidence_file)
     result = judge(evidence)
     return Case(scenario, evidence, result, left_out, _releases(scenario, result, evidence_file))
@@ -53,10 +57,7 @@ def from_evidence(path: Path, code: Path | None = None) -> Case:
     document, left_out = without_masked_variables(subject.document)
     beside = path if path.is_dir() else path.parent
     problems = []
-    # The recorded path may be relative to a folder that is not known, and a report has its files beside its evidence.
-    is_there = os.path.exists(subject.path) and not os.path.exists(beside / subject.path)
-    recorded = [Path(subject.path).parent, beside]
-    for folder in [code] if code else recorded if is_there or os.path.isabs(subject.path) else recorded[::-1]:
+    for folder in [code] if code else _likely_folders(Path(subject.path), beside):
         try:
             scenario = from_mapping(_moved(document, code), folder=folder, name=subject.name, path=Path(subject.path))
             return Case(scenario, evidence, result, left_out, _releases(scenario, result, path))
@@ -68,24 +69,34 @@ def from_evidence(path: Path, code: Path | None = None) -> Case:
     )
 
 
+def _likely_folders(recorded: Path, beside: Path) -> list[Path]:
+    """Where the files of the scenario at the `recorded` path may be, the likelier folder first.
+
+    That path may be relative to a folder that is not known, and a report has its files `beside` its evidence.
+    """
+    if recorded.is_absolute() or (os.path.exists(recorded) and not os.path.exists(beside / recorded)):
+        return [recorded.parent, beside]
+    return [beside, recorded.parent]
+
+
 def _stand_ins(evidence: Evidence, result: Result) -> dict[str, Any]:
     """A scenario whose actors ask for what the workers asked for, on the host and at the time of the first failure."""
     attribution = Attribution(evidence)
     places = [place for check in result.failed for finding in check.findings for place in finding.places]
-    blamed = {
-        device.host for device in evidence.devices for it in places[:1] if attribution.label(device.id) == it.device
+    blamed_hosts = {
+        device.host for device in evidence.devices if places and attribution.label(device.id) == places[0].device
     }
-    cards = {device.id for device in evidence.devices if device.host in blamed and device.offered}
-    present = (it for it in attribution.workers if it.start <= places[0].end and places[0].start <= it.end)
+    cards = {device.id for device in evidence.devices if device.host in blamed_hosts and device.offered}
+    present = (work for work in attribution.workers if work.start <= places[0].end and places[0].start <= work.end)
     actors: dict[str, Any] = {}
-    for worker in (it.assignment for it in present if cards & set(it.assignment.assigned)):
+    for worker in (work.assignment for work in present if cards & set(work.assignment.assigned)):
         mask = {} if worker.runtime_env_mask is None else {"runtime_env": {"env_vars": {MASK: worker.runtime_env_mask}}}
         actors[f"worker{len(actors)}"] = {"num_gpus": worker.reserved, **mask}
     return {"gpus": len(cards) or 1, "actors": actors or {"worker0": {"num_gpus": 1}}}
 
 
 def require_failure(result: Result) -> None:
-    """What failed before a run was cut short is a fault all the same."""
+    """Raise unless some check failed. What failed before a run was cut short is a fault all the same."""
     if result.verdict == "error" and not result.failed:
         kind = HarnessError if result.exit_status == statuses.HARNESS_ERROR else UsageError
         raise kind(f"There is nothing to reproduce: the run ended in an error. {result.message}")
@@ -94,21 +105,26 @@ def require_failure(result: Result) -> None:
 
 
 def the_fault(case: Case, name: str | None = None) -> CheckResult:
-    """The failed check of this name, or else the first, of those that the scenario is known for if there are any."""
+    """The failed check that a report is about: the one with this name, or else the most telling.
+
+    Those that the scenario declares under `reproduces` come first, and those that often fail in another's wake last.
+    """
     known = case.scenario.reproduces
-    for check in sorted(case.result.failed, key=lambda it: (it.name not in known, it.name in SYMPTOMS)):
+    for check in sorted(
+        case.result.failed, key=lambda check: (check.name not in known, catalogue.check_traits(check.name).is_symptom)
+    ):
         if name in (None, check.name):
             return check
     raise UsageError(f"--check: {name!r} did not fail, only {', '.join(check.name for check in case.result.failed)}")
 
 
 def _releases(scenario: Scenario, result: Result, evidence_file: Path) -> tuple[str, ...]:
-    """What `bisect` found, and what the scenario declares if this run bore it out."""
+    """Sentences on the releases with the fault: what `bisect` found, and what the scenario declares if that held."""
     known = []
-    if (found := bisection.saved_beside(evidence_file)) and found.after:
-        for release, failed in ((found.before, found.failed_before), (found.after, found.failed_after)):
-            outcome = f"fails {some(failed, most=len(failed))}" if failed else "passes"
-            known.append(f"On Ray {release}, it {outcome}.")
+    answer = bisection.saved_beside(evidence_file)
+    if answer and answer.before and answer.after:
+        for release, failed in ((answer.before, answer.failed_before), (answer.after, answer.failed_after)):
+            known.append(f"On Ray {release}, it {bisection.Tried(release=release, failed=failed)}.")
         known.append("`placement-checks bisect` found no release between these two that it could run.")
     if scenario.reproduces_on_ray and result.reproduced:
         known.append(f"The scenario is known to fail on Ray {scenario.reproduces_on_ray}.")
@@ -125,7 +141,10 @@ def without_masked_variables(document: dict[str, Any]) -> tuple[dict[str, Any], 
 
 
 def _moved(document: dict[str, Any], code: Path | None) -> dict[str, Any]:
-    """`watch` records its script by an absolute path, which no folder would change."""
+    """The document with its script named relative to `code`, if that is given.
+
+    `watch` records its script by an absolute path, which no folder would change.
+    """
     script = document.get("script")
     script = {"file": script} if isinstance(script, str) else script
     if code and isinstance(script, dict) and Path(str(script.get("file"))).is_absolute():

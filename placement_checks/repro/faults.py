@@ -1,13 +1,20 @@
-"""The faults that a few lines of plain Ray can show: what a worker looks at, and what is held against it.
+"""Says how a few lines of plain Ray can show each kind of fault, for `script` to build repro.py from.
 
-Each `verdict` reads `seen`, prints what was expected and what it got, and sets `fault` and `sure`. A script exits with
-0 only if it is sure, so `sure` must rest on something that was seen.
+A workload's sketch runs the work, calls a function `look` in each worker, and leaves the answers in the variable
+`seen`. This module supplies the body of `look`, and the `verdict`. A verdict reads `seen`, prints what was expected and
+what it got, and sets `fault` and `sure`. A script exits with 0 only if it is sure, so `sure` must rest on something
+that was seen.
+
+The strings here are source code that goes into the script as it is. Wherever such a script might miss the fault that
+the run showed, `CannotSketch` is raised.
 """
 
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from placement_checks.checks import catalogue
+from placement_checks.checks.explain.causes import Cause
 from placement_checks.checks.result import CheckResult, Row
 from placement_checks.evidence.model import Evidence, Holder
 from placement_checks.gpu.masks import ORDER
@@ -18,14 +25,18 @@ from placement_checks.workloads.sketch import CannotSketch, Question, amounts
 
 @dataclass(frozen=True)
 class ReportedFault:
+    """The parts of a short script that depend on the fault."""
+
     question: Question
+    """What the workload's sketch is to leave in `seen`."""
     verdict: str
+    """The code that judges `seen`."""
     look: str = ""
     """The body of the function that runs in each worker."""
     libraries: tuple[str, ...] = ()
-    """What that imports beside Ray. With any, the script needs GPUs."""
+    """What the script imports beside Ray. With any, the script needs GPUs."""
     variables: dict[str, str] = field(default_factory=dict)
-    """What it needs set before Ray starts."""
+    """The environment variables that the script sets before Ray starts."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +50,12 @@ class FailedCheck:
     """The top-level modules that the user's files import."""
 
     @property
-    def causes(self) -> set[str]:
-        return {finding.cause for finding in self.check.findings}
+    def causes(self) -> list[Cause]:
+        return [catalogue.cause(finding.cause) for finding in self.check.findings]
+
+    @property
+    def defies_short_script(self) -> bool:
+        return any(cause.defies_short_script for cause in self.causes)
 
     @property
     def rows(self) -> list[Row]:
@@ -48,17 +63,18 @@ class FailedCheck:
 
     @property
     def runs_own_code(self) -> bool:
-        return any(path[-1] == "run" and it.kind != "builtin" for path, it in self.scenario.targets.items())
+        return any(path[-1] == "run" and target.kind != "builtin" for path, target in self.scenario.targets.items())
 
 
 def fault_of(failure: FailedCheck) -> ReportedFault:
-    """Raises `CannotSketch`."""
+    """How a short script shows this failure. Raises `CannotSketch` if none can."""
     name = failure.check.name
-    if name not in _FAULTS:
+    sketch = catalogue.check_traits(name).sketch
+    if sketch is None:
         raise CannotSketch(f"judging {name} takes more than a few lines")
     if isinstance(failure.scenario.expect.as_dict().get(name), dict):
         raise CannotSketch(f"a short script has no place for what `expect` says of {name}")
-    fault = _FAULTS[name](failure)
+    fault = _FAULTS[sketch](failure)
     if fault.look:
         _require_one_process_each(failure)
     if fault.libraries and failure.scenario.nodes:
@@ -67,9 +83,12 @@ def fault_of(failure: FailedCheck) -> ReportedFault:
 
 
 def require_fault_at_the_end(failure: FailedCheck, left: set[str]) -> None:
-    """For a script that looks only once, at the holders that are `left`."""
+    """Raise `CannotSketch` unless the fault still shows at the end, among the holders that are `left` then.
+
+    It is for a script that looks only once, after its last step.
+    """
     attempts = {holder.name: holder.attempts for holder in failure.evidence.holders}
-    last_start = max((it.start for own in attempts.values() for it in own), default=0)
+    last_start = max((attempt.start for own in attempts.values() for attempt in own), default=0)
     for finding in failure.check.findings:
         names = {row.holder or "" for row in finding.rows}
         if names and names <= left and all(place.end >= last_start for place in finding.places):
@@ -78,7 +97,7 @@ def require_fault_at_the_end(failure: FailedCheck, left: set[str]) -> None:
 
 
 def _require_one_process_each(failure: FailedCheck) -> None:
-    """A look speaks for one process, once its work has gone well."""
+    """Raise `CannotSketch` unless each holder is one process whose work went well, as a `look` sees no more."""
     evidence = failure.evidence
     if any(holder.status == "failed" for holder in evidence.holders):
         raise CannotSketch("some of the work ended in an error")
@@ -87,7 +106,8 @@ def _require_one_process_each(failure: FailedCheck) -> None:
     roots = {attempt.root for holder in evidence.holders for attempt in holder.attempts}
     looked_at = {work.process for work in evidence.assignments if work.id in roots}
     ours = {process.id for process in evidence.processes if process.origin == "run"}
-    on_gpus = {it.process for it in evidence.contexts} | {it.process for it in evidence.assignments if it.reserved}
+    on_gpus = {context.process for context in evidence.contexts}
+    on_gpus |= {work.process for work in evidence.assignments if work.reserved}
     if on_gpus & ours - looked_at or evidence.groups:
         raise CannotSketch("the code has other processes on GPUs beside its own")
     if any(len(holder.attempts) > 1 for holder in evidence.holders):
@@ -119,8 +139,9 @@ sure = len(load) > 0 and len(seen) > 1 and all(len(gpus) >= share for share, gpu
 
 
 def _shared_gpu(failure: FailedCheck) -> ReportedFault:
+    """Workers were on a GPU that they do not fit on together: by Ray's assignment, or else by their use."""
     pairs = [(a, b) for a, b in itertools.combinations(failure.rows, 2) if a.pid != b.pid]
-    if failure.causes & {"nodes_share_card", "detached_child", "graphics_ignores_mask"}:
+    if failure.defies_short_script:
         raise CannotSketch("a worker cannot see this fault from within")
     if any(set(a.assigned) & set(b.assigned) for a, b in pairs):
         look = _ASSIGNED_ON_NODE if failure.scenario.nodes else _ASSIGNED
@@ -147,6 +168,7 @@ sure = len(aims) > 0 and all(len(gpus) >= share for share, gpus in seen.values()
 
 
 def _other_bundles_gpu(failure: FailedCheck) -> ReportedFault:
+    """Workers got GPUs that are not those of their bundles."""
     return ReportedFault(Question.LOOK_IN_BUNDLES, _BUNDLES, _ASSIGNED_ON_NODE if failure.scenario.nodes else _ASSIGNED)
 
 
@@ -158,11 +180,12 @@ sure = all(used or not own for own, used in seen.values()) and any({witness} for
 
 
 def _stray_use(failure: FailedCheck) -> ReportedFault:
+    """A worker used a GPU that it was not assigned."""
     evidence = failure.evidence
     _require_listed_by_nvml(evidence)
     sets_order = any(path[-1] == ORDER for path, _ in variables(failure.scenario.as_document()))
-    are_numbers = all(it.isdigit() for work in evidence.assignments for it in work.ray_ids)
-    if sets_order or not are_numbers or any(it.index != it.cuda_index for it in evidence.devices):
+    are_numbers = all(ray_id.isdigit() for work in evidence.assignments for ray_id in work.ray_ids)
+    if sets_order or not are_numbers or any(device.index != device.cuda_index for device in evidence.devices):
         raise CannotSketch("Ray's GPU ids are not NVML's indices here")
     # On the first card alone, a worker that ignores its mask looks right.
     is_beyond_first = any(set(row.assigned) - {"0"} for row in failure.rows)
@@ -189,11 +212,19 @@ sure = len(seen) > 0"""
 
 
 def _idle_gpu(failure: FailedCheck) -> ReportedFault:
+    """A worker left a GPU that it reserved unused, which the script sees through torch's allocator."""
     evidence = failure.evidence
-    if not failure.causes <= {"never_used", "partly_used"} or any(len(it.bundles) > 1 for it in evidence.holders):
+    is_plain_disuse = all(cause.is_plain_disuse for cause in failure.causes)
+    if not is_plain_disuse or any(len(holder.bundles) > 1 for holder in evidence.holders):
         raise CannotSketch("the idle GPU need not be one that a worker was assigned")
-    by_torch = {(it.id, device) for it in evidence.processes for reading in it.readings for device in reading.allocator}
-    if "torch" not in failure.imports or any((it.process, it.device) not in by_torch for it in evidence.contexts):
+    by_torch = {
+        (process.id, device)
+        for process in evidence.processes
+        for reading in process.readings
+        for device in reading.allocator
+    }
+    in_use = {(context.process, context.device) for context in evidence.contexts}
+    if "torch" not in failure.imports or in_use - by_torch:
         raise CannotSketch("the code may use a GPU without torch")
     return ReportedFault(Question.LOOK, _IDLE, _ALLOCATED, ("torch",))
 
@@ -206,21 +237,27 @@ sure = len(seen) > 0"""
 
 
 def _other_reservation(failure: FailedCheck) -> ReportedFault:
+    """Ray reserved another number of GPUs for the trials than their config asks for."""
     holders = failure.evidence.holders
     asked = {_asked(holder) for holder in holders}
-    if len(asked) != 1 or 0 in asked or any(_booked(it) in asked or it.status == "failed" for it in holders):
+    if (
+        len(asked) != 1
+        or 0 in asked
+        or any(_booked(holder) in asked or holder.status == "failed" for holder in holders)
+    ):
         raise CannotSketch("no one number of GPUs tells the fault from its absence")
     return ReportedFault(Question.RESERVED, _UNRESERVED.format(asked=amounts(asked.pop())))
 
 
 def _asked(holder: Holder) -> float:
-    """A key that RLlib ignores stands in place of the one that it reads."""
+    """The GPUs that a holder's config asks for. A key that RLlib ignores counts in place of the one that it reads."""
     asks = holder.asks or ()
     replaced = {ask.instead for ask in asks if ask.fate != "read"}
     return round(sum(ask.gpus for ask in asks if ask.key not in replaced), 4)
 
 
 def _booked(holder: Holder) -> float:
+    """The GPUs that Ray reserved for a holder."""
     return round(sum(bundle.get("GPU", 0) for bundle in holder.bundles), 4)
 
 
@@ -232,17 +269,17 @@ fault, sure = len(waiting) > 0, len(seen) > 0"""
 
 
 def _not_placed(failure: FailedCheck) -> ReportedFault:
-    if failure.causes & {"workload_error", "fraction_above_one", "never_placed"}:
+    """Work waited for room, and never started."""
+    if failure.defies_short_script:
         raise CannotSketch("the work may not have been waiting for room")
     return ReportedFault(Question.STARTED, _WAITING)
 
 
-_FAULTS: dict[str, Callable[[FailedCheck], ReportedFault]] = {
-    "request_honoured": _other_reservation,
-    "scheduled": _not_placed,
-    "distinct_devices": _shared_gpu,
-    "within_capacity": _shared_gpu,
-    "bundles_honoured": _other_bundles_gpu,
-    "uses_assigned_device": _stray_use,
-    "reserved_gpus_used": _idle_gpu,
+_FAULTS: dict[catalogue.Sketch, Callable[[FailedCheck], ReportedFault]] = {
+    "reservation": _other_reservation,
+    "waiting": _not_placed,
+    "shared_card": _shared_gpu,
+    "bundle_card": _other_bundles_gpu,
+    "stray_use": _stray_use,
+    "idle_card": _idle_gpu,
 }

@@ -1,4 +1,8 @@
-"""Writes the folder of a bug report."""
+"""Writes the folder of a bug report: the scenario, the user's code, the evidence, repro.py and issue.md.
+
+`smallest` uses it for the command `repro`. All of it is meant to be posted, so it is anonymised and masked. It is made
+in a scratch folder first, and takes its place only when it is whole.
+"""
 
 import contextlib
 import dataclasses
@@ -23,7 +27,7 @@ from placement_checks.repro.portable import portable
 from placement_checks.repro.replay import SCENARIO_NAME
 from placement_checks.repro.user_files import SCRIPT_NAME
 from placement_checks.scenario import load
-from placement_checks.scenario.reading import yaml_parser
+from placement_checks.scenario.writing import dump
 from placement_checks.workloads.sketch import CannotSketch
 
 
@@ -65,6 +69,7 @@ class ReportFolder:
         return caveats
 
     def _replace(self, contents: dict[Path, bytes]) -> None:
+        """Put these files in place of those that were written before. Nothing that somebody else wrote is touched."""
         for path in contents:
             if os.path.lexists(path) and not self._is_as_written(path):
                 raise FileExistsError(errno.EEXIST, f"something else has written {path.name}")
@@ -92,14 +97,16 @@ class ReportFolder:
 
 
 def _fill(case: Case, folder: Path, check: str | None) -> list[str]:
-    # An earlier release saved a check's argument as it was.
+    """Write the whole report into an empty folder, and return its caveats."""
+    # Older evidence holds a check's argument unmasked.
     redactor = Redactor.of({**case.scenario.as_document(), "saved": case.evidence.scenario.expect})
     anonymiser = Anonymiser(case.evidence, redactor)
     published = portable(case, anonymiser, redactor)
     for name, content in published.files.contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-    (folder / SCENARIO_NAME).write_text(written := yaml_parser.dump(published.document), encoding="utf-8")
+    scenario_text = dump(published.document)
+    (folder / SCENARIO_NAME).write_text(scenario_text, encoding="utf-8")
     [scenario] = load(folder / SCENARIO_NAME)
 
     evidence = anonymiser.evidence(case.evidence)
@@ -110,14 +117,15 @@ def _fill(case: Case, folder: Path, check: str | None) -> list[str]:
 
     chosen = the_fault(case, check)
     # A check of the user's own may not be judged again without its secret argument.
-    failed = next((each for each in result.failed if each.name == chosen.name), None)
+    failed = next((judged for judged in result.failed if judged.name == chosen.name), None)
     failed = failed or CheckResult(chosen.name, "fail", anonymiser.text(chosen.message))
     failure = FailedCheck(scenario, evidence, failed, published.files.imports)
     doubts = [f"{name} holds a stand-in for a private value" for name in published.altered]
-    if not scenario.nodes and evidence.view == "inside" and len({it.node for it in evidence.assignments} - {None}) > 1:
+    nodes = {work.node for work in evidence.assignments} - {None}
+    if not scenario.nodes and evidence.view == "inside" and len(nodes) > 1:
         doubts.append("the run had several Ray nodes, and the scenario has one")
-    code = _script(failure, published.left_out, doubts)
-    (folder / SCRIPT_NAME).write_text(code.code, encoding="utf-8")
+    repro_script = _script(failure, published.left_out, doubts)
+    (folder / SCRIPT_NAME).write_text(repro_script.code, encoding="utf-8")
 
     caveats = [*doubts, *(f"the variable {name} is left out; set it if it matters" for name in published.left_out)]
     if evidence.view == "outside":
@@ -126,29 +134,33 @@ def _fill(case: Case, folder: Path, check: str | None) -> list[str]:
         )
     if evidence.outcome.kind in ("interrupted", "broken"):
         caveats.append("the recorded run was cut short after the fault had shown")
-    if "placement_checks" in published.files.imports and not code.why_not_plain:
+    if "placement_checks" in published.files.imports and not repro_script.why_not_plain:
         caveats.append("the copied files import placement_checks, so repro.py needs that installed")
     report = issue.Report(
         evidence=evidence,
         result=result,
         check=failed,
-        script=code,
-        scenario=written,
+        script=repro_script,
+        scenario=scenario_text,
         files={name: decode_source(content) for name, content in published.files.contents.items()},
-        imports=published.files.libraries | set(code.libraries),
+        imports=published.files.libraries | set(repro_script.libraries),
         releases=case.releases,
         caveats=caveats,
     )
     (folder / "issue.md").write_text(issue.render(report), encoding="utf-8")
-    return [f"repro.py needs placement-checks, because {code.why_not_plain}"] * bool(code.why_not_plain) + caveats
+    if repro_script.why_not_plain:
+        return [f"repro.py needs placement-checks, because {repro_script.why_not_plain}", *caveats]
+    return caveats
 
 
 def _script(failure: FailedCheck, left_out: Sequence[str], doubts: Sequence[str]) -> script.ReproScript:
+    """The best repro.py for the failure: one of plain Ray, one that runs the scenario, or one that judges again."""
     is_from_outside = failure.evidence.view == "outside"
     masks = {work.runtime_env_mask for work in failure.evidence.assignments if work.reserved}
+    recurs = failure.causes and all(cause.recurs_with_stand_ins for cause in failure.causes)
     try:
         # Stand-ins have a job's requests and masks, and neither its code nor the order in which it came.
-        if is_from_outside and (failure.causes != {"mask_in_runtime_env"} or len(masks) > 1):
+        if is_from_outside and (not recurs or len(masks) > 1):
             raise CannotSketch("the job's code is not known")
         if left_out or doubts:
             raise CannotSketch("the report leaves out something that the run had")

@@ -1,4 +1,7 @@
-"""Writes issue.md, under the headings of Ray's bug template. All text from the run stands in code blocks."""
+"""Writes the text of issue.md, under the headings of Ray's bug template, for `folder`.
+
+All text that comes from the run stands in code blocks, so that none of it can act as Markdown once it is posted.
+"""
 
 import contextlib
 import importlib.metadata
@@ -10,7 +13,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from placement_checks.checks import catalogue
-from placement_checks.checks.explain.causes import CAUSES
 from placement_checks.checks.faults import by_explanation
 from placement_checks.checks.result import CheckResult, Result, Sign
 from placement_checks.evidence.model import Evidence
@@ -25,38 +27,17 @@ from placement_checks.units import format_size
 
 _WIDTH, _MOST_ROWS, _MOST_FINDINGS = 140, 40, 5
 _LONGEST_FILE, _ROOM_FOR_FILES, _LONGEST_TITLE = 100, 30_000, 200
-"""In lines, and in characters: GitHub takes 65,536 in an issue and 256 in its title."""
+"""The first is in lines, and the others in characters. GitHub takes 65,536 in an issue and 256 in its title."""
 _GPUS = {
     "real": "The GPUs were **real**.",
     "simulated": "The GPUs were **simulated**: Ray and torch were real, and the NVIDIA driver was a stand-in.",
 }
 _LANGUAGES = {"py": "python", "sh": "sh", "yaml": "yaml"}
-_NOT_FOR_TITLES = {"undecided", "bundle_ignored", "fits_but_not_placed"}
-"""Their first sentence adds nothing that a maintainer could search for."""
-_TITLES = {
-    "request_honoured": "The GPUs that a config asks for are not reserved",
-    "scheduled": "Work that asks for GPUs never starts",
-    "completed": "Work on a GPU ends in an error",
-    "distinct_devices": "Two workers end up on a GPU that one of them reserved whole",
-    "within_capacity": "The fractions that are assigned to one GPU add up to more than 1",
-    "bundles_honoured": "Workers get other GPUs than those of their placement group's bundles",
-    "uses_assigned_device": "A worker uses a GPU that it was not assigned",
-    "reserved_gpus_used": "A reserved GPU stays idle",
-    "no_unreserved_use": "A process uses a GPU without reserving one",
-    "released": "A process keeps its GPU after its work has ended",
-    "concurrent_trials": "Another number of trials than expected runs at once",
-    "memory_within_share": "A worker takes more memory than its fraction of the GPU",
-    "max_memory": "A worker takes more GPU memory than expected",
-    "max_context_overhead": "Each worker's CUDA context takes more memory than expected",
-    "on_device": "A worker is on another GPU than the one that it should have",
-    "together": "Actors that should share a GPU do not",
-    "apart": "Workers that should be on different GPUs share one",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """All that has been made fit to publish."""
+    """All that issue.md is made from, already anonymised and masked."""
 
     evidence: Evidence
     result: Result
@@ -64,7 +45,9 @@ class Report:
     """The fault that the report is about."""
     script: ReproScript
     scenario: str
+    """The text of the scenario's file."""
     files: Mapping[str, str]
+    """The text of each of the user's files, by name."""
     imports: Iterable[str]
     """The top-level modules that the workload imports, other than `files`."""
     releases: Sequence[str]
@@ -74,55 +57,55 @@ class Report:
 
 def render(report: Report) -> str:
     evidence, check = report.evidence, report.check
-    others = [each for each in report.result.failed if each.name != check.name]
+    expected = f"{check.name}: {catalogue.check_traits(check.name).promise}"
     of_same_fault = {name for fault in report.result.faults if check.name in fault.checks for name in fault.checks}
+    others = [other for other in report.result.failed if other.name != check.name]
+    related = [f"{other.name}: {other.message}" for other in others if other.name in of_same_fault]
+    unrelated = [f"{other.name}: {other.message}" for other in others if other.name not in of_same_fault]
+    rows = table(report.result.placements, _WIDTH, most=_MOST_ROWS)
+
     blocks = [f"# {_title(evidence, check)}", "### What happened + What you expected to happen", _GPUS[evidence.gpus]]
-    blocks += ["What happened:", _lines(_happened(check)), "What was expected:", _lines([_expected(check)])]
-    if blamed := list(_blamed(check)):
-        blocks += ["The line that did it:", _lines(blamed)]
-    if rows := table(report.result.placements, _WIDTH, most=_MOST_ROWS):
+    blocks += _section("What happened:", _happened(check))
+    blocks += _section("What was expected:", [expected])
+    blocks += _section("The line that did it:", list(_blamed(check)))
+    if rows:
         legend = "Where each process was placed (the mask is its `CUDA_VISIBLE_DEVICES`):"
         blocks += [legend, fenced("\n".join(row[2:] for row in rows))]
-    if related := [each for each in others if each.name in of_same_fault]:
-        blocks += ["The same fault also showed as:", _lines(f"{each.name}: {each.message}" for each in related)]
-    if unrelated := [each for each in others if each.name not in of_same_fault]:
-        blocks += ["The same run also showed:", _lines(f"{each.name}: {each.message}" for each in unrelated)]
-    blocks += ["### Versions / Dependencies", _lines(_versions(evidence, report.imports))]
-    if report.releases:
-        blocks += ["Other releases of Ray:", _lines(report.releases)]
+    blocks += _section("The same fault also showed as:", related)
+    blocks += _section("The same run also showed:", unrelated)
+    blocks += _section("### Versions / Dependencies", list(_versions(evidence, report.imports)))
+    blocks += _section("Other releases of Ray:", report.releases)
     blocks += ["### Reproduction script", *_reproduction(report)]
     blocks += ["### Issue Severity", "<!-- Low: it annoys me. Medium: I can work around it. High: it blocks me. -->"]
     return "\n\n".join(blocks) + "\n"
 
 
 def _title(evidence: Evidence, check: CheckResult) -> str:
-    """Only of this package's own words, as it stands outside any code block."""
+    """The issue's title. It has only this package's own words, since it stands outside any code block."""
     keys = {ask.key for holder in evidence.holders for ask in holder.asks or ()} - {"resources_per_trial"}
     has_trials = any(holder.kind == "trial" for holder in evidence.holders)
     component = "RLlib" if (has_trials and keys) or evidence.outcome.asks else "Tune" if has_trials else "Core"
-    title = f"[{component}] {_TITLES.get(check.name, 'GPU work is not placed as expected')}"
-    cause = next((it.cause for it in check.findings if it.cause in CAUSES.keys() - _NOT_FOR_TITLES), None)
-    with_cause = f"{title}. {CAUSES[cause].text.split('. ')[0].rstrip('.')}" if cause else title
+    title = f"[{component}] {catalogue.check_traits(check.name).title}"
+    headline = next(filter(None, (catalogue.cause(finding.cause).headline for finding in check.findings)), None)
+    with_cause = f"{title}. {headline}" if headline else title
     return with_cause if len(with_cause) <= _LONGEST_TITLE else title
 
 
 def _happened(check: CheckResult) -> list[str]:
+    """The lines that tell the check's first findings, with their likely causes and remedies."""
     shown = check.findings[:_MOST_FINDINGS]
     lines = [line for finding in shown for line in (finding.message, *finding.details)] or [check.message]
-    if more := len(check.findings) - len(shown) + check.omitted:
+    more = len(check.findings) - len(shown) + check.omitted
+    if more:
         lines.append(f"and {more:,} more")
     for first, *_ in by_explanation(Sign(check.name, finding) for finding in shown):
         lines += [f"Likely cause: {first.finding.cause_text}", f"Remedy: {first.finding.remedy}"]
     return lines
 
 
-def _expected(check: CheckResult) -> str:
-    declared = catalogue.checks().get(check.name)
-    return f"{check.name}: {declared.promise if declared else 'The check passes.'}"
-
-
 def _blamed(check: CheckResult) -> Iterator[str]:
-    lines = {(it.path, it.line): it for finding in check.findings[:_MOST_FINDINGS] for it in finding.lines}
+    """The lines of the user's code that the check's first findings blame, each once."""
+    lines = {(line.path, line.line): line for finding in check.findings[:_MOST_FINDINGS] for line in finding.lines}
     for line in lines.values():
         yield line.message
         if line.code and line.code not in line.message:
@@ -139,10 +122,11 @@ def _versions(evidence: Evidence, imports: Iterable[str]) -> Iterator[str]:
         yield f"NVIDIA driver {driver}"
     cards = offered_cards(evidence)
     has_several_hosts = len({card.host for card in cards}) > 1
+    noun = "Simulated GPU" if evidence.gpus == "simulated" else "GPU"
     for card in cards:
         label = f"{card.host}:{card.index}" if has_several_hosts else card.index
         size = f", {format_size(card.memory)}" if card.memory else ""
-        yield f"{'Simulated ' * (evidence.gpus == 'simulated')}GPU {label}: {card.name}{size}"
+        yield f"{noun} {label}: {card.name}{size}"
     yield "On the machine that wrote this report:"
     yield f"OS: {_operating_system()}"
     yield from _libraries(set(imports) - {*sys.stdlib_module_names, *recorded, "placement_checks"})
@@ -156,6 +140,7 @@ def _operating_system() -> str:
 
 
 def _libraries(modules: set[str]) -> Iterator[str]:
+    """The installed version of each distribution that provides one of these modules."""
     providers = importlib.metadata.packages_distributions() if modules else {}
     for module in sorted(modules):
         names = dict.fromkeys(providers.get(module, ()))
@@ -165,18 +150,22 @@ def _libraries(modules: set[str]) -> Iterator[str]:
 
 
 def _reproduction(report: Report) -> Iterator[str]:
+    """The blocks under "Reproduction script": the script or why there is none, the files, and the commands."""
     script = report.script
     files = dict(report.files)
     if script.why_not_plain is None:
         needs = " and ".join([_ray(report.evidence), *script.libraries])
-        gpus = "It needs GPUs like those above." if script.libraries else "It needs no GPU, as it starts no CUDA."
-        if files and not script.libraries:
-            gpus = ""
-        yield f"`python {SCRIPT_NAME}` needs {needs}{', and the files below' * bool(files)}. {gpus}".strip()
+        if files:
+            needs += ", and the files below"
+        sentence = f"`python {SCRIPT_NAME}` needs {needs}."
+        if script.libraries:
+            sentence += " It needs GPUs like those above."
+        elif not files:
+            sentence += " It needs no GPU, as it starts no CUDA."
+        yield sentence
         yield fenced(script.code.rstrip(), "python")
     else:
-        yield "There is no script of plain Ray for this fault, because:"
-        yield _lines([script.why_not_plain])
+        yield from _section("There is no script of plain Ray for this fault, because:", [script.why_not_plain])
         yield (
             f"`python {SCRIPT_NAME}`, in the report's folder, judges it with the package placement-checks instead."
             " It exits with 1 while the fault is there, with 0 once it is gone, and with 3 if it cannot tell."
@@ -186,25 +175,25 @@ def _reproduction(report: Report) -> Iterator[str]:
     yield from _inline(files)
     yield "With placement-checks, in the report's folder:"
     yield fenced("\n".join(_commands(report)), "sh")
-    if report.caveats:
-        yield from ("Limits of this reproduction:", _lines(report.caveats))
+    yield from _section("Limits of this reproduction:", report.caveats)
 
 
 def _commands(report: Report) -> Iterator[str]:
     yield "placement-checks check evidence.json    # judges the recorded run again"
     if report.evidence.view == "inside":
         yield f"placement-checks run {SCENARIO_NAME}    # runs it again, and exits with 0 if the fault is reproduced"
-    if report.evidence.view == "inside" and report.script.libraries:
-        yield f"placement-checks simulate --like {SCENARIO_NAME} -- python {SCRIPT_NAME}    # without GPUs"
+        if report.script.libraries:
+            yield f"placement-checks simulate --like {SCENARIO_NAME} -- python {SCRIPT_NAME}    # without GPUs"
 
 
 def _ray(evidence: Evidence) -> str:
-    """The version stands outside a code block, so only a plain one does."""
+    """Ray's name and version. They stand outside a code block, so a version with odd characters is left out."""
     version = evidence.versions.get("ray", "")
     return f"Ray {version}" if re.fullmatch(r"[\w.]+", version) else "Ray"
 
 
 def _inline(files: Mapping[str, str]) -> Iterator[str]:
+    """A code block for each file, as far as there is room, and then a list of the others."""
     room, attached = _ROOM_FOR_FILES, []
     for name, text in files.items():
         lines = [printable(line.expandtabs(4)) for line in text.splitlines()]
@@ -213,10 +202,11 @@ def _inline(files: Mapping[str, str]) -> Iterator[str]:
             continue
         room -= len(text) + len(name) + 30
         yield fenced("\n".join([f"# {plain(name)}", *lines]), _LANGUAGES.get(name.rpartition(".")[2], "text"))
-    if attached:
-        more = [f"and {len(attached) - _MOST_ROWS:,} more"] * (len(attached) > _MOST_ROWS)
-        yield from ("These files are too long to show here, and are attached:", _lines([*attached[:_MOST_ROWS], *more]))
+    if len(attached) > _MOST_ROWS:
+        attached[_MOST_ROWS:] = [f"and {len(attached) - _MOST_ROWS:,} more"]
+    yield from _section("These files are too long to show here, and are attached:", attached)
 
 
-def _lines(lines: Iterable[str]) -> str:
-    return fenced("\n".join(map(plain, lines)))
+def _section(heading: str, lines: Sequence[str]) -> list[str]:
+    """The heading and a code block of the lines, or nothing if there are no lines."""
+    return [heading, fenced("\n".join(map(plain, lines)))] if lines else []

@@ -1,8 +1,12 @@
-"""Runs the search for a smaller scenario on Ray."""
+"""Looks for a smaller scenario that fails as a case does, for `repro --minimise`.
+
+`shrink` chooses the cuts to try. This module runs each, and decides whether it still shows the same fault.
+"""
 
 from collections.abc import Callable
 
-from placement_checks.checks.result import CheckResult
+from placement_checks.checks import catalogue
+from placement_checks.checks.result import UNDECIDED, CheckResult
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.report.text import plain, shorten
 from placement_checks.repro.case import Case, the_fault
@@ -26,7 +30,8 @@ def minimise(
     `on_smaller` gets each such case as it is found.
     """
     target = the_fault(case, check)
-    allowed = {each.name for each in case.result.failed}
+    cause = _causes(target)[0]
+    allowed = {failure.name for failure in case.result.failed}
     document = without(case.scenario.as_document(), [("reproduces",)])
     redactor = Redactor.of(document)
     smallest, runs = case, 0
@@ -46,15 +51,15 @@ def minimise(
         runs += 1
         say(f"Run {runs} of at most {budget}: {shorten(plain(redactor.text(cut.label)), 90)}")
         tried = run(build(cut.document))
-        failed = {each.name: each for each in tried.result.failed if tried.result.verdict != "error"}
-        is_same = target.name in failed and _cause(target) in _causes(failed[target.name]) and set(failed) <= allowed
+        failed = {failure.name: failure for failure in tried.result.failed if tried.result.verdict != "error"}
+        is_same = target.name in failed and cause in _causes(failed[target.name]) and set(failed) <= allowed
         if is_same:
             smallest = tried
             on_smaller(smallest)
         say("  still fails" if is_same else "  does not fail in the same way")
         return is_same
 
-    say(f"Minimising while {target.name} fails for the cause {_cause(target)[0]}.")
+    say(f"Minimising while {target.name} fails for the cause {cause[0]}.")
     bundles = next((holder.bundles for holder in case.evidence.holders if holder.bundles), ())
     shrunk = shrink(document, still_fails, budget=budget, is_valid=is_valid, bundles=bundles)
     ending = "no other cut keeps the fault" if shrunk.is_minimal else "a larger --budget may cut more"
@@ -62,12 +67,12 @@ def minimise(
     return smallest
 
 
-def _cause(check: CheckResult) -> tuple[str, str]:
-    return _causes(check)[0]
-
-
 def _causes(check: CheckResult) -> list[tuple[str, str]]:
-    """Any error at all has the cause `workload_error`, even that of a key which was cut, so its words count too."""
+    """The id of each finding's cause, with the words of its error if any error at all could have that cause.
+
+    Without the words, the error of a key that was cut would pass for the original one.
+    """
     return [
-        (it.cause, it.message.partition(": ")[2] if it.cause == "workload_error" else "") for it in check.findings
-    ] or [("undecided", "")]
+        (finding.cause, finding.message.partition(": ")[2] if catalogue.cause(finding.cause).is_catch_all else "")
+        for finding in check.findings
+    ] or [(UNDECIDED, "")]

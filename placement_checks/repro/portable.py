@@ -1,4 +1,8 @@
-"""A case's scenario as it can be published: with its own files, the recorded cards and nothing private."""
+"""Makes a case's scenario fit to publish, for `folder`: it is to run on another machine, and to hold nothing private.
+
+Secrets are masked and private names replaced. Paths are made to point at the copies of the user's files, and `gpus` to
+describe the cards that the run really had.
+"""
 
 import functools
 import json
@@ -25,20 +29,24 @@ from placement_checks.workloads import workload_of
 
 PLAIN_CARD = ("model", "memory", "context")
 """The keys of a card that evidence can give."""
-_STAND_INS = ("<masked>", "/home/user")
+_STAND_INS = (MASKED, "/home/user")
+"""What the redactor and the anonymiser put in place of a private value."""
 
 
 @dataclass(frozen=True)
 class Portable:
+    """A scenario's document and files as they are published, and how they differ from the run's."""
+
     document: Document
     files: UserFiles
     left_out: tuple[str, ...]
-    """Variables, by name."""
+    """The names of the environment variables that it lacks, since their values are secret."""
     altered: tuple[str, ...]
     """Settings and files that no longer say what they said in the run."""
 
 
 def portable(case: Case, anonymiser: Anonymiser, redactor: Redactor) -> Portable:
+    """The case's scenario as it is published. The `redactor` learns the secrets that are found in the user's files."""
     scenario = case.scenario
     original = scenario.as_document()
     document, left_out = without_masked_variables(redactor.document(original, keep_switches=True))
@@ -58,13 +66,14 @@ def portable(case: Case, anonymiser: Anonymiser, redactor: Redactor) -> Portable
         dotted(path)
         for path, value in leaves(document)
         if path[0] in ("env", "runtime_env", scenario.kind) and isinstance(value, str)
-        if any(it in value for it in _STAND_INS) or (_is_data(path, targets) and value != at(original, path))
+        if any(stand_in in value for stand_in in _STAND_INS)
+        or (_is_data(path, targets) and value != at(original, path))
     ]
     return Portable(document, files, tuple(dict.fromkeys([*case.left_out, *left_out])), (*altered, *files.masked))
 
 
 def offered_cards(evidence: Evidence) -> list[Device]:
-    return sorted((device for device in evidence.devices if device.offered), key=lambda it: (it.host, it.index))
+    return sorted((device for device in evidence.devices if device.offered), key=lambda card: (card.host, card.index))
 
 
 def _without(secret: str, text: str) -> str:
@@ -72,27 +81,18 @@ def _without(secret: str, text: str) -> str:
 
 
 def _is_data(path: KeyPath, targets: Container[KeyPath]) -> bool:
-    """As opposed to the name of a file, which changes harmlessly."""
+    """Whether the value at this path is data for the workload, and not the name of a file, which changes harmlessly."""
     return bool({"config", "env", "env_vars", "args"} & set(path)) and path not in targets
 
 
 def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
+    """The document with the run's own cards as its `gpus`, unless it says more of its machine than evidence can."""
     cards = offered_cards(evidence)
     written = document["gpus"] if isinstance(document.get("gpus"), list) else []
     says_more = any(isinstance(card, dict) and card.keys() - PLAIN_CARD for card in written)
     if "nodes" in document or not cards or says_more:
         return document
-    gpus = []
-    for position, card in enumerate(cards):
-        entry: dict[str, Any] = {"model": card.name}
-        if card.memory:
-            entry["memory"] = f"{card.memory // MIB}MiB"
-        overheads = [it.overhead for it in evidence.contexts if it.device == card.id and (it.overhead or 0) >= MIB]
-        if evidence.gpus == "real" and overheads:
-            entry["context"] = f"{min(filter(None, overheads)) // MIB}MiB"
-        elif context := at(written, (position, "context")):
-            entry["context"] = context
-        gpus.append(entry)
+    gpus = [_card_entry(card, evidence, at(written, (position, "context"))) for position, card in enumerate(cards)]
     document = {**document, "gpus": gpus}
     # On another machine, a card is known only by its place among the scenario's.
     selectors: list[KeyPath] = [("expect", "on_device", name) for name in at(document, ("expect", "on_device")) or {}]
@@ -104,12 +104,32 @@ def _with_recorded_cards(document: Document, evidence: Evidence) -> Document:
     return document
 
 
+def _card_entry(card: Device, evidence: Evidence, written_context: Any) -> Document:
+    """A card as an entry of `gpus`. The size of a context is the least measured on it, or else the scenario's own."""
+    entry = {"model": card.name}
+    if card.memory:
+        entry["memory"] = f"{card.memory // MIB}MiB"
+    overheads = (context.overhead or 0 for context in evidence.contexts if context.device == card.id)
+    measured = [size // MIB for size in overheads if size >= MIB]
+    if evidence.gpus == "real" and measured:
+        entry["context"] = f"{min(measured)}MiB"
+    elif written_context:
+        entry["context"] = written_context
+    return entry
+
+
 def _folders(scenario: Scenario) -> list[Path]:
-    uploaded = (table.get("working_dir") for table in scenario.runtime_envs.values())
-    return [*scenario.import_folders, *(Path(it) for it in uploaded if it and "://" not in it), Path.cwd()]
+    """The folders in which the scenario's code may find its imports."""
+    uploaded = (runtime_env.get("working_dir") for runtime_env in scenario.runtime_envs.values())
+    return [
+        *scenario.import_folders,
+        *(Path(folder) for folder in uploaded if folder and "://" not in folder),
+        Path.cwd(),
+    ]
 
 
 def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Document:
+    """Add the code that the scenario names to `files`, and return the document with the names of the copies."""
     document = workload_of(scenario).portable(document, files)
     for path, target in scenario.targets.items():
         if target.module:
@@ -119,26 +139,29 @@ def _with_files(document: Document, scenario: Scenario, files: UserFiles) -> Doc
         if at(document, path) is not None:
             text = f"{files.add_file(target.file)}:{target.name}" if target.file else target.text
             document = with_value(document, path, text)
-    for path, table in scenario.runtime_envs.items():
-        document = _with_uploads(document, path, table, files)
+    for path, runtime_env in scenario.runtime_envs.items():
+        document = _with_uploads(document, path, runtime_env, files)
     return document
 
 
-def _with_uploads(document: Document, path: KeyPath, table: Document, files: UserFiles) -> Document:
-    if hook := table.get("worker_process_setup_hook"):
+def _with_uploads(document: Document, path: KeyPath, runtime_env: Document, files: UserFiles) -> Document:
+    """Add the code that one `runtime_env` names to `files`, and return the document with the names of the copies."""
+    hook = runtime_env.get("worker_process_setup_hook")
+    if hook:
         # Only workers import it, so it may come with a package or an archive that they get.
-        may_be_elsewhere = table.keys() - {"worker_process_setup_hook", "env_vars"}
+        may_be_elsewhere = runtime_env.keys() - {"worker_process_setup_hook", "env_vars"}
         (files.add_module if may_be_elsewhere else files.require_module)(hook.rpartition(".")[0] or hook)
         document = with_value(document, (*path, "worker_process_setup_hook"), hook)
-    preloaded = table.get("preload_modules")
+    preloaded = runtime_env.get("preload_modules")
     for module in preloaded if isinstance(preloaded, list) else ():
         files.add_module(str(module))
-    if "://" not in table.get("working_dir", "://"):
+    if "://" not in runtime_env.get("working_dir", "://"):
         document = with_value(document, (*path, "working_dir"), ".")
-    for number, location in enumerate(table.get("py_modules", ())):
+    for number, location in enumerate(runtime_env.get("py_modules", ())):
         if "://" in location:
             continue
-        if not (root := Path(location)).is_dir() and root.suffix != ".py":
+        root = Path(location)
+        if not root.is_dir() and root.suffix != ".py":
             raise UsageError(f"py_modules: {json.dumps(root.name)} cannot go into a report, which holds only source")
         files.add_tree(root)
         document = with_value(document, (*path, "py_modules", number), root.name)

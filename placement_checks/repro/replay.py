@@ -1,4 +1,8 @@
-"""What a repro.py calls where plain Ray cannot show the fault. Reports that were posted rely on these signatures."""
+"""The functions that a report's repro.py calls where plain Ray cannot show the fault. They run on the reader's machine.
+
+Reports that have been posted import `run_again` and `judge_again`, so their signatures must stay as they are. A
+repro.py exits with 1 while the fault is there, with 0 once it is gone, and with 3 if it cannot tell.
+"""
 
 import os
 import re
@@ -8,11 +12,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from placement_checks import api, statuses
-from placement_checks.checks.result import CheckResult, Result
+from placement_checks.checks import catalogue
+from placement_checks.checks.result import Finding, Result
 from placement_checks.evidence import files
 from placement_checks.report import terminal
 from placement_checks.report.text import plain
-from placement_checks.repro.case import SYMPTOMS
 from placement_checks.run.machines.sites import GpuMode
 
 SCENARIO_NAME = "scenario.placement.yaml"
@@ -38,10 +42,11 @@ def run_again(
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     [scenario] = api.load_scenarios(SCENARIO_NAME)
     judged = api.run_scenario(scenario.model_copy(update={"reproduces": (), "reproduces_on_ray": None}), gpus=gpus)
-    unset = [f"{name} is not set" for name in needs if name not in {**os.environ, **scenario.env}]
-    if (outcome := files.load(judged.evidence).outcome).kind != "finished" or outcome.message:
-        unset.append(outcome.message or "the workload did not run to its end")
-    return _conclude(judged, check, [*doubts, *unset], signs)
+    own_doubts = [f"{name} is not set" for name in needs if name not in {**os.environ, **scenario.env}]
+    outcome = files.load(judged.evidence).outcome
+    if outcome.kind != "finished" or outcome.message:
+        own_doubts.append(outcome.message or "the workload did not run to its end")
+    return _conclude(judged, check, [*doubts, *own_doubts], signs)
 
 
 def judge_again(folder: Path, check: str) -> int:
@@ -50,6 +55,7 @@ def judge_again(folder: Path, check: str) -> int:
 
 
 def _conclude(judged: api.Judged, check: str, doubts: Sequence[str], signs: Sequence[str] = ()) -> int:
+    """Print the result, and return the exit status."""
     width = shutil.get_terminal_size().columns
     print(terminal.render(judged.result, width=width, evidence_path=judged.evidence))
     status, got = status_of(judged.result, check, doubts, signs)
@@ -57,22 +63,21 @@ def _conclude(judged: api.Judged, check: str, doubts: Sequence[str], signs: Sequ
     return status
 
 
-def signs_of(check: CheckResult) -> list[list[str]]:
-    """Each finding's cause, and the types of the exceptions that it quotes."""
-    quoted = (_EXCEPTION.findall(" ".join([it.message, *it.details])) for it in check.findings)
-    return [[it.cause, *dict.fromkeys(types)] for it, types in zip(check.findings, quoted, strict=True)]
+def signs_of(finding: Finding) -> list[str]:
+    """What tells a failure from others of its check: its cause, and the types of the exceptions that it quotes."""
+    return [finding.cause, *dict.fromkeys(_EXCEPTION.findall(" ".join([finding.message, *finding.details])))]
 
 
 def status_of(result: Result, check: str, doubts: Sequence[str] = (), signs: Sequence[str] = ()) -> tuple[int, str]:
     """The status of a repro.py, and the reason for it."""
-    own = next((each for each in result.checks if each.name == check), None)
+    own = next((judged for judged in result.checks if judged.name == check), None)
     if own is None or result.scenario.expect.get(check) is False:
         return statuses.INCONCLUSIVE, "undecided, because the scenario does not run that check"
-    if own.verdict == "fail" and signs and not any(set(signs) <= set(each) for each in signs_of(own)):
+    if own.verdict == "fail" and signs and not any(set(signs) <= set(signs_of(finding)) for finding in own.findings):
         return statuses.INCONCLUSIVE, f"undecided, because it fails in another way: {own.message}"
     if own.verdict == "fail":
         return statuses.FAIL, own.message
-    reasons = [*doubts, *(each.message for each in result.failed if each.name in SYMPTOMS)]
+    reasons = [*doubts, *(other.message for other in result.failed if catalogue.check_traits(other.name).is_symptom)]
     if result.verdict == "error":
         reasons.append(result.message)
     if own.verdict != "pass":

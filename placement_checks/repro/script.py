@@ -1,19 +1,24 @@
-"""Writes repro.py: a short script of plain Ray where that shows the fault, and else one that calls `replay`."""
+"""Writes the text of repro.py, for `folder`.
+
+`short` gives a script of plain Ray, which a maintainer can run without this package. It joins the workload's sketch of
+itself to the verdict from `faults`. Where that cannot show the fault, `replaying` and `rejudging` give a script that
+calls `replay`.
+"""
 
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.attribution.spans import peak
+from placement_checks.checks import catalogue
 from placement_checks.evidence.model import Evidence
 from placement_checks.gpu.masks import MASK
 from placement_checks.plan.model import Request
 from placement_checks.plan.preflight import Raylet, preflight
-from placement_checks.repro.case import SYMPTOMS
 from placement_checks.repro.faults import FailedCheck, fault_of, require_fault_at_the_end
 from placement_checks.repro.portable import PLAIN_CARD
 from placement_checks.repro.replay import signs_of
@@ -26,6 +31,7 @@ MOST_LINES = 50
 
 _KEYS = ("description", "gpus", "nodes", "cpus", "ray_gpus", "env", "runtime_env", "timeout", "exclusive")
 _KEYS_OF_JUDGING = ("expect", "reproduces")
+"""These and the workload's own are the keys of a scenario that a short script accounts for."""
 _STATUSES = "Exits with 1 while the fault is there, with 0 once it is gone, and with 3 if it cannot tell."
 _SPARE_CPUS, _FEW_CPUS = 2, 6
 # Python's own status for an error is 1, which here means that the fault was seen.
@@ -45,15 +51,17 @@ _NO_REPORT = ', RAY_USAGE_STATS_REPORT_URL="disabled://"'
 
 @dataclass(frozen=True)
 class ReproScript:
+    """The text of a repro.py, and what it needs."""
+
     code: str
     libraries: tuple[str, ...] = ()
     """What it imports beside Ray and the user's files."""
     why_not_plain: str | None = None
-    """If it needs this package: the end of a sentence that has a "because"."""
+    """Why it needs this package, if it does, in words that can follow "because"."""
 
 
 def short(failure: FailedCheck) -> ReproScript:
-    """Raises `CannotSketch`."""
+    """A script of plain Ray that shows the failure, within `MOST_LINES`. Raises `CannotSketch` if there is none."""
     scenario = failure.scenario
     fault = fault_of(failure)
     sketch = workload_of(scenario).sketch(fault.question, fault.look, failure.evidence)
@@ -63,21 +71,12 @@ def short(failure: FailedCheck) -> ReproScript:
     require_known(scenario.as_document(), (*_KEYS, *_KEYS_OF_JUDGING, *sketch.keys))
     for card in scenario.gpus:
         require_known(card.written(), PLAIN_CARD, "gpus.")
-    timeout = math.ceil(min(max(scenario.timeout, 4 * PATIENCE), 24 * 3600))
-    settings = [_ON_ERROR, _ON_TIMEOUT.format(seconds=timeout)]
-    settings += [f"os.environ[{python(name)}] = {python(it)}" for name, it in (fault.variables | scenario.env).items()]
-    settings.append(_STAY_LOCAL.format(of_clusters=_NO_REPORT * bool(scenario.nodes)))  # last, so that it holds
     raylets = _raylets(scenario, failure.evidence)
-    settings += [_NO_IDLE_WORKERS] * (sum(raylet.cpus or 0 for raylet in raylets) > _FEW_CPUS)
-    tables = scenario.runtime_envs.values()
-    if any(table.keys() & {"working_dir", "py_modules"} for table in tables):
-        settings.append("os.chdir(Path(__file__).parent)")
-    if any(table.keys() & {"worker_process_setup_hook", "preload_modules"} for table in tables):
-        settings.append("os.environ[\"PYTHONPATH\"] = f\"{sys.path[0]}:{os.getenv('PYTHONPATH', '')}\"")
     imports = [f"import {', '.join(sorted(['ray', *fault.libraries]))}", *dict.fromkeys(sketch.imports)]
-    imports += ["from ray.cluster_utils import Cluster"] * bool(scenario.nodes)
+    if scenario.nodes:
+        imports.append("from ray.cluster_utils import Cluster")
     blocks = [
-        "\n".join(settings),
+        "\n".join(_settings(scenario, fault.variables, raylets)),
         "\n".join(imports),
         *sketch.definitions,
         "\n".join([*_start_of_ray(scenario, raylets), *sketch.statements]),
@@ -88,13 +87,31 @@ def short(failure: FailedCheck) -> ReproScript:
     return ReproScript(code.replace(str(scenario.folder), "."), fault.libraries)
 
 
+def _settings(scenario: Scenario, variables: dict[str, str], raylets: Sequence[Raylet]) -> Iterator[str]:
+    """The lines that set the script's process up, before it imports Ray."""
+    yield _ON_ERROR
+    yield _ON_TIMEOUT.format(seconds=math.ceil(min(max(scenario.timeout, 4 * PATIENCE), 24 * 3600)))
+    for name, value in (variables | scenario.env).items():
+        yield f"os.environ[{python(name)}] = {python(value)}"
+    # After the scenario's variables, so that none of them undoes it.
+    yield _STAY_LOCAL.format(of_clusters=_NO_REPORT if scenario.nodes else "")
+    if sum(raylet.cpus or 0 for raylet in raylets) > _FEW_CPUS:
+        yield _NO_IDLE_WORKERS
+    keys = {key for runtime_env in scenario.runtime_envs.values() for key in runtime_env}
+    if keys & {"working_dir", "py_modules"}:
+        yield "os.chdir(Path(__file__).parent)"
+    if keys & {"worker_process_setup_hook", "preload_modules"}:
+        yield "os.environ[\"PYTHONPATH\"] = f\"{sys.path[0]}:{os.getenv('PYTHONPATH', '')}\""
+
+
 def _heading(code: str) -> str:
+    """The script's docstring, and the imports from the standard library that its code needs."""
     modules = [name for name in ("os", "signal", "site", "sys", "tempfile", "time") if re.search(rf"\b{name}\.", code)]
     return "\n".join([f'"""{_STATUSES}"""', f"import {', '.join(modules)}", "from pathlib import Path"])
 
 
 def _fitted(blocks: list[str]) -> str:
-    """Blank lines part the blocks as far as there is room for them."""
+    """Join the blocks within `MOST_LINES`, with blank lines as far as there is room. Raises `CannotSketch`."""
     lines = sum(block.count("\n") + 1 for block in blocks)
     if lines > MOST_LINES and _NO_IDLE_WORKERS in blocks[1]:  # it only saves time
         blocks, lines = [block.replace(f"\n{_NO_IDLE_WORKERS}", "") for block in blocks], lines - 1
@@ -112,6 +129,7 @@ def _raylets(scenario: Scenario, evidence: Evidence) -> Sequence[Raylet]:
 
 
 def _start_of_ray(scenario: Scenario, raylets: Sequence[Raylet]) -> list[str]:
+    """The lines that start a Ray with these raylets, on loopback."""
     local = ray_internals.local_arguments()
     job: dict[str, Any] = {"runtime_env": scenario.runtime_env} if scenario.runtime_env else {}
     if not scenario.nodes:
@@ -133,9 +151,13 @@ def _start_of_ray(scenario: Scenario, raylets: Sequence[Raylet]) -> list[str]:
 
 
 def _cpus(scenario: Scenario, evidence: Evidence) -> int:
-    """Enough that they are not the limit."""
-    needs = {it.id: sum(bundle.get("CPU", 0) for bundle in it.bundles) for it in evidence.holders}
-    at_once = peak((it.start, it.end, math.ceil(needs[each.id])) for each in evidence.holders for it in each.attempts)
+    """Enough CPUs that they are not what limits the work."""
+    needs = {holder.id: sum(bundle.get("CPU", 0) for bundle in holder.bundles) for holder in evidence.holders}
+    at_once = peak(
+        (attempt.start, attempt.end, math.ceil(needs[holder.id]))
+        for holder in evidence.holders
+        for attempt in holder.attempts
+    )
     waiting = sum(needs[holder.id] for holder in evidence.holders if not holder.attempts and holder.kind != "trial")
     grouped = sum(bundle.get("CPU", 0) for group in evidence.groups for bundle in group.bundles)
     if not evidence.holders or evidence.view == "outside":  # the scenario never ran
@@ -145,22 +167,26 @@ def _cpus(scenario: Scenario, evidence: Evidence) -> int:
 
 
 def replaying(failure: FailedCheck, why_not_plain: str, *, needs: Sequence[str], doubts: Sequence[str]) -> ReproScript:
-    """It has this package run the scenario and judge it. See `replay.run_again` for the last two arguments."""
+    """A script that has this package run the scenario and judge it. See `replay.run_again` for the keywords."""
     options: dict[str, Any] = {"gpus": "real"} if failure.evidence.gpus == "real" and not failure.scenario.nodes else {}
-    # These checks fail for any error at all, such as that of a data file which is not in the report.
-    signs = next(iter(signs_of(failure.check)), []) if failure.check.name in SYMPTOMS else []
-    options |= {name: list(it) for name, it in {"signs": signs, "needs": needs, "doubts": doubts}.items() if it}
-    start = call("run_again", Code("Path(__file__).parent"), failure.check.name, **options)
+    check = failure.check
+    # Such a check fails for any error at all, such as that of a data file which is not in the report.
+    if catalogue.check_traits(check.name).is_symptom and check.findings:
+        options["signs"] = signs_of(check.findings[0])
+    options |= {name: list(values) for name, values in (("needs", needs), ("doubts", doubts)) if values}
+    start = call("run_again", Code("Path(__file__).parent"), check.name, **options)
     return _calling("run_again", start, "Runs the scenario beside this file, and judges it.", why_not_plain)
 
 
 def rejudging(failure: FailedCheck, why_not_plain: str) -> ReproScript:
+    """A script that only judges the recorded evidence again, for a job whose code is not known."""
     start = call("judge_again", Code("Path(__file__).parent"), failure.check.name)
     purpose = "Judges the recorded evidence beside this file. It runs nothing, so it cannot show that a remedy works."
     return _calling("judge_again", start, purpose, why_not_plain)
 
 
 def _calling(function: str, start: str, purpose: str, why_not_plain: str) -> ReproScript:
+    """A script that imports one function of `replay`, and exits with what the call `start` returns."""
     text = textwrap.fill(f"{purpose} It needs the package placement-checks, for the reason that issue.md gives.", 116)
     blocks = [
         f'"""{text}\n\n{_STATUSES}\n"""\nimport os, sys\nfrom pathlib import Path',

@@ -1,4 +1,8 @@
-"""The search for a smaller scenario. It runs nothing itself: a callback says whether each still fails."""
+"""Searches for a smaller scenario that still fails, for `repro --minimise` and for `hunt`.
+
+Each kind of workload offers cuts, such as one actor fewer. The search runs nothing itself: a callback says whether a
+cut still fails.
+"""
 
 import json
 from collections.abc import Callable, Sequence

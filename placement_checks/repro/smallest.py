@@ -1,8 +1,7 @@
-"""The smallest failing case so far, whose report is kept on the disk so that nothing that ends the command loses it."""
+"""Keeps the report of the smallest failing case so far on the disk, so that nothing that ends `repro` loses it."""
 
 import contextlib
 import dataclasses
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +12,10 @@ from placement_checks.repro.folder import ReportFolder
 
 
 class Smallest:
-    """It begins as the first failing case."""
+    """The smallest failing case so far, which begins as the first.
+
+    The command `repro` calls `keep` with each smaller case that it finds, and `finish` at its end.
+    """
 
     def __init__(self, first: Case, out: Path, check: str | None, *, is_only_copy: bool = True) -> None:
         """`check` is as for `the_fault`. `is_only_copy` says that the cases come from runs that are not kept."""
@@ -24,13 +26,16 @@ class Smallest:
         """None until the report of this case is written."""
 
     def keep(self, case: Case) -> None:
-        """A report that cannot be written is no error yet: a smaller case may lack the obstacle, or the disk clear."""
+        """Take this case, and write its report.
+
+        A report that cannot be written is no error yet: a smaller case may lack the obstacle, or the disk may clear.
+        """
         self._case, self._caveats = dataclasses.replace(case, releases=self._case.releases), None
         with contextlib.suppress(PlacementChecksError):
             self._caveats = self._folder.write(self._case, self.check)
 
     def finish(self) -> list[str]:
-        """The caveats of the report, which is then in `out`. If it cannot be, the error says where it is instead."""
+        """See that the report is in `out`, and return its caveats. If it cannot be, the error says where it is."""
         if self._caveats is not None:
             return self._caveats
         try:
@@ -46,14 +51,7 @@ class Smallest:
 
 
 def _in_spare_folder(write: Callable[[Path], object]) -> Path | None:
-    """None if that fails too."""
-    try:
-        spare = writing.spare_folder()
-    except OSError:
-        return None
-    try:
-        write(spare)
-    except (OSError, PlacementChecksError):
-        shutil.rmtree(spare, ignore_errors=True)
-        return None
-    return spare
+    """The spare folder into which `write` has written, or None if that fails too."""
+    with contextlib.suppress(OSError, PlacementChecksError):
+        return writing.in_spare_folder(write)
+    return None

@@ -1,4 +1,7 @@
-"""The user's Python files that a scenario needs, found by their imports and never run."""
+"""Gathers the user's source files that a scenario needs, and masks the secrets in them, for a bug report.
+
+The files are found by following their imports, and are never run.
+"""
 
 import ast
 import importlib.util
@@ -22,12 +25,18 @@ _LONG_ENOUGH = 8
 
 
 class UserFiles:
-    """The source files of a report. All land in one folder, as all their folders were importable."""
+    """The source files of a report. All land in one folder, as all their folders were importable.
+
+    `portable` and the scenario's workload call the `add_` and `require_` methods. `portable` then calls `mask` once,
+    after which `contents` has what the report gets.
+    """
 
     def __init__(self, folders: Sequence[Path], secrets: Iterable[str]) -> None:
+        """`folders` are searched for imports, in order. `secrets` are those that are known from elsewhere."""
         self._folders = list(folders)
         self._secrets = tuple(secrets)
         self._sources: dict[str, Path] = {}
+        """Where each Python file comes from, by its name in the report."""
         self._code: dict[str, tuple[PythonSource, str]] = {}
         """Each Python file, with its encoding."""
         self._shell_scripts: dict[str, str] = {}
@@ -40,11 +49,14 @@ class UserFiles:
 
     @property
     def libraries(self) -> set[str]:
-        """Those of `imports` that are not among the files."""
+        """The imported modules that are not among the files."""
         return self.imports - {Path(name).parts[0].removesuffix(".py") for name in self._code}
 
     def mask(self) -> set[str]:
-        """Call it once all are added, since one file's secret may stand in another. Gives the secrets that they had."""
+        """Fill `contents`, and return the secrets that the files had.
+
+        Call it once all are added, since one file's secret may stand in another.
+        """
         sources = [source for source, _ in self._code.values()]
         PythonSource.find_together(sources)
         in_code = {secret for source in sources for secret in source.secrets}
@@ -62,7 +74,7 @@ class UserFiles:
             self.masked.append(name)
 
     def add_program(self, file: Path) -> str:
-        """As `add_file`. Python looks for a program's imports beside it first."""
+        """Copy a program with its imports, and give its name. Python looks for a program's imports beside it first."""
         self._folders.insert(0, file.parent)
         return self.add_file(file)
 
@@ -72,8 +84,9 @@ class UserFiles:
         self.add_module(f"{module}.__main__")
 
     def add_shell_script(self, path: str) -> str:
-        """Copy it with the Python files and modules that it names, and give its name."""
-        if (file := self._find(path) or self._find(os.path.basename(path))) is None:
+        """Copy a shell script with the Python files and modules that it names, and give its name."""
+        file = self._find(path) or self._find(os.path.basename(path))
+        if file is None:
             raise UsageError(
                 f"There is no file {path!r}. With evidence whose files have moved, name theirs with --code."
             )
@@ -83,7 +96,8 @@ class UserFiles:
             raise UsageError(f"{file}: cannot be read: {error}") from None
         self._shell_scripts[file.name] = text
         for word in _RELATIVE_FILE.findall(text):
-            if program := self._find(word):
+            program = self._find(word)
+            if program:
                 self._folders.append(program.parent)
                 self._add(os.path.normpath(word), program)
         for module in _MAIN_MODULE.findall(text):
@@ -94,7 +108,7 @@ class UserFiles:
         return next((folder / path for folder in self._folders if os.path.isfile(folder / path)), None)
 
     def add_file(self, file: Path) -> str:
-        """Copy it with its imports, and give its name: its own, unless that is taken or cannot be imported."""
+        """Copy a file with its imports, and give its name: its own, unless that is taken or cannot be imported."""
         name = f"{file.stem.replace('.', '_')}.py"
         while name in (SCRIPT_NAME, "__main__.py") or not _same(self._sources.get(name, file), file):
             name = f"user_{name}"
@@ -105,21 +119,22 @@ class UserFiles:
         """Copy a local module, and say whether it was one. Installed modules are left where they are."""
         parts = module.split(".")
         for folder in self._folders:
-            found = [
+            module_files = [
                 file
                 for end in range(1, len(parts) + 1)
                 for file in (Path(*parts[:end], "__init__.py"), Path(*parts[: end - 1], f"{parts[end - 1]}.py"))
                 if os.path.isfile(folder / file)
             ]
-            if found and parts[0] != "placement_checks":
-                for file in found:
+            if module_files and parts[0] != "placement_checks":
+                for file in module_files:
                     self._add(str(file), folder / file)
                 return True
         return False
 
     def require_module(self, module: str) -> None:
-        """As `add_module`, for one that the scenario names and so cannot do without."""
-        self.imports.add(top := module.partition(".")[0])
+        """Copy a module that the scenario names, if it is local. Raises `UsageError` if it is not installed either."""
+        top = module.partition(".")[0]
+        self.imports.add(top)
         if not self.add_module(module) and not (top.isidentifier() and importlib.util.find_spec(top)):
             raise UsageError(
                 f"The module {module!r} is neither in the scenario's folder nor installed. "
@@ -133,6 +148,7 @@ class UserFiles:
                 self._add(str(file.relative_to(root.parent)), file)
 
     def _add(self, name: str, file: Path) -> None:
+        """Read a Python file in under this name, and then the local modules that it imports."""
         if name == SCRIPT_NAME or not _same(self._sources.get(name, file), file):
             raise UsageError(f"{file}: the report would hold two files named {name}; rename this one")
         if name in self._sources:
@@ -157,7 +173,10 @@ def _same(one: Path, other: Path) -> bool:
 
 
 def _imports(source: PythonSource, package: tuple[str, ...]) -> Iterator[str]:
-    """Of a file that does not parse, as when it is for a newer Python, those that have a line of their own."""
+    """The dotted names that a file imports. `package` is where the file lies, for its relative imports.
+
+    Of a file that does not parse, as when it is for a newer Python, they are the imports that have a line of their own.
+    """
     trees = [source.tree] if source.tree else [parsed(line.strip()) for line in source.text.splitlines()]
     for node in (node for tree in trees if tree for node in ast.walk(tree)):
         if isinstance(node, ast.Import):

@@ -24,6 +24,7 @@ from placement_checks.run.cluster.existing_ray import ExistingRay
 from placement_checks.run.cluster.own_ray import OwnRay
 from placement_checks.run.job import SCENARIO_FILE, TRIALS_FOLDER, Job
 from placement_checks.scenario import Scenario
+from placement_checks.startup import heavy_imports
 from placement_checks.workloads import workload_of
 
 
@@ -59,6 +60,7 @@ class WorkloadDriver:
         self._refuse_obstacles(self._preflight.plan)
 
     def start_ray(self, *, tune: bool = False) -> None:
+        heavy_imports.load("ray.tune" if tune else "ray")
         ray_internals.self_test(tune=tune)
         self.journal.write(RayStarted(daemons=self._ray.start(self._preflight)))
 

@@ -86,7 +86,7 @@ def _highest_in(attribution: Attribution, piece: Piece) -> int | None:
     for _, size in figures(piece.context, piece):
         if most is None or size > most:
             most = size
-    spike = _spike(attribution, piece)
+    spike = _spike(attribution, piece) if piece.is_at_work else 0
     return spike if spike > (most or 0) else most
 
 
@@ -111,7 +111,7 @@ def _steps(context: Context, span: Timed, bounds: Timed) -> Iterator[tuple[float
 def _spike(attribution: Attribution, piece: Piece) -> int:
     """Returns the allocator's peak plus the context's overhead, if that peak rose in the piece's work, or else 0."""
     work = piece.work
-    if work is None or not piece.is_at_work:
+    if work is None:
         return 0
     assignment, device = work.assignment, piece.context.device
     readings = attribution.readings(assignment.process)

@@ -209,6 +209,7 @@ def _redacted_text(text: str, spellings: _Spellings) -> str:
 
 
 def _redacted(text: bytes, known: _Spellings) -> bytes:
+    """Masks the known spellings in a text, and whatever else looks like a secret."""
     spellings = known.possibly_in(text)
     sample = _sample(text)
     if sample is not None:

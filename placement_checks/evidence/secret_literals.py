@@ -221,6 +221,7 @@ def _sources(node: ast.expr) -> Iterator[tuple[ast.expr, bool]]:
 
 
 def _sources_of_call(call: ast.Call) -> Iterator[tuple[ast.expr, bool]]:
+    """Yields the parts of a call that its result can come from, each with whether it passes unchanged."""
     function = _name(call.func)
     yield from ((keyword.value, True) for keyword in call.keywords if keyword.arg in _DEFAULTS)
     if function in _PASS_ON_OWNER and isinstance(call.func, ast.Attribute):

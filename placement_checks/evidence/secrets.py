@@ -141,12 +141,12 @@ def replaced(text: AnyStr, places: Iterable[TextSpan], change: Callable[[AnyStr]
             merged[-1][1] = max(merged[-1][1], end)
         else:
             merged.append([start, end])
-    parts: list[AnyStr] = []
-    position = 0
+    parts, position = [], 0
     for start, end in merged:
         parts += [text[position:start], change(text[start:end])]
         position = end
-    return text[:0].join([*parts, text[position:]])
+    parts.append(text[position:])
+    return text[:0].join(parts)
 
 
 def as_bytes(text: str) -> bytes:

@@ -80,6 +80,7 @@ class PrimaryContext:
         return max(0, self.device.memory - sum(row.memory for row in ledger.rows(self._folder, self.device.uuid)))
 
     def allocate(self, size: int) -> None:
+        """Takes memory on the device. Raises `DriverError` if all processes together leave too little."""
         with self._lock:
             if size <= self._headroom:
                 self._headroom -= size

@@ -28,6 +28,7 @@ def used_memory(machine: Machine, device: SimulatedDevice) -> int:
 
 
 def listed(machine: Machine, device: SimulatedDevice, kind: Kind) -> list[ListedProcess]:
+    """Returns the rows of one of a device's process lists."""
     quirks = machine.quirks
     users = _users(machine, device, quirks)
     if kind == "Graphics":

@@ -83,6 +83,7 @@ def _is_pinned(tensor: Tensor) -> bool:
 
 
 def _to(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Stands in for `Tensor.to`. Torch converts the tensor on the CPU, and a change of device makes a copy."""
     if args and isinstance(args[0], torch.Tensor):
         if ordinal_of(tensor) is None and ordinal_of(args[0]) is None:
             return original(tensor, *args, **kwargs)
@@ -123,6 +124,7 @@ def _cpu(original: Original, tensor: Tensor, **options: Any) -> Tensor:
 
 
 def _type(original: Original, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for `Tensor.type`, whose names of types say the kind of device, as in `torch.cuda.FloatTensor`."""
     placed = ordinal_of(tensor) is not None
     if dtype is None:
         with _without_overrides():

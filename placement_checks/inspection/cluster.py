@@ -31,7 +31,7 @@ from placement_checks.run.cluster.surroundings import check_reachable
 _Answer = TypeVar("_Answer")
 _FIRST_PATIENCE, _PATIENCE = 60.0, 5.0  # without persistence mode, NVML is slow to start
 _SURVEY_MODULES = (
-    *("errors", "startup", "startup.wrapping", "observe", "observe.procfs", "observe.survey", "gpu"),
+    *("errors", "startup", "startup.wrapping", "observe", "observe.ids", "observe.procfs", "observe.survey", "gpu"),
     *(f"gpu.{name}" for name in ("inventory", "libcuda", "loader", "masks", "nvml", "rows", "throwaway")),
 )
 _HOW_TO_RUN = "Run it on a node of the cluster, in Ray's container and as the user that started Ray"

@@ -1,8 +1,14 @@
-"""What /proc says of a process. A key, `PID/start time`, names one process even after its PID is reused."""
+"""Reads what /proc says of a process, for the probe, the sampler, the survey and the keeper.
+
+No function raises for a process that is gone or hidden: each gives an empty answer. The probe imports this module into
+the user's processes, so it uses only the standard library. `ids.py` describes the key by which a process is named.
+"""
 
 import os
+from collections.abc import Iterator
 from io import FileIO  # not `open`, which a job may mock
 
+from placement_checks.observe.ids import pid_of as pid_of
 from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
 
@@ -11,17 +17,16 @@ def pids() -> list[int]:
 
 
 def key(pid: int) -> str | None:
-    """None if there is no such process."""
+    """`PID/start time`, which names the process even after its PID is reused. None if there is no such process."""
     fields = _stat(pid)
     return f"{pid}/{fields[19]}" if fields else None
 
 
-def pid_of(process: str) -> int:
-    return int(process.partition("/")[0])
-
-
 def is_alive(process: str) -> bool:
-    """Whether any of its threads is left. The first shows as a zombie while others still free the process's memory."""
+    """Whether the process with this key has any thread left.
+
+    Its first thread shows as a zombie while the others still free its memory, and with that its GPU.
+    """
     pid = pid_of(process)
     fields = _stat(pid)
     if not fields or process != f"{pid}/{fields[19]}":
@@ -31,9 +36,15 @@ def is_alive(process: str) -> bool:
 
 
 def parent(pid: int) -> int:
-    """0 if it has none, or is gone."""
+    """The PID of its parent, or 0 if it has none or is gone."""
     fields = _stat(pid)
     return int(fields[1]) if fields else 0
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    """The PIDs of its parent, of that one's parent, and so on."""
+    while pid := parent(pid):
+        yield pid
 
 
 def group(leader: int) -> list[int]:
@@ -55,27 +66,37 @@ def name(pid: int) -> str:
 
 def program(pid: int) -> str:
     """The path of its executable."""
+    return link(pid, "exe")
+
+
+def link(pid: int, link_name: str) -> str:
+    """The target of a link in its folder, such as `cwd` or `fd/0`."""
     try:
-        return os.readlink(f"/proc/{pid}/exe")
+        return os.readlink(f"/proc/{pid}/{link_name}")
     except OSError:
         return ""
 
 
 def command(pid: int) -> list[str]:
+    """The words of its command line, of which there is always one. Ray overwrites the first with a worker's title."""
     return _read(pid, "cmdline").split("\0")
 
 
 def has_mapped(pid: int, *libraries: str) -> bool:
+    """Whether it has loaded a library whose file name begins with one of these."""
     maps = _read(pid, "maps")
     return any(f"/{library}" in maps for library in libraries)
 
 
 def initial_environment(pid: int) -> dict[str, str]:
-    """As at the last exec; later changes do not show."""
+    """Its environment at its last exec. Later changes do not show."""
     return {name: value for name, _, value in (entry.partition("=") for entry in _read(pid, "environ").split("\0"))}
 
 
 def _stat(pid: int) -> list[str]:
+    """The fields of its `stat` file that follow its name: 0 is its state, 1 its parent, 2 its process group, 17 its
+    number of threads, and 19 its start time.
+    """
     return _read(pid, "stat").rpartition(")")[2].split()
 
 

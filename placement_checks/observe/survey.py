@@ -1,4 +1,10 @@
-"""What one node's cards and /proc show to somebody who has no probe there. It answers in a process of its own."""
+"""Surveys one node from outside: which processes NVML lists on its cards, and what /proc shows of them.
+
+`inspect` and the Tune callback use this where there is no probe. `inspection/surveyor.py` runs `main` in a process of
+its own, with the raylet's environment, and `inspection/cluster.py` reads the answers back into the classes here. On a
+node that lacks this package the code is sent along, so every module that it imports must be listed in `_SURVEY_MODULES`
+there.
+"""
 
 import contextlib
 import dataclasses
@@ -7,6 +13,7 @@ import os
 import re
 import socket
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from placement_checks import startup
@@ -15,6 +22,7 @@ from placement_checks.gpu import inventory, nvml
 from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 from placement_checks.gpu.rows import one_row_each
 from placement_checks.observe import procfs
+from placement_checks.observe.ids import start_of
 
 _WORKER_LOG = re.compile(r".*/worker-(?P<worker>[0-9a-f]+)-[0-9a-f]+-(?P<pid>\d+)\.(?:out|err)")
 
@@ -25,18 +33,21 @@ class NodeFacts:
 
     hostname: str
     kernel: str
-    """Containers with different host names share their cards if they share this."""
+    """The kernel's boot id. Containers with different host names share their cards if they share this."""
     pid_namespace: str
     inventory: inventory.Inventory | None
     is_simulated: bool
     raylet: int
+    """Its PID."""
     mask: str | None
+    """The raylet's `CUDA_VISIBLE_DEVICES`."""
     order: str | None
+    """The raylet's `CUDA_DEVICE_ORDER`."""
 
 
 @dataclass(frozen=True)
 class SurveyedRow:
-    """A row of NVML's."""
+    """One process that NVML lists on a card."""
 
     pid: int
     memory: int | None
@@ -45,6 +56,8 @@ class SurveyedRow:
 
 @dataclass(frozen=True)
 class CardState:
+    """What NVML says of one card, or the `error` with which it failed to."""
+
     rows: tuple[SurveyedRow, ...] = ()
     utilisation: int | None = None
     mps_server: int | None = None
@@ -53,6 +66,8 @@ class CardState:
 
 @dataclass(frozen=True)
 class ProcessState:
+    """What /proc shows of one process."""
+
     key: str
     title: str
     """Ray puts the running task or actor here, as `ray::NAME`. Of any other program, only the name is kept."""
@@ -60,17 +75,17 @@ class ProcessState:
     trial_folder: str | None = None
     """The name of its working folder, if Tune made that for a trial."""
     is_readable: bool = True
-    """Whether the rest could be read. It is the environment that the process began with, not its present one."""
+    """Whether its environment could be read. The next five fields are from the one that it began with."""
     mask: str | None = None
     order: str | None = None
     no_masks: bool = False
     raylet: int | None = None
     job: str | None = None
     started: int = 0
-    """In ticks since the machine began."""
+    """In clock ticks since the machine booted."""
     user: int | None = None
     terminal: str | None = None
-    """The one that it reads from."""
+    """The terminal that is its standard input."""
     group: int | None = None
     """Its process group. Like the next field, it is inherited, and so outlasts the parent."""
     log_of: str | None = None
@@ -79,11 +94,13 @@ class ProcessState:
 
 @dataclass(frozen=True)
 class Survey:
+    """One reading of a node's cards and processes."""
+
     cards: dict[str, CardState]
     """By UUID."""
     processes: dict[int, ProcessState]
-    """Those that were asked about, those on a card with their ancestors, and the `forks`. A row's PID that names none
-    here is missing."""
+    """By PID: those that were asked about, those on a card with their ancestors, and the `forks`. A PID that /proc does
+    not show is left out."""
     forks: dict[int, list[int]] = field(default_factory=dict)
     """For each dead worker that NVML still lists, its living forks, which keep its device files open."""
 
@@ -103,26 +120,40 @@ def main() -> None:
 
 
 def survey(gpus: list[nvml.Gpu], pids: list[int]) -> Survey:
-    processes = {pid: state for pid in pids if (state := _process(pid))}
+    """Reads the cards, the processes with these PIDs, and all that can tell whose the processes on the cards are."""
+    processes: dict[int, ProcessState] = {}
+
+    def read(wanted: Iterable[int]) -> None:
+        for pid in wanted:
+            state = processes.get(pid) or _process(pid)
+            if state:
+                processes[pid] = state
+
+    read(pids)
     cards = {}
     for gpu in gpus:
         card = _card(gpu)
-        processes |= {it.pid: state for it in card.rows if it.pid not in processes and (state := _process(it.pid))}
-        if nameless := {row.pid for row in card.rows} - processes.keys():  # each may just have exited
-            gone = nameless - {row.pid for row in _card(gpu).rows}
+        read(row.pid for row in card.rows)
+        missing = {row.pid for row in card.rows} - processes.keys()
+        if missing:  # each may just have exited, which a second reading shows
+            gone = missing - {row.pid for row in _card(gpu).rows}
             card = dataclasses.replace(card, rows=tuple(row for row in card.rows if row.pid not in gone))
         cards[gpu.uuid] = card
     listed = {row.pid for card in cards.values() for row in card.rows}
     forks = _forks_of({pid for pid in listed if pid not in processes or not procfs.is_alive(processes[pid].key)})
-    relatives = {fork for of_one in forks.values() for fork in of_one}
     for pid in listed.intersection(processes).difference(pids):
-        relatives.update(processes[pid].ancestors)
-    processes |= {pid: state for pid in relatives - processes.keys() if (state := _process(pid))}
+        read(processes[pid].ancestors)
+    for living in forks.values():
+        read(living)
     return Survey(cards, processes, forks)
 
 
 def _forks_of(dead: set[int]) -> dict[int, list[int]]:
-    """A worker's fork has its title, and also its process group or its log. A program that it ran has another title."""
+    """The living forks of these dead workers, by the worker's PID.
+
+    A fork has its worker's title, and also its process group or its log. A program that the worker ran has another
+    title.
+    """
     forks: dict[int, list[int]] = {}
     for pid in procfs.pids() if dead else ():
         if procfs.command(pid)[0].startswith("ray::"):
@@ -136,9 +167,9 @@ def _machine(raylet: int) -> NodeFacts:
     simulated = os.environ.get(startup.SIMULATOR_VARIABLE)
     with open("/proc/sys/kernel/random/boot_id") as boot:
         kernel = boot.read().strip() + (simulated or "")
-    found, namespace = inventory.take(os.environ), os.readlink("/proc/self/ns/pid")
+    cards, namespace = inventory.take(os.environ), os.readlink("/proc/self/ns/pid")
     mask, order = os.environ.get(MASK), os.environ.get(ORDER)
-    return NodeFacts(socket.gethostname(), kernel, namespace, found, simulated is not None, raylet, mask, order)
+    return NodeFacts(socket.gethostname(), kernel, namespace, cards, simulated is not None, raylet, mask, order)
 
 
 def _card(gpu: nvml.Gpu) -> CardState:
@@ -154,19 +185,18 @@ def _card(gpu: nvml.Gpu) -> CardState:
 
 
 def _process(pid: int) -> ProcessState | None:
-    ancestors, ancestor = [], pid
-    while ancestor := procfs.parent(ancestor):
-        ancestors.append(ancestor)
-    command, environment, folder = procfs.command(pid)[0], procfs.initial_environment(pid), _link(pid, "cwd")
-    user, group, source, log = _user(pid), _group(pid), _link(pid, "fd/0"), _log_written_by(pid)
+    ancestors = tuple(procfs.ancestors(pid))
+    command, environment, folder = procfs.command(pid)[0], procfs.initial_environment(pid), procfs.link(pid, "cwd")
+    user, group, stdin, log = _user(pid), _group(pid), procfs.link(pid, "fd/0"), _log_written_by(pid)
     title = command.strip() if command.startswith("ray::") else procfs.name(pid)
-    if (key := procfs.key(pid)) is None:  # last, so that all of the above is of a process that was still there
+    key = procfs.key(pid)  # last, so that all of the above is of a process that was still there
+    if key is None:
         return None
     raylet = environment.get("RAY_RAYLET_PID", "")
     return ProcessState(
         key=key,
         title=title,
-        ancestors=tuple(ancestors),
+        ancestors=ancestors,
         trial_folder=os.path.basename(folder) if os.path.dirname(folder).endswith("/working_dirs") else None,
         is_readable=any(environment),
         mask=environment.get(MASK),
@@ -174,22 +204,16 @@ def _process(pid: int) -> ProcessState | None:
         no_masks=environment.get(NO_MASKS, "").lower() not in ("", "0", "false"),
         raylet=int(raylet) if raylet.isdigit() else None,
         job=environment.get("RAY_JOB_ID"),
-        started=int(key.partition("/")[2]),
+        started=start_of(key),
         user=user,
-        terminal=source if source.startswith(("/dev/pts/", "/dev/tty")) else None,
+        terminal=stdin if stdin.startswith(("/dev/pts/", "/dev/tty")) else None,
         group=group,
         log_of=log["worker"] if log else None,
     )
 
 
 def _log_written_by(pid: int) -> re.Match[str] | None:
-    return _WORKER_LOG.match(_link(pid, "fd/1")) or _WORKER_LOG.match(_link(pid, "fd/2"))
-
-
-def _link(pid: int, name: str) -> str:
-    with contextlib.suppress(OSError):
-        return os.readlink(f"/proc/{pid}/{name}")
-    return ""
+    return _WORKER_LOG.match(procfs.link(pid, "fd/1")) or _WORKER_LOG.match(procfs.link(pid, "fd/2"))
 
 
 def _group(pid: int) -> int | None:

@@ -1,6 +1,7 @@
-"""Tells the processes of other jobs on a cluster's node from the run's own, and from those that may be anyone's.
+"""Tells the processes of other jobs from the run's own, for the sampler on a node of an existing cluster.
 
-Every worker of the run has the run's name in a variable, with or without the probe.
+Every worker of the run has the run's name in a variable, with or without the probe. A process that cannot be shown to
+be another job's may be anyone's, and so stays a doubt.
 """
 
 import os
@@ -15,18 +16,21 @@ _RAYLET_VARIABLE = "RAY_RAYLET_PID"
 
 
 class OtherJobs:
+    """The other jobs on one node. The sampler calls `search` at each interval, and `own` for a new process on a GPU."""
+
     def __init__(self, run_name: str, journal: Journal) -> None:
         self._run_name = run_name
         self._journal = journal
         self._raylet = os.environ.get(_RAYLET_VARIABLE)
-        self._settled: set[int] = set()
+        self._decided: set[int] = set()
+        """The PIDs that `search` need not look at again."""
 
     def own(self, pid: int) -> bool:
-        """Whether the process is a Ray worker or descends from one, with nothing of the run on the way down."""
+        """Whether other jobs own the process: it is a Ray worker or is below one, with nothing of the run between."""
         while pid:
             environment = procfs.initial_environment(pid)
             # In a submitted job the whole run descends from another job's worker. Its keeper has only the arguments.
-            if self._is_marked(environment) or any(self._run_name in word for word in procfs.command(pid)):
+            if self._has_runs_name(environment) or any(self._run_name in word for word in procfs.command(pid)):
                 return False
             pid = procfs.parent(pid)
             if procfs.name(pid) == "raylet":
@@ -35,25 +39,25 @@ class OtherJobs:
         return False
 
     def search(self) -> None:
-        """Tell whose each new worker of this raylet is, which Ray's table of workers does not say."""
+        """Writes a `RayWorker` for each new worker of this raylet, as Ray's table of workers does not give its job."""
         pids = set(procfs.pids())
-        self._settled &= pids
-        for pid in pids - self._settled:
+        self._decided &= pids
+        for pid in pids - self._decided:
             if _is_worker(procfs.command(pid)):
                 environment, process = procfs.initial_environment(pid), procfs.key(pid)
                 if process and environment.get(_RAYLET_VARIABLE) == self._raylet:
-                    of_run = self._is_marked(environment) and AGENT_VARIABLE not in environment
+                    of_run = self._has_runs_name(environment) and AGENT_VARIABLE not in environment
                     self._journal.write(RayWorker(process=process, of_run=of_run))
             elif str(procfs.parent(pid)) == self._raylet:
                 continue  # it may yet become one
-            self._settled.add(pid)
+            self._decided.add(pid)
 
-    def _is_marked(self, environment: dict[str, str]) -> bool:
+    def _has_runs_name(self, environment: dict[str, str]) -> bool:
         names = (startup.NODE_FOLDERS_VARIABLE, startup.PROBE_VARIABLE)
         return any(self._run_name in environment.get(name, "") for name in names)
 
 
 def _is_worker(command: list[str]) -> bool:
-    """Only once Ray's launcher and its shell have made way for it does a worker have its job's variables."""
+    """Whether this is a worker's own command. Ray's launcher and shell come first, and lack the job's variables."""
     programs = [os.path.basename(word) for word in command if word.endswith(".py") and " " not in word]
     return command[0].startswith("ray::") or programs[:1] == ["default_worker.py"]

@@ -1,4 +1,9 @@
-"""The node's one NVML sampler, a process of its own. It journals changes, not samples."""
+"""The sampler's program, which reads NVML's lists of processes on one host for as long as a run lasts.
+
+The keeper starts it, or on a cluster's node the run's agent does, with the run's folder as its argument. It samples
+four times a second, and at once when a probe asks over its socket. It writes only changes to the journal, so an
+unchanging run adds nothing. A row is one process on one device, as NVML lists it.
+"""
 
 import contextlib
 import os
@@ -10,6 +15,7 @@ from dataclasses import dataclass, field
 from placement_checks.gpu import nvml
 from placement_checks.gpu.rows import one_row_each
 from placement_checks.observe import procfs
+from placement_checks.observe.ids import nameless
 from placement_checks.observe.journal.events import (
     MpsServer,
     Readable,
@@ -31,13 +37,15 @@ from placement_checks.observe.sampler.other_jobs import OtherJobs
 INTERVAL = 0.25
 """Seconds. Much faster polling stalls workloads on the driver's lock."""
 _GRAPHICS_SHARE = 0.02
-_GRAPHICS_INTERVAL = 1.0
+_LONGEST_GRAPHICS_INTERVAL = 1.0
 """The graphics list can take milliseconds to read, under that lock. Unless a sample is asked for, the list is only
 read as often as fits in this share of the time, and at least at this interval."""
 
 
 @dataclass
 class _KnownRow:
+    """A row as the journal has it, with when NVML last listed it."""
+
     memory: int | None
     graphics: bool
     last_seen: float
@@ -49,19 +57,26 @@ class _DeviceState:
 
     gpu: nvml.Gpu
     computing: dict[int, int | None] = field(default_factory=dict)
+    """NVML's compute list: the memory of each id. An id is a PID or, with some drivers, a thread's id."""
     drawing: dict[int, int | None] = field(default_factory=dict)
+    """NVML's graphics list, in the same form."""
     drawing_read_at: float = 0
     drawing_due_at: float = 0
     processes: dict[int, str] = field(default_factory=dict)
-    """By listed id."""
+    """The key of the process behind each listed id."""
     rows: dict[str, _KnownRow] = field(default_factory=dict)
     """By process."""
     is_unreadable: bool = False
 
 
 class Sampler:
+    """Takes samples, and writes to the journal how each differs from the last.
+
+    `main` calls `sample` over and over, until `is_told_to_stop`. `run_name` is given on an existing cluster, where
+    other jobs have workers too.
+    """
+
     def __init__(self, run_folder: str, gpus: list[nvml.Gpu], run_name: str | None = None) -> None:
-        """`run_name` is given on an existing cluster, where other jobs have workers too."""
         self._journal = Journal(run_folder)
         self._descendants = Descendants(run_folder, self._journal)
         self._other_jobs = OtherJobs(run_name, self._journal) if run_name else None
@@ -72,6 +87,7 @@ class Sampler:
         self.is_told_to_stop = False
 
     def sample(self, *, is_asked_for: bool = False) -> None:
+        """Reads every device, and then what is new in the journal and in /proc."""
         for card in self._cards:
             self._read(card, is_asked_for)
         if self._sampled_at is not None and now() - self._sampled_at > PATIENCE:
@@ -111,13 +127,14 @@ class Sampler:
         if card.is_unreadable:
             card.is_unreadable = False
             self._journal.write(Readable(device=device))
-        if mps_server is not None and (server := card.processes[mps_server]) not in self._mps_servers:
+        server = None if mps_server is None else card.processes[mps_server]
+        if server and server not in self._mps_servers:
             self._mps_servers.add(server)
             self._journal.write(MpsServer(process=server))
 
     def _update_rows(self, card: _DeviceState, asked_at: float) -> None:
         listed = card.computing | card.drawing
-        card.processes = {number: card.processes.get(number) or self._identify(number) for number in listed}
+        card.processes = {listed_id: card.processes.get(listed_id) or self._identify(listed_id) for listed_id in listed}
         rows = {
             process: _KnownRow(use.memory, use.graphics, card.drawing_read_at if use.graphics else asked_at)
             for process, use in one_row_each(card.computing, card.drawing, card.processes.__getitem__).items()
@@ -125,25 +142,32 @@ class Sampler:
         for process in card.rows.keys() - rows.keys():
             self._journal.write(RowGone(device=card.gpu.uuid, process=process, last_seen=card.rows[process].last_seen))
         for process, row in rows.items():
-            if (old := card.rows.get(process)) is None or (old.memory, old.graphics) != (row.memory, row.graphics):
+            old = card.rows.get(process)
+            if old is None or (old.memory, old.graphics) != (row.memory, row.graphics):
                 self._journal.write(
                     RowListed(device=card.gpu.uuid, process=process, memory=row.memory, graphics=row.graphics)
                 )
         card.rows = rows
 
     def _identify(self, listed_id: int) -> str:
-        """Some drivers list the thread that started CUDA; in a container the id may name nothing here."""
-        pid, before = procfs.process_of_thread(listed_id), self._sampled_at is None
-        if pid and (process := procfs.key(pid)):
-            sighting = Sighted(process=process, name=procfs.name(pid), is_local=True, before=before)
+        """Writes a `Sighted` for the process behind an id that NVML has begun to list, and gives its key.
+
+        Some drivers list the thread that started CUDA. In a container the id may name nothing here.
+        """
+        pid, is_first_sample = procfs.process_of_thread(listed_id), self._sampled_at is None
+        process = pid and procfs.key(pid)
+        if pid and process:
+            sighting = Sighted(process=process, name=procfs.name(pid), is_local=True, before=is_first_sample)
             if pid != listed_id:
                 sighting.thread = listed_id
-            if not before and (lineage := self._descendants.lineage(pid)):
-                sighting.of_run, (sighting.worker, sighting.ancestors) = True, lineage
+            lineage = None if is_first_sample else self._descendants.lineage(pid)
+            if lineage:
+                sighting.of_run = True
+                sighting.worker, sighting.ancestors = lineage
             elif self._other_jobs:
                 sighting.of_other_job = self._other_jobs.own(pid)
         else:
-            sighting = Sighted(process=f"{listed_id}/0", name="", is_local=False, before=before)
+            sighting = Sighted(process=nameless(listed_id), name="", is_local=False, before=is_first_sample)
         self._journal.write(sighting)
         return sighting.process
 
@@ -151,11 +175,11 @@ class Sampler:
 def _read_graphics(card: _DeviceState) -> None:
     asked_at = now()
     card.drawing, card.drawing_read_at = nvml.graphics_processes(card.gpu), asked_at
-    card.drawing_due_at = asked_at + min((now() - asked_at) / _GRAPHICS_SHARE, _GRAPHICS_INTERVAL)
+    card.drawing_due_at = asked_at + min((now() - asked_at) / _GRAPHICS_SHARE, _LONGEST_GRAPHICS_INTERVAL)
 
 
 def main() -> None:
-    """Sample at every interval and on request, until the journal says stop."""
+    """Samples at every interval and on request, until the journal says stop."""
     run_folder = sys.argv[1]
     journal = Journal(run_folder)
     try:

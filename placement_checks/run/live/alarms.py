@@ -1,4 +1,8 @@
-"""Follows a run in the harness, in the steps in which its progress is read."""
+"""Tells the user of findings while a run goes on, and ends the run early where that is wanted.
+
+`api` wraps its progress callback with `sounding`. The run is thus followed in the harness's own process, in the steps
+in which its progress is read anyway.
+"""
 
 import contextlib
 import logging
@@ -17,9 +21,11 @@ OnAlarm = Callable[[Alarm], None]
 def sounding(
     on_progress: Callable[[Progress], None], on_alarm: OnAlarm | None, *, fail_fast: bool
 ) -> Callable[[Progress], None]:
-    """`on_progress` for one run, which then also gives the alarms. No fault of theirs reaches the run.
+    """Wraps one run's `on_progress`, so that each call also passes new findings to `on_alarm`.
 
-    It ends a scenario that Ray has left stuck. A watched job is the user's to end.
+    With `fail_fast`, the run is ended once its verdict is certain. A scenario that Ray has left stuck is ended in any
+    case, but a stuck job under `watch` is the user's to end. An error in all this never reaches the run: it is logged,
+    and findings then come only at the end.
     """
     followed: tuple[Job, Follower, RunSecrets] | None = None
     has_given_up = False
@@ -28,14 +34,13 @@ def sounding(
     def step(progress: Progress) -> None:
         nonlocal followed, has_given_up
         on_progress(progress)
-        if (
-            has_given_up
-            or not (on_alarm or fail_fast or progress.has_had_long_wait)
-            or (folder := progress.run_folder) is None
-        ):
+        folder = progress.run_folder
+        if has_given_up or folder is None or not (on_alarm or fail_fast or progress.has_had_long_wait):
             return
         try:
-            followed = followed or (job := Job.load(folder), Follower(job), RunSecrets(job))
+            if followed is None:
+                job = Job.load(folder)
+                followed = job, Follower(job), RunSecrets(job)
             job, follower, run_secrets = followed
             alarms = follower.step()
             if (fail_fast or (follower.is_stuck and not job.watched)) and follower.has_seen_enough():

@@ -1,4 +1,8 @@
-"""Evidence takes a context to last until its end only if the sampler lasted too. A running one has yet to say so."""
+"""Vouches for the samplers of a run that is still going on, for the follower and for the keeper's saves on the way.
+
+Assembly takes a context to last until the end of the evidence only if its host's sampler lasted too, which a sampler
+says by writing `SamplerStopped`. One that is still running has yet to write that, so the event is made up for it here.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +14,11 @@ from placement_checks.observe.journal.sample_requests import request_sample
 
 
 def at_work(samplers: Iterable[SamplerStarted], run_folder: Path | None = None) -> list[SamplerStopped]:
-    """What each would write if it stopped now. With the folder, one on this machine must also answer: it can hang."""
+    """A `SamplerStopped` for each of the samplers that is still at work.
+
+    A sampler on a cluster's node is taken to be, since its loss would be in the journal. One on this machine must be
+    alive. With `run_folder` it must also answer a request for a sample, which shows that it does not hang.
+    """
 
     def is_at_work(sampler: SamplerStarted) -> bool:
         if sampler.relayed:

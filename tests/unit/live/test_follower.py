@@ -192,7 +192,7 @@ def test_the_keeper_forgets_processes_that_have_gone(tmp_path):
 def test_nothing_is_judged_while_nothing_changes(play, monkeypatch):
     rehearsal = play(trial(1, None, 0, 0, A), rest=70)
     monkeypatch.setattr("placement_checks.run.live.follower.assemble", pytest.fail)
-    monkeypatch.setattr(window, "Cast", pytest.fail)
+    monkeypatch.setattr(window, "EventIndex", pytest.fail)
     assert not rehearsal.play([], rest=600).told()
 
 

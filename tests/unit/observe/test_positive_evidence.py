@@ -24,7 +24,7 @@ from placement_checks.observe.journal.run_events import (
 )
 from placement_checks.observe.journal.work_events import Joining, Killed, Leaving, NodeStarted, Raised
 from placement_checks.run.cluster import relay
-from placement_checks.run.live import window
+from placement_checks.run.live import pruning, window
 from tests.unit.observe.journals import A, B, actor, claim, evidence, gone, row, started
 
 JOINING = Joining(at=1, process="1/1", cluster="c", worker_id=None, by="driver")
@@ -159,7 +159,7 @@ def test_a_nodes_cards_are_listed_only_if_each_of_its_slots_has_one(mask, gpus, 
 def test_every_kind_of_event_has_a_rule_in_the_assembly_and_in_the_live_window():
     kinds = set(events._CLASSES.values())
     assert kinds == rules.KNOWN
-    assert [kind for kind in kinds if not window.has_rule(kind(**dict.fromkeys(kind._required)))] == []
+    assert [kind for kind in kinds if not pruning.has_rule(kind(**dict.fromkeys(kind._required)))] == []
 
 
 def test_an_event_without_a_rule_is_a_gap():

@@ -1,4 +1,8 @@
-"""Judges a run as it goes on, with the same checks as at its end, and gives each finding once it is certain."""
+"""Judges a run as it goes on, and gives each finding once, as soon as it is certain. `alarms.py` drives it.
+
+It uses the same assembly and checks as the verdict at the end, but on a window of the journal (`window.py`). The
+verdict itself is always made from the whole journal.
+"""
 
 import dataclasses
 import math
@@ -7,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from placement_checks.attribution.tolerances import EXIT_GRACE, JOURNAL_DELAY
-from placement_checks.checks import catalogue, stalls
+from placement_checks.checks import catalogue
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Holder, Outcome
@@ -23,12 +27,11 @@ from placement_checks.run.live.window import Window
 ENDED_STUCK = Outcome(kind="ongoing", message="The run was ended, as Ray left work waiting that had room.")
 
 _SOONEST, _LATEST = 1.0, 1.5
-"""Seconds between two looks. With the checks' own delay and a step of the harness, that stays under 5 s."""
+"""Seconds between two judgements. With the checks' own delay and a step of the harness, that stays under 5 s."""
 _REST_PER_SECOND_OF_WORK, _LEAST_REST_PER_SECOND_OF_WORK = 100, 3
+"""The follower rests by the first factor within those bounds, and by the second even beyond them."""
 _LONGEST_RIPENING = EXIT_GRACE + JOURNAL_DELAY + 2 * _LATEST
 """Seconds after the last event in which a finding can still come of time passing alone."""
-_NEED_THE_WHOLE_ATTEMPT = ("memory_within_share",)
-"""Beside those that need the whole run: a share is the most that the attempt's workers ever held."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ class Alarm:
 
 
 class Follower:
+    """Follows the journal of one run.
+
+    Its owner calls `step` as often as it likes, and passes on the alarms that it gets. It may call `end_run` once
+    `has_seen_enough`. When the run is over, steps do nothing.
+    """
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._heading = dataclasses.replace(job.heading, outcome=Outcome(kind="ongoing"))
@@ -47,9 +56,13 @@ class Follower:
         self.window = Window()
         self._samplers: dict[str | None, SamplerStarted] = {}
         self._is_over = False
-        self._due_at, self._changed_at, self._added_at = journal.now() + _SOONEST, -math.inf, -math.inf
-        self._told: set[tuple[str, object]] = set()
+        self._due_at = journal.now() + _SOONEST
+        self._added_at = self._changed_at = -math.inf
+        """When the last event was read, and when the last that could change a finding was."""
+        self._reported: set[tuple[str, object]] = set()
+        """The `_subjects` of the alarms so far."""
         self._names: dict[str, str] = {}
+        """The names of the holders outside Tune, by the root assignment of each of their attempts."""
         self._new_names = HolderNames()
         self.failed: set[str] = set()
         """The checks that have failed so far."""
@@ -57,23 +70,23 @@ class Follower:
         """Whether Ray has left work waiting that had room."""
 
     def step(self) -> list[Alarm]:
-        """The findings that have become certain since the last step. It returns at once unless a look is due."""
+        """The findings that have become certain since the last step. It returns at once unless a judgement is due."""
         if self._is_over or journal.now() < self._due_at:
             return []
         began = time.thread_time()
         now = self._catch_up()
         alarms: list[Alarm] = []
         if not self._is_over and now < self._changed_at + _LONGEST_RIPENING:
-            alarms = self._untold(vouching.at_work(self._samplers.values()), now)
+            alarms = self._new_alarms(vouching.at_work(self._samplers.values()), now)
         if alarms:  # nothing is said on the word of a sampler that hangs
             answered = vouching.at_work(self._samplers.values(), self._job.folder)
             now = self._catch_up()
-            alarms = [] if self._is_over else self._untold(answered, now)
+            alarms = [] if self._is_over else self._new_alarms(answered, now)
         for alarm in alarms:
-            self._told |= _subjects(alarm)
+            self._reported |= _subjects(alarm)
             self.failed.add(alarm.check)
-            self.is_stuck |= alarm.finding.cause == stalls.CAUSE
-        if self.window.cut <= self._added_at:
+            self.is_stuck |= catalogue.cause(alarm.finding.cause).is_stall
+        if self.window.cut <= self._added_at:  # or else nothing is left that could be dropped
             self.window.move_on(now)
         spent = time.thread_time() - began
         rest = min(max(_SOONEST, spent * _REST_PER_SECOND_OF_WORK), _LATEST)
@@ -81,16 +94,17 @@ class Follower:
         return alarms
 
     def has_seen_enough(self) -> bool:
-        """Whether the verdict is certain. A scenario with known faults is waiting for all of those."""
+        """Whether the verdict is certain. A scenario that declares faults under `reproduces` waits for all of them."""
         return bool(self.failed) and self.failed >= set(self._heading.scenario.reproduces)
 
     def end_run(self) -> None:
+        """Asks the keeper, through the journal, to end the run."""
         if not self._is_over:
             self._is_over = True
             self._journal.write(Finished(outcome=dataclasses.asdict(ENDED_STUCK if self.is_stuck else ENDED_EARLY)))
 
     def _catch_up(self) -> float:
-        """Gives the moment up to which the window then has everything."""
+        """Reads the journal's new events, and gives the moment up to which the window then has everything."""
         now = journal.now()
         for event in self._journal.stream():
             self._added_at = now
@@ -105,28 +119,34 @@ class Follower:
                 self._samplers.pop(event.host, None)
         return now
 
-    def _untold(self, vouchers: list[SamplerStopped], now: float) -> list[Alarm]:
+    def _new_alarms(self, vouchers: list[SamplerStopped], now: float) -> list[Alarm]:
+        """Judges the window, and gives the findings whose subjects have had no alarm. See `vouching` for `vouchers`."""
         events: list[JournalEvent] = [*self.window.events(), *vouchers]
         evidence = assemble(self._heading, events, began=self._job.began, ended=now)
         renamed = tuple(self._with_lasting_names(evidence.holders))
         evidence = dataclasses.replace(evidence, holders=renamed, since=max(0, self.window.cut - self._job.began))
         holders = {holder.name: holder for holder in evidence.holders}
         present = {*holders, *(process.pid for process in evidence.processes), None}
-        self._told = {(check, subject) for check, subject in self._told if subject in present}
-        alarms, told = [], set(self._told)
+        self._reported = {(check, subject) for check, subject in self._reported if subject in present}
+        alarms, reported = [], set(self._reported)
         for check in judge(evidence).failed:
-            for alarm in (Alarm(check.name, finding) for finding in check.findings):
-                if not _subjects(alarm) <= told and self._is_within_window(alarm, holders):
-                    told |= _subjects(alarm)
+            for finding in check.findings:
+                alarm = Alarm(check.name, finding)
+                if not _subjects(alarm) <= reported and self._can_be_trusted(alarm, holders):
+                    reported |= _subjects(alarm)
                     alarms.append(alarm)
         return alarms
 
     def _with_lasting_names(self, holders: tuple[Holder, ...]) -> Iterator[Holder]:
-        """Actors and tasks outside Tune are numbered as they began, and the window lacks the earlier ones."""
+        """The holders, each under the name that it had at earlier steps.
+
+        Assembly numbers the actors and tasks outside Tune in the order in which they began, so their numbers would
+        shift as the window drops the earlier ones. A holder that has yet to begin is left out, unless it has failed.
+        """
         known, self._names = self._names, {}
         for holder in holders:
             if holder.attempts and holder.attempts[0].root == holder.id:
-                name = next((known[it.root] for it in holder.attempts if it.root in known), None)
+                name = next((known[attempt.root] for attempt in holder.attempts if attempt.root in known), None)
                 if name is None:
                     name = self._new_names.next(holder.group)
                 self._names |= {attempt.root: name for attempt in holder.attempts}
@@ -134,22 +154,26 @@ class Follower:
             elif holder.attempts or holder.status == "failed":
                 yield holder
 
-    def _is_within_window(self, alarm: Alarm, holders: dict[str, Holder]) -> bool:
-        began, found = self._job.began, alarm.finding
-        if found.places and max(place.end for place in found.places) <= self.window.cut - began:
+    def _can_be_trusted(self, alarm: Alarm, holders: dict[str, Holder]) -> bool:
+        """Whether the window has all that the finding rests on."""
+        began, finding, traits = self._job.began, alarm.finding, catalogue.check_traits(alarm.check)
+        if finding.places and max(place.end for place in finding.places) <= self.window.cut - began:
             return False
-        if found.cause == stalls.CAUSE:
+        if catalogue.cause(finding.cause).is_stall or not (traits.needs_whole_run or traits.needs_whole_attempt):
             return True
-        if not (catalogue.checks()[alarm.check].needs_whole_run or alarm.check in _NEED_THE_WHOLE_ATTEMPT):
-            return True
-        attempts = [attempt for name in found.holders if name in holders for attempt in holders[name].attempts]
-        return bool(attempts) and all(self.window.has_all_under(it.root, began + it.start) for it in attempts)
+        attempts = [attempt for name in finding.holders if name in holders for attempt in holders[name].attempts]
+        return bool(attempts) and all(
+            self.window.has_all_under(attempt.root, began + attempt.start) for attempt in attempts
+        )
 
 
 def _subjects(alarm: Alarm) -> set[tuple[str, object]]:
-    """A finding's words and figures change as it goes on, but whom it is about does not."""
-    found = alarm.finding
-    if alarm.check == "concurrent_trials" or found.cause == stalls.CAUSE:
+    """The alarm's check with each holder or PID that it is about, or with None if it is about the whole run.
+
+    That tells a new finding from one that was reported, whose words and figures change as the run goes on.
+    """
+    finding, is_about = alarm.finding, catalogue.check_traits(alarm.check).is_about
+    if is_about == "run" or catalogue.cause(finding.cause).is_stall:
         return {(alarm.check, None)}
-    subjects: list[object] = [row.pid for row in found.rows if alarm.check == "no_unreserved_use" or not found.holders]
-    return {(alarm.check, subject) for subject in subjects or found.holders or [None]}
+    pids: list[object] = [row.pid for row in finding.rows if is_about == "process" or not finding.holders]
+    return {(alarm.check, subject) for subject in pids or finding.holders or [None]}

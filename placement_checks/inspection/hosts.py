@@ -56,23 +56,19 @@ class Hosts:
         return device in self._offered or (device in self._devices and self._devices[device].host in self._undescribed)
 
     def offered_by(self, node: NodeLook) -> list[DeviceId]:
-        return list(dict.fromkeys(filter(None, self._behind_slots(node))))
-
-    def _behind_slots(self, node: NodeLook) -> list[DeviceId | None]:
-        """Ray hands out the items of its mask one by one, so a repeated or a bad item does not hide the others."""
-        if (machine := node.machine) is None or machine.inventory is None:
+        """The cards behind the node's GPU slots, in their order. A slot without a known card is left out."""
+        machine, count = node.machine, node.node.gpus
+        if machine is None or machine.inventory is None:
             return []
-        count = node.node.gpus
-        ray_ids = map(str, range(count)) if machine.mask is None else machine.mask.split(",")[:count]
-        named = (machine.inventory.within(ray_id, machine.order) for ray_id in ray_ids)
-        return [f"{self._host(machine)}/{uuids[0]}" if uuids else None for uuids in named]
+        uuids = builders.uuids_behind_slots(machine.inventory, machine.mask, machine.order, count)
+        return [f"{self._host(machine)}/{uuid}" for uuid in uuids[:count] if uuid]
 
     def _add_cards(self, node: NodeLook, machine: NodeFacts) -> None:
         self.is_simulated |= machine.is_simulated
         if machine.inventory is None:
             return
         self._drivers.add(machine.inventory.driver)
-        cards = tuple(filter(None, self._behind_slots(node)))
+        cards = tuple(self.offered_by(node))
         self._offered.update(cards)
         if len(cards) == node.node.gpus:  # or else Ray has a slot with no known card behind it
             self.nodes[node.node.id] = cards

@@ -1,11 +1,13 @@
 """Builds the records that evidence has alike, whether it comes from a journal or from looks from outside.
 
-A waiver, an `expect` and a piece of advice must mean the same for both, so neither side spells these by itself.
+`observe/assemble/` and `inspection/` both use it. A waiver, an `expect` and a piece of advice must mean the same for
+both kinds of evidence, so neither side spells these by itself.
 """
 
 import dataclasses
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from placement_checks.evidence.model import Assignment, Device, DeviceId, Gap, ProcessId
 from placement_checks.gpu.inventory import InstalledCard, Inventory
@@ -26,7 +28,7 @@ _PIN_QUESTION = "placement_checks.helpers.pinning."
 
 
 def device(host: str, card: InstalledCard, inventory: Inventory, order: str | None, *, offered: bool) -> Device:
-    """A card of the host's `inventory`. `order` is the `CUDA_DEVICE_ORDER` that the host's Ray runs under."""
+    """The record of a card in the host's `inventory`. `order` is the `CUDA_DEVICE_ORDER` of the host's Ray."""
     numbered = inventory.cuda_order(order)
     return Device(
         id=f"{host}/{card.uuid}",
@@ -39,6 +41,21 @@ def device(host: str, card: InstalledCard, inventory: Inventory, order: str | No
         offered=offered,
         exclusive_process=card.compute_mode == "exclusive_process",
     )
+
+
+def uuids_behind_slots(inventory: Inventory, mask: str | None, order: str | None, count: int) -> list[str | None]:
+    """The card behind each GPU slot of a raylet that began with this mask and order, or None where there is none.
+
+    Without a mask the raylet has `count` slots. Ray hands out the items of a mask one by one, so an item that is
+    repeated or bad does not hide those after it, as it would from CUDA.
+    """
+    ray_ids = map(str, range(count)) if mask is None else mask.split(",")
+    return [next(iter(inventory.within(ray_id, order)), None) for ray_id in ray_ids]
+
+
+def is_always_zero(memory: Sequence[tuple[float, int]]) -> bool:
+    """Whether NVML gave figures for a context, and all were 0 MiB. Some drivers list such rows on unused cards."""
+    return bool(memory) and not any(size for _, size in memory)
 
 
 def unnamed_row(pid: int, device: DeviceId, start: float, end: float) -> Gap:
@@ -68,10 +85,12 @@ def role_of(function: str) -> str:
     `function` is `module.function`, `module.Class` or `module.Class.__init__`. The module tells Ray's own classes from
     a user's `MyEnvRunner`, so a name without one is taken for the user's.
     """
-    if operator := _DATA_OPERATOR.fullmatch(function):
+    operator = _DATA_OPERATOR.fullmatch(function)
+    if operator:
         return operator[1] or operator[2]
     function = function.removesuffix(".__init__")
-    if replica := _SERVE_REPLICA.search(function):
+    replica = _SERVE_REPLICA.search(function)
+    if replica:
         return replica["deployment"]
     name = function.rpartition(".")[2]
     is_rays = function.startswith("ray.")

@@ -1,7 +1,8 @@
-"""Whether anything was ever put in a context. torch opens one for a mere `set_device`, and that is no use of a GPU.
+"""Works out whether anything was ever put in each context, which is `Context.contents` and `Context.empty_until`.
 
-Two witnesses are heard. The process says in each reading which devices count as used, and NVML's figure would grow
-with any allocation that the process did not live to tell of. Either can prove use. It takes both to prove none.
+torch opens a context for a mere `set_device`, and that is no use of a GPU. There are two sources. The process says in
+each reading which devices count as used, and NVML's figure would grow with any allocation that the process did not live
+to tell of. Either can prove use. It takes both to prove that there was none.
 """
 
 import dataclasses
@@ -9,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 from placement_checks.evidence.model import Context, ProcessId
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.index import JournalIndex
 from placement_checks.observe.assemble.readings import View, view_of
 from placement_checks.observe.journal.events import (
     CREATION_SECONDS,
@@ -23,27 +24,31 @@ from placement_checks.observe.journal.events import (
 from placement_checks.observe.journal.work_events import Assigned, TaskEnded
 
 
-def with_contents(log: Log, contexts: Iterable[Context], cut_off: Container[ProcessId]) -> Iterator[Context]:
-    """`cut_off` are the processes that died unasked, before their last reading."""
+def with_contents(
+    journal: JournalIndex, contexts: Iterable[Context], cut_off: Container[ProcessId]
+) -> Iterator[Context]:
+    """The contexts, with their contents where those can be told. `cut_off` are the processes with a sudden end."""
     readings: dict[ProcessId, list[SelfReading]] = defaultdict(list)
-    for reading in log.of(SelfReading):
+    for reading in journal.of(SelfReading):
         if reading.used is not None:
             readings[reading.process].append(reading)
-    other_drivers = {event.process for event in log.of(OtherDriverLoaded)}
-    last_looks = {event.process: event.at for event in log.of(TaskEnded, LastReading)}
+    other_drivers = journal.processes_with(OtherDriverLoaded)
+    last_readings = journal.last_times(TaskEnded, LastReading)
     for context in contexts:
         own = readings.get(context.process, [])
-        views = [(reading, view_of(log, reading)) for reading in own if reading.fixed is not None or reading.peak]
-        # torch opens only primary contexts, which a process that looks will find in its libcuda.
-        has_looked = context.process in other_drivers or last_looks.get(context.process, -1) >= context.start
-        is_another_kind = has_looked and not any(context.device in view.contexts for _, view in views)
-        if context.graphics or context.doubtful or is_another_kind or not _would_tell(own):
+        views = [(reading, view_of(journal, reading)) for reading in own if reading.fixed is not None or reading.peak]
+        # torch opens only primary contexts, which a process finds in its libcuda at its next reading.
+        would_have_found_it = (
+            context.process in other_drivers or last_readings.get(context.process, -1) >= context.start
+        )
+        is_not_torchs = would_have_found_it and not any(context.device in view.contexts for _, view in views)
+        if context.graphics or context.doubtful or is_not_torchs or not _reports_its_contexts(own):
             yield context
         else:
-            yield _judged(context, views, is_cut_off=context.process in cut_off)
+            yield _with_contents(context, views, is_cut_off=context.process in cut_off)
 
 
-def _would_tell(readings: list[SelfReading]) -> bool:
+def _reports_its_contexts(readings: list[SelfReading]) -> bool:
     """Whether the process looks at its contexts unprompted, so that its silence about one means something.
 
     A Ray worker does, and so does a subprocess in which torch has started CUDA. Any other subprocess may well be ended
@@ -55,8 +60,9 @@ def _would_tell(readings: list[SelfReading]) -> bool:
     return Assigned in kinds and CudaLoaded not in kinds
 
 
-def _judged(context: Context, views: list[tuple[SelfReading, View]], *, is_cut_off: bool) -> Context:
-    found_empty: list[float] = []  # each just after NVML was read
+def _with_contents(context: Context, views: list[tuple[SelfReading, View]], *, is_cut_off: bool) -> Context:
+    """A context of torch's, with what its process's readings and NVML's figures show of its contents."""
+    found_empty: list[float] = []  # the times of readings that showed no use just after NVML was read
     signs_of_use: list[float] = []
     for reading, view in views:
         if context.device in view.used or view.peak.get(context.device):
@@ -65,6 +71,7 @@ def _judged(context: Context, views: list[tuple[SelfReading, View]], *, is_cut_o
         if isinstance(reading, Settled) and context.device in view.contexts:
             found_empty.append(reading.at)
     rises = _rises(context)
+    # Until then, a rise may be the driver's building of the context.
     built_by = max(context.start, *found_empty[:1], *rises[:1], 0) + CREATION_SECONDS
     signs_of_use += [at for at in rises if at > built_by]
     if signs_of_use and found_empty and rises:
@@ -89,7 +96,7 @@ def _rises(context: Context) -> list[float]:
 
 
 def _starts_of_work(readings: Iterable[SelfReading]) -> Iterator[float]:
-    """When tasks began in the process, and the trials of a reused actor that allocated."""
+    """When each task began in the process, and when each trial of a reused actor did, if it allocated."""
     for reading in readings:
         if isinstance(reading, Assigned):
             yield reading.at

@@ -1,21 +1,27 @@
-"""Subprocesses that worked for several tasks of a reused worker, or for another than the one they descend from."""
+"""Corrects the assignments of subprocesses that worked for another task than the one that they descend from.
+
+That happens with a pool that a reused worker keeps from task to task, and with the children of a fork server. The probe
+writes `Delegated` for each such change, and `assemble` applies them to what `assignments.py` has made.
+"""
 
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from placement_checks.evidence.model import Assignment, Context, ProcessId
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.index import JournalIndex
 from placement_checks.observe.builders import subprocess_of
 from placement_checks.observe.journal.events import Delegated
 
 
-def with_delegations(log: Log, assignments: Sequence[Assignment], contexts: Sequence[Context]) -> Iterator[Assignment]:
-    """Gives such a subprocess one assignment for each task that it served, as its worker has."""
+def with_delegations(
+    journal: JournalIndex, assignments: Sequence[Assignment], contexts: Sequence[Context]
+) -> Iterator[Assignment]:
+    """The assignments, with that of such a subprocess split into one for each task that it served."""
     by_id = {assignment.id: assignment for assignment in assignments}
     on_a_gpu = {context.process for context in contexts}
     handovers: dict[ProcessId, list[Delegated]] = defaultdict(list)
-    for event in log.of(Delegated):
+    for event in journal.of(Delegated):
         # A pool that stays on the CPU would add an assignment to every task, and nothing to any verdict.
         if event.worker in by_id and (event.is_new or event.process in on_a_gpu):
             handovers[event.process].append(event)

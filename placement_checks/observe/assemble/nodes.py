@@ -1,12 +1,14 @@
-"""Ray's nodes: which of them died, and which cards each has.
+"""Works out which cards each of Ray's nodes has, which nodes died, and whether the run had a Ray of its own.
 
-A worker's own ids cannot tell the cards, as they pass through the worker's mask.
+A slot is a GPU's position in a node's books. The card behind it comes from the mask that the raylet began with. A
+worker's own GPU ids cannot tell, as they pass through the worker's mask.
 """
 
 import math
 
 from placement_checks.evidence.model import DeviceId
-from placement_checks.observe.assemble.log import Log
+from placement_checks.observe.assemble.index import JournalIndex
+from placement_checks.observe.builders import uuids_behind_slots
 from placement_checks.observe.journal.events import HostAdded
 from placement_checks.observe.journal.run_events import DaemonDismissed, DaemonStarted, NodeCounted, NodeDied
 from placement_checks.observe.journal.work_events import NodeStarted
@@ -15,39 +17,40 @@ Slots = tuple[DeviceId | None, ...]
 """The device behind each of a node's GPU slots; None where its id names none."""
 
 
-def slots_of_nodes(log: Log) -> dict[str, Slots]:
-    """By the mask that each raylet began with. Ray may count fewer GPUs than that names."""
+def slots_of_nodes(journal: JournalIndex) -> dict[str, Slots]:
+    """By Ray's id for the node. Ray may count fewer GPUs than there are slots here."""
     slots: dict[str, Slots] = {}
-    for started in log.of(NodeStarted):
-        host = log.host(started)
-        numbers = map(str, range(len(host.inventory.cards)))
-        ray_ids = numbers if started.mask is None else started.mask.split(",")
-        slots[started.node] = tuple(next(iter(log.named_by(host, ray_id, started.order)), None) for ray_id in ray_ids)
-    for added in log.of(HostAdded):
+    for started in journal.of(NodeStarted):
+        host = journal.host(started)
+        uuids = uuids_behind_slots(host.inventory, started.mask, started.order, len(host.inventory.cards))
+        slots[started.node] = tuple(journal.device(host, uuid) if uuid else None for uuid in uuids)
+    for added in journal.of(HostAdded):
         if added.node:
-            host = log.hosts[added.described["name"]]
-            slots[added.node] = tuple(log.device(host, uuid) for uuid in host.offered)
+            host = journal.hosts[added.described["name"]]
+            slots[added.node] = tuple(journal.device(host, uuid) for uuid in host.offered)
     return slots
 
 
-def cards_of_nodes(log: Log) -> dict[str, tuple[DeviceId, ...]]:
-    """`Evidence.nodes`. A wrong list would fail correct work, so a node is left out if any slot of its is in doubt."""
-    slots, cards = slots_of_nodes(log), {}
-    for counted in log.of(NodeCounted):
+def cards_of_nodes(journal: JournalIndex) -> dict[str, tuple[DeviceId, ...]]:
+    """Gives `Evidence.nodes`. A wrong list would fail correct work, so a node is left out if any slot is in doubt."""
+    slots, cards = slots_of_nodes(journal), {}
+    for counted in journal.of(NodeCounted):
         devices = tuple(filter(None, slots.get(counted.node, ())[: counted.gpus]))
         if counted.gpus and len(devices) == counted.gpus:
             cards[counted.node] = devices
     return cards
 
 
-def is_private(log: Log) -> bool:
+def is_private(journal: JournalIndex) -> bool:
     """Whether the run started its own Ray, and did not join a cluster."""
-    return bool(log.hosts) and not any(event.node for event in log.of(HostAdded))
+    return bool(journal.hosts) and not any(event.node for event in journal.of(HostAdded))
 
 
-def unasked_deaths(log: Log) -> dict[str, NodeDied]:
-    """By node, those that Ray marked as dead under a driver, although its own code had not set about ending them."""
+def unasked_deaths(journal: JournalIndex) -> dict[str, NodeDied]:
+    """By node, the deaths that a driver saw Ray record before Ray's own code had set about ending that node."""
     # A process that starts several nodes tells of all its daemons each time, so the first word is the true one.
-    node_of = {event.daemon: event.node for event in reversed(log.of(DaemonStarted))}
-    dismissed = {node_of.get(event.daemon): event.at for event in reversed(log.of(DaemonDismissed))}
-    return {event.node: event for event in reversed(log.of(NodeDied)) if event.at < dismissed.get(event.node, math.inf)}
+    node_of = {event.daemon: event.node for event in reversed(journal.of(DaemonStarted))}
+    dismissed = {node_of.get(event.daemon): event.at for event in reversed(journal.of(DaemonDismissed))}
+    return {
+        event.node: event for event in reversed(journal.of(NodeDied)) if event.at < dismissed.get(event.node, math.inf)
+    }

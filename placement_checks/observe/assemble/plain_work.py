@@ -1,19 +1,21 @@
-"""The holders that no driver announces: each actor or task outside Tune that reserved a GPU, or used one alone."""
+"""Makes the holders that no driver announces: the actors and tasks outside Tune that asked for a GPU, or used one.
+
+Work that uses a GPU under an ancestor that reserves one is part of that holder, and none of its own. `holders.py` makes
+the holders that a driver does announce.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from placement_checks.evidence.model import Assignment, Context, Holder
 from placement_checks.observe.assemble.endings import Endings
-from placement_checks.observe.assemble.log import Log
 from placement_checks.observe.assemble.work import WorkIndex
 from placement_checks.observe.builders import HolderNames, is_counted, role_of
 from placement_checks.observe.journal.journal import DRIVER
+from placement_checks.observe.journal.work_events import Submitted
 
 
 def plain_holders(
-    log: Log,
     work: WorkIndex,
     endings: Endings,
     assignments: Sequence[Assignment],
@@ -21,53 +23,67 @@ def plain_holders(
     *,
     with_cpu_waiting: bool,
 ) -> Iterator[Holder]:
-    """In the order in which they began, and then those that did not."""
+    """Those that began, in that order, and then those that never got their turn.
+
+    `with_cpu_waiting` adds the work without a GPU that the driver asked for, and that still waited at the end.
+    """
     by_id = {assignment.id: assignment for assignment in assignments}
-    users = _roots_that_used_a_gpu(assignments, contexts)
     names = HolderNames()
-
-    def holder(role: str, **fields: Any) -> Holder:
-        return Holder(name=names.next(role), group=role, **fields)
-
-    for ray_id, runs in work.runs.items():
-        own = [it for it in (by_id[run.id] for run in runs) if it.root == it.id and it.counted]
-        if (
-            ray_id not in work.announced
-            and any(it.reserved or it.id in users for it in own)
-            and endings.got_its_turn(ray_id)
-        ):
-            attempts = tuple(map(endings.attempt, own))
-            resources = getattr(work.submissions.get(ray_id), "resources", None)
-            yield holder(
-                own[0].role,
-                id=own[0].id,
-                kind=own[0].kind,
-                status="running" if attempts[-1].ending == "unfinished" else attempts[-1].ending,
-                error=next((attempt.error for attempt in reversed(attempts) if attempt.error), None),
-                bundles=(resources or {"GPU": own[0].reserved},),
-                attempts=attempts,
+    gpu_users = _roots_that_used_a_gpu(assignments, contexts)
+    for ray_id, tries in work.tries.items():
+        roots = [by_id[begun.id] for begun in tries if by_id[begun.id].root == begun.id and by_id[begun.id].counted]
+        has_gpu = any(root.reserved or root.id in gpu_users for root in roots)
+        if has_gpu and ray_id not in work.announced and endings.got_its_turn(ray_id):
+            yield _begun_holder(names.next(roots[0].role), roots, work.submissions.get(ray_id), endings)
+    for request in _without_turn(work, endings, by_id):
+        status, error = endings.without_turn(request)
+        if request.resources or (with_cpu_waiting and request.by == DRIVER and status == "pending"):
+            role = role_of(request.function)
+            yield Holder(
+                id=request.work,
+                name=names.next(role),
+                kind=request.kind,
+                group=role,
+                status=status,
+                error=error,
+                bundles=(request.resources,) if request.resources else (),
             )
 
-    trials = {run.id for it in work.submissions.values() if it.holder for run in work.runs.get(it.work, ())}
-    for ray_id, asked in work.submissions.items():
-        if ray_id in work.announced or endings.got_its_turn(ray_id) or work.unprobed.may_have_run(asked):
+
+def _begun_holder(name: str, tries: list[Assignment], request: Submitted | None, endings: Endings) -> Holder:
+    first, attempts = tries[0], tuple(map(endings.attempt, tries))
+    return Holder(
+        id=first.id,
+        name=name,
+        kind="actor" if first.kind == "actor" else "task",
+        group=first.role,
+        status="running" if attempts[-1].ending == "unfinished" else attempts[-1].ending,
+        error=next((attempt.error for attempt in reversed(attempts) if attempt.error), None),
+        bundles=((request and request.resources) or {"GPU": first.reserved},),
+        attempts=attempts,
+    )
+
+
+def _without_turn(work: WorkIndex, endings: Endings, by_id: dict[str, Assignment]) -> Iterator[Submitted]:
+    """The requests that never got their turn, other than those for announced holders and those of a trial's."""
+    requests = work.submissions.values()
+    trainables = {begun.id for request in requests if request.holder for begun in work.tries.get(request.work, ())}
+    for request in requests:
+        if request.work in work.announced or endings.got_its_turn(request.work) or work.unprobed.may_have_run(request):
             continue
-        if is_counted(asked.function) and getattr(by_id.get(asked.by or ""), "root", None) not in trials:
-            status, error = endings.without_turn(asked)
-            if asked.resources or (with_cpu_waiting and asked.by == DRIVER and status == "pending"):
-                bundles = (asked.resources,) if asked.resources else ()
-                yield holder(
-                    role_of(asked.function), id=ray_id, kind=asked.kind, status=status, error=error, bundles=bundles
-                )
+        asker = by_id.get(request.by or "")
+        if is_counted(request.function) and not (asker and asker.root in trainables):
+            yield request
 
 
 def _roots_that_used_a_gpu(assignments: Sequence[Assignment], contexts: Sequence[Context]) -> set[str | None]:
-    """A context that a task only inherits from the one before is not its use."""
+    """The roots under which some work had a context. One that a task only inherited counts if the task allocated in it."""
     moments: dict[str, list[float]] = defaultdict(list)
     for context in contexts:
         moments[context.process] += context.start, *(context.allocations or ())
     return {
-        it.root
-        for it in assignments
-        if it.process in moments and (it.kind != "task" or any(it.start <= at <= it.end for at in moments[it.process]))
+        work.root
+        for work in assignments
+        if work.process in moments
+        and (work.kind != "task" or any(work.start <= at <= work.end for at in moments[work.process]))
     }

@@ -1,24 +1,28 @@
-"""Tasks without a GPU, of which a script may run millions. The probe journals only the first of a kind in full.
+"""Leaves out the tasks without a GPU that add nothing to the evidence, before `index.py` keeps the events in memory.
 
-The journal is read two or three times, so that of the needless ones only those that wait for a worker are in memory.
+A script may run millions of such tasks. The probe journals the first of a kind in full, as `Assigned`, and the rest in
+short, as `Repeated`. One pass over the journal finds the needed tasks, and the last lets their events through. A pass
+between the two is made only if a process with repeated tasks used a GPU or started something. Of the needless tasks,
+only those that wait for a worker are ever in memory.
 """
 
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from placement_checks.observe.ids import process_of
 from placement_checks.observe.journal.events import Changed, Delegated, JournalEvent, SelfReading, Sighted, Started
 from placement_checks.observe.journal.work_events import Assigned, Cancelled, Raised, Repeated, Submitted, TaskEnded
 
 _Named = tuple[str | None, str]
-"""A process or an assignment, with its host."""
+"""The host and the key of a process or an assignment."""
 
 
 def with_repeats_resolved(read: Callable[[], Iterable[JournalEvent]], *, keep_waiting: bool) -> Iterator[JournalEvent]:
-    """Each `Repeated` task as an `Assigned` one, or not at all if it adds nothing to the evidence.
+    """The events, with each `Repeated` task as an `Assigned` one, or left out if it adds nothing to the evidence.
 
-    It adds nothing if it started nothing, ran in a process that never touched a GPU, and is like one before it.
-    `keep_waiting` keeps the tasks without a GPU that never ran.
+    A task adds nothing if it started nothing, ran in a process that never touched a GPU, and is like one before it.
+    Each call of `read` begins a new pass over the journal. `keep_waiting` keeps the tasks without a GPU that never ran.
     """
     needed = _needed_work(read, keep_waiting)
     last_assigned: dict[_Named, Assigned] = {}
@@ -41,17 +45,22 @@ def with_repeats_resolved(read: Callable[[], Iterable[JournalEvent]], *, keep_wa
 
 
 class _RepeatScan:
-    """One reading of the journal. A task's worker may write of it before the process that asked for it does."""
+    """What the first pass over the journal shows. Tasks are named by Ray's ids.
+
+    Two tasks are of one kind if one assignment asked for both, and they ran the same function in the same process. A
+    task's worker may write of it before the process that asked for it does.
+    """
 
     def __init__(self, events: Iterable[JournalEvent]) -> None:
         self.needed: set[str] = set()
-        self.telling: set[_Named] = set()
+        self.notable: set[_Named] = set()
         """The processes that were on a GPU, and the processes and assignments that started something."""
         self.repeaters: set[_Named] = set()
+        """The processes that had a `Repeated` task."""
         self.waiting: dict[str, str] = {}
-        """By whom each was asked for."""
+        """The tasks without a GPU that have not begun as `Repeated`, each with the assignment that asked for it."""
         self.waiting_for_group: set[str] = set()
-        self._early: dict[str, tuple[str | None, str, str]] = {}
+        self._begun_before_submission: dict[str, tuple[str | None, str, str]] = {}
         self._kinds: set[tuple[str | None, ...]] = set()
         served: dict[_Named, list[str]] = defaultdict(list)
         for event in events:
@@ -61,25 +70,25 @@ class _RepeatScan:
                 case Repeated():
                     self._repeated(event)
                 case Delegated() if event.is_new:
-                    self.telling.add((event.host, event.worker))
+                    self.notable.add((event.host, event.worker))
                 case Delegated():
                     served[event.host, event.process].append(event.worker)
                 case Started() | Sighted() | Changed() | Assigned():
-                    self.telling.update((event.host, name) for name in _told_of(event))
+                    self.notable.update((event.host, name) for name in _notable_in(event))
                     if isinstance(event, Assigned):
                         self.needed.add(event.work)
-        for host, process in served.keys() & self.telling:
-            self.telling.update((host, worker) for worker in served[host, process])
-        for work, place in self._early.items():  # retries, and tasks whose descent is lost
+        for host, process in served.keys() & self.notable:
+            self.notable.update((host, worker) for worker in served[host, process])
+        for work, place in self._begun_before_submission.items():  # retries, and tasks whose descent is lost
             self._keep_first(work, *place, None)
 
     def _submitted(self, event: Submitted) -> None:
         by = sys.intern(event.by or "")
-        self.telling.add((event.host, by))
+        self.notable.add((event.host, by))
         if event.resources or event.kind == "actor":
             self.needed.add(event.work)
-        elif place := self._early.pop(event.work, None):
-            self._keep_first(event.work, *place, by)
+        elif event.work in self._begun_before_submission:
+            self._keep_first(event.work, *self._begun_before_submission.pop(event.work), by)
         else:
             self.waiting[event.work] = by
             if event.group:
@@ -89,8 +98,9 @@ class _RepeatScan:
         self.repeaters.add((event.host, event.process))
         self.waiting_for_group.discard(event.work)
         place = event.host, sys.intern(event.process), sys.intern(event.function)
-        if (by := self.waiting.pop(event.work, None)) is None:
-            self._early[event.work] = place
+        by = self.waiting.pop(event.work, None)
+        if by is None:
+            self._begun_before_submission[event.work] = place
         else:
             self._keep_first(event.work, *place, by)
 
@@ -101,17 +111,21 @@ class _RepeatScan:
 
 
 def _needed_work(read: Callable[[], Iterable[JournalEvent]], keep_waiting: bool) -> set[str]:
-    survey = _RepeatScan(read())
-    needed, telling = survey.needed, survey.telling
-    needed.update(survey.waiting if keep_waiting else survey.waiting_for_group)
-    if any((host, name.partition("#")[0]) in survey.repeaters for host, name in telling):
-        repeats = (event for event in read() if isinstance(event, Repeated))
-        needed.update(it.work for it in repeats if (it.host, it.process) in telling or (it.host, it.id) in telling)
+    """Ray's ids for the tasks and actors whose events are to be kept."""
+    scan = _RepeatScan(read())
+    needed, notable = scan.needed, scan.notable
+    needed.update(scan.waiting if keep_waiting else scan.waiting_for_group)
+    if any((host, process_of(key) or key) in scan.repeaters for host, key in notable):
+        for event in read():
+            if isinstance(event, Repeated) and (
+                (event.host, event.process) in notable or (event.host, event.id) in notable
+            ):
+                needed.add(event.work)
     return needed
 
 
-def _told_of(event: SelfReading | Sighted) -> Iterator[str]:
-    """The processes that it shows on a GPU, and the processes and assignments that it names as a parent."""
+def _notable_in(event: SelfReading | Sighted) -> Iterator[str]:
+    """The process that the event shows on a GPU, and the processes and assignments that it names as its parents."""
     if isinstance(event, Sighted) or event.contexts or event.peak:
         yield event.process
     if isinstance(event, Started | Sighted) and event.worker:

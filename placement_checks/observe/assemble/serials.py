@@ -1,4 +1,4 @@
-"""Finds lines that are missing from a journal, by the numbers that each writer gives its own."""
+"""Counts the lines that are missing from a journal, for `index.py`, by the numbers that each writer gives its lines."""
 
 import bisect
 from collections import defaultdict
@@ -17,20 +17,22 @@ class _Hole(NamedTuple):
 
 
 class Serials:
-    """Follows one reading of a journal. Lines without a number, as in older journals, are passed over.
+    """The numbers that one pass over a journal has met. Pass the events through `following`, then ask `missing_before`.
 
     The threads of a process may write in another order than they took their numbers, so a number that was skipped is
-    missing only if it never comes. Lines that are lost from the end of a writer's leave no hole: `witnesses` has those.
+    missing only if it never comes. An event without a number is passed over. A loss of a writer's last lines leaves no
+    hole, and `silent_losses.py` looks for that.
     """
 
     def __init__(self) -> None:
         self._next: dict[str, int] = {}
         self._holes: dict[str, list[_Hole]] = defaultdict(list)
-        """By writer. Not number by number: the live window leaves out the lines of any number of tasks."""
+        """By writer. They are ranges, as the live window leaves out the lines of any number of tasks."""
 
     def following(self, events: Iterable[JournalEvent]) -> Iterator[JournalEvent]:
         for event in events:
-            if serial := vars(event).get(SERIAL):
+            serial = vars(event).get(SERIAL)
+            if serial:
                 writer, number = serial
                 self._note(writer, number, event.at)
             yield event
@@ -50,6 +52,7 @@ class Serials:
 
     @staticmethod
     def _fill(holes: list[_Hole], number: int) -> None:
+        """Takes a number that came late out of its hole."""
         position = bisect.bisect_right(holes, number, key=lambda hole: hole.numbers.start) - 1
         if position >= 0 and number in holes[position].numbers:
             numbers, at = holes[position]

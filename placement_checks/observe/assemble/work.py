@@ -1,10 +1,15 @@
-"""Ray's tasks and actors: what was asked for, what began, and what began where there was no probe."""
+"""Indexes Ray's tasks and actors for the rest of the assembly: what was asked for, and what began.
+
+The probe tells of most of that. A worker whose `runtime_env` starts another Python has no probe, and only Ray's tables
+tell of it. `UnprobedWorkers` makes of those what it can, and a gap of the rest.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from placement_checks.evidence.model import Gap
-from placement_checks.observe.assemble.log import Log, pid_of
+from placement_checks.observe.assemble.index import JournalIndex
+from placement_checks.observe.ids import nameless, pid_of
 from placement_checks.observe.journal.events import HostAdded, RayWorker, Sighted, Started
 from placement_checks.observe.journal.work_events import (
     ActorPlaced,
@@ -20,75 +25,85 @@ _HINT = "ran without the probe; does its runtime_env start another Python or a c
 
 
 class WorkIndex:
-    """An index of the journal's tasks and actors."""
+    """The journal's tasks and actors. "Work" is Ray's id for one of them, which stays the same over retries."""
 
-    def __init__(self, log: Log, *, is_script: bool) -> None:
-        self.submissions = {event.work: event for event in log.of(Submitted)}
-        self.announced = {event.work for event in log.of(HolderActor)}
+    def __init__(self, journal: JournalIndex, *, is_script: bool) -> None:
+        self.submissions = {event.work: event for event in journal.of(Submitted)}
+        """By work."""
+        self.announced = {event.work for event in journal.of(HolderActor)}
         """The actors of trials and of `actors:`."""
         self.announced.update(event.work for event in self.submissions.values() if event.holder)
-        probed = {event.worker_id: event.process for event in log.of(Joining) if event.worker_id}
-        self.unprobed = UnprobedWorkers(log, set(probed), self.submissions, self.announced, is_script)
+        probed = {event.worker_id: event.process for event in journal.of(Joining) if event.worker_id}
+        self.unprobed = UnprobedWorkers(journal, set(probed), self.submissions, self.announced, is_script)
         self.process_of = probed | self.unprobed.process_of
-        """By Ray's id for a worker."""
-        self.begun = {event.id: event for event in (*log.of(Assigned), *self.unprobed.actors.values())}
-        """By assignment. Work comes after the work that asked for it."""
-        self.runs: dict[str, list[Assigned]] = defaultdict(list)
-        """By Ray's id: several if it was retried or restarted."""
+        """Each worker's process, by Ray's id for the worker."""
+        self.begun = {event.id: event for event in (*journal.of(Assigned), *self.unprobed.actors.values())}
+        """The start of each assignment, by the assignment's id. Work comes after the work that asked for it."""
+        self.tries: dict[str, list[Assigned]] = defaultdict(list)
+        """The same events by work, which has several if it was retried or restarted."""
         for event in self.begun.values():
-            self.runs[event.work].append(event)
+            self.tries[event.work].append(event)
 
 
 class UnprobedWorkers:
-    """The workers in Ray's tables from which the probe said nothing. Its dictionaries are by Ray's id for a worker."""
+    """The workers in Ray's tables from which no probe spoke. Its dictionaries are by Ray's id for a worker.
+
+    `probed` are the ids of all other workers. `submissions` and `announced` are those of the `WorkIndex`.
+    """
 
     def __init__(
-        self, log: Log, probed: set[str], submissions: dict[str, Submitted], announced: set[str], is_script: bool
+        self,
+        journal: JournalIndex,
+        probed: set[str],
+        submissions: dict[str, Submitted],
+        announced: set[str],
+        is_script: bool,
     ) -> None:
-        self._log = log
-        self._died = {event.worker_id: event.at for event in reversed(log.of(WorkerDied))}
-        placed = {it.worker_id: it for it in log.of(ActorPlaced) if it.worker_id not in probed}
-        listed = {it.worker_id: it for it in reversed(log.of(WorkerListed)) if it.worker_id not in probed}
-        is_of_run = _whose_workers(log, listed.values())
-        listed = {worker: it for worker, it in listed.items() if is_of_run[worker] is not False}
-        self._first_word: dict[str, ActorPlaced | WorkerListed] = {**placed, **listed}
-        self.process_of = dict(self._processes()) if self._first_word else {}
+        self._journal = journal
+        self._died = {event.worker_id: event.at for event in reversed(journal.of(WorkerDied))}
+        placed = {event.worker_id: event for event in journal.of(ActorPlaced) if event.worker_id not in probed}
+        listed, of_run = _possibly_the_runs(journal, probed)
+        self._first_events: dict[str, ActorPlaced | WorkerListed] = {**placed, **listed}
+        self.process_of = dict(self._processes()) if self._first_events else {}
         # Such a worker inherits the driver's variables, so what it or its child does would pass for the driver's.
-        on_a_gpu = {process for event in log.of(Sighted) for process in (event.process, *event.ancestors)}
-        users = {worker for worker, process in self.process_of.items() if process in on_a_gpu}
+        on_a_gpu = {process for event in journal.of(Sighted) for process in (event.process, *event.ancestors)}
+        gpu_users = {worker for worker, process in self.process_of.items() if process in on_a_gpu}
         self.actors = {
             worker: self._as_assigned(actor, submissions.get(actor.work))
             for worker, actor in placed.items()
-            if actor.slots or actor.work in announced or worker in users
+            if actor.slots or actor.work in announced or worker in gpu_users
         }
-        """Those that have or use GPUs, or are a holder's own. The tables stand in for the probe's word."""
+        """The actors that have or use GPUs, or are a holder's own. The tables stand in for the probe's word."""
 
-        # The tables do not say which tasks a worker ran. Any of a script's may have had a GPU task, asked for by
-        # another. For the others it takes a GPU task that is missing, since they may not be ours.
-        seen = {event.work for event in log.of(Assigned)}
-        missing = (it.at for it in submissions.values() if it.kind == "task" and it.resources and it.work not in seen)
-        since = min(missing, default=log.end + 1)
-        scripts = {worker for worker in listed if is_script and is_of_run[worker]}
-        suspects = scripts | {worker for worker in users if is_of_run.get(worker)}
-        self._with_tasks = [
-            worker for worker in listed if worker not in placed and (worker in suspects or since <= self._end(worker))
+        # The tables do not say which tasks a worker ran. Any worker of a script may have had a GPU task that another
+        # asked for. Any other worker is suspected only if it used a GPU, or outlived the request of a missing GPU task.
+        suspects = of_run if is_script else of_run & gpu_users
+        missing_since = _first_missing_gpu_task(journal, submissions)
+        self._task_runners = [
+            worker
+            for worker in listed
+            if worker not in placed and (worker in suspects or missing_since <= self._end(worker))
         ]
-        self._last_end = max(map(self._end, self._with_tasks), default=-1)
+        """The workers that may have run a GPU task."""
+        self._last_end = max(map(self._end, self._task_runners), default=-1)
 
     def may_have_run(self, submission: Submitted) -> bool:
+        """Whether one of them may have run this task, which was not seen to begin."""
         return submission.kind == "task" and submission.at <= self._last_end
 
     def processes_with_tasks(self) -> set[str]:
-        return {self.process_of[worker] for worker in self._with_tasks}
+        return {self.process_of[worker] for worker in self._task_runners}
 
     def ends(self) -> dict[str, float]:
-        """By assignment, for the actors that died."""
-        return {it.id: max(it.at, self._died[worker]) for worker, it in self.actors.items() if worker in self._died}
+        """When each of the actors that died did so, by its assignment's id."""
+        return {
+            actor.id: max(actor.at, self._died[worker]) for worker, actor in self.actors.items() if worker in self._died
+        }
 
     def gaps(self) -> Iterator[Gap]:
-        for worker in (*self.actors, *self._with_tasks):
+        for worker in (*self.actors, *self._task_runners):
             who = f"the actor {self.actors[worker].function}" if worker in self.actors else "a worker of Ray's"
-            start = max(0, self._first_word[worker].at)
+            start = max(0, self._first_events[worker].at)
             yield Gap(
                 device=None,
                 start=start,
@@ -99,23 +114,25 @@ class UnprobedWorkers:
             )
 
     def _end(self, worker: str) -> float:
-        return self._died.get(worker, self._log.end)
+        return self._died.get(worker, self._journal.end)
 
     def _processes(self) -> Iterator[tuple[str, str]]:
-        """The sampler may have seen them, and the probe may have been in them before an exec."""
-        hosts = {event.node: event.host for event in self._log.of(Assigned)}
-        known: dict[int, list[Started | Sighted]] = defaultdict(list)
-        for sighting in self._log.of(Started, Sighted):
-            known[pid_of(sighting.process)].append(sighting)
-        for worker, event in self._first_word.items():
-            fitting = [it for it in known[event.pid] if it.host == hosts.get(event.node, it.host)]
-            nearest = min(fitting, key=lambda it: abs(it.at - event.at), default=None)
-            yield worker, nearest.process if nearest else f"{hosts.get(event.node, event.host)}/{event.pid}/0"
+        """Each worker with its process, which is nameless unless the sampler or a probe before an exec saw it."""
+        hosts = {event.node: event.host for event in self._journal.of(Assigned)}
+        by_pid: dict[int, list[Started | Sighted]] = defaultdict(list)
+        for sighting in self._journal.of(Started, Sighted):
+            by_pid[pid_of(sighting.process)].append(sighting)
+        for worker, event in self._first_events.items():
+            host = hosts.get(event.node)
+            fitting = [sighting for sighting in by_pid[event.pid] if host in (None, sighting.host)]
+            nearest = min(fitting, key=lambda sighting: abs(sighting.at - event.at), default=None)
+            yield worker, nearest.process if nearest else f"{host or event.host}/{nameless(event.pid)}"
 
     def _as_assigned(self, actor: ActorPlaced, submission: Submitted | None) -> Assigned:
+        """The event that a probe would have written as the actor began, as far as the tables can tell."""
         process = self.process_of[actor.worker_id]
         return Assigned(
-            at=max(self._first_word[actor.worker_id].at, submission.at if submission else 0),
+            at=max(self._first_events[actor.worker_id].at, submission.at if submission else 0),
             host=actor.host,
             process=process,
             id=f"{process}#0",
@@ -134,12 +151,29 @@ class UnprobedWorkers:
         )
 
 
-def _whose_workers(log: Log, workers: Iterable[WorkerListed]) -> dict[str, bool | None]:
-    """Whether each is the run's. On an existing cluster only a sampler can say, and it may have missed a brief one."""
-    hosts = {event.node: event.described["name"] for event in log.of(HostAdded) if event.node}
+def _possibly_the_runs(journal: JournalIndex, probed: set[str]) -> tuple[dict[str, WorkerListed], set[str]]:
+    """The listed workers without a probe that may be the run's, and the ids of those that certainly are.
+
+    On an existing cluster only a sampler can say whose a worker is, and it may have missed a brief one.
+    """
+    listed = {event.worker_id: event for event in reversed(journal.of(WorkerListed)) if event.worker_id not in probed}
+    hosts = {event.node: event.described["name"] for event in journal.of(HostAdded) if event.node}
     if not hosts:
-        return {worker.worker_id: True for worker in workers}
-    words: dict[tuple[str | None, int], set[bool]] = defaultdict(set)
-    for event in log.of(RayWorker):
-        words[event.host, pid_of(event.process)].add(event.of_run)
-    return {it.worker_id: max(words[hosts.get(it.node), it.pid], default=None) for it in workers}
+        return listed, set(listed)
+    seen = {(event.host, pid_of(event.process), event.of_run) for event in journal.of(RayWorker)}
+    of_run = set()
+    for worker, event in list(listed.items()):
+        if (hosts.get(event.node), event.pid, True) in seen:
+            of_run.add(worker)
+        elif (hosts.get(event.node), event.pid, False) in seen:
+            del listed[worker]
+    return listed, of_run
+
+
+def _first_missing_gpu_task(journal: JournalIndex, submissions: dict[str, Submitted]) -> float:
+    """When the first GPU task was asked for that was never seen to begin. It is after the end if there is none."""
+    begun = {event.work for event in journal.of(Assigned)}
+    return min(
+        (task.at for task in submissions.values() if task.kind == "task" and task.resources and task.work not in begun),
+        default=journal.end + 1,
+    )

@@ -1,4 +1,8 @@
-"""A Tune callback that looks at its own experiment from outside, for those who will not change how they launch."""
+"""A Tune callback that judges its own experiment, for those who will not change how they launch it.
+
+It has no probe. It looks at the cluster from outside, as `inspect` does (see `inspection/`), and adds what Tune tells
+it of the trials. `PlacementCallback` is what Tune calls, and `_Observer` does the looking.
+"""
 
 import contextlib
 import dataclasses
@@ -92,11 +96,13 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
     on_trial_error = on_trial_recover = on_trial_complete
 
     def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
-        if (observer := self._observer) is None:
+        observer = self._observer
+        if observer is None:
             return
         observer.note_step_end(trials)
         _warn(observer.complaints())
-        if news := observer.news():
+        news = observer.news()
+        if news:
             self._save(observer, trials, is_last=False)
             _warn(news)
             if self._fail_fast:
@@ -104,17 +110,20 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
                 raise PlacementFailedError(f"{news[0]} The evidence is in {self.evidence}.")
 
     def on_experiment_end(self, trials: list[Any], **_: Any) -> None:
-        if observer := self._observer:
-            self._observer = None
-            self._save(observer, trials, is_last=True)
-            if (result := self.result) and result.verdict in ("inconclusive", "error"):
-                undecided = (check.message for check in result.checks if check.verdict == "inconclusive")
-                reason = observer.why_cut_short or next(undecided, result.message)
-                _warn([Redactor.of({}).text(f"{result.verdict}: {reason}")])
-            elif result:
-                _warn(observer.unwarned(result))
+        observer, self._observer = self._observer, None
+        if observer is None:
+            return
+        result = self._save(observer, trials, is_last=True)
+        if result.verdict in ("inconclusive", "error"):
+            undecided = (check.message for check in result.checks if check.verdict == "inconclusive")
+            reason = observer.why_cut_short or next(undecided, result.message)
+            _warn([Redactor.of({}).text(f"{result.verdict}: {reason}")])
+        else:
+            _warn(observer.unwarned(result))
 
-    def _save(self, observer: "_Observer", trials: list[Any], *, is_last: bool) -> None:
+    def _save(self, observer: "_Observer", trials: list[Any], *, is_last: bool) -> Result:
+        """Saves and judges the evidence, and sets `result` and `evidence`. A failure to save is only a warning."""
+
         def gather() -> Evidence:
             evidence = observer.finish() if is_last else observer.so_far()
             self.result = judge(evidence if is_last else part_way(evidence))  # which stands if nothing can be saved
@@ -129,10 +138,15 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
             self.result = self.result or judge(_broken(error))
             _warn([f"The evidence of placement could not be saved: {summary(error)}"])
         _warn(observer.complaints())
+        return self.result
 
 
 class _Observer:
     """The looks at one experiment: every so often on a thread, and at once before a trial's process can go.
+
+    The callback makes one as an experiment begins. In Tune's thread it tells it of each step and trial, collects its
+    `news` and `complaints` after each step, and calls `finish` at the end. The first exception in here stops the
+    looking, and makes the outcome `broken`.
 
     The thread also saves the evidence so far. It holds the store's lock and then this one's, never the other way round.
     """
@@ -145,12 +159,13 @@ class _Observer:
         self._stop = threading.Event()
         self._cluster: InspectedCluster | None = None
         self._series: Series | None = None
-        self._fault: Exception | None = None
+        self._error: Exception | None = None
         self._experiment = Experiment()
         self._handled_before = sys.exc_info()[1]
         """The caller's own exception, if it runs `fit()` in an `except` block."""
         self.why_cut_short = ""
-        self._looked_at: set[str] = set()
+        """After `finish`, why the experiment or its observation did not reach its end, if it did not."""
+        self._trials_looked_at: set[str] = set()
         self._trial_of_actor: dict[str, Trial] = {}
         self._warned: set[object] = set()
         self._news: list[str] = []
@@ -169,20 +184,24 @@ class _Observer:
     def note_start(self, trial: Any) -> None:
         with self._guarded():
             self._experiment.trial_starts(trial)
-            self._looked_at.discard(trial.trial_id)
-            if actor := books.actor_of(trial):
+            self._trials_looked_at.discard(trial.trial_id)
+            actor = books.actor_of(trial)
+            if actor:
                 if actor in self._trial_of_actor:
                     self._look()  # so that what the actor's last trial left is not credited to this one
                 self._trial_of_actor[actor] = Trial(trial.trial_id, str(trial))
 
     def look_at(self, trial: Any, *, once: bool = False) -> None:
-        """A context lasts as long as its process, so a look at a trial's end sees even the briefest."""
-        if not (once and trial.trial_id in self._looked_at):
-            self._looked_at.add(trial.trial_id)
+        """Looks now, unless `once` is set and the trial has had such a look since it started.
+
+        A context lasts as long as its process, so a look at a trial's end sees even the briefest.
+        """
+        if not (once and trial.trial_id in self._trials_looked_at):
+            self._trials_looked_at.add(trial.trial_id)
             self._look()
 
     def news(self) -> list[str]:
-        """The findings since the last call."""
+        """The messages of the findings since the last call. They are taken one by one, as the thread may be adding."""
         return [self._news.pop(0) for _ in range(len(self._news))]
 
     def complaints(self) -> list[str]:
@@ -190,7 +209,7 @@ class _Observer:
         return [self._complaints.pop(0) for _ in range(len(self._complaints))]
 
     def store_for(self, trials: list[Any]) -> Store:
-        """Called in Tune's thread."""
+        """The experiment's store, which the first call makes. That is done in Tune's thread, as it reads a trial."""
         if self._store is None:
             where = Destination.of(trials, self._out)
             self._store = Store(where.parent, where.name, self._complaints.append, where.drafts)
@@ -202,20 +221,21 @@ class _Observer:
         for fault in result.faults:
             signs = [
                 f"{sign.check}: {sign.finding.message} {sign.finding.cause_text} {sign.finding.remedy}"
-                for sign in self._new(fault.signs)
+                for sign in self._unwarned_signs(fault.signs)
             ]
-            if followed := " ".join(sign.finding.message for sign in self._new(fault.consequences)):
+            followed = " ".join(sign.finding.message for sign in self._unwarned_signs(fault.consequences))
+            if followed:
                 first = signs[0] if signs else f"{fault.signs[0].check}: {fault.root.message}"
                 signs[:1] = [f"{first} What followed from it: {followed}"]
             messages += signs
         redactor = self._experiment.redactor(self._expect)
         return [redactor.text(message) for message in messages]
 
-    def _new(self, signs: tuple[Sign, ...]) -> Iterator[Sign]:
+    def _unwarned_signs(self, signs: tuple[Sign, ...]) -> Iterator[Sign]:
         for sign in signs:
-            found = sign.finding
-            # Not its message, in which a time or a size can grow.
-            key = (sign.check, found.cause, found.holders or tuple(str(row.pid) for row in found.rows))
+            finding = sign.finding
+            # The message is no part of the key, as a time or a size in it can grow.
+            key = (sign.check, finding.cause, finding.holders or tuple(str(row.pid) for row in finding.rows))
             if key not in self._warned:
                 self._warned.add(key)
                 yield sign
@@ -228,19 +248,22 @@ class _Observer:
     def _of_looks(self) -> Evidence:
         with self._lock:
             if self._series is None:
-                return _broken(self._fault)
+                return _broken(self._error)
             evidence = self._experiment.without_secrets(self._series.evidence)
-            return dataclasses.replace(evidence, outcome=_broken(self._fault).outcome) if self._fault else evidence
+            return dataclasses.replace(evidence, outcome=_broken(self._error).outcome) if self._error else evidence
 
     def finish(self) -> Evidence:
-        """Tune ends an experiment that has raised while it handles the exception, and says nothing of it."""
+        """Takes the last looks, and gives the final evidence.
+
+        If `fit()` was aborted, Tune calls this while it handles the exception, and says nothing of it.
+        """
         handled = sys.exc_info()[1]
         abort = None if handled is self._handled_before else handled
         self._stop.set()
         self._look()
         with self._lock:
             with self._guarded():
-                if self._series and not self._fault:
+                if self._series and not self._error:
                     self._series.settle()
             self.close()
             evidence = self._experiment.told_with(self._of_looks(), abort)
@@ -255,7 +278,7 @@ class _Observer:
 
     def _keep_looking(self) -> None:
         self._look(unless_stopped=True)
-        while not self._stop.wait(INTERVAL) and not self._fault and ray.is_initialized():
+        while not self._stop.wait(INTERVAL) and not self._error and ray.is_initialized():
             self._look(unless_stopped=True)
             if self._store and not self._stop.is_set():
                 with contextlib.suppress(Exception):  # Tune may change its trials as they are read; the next save does
@@ -263,7 +286,7 @@ class _Observer:
 
     def _look(self, *, unless_stopped: bool = False) -> None:
         with self._lock, self._guarded():
-            if self._fault or (unless_stopped and self._stop.is_set()):
+            if self._error or (unless_stopped and self._stop.is_set()):
                 return
             if self._series is None:
                 context = ray.get_runtime_context()
@@ -278,13 +301,15 @@ class _Observer:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
+        """Keeps an exception from reaching the experiment, and remembers the first."""
         try:
             yield
         except Exception as error:
-            self._fault = self._fault or error
+            self._error = self._error or error
 
 
 def _broken(error: Exception | None) -> Evidence:
+    """Evidence that shows nothing but this error."""
     outcome = Outcome(kind="broken", message=f"Placement could not be observed: {summary(error)}")
     return Evidence(scenario=Subject(name="tune", path=""), gpus="real", outcome=outcome, view="outside", shows=())
 

@@ -1,4 +1,14 @@
-"""Judges a cluster that is already running, from outside: `cluster` takes looks, and `history` makes them evidence."""
+"""Judges a cluster that is already running, from outside: with no probe, no journal, and no change to its jobs.
+
+`inspect` is what the command of that name calls, and the Tune callback (`callback.py`) is built from the same parts.
+The unit of observation is a look: one reading of Ray's books (which worker holds which GPU), of NVML and of /proc.
+
+- Taking looks: `cluster` takes one, with a `surveyor` on each node, and `series` decides when to take the next.
+- Making evidence: `recorder` adds up the looks. `hosts` names machines and cards, `containers` tells whose each
+  process on a card is, and `assignments` follows the work from look to look.
+- Saving it: `store` keeps the evidence on the disk, and `destination` chooses the callback's folder.
+- `experiment` adds Tune's own account of its trials, for the callback.
+"""
 
 import contextlib
 import math
@@ -21,6 +31,8 @@ from placement_checks.scenario.loading import read_expect
 
 @dataclass(frozen=True)
 class Inspected(api.Judged):
+    """The verdict of `inspect`, with the path of its evidence."""
+
     cards: tuple[CardUse, ...] = ()
     """Who was on each card at the last look."""
 
@@ -51,7 +63,7 @@ def inspect(
                 with contextlib.suppress(KeyboardInterrupt):
                     series = series.confirmed()
             interrupts.forget()
-            if series.history.unsettled:  # settling can take seconds
+            if series.recorder.unsettled:  # settling can take seconds
                 store.save_on_the_way(lambda: series.evidence, at_once=True)
             with contextlib.suppress(KeyboardInterrupt):
                 series.settle()
@@ -64,7 +76,10 @@ def inspect(
 def _keep_looking(series: Series, duration: float, store: Store, on_look: Callable[[Series], None]) -> None:
     until = time.monotonic() + duration
     try:
-        while (left := until - time.monotonic()) > 0:
+        while True:
+            left = until - time.monotonic()
+            if left <= 0:
+                return
             store.save_on_the_way(lambda: series.evidence)
             on_look(series)
             sleep(FOLLOWING_INTERVAL if math.isinf(left) else min(INTERVAL, left))
@@ -72,7 +87,7 @@ def _keep_looking(series: Series, duration: float, store: Store, on_look: Callab
                 return
     except (KeyboardInterrupt, BrokenPipeError):  # the latter once nobody reads what `on_look` prints
         if math.isfinite(duration):
-            series.history.stopped_early(left=max(until - time.monotonic(), 0))
+            series.recorder.stopped_early(left=max(until - time.monotonic(), 0))
     except BaseException:  # such as the `SystemExit` of a signal handler of the caller's own
         store.save_on_the_way(lambda: series.evidence, at_once=True)
         raise

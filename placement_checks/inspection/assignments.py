@@ -1,4 +1,7 @@
-"""The assignments and holders that a series of looks shows.
+"""Follows a cluster's work from look to look, and makes the evidence's assignments and holders of it for `recorder.py`.
+
+An assignment is a task, an actor's life, a subprocess or a driver, in one process. A holder is what a reservation
+belongs to: a trial with all its workers or, outside Tune, one actor or task.
 
 Ray's books and NVML cannot be read at one instant. So work counts only where the books show it both before and after
 the cards were read: a card that changes hands in between is then nobody's, and no collision.
@@ -11,22 +14,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from placement_checks.attribution.holder_names import HolderNames
 from placement_checks.evidence.model import Assignment, Attempt, DeviceId, Holder, ProcessId
 from placement_checks.inspection.cluster import NodeLook
-from placement_checks.inspection.containers import Container
+from placement_checks.inspection.containers import Container, ray_ids_of
 from placement_checks.observe import builders
 from placement_checks.observe.survey import ProcessState
 from placement_checks.ray_internals.books import ActorRecord, WorkerRecord, work_in_title
-
-_TRIAL_NAME = re.compile(r".+?_(?:[0-9a-f]{5}_\d{5}|[0-9a-f]{8})(?=_\d+_)")
+from placement_checks.ray_internals.conventions import TRIAL_NAME_PATTERN
 
 
 class TrialSign(enum.IntEnum):
     """What a trial is known by, from the weakest sign to the surest."""
 
     CLASS = enum.auto()
+    """Its actor's class is one of Tune's trainables."""
     FOLDER = enum.auto()
+    """Its process works in a trial's folder."""
     TUNE = enum.auto()
+    """Tune has told the callback which actor it has."""
 
 
 class Trial(NamedTuple):
@@ -62,11 +68,14 @@ class Busy:
 
     @property
     def devices(self) -> tuple[DeviceId, ...]:
-        return self.container.named_by(self.worker, self.state, self.node)[1]
+        return self.container.devices_of(self.worker, self.state, self.node)
 
 
 class Assignments:
-    """Each runs from the first look that saw it to the last.
+    """The assignments that the looks so far have shown. Each runs from the first look that saw it to the last.
+
+    For each look, the recorder calls `begin_look`, which fills `busy`. It then calls `of_worker`, `add_subprocess` and
+    `add_finished` for the work that belongs in the evidence. `so_far` may be called between looks.
 
     `told_by_tune` gives trials by their actors' ids. Its owner keeps it up to date.
     """
@@ -74,50 +83,56 @@ class Assignments:
     def __init__(self, told_by_tune: Mapping[str, Trial]) -> None:
         self._told_by_tune = told_by_tune
         self.busy: dict[str, Busy] = {}
-        """In the present look, by the worker's id."""
+        """The workers and drivers that are at work in the present look, by Ray's id."""
         self.seen: dict[ProcessId, tuple[ProcessState, Container]] = {}
         """The processes that have an assignment in the present look."""
         self._all: dict[str, Assignment] = {}
+        """By id. Their ends are in `_ends`, so that a look need not copy each that goes on."""
         self._ends: dict[str, float] = {}
         self._latest: dict[ProcessId, tuple[object, str]] = {}
-        """Each process's last assignment, with what tells that from its next."""
+        """For each process, the terms and the id of its last assignment. Other terms mean a new assignment."""
         self._holders: dict[str, Trial | str] = {}
         """By root assignment: its trial, or else its name."""
-        self._names = builders.HolderNames()
+        self._names = HolderNames()
         self._trial_of_actor: dict[str, Trial] = {}
         self._first_of_actor: dict[str, str] = {}
         """Each actor's first assignment."""
         self._present: dict[str, Assignment] = {}
+        """What `of_worker` has given in the present look, by Ray's id for the worker."""
         self._trainable_of_group: dict[str, Busy] = {}
         self._start = self._end = 0.0
 
     def __contains__(self, process: ProcessId) -> bool:
+        """Whether the process has ever had an assignment."""
         return process in self._latest
 
     def begin_look(
         self, start: float, end: float, containers: Iterable[Container], actors: dict[str, ActorRecord]
     ) -> None:
         self._start, self._end, self._present, self.seen = start, end, {}, {}
-        self.busy = {it.worker.id: it for container in containers for it in self._busy(container, actors)}
+        self.busy = {busy.worker.id: busy for container in containers for busy in self._busy_in(container, actors)}
         for busy in self.busy.values():
             busy.trial = self._trial_of(busy)
-        self._trainable_of_group = {it.worker.group: it for it in self.busy.values() if it.worker.group and it.trial}
+        self._trainable_of_group = {
+            busy.worker.group: busy for busy in self.busy.values() if busy.worker.group and busy.trial
+        }
 
     def of_worker(self, busy: Busy) -> Assignment:
-        """The one that it has in this look, which goes on from the last look if it can."""
-        if (worker := busy.worker).id not in self._present:
+        """Records and gives the worker's assignment in this look, which goes on from the last look's if it can."""
+        worker = busy.worker
+        if worker.id not in self._present:
             trainable = self._trainable_above(busy)
             root = self.of_worker(trainable).id if trainable else None
             terms = (worker.work, worker.slots, root)
             assignment = self._continued(busy.process, terms)
             holder = self._holders.get(assignment.id) if assignment else None
             if assignment is None or (busy.trial and isinstance(holder, Trial) and busy.trial.follows(holder)):
-                assignment = self._begun(busy, root)
+                assignment = self._new_assignment(busy, root)
             if worker.actor:
                 self._first_of_actor.setdefault(worker.actor, assignment.id)
             if busy.trial:
                 assignment = self._as_trainable(assignment, busy.trial)
-            self._present[worker.id] = self._note(assignment, terms, busy.state, busy.container)
+            self._present[worker.id] = self._record(assignment, terms, busy.state, busy.container)
         return self._present[worker.id]
 
     def add_subprocess(self, worker: Assignment, state: ProcessState, container: Container) -> None:
@@ -125,11 +140,12 @@ class Assignments:
         child = self._continued(process, worker.id) or builders.subprocess_of(
             worker, name=self._next_id(process), process=process, start=self._start, end=self._end
         )
-        self._note(child, worker.id, state, container)
+        self._record(child, worker.id, state, container)
 
     def add_finished(self, state: ProcessState, container: Container, *, is_worker: bool, job: str | None) -> None:
-        """Work that was over by this look, of which nothing else is known."""
-        name = self._next_id(process := container.process_id(state))
+        """Records work that was over by this look, and of which nothing else is known. Its assignment has no length."""
+        process = container.process_id(state)
+        name = self._next_id(process)
         finished = Assignment(
             id=name,
             process=process,
@@ -141,9 +157,10 @@ class Assignments:
             worker=name,
             job=job,
         )
-        self._note(finished, name, state, container)
+        self._record(finished, name, state, container)
 
     def so_far(self) -> tuple[tuple[Assignment, ...], tuple[Holder, ...]]:
+        """Gives `Evidence.assignments` and `Evidence.holders`."""
         self._name_the_short_lived()
         assignments = {name: dataclasses.replace(known, end=self._ends[name]) for name, known in self._all.items()}
         roots: dict[object, list[Assignment]] = {}
@@ -157,13 +174,13 @@ class Assignments:
         return self._all[assignment.id]
 
     def _name_the_short_lived(self) -> None:
-        """A trainable that looks saw only while it was starting, before Tune told whose it is."""
+        """Gives its trial to each trainable that looks saw only while it was starting, before Tune said whose it is."""
         for actor, name in self._first_of_actor.items():
             holder, trial = self._holders.get(name), self._told_by_tune.get(actor)
             if trial and holder and not (isinstance(holder, Trial) and holder.source is TrialSign.TUNE):
                 self._as_trainable(self._all[name], trial)
 
-    def _busy(self, container: Container, actors: dict[str, ActorRecord]) -> Iterator[Busy]:
+    def _busy_in(self, container: Container, actors: dict[str, ActorRecord]) -> Iterator[Busy]:
         for node in container.nodes:
             after = {worker.id: worker for worker in node.after}
             for worker in node.before:
@@ -171,13 +188,15 @@ class Assignments:
                 if not (state and (worker.work or worker.is_driver) and after.get(worker.id) == worker):
                     continue
                 actor = actors.get(worker.actor or "")
+                function = _function(worker, actor, state)
                 # A worker that has its lease, and has not begun, does not yet say what it is.
-                if (function := _function(worker, actor, state)) or container.process_id(state) in self:
+                if function or container.process_id(state) in self:
                     yield Busy(worker, state, node, container, actor, function or "task")
 
     def _trial_of(self, busy: Busy) -> Trial | None:
-        """By the surest sign that its actor has ever shown: a trainable may leave its folder."""
-        if (actor := busy.worker.actor) is None:
+        """The trial whose trainable the worker is, by the surest sign that it has ever shown: it may leave its folder."""
+        actor = busy.worker.actor
+        if actor is None:
             return None
         owner = self._owner(busy)
         if owner and owner.state.trial_folder and owner.state.trial_folder == busy.state.trial_folder:
@@ -193,19 +212,19 @@ class Assignments:
         return None if owner is None or owner.worker.is_driver else owner
 
     def _trainable_above(self, busy: Busy) -> Busy | None:
-        """By who asked for an actor, and else by the placement group."""
+        """The trainable that the worker works under, found by who asked for each actor, or else by placement group."""
         above: Busy | None = busy
-        for _ in range(len(self.busy)):
+        for _ in self.busy:  # a bound, in case the links form a circle
             if above is None or above.trial:
                 break
             above = self._owner(above) or self._trainable_of_group.get(above.worker.group or "")
         return None if above is busy or above is None or not above.trial else above
 
-    def _begun(self, busy: Busy, root: str | None) -> Assignment:
+    def _new_assignment(self, busy: Busy, root: str | None) -> Assignment:
         worker, state, name = busy.worker, busy.state, self._next_id(busy.process)
         kind: Literal["driver", "actor", "task"] = "driver" if worker.is_driver else "actor" if worker.actor else "task"
         role = builders.role_of(busy.function)
-        ray_ids, assigned = busy.container.named_by(worker, state, busy.node)
+
         if root is None and kind != "driver" and not busy.trial:
             numbered = self._names.next(role)
             self._holders[name] = (busy.actor and busy.actor.name) or numbered
@@ -220,8 +239,8 @@ class Assignments:
             root=None if worker.is_driver else root or name,
             worker=name,
             reserved=round(sum(share for _, share in worker.slots), 4),
-            ray_ids=ray_ids,
-            assigned=assigned,
+            ray_ids=ray_ids_of(worker, state, busy.node),
+            assigned=busy.devices,
             node=busy.node.node.id,
             slots=tuple(slot for slot, _ in worker.slots),
             group=worker.group,
@@ -234,10 +253,12 @@ class Assignments:
         return f"{process}#{len(self._all)}"
 
     def _continued(self, process: ProcessId, terms: object) -> Assignment | None:
+        """The process's last assignment, if that was on the same terms."""
         last_terms, name = self._latest.get(process, (None, ""))
         return self._all[name] if last_terms == terms else None
 
-    def _note(self, assignment: Assignment, terms: object, state: ProcessState, container: Container) -> Assignment:
+    def _record(self, assignment: Assignment, terms: object, state: ProcessState, container: Container) -> Assignment:
+        """Notes that this look has seen the assignment. One without a length keeps its end."""
         self._all[assignment.id] = assignment
         self._ends[assignment.id] = self._end if assignment.start < assignment.end else assignment.end
         self._latest[assignment.process] = terms, assignment.id
@@ -246,6 +267,7 @@ class Assignments:
 
 
 def _function(worker: WorkerRecord, actor: ActorRecord | None, state: ProcessState) -> str | None:
+    """What the worker runs, as `builders.role_of` takes it. None if it does not say yet."""
     if worker.is_driver:
         return "driver"
     if actor:
@@ -257,8 +279,10 @@ def _function(worker: WorkerRecord, actor: ActorRecord | None, state: ProcessSta
 
 
 def _trial_shown_by(busy: Busy) -> Trial | None:
-    if folder := busy.state.trial_folder:
-        match = _TRIAL_NAME.match(folder)  # the rest of it is the trial's config
+    """The trial that the worker's own folder or class points to."""
+    folder = busy.state.trial_folder
+    if folder:
+        match = re.match(TRIAL_NAME_PATTERN, folder)  # the rest of it is the trial's config
         return Trial(f"{busy.worker.job}/{folder}", match[0] if match else folder, TrialSign.FOLDER)
     if busy.actor and busy.actor.is_trainable:
         function = busy.actor.name or "trainable"  # it names itself after its function, once it is up
@@ -267,7 +291,10 @@ def _trial_shown_by(busy: Busy) -> Trial | None:
 
 
 def _holder(known_as: Trial | str, roots: list[Assignment]) -> Holder:
-    """It stands as it was last seen, running: no look shows how work ended, only that it is no longer there."""
+    """The holder with these root assignments as its attempts.
+
+    It stands as running, as it was last seen. No look shows how work ended, only that it is no longer there.
+    """
     first = roots[0]
     holder = Holder(
         id=first.id,

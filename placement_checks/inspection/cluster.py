@@ -1,7 +1,8 @@
-"""Looks at a running cluster: Ray's books, then the cards, then the books again.
+"""Takes looks at a running cluster, for `series.py`: it reads Ray's books, then the cards, then the books again.
 
-Nodes in this container are surveyed directly. Any other gets an actor without resources, which goes when this process
-does.
+Ray's books say which worker holds which GPU, and can be read from anywhere. The cards and /proc can be read only on
+their own node, by a surveyor (`surveyor.py`). A node in this process's container gets one directly. Any other gets it
+as an actor without resources, which goes when this process does.
 """
 
 import dataclasses
@@ -22,23 +23,28 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
 from placement_checks.inspection import surveyor
 from placement_checks.observe.survey import NodeFacts, Survey
-from placement_checks.ray_internals import books, names
+from placement_checks.ray_internals import books
 from placement_checks.run.cluster.surroundings import check_reachable
 
 _Answer = TypeVar("_Answer")
 _FIRST_PATIENCE, _PATIENCE = 60.0, 5.0  # without persistence mode, NVML is slow to start
 _SURVEY_MODULES = (
     *("errors", "startup", "startup.wrapping", "observe", "observe.ids", "observe.procfs", "observe.survey", "gpu"),
+    "ray_internals.conventions",
     *(f"gpu.{name}" for name in ("inventory", "libcuda", "loader", "masks", "nvml", "rows", "throwaway")),
 )
+"""All of this package that `observe/survey.py` imports."""
 _HOW_TO_RUN = "Run it on a node of the cluster, in Ray's container and as the user that started Ray"
 
 
 @dataclass
 class NodeLook:
+    """What one look showed of one node. `before` and `after` are its workers on either side of the `survey`."""
+
     node: books.NodeRecord
     machine: NodeFacts | None = None
     before: list[books.WorkerRecord] = field(default_factory=list)
@@ -52,17 +58,23 @@ class NodeLook:
 
 @dataclass(frozen=True)
 class Look:
+    """One look at the whole cluster. Its times are on the monotonic clock."""
+
     began: float
     surveyed: float
     """After the first reading of all the books, and before the second."""
     ended: float
     nodes: list[NodeLook]
     actors: dict[str, books.ActorRecord]
-    """One counts as up only if it was so throughout."""
+    """By id. An actor counts as up only if it was so throughout the look."""
 
 
 class InspectedCluster:
-    """Raises `HarnessError`, with the cause and the fix, if the cluster cannot be looked at."""
+    """A connection to a running cluster. Call `look` any number of times, and then `close`.
+
+    Making it and `look` raise `HarnessError`, with the cause and the fix, if the cluster cannot be looked at. Trouble
+    with a single node is only that node's `error`, and the next look tries it again.
+    """
 
     def __init__(self, address: str | None) -> None:
         import ray
@@ -75,7 +87,7 @@ class InspectedCluster:
                 f"The cluster runs Ray {self.versions['ray']}, and this Python has Ray {ray.__version__}. Install"
                 f" placement-checks beside the cluster's Ray, or `pip install ray=={self.versions['ray']}` here."
             )
-        names.self_test(tune=False, outside=True)
+        ray_internals.self_test(tune=False, outside=True)
         self._surveyors: dict[str, Any] = {}
         self._machines: dict[str, NodeFacts] = {}
         self._threads = ThreadPoolExecutor(32)
@@ -86,20 +98,23 @@ class InspectedCluster:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def look(self) -> Look:
-        nodes = [NodeLook(node) for node in self._books.nodes()]
-        for gone in self._surveyors.keys() - {it.node.id for it in nodes}:
+        living = self._books.nodes()
+        for gone in self._surveyors.keys() - {node.id for node in living}:
             self._dismiss(gone)
-        self._send_surveyors([it.node for it in nodes if it.node.id not in self._surveyors], [it.node for it in nodes])
-        self._each(nodes, self._describe)
+        self._send_surveyors(living)
+        nodes = [NodeLook(node) for node in living]
+        self._on_each(nodes, self._describe)
         earlier, began = self._books.actors(), time.monotonic()
-        self._each(nodes, self._read_before)
+        self._on_each(nodes, self._read_before)
         surveyed = time.monotonic()
-        self._each(nodes, self._survey)
-        self._each(nodes, self._read_after)
+        self._on_each(nodes, self._survey)
+        self._on_each(nodes, self._read_after)
         ended = time.monotonic()
-        return Look(began, surveyed, ended, nodes, _throughout(earlier, self._books.actors()))
+        return Look(began, surveyed, ended, nodes, _up_throughout(earlier, self._books.actors()))
 
-    def _each(self, nodes: list[NodeLook], step: Callable[[NodeLook], None]) -> None:
+    def _on_each(self, nodes: list[NodeLook], step: Callable[[NodeLook], None]) -> None:
+        """Takes a step of the look on all nodes at once, but for those on which an earlier step has failed."""
+
         def attempt(look: NodeLook) -> None:
             try:
                 step(look)
@@ -125,6 +140,7 @@ class InspectedCluster:
         look.silent = min(look.silent, silent)
 
     def _ask(self, node: books.NodeRecord, pids: list[int] | None, kind: type[_Answer], patience: float) -> _Answer:
+        """The answer of the node's surveyor, as a `kind`. `pids` and `patience` are as for `Surveyor.ask`."""
         import ray
 
         asked = self._surveyors[node.id]
@@ -141,9 +157,12 @@ class InspectedCluster:
             raise HarnessError(answer["error"])
         return msgspec.convert(answer, kind, str_keys=True)
 
-    def _send_surveyors(self, new: list[books.NodeRecord], nodes: list[books.NodeRecord]) -> None:
+    def _send_surveyors(self, nodes: list[books.NodeRecord]) -> None:
+        """Starts a surveyor on each node that has none."""
         elsewhere = []
-        for node in new:
+        for node in nodes:
+            if node.id in self._surveyors:
+                continue
             if surveyor.find_raylet(node.id):
                 self._surveyors[node.id] = surveyor.Surveyor(node.id)
             else:
@@ -161,6 +180,7 @@ class InspectedCluster:
             self._surveyors[node.id] = remote.options(scheduling_strategy=there).remote(node.id, code)
 
     def _join(self, nodes: list[books.NodeRecord]) -> None:
+        """Makes this process a driver of the cluster, which it must be to start actors."""
         import ray
 
         if ray.is_initialized():
@@ -169,7 +189,8 @@ class InspectedCluster:
             raise HarnessError(
                 f"/proc shows no raylet of the cluster that may be read, and none can be joined. {_HOW_TO_RUN}."
             )
-        if (python := self.versions["python"]).split(".")[:2] != list(platform.python_version_tuple()[:2]):
+        python = self.versions["python"]
+        if python.split(".")[:2] != list(platform.python_version_tuple()[:2]):
             raise HarnessError(f"The cluster runs Python {python}, and this is {platform.python_version()}. Use that.")
         # Under `uv run`, Ray would upload the working folder.
         os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL="minor")
@@ -184,13 +205,14 @@ class InspectedCluster:
                 signal.signal(signal.SIGTERM, on_termination)
 
     def _dismiss(self, node: str) -> None:
-        """An actor ends as its handle goes."""
+        """Ends the node's surveyor. One that is an actor ends as its handle goes."""
         self._machines.pop(node, None)
-        if isinstance(dismissed := self._surveyors.pop(node, None), surveyor.Surveyor):
+        dismissed = self._surveyors.pop(node, None)
+        if isinstance(dismissed, surveyor.Surveyor):
             dismissed.close()
 
 
-def _throughout(
+def _up_throughout(
     earlier: dict[str, books.ActorRecord], later: dict[str, books.ActorRecord]
 ) -> dict[str, books.ActorRecord]:
     """The actors of two readings, of which only those that were up in both count as up."""
@@ -202,6 +224,7 @@ def _throughout(
 
 
 def _resolved(address: str | None) -> str:
+    """The address of the cluster, which has been seen to answer. By default it is the one on this machine."""
     if address in (None, "auto"):
         try:
             address = books.find_address()
@@ -214,10 +237,13 @@ def _resolved(address: str | None) -> str:
 
 
 def _survey_code() -> bytes:
+    """A zip file from which a node without this package can import the survey."""
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as files:
-        for name in ("pynvml", "placement_checks", *(f"placement_checks.{it}" for it in _SURVEY_MODULES)):
-            if (spec := importlib.util.find_spec(name)) and spec.origin:
+        files.writestr("placement_checks/ray_internals/__init__.py", "")  # the real one imports all of its package
+        for name in ("pynvml", "placement_checks", *(f"placement_checks.{module}" for module in _SURVEY_MODULES)):
+            spec = importlib.util.find_spec(name)
+            if spec and spec.origin:
                 ending = "/__init__.py" if spec.submodule_search_locations else ".py"
                 files.write(spec.origin, name.replace(".", "/") + ending)
     return archive.getvalue()

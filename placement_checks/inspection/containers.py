@@ -1,4 +1,4 @@
-"""What one look shows of the processes in one container: which of them each row of NVML's is, and whose that is.
+"""Tells from one look which process each row of NVML's is, and whose that process is. `recorder.py` asks it.
 
 From outside, a process belongs to a worker or a driver if it descends from it. A daemon has lost its parent, so it is
 known by what it inherited: the process group, the log file, and Ray's variables. Where those leave a choice of owners,
@@ -12,12 +12,13 @@ from typing import Literal
 
 from placement_checks.evidence.model import DeviceId, ProcessId
 from placement_checks.inspection.cluster import NodeLook
+from placement_checks.observe.ids import nameless
 from placement_checks.observe.survey import ProcessState, SurveyedRow
 from placement_checks.ray_internals.books import NO_JOB, WorkerRecord
 
 Origin = Literal["run", "before", "mps", "unknown"]
 Sightings = list[tuple[WorkerRecord, NodeLook]]
-"""What the books said of one worker or driver, before and after the cards were read."""
+"""What Ray's books said of one worker or driver, before and after the cards were read."""
 
 _HOST_NAMESPACE = "pid:[4026531836]"
 """Linux gives this fixed number to its first PID namespace, whose PIDs NVML lists."""
@@ -33,16 +34,22 @@ class Container:
         self.name, self._host, self.nodes = name, host, nodes
         self.processes: dict[int, ProcessState] = {}
         self.unreadable: dict[DeviceId, str] = {}
+        """The cards that NVML could not read, with its error."""
         self._forks: dict[int, list[int]] = {}
         self._mps_servers: set[int | None] = set()
         self._sightings: dict[int, Sightings] = defaultdict(list)
+        self._workers: dict[int, WorkerRecord] = {}
+        """The first sighting of each worker and driver. Both of these are by PID."""
         rows: dict[DeviceId, dict[int, SurveyedRow]] = {}
         for node in nodes:
             for worker in (*node.before, *node.after):
                 self._sightings[worker.pid].append((worker, node))
-            self.processes |= node.survey.processes if node.survey else {}
-            self._forks |= node.survey.forks if node.survey else {}
-            for uuid, card in node.survey.cards.items() if node.survey else ():
+                self._workers.setdefault(worker.pid, worker)
+            if node.survey is None:
+                continue
+            self.processes |= node.survey.processes
+            self._forks |= node.survey.forks
+            for uuid, card in node.survey.cards.items():
                 self._mps_servers.add(card.mps_server)
                 if card.error:
                     self.unreadable[f"{host}/{uuid}"] = card.error
@@ -50,11 +57,12 @@ class Container:
                     rows.setdefault(f"{host}/{uuid}", {}).update({row.pid: row for row in card.rows})
         self.rows = {device: list(by_pid.values()) for device, by_pid in rows.items()}
         self._raylets = {node.machine.raylet for node in nodes if node.machine}
-        self._pid_of_worker = {found[0][0].id: pid for pid, found in self._sightings.items()}
+        self._pid_of_worker = {worker.id: pid for pid, worker in self._workers.items()}
 
         listed = {row.pid for on_card in self.rows.values() for row in on_card}
-        self.behind_rows = {pid: state for pid in listed if (state := self._behind_row(pid, earlier.get(pid)))}
-        """By listed PID. Empty if NVML's PIDs are another namespace's, since any match is then chance."""
+        states = {pid: self._behind_row(pid, earlier.get(pid)) for pid in listed}
+        self.behind_rows = {pid: state for pid, state in states.items() if state}
+        """The process behind each listed PID. Empty if NVML's PIDs are another namespace's: any match is chance."""
         self.unnamed = listed - self._mps_servers - self.behind_rows.keys()
         """The listed PIDs that name no process, although the others can be trusted."""
         if self.unnamed and not self._has_own_pids():
@@ -64,18 +72,19 @@ class Container:
         return f"{self.name}/{state.key}"
 
     def state_of(self, row: SurveyedRow) -> ProcessState:
-        return self.behind_rows.get(row.pid) or ProcessState(key=f"{row.pid}/0", title="", is_readable=False)
+        """The process behind the row, or a blank one if its PID names none."""
+        return self.behind_rows.get(row.pid) or ProcessState(key=nameless(row.pid), title="", is_readable=False)
 
     def is_gone(self, pid: int) -> bool:
         """Whether the listed process is known to have died."""
         return pid in self.behind_rows and (pid not in self.processes or pid in self._forks)
 
     def forks_of(self, pid: int) -> list[ProcessState]:
-        """Those that keep the rows of a process that is gone."""
+        """The living forks of a dead process, which keep its rows in NVML's list."""
         return [self.processes[fork] for fork in self._forks.get(pid, ()) if fork in self.processes]
 
     def workers_above(self, pid: int, state: ProcessState) -> Sightings:
-        """Those of the worker or driver that the listed process is, or can be shown to descend from.
+        """The sightings of the worker or driver that the listed process is, or can be shown to descend from.
 
         A driver under a worker with GPUs counts as its subprocess, as that of a job with `entrypoint_num_gpus` does.
         """
@@ -83,19 +92,18 @@ class Container:
             return []
         driver: Sightings = []
         for candidate in self._line_of_descent(pid, state):
-            sightings = self._sightings.get(candidate)
-            if not sightings or not self._may_descend(state, candidate):
-                continue
-            if not sightings[0][0].is_driver:
-                return driver if driver and not sightings[0][0].slots else sightings
-            driver = driver or sightings
+            worker = self._workers.get(candidate)
+            if worker and self._may_descend(state, candidate):
+                if not worker.is_driver:
+                    return driver if driver and not worker.slots else self._sightings[candidate]
+                driver = driver or self._sightings[candidate]
         return driver
 
     def is_raylets_child(self, state: ProcessState) -> bool:
         return not self._raylets.isdisjoint(state.ancestors[:1])
 
     def origin_of(self, row: SurveyedRow, state: ProcessState, is_new: bool) -> Origin:
-        """For a process that no worker accounts for. `is_new`: the first look did not see it."""
+        """Whose a process is that no worker accounts for. `is_new` says that the first look did not see it."""
         if row.pid in self._mps_servers:
             return "mps"
         if not self._raylets.isdisjoint(state.ancestors):
@@ -104,35 +112,32 @@ class Container:
             return "unknown" if self._may_have_living_worker(state) else "run"
         return "unknown" if is_new or not state.title or self._may_be_drivers_orphan(state) else "before"
 
-    def named_by(
-        self, worker: WorkerRecord, state: ProcessState, node: NodeLook
-    ) -> tuple[tuple[str, ...], tuple[DeviceId, ...]]:
-        """Ray's ids for its slots, and their devices. Ray maps slots through the mask that a worker began with."""
-        machine, slots = node.machine, [slot for slot, _ in worker.slots]
-        if not slots or machine is None or machine.inventory is None:
-            return tuple(map(str, slots)), ()
-        mask, order = (state.mask, state.order) if state.is_readable else (machine.mask, machine.order)
-        items = None if mask is None else [item for item in mask.split(",") if item]
-        ids = [str(slot) for slot in slots] if items is None else items
-        if items is not None and max(slots) < len(items):  # for a slot beyond it, Ray gives the whole mask
-            ids = [items[slot] for slot in slots]
-        uuids = (uuid for ray_id in ids for uuid in machine.inventory.visible(ray_id, order))
-        return tuple(ids), tuple(f"{self._host}/{uuid}" for uuid in dict.fromkeys(uuids))
+    def devices_of(self, worker: WorkerRecord, state: ProcessState, node: NodeLook) -> tuple[DeviceId, ...]:
+        """The devices that Ray has given the worker, whose process is `state`."""
+        machine = node.machine
+        if machine is None or machine.inventory is None:
+            return ()
+        order = state.order if state.is_readable else machine.order
+        uuids = (
+            uuid for ray_id in ray_ids_of(worker, state, node) for uuid in machine.inventory.visible(ray_id, order)
+        )
+        return tuple(f"{self._host}/{uuid}" for uuid in dict.fromkeys(uuids))
 
     def hidden_workers(self) -> Iterator[int]:
         """The PIDs of workers that held GPUs throughout, and whose own mask /proc does not show."""
         for pid, sightings in self._sightings.items():
-            if len(sightings) == 2 and sightings[0][0] == sightings[1][0] and sightings[0][0].slots:
+            if len(sightings) == 2 and sightings[0][0] == sightings[1][0] and self._workers[pid].slots:
                 state = self.processes.get(pid)
                 if state is None or not state.is_readable:
                     yield pid
 
     def _behind_row(self, pid: int, earlier: ProcessState | None) -> ProcessState | None:
+        """The process behind a listed PID. `earlier` is the last look's answer, which outlasts it and its parents."""
         state, forks = self.processes.get(pid), self.forks_of(pid)
         if earlier and (state is None or forks):
             return earlier
         if forks:  # no look saw it alive, but its forks have inherited all that tells whose it was
-            return dataclasses.replace(forks[0], key=state.key if state else f"{pid}/0")
+            return dataclasses.replace(forks[0], key=state.key if state else nameless(pid))
         if state and earlier and state.key == earlier.key:
             return dataclasses.replace(state, ancestors=earlier.ancestors)
         return state
@@ -141,17 +146,18 @@ class Container:
         """Whether NVML lists this container's PIDs, although some of its rows name no process."""
         if any(node.machine and node.machine.pid_namespace == _HOST_NAMESPACE for node in self.nodes):
             return True
-        rays, is_on_own_card = set(), False
+        rays_pids, is_on_own_card = set(), False
         for device, on_card in self.rows.items():
             for row in on_card:
-                for worker, node in self.workers_above(row.pid, state := self.state_of(row)):
-                    rays.add(row.pid)
-                    is_on_own_card |= device in self.named_by(worker, self.processes.get(worker.pid, state), node)[1]
+                state = self.state_of(row)
+                for worker, node in self.workers_above(row.pid, state):
+                    rays_pids.add(row.pid)
+                    is_on_own_card |= device in self.devices_of(worker, self.processes.get(worker.pid, state), node)
         # One of the host's PIDs may equal a worker's by chance, but hardly two, or one on that very worker's card.
-        return (is_on_own_card or len(rays) > 1) and len(self.behind_rows) >= len(self.unnamed)
+        return (is_on_own_card or len(rays_pids) > 1) and len(self.behind_rows) >= len(self.unnamed)
 
     def _line_of_descent(self, pid: int, state: ProcessState) -> Iterator[int]:
-        """The process, those above it, and then those that it has inherited something from."""
+        """The PIDs of the process, of its ancestors, and then of those whose log or process group it has inherited."""
         for candidate in (pid, *state.ancestors):
             if candidate in self._raylets:  # above it may be the driver that started Ray
                 break
@@ -164,12 +170,15 @@ class Container:
             yield state.group
 
     def _may_descend(self, state: ProcessState, pid: int) -> bool:
-        """Not if that PID was given anew, nor from a driver that has only adopted the orphan of a worker."""
+        """Whether the process can descend from the worker or driver with this PID.
+
+        It cannot if it is the older of the two, or if it is a worker's orphan that a driver has only adopted.
+        """
         above = self.processes.get(pid)
         if above is None:
             return True
         is_of_a_worker = state.raylet in self._raylets and above.raylet != state.raylet
-        return above.started <= state.started and not (self._sightings[pid][0][0].is_driver and is_of_a_worker)
+        return above.started <= state.started and not (self._workers[pid].is_driver and is_of_a_worker)
 
     def _may_have_living_worker(self, daemon: ProcessState) -> bool:
         """Whether a worker that still has GPUs may have started it."""
@@ -183,13 +192,26 @@ class Container:
 
     def _may_be_drivers_orphan(self, state: ProcessState) -> bool:
         """Whether it, or a process above it, is younger than a driver and sits where that driver's orphans go."""
-        line = [state, *filter(None, map(self.processes.get, state.ancestors))]
-        drivers = [self.processes.get(pid) for pid, found in self._sightings.items() if found[0][0].is_driver]
+        lineage = [state, *filter(None, map(self.processes.get, state.ancestors))]
+        drivers = [self.processes.get(pid) for pid, worker in self._workers.items() if worker.is_driver]
         return any(
             orphan.started > driver.started
             and orphan.user == driver.user
             and orphan.terminal in (None, driver.terminal)
             and set(orphan.ancestors[:1]) & set(driver.ancestors)  # only an ancestor can adopt
             for driver in filter(None, drivers)
-            for orphan in line
+            for orphan in lineage
         )
+
+
+def ray_ids_of(worker: WorkerRecord, state: ProcessState, node: NodeLook) -> tuple[str, ...]:
+    """What `ray.get_gpu_ids()` gives in the worker. Ray maps its slots through the mask that its process began with."""
+    machine, slots, mask = node.machine, [slot for slot, _ in worker.slots], None
+    if slots and machine and machine.inventory:
+        mask = state.mask if state.is_readable else machine.mask
+    if mask is None:
+        return tuple(map(str, slots))
+    ray_ids = tuple(filter(None, mask.split(",")))
+    if max(slots) >= len(ray_ids):  # for a slot beyond the mask, Ray gives the whole mask
+        return ray_ids
+    return tuple(ray_ids[slot] for slot in slots)

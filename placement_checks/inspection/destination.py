@@ -1,4 +1,7 @@
-"""Where the callback's results go: into the user's `out`, or beside the experiment's own, which may be in a bucket."""
+"""Chooses where the Tune callback's results go: into the user's `out`, or into the experiment's own folder.
+
+That folder may be in remote storage. The results are then written to the driver's copy of it, and uploaded.
+"""
 
 import posixpath
 import shutil
@@ -14,7 +17,7 @@ _NAME = "placement-checks"
 
 @dataclass(frozen=True)
 class Destination:
-    """The folder `name` under `parent`, as `Store` takes them."""
+    """The folder `name` under `parent`. The first three fields are as `Store` takes them."""
 
     parent: Path
     name: str = _NAME
@@ -24,7 +27,7 @@ class Destination:
 
     @classmethod
     def of(cls, trials: list[Any], out: Path | None) -> "Destination":
-        """Only a trial knows the experiment's folder."""
+        """The destination for an experiment with these trials. Only a trial knows the experiment's folder."""
         if out or not trials:
             return cls(out or Path(RESULTS_FOLDER))
         storage = trials[0].storage
@@ -36,7 +39,7 @@ class Destination:
         return cls(copy, f"{_NAME}.{time.strftime('%Y-%m-%d_%H-%M-%S')}", drafts=copy.parent, remote=storage)
 
     def upload(self, folder: Path) -> None:
-        """For the final results, since Tune's last upload comes before it tells callbacks of the end."""
+        """Copies the final results to remote storage, if any. Tune's last upload comes before it calls the callback."""
         if self.remote is None or folder.parent != self.parent:
             return
         filesystem, there = self.remote.storage_filesystem, posixpath.join(self.remote.experiment_fs_path, folder.name)

@@ -1,4 +1,4 @@
-"""Tune's own account of an experiment, which adds to the looks what they cannot show.
+"""Keeps Tune's own account of an experiment for the callback, and adds it to the evidence of the looks from outside.
 
 Tune knows what each trial asked for and how it ended, whether or not a look saw it. But its last word cannot be taken
 as it is: when `fit()` is aborted, it marks the trials that it cuts off as terminated, like those that finished. So an
@@ -29,36 +29,43 @@ class _Life:
     """One trial, from when Tune added it."""
 
     trial: Any
+    """Tune's `Trial`."""
     requests: list[list[dict[str, float]]] = field(default_factory=list)
     """Its bundles at each start. A scheduler may change them."""
     ending: Literal["completed", "failed"] | None = None
 
     @property
     def fewest_gpus(self) -> int:
+        """The fewest devices that any of its requests needs."""
         totals = (sum(bundle.get("GPU", 0) for bundle in bundles) for bundles in self.requests)
         return math.ceil(round(min(totals, default=0), 4))
 
 
 class Experiment:
-    """The callback tells it of Tune's loop, in Tune's thread, and at the end has it complete the evidence."""
+    """What Tune has said of an experiment's trials, with the secrets in their configs.
+
+    The callback calls `step_begins`, `trial_starts` and `step_ends` in Tune's thread. It passes evidence through
+    `told_with` before each save, which the thread that looks may do too.
+    """
 
     def __init__(self) -> None:
         self._lives: dict[str, _Life] = {}
         self._unended: list[_Life] = []
-        self._known = 0
+        self._trials_met = 0
         """How many of Tune's trials have been met. Tune only ever adds to its list."""
         self._settings: set[Setting] = set()
         self._secrets: set[str] = set()
-        """Those in the trials' configs."""
+        """The secrets among the settings of the trials' configs."""
 
     def step_begins(self, trials: list[Any]) -> None:
-        """A trial that is over before any step has seen it is from an earlier run, which this one restores."""
-        self._add([trial for trial in trials[self._known :] if trial.status not in _ENDINGS])
-        self._known = len(trials)
+        """Notes the new trials. One that is over before any step is from an earlier run, which this one restores."""
+        self._add([trial for trial in trials[self._trials_met :] if trial.status not in _ENDINGS])
+        self._trials_met = len(trials)
 
     def step_ends(self, trials: list[Any]) -> None:
-        self._add(trials[self._known :])
-        self._known = len(trials)
+        """Notes the new trials, and those that this step of Tune's loop has ended."""
+        self._add(trials[self._trials_met :])
+        self._trials_met = len(trials)
         for life in self._unended:
             life.ending = _ENDINGS.get(life.trial.status)
         self._unended = [life for life in self._unended if life.ending is None]
@@ -69,7 +76,7 @@ class Experiment:
         self._lives[trial.trial_id].requests.append(bundles_of(trial))
 
     def redactor(self, expect: dict[str, Any]) -> Redactor:
-        """One that also knows the secrets of the configs, which a trial's name or error may repeat."""
+        """A redactor that also knows the secrets of the configs, which a trial's name or error may repeat."""
         redactor = Redactor.of({"expect": expect})
         redactor.learn(self._secrets.copy())  # the thread that looks may be asking
         return redactor
@@ -78,12 +85,18 @@ class Experiment:
         return self.redactor(evidence.scenario.expect).within(evidence)
 
     def told_with(self, evidence: Evidence, abort: BaseException | None) -> Evidence:
-        """The looks' evidence with all that Tune knows. `abort` is the exception that ends `fit()`, if one does."""
-        life_of = self._lives_of(evidence.holders)
-        holders = [_told(holder, life_of[holder.id]) if holder.id in life_of else holder for holder in evidence.holders]
+        """The looks' evidence with all that Tune knows, and without secrets.
+
+        `abort` is the exception that ends `fit()`, if one does.
+        """
+        life_of = self._lives_by_holder(evidence.holders)
+        holders = [
+            _with_tunes_account(holder, life_of[holder.id]) if holder.id in life_of else holder
+            for holder in evidence.holders
+        ]
         seen = {life.trial.trial_id for life in life_of.values()}
         failed = [life for life in self._lives.values() if life.ending == "failed"]
-        holders += [_told(_unseen(life), life) for life in failed if life.trial.trial_id not in seen]
+        holders += [_with_tunes_account(_unseen(life), life) for life in failed if life.trial.trial_id not in seen]
 
         # Of other holders, such as a server beside the trials, Tune knows no more than the looks do.
         shows: list[Sight] = []
@@ -117,40 +130,45 @@ class Experiment:
             self._settings.add(setting)
             self._secrets |= secrets.in_setting(*setting)
 
-    def _lives_of(self, holders: tuple[Holder, ...]) -> dict[str, _Life]:
-        """By the holder's id. Tune never says which actor was a trial's if it did not start, but its folder does."""
+    def _lives_by_holder(self, holders: tuple[Holder, ...]) -> dict[str, _Life]:
+        """The trial behind each holder that is one, by the holder's id.
+
+        Tune never says which actor a trial had if that did not start. The holder then has the trial's name from its
+        folder, which serves if no other trial bears it.
+        """
         bearers = Counter(str(life.trial) for life in self._lives.values())
         by_name = {str(life.trial): life for life in self._lives.values() if bearers[str(life.trial)] == 1}
-        found = {holder.id: self._lives.get(holder.id) or by_name.get(holder.name) for holder in holders}
-        return {holder: life for holder, life in found.items() if life}
+        life_of = {holder.id: self._lives.get(holder.id) or by_name.get(holder.name) for holder in holders}
+        return {holder: life for holder, life in life_of.items() if life}
 
-    def _outcome(self, of_looks: Outcome, abort: BaseException | None) -> Outcome:
-        if of_looks.kind == "broken":
-            return of_looks
+    def _outcome(self, outcome_of_looks: Outcome, abort: BaseException | None) -> Outcome:
+        if outcome_of_looks.kind == "broken":
+            return outcome_of_looks
         if abort:
             return Outcome(kind="finished", message=f"The experiment was aborted by {summary(abort).rstrip('.')}.")
         if self._unended:
             names = wording.some([str(life.trial) for life in self._unended])
             return Outcome(kind="finished", message=f"The experiment was cut short before the end of {names}.")
-        return of_looks
+        return outcome_of_looks
 
     def _unproven_use(self, evidence: Evidence, life_of: dict[str, _Life]) -> Iterator[str]:
         """Why trials that reserved GPUs cannot pass. Looks can show that a GPU was used, and never that it was not."""
         attempts: dict[str, list[HolderAttempt]] = defaultdict(list)
         for attempt in Attribution(evidence).attempts:
-            if life := life_of.get(attempt.holder.id):
-                attempts[life.trial.trial_id].append(attempt)
+            if attempt.holder.id in life_of:
+                attempts[life_of[attempt.holder.id].trial.trial_id].append(attempt)
         use_is_asked = evidence.scenario.expect.get("reserved_gpus_used") is not False
         names: dict[str, list[str]] = defaultdict(list)
         for trial_id, life in self._lives.items():
             may_be_doubted = life.requests and (use_is_asked or not attempts[trial_id])
-            if may_be_doubted and (doubt := _doubt_of_use(life, attempts[trial_id])):
+            doubt = _doubt_of_use(life, attempts[trial_id]) if may_be_doubted else None
+            if doubt:
                 names[doubt].append(str(life.trial))
         return (f"{wording.some(trials)} {doubt}" for doubt, trials in names.items())
 
 
 def _doubt_of_use(life: _Life, attempts: list[HolderAttempt]) -> str | None:
-    """None if one attempt was seen using as many GPUs as it reserved, or the trial had none."""
+    """Why the trial's use of GPUs is in doubt. None if it reserved none, or an attempt was seen using all of them."""
     with_gpus = [attempt for attempt in attempts if attempt.assigned]
     if not with_gpus and not life.fewest_gpus:
         return None
@@ -167,10 +185,11 @@ def _doubt_of_use(life: _Life, attempts: list[HolderAttempt]) -> str | None:
 
 
 def _unseen(life: _Life) -> Holder:
+    """The holder for a trial that no look saw."""
     return Holder(id=life.trial.trial_id, name=str(life.trial), kind="trial", group="trials", status="pending")
 
 
-def _told(holder: Holder, life: _Life) -> Holder:
+def _with_tunes_account(holder: Holder, life: _Life) -> Holder:
     """The holder with its trial's config, request and ending."""
     bundles = life.requests[-1] if life.requests else bundles_of(life.trial)
     holder = dataclasses.replace(holder, config=config_of(life.trial), bundles=tuple(bundles))

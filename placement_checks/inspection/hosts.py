@@ -1,4 +1,8 @@
-"""Names a cluster's hosts, containers and cards, so that what several raylets share is still one thing."""
+"""Names a cluster's hosts, containers and cards for `recorder.py`, so that what several raylets share is one thing.
+
+A host is one kernel, with its cards. A container is one PID namespace on a host, with its processes. Either can have
+several of Ray's nodes, and a host name tells neither apart for certain.
+"""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -11,19 +15,21 @@ from placement_checks.observe.survey import NodeFacts, ProcessState
 
 
 class Hosts:
-    """What all the looks so far have shown of the machines."""
+    """What the looks so far have shown of the machines. The recorder passes each look to `containers`."""
 
     def __init__(self) -> None:
         self._names: dict[object, str] = {}
+        """A host's by its kernel, and a container's by its kernel and PID namespace."""
         self._taken: Counter[str] = Counter()
         self._devices: dict[DeviceId, Device] = {}
         self._offered: set[DeviceId] = set()
         self._undescribed: set[str] = set()
         """The host names of the nodes with GPUs that did not say, at the last look, which cards those are."""
         self._behind_rows: dict[str, dict[int, ProcessState]] = {}
+        """Each container's `behind_rows` at its last look."""
         self._drivers: set[str] = set()
         self.nodes: dict[str, tuple[DeviceId, ...]] = {}
-        """As `Evidence.nodes`."""
+        """The cards of each node, as in `Evidence.nodes`."""
         self.is_simulated = False
         self.present: set[DeviceId] = set()
         """The cards of the nodes that lived at the last look."""
@@ -37,14 +43,17 @@ class Hosts:
         return {"driver": ", ".join(sorted(self._drivers))} if self._drivers else {}
 
     def containers(self, look: Look) -> list[Container]:
+        """Notes the look's cards, and groups the nodes that it could read by their containers."""
         together: dict[tuple[str, str], list[NodeLook]] = defaultdict(list)
-        self.present = set()
-        self._undescribed = {node.node.hostname for node in look.nodes if node.node.gpus and node.machine is None}
+        self.present, self._undescribed = set(), set()
         for node in look.nodes:
-            if machine := node.machine:
+            machine = node.machine
+            if machine:
                 self._add_cards(node, machine)
                 if node.error is None:
                     together[self._container(machine), self._host(machine)].append(node)
+            elif node.node.gpus:
+                self._undescribed.add(node.node.hostname)
         containers = [
             Container(name, host, nodes, self._behind_rows.get(name, {})) for (name, host), nodes in together.items()
         ]
@@ -52,7 +61,7 @@ class Hosts:
         return containers
 
     def is_offered(self, device: DeviceId) -> bool:
-        """False only for a card that no raylet on its host can hand out."""
+        """Whether Ray may hand out the card. That is denied only if no raylet on its host can."""
         return device in self._offered or (device in self._devices and self._devices[device].host in self._undescribed)
 
     def offered_by(self, node: NodeLook) -> list[DeviceId]:
@@ -83,13 +92,14 @@ class Hosts:
         return self._name(machine.kernel, machine.hostname)
 
     def _container(self, machine: NodeFacts) -> str:
-        """The first of a kernel's has the host's own name."""
+        """The name of the machine's container. The first container on a host has the host's own name."""
         key, host = (machine.kernel, machine.pid_namespace), self._host(machine)
         if key not in self._names and ("first", machine.kernel) not in self._names:
             self._names[key] = self._names["first", machine.kernel] = host
         return self._name(key, machine.hostname)
 
     def _name(self, key: object, wanted: str) -> str:
+        """The lasting name for the key: the `wanted` one, with a number if another key has that already."""
         if key not in self._names:
             self._taken[wanted] += 1
             self._names[key] = wanted if self._taken[wanted] == 1 else f"{wanted}#{self._taken[wanted]}"

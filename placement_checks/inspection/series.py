@@ -1,4 +1,4 @@
-"""A series of looks at one cluster, and when to look again."""
+"""Takes a series of looks at one cluster, and decides when another is needed, for `inspect` and the Tune callback."""
 
 import contextlib
 import datetime
@@ -9,27 +9,34 @@ from typing import Any
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.tolerances import RELEASE_GRACE
+from placement_checks.checks import catalogue
 from placement_checks.checks.judge import judge
 from placement_checks.errors import HarnessError
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import InspectedCluster
-from placement_checks.inspection.history import LookHistory
+from placement_checks.inspection.recorder import LookRecorder
 from placement_checks.report.cards import CardUse, uses
 from placement_checks.run.signals import interrupts
 
 INTERVAL = 2.0
 """Seconds between the looks of a longer series."""
 FOLLOWING_INTERVAL = 4.0
-"""The same for one without an end, which must cost the job next to nothing."""
+"""Seconds between the looks of a series without an end, which must cost the job next to nothing."""
 _SECOND_LOOK = 0.3
+"""Seconds before a look that is to confirm or to settle what the last one showed."""
 _LONGEST_SETTLING = RELEASE_GRACE + 1
 _MOST_OF_A_CORE = 0.02
-"""What judging the looks so far may take, which grows with them."""
+"""The share of one core that judging the looks so far may take. Each judgement takes longer than the last."""
 
 
 class Series:
-    """It begins with one look. Raises `HarnessError` if that shows nothing of any node."""
+    """The looks at one cluster, and their `evidence`.
+
+    Making it takes the first look, and raises `HarnessError` if that shows nothing of any node. Its owner then calls
+    `look` at its own pace, or `confirmed` if one look is all that it wants, and `settle` at the end. `job` and `trials`
+    are as for `LookRecorder`.
+    """
 
     def __init__(
         self,
@@ -40,7 +47,7 @@ class Series:
         trials: Mapping[str, Trial] | None = None,
     ) -> None:
         self._cluster = cluster
-        self.history = LookHistory(time.monotonic(), job, trials)
+        self.recorder = LookRecorder(time.monotonic(), job, trials)
         self._judge_at = 0.0
         self._heading = Evidence(
             scenario=Subject(name=name, path=cluster.address, expect=expect or {}),
@@ -52,53 +59,58 @@ class Series:
         look = cluster.look()
         if look.nodes and all(node.error for node in look.nodes):
             raise HarnessError(f"{look.nodes[0].node.hostname} cannot be looked at: {look.nodes[0].error}.")
-        self.history.add(look)
+        self.recorder.add(look)
 
     @property
     def evidence(self) -> Evidence:
-        return self.history.evidence(self._heading)
+        return self.recorder.evidence(self._heading)
 
     def cards(self, evidence: Evidence) -> tuple[CardUse, ...]:
-        return uses(Attribution(evidence), since=self.history.last_whole_look)
+        """Who was on each card at the last look, by this series's `evidence`."""
+        return uses(Attribution(evidence), since=self.recorder.last_whole_look)
 
     @contextlib.contextmanager
     def judging(self) -> Iterator[bool]:
-        """Around a judgement of the looks so far. It says whether one is due, and puts the next off by what it took."""
+        """Wraps a judgement of the looks so far. It says whether one is due, and delays the next by what this took."""
         began, used = time.monotonic(), time.thread_time()
-        yield (is_due := began >= self._judge_at)
+        is_due = began >= self._judge_at
+        yield is_due
         if is_due:
             self._judge_at = began + (time.thread_time() - used) / _MOST_OF_A_CORE
 
     def look(self) -> bool:
-        """Whether the cluster is still there."""
+        """Takes another look, and says whether the cluster is still there."""
         try:
-            self.history.add(self._cluster.look())
+            self.recorder.add(self._cluster.look())
         except HarnessError as error:
-            self.history.doubt(f"the cluster stopped answering. {error}")
+            self.recorder.doubt(f"the cluster stopped answering. {error}")
             return False
         return True
 
     def settle(self) -> None:
-        """A context that no work accounts for is a leak only if it stays: its worker may be starting, or exiting."""
+        """Follows the contexts that no work accounts for, until they go or their grace is over.
+
+        Such a context is a leak only if it stays, as its worker may be starting or exiting.
+        """
         until = time.monotonic() + _LONGEST_SETTLING
         with contextlib.suppress(HarnessError):  # the context is then still open, which is a doubt
-            while self.history.unsettled and time.monotonic() < until:
+            while self.recorder.unsettled and time.monotonic() < until:
                 sleep(_SECOND_LOOK)
-                self.history.add(self._cluster.look(), only=self.history.unsettled)
+                self.recorder.add(self._cluster.look(), only=self.recorder.unsettled)
 
     def confirmed(self) -> "Series":
-        """This one, unless it has a failure that one look alone showed: then a second one, taken a moment later."""
-        failed = [check for check in judge(self.evidence).failed if check.name != "released"]
+        """This series or, if it fails on the word of a single look, a new one that is begun a moment later."""
+        failed = [check for check in judge(self.evidence).failed if not catalogue.check_traits(check.name).has_grace]
         if not failed:
             return self
         sleep(_SECOND_LOOK)
         second = Series(self._cluster, expect=self._heading.scenario.expect)
         if not judge(second.evidence).failed:
-            second.history.doubt(f"a look just before found what this one does not. {failed[0].message}")
+            second.recorder.doubt(f"a look just before found what this one does not. {failed[0].message}")
         return second
 
 
 def sleep(seconds: float) -> None:
-    """The only time at which a signal that is held back is let in, so that no look is left half added."""
+    """Sleeps between two looks. Only then is a signal that was held back let in, so no look is left half added."""
     with interrupts.allowed():
         time.sleep(seconds)

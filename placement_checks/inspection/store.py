@@ -1,4 +1,4 @@
-"""Keeps the evidence of a series of looks on the disk, from its first look to its last."""
+"""Keeps the evidence of a series of looks on the disk from first to last, for `inspect` and the Tune callback."""
 
 import contextlib
 import dataclasses
@@ -16,12 +16,12 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.report import artifacts
 
 _MOST_OF_THE_TIME = 0.01
-"""What saving on the way may take, which grows with the evidence."""
+"""The share of the time that saving on the way may take. Each save takes longer than the last."""
 _NOT_THE_END = "this was saved while the looks still went on, and what came after it is not known"
 
 
 def part_way(evidence: Evidence) -> Evidence:
-    """With a gap for all that is yet to come, so that it can fail and cannot pass."""
+    """The evidence with a gap for all that is yet to come, so that it can fail and cannot pass."""
     rest = Gap(device=None, start=evidence.duration, end=evidence.duration, reason=_NOT_THE_END, kind="unobserved")
     return dataclasses.replace(evidence, gaps=(*evidence.gaps, rest))
 
@@ -44,7 +44,7 @@ class Store:
         self._has_ended = False
 
     def save_on_the_way(self, gather: Callable[[], Evidence], *, at_once: bool = False) -> None:
-        """If it is due. That no disk takes it is no error yet, since one may have room again by the end."""
+        """Saves the evidence if that is due. A failure is no error yet, since a disk may have room again by the end."""
         with self._turn:
             began = time.monotonic()
             if self._has_ended or (began < self._due_at and not at_once):
@@ -56,7 +56,10 @@ class Store:
                 self._due_at = began + (time.monotonic() - began) / _MOST_OF_THE_TIME
 
     def save(self, gather: Callable[[], Evidence], *, is_last: bool, always_with_page: bool = False) -> api.Judged:
-        """With its reports. Raises `HarnessError`, which gives the verdict, if no disk takes the evidence."""
+        """Saves the evidence with its reports, and gives its verdict. After the last, `save_on_the_way` does nothing.
+
+        Raises `HarnessError`, whose message has the verdict, if no disk takes the evidence.
+        """
         with self._turn:
             self._has_ended = is_last
             evidence = gather() if is_last else part_way(gather())
@@ -73,22 +76,24 @@ class Store:
             return judged
 
     def _write(self, evidence: Evidence) -> Path:
-        """Into its own folder or, while that does not take it, into a spare one."""
-        redactor = Redactor.of({})
+        """Writes into the store's own folder or, while that does not take it, into a spare one. Gives the file."""
+
+        def save_in(folder: Path, drafts: Path | None = None) -> Path:
+            files.save(evidence, folder / files.FILE_NAME, Redactor.of({}), drafts=drafts)
+            return folder / files.FILE_NAME
+
         try:
             self._folder = self._folder or artifacts.new_folder(self._parent, self._name)
-            files.save(evidence, self._folder / files.FILE_NAME, redactor, drafts=self._drafts)
-            return self._folder / files.FILE_NAME
+            return save_in(self._folder, self._drafts)
         except OSError as error:
             problem = f"{self._folder}: the evidence cannot be written there: {error.strerror}"
         except PlacementChecksError as error:
             problem = str(error)
         try:
-            self._spare = self._spare or writing.spare_folder()
-            is_first = not (self._spare / files.FILE_NAME).exists()
-            files.save(evidence, self._spare / files.FILE_NAME, redactor)
+            if self._spare:
+                return save_in(self._spare)
+            self._spare = writing.in_spare_folder(save_in)
         except OSError as error:
             raise HarnessError(f"{problem}. Nor do the temporary files take it: {error.strerror}.") from None
-        if is_first:
-            self._say(f"{problem}. For as long as that lasts, it goes to {self._spare}.")
+        self._say(f"{problem}. For as long as that lasts, it goes to {self._spare}.")
         return self._spare / files.FILE_NAME

@@ -1,6 +1,8 @@
-"""Starts a node's survey beside its raylet, and passes questions to it.
+"""Runs the survey of one node (`observe/survey.py`) in a process beside its raylet, and passes questions to it.
 
-It travels to other nodes by value, as an actor, so it imports nothing but the standard library.
+`cluster.py` has one `Surveyor` for each node. The survey gets the raylet's environment, so that it sees the cards as
+Ray does, and a process of its own, so that an NVML that hangs can be given up on. This module travels to other nodes by
+value, as an actor, so it imports nothing but the standard library.
 """
 
 import contextlib
@@ -14,23 +16,23 @@ _NOT_INHERITED = ("PYTHONHOME", "PLACEMENT_CHECKS_RUN", "PLACEMENT_CHECKS_SCRIPT
 
 
 def find_raylet(node_id: str) -> int | None:
-    """Its PID, if it is in this process's container and /proc shows its environment."""
+    """The PID of the node's raylet, if that is in this process's container and /proc shows its environment."""
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if _read(pid, "comm") == b"raylet\n" and f"--node_id={node_id}".encode() in _read(pid, "cmdline"):
-                spaces = [(f"/proc/{pid}/ns/{it}", f"/proc/self/ns/{it}") for it in ("pid", "mnt")]
-                if _read(pid, "environ") and all(os.readlink(its) == os.readlink(own) for its, own in spaces):
-                    return int(pid)
+            is_raylet = _read(pid, "comm") == b"raylet\n" and f"--node_id={node_id}".encode() in _read(pid, "cmdline")
+            if is_raylet and _read(pid, "environ") and _namespaces(pid) == _namespaces("self"):
+                return int(pid)
     return None
 
 
 class Surveyor:
-    """Every answer is a line of JSON. The survey ends when this process does, however that goes."""
+    """The survey's process on one node. It ends at `close`, or when this process does, however that goes."""
 
     def __init__(self, node_id: str, code: bytes | None = None) -> None:
         """`code` is a zip file of the survey's modules, for a node that lacks them. It stays in memory."""
         self._survey: subprocess.Popen[bytes] | None = None
-        if (raylet := find_raylet(node_id)) is None:
+        raylet = find_raylet(node_id)
+        if raylet is None:
             return
         entries = (os.fsdecode(entry).partition("=") for entry in _read(str(raylet), "environ").split(b"\0") if entry)
         environment = {name: value for name, _, value in entries if name and name not in _NOT_INHERITED}
@@ -51,7 +53,10 @@ class Surveyor:
         )
 
     def ask(self, pids: list[int] | None, patience: float) -> bytes:
-        """With None, which comes first and once, the answer describes the machine."""
+        """A line of JSON: a `Survey` that includes these PIDs or, if none comes within `patience` seconds, an `error`.
+
+        The first question must be None, and no other may be. Its answer is the `NodeFacts`.
+        """
         survey = self._survey
         if survey is None or survey.stdin is None or survey.stdout is None:
             return _error(
@@ -64,7 +69,8 @@ class Surveyor:
             if not select.select([survey.stdout], [], [], patience)[0]:
                 self.close()  # a late answer would be taken for the next one's
                 return _error(f"NVML did not answer within {patience:.0f} s")
-            if answer := survey.stdout.readline():
+            answer = survey.stdout.readline()
+            if answer:
                 return answer
         return _error(f"the process that reads its cards ended with status {survey.wait()}")
 
@@ -74,9 +80,14 @@ class Surveyor:
 
 
 def _nameless_file() -> int:
+    """The descriptor of a new file that is only in memory, and that nothing leaves behind."""
     if hasattr(os, "memfd_create"):  # conda builds its Pythons for a C library that lacks it
         return os.memfd_create("survey")
     return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
+
+
+def _namespaces(pid: str) -> list[str]:
+    return [os.readlink(f"/proc/{pid}/ns/{kind}") for kind in ("pid", "mnt")]
 
 
 def _read(pid: str, name: str) -> bytes:

@@ -6,24 +6,16 @@ both kinds of evidence, so neither side spells these by itself.
 
 import dataclasses
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from placement_checks.evidence.model import Assignment, Device, DeviceId, Gap, ProcessId
 from placement_checks.gpu.inventory import InstalledCard, Inventory
+from placement_checks.ray_internals.conventions import DATA_WORKER_PATTERN, ROLES, SERVE_REPLICA_PATTERN
 from placement_checks.ray_internals.libraries import DATA_OPERATOR
 
-_ROLES = {
-    "EnvRunner": "env runner",
-    "RolloutWorker": "env runner",
-    "_WrappedExecutable": "learner",
-    "AggregatorActor": "aggregator",
-    "RayTrainWorker": "train worker",
-    "TrainController": "train controller",
-}
-"""By how the name of one of Ray's own classes ends."""
-_SERVE_REPLICA = re.compile(r"\bServeReplica:[^:]*:(?P<deployment>.+)")
-_DATA_OPERATOR = re.compile(rf"{re.escape(DATA_OPERATOR)}(.+)|ray\.data\..*?MapWorker\((.+)\)(?:\.__init__)?")
+_SERVE_REPLICA = re.compile(SERVE_REPLICA_PATTERN)
+_DATA_OPERATOR = re.compile(f"{re.escape(DATA_OPERATOR)}(.+)|{DATA_WORKER_PATTERN}")
+"""Matches a task or an actor of Ray Data. The operator's name is in the first group or the second."""
 _PIN_QUESTION = "placement_checks.helpers.pinning."
 
 
@@ -94,7 +86,7 @@ def role_of(function: str) -> str:
         return replica["deployment"]
     name = function.rpartition(".")[2]
     is_rays = function.startswith("ray.")
-    return next((role for ending, role in _ROLES.items() if is_rays and name.endswith(ending)), name)
+    return next((role for ending, role in ROLES.items() if is_rays and name.endswith(ending)), name)
 
 
 def title_of(function: str) -> str | None:
@@ -105,15 +97,3 @@ def title_of(function: str) -> str | None:
 def is_counted(function: str) -> bool:
     """False for the momentary task with which `pin` asks which card a reservation is on."""
     return not function.startswith(_PIN_QUESTION)
-
-
-class HolderNames:
-    """Names the actors and tasks outside Tune, as `Model[0]` and `Model[1]`, in the order in which it is asked."""
-
-    def __init__(self) -> None:
-        self._taken: Counter[str] = Counter()
-
-    def next(self, role: str) -> str:
-        number = self._taken[role]
-        self._taken[role] += 1
-        return f"{role}[{number}]"

@@ -23,8 +23,9 @@ from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 from placement_checks.gpu.rows import one_row_each
 from placement_checks.observe import procfs
 from placement_checks.observe.ids import start_of
+from placement_checks.ray_internals import conventions
 
-_WORKER_LOG = re.compile(r".*/worker-(?P<worker>[0-9a-f]+)-[0-9a-f]+-(?P<pid>\d+)\.(?:out|err)")
+_WORKER_LOG = re.compile(conventions.WORKER_LOG_PATTERN)
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def _forks_of(dead: set[int]) -> dict[int, list[int]]:
     """
     forks: dict[int, list[int]] = {}
     for pid in procfs.pids() if dead else ():
-        if procfs.command(pid)[0].startswith("ray::"):
+        if procfs.command(pid)[0].startswith(conventions.TITLE_PREFIX):
             log = _log_written_by(pid)
             for parent in dead & {_group(pid), int(log["pid"]) if log else None}:
                 forks.setdefault(parent, []).append(pid)
@@ -188,22 +189,24 @@ def _process(pid: int) -> ProcessState | None:
     ancestors = tuple(procfs.ancestors(pid))
     command, environment, folder = procfs.command(pid)[0], procfs.initial_environment(pid), procfs.link(pid, "cwd")
     user, group, stdin, log = _user(pid), _group(pid), procfs.link(pid, "fd/0"), _log_written_by(pid)
-    title = command.strip() if command.startswith("ray::") else procfs.name(pid)
+    title = command.strip() if command.startswith(conventions.TITLE_PREFIX) else procfs.name(pid)
     key = procfs.key(pid)  # last, so that all of the above is of a process that was still there
     if key is None:
         return None
-    raylet = environment.get("RAY_RAYLET_PID", "")
+    raylet = environment.get(conventions.RAYLET_PID_VARIABLE, "")
     return ProcessState(
         key=key,
         title=title,
         ancestors=ancestors,
-        trial_folder=os.path.basename(folder) if os.path.dirname(folder).endswith("/working_dirs") else None,
+        trial_folder=os.path.basename(folder)
+        if os.path.dirname(folder).endswith(f"/{conventions.TRIAL_FOLDERS}")
+        else None,
         is_readable=any(environment),
         mask=environment.get(MASK),
         order=environment.get(ORDER),
         no_masks=environment.get(NO_MASKS, "").lower() not in ("", "0", "false"),
         raylet=int(raylet) if raylet.isdigit() else None,
-        job=environment.get("RAY_JOB_ID"),
+        job=environment.get(conventions.JOB_ID_VARIABLE),
         started=start_of(key),
         user=user,
         terminal=stdin if stdin.startswith(("/dev/pts/", "/dev/tty")) else None,

@@ -7,10 +7,11 @@ the holders that a driver does announce.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from placement_checks.attribution.holder_names import HolderNames
 from placement_checks.evidence.model import Assignment, Context, Holder
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.work import WorkIndex
-from placement_checks.observe.builders import HolderNames, is_counted, role_of
+from placement_checks.observe.builders import is_counted, role_of
 from placement_checks.observe.journal.journal import DRIVER
 from placement_checks.observe.journal.work_events import Submitted
 
@@ -77,7 +78,7 @@ def _without_turn(work: WorkIndex, endings: Endings, by_id: dict[str, Assignment
 
 
 def _roots_that_used_a_gpu(assignments: Sequence[Assignment], contexts: Sequence[Context]) -> set[str | None]:
-    """The roots under which some work had a context. One that a task only inherited counts if the task allocated in it."""
+    """The roots under which some work had a context. A task that only inherited one must have allocated in it."""
     moments: dict[str, list[float]] = defaultdict(list)
     for context in contexts:
         moments[context.process] += context.start, *(context.allocations or ())

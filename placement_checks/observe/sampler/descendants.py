@@ -16,11 +16,11 @@ from placement_checks.observe.journal.journal import WORKER_VARIABLE, Journal, n
 from placement_checks.observe.journal.run_events import DaemonStarted, WentIdle
 from placement_checks.observe.journal.work_events import Assigned
 from placement_checks.observe.probe import children
-from placement_checks.ray_internals import names
+from placement_checks.ray_internals import conventions
 
 _LONGEST_START = 10.0
 """Seconds after which a Python that should have a probe, and has not said so, is taken to have none."""
-_HARMLESS = ("raylet", "gcs_server", "nvidia-smi")
+_HARMLESS = (*conventions.DAEMONS, "nvidia-smi")
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Descendants:
         """Goes by the workers' titles, so that a worker whose probe has fallen silent is not taken to be at work."""
         for process, task in list(self._tasks.items()):
             title = procfs.command(pid_of(process))[0]
-            if not title.startswith(names.IDLE_TITLE):
+            if not title.startswith(conventions.IDLE_TITLE):
                 task.was_seen_running |= bool(title)
             elif task.was_seen_running:  # a worker also looks idle while it loads the task's function
                 del self._tasks[process]

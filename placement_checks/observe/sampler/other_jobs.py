@@ -10,9 +10,8 @@ from placement_checks import startup
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.events import RayWorker
 from placement_checks.observe.journal.journal import Journal
+from placement_checks.ray_internals.conventions import RAYLET, RAYLET_PID_VARIABLE, TITLE_PREFIX, WORKER_SCRIPT
 from placement_checks.startup.shipped import AGENT_VARIABLE
-
-_RAYLET_VARIABLE = "RAY_RAYLET_PID"
 
 
 class OtherJobs:
@@ -21,7 +20,7 @@ class OtherJobs:
     def __init__(self, run_name: str, journal: Journal) -> None:
         self._run_name = run_name
         self._journal = journal
-        self._raylet = os.environ.get(_RAYLET_VARIABLE)
+        self._raylet = os.environ.get(RAYLET_PID_VARIABLE)
         self._decided: set[int] = set()
         """The PIDs that `search` need not look at again."""
 
@@ -33,9 +32,9 @@ class OtherJobs:
             if self._has_runs_name(environment) or any(self._run_name in word for word in procfs.command(pid)):
                 return False
             pid = procfs.parent(pid)
-            if procfs.name(pid) == "raylet":
+            if procfs.name(pid) == RAYLET:
                 # A raylet may adopt orphans. One with a clean environment could be the run's.
-                return environment.get(_RAYLET_VARIABLE) == str(pid)
+                return environment.get(RAYLET_PID_VARIABLE) == str(pid)
         return False
 
     def search(self) -> None:
@@ -45,7 +44,7 @@ class OtherJobs:
         for pid in pids - self._decided:
             if _is_worker(procfs.command(pid)):
                 environment, process = procfs.initial_environment(pid), procfs.key(pid)
-                if process and environment.get(_RAYLET_VARIABLE) == self._raylet:
+                if process and environment.get(RAYLET_PID_VARIABLE) == self._raylet:
                     of_run = self._has_runs_name(environment) and AGENT_VARIABLE not in environment
                     self._journal.write(RayWorker(process=process, of_run=of_run))
             elif str(procfs.parent(pid)) == self._raylet:
@@ -60,4 +59,4 @@ class OtherJobs:
 def _is_worker(command: list[str]) -> bool:
     """Whether this is a worker's own command. Ray's launcher and shell come first, and lack the job's variables."""
     programs = [os.path.basename(word) for word in command if word.endswith(".py") and " " not in word]
-    return command[0].startswith("ray::") or programs[:1] == ["default_worker.py"]
+    return command[0].startswith(TITLE_PREFIX) or programs[:1] == [WORKER_SCRIPT]

@@ -10,19 +10,19 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from placement_checks.attribution.holder_names import HolderNames
 from placement_checks.attribution.tolerances import EXIT_GRACE, JOURNAL_DELAY
 from placement_checks.checks import catalogue
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Holder, Outcome
 from placement_checks.observe.assemble import assemble
-from placement_checks.observe.builders import HolderNames
 from placement_checks.observe.journal import journal
 from placement_checks.observe.journal.events import Finished, JournalEvent, Misfit, SamplerStarted, SamplerStopped, Stop
 from placement_checks.run.job import Job
-from placement_checks.run.keeper.outcomes import ENDED_EARLY
 from placement_checks.run.live import vouching
 from placement_checks.run.live.window import Window
+from placement_checks.run.outcomes import ENDED_EARLY
 
 ENDED_STUCK = Outcome(kind="ongoing", message="The run was ended, as Ray left work waiting that had room.")
 

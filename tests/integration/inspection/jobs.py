@@ -179,11 +179,11 @@ def with_callback_until_killed():
 
 
 def with_callback_in_trouble():
-    from placement_checks.inspection.history import LookHistory
+    from placement_checks.inspection.recorder import LookRecorder
 
     told = [tuned("stopped", lambda: briefly_together("a", "0") and hold(), fail_fast=True)]
     told.append(tuned("idle", lambda: {"loss": 0}, samples=1))
-    LookHistory.add = lambda *_: int("made up for the test")
+    LookRecorder.add = lambda *_: int("made up for the test")
     told.append(tuned("broken", lambda: {"loss": 0}, samples=1))
     (FOLDER / "told.json").write_text(json.dumps(told))
 

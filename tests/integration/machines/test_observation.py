@@ -18,7 +18,7 @@ from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal.events import HostAdded, SamplerStarted, Stop
 from placement_checks.observe.journal.journal import DRIVER, WORKER_VARIABLE, Journal, now
 from placement_checks.observe.journal.sample_requests import wake
-from placement_checks.run.job import command
+from placement_checks.startup import programs
 from tests.waiting import wait_for
 
 PRELUDE = """
@@ -51,7 +51,7 @@ def watch(install_machine, tmp_path):
         (tmp_path / "tools.py").write_text(PRELUDE)
         (tmp_path / "job.py").write_text("from tools import *\n" + textwrap.dedent(code))
         probed = os.environ | {startup.PROBE_VARIABLE: str(folder), WORKER_VARIABLE: DRIVER}
-        with subprocess.Popen(command("placement_checks.observe.sampler.sampler", folder)):
+        with subprocess.Popen(programs.main_of("placement_checks.observe.sampler.sampler", folder)):
             try:
                 wait_for(lambda: any(isinstance(event, SamplerStarted) for event in journal.read_new()))
                 job = subprocess.run(

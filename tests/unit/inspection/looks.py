@@ -7,7 +7,7 @@ from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.gpu.inventory import InstalledCard, Inventory
 from placement_checks.inspection.cluster import Look, NodeLook
-from placement_checks.inspection.history import LookHistory
+from placement_checks.inspection.recorder import LookRecorder
 from placement_checks.observe.survey import CardState, NodeFacts, ProcessState, Survey, SurveyedRow
 from placement_checks.ray_internals.books import ActorRecord, NodeRecord, WorkerRecord
 from placement_checks.report import cards
@@ -87,7 +87,7 @@ class Raylet:
 
 class Looks:
     def __init__(self, *raylets, job=None, trials=None):
-        self.raylets, self.history, self.now = list(raylets), LookHistory(began=0, job=job, trials=trials), 0
+        self.raylets, self.history, self.now = list(raylets), LookRecorder(began=0, job=job, trials=trials), 0
 
     def next(self):
         """One a second."""

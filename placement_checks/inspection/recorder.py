@@ -1,8 +1,13 @@
-"""Turns a series of looks into evidence. It keeps changes, not looks."""
+"""Turns a series of looks at a cluster into evidence, for `series.py`. It keeps what changes, and not the looks.
+
+It does for looks what `observe/assemble/` does for a journal, but step by step, as `inspect --follow` may run for days.
+A row is one process that NVML lists on one card. Rows become contexts, each row's process gets an assignment or an
+origin, and whatever a look could not show becomes a gap.
+"""
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,9 +15,10 @@ from placement_checks.attribution.tolerances import RELEASE_GRACE
 from placement_checks.evidence.model import Context, DeviceId, Evidence, Gap, Process, ProcessId
 from placement_checks.inspection.assignments import Assignments, Trial, TrialSign
 from placement_checks.inspection.cluster import Look, NodeLook
-from placement_checks.inspection.containers import Container, Origin
+from placement_checks.inspection.containers import Container, Origin, Sightings
 from placement_checks.inspection.hosts import Hosts
 from placement_checks.observe import builders
+from placement_checks.observe.ids import pid_of
 from placement_checks.observe.survey import ProcessState, SurveyedRow
 from placement_checks.ray_internals.books import NO_JOB, WorkerRecord
 
@@ -26,12 +32,14 @@ _LONGEST_PAUSE = RELEASE_GRACE / 2
 
 @dataclass(slots=True)
 class _OpenContext:
+    """A context that the last look still saw."""
+
     start: float
     end: float
     graphics: bool
     memory: list[tuple[float, int]] = field(default_factory=list)
 
-    def at(self, place: _Place, *, still_open: bool) -> Context:
+    def as_context(self, place: _Place, *, still_open: bool) -> Context:
         return Context(
             process=place[0],
             device=place[1],
@@ -39,15 +47,17 @@ class _OpenContext:
             end=self.end,
             memory=tuple(self.memory),
             still_open=still_open,
-            doubtful=bool(self.memory) and not any(size for _, size in self.memory),
+            doubtful=builders.is_always_zero(self.memory),
             graphics=self.graphics,
         )
 
 
-class LookHistory:
-    """With a `job`, other jobs' workers and other tenants are taken up only where they are on one of its cards.
+class LookRecorder:
+    """What the looks so far have shown. A `Series` calls `add` with each look, and `evidence` at any time.
 
-    `trials` are that job's, by their actors' ids, as Tune tells them.
+    `began` is the time on the monotonic clock from which the evidence counts. With a `job`, other jobs' workers and
+    other processes are recorded only where they are on one of that job's cards. `trials` are that job's, by their
+    actors' ids, as Tune tells them.
     """
 
     def __init__(self, began: float, job: str | None = None, trials: Mapping[str, Trial] | None = None) -> None:
@@ -55,6 +65,7 @@ class LookHistory:
         self.unsettled: set[ProcessId] = set()
         """The processes whose contexts the last look could tie to no work."""
         self.last_whole_look = 0.0
+        """When the last look began that was not limited to some processes."""
         self._began = began
         self._job = job
         self._cards_of_job: set[DeviceId] = set()
@@ -65,14 +76,16 @@ class LookHistory:
         self._open: dict[_Place, _OpenContext] = {}
         self._closed: list[Context] = []
         self._gaps: dict[object, list[Gap]] = defaultdict(list)
-        self._unmatched: dict[ProcessId, tuple[int, int]] = {}
+        """By device and reason."""
+        self._busy_streaks: dict[ProcessId, tuple[int, int]] = {}
         """For each unsettled worker: in how many looks in a row it had been busy, and how many tasks it had run."""
-        self._previous = self._start = self._end = 0.0
+        self._previous_end = self._start = self._end = 0.0
+        """When the look before the last ended, and when the last began and ended."""
         self._is_after_pause = False
 
     def add(self, look: Look, only: set[ProcessId] | None = None) -> None:
-        """With `only`, the look serves to see what becomes of those processes' contexts, and takes up no others."""
-        self._previous = self._end
+        """Adds a look. With `only`, it serves to see what became of those processes' contexts, and adds no others."""
+        self._previous_end = self._end
         self._start, surveyed, self._end = (
             round(at - self._began, 6) for at in (look.began, look.surveyed, look.ended)
         )
@@ -90,15 +103,17 @@ class LookHistory:
         self.unsettled = set()
         for process, device, row, container in rows:
             if self._is_wanted(row, device, container) if only is None else process in only:
-                self._account_for(row, device, container)
+                self._find_owner(row, device, container)
                 self._note_if_missing(row, device, container)
                 context = self._open.setdefault((process, device), _OpenContext(surveyed, surveyed, row.graphics))
                 context.end, context.graphics = surveyed, context.graphics and row.graphics
                 if row.memory is not None and (not context.memory or context.memory[-1][1] != row.memory):
                     context.memory.append((surveyed, row.memory))
-        self._unmatched = {process: it for process, it in self._unmatched.items() if process in self.unsettled}
+        self._busy_streaks = {
+            process: streak for process, streak in self._busy_streaks.items() if process in self.unsettled
+        }
         for state, container in self.assignments.seen.values():
-            self._know(state, container, "run")
+            self._record_process(state, container, "run")
         if only is None:
             self._note_gaps(look, containers)
             self.last_whole_look = self._start
@@ -106,15 +121,16 @@ class LookHistory:
     def doubt(
         self, reason: str, device: DeviceId | None = None, kind: Literal["nvml", "unobserved"] = "unobserved"
     ) -> None:
-        """A gap from the look before to the last one."""
-        self._add_gap(Gap(device=device, start=self._previous, end=self._end, reason=reason, kind=kind))
+        """Adds a gap from the end of the look before the last to the end of the last."""
+        self._add_gap(Gap(device=device, start=self._previous_end, end=self._end, reason=reason, kind=kind))
 
     def stopped_early(self, left: float) -> None:
-        """A gap over the seconds for which the looks were still to go on."""
+        """Adds a gap over the seconds that were `left` when the looks were stopped."""
         reason = "the command was stopped before its time was up"
         self._add_gap(Gap(device=None, start=self._end, end=self._end + left, reason=reason, kind="unobserved"))
 
     def evidence(self, heading: Evidence) -> Evidence:
+        """Fills `heading`, which has the subject and the outcome, with what has been seen so far."""
         assignments, holders = self.assignments.so_far()
         return dataclasses.replace(
             heading,
@@ -128,99 +144,125 @@ class LookHistory:
             holders=holders,
             processes=tuple(self._processes.values()),
             assignments=assignments,
-            contexts=(*self._closed, *(it.at(place, still_open=True) for place, it in self._open.items())),
+            contexts=(*self._closed, *(seen.as_context(place, still_open=True) for place, seen in self._open.items())),
             gaps=tuple(gap for alike in self._gaps.values() for gap in alike),
         )
 
     def _add_gap(self, gap: Gap) -> None:
-        """One that goes on from the last with the same reason is joined to it."""
+        """Adds the gap, or joins it to the last one with the same device and reason if the two touch."""
         alike = self._gaps[gap.device, gap.reason]
         if alike and alike[-1].end >= gap.start:
             gap = dataclasses.replace(gap, start=alike.pop().start)
         alike.append(gap)
 
     def _take_up_workers(self, look: Look, containers: list[Container], only: set[ProcessId] | None) -> None:
+        """Records the workers that hold GPUs or run a trial, and those that have been recorded before."""
         self.assignments.begin_look(self._start, self._end, containers, look.actors)
-        workers = [it for it in self.assignments.busy.values() if not it.worker.is_driver]
-        self._cards_of_job = {card for it in workers if it.worker.job == self._job for card in it.devices}
+        workers = [busy for busy in self.assignments.busy.values() if not busy.worker.is_driver]
+        self._cards_of_job = {card for busy in workers if busy.worker.job == self._job for card in busy.devices}
         for busy in workers:
             matters = busy.worker.slots or (busy.trial and busy.trial.source is TrialSign.TUNE)
-            is_new = only is None and matters and self._concerns_job(busy.worker.job, self._job and busy.devices)
-            if is_new or busy.process in self.assignments:
+            is_wanted = (
+                only is None
+                and matters
+                and (self._is_judged(busy.worker.job) or self._cards_of_job.intersection(busy.devices))
+            )
+            if is_wanted or busy.process in self.assignments:
                 self.assignments.of_worker(busy)
 
-    def _concerns_job(self, job: str | None, devices: Iterable[DeviceId] | None) -> bool:
-        return self._job in (None, job) or not self._cards_of_job.isdisjoint(devices or ())
+    def _is_judged(self, job: str | None) -> bool:
+        return self._job in (None, job)
 
     def _is_wanted(self, row: SurveyedRow, device: DeviceId, container: Container) -> bool:
         state = container.state_of(row)
         job = next((worker.job for worker, _ in container.workers_above(row.pid, state)), state.job)
-        return (container.process_id(state), device) in self._open or self._concerns_job(job, [device])
+        return (
+            (container.process_id(state), device) in self._open or self._is_judged(job) or device in self._cards_of_job
+        )
 
     def _close_contexts(self, listed: set[_Place], containers: list[Container], only: set[ProcessId] | None) -> None:
-        self._is_after_pause = self._start - self._previous > _LONGEST_PAUSE
+        """Ends the contexts that NVML no longer lists and, after a long pause, all of them.
+
+        Those on a card that could not be read stay open.
+        """
+        self._is_after_pause = self._start - self._previous_end > _LONGEST_PAUSE
         unread = self._hosts.present - {device for container in containers for device in container.rows}
         for place in [place for place in self._open if only is None or place[0] in only]:
             if place[1] not in unread and (place not in listed or self._is_after_pause):
-                self._closed.append(self._open.pop(place).at(place, still_open=False))
+                self._closed.append(self._open.pop(place).as_context(place, still_open=False))
 
-    def _account_for(self, row: SurveyedRow, device: DeviceId, container: Container) -> None:
+    def _find_owner(self, row: SurveyedRow, device: DeviceId, container: Container) -> None:
         """Gives the row's process an assignment, or else an origin that says whose it is."""
         state = container.state_of(row)
         process, sightings = container.process_id(state), container.workers_above(row.pid, state)
-        if busy := next(filter(None, (self.assignments.busy.get(it.id) for it, _ in sightings)), None):
-            if (worker := self.assignments.of_worker(busy)).process != process:
-                self.assignments.add_subprocess(worker, state, container)
-            return
+        for record, _ in sightings:
+            if record.id in self.assignments.busy:
+                worker = self.assignments.of_worker(self.assignments.busy[record.id])
+                if worker.process != process:
+                    self.assignments.add_subprocess(worker, state, container)
+                return
         origin = container.origin_of(row, state, is_new=process not in (self._there_at_first or ()))
-        if origin != "run" and not sightings and process not in self.assignments:
-            self._know(state, container, origin)
-            if origin == "unknown" and state.raylet and not self._hosts.is_offered(device):  # or it is a doubt anyway
-                self.doubt(f"PID {row.pid} has lost its parent, and may be the child of any worker of its job")
+        if origin == "run" or sightings or process in self.assignments:
+            self._add_unsettled(row, device, container, sightings)
             return
-        is_worker = any(it.pid == row.pid for it, _ in sightings) or container.is_raylets_child(state)
-        is_first_row = process not in self.unsettled
+        self._record_process(state, container, origin)
+        if origin == "unknown" and state.raylet and not self._hosts.is_offered(device):  # or it is a doubt anyway
+            self.doubt(f"PID {row.pid} has lost its parent, and may be the child of any worker of its job")
+
+    def _add_unsettled(self, row: SurveyedRow, device: DeviceId, container: Container, sightings: Sightings) -> None:
+        """Records a process of the cluster that has a context, and no work that lasted throughout this look.
+
+        It may be between two tasks, starting, exiting, or leaking its context. Only later looks can tell which.
+        """
+        state, records = container.state_of(row), [record for record, _ in sightings]
+        process = container.process_id(state)
+        is_worker = any(record.pid == row.pid for record in records) or container.is_raylets_child(state)
+        # A process with rows on several cards is counted once in each look.
+        busy_looks = 0 if process in self.unsettled else self._count_busy_looks(process, records)
         self.unsettled.add(process)
-        was_busy = self._count_unmatched(process, [it for it, _ in sightings]) if is_first_row else 0
-        if was_busy or process not in self.assignments or self._is_after_pause:
-            job = sightings[0][0].job if sightings else state.job
+        if busy_looks or process not in self.assignments or self._is_after_pause:
+            job = records[0].job if records else state.job
             self.assignments.add_finished(state, container, is_worker=is_worker, job=None if job == NO_JOB else job)
-        had = [container.named_by(it, state, node)[1] for it, node in sightings if it.work]
-        if was_busy >= _LOOKS_TO_MATCH or (had and not any(device in devices for devices in had)):
+        given = [container.devices_of(record, state, node) for record, node in sightings if record.work]
+        if busy_looks >= _LOOKS_TO_MATCH or (given and not any(device in devices for devices in given)):
             self.doubt(f"the tasks of PID {row.pid} are too short to be matched to its context")
         if is_worker and not sightings and not container.is_gone(row.pid):  # Ray has dropped it from its books
-            self._know(state, container, "run", is_exiting=True)
+            self._record_process(state, container, "run", is_exiting=True)
 
     def _note_if_missing(self, row: SurveyedRow, device: DeviceId, container: Container) -> None:
-        """For a row without a living process: that it has died and which forks keep its row, or that it is unknown."""
+        """For a row without a living process, records a gap, or else its process's death and the forks that keep it."""
         if row.pid in container.unnamed and self._hosts.is_offered(device):
-            self._add_gap(builders.unnamed_row(row.pid, device, self._previous, self._end))
+            self._add_gap(builders.unnamed_row(row.pid, device, self._previous_end, self._end))
         if not container.is_gone(row.pid):
             return
         state, forks = container.state_of(row), container.forks_of(row.pid)
-        if (process := container.process_id(state)) not in self._processes:
-            self._know(state, container, "run")
+        process = container.process_id(state)
+        if process not in self._processes:
+            self._record_process(state, container, "run")
         known = self._processes[process]
         for fork in forks:
-            self._know(fork, container, "run" if known.origin == "run" else "unknown")
+            self._record_process(fork, container, "run" if known.origin == "run" else "unknown")
         kept_by = tuple(dict.fromkeys([*known.kept_by, *map(container.process_id, forks)]))
         gone = self._start if known.gone is None else known.gone
         self._processes[process] = dataclasses.replace(known, gone=gone, kept_by=kept_by)
 
-    def _count_unmatched(self, process: ProcessId, sightings: list[WorkerRecord]) -> int:
+    def _count_busy_looks(self, process: ProcessId, records: list[WorkerRecord]) -> int:
         """In how many looks in a row the worker has been busy, or had run a task since the look before."""
-        tasks = max((it.tasks_run for it in sightings), default=0)
-        looks, tasks_before = self._unmatched.get(process, (0, tasks))
-        looks = looks + 1 if tasks > tasks_before or any(it.work for it in sightings) else 0
-        self._unmatched[process] = looks, tasks
+        tasks = max((record.tasks_run for record in records), default=0)
+        looks, tasks_before = self._busy_streaks.get(process, (0, tasks))
+        looks = looks + 1 if tasks > tasks_before or any(record.work for record in records) else 0
+        self._busy_streaks[process] = looks, tasks
         return looks
 
-    def _know(self, state: ProcessState, container: Container, origin: Origin, *, is_exiting: bool = False) -> None:
+    def _record_process(
+        self, state: ProcessState, container: Container, origin: Origin, *, is_exiting: bool = False
+    ) -> None:
+        """Adds the process to the evidence, or brings its record up to date. The origin `run` replaces any other."""
         process = container.process_id(state)
         known = self._processes.get(process)
         if known is None or (origin == "run" and known.origin != "run"):
-            pid, name = int(state.key.partition("/")[0]), state.title.partition(" ")[0]
-            known = Process(id=process, host=container.name, pid=pid, name=name, origin=origin)
+            name = state.title.partition(" ")[0]
+            known = Process(id=process, host=container.name, pid=pid_of(process), name=name, origin=origin)
         if is_exiting and known.exit_began is None:
             known = dataclasses.replace(known, exit_began=self._start)
         elif known.exit_began is not None and container.workers_above(known.pid, state):  # it had only not answered
@@ -228,24 +270,34 @@ class LookHistory:
         self._processes[process] = known
 
     def _note_gaps(self, look: Look, containers: list[Container]) -> None:
-        nodes = {it.node.id: it for it in look.nodes}
-        for lost in (self._nodes[name] for name in self._nodes.keys() - nodes.keys()):
+        nodes = {seen.node.id: seen for seen in look.nodes}
+        for lost in (self._nodes[node_id] for node_id in self._nodes.keys() - nodes.keys()):
             for device in self._hosts.offered_by(lost):
                 self.doubt(f"the node {lost.node.hostname} died or was scaled away", device, "nvml")
         self._nodes = nodes
-        listed = {worker.actor for node in look.nodes for worker in (*node.before, *node.after)}
-        unlisted = (actor for name, actor in look.actors.items() if name not in listed)
-        missing = Counter(actor.node for actor in unlisted if actor.has_gpus and actor.is_up)
-        for node in look.nodes:
-            where = f"on {node.node.hostname}"
-            if node.error:
-                self.doubt(f"{where}, {node.error[0].lower()}{node.error[1:]}")
-            elif node.node.gpus and node.machine and not node.machine.inventory:
-                self.doubt(f"Ray counts {node.node.gpus} GPUs {where}, which has no NVIDIA driver")
-            elif node.node.gpus and (count := max(node.silent, missing[node.node.id])):
-                self.doubt(f"{where}, {count} of Ray's workers did not say what they hold")
+        for reason in _unread_nodes(look):
+            self.doubt(reason)
         for container in containers:
             for device, reason in container.unreadable.items():
                 self.doubt(reason, device, "nvml")
             for pid in container.hidden_workers():
                 self.doubt(f"on {container.name}, /proc does not show the GPU worker {pid}")
+
+
+def _unread_nodes(look: Look) -> Iterator[str]:
+    """The reason for each node of which the look has missed something."""
+    listed = {worker.actor for seen in look.nodes for worker in (*seen.before, *seen.after)}
+    unlisted_actors = Counter(
+        actor.node
+        for actor_id, actor in look.actors.items()
+        if actor_id not in listed and actor.has_gpus and actor.is_up
+    )
+    for seen in look.nodes:
+        where, gpus = f"on {seen.node.hostname}", seen.node.gpus
+        silent = max(seen.silent, unlisted_actors[seen.node.id])
+        if seen.error:
+            yield f"{where}, {seen.error[0].lower()}{seen.error[1:]}"
+        elif gpus and seen.machine and not seen.machine.inventory:
+            yield f"Ray counts {gpus} GPUs {where}, which has no NVIDIA driver"
+        elif gpus and silent:
+            yield f"{where}, {silent} of Ray's workers did not say what they hold"

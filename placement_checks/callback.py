@@ -241,15 +241,15 @@ class _Observer:
                 yield sign
 
     def so_far(self) -> Evidence:
-        of_looks = self._of_looks()
-        # Trials that have not ended are no sign yet that the experiment was cut short.
-        return dataclasses.replace(self._experiment.told_with(of_looks, None), outcome=of_looks.outcome)
+        """The evidence of an experiment that goes on."""
+        return self._experiment.told_with(self._of_looks(), None, is_over=False)
 
     def _of_looks(self) -> Evidence:
+        """The evidence of the looks alone. Its secrets are not masked yet."""
         with self._lock:
             if self._series is None:
                 return _broken(self._error)
-            evidence = self._experiment.without_secrets(self._series.evidence)
+            evidence = self._series.evidence
             return dataclasses.replace(evidence, outcome=_broken(self._error).outcome) if self._error else evidence
 
     def finish(self) -> Evidence:

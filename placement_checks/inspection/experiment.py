@@ -84,10 +84,11 @@ class Experiment:
     def without_secrets(self, evidence: Evidence) -> Evidence:
         return self.redactor(evidence.scenario.expect).within(evidence)
 
-    def told_with(self, evidence: Evidence, abort: BaseException | None) -> Evidence:
+    def told_with(self, evidence: Evidence, abort: BaseException | None, *, is_over: bool = True) -> Evidence:
         """The looks' evidence with all that Tune knows, and without secrets.
 
-        `abort` is the exception that ends `fit()`, if one does.
+        `abort` is the exception that ends `fit()`, if one does. Unless the experiment `is_over`, trials that have not
+        ended are no sign that it was cut short.
         """
         life_of = self._lives_by_holder(evidence.holders)
         holders = [
@@ -110,7 +111,7 @@ class Experiment:
             holders=tuple(holders),
             shows=tuple(shows),
             scenario=dataclasses.replace(evidence.scenario, expect=expect),
-            outcome=self._outcome(evidence.outcome, abort),
+            outcome=self._outcome(evidence.outcome, abort) if is_over else evidence.outcome,
         )
         gaps = [
             Gap(device=None, start=0, end=evidence.duration, reason=reason, kind="unobserved")

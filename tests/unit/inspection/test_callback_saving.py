@@ -128,3 +128,14 @@ def test_a_bad_folder_is_refused_before_the_experiment(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UsageError, match="cannot be written there"):
         PlacementCallback(out=tmp_path / "file")
+
+
+def test_an_error_of_its_own_is_saved_on_the_way_without_the_secrets_of_a_config(tuning, monkeypatch):
+    secret, observer = "correct-horse-battery-staple", tuning.callback._observer
+    trial = tuning.start(0)
+    trial.config = {"api_key": secret}
+    tuning.callback.on_trial_start(0, tuning.trials, trial)
+    monkeypatch.setattr(observer._series, "look", lambda: int(secret))
+    tuning.callback.on_trial_complete(0, tuning.trials, trial)
+    outcome = observer.so_far().outcome
+    assert (outcome.kind, "ValueError" in outcome.message, secret in outcome.message) == ("broken", True, False)

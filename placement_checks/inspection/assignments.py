@@ -194,7 +194,10 @@ class Assignments:
                     yield Busy(worker, state, node, container, actor, function or "task")
 
     def _trial_of(self, busy: Busy) -> Trial | None:
-        """The trial whose trainable the worker is, by the surest sign that it has ever shown: it may leave its folder."""
+        """The trial whose trainable the worker is.
+
+        That goes by the surest sign that it has ever shown, since a trainable may leave its trial's folder.
+        """
         actor = busy.worker.actor
         if actor is None:
             return None

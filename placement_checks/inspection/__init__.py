@@ -74,6 +74,7 @@ def inspect(
 
 
 def _keep_looking(series: Series, duration: float, store: Store, on_look: Callable[[Series], None]) -> None:
+    """Looks and saves until `duration` is over, the cluster is gone, or the user stops it."""
     until = time.monotonic() + duration
     try:
         while True:

@@ -224,10 +224,10 @@ class Assignments:
         return None if above is busy or above is None or not above.trial else above
 
     def _new_assignment(self, busy: Busy, root: str | None) -> Assignment:
+        """A new assignment for the worker. One that is under no trainable, and is none itself, is a new holder too."""
         worker, state, name = busy.worker, busy.state, self._next_id(busy.process)
         kind: Literal["driver", "actor", "task"] = "driver" if worker.is_driver else "actor" if worker.actor else "task"
         role = builders.role_of(busy.function)
-
         if root is None and kind != "driver" and not busy.trial:
             numbered = self._names.next(role)
             self._holders[name] = (busy.actor and busy.actor.name) or numbered

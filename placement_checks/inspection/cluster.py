@@ -1,6 +1,6 @@
 """Takes looks at a running cluster, for `series.py`: it reads Ray's books, then the cards, then the books again.
 
-Ray's books say which worker holds which GPU, and can be read from anywhere. The cards and /proc can be read only on
+Ray's books say which worker holds which GPU, and are read over the network. The cards and /proc can be read only on
 their own node, by a surveyor (`surveyor.py`). A node in this process's container gets one directly. Any other gets it
 as an actor without resources, which goes when this process does.
 """

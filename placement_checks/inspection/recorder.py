@@ -73,6 +73,7 @@ class LookRecorder:
         self._nodes: dict[str, NodeLook] = {}
         self._processes: dict[ProcessId, Process] = {}
         self._there_at_first: set[ProcessId] | None = None
+        """The processes that were on a card at the first look."""
         self._open: dict[_Place, _OpenContext] = {}
         self._closed: list[Context] = []
         self._gaps: dict[object, list[Gap]] = defaultdict(list)
@@ -161,19 +162,16 @@ class LookRecorder:
         workers = [busy for busy in self.assignments.busy.values() if not busy.worker.is_driver]
         self._cards_of_job = {card for busy in workers if busy.worker.job == self._job for card in busy.devices}
         for busy in workers:
-            matters = busy.worker.slots or (busy.trial and busy.trial.source is TrialSign.TUNE)
-            is_wanted = (
-                only is None
-                and matters
-                and (self._is_judged(busy.worker.job) or self._cards_of_job.intersection(busy.devices))
-            )
-            if is_wanted or busy.process in self.assignments:
+            has_gpu_or_trial = busy.worker.slots or (busy.trial and busy.trial.source is TrialSign.TUNE)
+            concerns_job = self._is_judged(busy.worker.job) or self._cards_of_job.intersection(busy.devices)
+            if (only is None and has_gpu_or_trial and concerns_job) or busy.process in self.assignments:
                 self.assignments.of_worker(busy)
 
     def _is_judged(self, job: str | None) -> bool:
         return self._job in (None, job)
 
     def _is_wanted(self, row: SurveyedRow, device: DeviceId, container: Container) -> bool:
+        """Whether the row belongs in the evidence: it is there already, or is the judged job's, or on a card of its."""
         state = container.state_of(row)
         job = next((worker.job for worker, _ in container.workers_above(row.pid, state)), state.job)
         return (

@@ -95,5 +95,5 @@ def title_of(function: str) -> str | None:
 
 
 def is_counted(function: str) -> bool:
-    """False for the momentary task with which `pin` asks which card a reservation is on."""
+    """Whether checks count work that runs this function. They skip the task with which `pin` asks for its card."""
     return not function.startswith(_PIN_QUESTION)

@@ -4,7 +4,7 @@
 | --- | --- | --- |
 | a process's key | `PID/start time` | in the journal and in surveys, which are about one host |
 | a process's id | `host/PID/start time` | in the evidence |
-| an assignment's id | its process's key or id, and then `#number` | in both |
+| the id of a task's or an actor's assignment | its process's key or id, and then `#number` | in both |
 | a device's id | `host/UUID` | in the evidence |
 
 The start time tells a process from a later one with the same PID. It is 0 where /proc has no such process, as for a
@@ -33,7 +33,7 @@ def key_of(process: str) -> str:
 
 
 def process_of(assignment: str) -> str:
-    """The key or id of the process in an assignment's id. It is empty for the driver's, which names no process."""
+    """The key or id of the process in the id of a task's or an actor's assignment. For any other name it is empty."""
     return assignment.rpartition("#")[0]
 
 

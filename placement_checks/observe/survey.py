@@ -186,6 +186,7 @@ def _card(gpu: nvml.Gpu) -> CardState:
 
 
 def _process(pid: int) -> ProcessState | None:
+    """What /proc shows of the process, or None if it has no such process."""
     ancestors = tuple(procfs.ancestors(pid))
     command, environment, folder = procfs.command(pid)[0], procfs.initial_environment(pid), procfs.link(pid, "cwd")
     user, group, stdin, log = _user(pid), _group(pid), procfs.link(pid, "fd/0"), _log_written_by(pid)

@@ -18,7 +18,7 @@ from placement_checks.observe.journal.work_events import Assigned, TaskEnded, Ti
 
 
 def assignments_of(journal: JournalIndex, work: WorkIndex, contexts: Sequence[Context]) -> list[Assignment]:
-    """Those of Ray's workers in the order in which they began, then the driver's, and then the subprocesses'."""
+    """The assignments of Ray's workers in the order in which they began, then the driver's, then the subprocesses'."""
     last_use: dict[str, float] = defaultdict(float)
     for context in contexts:
         # NVML goes on listing a dead process for as long as a fork has its device files. That is no sign of life.
@@ -54,6 +54,7 @@ def _ends(journal: JournalIndex, work: WorkIndex, last_use: dict[str, float]) ->
 
 
 def _ray_workers(journal: JournalIndex, work: WorkIndex, ends: dict[str, float]) -> Iterator[Assignment]:
+    """One assignment for each try of a task and each life of an actor. `Assignment.root` says how roots are chosen."""
     titles = {event.id: event.title for event in journal.of(Titled)}
     trainable_above: dict[str | None, str | None] = {}
     # For each assignment outside Tune: those at or above it that reserve GPUs and lived as it began, the nearest last.

@@ -52,6 +52,7 @@ class MatchedContexts:
 
 
 def match_contexts(journal: JournalIndex, *, is_ongoing: bool) -> MatchedContexts:
+    """Matches NVML's rows with the processes' claims, and gives the contexts that result, in order of start."""
     claimed = list(_claimed(journal))
     claimed_places = set(map(_place, claimed))
     settled = _settled_readings(journal)
@@ -62,7 +63,7 @@ def match_contexts(journal: JournalIndex, *, is_ongoing: bool) -> MatchedContext
     unmatched_hosts = {
         host_of(claim.process) for claim in unlisted if _place(claim) in settled or claim.end - claim.start > SIGHT_SKEW
     }
-    # NVML lists the clients of most MPS servers apart. The row of any other server stands for all its clients.
+    # Where NVML does not list an MPS server's clients apart, the server's row stands for all of them.
     with_listed_clients = journal.processes_with(MpsServer)
     servers = with_listed_clients | {event.process for event in journal.of(Sighted) if event.name.startswith(_MPS_NAME)}
     rows = list(_without_false_names(journal, rows, claimed_places, unmatched_hosts, servers))

@@ -64,7 +64,7 @@ class Endings:
         self._worker_deaths = {
             work.process_of.get(event.worker_id): event for event in reversed(journal.of(WorkerDied))
         }
-
+        """By process."""
         self._drops = {event.work: event.at for event in journal.of(Dropped)}
         self._leavings = journal.of(Leaving)
         self._job_ends = {event.job: event.at for event in self._leavings}

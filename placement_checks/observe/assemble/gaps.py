@@ -1,4 +1,4 @@
-"""Makes the gaps in which the use of a device was not observed, each with its reason. A gap keeps a run from passing.
+"""Makes the gaps in which the use of a device was not observed. One that could hide a fault keeps a run from passing.
 
 These are the gaps that come of the observers: a sampler that failed, stalled or never ran, a probe that could not
 write, and a process for which neither could speak. `sudden_ends`, `silent_losses`, `ray_end` and `work` make the
@@ -43,9 +43,8 @@ def gaps_of(journal: JournalIndex, matched: MatchedContexts, assignments: Sequen
     yield from _nodes_without_a_sampler(journal)
     for host in journal.hosts.values():
         for start, end, reason in _unsampled_spans(journal, host):
-            yield from (
-                Gap(device=device, start=start, end=end, reason=reason) for device in _devices_of(journal, host)
-            )
+            for device in _devices_of(journal, host):
+                yield Gap(device=device, start=start, end=end, reason=reason)
     for event in journal.of(SamplerStarted):
         host = journal.host(event)
         for uuid in sorted(set(host.offered) - set(event.devices)):
@@ -104,18 +103,17 @@ def _nodes_without_a_sampler(journal: JournalIndex) -> Iterator[Gap]:
     missed = {event.node: event for event in journal.of(NodeMissed)}
     stopped = min((event.at for event in journal.of(Stop)), default=journal.end)
     launched = min((event.at for event in journal.of(RayStarted)), default=0)
-    for found in journal.of(NodeFound):
-        miss = missed.get(found.node)
-        if found.node in observed:
-            if observed[found.node] > max(found.at, launched) + SAMPLER_PATIENCE:
-                reason = f"the node {found.name} had no sampler for longer than its workers wait for one"
-                yield Gap(device=None, start=found.at, end=observed[found.node], reason=reason, kind="unrecorded")
-        elif found.at < stopped and not (miss and miss.is_harmless):
-            reason = f"the node {found.name} had no sampler, as {miss.reason if miss else 'none had started there yet'}"
-            yield Gap(device=None, start=found.at, end=journal.end, reason=reason, kind="unrecorded")
+    for new in journal.of(NodeFound):
+        miss = missed.get(new.node)
+        if new.node in observed:
+            if observed[new.node] > max(new.at, launched) + SAMPLER_PATIENCE:
+                reason = f"the node {new.name} had no sampler for longer than its workers wait for one"
+                yield Gap(device=None, start=new.at, end=observed[new.node], reason=reason, kind="unrecorded")
+        elif new.at < stopped and not (miss and miss.is_harmless):
+            reason = f"the node {new.name} had no sampler, as {miss.reason if miss else 'none had started there yet'}"
+            yield Gap(device=None, start=new.at, end=journal.end, reason=reason, kind="unrecorded")
     if journal.has_unknown_host:
-        reason = "a process of the run was on a host that had no sampler"
-        yield journal.unrecorded(reason)
+        yield journal.unrecorded("a process of the run was on a host that had no sampler")
 
 
 def _unsampled_spans(journal: JournalIndex, host: Host) -> Iterator[tuple[float, float, str]]:
@@ -141,7 +139,8 @@ def _unprobed(journal: JournalIndex, matched: MatchedContexts) -> Iterator[Gap]:
     for event in journal.of(Unprobed):
         process, host = event.process, journal.host(event)
         is_listed = process in listed and process not in started and host.name not in matched.unmatched_hosts
-        if host.name not in blind_hosts or is_listed or process in reported or started.get(process or "", 0) > event.at:
+        got_probe_later = started.get(process or "", 0) > event.at
+        if host.name not in blind_hosts or is_listed or got_probe_later or process in reported:
             continue
         if process:
             reported.add(process)

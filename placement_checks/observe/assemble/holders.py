@@ -103,6 +103,7 @@ def holders_of(
 
 
 def _accounts(journal: JournalIndex) -> list[_Account]:
+    """Replays the driver's events into one account for each holder. A trial that got a new id keeps its account."""
     accounts: list[_Account] = []
     by_holder: dict[str | None, _Account] = {}
     kept: dict[str, _ActorSpan] = {}

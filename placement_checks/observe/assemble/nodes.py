@@ -18,7 +18,7 @@ Slots = tuple[DeviceId | None, ...]
 
 
 def slots_of_nodes(journal: JournalIndex) -> dict[str, Slots]:
-    """By Ray's id for the node. Ray may count fewer GPUs than there are slots here."""
+    """The slots of each node, by Ray's id for it. Ray may count fewer GPUs than there are slots here."""
     slots: dict[str, Slots] = {}
     for started in journal.of(NodeStarted):
         host = journal.host(started)

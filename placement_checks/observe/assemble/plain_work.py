@@ -24,7 +24,7 @@ def plain_holders(
     *,
     with_cpu_waiting: bool,
 ) -> Iterator[Holder]:
-    """Those that began, in that order, and then those that never got their turn.
+    """The holders that began, in that order, and then those that never got their turn.
 
     `with_cpu_waiting` adds the work without a GPU that the driver asked for, and that still waited at the end.
     """

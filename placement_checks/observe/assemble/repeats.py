@@ -53,6 +53,7 @@ class _RepeatScan:
 
     def __init__(self, events: Iterable[JournalEvent]) -> None:
         self.needed: set[str] = set()
+        """All that began in full, all actors and GPU tasks, and the first repeated task of each kind."""
         self.notable: set[_Named] = set()
         """The processes that were on a GPU, and the processes and assignments that started something."""
         self.repeaters: set[_Named] = set()
@@ -60,6 +61,7 @@ class _RepeatScan:
         self.waiting: dict[str, str] = {}
         """The tasks without a GPU that have not begun as `Repeated`, each with the assignment that asked for it."""
         self.waiting_for_group: set[str] = set()
+        """Those of them that are aimed at a placement group, and so show that the group was awaited."""
         self._begun_before_submission: dict[str, tuple[str | None, str, str]] = {}
         self._kinds: set[tuple[str | None, ...]] = set()
         served: dict[_Named, list[str]] = defaultdict(list)

@@ -54,6 +54,7 @@ class Descendants:
         """By process, the GPU task that it was last given."""
 
     def follow(self, event: JournalEvent) -> None:
+        """Learns from one event which processes are the run's, which have the probe, and which are at a GPU task."""
         match event:
             case Gone():
                 self._probed.discard(event.process)
@@ -95,10 +96,10 @@ class Descendants:
                 self._journal.write(WentIdle(process=process, id=task.id))
 
     def lineage(self, pid: int) -> tuple[str | None, list[str]] | None:
-        """None unless the process is the run's. Otherwise the assignment that it descends from, and its ancestors.
+        """The assignment that a process of the run descends from, and the keys of its ancestors. None for any other.
 
         The assignment is known only if the process has inherited the probe's variables. The ancestors come parent
-        first, and end below this process's own parent. Whatever descends from that parent is the run's.
+        first, and end below the parent of the process that asks. Whatever descends from that parent is the run's.
         """
         environment = procfs.initial_environment(pid)
         ancestors: list[str] = []

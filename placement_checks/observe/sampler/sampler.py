@@ -104,6 +104,7 @@ class Sampler:
                 self._other_jobs.search()
 
     def _read(self, card: _DeviceState, is_asked_for: bool) -> None:
+        """Reads one device's lists. A failure is written once as it begins, and once more as it ends."""
         asked_at, device = now(), card.gpu.uuid
         try:
             earlier = card.computing
@@ -133,6 +134,7 @@ class Sampler:
             self._journal.write(MpsServer(process=server))
 
     def _update_rows(self, card: _DeviceState, asked_at: float) -> None:
+        """Writes `RowGone` for each row that has left the device's lists, and `RowListed` for each new or changed one."""
         listed = card.computing | card.drawing
         card.processes = {listed_id: card.processes.get(listed_id) or self._identify(listed_id) for listed_id in listed}
         rows = {

@@ -195,6 +195,7 @@ class Sieve:
                 yield event
 
     def _is_needed(self, event: JournalEvent, position: int) -> bool:
+        """Whether to keep the event, which goes by the most telling thing that it names."""
         needed, fields, is_recent = self._needed, vars(event), event.at > self._cut
         if isinstance(event, _ALWAYS_KEPT):
             return True
@@ -222,6 +223,7 @@ class Sieve:
         )
 
     def _is_needed_of_process(self, event: JournalEvent, process: str) -> bool:
+        """Whether to keep an event of a needed process. Old readings stay only if they differ, and old calls once."""
         assignment = vars(event).get("id")
         if assignment:
             is_needed = self._index.assignments.get(self._index.full_id(event, assignment)) in self._needed.assignments

@@ -1,1 +1,10 @@
-"""Records what each process reserved, was assigned, could see and used, and assembles that into evidence."""
+"""Records what each process reserved, was assigned, could see and used, and assembles that into evidence.
+
+- `probe`: runs inside each Python process of a run, and tells what that process sees.
+- `sampler`: one process on each host, which reads NVML and so sees the GPUs from outside.
+- `journal`: the file that both write to, and its kinds of event.
+- `assemble`: turns a journal into evidence.
+- `survey`: one look at a host from outside, for `inspection`, which has neither a probe nor a journal.
+- `builders`: makes the parts of the evidence that assembly and inspection have in common.
+- `procfs`: reads /proc, and names a process in a way that survives the reuse of its PID.
+"""

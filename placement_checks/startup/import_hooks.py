@@ -1,6 +1,7 @@
 """Runs a callback once a module has been imported, without importing it.
 
-The probe's callbacks are hooks like those of `wrapping`: a failure is recorded, and the job's import goes on.
+The probe and the simulator hook Ray, torch and others in this way, so that a process which never imports those pays
+nothing. The probe's callbacks are hooks like those of `wrapping`: a failure is recorded, and the job's import goes on.
 """
 
 import _thread
@@ -14,11 +15,9 @@ from placement_checks.startup import wrapping
 
 Callback = Callable[[ModuleType], None]
 
-_SIMULATOR = "placement_checks.simulator."
-
 
 class _NotifyingLoader:
-    """Stands in for a module's loader until the module runs."""
+    """Stands in for a module's loader until the module runs, and runs the callbacks after that."""
 
     def __init__(self, loader: Any, name: str, callbacks: list[Callback]) -> None:
         self._loader = loader
@@ -29,7 +28,7 @@ class _NotifyingLoader:
         return getattr(object.__getattribute__(self, "_loader"), name)  # a copy is asked before it has attributes
 
     def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = self._loader
+        module.__loader__ = self._loader  # so that no trace of this stand-in stays in the module
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
         try:
@@ -42,13 +41,16 @@ class _NotifyingLoader:
 
 
 class _HookingFinder:
-    """Lets the other finders find a module, and wraps the loader that they give."""
+    """The first finder on `sys.meta_path`. It lets the others find a module, and wraps the loader that they give."""
 
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callback]] = {}
+        """By module, those of `when_imported`."""
         self.notices: dict[str, list[Callable[[], None]]] = {}
+        """By module, those of `when_sought`."""
         self._searches: set[tuple[int, str]] = set()
-        """By thread and module. Another tool's finder may ask all the others in turn, as this one does."""
+        """The searches under way, by thread and module. This finder asks every finder, itself among them, and another
+        tool's finder may do the same."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -74,7 +76,7 @@ _finder = _HookingFinder()
 
 
 def when_imported(name: str, callback: Callback) -> None:
-    """Call `callback(module)` as the import of `name` ends, or now if it is already imported."""
+    """Calls `callback(module)` as the import of `name` ends, or at once if it has been imported."""
     if name in sys.modules:
         _notify(name, callback, sys.modules[name])
         return
@@ -83,15 +85,17 @@ def when_imported(name: str, callback: Callback) -> None:
 
 
 def when_sought(name: str, notice: Callable[[], None]) -> None:
-    """Call `notice()` as the import of `name` begins, so even if that fails."""
+    """Calls `notice()` as the import of `name` begins, and so even if that fails."""
     _finder.notices.setdefault(name, []).append(notice)
     _listen()
 
 
 def _notify(name: str, callback: Callable[..., None], *arguments: ModuleType) -> None:
+    """Runs a callback, under a guard if it is the probe's."""
     # The simulator is the job's driver, not its observer: if it fails, the job must not go on to real cards. And
     # without a probe nobody would hear of a failure.
-    if str(getattr(callback, "__module__", "")).startswith(_SIMULATOR) or not wrapping.are_faults_recorded():
+    is_simulators = str(getattr(callback, "__module__", "")).startswith(wrapping.SIMULATOR_MODULES)
+    if is_simulators or not wrapping.are_faults_recorded():
         callback(*arguments)
     else:
         wrapping.observe(f"the import of {name}", callback, *arguments)

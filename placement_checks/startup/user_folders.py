@@ -1,11 +1,12 @@
 """Makes the user's folders importable for the user's code, and not for libraries.
 
-On `PYTHONPATH`, a `random.py` there would replace Python's own, and an empty folder `grpc` would make Ray believe that
-it has that package. At the end of the path the latter would still happen, and the user's `datasets.py` would lose to
-an installed one.
+The harness names the folders with `variables`, and `sitecustomize` calls `add` in each process. To put them on
+`PYTHONPATH` would not do. A `random.py` there would replace Python's own, and an empty folder `grpc` would make Ray
+believe that it has that package. At the end of the path the latter would still happen, and the user's `datasets.py`
+would lose to an installed one. So they stand early on the path, behind a finder that looks at who is importing.
 """
 
-import linecache  # noqa: F401 - Python 3.13 imports it for `-c` with no caller, by which to tell it from the user's
+import linecache  # noqa: F401 - Python 3.13 imports it for `-c`, with no frame to show that a library wants it
 import opcode
 import os
 import sys
@@ -18,19 +19,22 @@ from placement_checks import startup
 _SEPARATOR = ":/./:"  # no normal path holds this, whereas any single character may be part of a name
 _IMPORT = opcode.opmap["IMPORT_NAME"]
 _OURS = "placement_checks"
+_NEVER_THE_USERS = ("ray", _OURS)
+"""Packages that are libraries wherever they lie, and that no file of the user's may replace."""
 
 
 def variables(folders: Iterable[str | os.PathLike[str]]) -> dict[str, str]:
-    """What makes each Python process of a run `add` these."""
+    """Returns the environment variable that makes each Python process of a run `add` these folders."""
     return {startup.FOLDERS_VARIABLE: _SEPARATOR.join(dict.fromkeys(map(os.path.abspath, folders)))}
 
 
 def listed(value: str) -> list[str]:
+    """Returns the folders in a value of that variable, `startup.FOLDERS_VARIABLE`."""
     return [folder for folder in value.split(_SEPARATOR) if folder]
 
 
 def add(folders: Iterable[str]) -> None:
-    """A folder that is on the path already was put there for all to use."""
+    """Puts the folders on the import path, hidden from libraries. One that is there already stays open to all."""
     public = set(map(os.path.realpath, sys.path))
     added = [folder for folder in folders if os.path.realpath(folder) not in public]
     private = set(map(os.path.realpath, added))
@@ -56,21 +60,29 @@ def add(folders: Iterable[str]) -> None:
 
 
 class _UserFolderFinder(machinery.FileFinder):
+    """Finds modules in one of the user's folders, unless it is a library that looks for them."""
+
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
         spec = super().find_spec(fullname, target)
-        is_hidden = spec and "." not in fullname and (fullname in ("ray", _OURS) or _is_for_library(sys._getframe(1)))
-        return None if is_hidden else spec
+        if spec and "." not in fullname and (fullname in _NEVER_THE_USERS or _is_for_library(sys._getframe(1))):
+            return None
+        return spec
 
 
 def _is_for_library(frame: FrameType | None) -> bool:
-    """Whether a library wants the module for itself. One that unpickles, or loads a name, acts for the user."""
-    is_enquiry = False
+    """Whether the import under way is a library's, for its own use. `frame` is the innermost of that import.
+
+    A library that unpickles, or loads a module by its name, acts for its caller, so the search goes on upwards.
+    """
+    is_enquiry = False  # whether the caller only asks if the module is there, through `find_spec`
     while frame:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
-        if package in ("importlib", "_frozen_importlib", "_frozen_importlib_external"):
-            is_enquiry |= (module, code.co_name) == ("importlib.util", "find_spec")
-        elif package == "sitecustomize" or not _is_library(package, code.co_filename):
+        is_library = package in _NEVER_THE_USERS or startup.is_library_file(code.co_filename)
+        if package in startup.IMPORT_MACHINERY:
+            if (module, code.co_name) == ("importlib.util", "find_spec"):
+                is_enquiry = True
+        elif package == "sitecustomize" or not is_library:
             return False
         elif is_enquiry:
             return package != _OURS
@@ -78,8 +90,3 @@ def _is_for_library(frame: FrameType | None) -> bool:
             return True
         frame = frame.f_back
     return False
-
-
-def _is_library(package: str, file: str) -> bool:
-    is_standard = file.startswith(("<frozen ", os.path.dirname(os.__file__) + os.sep))
-    return is_standard or package in ("ray", _OURS) or "/site-packages/" in file or "/dist-packages/" in file

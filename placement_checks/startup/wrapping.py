@@ -1,8 +1,11 @@
-"""Hooks on other people's functions, which cannot break the code that calls them.
+"""Hooks on other people's functions, which cannot break the code that calls them. All the probe's hooks are made here.
 
 Whatever a hook does wrong, the function that it wraps runs exactly once, and the caller gets that function's own
 result or exception. The hook's failure is recorded as a fault, which keeps the run from passing. So a hook needs no
 guard of its own, and cannot refuse a call by raising.
+
+Not every error in a hook is the hook's. The job's signal handlers run in the midst of any Python code, and one that
+raises, as for a timeout, must reach the job. So wherever the probe catches an error, it calls `pass_on_if_the_jobs`.
 
 A process may outlive its run. Once the run's folder is gone, each hook only passes the call on.
 """
@@ -18,8 +21,9 @@ from typing import Any
 
 from placement_checks import startup
 
-_OURS = "placement_checks."
-_SIMULATOR = "placement_checks.simulator."
+OWN_MODULES = "placement_checks."
+SIMULATOR_MODULES = "placement_checks.simulator."
+"""How the names of this package's modules begin, and those of the simulator's."""
 _NOT_CALLED = object()
 _SECONDS_BETWEEN_CHECKS = 0.05
 """Some hooks run for every task, which is too often to ask the file system whether the run is over."""
@@ -27,13 +31,15 @@ _SECONDS_BETWEEN_CHECKS = 0.05
 _fault_reporters: list[Callable[[str], None]] = []
 _run_folder: str | None = None
 _next_check = 0.0
+"""Until then the run is taken to go on. Hot wrappers compare it themselves, to spare the call of `is_run_over`."""
 _has_ended = False
 
 
 def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """Call `replacement(original, *arguments)` in its place.
+    """Has `replacement(original, *arguments)` called in place of `owner.name`.
 
-    If the replacement fails before it has called the original, that is called with the caller's own arguments.
+    If the replacement fails before it has called the original, that is called with the caller's own arguments. If it
+    fails afterwards, the caller gets what the original returned or raised.
     """
     original: Any = getattr(owner, name, None)
 
@@ -58,7 +64,8 @@ def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
                     if error is originals_error:
                         raise
                     record_failure(name, error)
-            # Outside the handler, so that the hook's error does not become the context of the job's.
+            # The hook has failed, or the run is over. This stands outside the handler, so that the hook's error does
+            # not become the context of the job's.
             if originals_error is not None:
                 raise originals_error
             return original(*arguments, **keywords) if result is _NOT_CALLED else result
@@ -72,7 +79,7 @@ def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
 
 
 def around_os(**replacements: Callable[..., Any]) -> None:
-    """The same for functions of `os`, which stay what pickle, classes and `os.supports_fd` take them for."""
+    """Applies `around` to functions of `os`, which stay what pickle, classes and `os.supports_fd` take them for."""
     for name, replacement in replacements.items():
         if not hasattr(os, name):
             continue
@@ -93,7 +100,7 @@ class _OsFunction(staticmethod):  # type: ignore[type-arg]
 
 
 def before(owner: Any, name: str, observer: Callable[[], None], *, unless: Callable[[], bool] | None = None) -> None:
-    """Call `observer()` before each call. `unless` is asked first, and has no guard, so it must not fail."""
+    """Has `observer()` called before each call. `unless` is asked first, and has no guard, so it must not fail."""
     original: Any = getattr(owner, name, None)
 
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -109,19 +116,19 @@ def before(owner: Any, name: str, observer: Callable[[], None], *, unless: Calla
 
 
 def before_first(owner: Any, name: str, observer: Callable[[], None]) -> None:
-    """The same for the first call alone, at which the original is put back."""
+    """Has `observer()` called before the first call alone, at which the original is put back."""
     original = getattr(owner, name, None)
 
     def unhook_and_observe() -> None:
         if getattr(getattr(owner, name), "__wrapped__", None) is original:
-            setattr(owner, name, original)
+            setattr(owner, name, original)  # but not over a wrapper that somebody else has added since
         observer()
 
     before(owner, name, unhook_and_observe)
 
 
 def after(owner: Any, name: str, observer: Callable[..., None]) -> None:
-    """Call `observer(result, *arguments)` after each call that returns."""
+    """Has `observer(result, *arguments)` called after each call that returns."""
     original: Any = getattr(owner, name, None)
 
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -143,7 +150,7 @@ def _install(owner: Any, name: str, original: Any, wrapper: Callable[..., Any]) 
 
 
 def observe(hook: str, observer: Callable[..., object], /, *arguments: Any, **keywords: Any) -> None:
-    """Call an observer, unless the run is over. Its failure is recorded, and never reaches the observed code."""
+    """Calls an observer, unless the run is over. Its failure is recorded, and never reaches the observed code."""
     try:
         if monotonic() < _next_check or not is_run_over():
             observer(*arguments, **keywords)
@@ -152,7 +159,7 @@ def observe(hook: str, observer: Callable[..., object], /, *arguments: Any, **ke
 
 
 def on_fault(report: Callable[[str], None]) -> None:
-    """Report each failure of a hook, in a sentence."""
+    """Has `report` told of each failure of a hook, in a sentence."""
     _fault_reporters.append(report)
 
 
@@ -162,7 +169,7 @@ def are_faults_recorded() -> bool:
 
 
 def record_failure(hook: str, error: Exception) -> None:
-    """Record an error that was caught in a hook as a fault, or raise it again if it is the job's own."""
+    """Records an error that was caught in a hook as a fault, or raises it again if it is the job's own."""
     try:
         if not _is_the_jobs(error):
             for report in _fault_reporters:
@@ -178,12 +185,13 @@ def record_failure(hook: str, error: Exception) -> None:
 
 
 def pass_on_if_the_jobs(error: Exception) -> None:
-    """Raise an error again if the job's signal handler or debugger raised it. Those run even in the midst of a hook."""
+    """Raises an error again if the job's signal handler or debugger raised it, in the midst of the probe's code."""
     if _is_the_jobs(error):
         raise error
 
 
 def _is_the_jobs(error: Exception) -> bool:
+    """Whether the error has passed through a signal handler or a trace function on its way here."""
     frames = []
     traceback = error.__traceback__
     while traceback:
@@ -199,36 +207,41 @@ def _is_the_jobs(error: Exception) -> bool:
 
 
 def _has_interrupted_its_caller(frame: FrameType) -> bool:
-    """Python hands the interrupted frame to a trace function, and to a handler that may since have removed itself."""
-    if frame.f_back is None or _module_of(frame).startswith(_OURS):  # the probe too hands frames around
+    """Whether the frame holds its caller's frame in a variable.
+
+    That marks a trace function, and a signal handler that has since removed itself: Python hands both the frame that
+    they interrupt.
+    """
+    if frame.f_back is None or module_of(frame).startswith(OWN_MODULES):  # the probe too hands frames around
         return False
     for value in list(frame.f_locals.values()):
-        values = value if type(value) is tuple else (value,)  # as for `*arguments`
-        if any(each is frame.f_back for each in values):
+        candidates = value if type(value) is tuple else (value,)  # as for `*arguments`
+        if any(candidate is frame.f_back for candidate in candidates):
             return True
     return False
 
 
 def hide_own_frames(error: BaseException) -> None:
-    """Take the hook out of the traceback of an error that is passing through, before a bare `raise`.
+    """Takes the hook out of the traceback of an error that is passing through. Call it before a bare `raise`.
 
-    Python 3.10 keeps a second reference to the traceback, so there the frames stay.
+    The simulator's frames stay, as it stands for the job's driver. So do all frames on Python 3.10, which keeps a
+    second reference to the traceback.
     """
     traceback = error.__traceback__
     while traceback:
-        module = _module_of(traceback.tb_frame)
-        if not module.startswith(_OURS) or module.startswith(_SIMULATOR):
+        module = module_of(traceback.tb_frame)
+        if not module.startswith(OWN_MODULES) or module.startswith(SIMULATOR_MODULES):
             break
         traceback = traceback.tb_next
     BaseException.with_traceback(error, traceback)  # its class may forbid assignments
 
 
-def _module_of(frame: FrameType) -> str:
+def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
 def end_with(run_folder: str) -> None:
-    """Have all hooks fall silent for good once this folder is gone."""
+    """Has all hooks fall silent for good once this folder is gone."""
     global _run_folder, _next_check
     _run_folder, _next_check = run_folder, 0.0
 
@@ -238,20 +251,19 @@ def is_run_over() -> bool:
     global _next_check, _has_ended
     if _has_ended or monotonic() < _next_check:
         return _has_ended
-    if _run_folder and _is_gone(_run_folder):
+    if _run_folder and is_gone(_run_folder):
         _has_ended = True
     else:
         _next_check = monotonic() + _SECONDS_BETWEEN_CHECKS
     return _has_ended
 
 
-def _is_gone(folder: str) -> bool:
-    """Whether it is certain not to exist."""
+def is_gone(folder: str) -> bool:
+    """Whether the folder is certain not to exist. One that merely cannot be reached is not gone."""
     try:
         stat(folder)
     except (FileNotFoundError, NotADirectoryError):
         return True
     except OSError as error:  # as when the process has become another user's
-        if error.errno is None:  # it is from the job's own signal handler
-            raise
+        pass_on_if_the_jobs(error)
     return False

@@ -32,7 +32,7 @@ def test_a_finding_is_held_back_for_longer_than_word_can_take(delay):
 
 
 def test_the_driver_has_read_the_tables_within_their_delay():
-    reading = driver_probe._REPORT_DELAY + driver_probe._INTERVAL
+    reading = driver_probe._TABLES_LAG + driver_probe._READ_INTERVAL
     assert reading + tolerances.JOURNAL_DELAY < tolerances.TABLES_DELAY
 
 

@@ -1,7 +1,8 @@
 """The file in which the processes of a run confide the values that may be secrets, one JSON array a line.
 
-It lies beside the journal, in the run's private folder, and goes with that. It is no part of the journal, so that no
-copy of a journal holds it, and so that the log's reader can ask for news before every line at no cost.
+The probe writes it, and the harness reads it to learn what it must mask. It lies beside the journal, in the run's
+private folder, and goes with that. It is no part of the journal, so that no copy of a journal holds a secret, and so
+that the harness can ask for news before every line of the job's log at no cost.
 """
 
 import json
@@ -15,12 +16,14 @@ _FILE = "confided.jsonl"
 
 
 class Confided:
+    """A handle on that file, for adding to it and for reading on from where this handle last stopped."""
+
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
         self._path = os.path.join(run_folder, _FILE)
         self._read_up_to = 0
 
     def add(self, candidates: Iterable[Candidate]) -> bool:
-        """Whether they were written. The folder may be gone, or not there yet."""
+        """Appends the candidates, and returns whether that worked. The folder may be gone, or not there yet."""
         # Each line also begins with a newline, so that one which was cut short does not spoil the next.
         lines = "".join(f"\n{json.dumps(candidate)}\n" for candidate in candidates).encode()
         if not lines:
@@ -38,14 +41,14 @@ class Confided:
             return False
 
     def read_new(self) -> list[Candidate]:
-        """Those since the last call, without repeats."""
+        """Returns the candidates since the last call, without repeats among them."""
         try:
             with open(self._path, "rb") as file:
                 file.seek(self._read_up_to)
                 text = file.read()
         except OSError:
             return []
-        whole = text[: text.rfind(b"\n") + 1]
+        whole = text[: text.rfind(b"\n") + 1]  # the rest is still being written
         self._read_up_to += len(whole)
         candidates: list[Candidate] = []
         for line in dict.fromkeys(whole.splitlines()):

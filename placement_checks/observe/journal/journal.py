@@ -1,8 +1,11 @@
-"""The one file that every process of a run appends its events to, a JSON object a line.
+"""Writes and reads the one file that every process of a run appends its events to, a JSON object a line.
 
-An append of one line is atomic, so the journal stays readable whoever is killed. Times come from the monotonic
-clock, which all processes of a host share and which no time service steps. Each writer numbers its lines, so that a
-loss from among them shows.
+The probes, the samplers and the harness write it. The harness and the samplers follow it as it grows, and `assemble`
+turns it into evidence. An append of one line is atomic, so the journal stays readable whoever is killed. Times come
+from the monotonic clock, which all processes of a host share and which no time service steps.
+
+A lost line could hide a fault, so a loss must always show. A writer that fails marks the file, and each writer numbers
+its lines.
 """
 
 import functools
@@ -13,7 +16,6 @@ import re
 import time
 from collections.abc import Iterator
 from json.encoder import encode_basestring_ascii as _quoted
-from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 
 from placement_checks.observe.journal import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
 from placement_checks.observe.journal.events import Finished, JournalEvent, RecordingFailure, from_json
@@ -23,12 +25,14 @@ from placement_checks.startup import JOURNAL_FILE, is_marked, mark, wrapping
 WORKER_VARIABLE = "PLACEMENT_CHECKS_WORKER"
 """Names the assignment that a process descends from. It survives daemonising, which the parent's PID does not."""
 DRIVER = "driver"
+"""That variable's value in a process that descends from no worker."""
 HOST_VARIABLE = "PLACEMENT_CHECKS_HOST"
 """Tells apart the simulated hosts of one machine. An event without a host is from the driver's."""
 SERIAL = "serial"
 """The field of a line with its writer and its number. It stays as it is when the line is relayed."""
 
 now = time.monotonic
+"""The journal's clock."""
 
 _is_routine = re.compile(f'{{"event": "({"|".join(kind.tag for kind in ROUTINE)})"'.encode()).match
 _BATCH_BYTES = 2**18
@@ -43,6 +47,7 @@ class _Numbering:
         """By PID: a name that no other writer has, with each of the numbers to come."""
 
     def to_come(self) -> Iterator[tuple[str, int]]:
+        """Returns the iterator from which each line takes its writer's name and its number."""
         pid = os.getpid()
         if pid not in self._writers:  # another thread may be quicker
             self._writers.setdefault(pid, zip(itertools.repeat(os.urandom(5).hex()), itertools.count()))
@@ -50,10 +55,17 @@ class _Numbering:
 
 
 class Journal:
+    """A handle on a run's journal, for appending to it and for reading on from where this handle last stopped.
+
+    The harness calls `create` once. Any process then makes a handle of its own. `write` may be called on any thread,
+    and even in a signal handler, since it takes no lock and keeps no file open. Reading is for one thread at a time.
+    """
+
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
         self._folder = os.fspath(run_folder)
         self._path = os.path.join(run_folder, JOURNAL_FILE)
         self._end_mark = f"{self._path}.end"
+        """An empty file, which is marked if a `Finished` could not be written."""
         self.host = os.environ.get(HOST_VARIABLE)
         self._read_up_to = 0
         self._is_damaged = False
@@ -70,7 +82,7 @@ class Journal:
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def write(self, event: JournalEvent) -> None:
-        """Append an event. If that fails the journal is marked, so that it is never taken for whole.
+        """Appends an event. If that fails the journal is marked, so that it is never taken for whole.
 
         It raises only what a signal handler of the job has raised meanwhile, and still writes the event first.
         """
@@ -83,7 +95,7 @@ class Journal:
             self._append(event, serial, written)
         except BaseException as error:
             try:
-                if not isinstance(error, Exception):
+                if not isinstance(error, Exception):  # such as `KeyboardInterrupt`, which is always the job's
                     raise
                 wrapping.pass_on_if_the_jobs(error)
             except BaseException:
@@ -92,17 +104,18 @@ class Journal:
             self._note_loss(event)
 
     def _append(self, event: JournalEvent, serial: list[tuple[str, int]], written: list[bool]) -> None:
-        """The lists get the line's number and whether all of it was written, so a second try neither skips nor repeats.
+        """Writes the event's line. A second try with the same two lists neither skips a number nor repeats the line.
 
-        A signal handler can raise between any call and the assignment of its result. So each step that must not be
-        forgotten is taken by a list's `extend`, which takes it and keeps the result in one native call.
+        `serial` gets the line's writer and number, and `written` whether all of the line was written. They are lists
+        because a signal handler can raise between any call and the assignment of its result. A list's `extend`, given a
+        lazy iterator, makes the call and keeps its result within one native call, where no handler runs.
         """
         text = self._unclosed_json(event)
         opened: list[int] = []
         try:
             # Opened each time: code that daemonises closes descriptors, and their numbers get reused.
             opened.extend(map(os.open, [self._path], [os.O_WRONLY | os.O_APPEND]))
-            if SERIAL not in event.__dict__:
+            if SERIAL not in event.__dict__:  # a relayed event has its first writer's
                 # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
                 if not serial:
                     serial.extend(itertools.islice(self._numbering.to_come(), 1))
@@ -117,23 +130,27 @@ class Journal:
             raise OSError("short write")
 
     def _unclosed_json(self, event: JournalEvent) -> str:
-        """Without the last brace. Those of every task hold only strings, and for them a template is much quicker."""
+        """Returns the event as JSON without the last brace, so that the serial can follow.
+
+        The events that come with every task mostly hold only strings, and for them a template is much quicker.
+        """
         fields = event.__dict__
         if isinstance(event, ROUTINE) and "at" not in fields and "host" not in fields:
             try:
                 return _template(event.tag, self.host, *fields) % (now(), *map(_quoted, fields.values()))
-            except TypeError:
+            except TypeError:  # a field is no string
                 pass
         return json.dumps({"event": event.tag, "at": now(), "host": self.host, **fields})[:-1]
 
     def _append_after_all(self, event: JournalEvent, serial: list[tuple[str, int]], written: list[bool]) -> None:
+        """Tries once more, after an error of the job's has cut the first try short."""
         try:
             self._append(event, serial, written)
         except BaseException:  # the first error is on its way to the job
             self._note_loss(event)
 
     def mark_incomplete(self) -> None:
-        """Readers then get a `RecordingFailure`. This works where `write` does not."""
+        """Makes readers get a `RecordingFailure`. This works where `write` does not."""
         mark(self._path)
 
     def _note_loss(self, event: JournalEvent) -> None:
@@ -143,29 +160,32 @@ class Journal:
         self.check_folder()
 
     def check_folder(self) -> None:
-        """Sets `is_over` if the run's folder has gone. A folder that merely cannot be reached is no such case."""
-        try:
-            stat(self._folder)
-        except FileNotFoundError:
+        """Sets `is_over` if the run's folder has gone.
+
+        It asks at once, and for this journal's run. `wrapping.is_run_over` asks only now and then, and only for the run
+        whose probe is in this process.
+        """
+        if wrapping.is_gone(self._folder):
             self.is_over = True
-        except OSError as error:
-            wrapping.pass_on_if_the_jobs(error)
 
     @property
     def has_lost_the_end(self) -> bool:
-        """The driver has finished, and could not write how."""
+        """Whether the driver has finished, and could not write how."""
         return is_marked(self._end_mark)
 
     def __iter__(self) -> Iterator[JournalEvent]:
-        """Every event, from the first."""
+        """Yields every event from the first, and leaves this handle's place as it is."""
         return Journal(self._folder).stream()
 
     def read_new(self, *, routine: bool = True) -> list[JournalEvent]:
-        """The events since the last call. `routine` ones come with every task, and only evidence needs them."""
+        """Returns the events since the last read. `routine` ones come with every task; only evidence needs them."""
         return list(self.stream(routine=routine))
 
     def stream(self, *, routine: bool = True) -> Iterator[JournalEvent]:
-        """The same, with little of the journal in memory at a time. Lost lines come as one `RecordingFailure`."""
+        """Yields the events since the last read, with little of the journal in memory at a time.
+
+        If any lines were lost, one `RecordingFailure` follows.
+        """
         try:
             yield from self._new_events(routine)
         except OSError:
@@ -177,11 +197,11 @@ class Journal:
     def _new_events(self, routine: bool) -> Iterator[JournalEvent]:
         with open(self._path, "rb") as file:
             file.seek(self._read_up_to)
-            is_at_end = False
-            while not is_at_end and (lines := file.readlines(_BATCH_BYTES)):
+            while lines := file.readlines(_BATCH_BYTES):
                 # A line that is being written can be anywhere in a batch, as the file grows while it is read.
-                if not all(map(bytes.endswith, lines, itertools.repeat(b"\n"))):
-                    lines, is_at_end = list(itertools.takewhile(lambda line: line.endswith(b"\n"), lines)), True
+                is_at_end = not all(map(bytes.endswith, lines, itertools.repeat(b"\n")))
+                if is_at_end:
+                    lines = list(itertools.takewhile(lambda line: line.endswith(b"\n"), lines))
                 self._read_up_to += sum(map(len, lines))
                 if not routine:
                     lines = list(itertools.filterfalse(_is_routine, lines))
@@ -191,17 +211,19 @@ class Journal:
                     events = [event for line in lines for event in _parsed([line[line.rfind(b'{"event"') :]])]
                     self._is_damaged = True
                 yield from events
+                if is_at_end:
+                    return
 
 
 @functools.cache
 def _template(tag: str, host: str | None, *names: str) -> str:
-    """For the time, and then the JSON of each named field."""
+    """Returns the format of a line, to be filled with the time and then the JSON of each named field."""
     host_as_json = json.dumps(host).replace("%", "%%")
     return f'{{"event": "{tag}", "at": %r, "host": {host_as_json}' + "".join(f', "{name}": %s' for name in names)
 
 
 def _parsed(lines: list[bytes]) -> list[JournalEvent]:
-    """In one go, which is three times as quick. None of them if one is damaged."""
+    """Parses the lines in one go, which is three times as quick. Returns no events if any line is damaged."""
     try:
         return list(map(from_json, json.loads(b"[%b]" % b",".join(lines))))
     except ValueError:

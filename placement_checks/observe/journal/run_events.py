@@ -1,4 +1,8 @@
-"""The journal's events that vouch for Ray itself: its daemons, its nodes, and what its workers show from outside."""
+"""The journal's events that vouch for Ray itself: its daemons, its nodes, and what its workers show from outside.
+
+From them, assembly tells whether Ray lasted to the end of the run, and whether every node was observed. A *relay* is
+the harness's thread that follows one node of an existing cluster.
+"""
 
 from typing import Any
 
@@ -11,7 +15,7 @@ SAMPLER_PATIENCE = 60.0
 
 
 class DaemonStarted(JournalEvent, tag="daemon_started"):
-    """A process of a script has started a raylet or a GCS."""
+    """The probe in a script's process writes this when that process has started a raylet or a GCS."""
 
     daemon: str
     name: str
@@ -20,32 +24,32 @@ class DaemonStarted(JournalEvent, tag="daemon_started"):
 
 
 class DaemonDismissed(JournalEvent, tag="daemon_dismissed"):
-    """Ray's own code is about to end the daemon, as in `ray.shutdown` or `Cluster.remove_node`."""
+    """The probe writes this before Ray's own code ends a daemon, as in `ray.shutdown` or `Cluster.remove_node`."""
 
     daemon: str
 
 
 class NodeFound(JournalEvent, tag="node_found"):
-    """An existing cluster has this node. A `HostAdded` follows once a sampler runs there, or else a `NodeMissed`."""
+    """A relay writes this as it begins. A `HostAdded` follows once a sampler runs there, or else a `NodeMissed`."""
 
     node: str
     name: str
 
 
 class NodeCounted(JournalEvent, tag="node_counted"):
-    """How many GPU slots Ray has on a node."""
+    """How many GPU slots Ray has on a node. Drivers and relays write it when they first see the node."""
 
     node: str
     gpus: int
 
     @staticmethod
     def of(node: dict[str, Any]) -> "NodeCounted":
-        """`node` is an entry of `ray.nodes()`."""
+        """Returns the event for an entry of `ray.nodes()`."""
         return NodeCounted(node=node["NodeID"], gpus=int(node["Resources"].get("GPU", 0)))
 
 
 class NodeDied(JournalEvent, tag="node_died"):
-    """A connected driver finds that Ray has marked a node as dead. Its raylet may yet be shutting down."""
+    """A driver's probe writes this when Ray has marked a node as dead. Its raylet may yet be shutting down."""
 
     node: str
     since: float
@@ -53,7 +57,7 @@ class NodeDied(JournalEvent, tag="node_died"):
 
 
 class NodeMissed(JournalEvent, tag="node_missed"):
-    """No sampler will run on a node that was found."""
+    """A relay writes this when it gives up on a node that was found, before any sampler has run there."""
 
     node: str
     reason: str
@@ -62,6 +66,6 @@ class NodeMissed(JournalEvent, tag="node_missed"):
 
 
 class WentIdle(ProcessEvent, tag="went_idle"):
-    """The sampler saw a worker's title turn from that of its GPU task to that of an idle worker."""
+    """The sampler writes this when a worker's title turns from that of its GPU task, `id`, to that of an idle one."""
 
     id: str

@@ -1,4 +1,8 @@
-"""How a process asks its host's sampler for a sample now, and waits for it."""
+"""How a process asks its host's sampler to read NVML at once, and not only at its next interval.
+
+The probe asks when a context has come or may be about to go. The sampler listens on a Unix socket in the run's folder.
+To connect is to ask, and the sampler answers with one byte after a sample that began later.
+"""
 
 import _socket  # `socket` is slow to import, and a file beside the user's script can shadow what it imports
 import os
@@ -8,7 +12,7 @@ from placement_checks.observe.journal.journal import HOST_VARIABLE
 from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
 PATIENCE = 5.0
-"""Seconds. A sampler that is silent for longer leaves a gap in the evidence."""
+"""The most seconds to wait for a sample. A sampler that is silent for longer leaves a gap in the evidence."""
 
 
 def socket_path(run_folder: str | os.PathLike[str], environment: Mapping[str, str] = os.environ) -> str:
@@ -16,7 +20,7 @@ def socket_path(run_folder: str | os.PathLike[str], environment: Mapping[str, st
 
 
 def wake(run_folder: str | os.PathLike[str], environment: Mapping[str, str]) -> None:
-    """Have the sampler of the host with this environment look now, without waiting for it."""
+    """Has the sampler of the host with this environment take a sample, without waiting for it."""
     connection = _socket.socket(_socket.AF_UNIX)
     connection.setblocking(False)
     connection.connect_ex(socket_path(run_folder, environment))
@@ -24,7 +28,7 @@ def wake(run_folder: str | os.PathLike[str], environment: Mapping[str, str]) -> 
 
 
 def request_sample(run_folder: str | os.PathLike[str], environment: Mapping[str, str] = os.environ) -> bool:
-    """Whether the sample was taken. Raises `OSError` if this process has no descriptor to ask with."""
+    """Waits for a sample, and returns whether it was taken. Raises `OSError` if no descriptor is free."""
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.settimeout(PATIENCE)

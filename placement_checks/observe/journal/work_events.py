@@ -1,4 +1,8 @@
-"""The journal's events about Ray's work: tasks, actors and holders. `work` is Ray's id for a task or an actor."""
+"""The journal's events about Ray's work: tasks, actors, placement groups and holders.
+
+In all of them, `work` is Ray's id for a task or an actor, and `id` names an *assignment*: one task, or one actor's
+life, in one process. A *holder* is what a reservation belongs to, such as a Tune trial.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -9,11 +13,11 @@ Status = Literal["completed", "failed", "paused", "running", "pending"]
 
 
 class Joining(ProcessEvent, tag="joining"):
-    """The process connects to Ray."""
+    """The probe writes this as its process connects to Ray."""
 
     cluster: str
     worker_id: str | None
-    """Ray's id for it; None for a driver."""
+    """Ray's id for the worker. None for a driver."""
     by: str | None
     """The assignment that it descends from."""
     versions: dict[str, str] | None = None
@@ -21,7 +25,7 @@ class Joining(ProcessEvent, tag="joining"):
 
 
 class NodeStarted(JournalEvent, tag="node_started"):
-    """A process started a raylet, under these variables."""
+    """A raylet was started under these variables. The starter's probe writes this, or a script's companion."""
 
     node: str
     mask: str | None
@@ -29,7 +33,7 @@ class NodeStarted(JournalEvent, tag="node_started"):
 
 
 class Leaving(ProcessEvent, tag="leaving"):
-    """A driver has called `ray.shutdown`, or its script has ended."""
+    """A driver's probe writes this when `ray.shutdown` is called, or the script has ended."""
 
     job: str
     since: float
@@ -37,7 +41,7 @@ class Leaving(ProcessEvent, tag="leaving"):
 
 
 class Submitted(JournalEvent, tag="submitted"):
-    """A process asked Ray for a task or an actor."""
+    """The probe writes this when its process has asked Ray for a task or an actor."""
 
     work: str
     by: str | None
@@ -47,17 +51,17 @@ class Submitted(JournalEvent, tag="submitted"):
     holder: str | None = None
     """The trial whose trainable it is."""
     resources: dict[str, float] | None = None
-    """Given only if GPUs are among them."""
+    """What it asks for. Given only if GPUs are among that."""
     group: str | None = None
     detached: bool = False
     bundle: int | None = None
-    """The index that it names. This field and the next are given only with `resources`."""
+    """The index of the bundle that it names. This field and the next are given only with `resources`."""
     is_confined: bool = False
     """Labels or an affinity keep it to certain nodes."""
 
 
 class Assigned(SelfReading, tag="assigned"):
-    """A worker began a task, or the life of an actor."""
+    """A worker's probe writes this as a task or the life of an actor begins, once Ray has set the mask."""
 
     id: str
     work: str
@@ -76,7 +80,7 @@ class Assigned(SelfReading, tag="assigned"):
 
 
 class Repeated(ProcessEvent, tag="repeated"):
-    """A task without a GPU, on the same terms as the process's last `Assigned`."""
+    """A worker's probe writes this short form of `Assigned` for a task without a GPU, on the terms of the last."""
 
     id: str
     work: str
@@ -84,24 +88,26 @@ class Repeated(ProcessEvent, tag="repeated"):
 
 
 class TaskEnded(ProcessEvent, tag="task_ended"):
+    """A worker's probe writes this as a task ends, before its caller can know."""
+
     id: str
 
 
 class Constructed(ProcessEvent, tag="constructed"):
-    """An actor's constructor has ended. If it raised, a `Raised` follows."""
+    """A worker's probe writes this when an actor's constructor has ended. If it raised, a `Raised` follows."""
 
     id: str
 
 
 class Titled(ProcessEvent, tag="titled"):
-    """An actor has learnt what its library calls it."""
+    """A worker's probe writes this once, after the call in which an actor has learnt what its library calls it."""
 
     id: str
     title: str
 
 
 class Raised(ProcessEvent, tag="raised"):
-    """A task or a constructor raised."""
+    """A worker's probe writes this when a task or a constructor has raised."""
 
     id: str
     error: str | None
@@ -109,21 +115,21 @@ class Raised(ProcessEvent, tag="raised"):
 
 
 class Exiting(ProcessEvent, tag="exiting"):
-    """A worker begins to exit."""
+    """A worker's probe writes this as the worker begins to exit."""
 
     on_purpose: bool
     """It called `exit_actor`."""
 
 
 class Killed(JournalEvent, tag="killed"):
-    """`ray.kill` is being called."""
+    """The caller's probe writes this just before `ray.kill`."""
 
     work: str
     may_restart: bool = False
 
 
 class Cancelled(JournalEvent, tag="cancelled"):
-    """`ray.cancel` is being called."""
+    """The caller's probe writes this just before `ray.cancel`."""
 
     work: str
     force: bool = False
@@ -131,7 +137,10 @@ class Cancelled(JournalEvent, tag="cancelled"):
 
 
 class Dropped(JournalEvent, tag="dropped"):
-    """A driver let go of its handle on a GPU actor. Others may have one, and a call that waits counts as one."""
+    """A driver's probe writes this when the script lets go of its handle on a GPU actor.
+
+    The actor may live on: others may have a handle, and a call that waits counts as one.
+    """
 
     work: str
 
@@ -141,7 +150,10 @@ ROUTINE = (Submitted, Repeated, TaskEnded, Raised, Cancelled)
 
 
 class GroupAsked(JournalEvent, tag="group_asked"):
-    """From its maker, and again from Ray's tables, which do not say `by` whom."""
+    """A placement group was asked for.
+
+    Its maker's probe writes this, and a driver's probe again from Ray's tables, which do not say `by` whom.
+    """
 
     group: str
     name: str = ""
@@ -151,30 +163,36 @@ class GroupAsked(JournalEvent, tag="group_asked"):
 
 
 class GroupPlaced(JournalEvent, tag="group_placed"):
+    """A driver's probe writes this when Ray's tables show that a group with GPUs has got its room."""
+
     group: str
 
 
 class GroupRemoved(JournalEvent, tag="group_removed"):
+    """The caller's probe writes this just before a group is removed, and a driver's when the tables show it."""
+
     group: str
 
 
 class GroupGivenBack(JournalEvent, tag="group_given_back"):
-    """`pin` tried the group, and does not keep it."""
+    """`pin` writes this for a group that it has only tried, and does not keep."""
 
     group: str
 
 
-# From Ray's tables, which a driver reads. They bear the time at which it happened.
+# From Ray's tables and queues, which a driver reads. Where a table says when it happened, the event bears that time.
 
 
 class WorkerListed(JournalEvent, tag="worker_listed"):
+    """A driver's probe writes this for each worker in Ray's tables, whether or not that has a probe."""
+
     worker_id: str
     pid: int
     node: str
 
 
 class WorkerDied(JournalEvent, tag="worker_died"):
-    """Ray took the worker for dead, and freed what it held."""
+    """A driver's probe writes this when Ray has taken a worker for dead, and freed what it held."""
 
     worker_id: str
     by_ray: bool = False
@@ -183,6 +201,8 @@ class WorkerDied(JournalEvent, tag="worker_died"):
 
 
 class ActorPlaced(JournalEvent, tag="actor_placed"):
+    """A driver's probe writes this when Ray's tables show that an actor has been given a worker."""
+
     work: str
     function: str
     worker_id: str
@@ -196,7 +216,7 @@ class ActorPlaced(JournalEvent, tag="actor_placed"):
 
 
 class ActorDied(JournalEvent, tag="actor_died"):
-    """Ray has marked the actor as dead, and not as restarting."""
+    """A driver's probe writes this when Ray has marked an actor as dead, and not as restarting."""
 
     work: str
     cause: Literal["killed", "orphaned", "failed"]
@@ -205,7 +225,10 @@ class ActorDied(JournalEvent, tag="actor_died"):
 
 
 class Waited(JournalEvent, tag="waited"):
-    """Requests of one shape have stayed in Ray's queue. The fields are those of the evidence's `Wait`."""
+    """A driver's probe writes this when requests of one shape have long stayed in Ray's queue although there was room.
+
+    The fields are those of the evidence's `Wait`.
+    """
 
     since: float
     bundles: Sequence[dict[str, float]]
@@ -220,14 +243,18 @@ class Waited(JournalEvent, tag="waited"):
     """The placement groups that wait."""
 
 
-# From Tune's loop, and from the launcher of `actors:`.
+# A driver writes these through `probe.holder_events`: from the hooks on Tune's loop, or as it launches `actors:`.
 
 
 class HolderEvent(JournalEvent):
+    """The base of the events about one holder."""
+
     holder: str
 
 
 class HolderAdded(HolderEvent, tag="holder_added"):
+    """Written when Tune has made a trial, or a scenario is about to start an actor."""
+
     name: str
     kind: Literal["trial", "actor"]
     group: str
@@ -238,23 +265,28 @@ class HolderAdded(HolderEvent, tag="holder_added"):
 
 
 class HolderRestarted(HolderEvent, tag="holder_restarted"):
-    """On restoring an experiment, Tune gave a new id to a trial that is to start afresh."""
+    """Written when Tune, on restoring an experiment, gives a new id to a trial that is to start afresh."""
 
     was: str
+    """The trial's earlier id."""
 
 
 class HolderAsked(HolderEvent, tag="holder_asked"):
+    """Written by the harness's code in the driver as a holder is added, with what the user's settings ask for."""
+
     asks: Sequence[dict[str, Any]]
     """Each an `Ask`, as `dataclasses.asdict` gives it."""
 
 
 class HolderActor(HolderEvent, tag="holder_actor"):
-    """The holder was given this actor."""
+    """Written when the holder is given an actor."""
 
     work: str
 
 
 class HolderStatus(HolderEvent, tag="holder_status"):
+    """Written when Tune sets a trial's status, or a scenario's actor has completed or failed."""
+
     status: Status
     progressed: bool = True
     """For a status that ends an attempt: whether that gave a result."""
@@ -263,12 +295,14 @@ class HolderStatus(HolderEvent, tag="holder_status"):
 
 
 class HolderError(HolderEvent, tag="holder_error"):
+    """Written when Tune handles a trial's error, or a scenario's actor has failed."""
+
     error: str
 
 
 class HolderKept(HolderEvent, tag="holder_kept"):
-    """Tune keeps the trial's actor for another."""
+    """Written when Tune keeps the trial's actor, to reuse it for another trial."""
 
 
 class HolderDropped(HolderEvent, tag="holder_dropped"):
-    """Tune let go of the actor that it had kept."""
+    """Written when Tune lets go of the actor that it had kept from this trial."""

@@ -1,4 +1,9 @@
-"""The driver's account of each holder's life, for the journal."""
+"""Journals the life of each holder, as its driver sees it, and puts errors and configs into words for that.
+
+A holder is what a reservation belongs to: a Tune trial, or an actor that a scenario starts. `work_probe` calls
+`trial_changed` from the hooks on Tune's loop, and the launcher of `actors:` calls the plain functions. `summary`,
+`config_of` and `bundles_of` also serve those who describe a trial without a journal, such as `inspection`.
+"""
 
 import dataclasses
 import itertools
@@ -30,9 +35,12 @@ _STATUS: dict[str, Status] = {
     "TERMINATED": "completed",
     "ERROR": "failed",
 }
-_LONGEST_ERROR = 600
+"""The journal's word for each of Tune's."""
+_LONGEST_SUMMARY = 600
 _HEAD_LINES, _TAIL_LINES, _LONGEST_LINE = 15, 40, 1000
+"""How much of a long error is quoted."""
 _MOST_PARAMETERS, _LONGEST_VALUE = 32, 120
+"""How much of a trial's config is kept."""
 
 
 def added(
@@ -53,6 +61,7 @@ def added(
 
 
 def asked(journal: Journal, holder: str, asks: Sequence[Ask]) -> None:
+    """Journals what the user's settings ask for on the holder's behalf."""
     journal.write(HolderAsked(holder=holder, asks=[dataclasses.asdict(ask) for ask in asks]))
 
 
@@ -69,10 +78,14 @@ def failed(journal: Journal, holder: str, error: BaseException | None) -> None:
 
 
 def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> None:
+    """Journals a change that `ray_internals.on_trial_change` reports.
+
+    `detail` is the earlier trial for "restarted", the actor's id for "actor", Tune's status for "status", and the
+    exception for "error".
+    """
     holder = trial.trial_id
     match change:
         case "added":
-            is_over = trial.status in ("TERMINATED", "ERROR")
             added(
                 journal,
                 holder,
@@ -80,7 +93,7 @@ def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> Non
                 kind="trial",
                 group="trials",
                 bundles=bundles_of(trial),
-                is_over=is_over,
+                is_over=trial.status in ("TERMINATED", "ERROR"),
                 config=config_of(trial),
             )
         case "restarted":
@@ -101,18 +114,23 @@ def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> Non
 
 
 def bundles_of(trial: Any) -> list[dict[str, float]]:
-    """The trainable's own bundle first, even if it is empty, in which case Tune leaves it out."""
+    """Returns a trial's bundles. The trainable's own is first, even if it is empty and Tune leaves it out."""
     request = trial.placement_group_factory
     return [{}, *request.bundles] if request.head_bundle_is_empty else list(request.bundles)
 
 
 def config_of(trial: Any) -> tuple[str, ...]:
-    """What the search chose, as `name=value`. The config has the real objects, and what a scheduler made of them."""
+    """Returns what the search chose for a trial, each as `name=value` on one line.
+
+    The values come from the config, which has the real objects, and what a scheduler has made of them.
+    """
     chosen = itertools.islice(trial.evaluated_params.items(), _MOST_PARAMETERS)
-    return tuple(" ".join(f"{name}={_brief(_at(trial.config, str(name), value))}".split()) for name, value in chosen)
+    settings = (f"{name}={_brief(_value_at(trial.config, str(name), value))}" for name, value in chosen)
+    return tuple(" ".join(setting.split()) for setting in settings)
 
 
-def _at(config: Any, path: str, default: object) -> object:
+def _value_at(config: Any, path: str, default: object) -> object:
+    """Returns the value under a path such as `model/depth` in nested dictionaries."""
     for key in path.split("/"):
         if not isinstance(config, dict) or key not in config:
             return default
@@ -127,11 +145,12 @@ def _brief(value: object) -> str:
         return value[:_LONGEST_VALUE] or "''"
     if isinstance(value, numbers.Number):
         return str(value)
-    return str((callable(value) and getattr(value, "__name__", None)) or reprlib.repr(value))[:_LONGEST_VALUE]
+    name = getattr(value, "__name__", None) if callable(value) else None
+    return str(name or reprlib.repr(value))[:_LONGEST_VALUE]
 
 
 def quoted(error: BaseException) -> str:
-    """With its type and its lines, among which Ray puts a worker's traceback."""
+    """Returns an error's type and lines, among which Ray puts a worker's traceback. A long one loses its middle."""
     lines = without_colours(f"{type(error).__name__}: {error}").strip().removesuffix(":").splitlines()
     if len(lines) > _HEAD_LINES + _TAIL_LINES:
         lines[_HEAD_LINES:-_TAIL_LINES] = ["..."]
@@ -139,11 +158,12 @@ def quoted(error: BaseException) -> str:
 
 
 def summary(error: BaseException | None) -> str:
-    """The innermost error's type and words, without the tracebacks that Ray wraps it in."""
+    """Returns the innermost error's type and words on one line, without the tracebacks that Ray wraps it in."""
     if error is None:
         return "Tune gave no reason"
     lines = without_colours(str(error)).splitlines()
     frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
+    # The error's own words begin at the first line after the last frame that is not indented.
     words = list(itertools.dropwhile(lambda line: not line[:1].strip(), lines[frames[-1] :])) if frames else []
     text = " ".join(filter(None, map(str.strip, words or [f"{type(error).__name__}:", *lines])))
-    return text.removesuffix(":")[:_LONGEST_ERROR]
+    return text.removesuffix(":")[:_LONGEST_SUMMARY]

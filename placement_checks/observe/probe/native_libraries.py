@@ -1,7 +1,8 @@
 """Tells from the shared libraries that a process has loaded whether code other than torch's can reach its GPUs.
 
-A list of package names would miss the next library, so each file's ELF tables are read instead: whether it carries
-kernels, what it links against, and which of torch's functions it calls. That takes a few small reads of each file.
+`allocator` asks, because such code can use a context without a trace in torch's figures, or can make those unsafe to
+read. A list of package names would miss the next library, so each file's ELF tables are read instead: whether it
+carries kernels, what it links against, and which of torch's functions it calls. That takes a few small reads a file.
 """
 
 import errno
@@ -14,13 +15,14 @@ from typing import BinaryIO, NamedTuple
 from placement_checks.gpu import loader
 from placement_checks.startup import wrapping
 
-NVIDIAS = re.compile(
+NVIDIA_LIBRARY = re.compile(
     r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile\w*|cupti|curand|cusolver\w*|cusparse\w*|nccl)[.-]"
     r"|libnv(idia|rtc|JitLink|shmem|perf|ToolsExt|jpeg|fatbin|comp|blas)|lib(npp\w*|cutensor\w*)[.-]"
 )
 """The file names of the driver and of CUDA's toolkit. They do nothing until some other library calls them."""
 
 _OTHER_DRIVERS = ("libEGL_nvidia.so.0", "libGLX_nvidia.so.0", "libnvcuvid.so.1", "libnvidia-opencl.so.1")
+"""NVIDIA's drivers for OpenGL, Vulkan, video and OpenCL."""
 _TORCHS_OWN = re.compile(r"/(torch/lib|triton|cuda/bindings)/|/lib(torch|c10)\w*\.so")
 _LINKS_TO_CUDA = re.compile(rb"\0lib(cuda|cudart|cublas|cudnn|nvrtc)[-.\w]*\.so[.\d]*\0")
 _HOOKS_ALLOCATOR = re.compile(rb"CUDAPluggableAllocator|attachAllocatorTraceTracker")
@@ -42,17 +44,17 @@ class NativeTraits(NamedTuple):
 
 
 def loaded() -> NativeTraits:
-    """The traits of all libraries in this process together, torch's own and NVIDIA's aside."""
+    """Returns the traits of all libraries in this process together, torch's own and NVIDIA's aside."""
     # What is preloaded stands between other code and the driver, as a profiler or a memory limiter does.
     preloaded = {os.path.basename(os.path.realpath(path)) for path in re.split("[: ]", os.getenv("LD_PRELOAD", ""))}
-    found = []
+    libraries = []
     for path in _mapped_libraries():
         name = os.path.basename(path)
-        if not (name in preloaded or NVIDIAS.match(name) or _TORCHS_OWN.search(path)):
-            found.append(traits_of(path))
+        if not (name in preloaded or NVIDIA_LIBRARY.match(name) or _TORCHS_OWN.search(path)):
+            libraries.append(traits_of(path))
     return NativeTraits(
-        uses_cuda_alone=any(traits.uses_cuda_alone for traits in found),
-        hooks_allocator=any(traits.hooks_allocator for traits in found),
+        uses_cuda_alone=any(traits.uses_cuda_alone for traits in libraries),
+        hooks_allocator=any(traits.hooks_allocator for traits in libraries),
     )
 
 
@@ -63,7 +65,10 @@ def has_other_driver() -> bool:
 
 @functools.cache
 def traits_of(path: str) -> NativeTraits:
-    """A file that is gone, or is no library, has none. Raises `OSError` if no descriptor is free."""
+    """Returns the traits of one library. A file that is gone, or is no library, has none.
+
+    Raises `OSError` if no descriptor is free.
+    """
     try:
         with open(path, "rb") as file:
             sections = _sections(file)
@@ -79,7 +84,7 @@ def traits_of(path: str) -> NativeTraits:
 
 
 def _sections(file: BinaryIO) -> dict[bytes, tuple[int, int]]:
-    """The offset and size of each section, by name."""
+    """Returns the offset and size of each section of an ELF file, by name."""
     header = file.read(_FILE_HEADER.size)
     if not header.startswith(_ELF_64_LITTLE_ENDIAN):
         return {}
@@ -95,7 +100,10 @@ def _read(file: BinaryIO, offset: int, size: int) -> bytes:
 
 
 def _mapped_libraries() -> set[str]:
-    """Only code. To open and close a file of data would drop the job's own locks on it."""
+    """Returns the paths of the libraries whose code is mapped.
+
+    Files of data are left out, since to open and close one would drop the job's own locks on it.
+    """
     with open("/proc/self/maps", errors="replace") as maps:
         mappings = (line.rstrip("\n").split(maxsplit=5) for line in maps if ".so" in line)
         return {fields[-1] for fields in mappings if "x" in fields[1] and _LIBRARY_NAME.search(fields[-1])}

@@ -1,26 +1,30 @@
-"""From a Python stack to the line of the user's that it rests on."""
+"""Finds, in a Python stack, the line of the user's code that a finding should blame.
+
+`call_probe` takes a stack where something happens to the mask or a GPU, and journals its `site`. The hard part is to
+tell the user's code from libraries and from this package, which `is_users` does by where a file lies.
+"""
 
 import functools
 import os
 import sys
-from collections.abc import Iterator
 from io import BufferedReader, FileIO, TextIOWrapper
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
-from placement_checks.startup.wrapping import pass_on_if_the_jobs
+from placement_checks.startup import IMPORT_MACHINERY, is_library_file
+from placement_checks.startup.wrapping import module_of, pass_on_if_the_jobs
 
 Stack = list[tuple[CodeType, int, str]]
 """Each frame's code, line and module, the innermost first. Frames themselves would keep their tensors alive."""
 
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_STANDARD = ("<frozen ", os.path.dirname(os.__file__) + os.sep)
+_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _PLUMBING = {"os", "collections", "_collections_abc", "contextlib", "functools", "unittest", "placement_checks"}
-_IMPORTING = {"importlib", "_frozen_importlib", "_frozen_importlib_external"}
+"""Packages that only pass a call on, and so are not named as what the user's line called."""
 _BYSTANDERS = {"ray": 1, "torch": 2, "__main__": 3}
+"""Where no line is the user's, any other library is blamed before these, and they in this order."""
 _STAND_INS = "placement_checks.helpers."
-"""Such as `hold_gpu`, which stands for the user's code and has no line to mend."""
+"""Modules such as `hold_gpu`, which stands in for the user's code and has no line to mend."""
 _LONGEST_CODE = 200
 
 
@@ -33,50 +37,52 @@ def of_frame(frame: FrameType | None) -> Stack:
 
 
 def of_error(error: BaseException) -> Stack:
-    """Where it was first raised, if a library raised another from it."""
+    """Returns the stack at which an error was raised, or that of its first cause that passed the user's code."""
     chain = [error]
-    while (cause := chain[-1].__cause__) and cause not in chain:
-        chain.append(cause)
-    stacks = [list(_unwound(it.__traceback__))[::-1] for it in reversed(chain)]
+    while error.__cause__ and error.__cause__ not in chain:
+        error = error.__cause__
+        chain.append(error)
+    stacks = [_of_traceback(link.__traceback__) for link in reversed(chain)]
     return next(filter(has_users, stacks), stacks[-1])
 
 
-def _unwound(traceback: TracebackType | None) -> Iterator[tuple[CodeType, int, str]]:
+def _of_traceback(traceback: TracebackType | None) -> Stack:
+    stack = []
     while traceback:
-        yield traceback.tb_frame.f_code, traceback.tb_lineno or 0, module_of(traceback.tb_frame)
+        stack.append((traceback.tb_frame.f_code, traceback.tb_lineno or 0, module_of(traceback.tb_frame)))
         traceback = traceback.tb_next
-
-
-def module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+    return stack[::-1]
 
 
 def is_standard(module: str) -> bool:
+    """Whether the module is of Python's standard library."""
     return module.partition(".")[0] in sys.stdlib_module_names
 
 
 def has_users(stack: Stack) -> bool:
+    """Whether any frame runs the user's code."""
     return any(is_users(code.co_filename, module) for code, _, module in stack)
 
 
 @functools.cache
 def is_users(file: str, module: str) -> bool:
-    """Whatever is not Python's own, not this package, and not installed."""
-    if file.startswith((_OURS, *_STANDARD)) or "/site-packages/" in file or "/dist-packages/" in file:
+    """Whether this is the user's code: whatever is not Python's own, not this package, and not installed."""
+    if file.startswith(_OWN_FOLDER) or is_library_file(file):
         return False
     if module == "__main__":
         return not file.startswith("<") or file in ("<string>", "<stdin>") or file.startswith("<ipython")
     if file.startswith("<") or module.partition(".")[0] == "ray":  # generated, as a dataclass's `__init__` is
         return False
-    root = file
-    for _ in range(module.count(".") + 1 + file.endswith("__init__.py")):
+    # The folder on the import path from which the module came.
+    root = os.path.dirname(file) if file.endswith("__init__.py") else file
+    for _ in module.split("."):
         root = os.path.dirname(root)
     return not _has_installs(root)
 
 
 @functools.cache
 def _has_installs(folder: str) -> bool:
-    """As after `pip install --target`."""
+    """Whether packages have been installed into the folder, as by `pip install --target`."""
     try:
         return any(name.endswith(".dist-info") for name in os.listdir(folder))
     except OSError as error:
@@ -85,36 +91,45 @@ def _has_installs(folder: str) -> bool:
 
 
 def site(stack: Stack, native_call: str = "") -> dict[str, Any] | None:
-    """The fields of the evidence's `Site`. `native_call` is what the innermost frame was calling, if that is known."""
+    """Returns the line to blame, as the fields of the evidence's `Site`. None if no line can be blamed.
+
+    `native_call` is what the innermost frame was calling, if that is known.
+    """
     users = [depth for depth, (code, _, module) in enumerate(stack) if is_users(code.co_filename, module)]
-    libraries = [
-        depth
-        for depth, (code, _, module) in enumerate(stack)
-        if not code.co_filename.startswith(("<", _OURS)) and not is_standard(module)
-    ]
-    # The user's own project may be installed like a library, and stand between Ray and torch.
-    libraries.sort(key=lambda depth: _BYSTANDERS.get(stack[depth][2].partition(".")[0], 0))
-    is_stand_in = any(module.startswith(_STAND_INS) for _, _, module in stack)
-    if not (candidates := users or ([] if is_stand_in else libraries)):
+    blamed = users[0] if users else _library_to_blame(stack)
+    if blamed is None:
         return None
-    code, line, _ = stack[candidates[0]]
+    code, line, _ = stack[blamed]
     caller = next((f"{stack[depth][0].co_filename}:{stack[depth][1]}" for depth in users[1:]), "")
     return {
         "path": code.co_filename,
         "line": line,
         "code": _source(code.co_filename, line),
-        "call": _call(stack[: candidates[0]][::-1]) or native_call,
+        "call": _called_name(stack[:blamed]) or native_call,
         "caller": caller,
         "in_library": not users,
     }
 
 
-def _call(under: Stack) -> str:
-    """The first function or import with a name that the user would know. The outermost frame comes first."""
+def _library_to_blame(stack: Stack) -> int | None:
+    """Returns the depth of the frame to name in a stack that has none of the user's."""
+    if any(module.startswith(_STAND_INS) for _, _, module in stack):
+        return None
+    # The user's own project may be installed like a library, and stand between Ray and torch.
+    ranked = [
+        (_BYSTANDERS.get(module.partition(".")[0], 0), depth)
+        for depth, (code, _, module) in enumerate(stack)
+        if not code.co_filename.startswith(("<", _OWN_FOLDER)) and not is_standard(module)
+    ]
+    return min(ranked)[1] if ranked else None
+
+
+def _called_name(under: Stack) -> str:
+    """Returns the outermost function or import, of the frames under a line, whose name the user would know."""
     is_import = False
-    for code, _, module in under:
+    for code, _, module in reversed(under):
         package, name = module.partition(".")[0], getattr(code, "co_qualname", code.co_name)
-        if package in _IMPORTING:
+        if package in IMPORT_MACHINERY:
             is_import = True
         elif name == "<module>":
             return f"import {module}"
@@ -125,7 +140,10 @@ def _call(under: Stack) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _source(file: str, line: int) -> str:
-    """Not through `linecache`, whose imports the user's folder could shadow, nor `open`, which a job may mock."""
+    """Returns the text of a line, or nothing if it cannot be read.
+
+    It does not use `linecache`, whose imports the user's folder could shadow, nor `open`, which a job may mock.
+    """
     if not os.path.isfile(file):  # to open a script that came through a pipe would wait for ever, or take its input
         return ""
     try:

@@ -1,4 +1,4 @@
-"""Lets the threads of a process take turns at the probe, without ever making the job depend on it.
+"""The probe's lock. It lets the threads of a process take turns, without ever making the job depend on the probe.
 
 A hook runs on the job's thread, under whatever locks the job holds there. The thread whose turn it is may be waiting
 for one of those: Python runs finalizers and signal handlers anywhere, even in the midst of a reading. With a plain lock
@@ -7,8 +7,8 @@ the two would wait for each other for ever.
 
 import _thread
 
-PATIENCE = 1.0
-"""Seconds. A turn mostly lasts some microseconds."""
+LONGEST_WAIT_FOR_TURN = 1.0
+"""Seconds. A turn mostly lasts some microseconds, so one that lasts this long is taken to be stuck."""
 
 
 class Turns:
@@ -23,8 +23,8 @@ class Turns:
 
     def __enter__(self) -> None:
         lock = self._lock
-        while not lock.acquire(True, PATIENCE):
-            if lock is self._lock:
+        while not lock.acquire(True, LONGEST_WAIT_FOR_TURN):
+            if lock is self._lock:  # or else another waiting thread has replaced it already
                 self._lock = _thread.RLock()
             lock = self._lock
 

@@ -1,4 +1,8 @@
-"""Python runs this at start-up in every process of a run. It then hands over to any `sitecustomize` that it hides.
+"""Python runs this at start-up in every process of a run, because the harness has put its folder on `PYTHONPATH`.
+
+It installs what the run's variables ask for (see `placement_checks.startup`): the user's folders, the simulator, and
+then the probe. If one of them fails, the journal is marked so that the run cannot pass, and the job goes on. Last, it
+runs any other `sitecustomize`, which it hides by coming first on the path.
 
 A run's children may be on any Python, so this file keeps to what even Python 2 can read.
 """
@@ -10,7 +14,7 @@ _HERE = os.path.dirname(__file__)
 if os.path.basename(_HERE) == "sitecustomize":  # it travels to a cluster as a package
     _HERE = os.path.dirname(_HERE)
 
-# The path can hold this file twice.
+# The path can hold this file twice, and only the first copy is to install anything.
 if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules:
     if os.path.basename(_HERE) == "site":  # on a cluster this file travels alone, and the package is on the path
         import importlib.util
@@ -25,7 +29,7 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
 
     _is_early = False
     if os.environ.get(startup.NODE_FOLDERS_VARIABLE):
-        # The driver finds out from Ray's tables that a worker went without its probe.
+        # This is a worker on an existing cluster. If it ends up without a probe, Ray's tables tell the driver so.
         _prefix = os.environ.pop(startup.NODE_FOLDERS_VARIABLE)
         try:
             from placement_checks.startup import shipped
@@ -58,14 +62,12 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
             startup.mark(_journal)
     if _has_run:
         try:
-            from placement_checks.observe.probe import probe, secret_probe, work_probe
+            from placement_checks.observe.probe import installation
             from placement_checks.startup import wrapping
 
             if not _is_early:  # its folder has yet to be made
                 wrapping.end_with(_run_folder)
-            _probe = probe.install(_run_folder)
-            wrapping.observe("Ray's work", work_probe.install, _probe)
-            wrapping.observe("secrets", secret_probe.install, _probe)
+            _probe = installation.install(_run_folder)
             if os.environ.get(startup.SCRIPT_VARIABLE):
                 from placement_checks.run.launch import script
 
@@ -76,6 +78,7 @@ if sys.version_info >= (3, 10) and "placement_checks.startup" not in sys.modules
         for _name in [name for name in sys.modules if name.partition(".")[0] == "placement_checks"]:
             del sys.modules[_name]  # the job may want its own release of the package
 
+# Import the next `sitecustomize` on the path, with this one out of the way.
 if _HERE in sys.path:
     _position, _itself = sys.path.index(_HERE), sys.modules.pop(__name__)
     del sys.path[_position]

@@ -49,7 +49,7 @@ def test_tables_that_do_not_answer_are_waited_for_once(probe, monkeypatch):
 
 def test_a_reader_that_has_failed_is_not_waited_for(probe, monkeypatch):
     monkeypatch.setattr(driver_probe, "Waits", None)
-    monkeypatch.setattr(driver_probe, "_PATIENCE", 3600)
-    monkeypatch.setattr(driver_probe, "_INTERVAL", 3600)
+    monkeypatch.setattr(driver_probe, "_READ_TIMEOUT", 3600)
+    monkeypatch.setattr(driver_probe, "_READ_INTERVAL", 3600)
     driver_probe.DriverProbe(probe).close()
     assert wait_for(lambda: any("not callable" in fault for fault in probe.faults))

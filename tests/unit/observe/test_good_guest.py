@@ -161,7 +161,7 @@ def test_an_alarm_reaches_a_job_that_waits_for_the_sampler(python, folder):
 @pytest.mark.parametrize(
     "part",
     [
-        "observe.probe.probe",
+        "observe.probe.installation",
         "observe.probe.work_probe",
         "observe.probe.secret_probe",
         "run.launch.script",

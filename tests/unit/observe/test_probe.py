@@ -7,10 +7,22 @@ import pytest
 from placement_checks.gpu import libcuda
 from placement_checks.observe.journal.journal import WORKER_VARIABLE, Journal
 from placement_checks.observe.probe import native_libraries
+from placement_checks.observe.probe.call_probe import CallProbe
 from placement_checks.observe.probe.probe import Probe
 from placement_checks.observe.probe.work_probe import WorkProbe
 
 FACTS = {"node": "n", "group": None, "ray_ids": [], "runtime_env_mask": None}
+
+
+def probe_in(folder):
+    probe = Probe(str(folder))
+    CallProbe(probe)  # which listens to it, as in a run
+    return probe
+
+
+def work_probe_in(folder):
+    probe = Probe(str(folder))
+    return WorkProbe(probe, CallProbe(probe))
 
 
 class Allocator:
@@ -39,7 +51,7 @@ def test_memory_that_moved_while_nvml_was_read_is_read_again_and_then_left_alone
     monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa"], ["aaaa"]))
     monkeypatch.setattr(Probe, "sample", lambda _: allocator.figures.update(meanwhile))
     journal.create()
-    probe = Probe(str(tmp_path))
+    probe = probe_in(tmp_path)
 
     def look():
         probe.look()
@@ -56,7 +68,7 @@ def test_only_a_task_without_gpus_on_unchanged_terms_is_written_short(tmp_path, 
     monkeypatch.setattr(Probe, "_keep_looking", lambda _: None)
     journal = Journal(tmp_path)
     journal.create()
-    probe = WorkProbe(Probe(str(tmp_path)))
+    probe = work_probe_in(tmp_path)
 
     def twice(slots):
         for _ in range(2):
@@ -80,7 +92,7 @@ def test_an_actor_reports_a_new_context_before_a_value_leaves_it(tmp_path, monke
     contexts, journal = [], Journal(tmp_path)
     monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"], list(contexts)))
     journal.create()
-    probe = WorkProbe(Probe(str(tmp_path)))
+    probe = work_probe_in(tmp_path)
     probe.assigned("id", "function", {**FACTS, "kind": "actor", "slots": []})
     for device in ("aaaa", "bbbb"):
         contexts.append(device)
@@ -96,7 +108,7 @@ def test_only_the_first_allocation_of_each_task_or_trial_is_written(tmp_path, mo
     monkeypatch.setattr(Probe, "_keep_looking", lambda _: None)
     monkeypatch.setattr(Probe, "sample", lambda _: None)
     journal.create()
-    probe = Probe(str(tmp_path))
+    probe = probe_in(tmp_path)
 
     def written_after(*counts):
         for allocator.count in counts:
@@ -125,7 +137,7 @@ def torch_process(tmp_path, monkeypatch):
     monkeypatch.setattr(Probe, "sample", lambda _: None)
     journal = Journal(tmp_path)
     journal.create()
-    probe = Probe(str(tmp_path))
+    probe = probe_in(tmp_path)
 
     def used():
         probe.look()
@@ -183,7 +195,7 @@ def test_a_change_is_written_at_once_after_any_number_of_calls_without_one(torch
         "closed context": lambda: monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa", "bbbb"], [])),
         "mask": lambda: monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7"),
         "order": lambda: monkeypatch.setenv("CUDA_DEVICE_ORDER", "another"),
-        "other library": probe.torch.note_other_user,
+        "other library": probe.allocator.note_other_user,
     }
     changes[change]()
     probe.look()

@@ -17,6 +17,7 @@ from placement_checks.observe.assemble.serials import Serials
 from placement_checks.observe.journal.events import Changed, Misfit, RecordingFailure, Stalled, Stop
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.probe import turns
+from placement_checks.observe.probe.call_probe import CallProbe
 from placement_checks.observe.probe.probe import Probe
 from placement_checks.observe.probe.work_probe import WorkProbe
 
@@ -49,7 +50,9 @@ def journal(tmp_path):
 def probe(tmp_path, journal, monkeypatch):
     monkeypatch.delitem(sys.modules, "torch.cuda", raising=False)
     monkeypatch.setattr(Probe, "sample", lambda _: None)
-    return Probe(str(tmp_path / "run"))
+    probe = Probe(str(tmp_path / "run"))
+    CallProbe(probe)  # which listens to it, as in a run
+    return probe
 
 
 @pytest.fixture
@@ -104,7 +107,7 @@ def test_tasks_go_on_while_a_finalizer_on_the_probes_thread_waits_for_the_jobs_l
 
 
 def test_a_thread_that_waits_for_the_sampler_keeps_no_other_from_its_turn(probe, monkeypatch):
-    monkeypatch.setattr(turns, "PATIENCE", 3600)
+    monkeypatch.setattr(turns, "LONGEST_WAIT_FOR_TURN", 3600)
     monkeypatch.setattr(libcuda, "read_passively", lambda: (["aaaa"], ["aaaa"]))
     is_hung = []
 
@@ -215,7 +218,7 @@ def test_a_refusal_needs_no_stderr(probe, journal, monkeypatch, capsys, is_missi
     closed.close()
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", None if is_missing else closed)
-        WorkProbe(probe).refuse("no such hook")
+        WorkProbe(probe, CallProbe(probe)).refuse("no such hook")
     assert [event.message for event in of_kind(journal, Misfit)] == ["no such hook"]
     assert capsys.readouterr().out == ""
 

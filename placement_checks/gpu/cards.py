@@ -1,4 +1,8 @@
-"""Real NVIDIA cards, and the ways in which people name one."""
+"""Real NVIDIA cards, and the ways in which people name one.
+
+The simulator builds its cards from `KNOWN_CARDS`. Scenarios, checks and `pin` use `selects` and `model_matches` to tell
+which card a user means by a model, a UUID or an index.
+"""
 
 import functools
 import re
@@ -61,19 +65,19 @@ KNOWN_CARDS = (
 
 @functools.lru_cache
 def find(model: str) -> KnownCard | None:
-    """The first known card whose name matches `model`."""
+    """Returns the first known card whose name matches `model`."""
     return next((card for card in KNOWN_CARDS if model_matches(model, card.name)), None)
 
 
 def described(model: str | None) -> KnownCard:
-    """The card that a scenario means by `model`. An unknown one is like the default card but for its name."""
+    """Returns the card that a scenario means by `model`. An unknown one is like the default but for its name."""
     if model is None:
         return DEFAULT_CARD
     return find(model) or replace(DEFAULT_CARD, name=f"NVIDIA {model.removeprefix('NVIDIA ')}")
 
 
 class Selectable(Protocol):
-    """A card as NVML describes it."""
+    """Anything that describes a card as NVML does, and so can be matched against a selector."""
 
     @property
     def name(self) -> str: ...

@@ -1,4 +1,4 @@
-"""A machine that a run has cards on."""
+"""A machine that a run has cards on. The harness writes it into the journal, and assembly reads it from there."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from placement_checks.gpu.inventory import InstalledCard, Inventory
 
 @dataclass(frozen=True)
 class Host:
+    """A machine's name and cards, and which of those are the run's."""
+
     name: str
     inventory: Inventory
     offered: tuple[str, ...]
@@ -23,6 +25,7 @@ class Host:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Host":
+        """Rebuilds what `as_json` gave, with tuples where JSON has lists."""
         listed = fields["inventory"]
         inventory = Inventory(
             driver=listed["driver"],

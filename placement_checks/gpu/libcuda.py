@@ -1,4 +1,9 @@
-"""Questions to libcuda. UUIDs come without the `GPU-` or `MIG-` that NVML puts in front."""
+"""Asks libcuda, the CUDA driver's library, about the process that it is in.
+
+The probe calls `read_passively`, which changes nothing and is quick enough to follow every call of an actor. The
+inventory and others that may start CUDA call `start_and_list`. UUIDs come without the `GPU-` or `MIG-` that NVML puts
+in front.
+"""
 
 import ctypes
 import itertools
@@ -15,13 +20,13 @@ _SIMULATED_DRIVER = "placement_checks.simulator.libraries"
 
 _loaded: ctypes.CDLL | None = None
 fixed_devices: dict[str, int] | None = None
-"""By UUID, from when a reading first found CUDA started. They never change, and a fork inherits them."""
+"""CUDA's handle of each device, by UUID, once CUDA was found started. They never change, and a fork inherits them."""
 _spare_queries: list["_ContextQuery"] = []
-"""Those that no thread is using."""
+"""The queries that no thread is using. Each has its own buffer, so that threads need no lock."""
 
 
 class _ContextQuery:
-    """The calls that ask each device for its primary context, made ready once since they follow every actor's call."""
+    """The calls that ask each device for its primary context. They are made ready once, as they are made often."""
 
     def __init__(self, library: ctypes.CDLL, devices: dict[str, int]) -> None:
         self._get_state = library.cuDevicePrimaryCtxGetState
@@ -34,16 +39,16 @@ class _ContextQuery:
         ]
 
     def ask(self) -> tuple[list[str], list[str]] | None:
-        """None if a call fails, as in a fork or once CUDA has shut down."""
+        """Returns the devices, and those with a context. None if a call fails, as in a fork or after CUDA's end."""
         if any(itertools.starmap(self._get_state, self._arguments)):
             return None
         return self._uuids.copy(), list(itertools.compress(self._uuids, self._active[:]))
 
 
 def read_passively() -> tuple[list[str], list[str]] | None:
-    """The devices that this process fixed as CUDA started, and those on which it has a primary context.
+    """Returns the devices that this process fixed as CUDA started, and those on which it has a primary context.
 
-    None if CUDA has not started. This neither loads the library nor starts it.
+    Returns None if CUDA has not started. This neither loads the library nor starts it.
     """
     try:
         query = _spare_queries.pop() if _spare_queries else _new_query()
@@ -57,12 +62,13 @@ def read_passively() -> tuple[list[str], list[str]] | None:
 
 
 def _new_query() -> _ContextQuery | None:
+    """Returns None unless CUDA is loaded and has started."""
     global _loaded, fixed_devices
     if not (_loaded or _may_be_loaded()):
         return None
     try:
         _loaded = _loaded or ctypes.CDLL(NAME, mode=os.RTLD_NOLOAD)
-        if _loaded.cuDeviceGetCount(ctypes.byref(ctypes.c_int())):
+        if _loaded.cuDeviceGetCount(ctypes.byref(ctypes.c_int())):  # which fails until CUDA has started
             return None
         fixed_devices = fixed_devices or _devices(_loaded)
         return _ContextQuery(_loaded, fixed_devices)
@@ -79,25 +85,30 @@ def _may_be_loaded() -> bool:
 
 
 def start_and_list() -> list[str]:
-    """Start CUDA, which fixes the mask and breaks fork: only for a throwaway process. Raises `OSError`."""
+    """Starts CUDA, and returns its devices by ordinal. Raises `OSError` if that fails.
+
+    To start CUDA fixes the mask for good, and leaves later forks unable to use it. So the probe must never call this.
+    """
     library = ctypes.CDLL(NAME)
-    _succeed("cuInit", library.cuInit(0))
+    check_status("cuInit", library.cuInit(0))
     return list(_devices(library))
 
 
 def _devices(library: ctypes.CDLL) -> dict[str, int]:
+    """Returns CUDA's handle of each device by UUID, in ordinal order."""
     count = ctypes.c_int()
-    _succeed("cuDeviceGetCount", library.cuDeviceGetCount(ctypes.byref(count)))
+    check_status("cuDeviceGetCount", library.cuDeviceGetCount(ctypes.byref(count)))
     devices = {}
     for ordinal in range(count.value):
         device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
-        _succeed("cuDeviceGet", library.cuDeviceGet(ctypes.byref(device), ordinal))
-        _succeed("cuDeviceGetUuid_v2", library.cuDeviceGetUuid_v2(raw, device.value))
+        check_status("cuDeviceGet", library.cuDeviceGet(ctypes.byref(device), ordinal))
+        check_status("cuDeviceGetUuid_v2", library.cuDeviceGetUuid_v2(raw, device.value))
         digits = raw.raw.hex()
         devices["-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))] = device.value
     return devices
 
 
-def _succeed(function: str, status: int) -> None:
+def check_status(function: str, status: int) -> None:
+    """Raises `OSError` unless the function of libcuda has succeeded."""
     if status:
         raise OSError(f"{function} failed with CUDA error {status}")

@@ -1,4 +1,4 @@
-"""Asks the dynamic loader whether this process has a shared library, without loading it."""
+"""Asks the dynamic loader, for the probe, whether this process has a shared library, without loading it."""
 
 import ctypes
 import os
@@ -20,10 +20,11 @@ os.register_at_fork(after_in_child=_faults_when_missed.clear)
 
 
 def is_loaded(name: str) -> bool:
-    """The loader searches the disk before it says no, which is too slow to repeat for every task.
+    """Whether the library is loaded in this process.
 
-    Native code can load a library at any time, with no sign in Python. But it cannot do so without touching new pages,
-    so the search is only repeated after a page fault. Some sandboxes count none, and there it always is.
+    The loader searches the disk before it says no, which is too slow to repeat for every task. Native code can load a
+    library at any time, with no sign in Python. But it cannot do so without touching new pages, so the search is only
+    repeated after a page fault. Some sandboxes count none, and there it always is.
     """
     faults = 0 if _getrusage(_OWN_PROCESS, _usage) else _usage[_MINOR_FAULTS]
     if faults and faults == _faults_when_missed.get(name):

@@ -1,4 +1,8 @@
-"""The one gateway to NVML. A failed query raises, so that it can never be taken for an idle GPU."""
+"""The one gateway to NVML. A failed query raises, so that it can never be taken for an idle GPU.
+
+NVML is NVIDIA's management library, from which `nvidia-smi` reads. The sampler, the inventory, `inspect` and `doctor`
+call `start`, then `gpus`, and then ask about each of those.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,8 +14,11 @@ from placement_checks.errors import HarnessError
 from placement_checks.gpu import masks
 
 _LIST_ATTEMPTS = 8
+"""How often a list of processes is read again because it grew meanwhile."""
 _ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+"""The errors for something that this driver or this card does not have."""
 _WITHHELD = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION)
+"""The errors for a figure that exists, but is not given out."""
 _OPTIONAL = (*_ABSENT, *_WITHHELD)
 _COMPUTE_MODES = {
     pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS: "exclusive_process",
@@ -29,9 +36,12 @@ _CAUSES = {
     18: "the NVIDIA library and kernel module differ in version; reboot after a driver update",
     999: "often a container that lost its devices; restart it",
 }
+"""By NVML's error code, what it mostly means."""
 
 
 class NvmlError(HarnessError):
+    """A query to NVML has failed. The message says which, and the likely cause."""
+
     def __init__(self, action: str, error: Any) -> None:
         self.code: int | None = getattr(error, "value", None)
         cause = _CAUSES.get(self.code or 0)
@@ -39,7 +49,7 @@ class NvmlError(HarnessError):
 
     @property
     def means_no_driver(self) -> bool:
-        """As opposed to a driver that is present but broken."""
+        """Whether the machine has no driver, as opposed to one that is present but broken."""
         return self.code in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 
 
@@ -57,7 +67,7 @@ class Gpu:
 
 
 def start() -> str:
-    """Initialise NVML, and give the driver's version."""
+    """Initialises NVML, and returns the driver's version."""
     _call("start", pynvml.nvmlInit)
     return str(_call("read the driver's version", pynvml.nvmlSystemGetDriverVersion))
 
@@ -67,59 +77,63 @@ def stop() -> None:
 
 
 def gpus() -> tuple[list[Gpu], list[str]]:
-    """The devices, and why any other card could not be read."""
-    found: list[Gpu] = []
+    """Returns the devices, and why any other card could not be read. A card with MIG instances is listed as those."""
+    devices: list[Gpu] = []
     faults = []
     for index in range(_call("count the GPUs", pynvml.nvmlDeviceGetCount)):
         try:
             card = _call(f"open GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)
-            found += [_describe(handle, card, index) for handle in list(_instances(card)) or [card]]
+            devices += [_describe(handle, card, index) for handle in list(_instances(card)) or [card]]
         except NvmlError as error:
             faults.append(str(error))
-    return found, faults
+    return devices, faults
 
 
 def compute_processes(gpu: Gpu) -> dict[int, int | None]:
-    """Bytes by PID, or None where the driver gives no figure. Clients of MPS are included."""
+    """Returns bytes by PID, or None where the driver gives no figure. Clients of MPS are included."""
     return compute_processes_and_mps_server(gpu)[0]
 
 
 def compute_processes_and_mps_server(gpu: Gpu) -> tuple[dict[int, int | None], int | None]:
-    """While MPS lists clients, their server is in the compute list; it is known if nobody else is."""
-    rows, clients = _rows(gpu, "Compute"), []
-    try:
-        clients = _rows(gpu, "MPSCompute")
-    except NvmlError as error:
-        if error.code not in _ABSENT:
-            raise
+    """Returns what `compute_processes` does, and the PID of the MPS server if that can be told.
+
+    While MPS lists clients, their server is in the compute list. It is known if no other process is there beside them.
+    """
+    rows, clients = _rows(gpu, "Compute"), _rows_if_kept(gpu, "MPSCompute")
     others = {row.pid for row in rows} - {client.pid for client in clients}
-    return _merge(rows + clients), others.pop() if clients and len(others) == 1 else None
+    return _memory_by_pid(rows + clients), others.pop() if clients and len(others) == 1 else None
 
 
 def graphics_processes(gpu: Gpu) -> dict[int, int | None]:
-    """Empty where the driver keeps no such list, as on a MIG instance, on which nothing can draw."""
-    try:
-        return _merge(_rows(gpu, "Graphics"))
-    except NvmlError as error:
-        if error.code in _ABSENT:
-            return {}
-        raise
+    """Returns bytes by PID for those that draw. It is empty where there is no such list, as on a MIG instance."""
+    return _memory_by_pid(_rows_if_kept(gpu, "Graphics"))
 
 
 def utilisation(gpu: Gpu) -> int | None:
-    """The percentage of time in which it was lately busy. No verdict rests on it, so any failure is None."""
+    """Returns the percentage of time in which it was lately busy. No verdict rests on it, so a failure is None."""
     try:
         return int(_call("read the utilisation", pynvml.nvmlDeviceGetUtilizationRates, gpu.handle).gpu)
     except NvmlError:
         return None
 
 
-def _merge(rows: list[Any]) -> dict[int, int | None]:
+def _memory_by_pid(rows: list[Any]) -> dict[int, int | None]:
     """A PID may be listed twice for the same memory, so figures are never summed."""
     return {row.pid: row.usedGpuMemory for row in sorted(rows, key=lambda row: row.usedGpuMemory or 0)}
 
 
+def _rows_if_kept(gpu: Gpu, kind: str) -> list[Any]:
+    """Returns no rows where the driver keeps no such list."""
+    try:
+        return _rows(gpu, kind)
+    except NvmlError as error:
+        if error.code in _ABSENT:
+            return []
+        raise
+
+
 def _rows(gpu: Gpu, kind: str) -> list[Any]:
+    """Reads one of NVML's lists of processes, with the newest version of the query that the driver has."""
     version, attempts_left = 3, _LIST_ATTEMPTS
     while True:
         query = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_v{version}")
@@ -135,12 +149,12 @@ def _rows(gpu: Gpu, kind: str) -> list[Any]:
 
 
 def _instances(card: Any) -> Iterator[Any]:
+    """Yields the handles of a card's MIG instances, if MIG is on."""
     mode = _unless(_ABSENT, "read the MIG mode", pynvml.nvmlDeviceGetMigMode, card)
     if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
         for slot in range(_call("count MIG instances", pynvml.nvmlDeviceGetMaxMigDeviceCount, card)):
-            if handle := _unless(
-                _EMPTY_SLOT, "open a MIG instance", pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot
-            ):
+            handle = _unless(_EMPTY_SLOT, "open a MIG instance", pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot)
+            if handle:
                 yield handle
 
 
@@ -160,6 +174,7 @@ def _describe(handle: Any, card: Any, index: int) -> Gpu:
 
 
 def _mig_path(instance: Any, card: Any) -> str | None:
+    """Returns the instance's older name in a mask, if the driver gives all its parts."""
     parts = [
         _unless(_OPTIONAL, "identify a MIG instance", pynvml.nvmlDeviceGetUUID, card),
         _unless(_OPTIONAL, "identify a MIG instance", pynvml.nvmlDeviceGetGpuInstanceId, instance),
@@ -169,6 +184,7 @@ def _mig_path(instance: Any, card: Any) -> str | None:
 
 
 def _unless(codes: tuple[int, ...], action: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls NVML, and returns None if that fails with one of these codes."""
     try:
         return _call(action, function, *arguments)
     except NvmlError as error:
@@ -178,6 +194,7 @@ def _unless(codes: tuple[int, ...], action: str, function: Callable[..., Any], *
 
 
 def _call(action: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls NVML. `action` completes "NVML could not ..." in the error."""
     try:
         return function(*arguments)
     except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError) as error:

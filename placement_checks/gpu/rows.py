@@ -1,4 +1,7 @@
-"""NVML's lists of one device, as one row for each process. The sampler and a survey from outside both read them so."""
+"""Merges NVML's two lists of a device into one *row* for each process, as `nvidia-smi` shows them.
+
+The sampler and a survey from outside both read the lists through this, so that they agree on who uses a device.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar

@@ -1,4 +1,7 @@
-"""Questions that only a throwaway process may ask: starting CUDA cannot be undone, and a driver may never answer."""
+"""Runs a function in a new process that is then thrown away. The inventory and `doctor` ask the driver in this way.
+
+They cannot ask in their own process: to start CUDA cannot be undone, and a broken driver may never answer.
+"""
 
 import contextlib
 import json
@@ -11,6 +14,7 @@ from placement_checks.errors import HarnessError
 
 _Answer = TypeVar("_Answer")
 _TIME_TO_DIE = 1.0
+"""Seconds for which a killed process is waited for."""
 
 
 class NoAnswerError(HarnessError):
@@ -18,8 +22,13 @@ class NoAnswerError(HarnessError):
 
 
 def ask(question: Callable[[], _Answer], environment: Mapping[str, str], patience: float) -> _Answer:
-    """What a module's function returns in a new process, by way of JSON. Its `HarnessError` is raised here."""
-    code = f"from {__name__} import _answer; from {question.__module__} import {question.__name__} as it; _answer(it)"
+    """Returns what `question`, a function at the top of a module, returns in a new process, by way of JSON.
+
+    Its `HarnessError` or `OSError` is raised here as a `HarnessError`. Raises `NoAnswerError` if the process crashes,
+    or takes more than `patience` seconds.
+    """
+    name = question.__name__
+    code = f"from {__name__} import _answer; from {question.__module__} import {name}; _answer({name})"
     child = subprocess.Popen(
         [sys.executable, "-c", code],
         env=environment,
@@ -30,7 +39,7 @@ def ask(question: Callable[[], _Answer], environment: Mapping[str, str], patienc
         errors="replace",
     )
     try:
-        said, complaint = child.communicate(timeout=patience)
+        output, errors = child.communicate(timeout=patience)
     except subprocess.TimeoutExpired:
         raise NoAnswerError(f"no answer within {patience:.0f} s") from None
     finally:
@@ -38,17 +47,18 @@ def ask(question: Callable[[], _Answer], environment: Mapping[str, str], patienc
         with contextlib.suppress(subprocess.TimeoutExpired):  # a process that is stuck in the driver does not die
             child.communicate(timeout=_TIME_TO_DIE)
     try:
-        reply = json.loads(said.splitlines()[-1])
+        reply = json.loads(output.splitlines()[-1])  # a library may have printed before it
         if "error" in reply:
             raise HarnessError(reply["error"])
         answer: _Answer = reply["answer"]
     except (ValueError, LookupError, TypeError):
-        last_words = complaint.strip().rpartition("\n")[2]
+        last_words = errors.strip().rpartition("\n")[2]
         raise NoAnswerError(f"the process ended with status {child.returncode}: {last_words}") from None
     return answer
 
 
 def _answer(question: Callable[[], Any]) -> None:
+    """Runs in the new process, and prints the reply."""
     try:
         print(json.dumps({"answer": question()}))
     except (HarnessError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The built-in `hold_context`: it uses a worker's GPUs through libcuda, and so spares it the import of torch."""
+"""The built-in workload `hold_context`. It uses a worker's GPUs through libcuda, which spares the import of torch."""
 
 import ctypes
 import os
@@ -10,18 +10,24 @@ from placement_checks.gpu import libcuda
 from placement_checks.observe.probe import probe
 
 _TASK_SECONDS = 0.05
+"""For how long a task holds its contexts."""
 
 
 def open_contexts() -> None:
-    """A primary context on as many devices as Ray gave this worker."""
+    """Opens a primary context on as many devices as Ray gave this worker. An actor runs this."""
     _retain(len(ray.get_gpu_ids()))
 
 
 def hold_context() -> None:
-    """For a task. CUDA fixes a process's devices for good, so a child opens it and the worker can be reused."""
-    if not (wanted := len(ray.get_gpu_ids())):
+    """Holds a context on each of its devices for a moment. A task runs this.
+
+    CUDA fixes a process's devices for good. So a fork opens the contexts, and the worker can be reused on other cards.
+    """
+    wanted = len(ray.get_gpu_ids())
+    if not wanted:
         return
-    if (child := os.fork()) == 0:
+    child = os.fork()
+    if child == 0:
         status = 1
         try:
             _retain(wanted)
@@ -38,6 +44,8 @@ def hold_context() -> None:
 
 
 def _retain(wanted: int) -> None:
-    for ordinal in range(min(wanted, len(libcuda.start_and_list())) if wanted else 0):
-        if status := ctypes.CDLL(libcuda.NAME).cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), ordinal):
-            raise OSError(f"cuDevicePrimaryCtxRetain failed with CUDA error {status}")
+    if not wanted:  # a worker without a GPU must not start CUDA
+        return
+    for ordinal in range(min(wanted, len(libcuda.start_and_list()))):
+        status = ctypes.CDLL(libcuda.NAME).cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), ordinal)
+        libcuda.check_status("cuDevicePrimaryCtxRetain", status)

@@ -1,4 +1,7 @@
-"""The code of ours that workers run. `hold_gpu` opens a context on each GPU, as ordinary training code would."""
+"""The built-in workload `hold_gpu`, which opens a context on each of a worker's GPUs as ordinary training code would.
+
+`workloads` runs `hold_gpu` as a Tune trainable, and `open_contexts` in an `Actor`.
+"""
 
 import time
 from collections.abc import Callable
@@ -21,28 +24,35 @@ class Actor:
 
 
 def open_contexts() -> list[Any]:
-    """A small tensor on as many devices as Ray gave this worker."""
+    """Returns a small tensor on each of as many devices as Ray gave this worker."""
     import torch
 
     wanted = len(ray.get_gpu_ids())
     # If none is visible, torch gets to say why.
-    return [torch.zeros(1024, device=f"cuda:{i}") for i in range(min(wanted, max(1, torch.cuda.device_count())))]
+    count = min(wanted, max(1, torch.cuda.device_count()))
+    return [torch.zeros(1024, device=f"cuda:{ordinal}") for ordinal in range(count)]
 
 
 def hold_gpu(config: dict[str, Any]) -> dict[str, int]:
-    """Hold until every trial that has its resources now has been seen, so that trials which can overlap do."""
+    """Holds a trial's GPUs until each trial that is placed by then has been seen on its own, or has gone.
+
+    So trials that can overlap do, however quick they are. Each posts its placement group on the `board` once the probe
+    has looked at it.
+    """
     tensors = open_contexts()
     if probe.current:
         probe.current.look()
     ray_internals.post_notice(board(), ray.get_runtime_context().get_placement_group_id() or "")
     awaited = _placed_groups()
-    while awaited := (awaited & _placed_groups()) - ray_internals.notices(board()):
+    while True:
+        awaited = (awaited & _placed_groups()) - ray_internals.notices(board())
+        if not awaited:
+            return {"devices": len(tensors)}
         time.sleep(_POLL_SECONDS)
-    return {"devices": len(tensors)}
 
 
 def board() -> str:
-    """Where this job's trials say that they have been seen."""
+    """Returns the name of the place, in Ray's key-value store, where this job's trials say that they have been seen."""
     return f"placement_checks_{ray.get_runtime_context().get_job_id()}"
 
 

@@ -1,4 +1,4 @@
-"""Holds a worker to the share of its card that it reserved, which Ray itself never enforces."""
+"""`cap_memory_to_share`, a remedy that users call. It holds a worker to its share of a card, as Ray does not."""
 
 import os
 
@@ -37,6 +37,7 @@ def cap_memory_to_share(*, headroom: int = 256 * MIB, context: int | None = None
 
 
 def _own_memory(cuda_uuid: str) -> int:
+    """Returns the bytes that NVML lists for this process on the device."""
     nvml.start()
     try:
         for gpu in nvml.gpus()[0]:

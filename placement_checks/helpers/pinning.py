@@ -1,18 +1,18 @@
-"""Puts an actor on a chosen card, with Ray's books right.
+"""`pin` puts an actor on a chosen card, so that Ray counts it there. Users call it, and so do scenarios.
 
-Ray has no option for that. So `pin` reserves, asks where the reservation landed, and holds on to the misses
-until one lands on the card.
+Ray has no option for that, and to set the mask by hand would use one card while Ray counts another. So `pin` reserves,
+asks where the reservation landed, and holds on to the misses until one lands on the card.
 """
 
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from placement_checks.errors import HarnessError, UsageError
-from placement_checks.gpu import cards, inventory
+from placement_checks.gpu import cards, inventory, masks
 from placement_checks.gpu.inventory import InstalledCard
 from placement_checks.observe.journal.work_events import GroupGivenBack
 from placement_checks.observe.probe import probe
@@ -63,8 +63,7 @@ def pin(
     if not ray.is_initialized():  # Ray would start a cluster of its own accord
         raise UsageError("pin() needs a running Ray; call ray.init() first")
 
-    [(name, value)] = given.items()
-    search = _Search(lambda card: cards.selects(given, card), f"{name} {value!r}", time.monotonic() + timeout)
+    search = _Search(*given.popitem(), time.monotonic() + timeout)
     others = {resource: amount for resource, amount in (resources or {}).items() if amount and resource != "GPU"}
     try:
         group, card = search.reserve({"GPU": num_gpus})
@@ -83,21 +82,27 @@ def pin(
 
 
 class _Search:
-    def __init__(self, is_wanted: Callable[[InstalledCard], bool], wanted: str, deadline: float) -> None:
-        self._is_wanted = is_wanted
-        self._wanted = wanted
+    """The search of one call of `pin` for the card whose `key` has this `value`. `pin` gives back what it `held`."""
+
+    def __init__(self, key: str, value: object, deadline: float) -> None:
+        self._is_wanted = functools.partial(cards.selects, {key: value})
+        self._wanted = f"{key} {value!r}"
         self._deadline = deadline
         self._missed: dict[str, InstalledCard] = {}
+        """By UUID, the other cards on which a reservation has landed."""
         self.held: list[Any] = []
+        """The placement groups that have been made and not given back."""
 
     def reserve(self, bundle: dict[str, float]) -> tuple[Any, InstalledCard]:
+        """Reserves the bundle again and again until it lands on the card. Returns that group, and the card."""
         import ray
 
         # `max_calls=0` lets one worker answer every time; it never starts CUDA.
         ask = ray.remote(num_cpus=0, num_gpus=bundle["GPU"], max_calls=0)(_where_am_i)
-        gpus_by_node = [gpus for node in ray.nodes() if node["Alive"] and (gpus := node["Resources"].get("GPU"))]
+        gpus_by_node = list(filter(None, (node["Resources"].get("GPU") for node in ray.nodes() if node["Alive"])))
         while len(self._missed) < sum(gpus_by_node):
-            self.held.append(group := ray.util.placement_group([bundle]))
+            group = ray.util.placement_group([bundle])
+            self.held.append(group)
             answer = ask.options(scheduling_strategy=_inside(group)).remote()
             if not ray.wait([answer], timeout=max(0, self._deadline - time.monotonic()))[0]:
                 ray.cancel(answer)
@@ -116,24 +121,20 @@ def _listed(some_cards: Iterable[InstalledCard]) -> str:
 
 
 def _where_am_i() -> tuple[list[InstalledCard], tuple[InstalledCard, ...]]:
-    return _assigned_cards(), _node_inventory().cards
+    """A task that returns the cards which Ray has assigned to it, and all of its node's. It does not start CUDA."""
+    import ray
+
+    installed, order = _node_inventory(), os.environ.get(masks.ORDER)
+    uuids = [uuid for ray_id in ray.get_gpu_ids() for uuid in installed.visible(str(ray_id), order)]
+    return [card for card in installed.cards if card.uuid in uuids], installed.cards
 
 
 @functools.cache
 def _node_inventory() -> inventory.Inventory:
-    found = inventory.take(os.environ)
-    if found is None:
+    installed = inventory.take(os.environ)
+    if installed is None:
         raise HarnessError("This node has no NVIDIA driver.")
-    return found
-
-
-def _assigned_cards() -> list[InstalledCard]:
-    """The cards that Ray's ids name in this worker. It does not start CUDA in this process."""
-    import ray
-
-    order = os.environ.get("CUDA_DEVICE_ORDER")
-    uuids = [uuid for ray_id in ray.get_gpu_ids() for uuid in _node_inventory().visible(str(ray_id), order)]
-    return [card for card in _node_inventory().cards if card.uuid in uuids]
+    return installed
 
 
 def _inside(group: Any) -> Any:
@@ -143,6 +144,7 @@ def _inside(group: Any) -> Any:
 
 
 def _give_back(group: Any) -> None:
+    """Removes a group that was only tried."""
     if probe.current:  # so that it is not taken for a reservation that nothing used
         probe.current.journal.write(GroupGivenBack(group=group.id.hex()))
     _remove(group)

@@ -11,6 +11,7 @@ import ray
 
 from placement_checks import ray_internals
 from placement_checks.observe.probe import probe
+from placement_checks.startup import heavy_imports
 
 _POLL_SECONDS = 0.05
 
@@ -39,6 +40,7 @@ def hold_gpu(config: dict[str, Any]) -> dict[str, int]:
     So trials that can overlap do, however quick they are. Each posts its placement group on the `board` once the probe
     has looked at it.
     """
+    heavy_imports.load("torch")
     tensors = open_contexts()
     if probe.current:
         probe.current.look()

@@ -8,6 +8,8 @@ to the standard library, and to the cheap parts of it.
 - `import_hooks`: calls back once the job has imported a module, so that hooks need not import it.
 - `user_folders`: makes the user's folders importable for the user's code alone.
 - `shipped`: finds the run's folder on a node of an existing cluster.
+- `programs`: the command lines with which this package starts Pythons of its own.
+- `heavy_imports`: imports a large library more quickly, where the process runs our code and not the user's.
 """
 
 import os

@@ -8,8 +8,6 @@ from typing import Any
 
 from placement_checks.observe.journal.events import JournalEvent, ProcessEvent
 
-DAEMONS = ("raylet", "gcs_server")
-"""The names of the processes that Ray cannot do without."""
 SAMPLER_PATIENCE = 60.0
 """Seconds for which a worker on a new node waits for the sampler there. It then goes to work unobserved."""
 

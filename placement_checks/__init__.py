@@ -1,11 +1,14 @@
 """Proves on which GPU each Ray Tune trial really ran. These names are the public API; docs/api.md describes them.
 
+Every process of a run imports this package as it starts, so each name's module is imported only when the name is first
+used. A name therefore stands here three times: for type checkers, in `__all__`, and in the table of modules.
+
 PYTEST_DONT_REWRITE: on simulated GPUs this is imported before pytest, which would warn of that.
 """
 
 import importlib
 
-TYPE_CHECKING = False  # not from `typing`: every process of a run imports this package as it starts
+TYPE_CHECKING = False  # importing `typing` for this would slow every process of a run
 if TYPE_CHECKING:
     from placement_checks.api import Judged, build_scenario, load_evidence, load_scenarios, run_scenario
     from placement_checks.callback import PlacementCallback, PlacementFailedError, PlacementWarning

@@ -1,16 +1,21 @@
-"""What the command and the pytest plugin are thin fronts over."""
+"""Loads scenarios, runs them and judges their evidence. The command, the pytest plugin and users' own code call this.
+
+`run_scenario` is one run from start to end: `run` records the evidence, `checks` judges it, and `report` writes the
+files beside it. `assess` repeats that as often as the options ask, and gives the scenario's standing.
+"""
 
 import contextlib
-import dataclasses
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from placement_checks import releases, statuses
+from placement_checks.checks import faults
 from placement_checks.checks.judge import judge
+from placement_checks.checks.result import Result
 from placement_checks.errors import HarnessError, PlacementChecksError, UnmetError, UsageError
 from placement_checks.evidence import files
 from placement_checks.evidence.bulk import collector_paused
@@ -18,7 +23,6 @@ from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import artifacts
-from placement_checks.report.standing import Judged, Standing, masked
 from placement_checks.run import runner
 from placement_checks.run.cluster import surroundings
 from placement_checks.run.guest import Guest
@@ -29,6 +33,7 @@ from placement_checks.run.machines.sites import GpuMode
 from placement_checks.run.progress import Progress
 from placement_checks.run.signals import interrupts
 from placement_checks.scenario import Scenario, from_mapping, load_all
+from placement_checks.standing import Judged, Standing
 
 __all__ = [
     "DEFAULT_OUT",
@@ -53,6 +58,8 @@ _LONGEST_JUDGING = 30.0
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """How `assess` runs a scenario. `repeat` is the number of runs, and the rest are arguments of `run_scenario`."""
+
     out: Path
     gpus: GpuMode = "auto"
     address: str | None = None
@@ -61,13 +68,13 @@ class Options:
     ray: str | None = None
 
     def for_rerun(self) -> dict[str, str]:
-        """Those that bear on the verdict and are not at their default."""
+        """The options that a line to run it again must give: those that bear on the verdict, unless at default."""
         names = ("gpus", "address", "repeat", "ray")
         return {name: str(getattr(self, name)) for name in names if getattr(self, name) != getattr(Options, name)}
 
 
 class RunInterrupted(KeyboardInterrupt):
-    """Ctrl-C during a run, which has been cleaned up. `judged` has the evidence so far."""
+    """Raised for Ctrl-C during a run, once that has been cleaned up. `judged` has the evidence so far."""
 
     def __init__(self, judged: Judged) -> None:
         super().__init__(f"the evidence so far is in {judged.evidence}")
@@ -87,21 +94,25 @@ def build_scenario(
 
 
 def load_evidence(path: str | os.PathLike[str]) -> Evidence:
-    """An evidence file, or the one in a run's folder. Raises `UsageError`."""
+    """Reads an evidence file, or the one in a run's folder. The run may still be going on. Raises `UsageError`."""
     so_far.refresh(Path(path))
     return files.load(Path(path))
 
 
 def install_ray(wanted: str | None, on_progress: Callable[[str], None] = lambda _: None) -> releases.Release:
-    """As `releases.install`, which signals may interrupt. Where it has work to do, one line on stderr says so."""
+    """Makes that release of Ray available; None stands for the environment's own. A signal may interrupt it.
+
+    If there is anything to fetch or install, one line on standard error says so.
+    """
     if wanted is None:
         return releases.install(None)
-    stages: list[str] = []
+    has_told = False
 
     def show(stage: str) -> None:
-        if not stages:
+        nonlocal has_told
+        if not has_told:
             surroundings.tell(stage)
-        stages.append(stage)
+        has_told = True
         on_progress(stage)
 
     with interrupts.allowed():
@@ -120,7 +131,7 @@ def run_scenario(
     fail_fast: bool = False,
     ray: str | None = None,
 ) -> Judged:
-    """Run it once and judge the evidence, which goes into a new folder under `out`.
+    """Run a scenario once and judge the evidence, which goes into a new folder under `out`.
 
     `on_alarm` gets each finding that is certain before the end, and `fail_fast` ends the run at the first.
     `ray` names another release, or a wheel, to run on. Raises `UnavailableRayError` if that cannot be installed, and
@@ -147,7 +158,9 @@ def run_scenario(
                 raise
             is_interrupted = True
         with interrupts.allowed(after=_LONGEST_JUDGING):
-            judged = _judged(folder / files.FILE_NAME, redactor, json.loads(json.dumps(scenario.expect.custom)))
+            # By way of JSON, so that a user's check gets the same types as it would from saved evidence.
+            arguments = json.loads(json.dumps(scenario.expect.custom))
+            judged = _judge_file(folder / files.FILE_NAME, redactor, arguments)
             if judged.result.verdict == "pass":
                 leftovers.drop_logs(folder)
             artifacts.write_reports(judged)
@@ -164,7 +177,10 @@ def assess(
     on_interrupt: Callable[[Standing], None] = lambda _: None,
     on_alarm: OnAlarm | None = None,
 ) -> Standing:
-    """Run it as often as asked. Skips and errors are in the answer; only an interruption is raised."""
+    """Runs a scenario as often as the options ask. A skip or an error is part of the standing that it returns.
+
+    Only an interruption is raised, and `on_interrupt` first gets the standing so far.
+    """
     runs: list[Judged] = []
 
     def standing(stopped_by: PlacementChecksError | None = None) -> Standing:
@@ -175,44 +191,54 @@ def assess(
 
     try:
         for _ in range(options.repeat):
-            runs.append(
-                run_scenario(
-                    scenario,
-                    out=options.out,
-                    gpus=options.gpus,
-                    on_progress=show,
-                    address=options.address,
-                    on_alarm=on_alarm,
-                    fail_fast=options.fail_fast,
-                    ray=options.ray,
-                )
+            judged = run_scenario(
+                scenario,
+                out=options.out,
+                gpus=options.gpus,
+                on_progress=show,
+                address=options.address,
+                on_alarm=on_alarm,
+                fail_fast=options.fail_fast,
+                ray=options.ray,
             )
-            if runs[-1].result.exit_status == statuses.BAD_USAGE:
+            runs.append(judged)
+            if judged.result.exit_status == statuses.BAD_USAGE:
                 break
             # A known fault may be rare, so a run that only missed it decides nothing.
-            if options.fail_fast and runs[-1].result.verdict == "fail" and not scenario.reproduces:
+            if options.fail_fast and judged.result.verdict == "fail" and not scenario.reproduces:
                 break
     except PlacementChecksError as error:
         return standing(type(error)(Redactor.of(scenario.as_document()).text(str(error))))
     except KeyboardInterrupt as interruption:
+        last_run_says_so = False
         if isinstance(interruption, RunInterrupted):
             runs.append(interruption.judged)
-        says_so = isinstance(interruption, RunInterrupted) and interruption.judged.result.verdict == "error"
-        on_interrupt(standing(None if says_so else HarnessError("Interrupted.")))
+            last_run_says_so = interruption.judged.result.verdict == "error"
+        on_interrupt(standing(None if last_run_says_so else HarnessError("Interrupted.")))
         raise
     return standing()
 
 
 def check_evidence(path: Path) -> Judged:
+    """Judges an evidence file, or the one in a run's folder, without running anything. Raises `UsageError`."""
     so_far.refresh(path)
-    return _judged(path, Redactor.of({}), {})
+    return _judge_file(path, Redactor.of({}), {})
+
+
+def masked(result: Result, redactor: Redactor) -> Result:
+    """The result without the secrets that its checks may have quoted."""
+    checks = redactor.within(result.checks)
+    return replace(result, message=redactor.text(result.message), checks=checks, faults=faults.behind(checks))
 
 
 @collector_paused()
-def _judged(path: Path, redactor: Redactor, arguments: Mapping[str, Any]) -> Judged:
-    """The user's own checks get their `arguments` with the secrets that the file lacks, and may quote them."""
+def _judge_file(path: Path, redactor: Redactor, arguments: Mapping[str, Any]) -> Judged:
+    """Judges saved evidence, and masks the result.
+
+    Secrets are masked in the file. `arguments` has the real arguments of the user's own checks, which need them whole.
+    """
     evidence = files.load(path)
     saved = evidence.scenario
     expect = {check: arguments.get(check, argument) for check, argument in saved.expect.items()}
-    result = judge(dataclasses.replace(evidence, scenario=dataclasses.replace(saved, expect=expect)))
-    return Judged(masked(dataclasses.replace(result, scenario=saved), redactor), path)
+    result = judge(replace(evidence, scenario=replace(saved, expect=expect)))
+    return Judged(masked(replace(result, scenario=saved), redactor), path)

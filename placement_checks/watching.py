@@ -1,4 +1,8 @@
-"""Observes code that is not written as a scenario: a command, or a function."""
+"""Observes code that is not written as a scenario: a command (`watch`) or a function (`observe_function`).
+
+Each builds a scenario around that code and gives it to `api.run_scenario`. A watched command is the user's real job, so
+it keeps its folder, signals and descriptors. The `watch` subcommand and the `placement` fixture call this module.
+"""
 
 import contextlib
 import json
@@ -15,38 +19,40 @@ from placement_checks import api
 from placement_checks.errors import HarnessError, UsageError
 from placement_checks.gpu import inventory
 from placement_checks.gpu.masks import MASK, ORDER
-from placement_checks.run import job
+from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
 from placement_checks.run.cluster import surroundings
 from placement_checks.run.guest import Guest, inherited_descriptors
 from placement_checks.run.job import Streams, Watched
 from placement_checks.run.launch import function as carrier
-from placement_checks.run.launch.script import JOB_VARIABLE
 from placement_checks.run.machines.sites import GpuMode
 from placement_checks.run.signals import interrupts
 from placement_checks.run.signals.signal_relay import EVERY_SIGNAL, SignalRelay
-from placement_checks.scenario import Scenario, from_mapping
+from placement_checks.scenario import from_mapping
 from placement_checks.scenario.loading import read_expect
 from placement_checks.scenario.values.environment import bears_on_masks
-from placement_checks.startup import user_folders
+from placement_checks.startup import programs, user_folders
 
 _SIMULATED_CARDS = 2
 _NO_DEADLINE = 30 * 24 * 3600
 """A scenario must have a timeout. This one is only written down, and never ends a watched script."""
 
 Cards = int | Sequence[str | Mapping[str, Any]]
+"""A count, or a list of cards, as under a scenario's `gpus`."""
 
 
 @dataclass(frozen=True)
 class Observed(api.Judged):
+    """The judged run of a function."""
+
     value: Any = None
     """What the function returned."""
 
 
 @dataclass
 class StandIn:
-    """For a process that stands in for the script, as the command does.
+    """Asks `watch` to let this process stand in for the script, as the `watch` subcommand does.
 
-    The script gets its descriptors and every signal that is sent to it.
+    The script then gets these standard streams, this process's other descriptors, and every signal that is sent to it.
     """
 
     streams: Streams
@@ -77,23 +83,23 @@ def watch(
     """
     if not command or not shutil.which(command[0]):
         raise UsageError(f"There is no such command: {' '.join(command[:1])!r}; write, say, `-- python train.py`")
-    options = _options(cards, gpus, out, timeout, fail_fast) + _expect_options(expect)
-    if inside := surroundings.watching_from_inside(command, options):
+    options = _as_options(cards, gpus, out, timeout, fail_fast, expect)
+    inside = surroundings.watching_from_inside(command, options)
+    if inside:
         raise UsageError(f"A submitted job runs on the cluster, so it is watched from inside. Run:\n\n  {inside}")
     # A rehearsal, on simulated GPUs or on another release, must not end up on the user's cluster.
     is_rehearsal = gpus == "simulated" or ray is not None
-    chooses_its_ray = address is None and not is_rehearsal and not os.environ.get(JOB_VARIABLE)
+    chooses_its_ray = address is None and not is_rehearsal and not os.environ.get(JOB_CONFIG_VARIABLE)
     address = surroundings.cluster_to_join(address, may_follow_script=chooses_its_ray)
     script, path = _script(command)
-    keys = {"timeout": timeout or _NO_DEADLINE, "expect": expect or {}}
-    if address:
-        mapping = {"gpus": cards or 1, "script": script, **keys}
-        scenario = from_mapping(mapping, folder=Path.cwd(), name=path.stem, path=path)
-    else:
-        real = None if gpus == "simulated" else _usable_cards()
-        scenario = _scenario(script, path, cards, real or 0, keys)
-        if real is None and gpus == "auto":
+    machine: dict[str, Any] = {"gpus": cards or 1}
+    if not address:
+        real_cards = None if gpus == "simulated" else _count_real_cards()
+        machine = {"gpus": cards or real_cards or _SIMULATED_CARDS, "env": _mask_variables(bool(real_cards))}
+        if real_cards is None and gpus == "auto":
             gpus = "simulated"  # spares the run a second search for a driver
+    mapping = {**machine, "script": script, "timeout": timeout or _NO_DEADLINE, "expect": expect or {}}
+    scenario = from_mapping(mapping, folder=Path.cwd(), name=path.stem, path=path)
     signals = EVERY_SIGNAL if stand_in else interrupts.held_signals()
     with contextlib.closing(SignalRelay(signals, stands_in=stand_in is not None)) as relay:
         terms = Watched(
@@ -125,11 +131,12 @@ def watch(
 
 def _script(command: Sequence[str]) -> tuple[dict[str, Any], Path]:
     """The command as a scenario's `script`, and the file or the program that the run is named after."""
-    position = next((i for i, word in enumerate(command) if i and word.endswith(".py") and os.path.isfile(word)), None)
-    if position is None:
-        return {"command": list(command)}, Path(command[0])
-    file, arguments = command[position], list(command[position + 1 :])
-    return {"command": list(command[:position]), "file": os.path.abspath(file), "args": arguments}, Path(file)
+    words = list(command)
+    for position, word in enumerate(words[1:], start=1):
+        if word.endswith(".py") and os.path.isfile(word):
+            script = {"command": words[:position], "file": os.path.abspath(word), "args": words[position + 1 :]}
+            return script, Path(word)
+    return {"command": words}, Path(command[0])
 
 
 def observe_function(
@@ -148,58 +155,60 @@ def observe_function(
     with tempfile.TemporaryFile() as file:  # it has no name, so nothing is left if this process is killed
         parcel = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
         carrier.pack(function, parcel)
+        # The function's process must be able to import whatever this one can, such as a test's own module.
         installed = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
         folders = (entry for entry in map(os.path.abspath, sys.path) if not entry.startswith(installed))
         scenario_keys["env"] = {**user_folders.variables(folders), **scenario_keys.get("env", {})}
-        script = {"command": job.command(carrier.__name__, parcel)}
+        script = {"command": programs.main_of(carrier.__name__, parcel)}
         scenario = from_mapping({"gpus": cards, "script": script, **scenario_keys}, folder=Path.cwd(), name=name)
         judged = api.run_scenario(scenario, out=out, gpus=gpus, address=address, ray=ray)
         return Observed(judged.result, judged.evidence, carrier.value(parcel))
 
 
-def _options(cards: Cards | None, gpus: GpuMode, out: Path, timeout: float | str | None, fail_fast: bool) -> list[str]:
-    """As the command takes them, less those at their default."""
-    values = {
-        "cards": _as_typed(cards),
-        "gpus": gpus,
-        "out": out,
-        "timeout": timeout,
-    }
-    given = [f"--{name}={value}" for name, value in values.items() if value not in (None, "auto", api.DEFAULT_OUT)]
-    return given + ["--fail-fast"] * fail_fast
+def _as_options(
+    cards: Cards | None,
+    gpus: GpuMode,
+    out: Path,
+    timeout: float | str | None,
+    fail_fast: bool,
+    expect: Mapping[str, Any] | None,
+) -> list[str]:
+    """These arguments as options of the `watch` subcommand, less those at their default."""
+    values = {"cards": _as_typed(cards), "gpus": gpus, "out": out, "timeout": timeout}
+    options = [f"--{name}={value}" for name, value in values.items() if value not in (None, "auto", api.DEFAULT_OUT)]
+    if fail_fast:
+        options.append("--fail-fast")
+    return options + [f"--expect={name}={json.dumps(value)}" for name, value in read_expect(expect).items()]
 
 
 def _as_typed(cards: Cards | None) -> int | str | None:
+    """The value for `--cards`. It cannot describe a card by more than its model, so such cards are only counted."""
     if not isinstance(cards, Sequence):
         return cards
     return ",".join(map(str, cards)) if all(isinstance(card, str) for card in cards) else len(cards)
 
 
-def _expect_options(expect: Mapping[str, Any] | None) -> list[str]:
-    return [f"--expect={name}={json.dumps(value)}" for name, value in read_expect(expect).items()]
+def _mask_variables(has_real_cards: bool) -> dict[str, str]:
+    """What the caller's shell says about which GPUs a process sees. It may be the very fault, so the scenario has it.
 
-
-def _scenario(script: dict[str, Any], path: Path, cards: Cards | None, real: int, keys: dict[str, Any]) -> Scenario:
-    # What the caller's shell says of masks may be the very fault, so it is part of the scenario. On real cards the
-    # mask and the order say which cards those are, and the lease deals with them.
-    variables = {
+    On real cards, the variables that say which cards those are stay out, since the run's lease deals with them.
+    """
+    return {
         variable: value
         for variable, value in os.environ.items()
         if bears_on_masks([variable])
         and not surroundings.is_supervisors(variable)
-        and not (real and variable in (MASK, ORDER, "NVIDIA_VISIBLE_DEVICES"))
+        and not (has_real_cards and variable in (MASK, ORDER, "NVIDIA_VISIBLE_DEVICES"))
     }
-    mapping = {"gpus": cards or real or _SIMULATED_CARDS, "script": script, "env": variables, **keys}
-    return from_mapping(mapping, folder=Path.cwd(), name=path.stem, path=path)
 
 
-def _usable_cards() -> int | None:
-    """None without a driver."""
+def _count_real_cards() -> int | None:
+    """How many cards the caller's shell leaves visible. None without a driver, and 0 if asking it failed."""
     try:
         with interrupts.allowed():
-            found = inventory.take(os.environ)
+            machine = inventory.take(os.environ)
     except (HarnessError, KeyboardInterrupt) as error:
-        if not isinstance(error, HarnessError) and not interrupts.received():
+        if isinstance(error, KeyboardInterrupt) and not interrupts.received():
             raise
-        return 0  # the run finds the same, and leaves evidence that says so
-    return len(found.within(os.environ.get(MASK), os.environ.get(ORDER))) if found else None
+        return 0  # the run meets the same error or signal, and leaves evidence that says so
+    return len(machine.within(os.environ.get(MASK), os.environ.get(ORDER))) if machine else None

@@ -1,4 +1,4 @@
-"""What the subcommands have in common: options, and ways to print."""
+"""The options that several subcommands take, and the ways in which they print results and progress."""
 
 import contextlib
 import functools
@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from placement_checks import units
 from placement_checks.errors import UsageError
 from placement_checks.file_names import RESULTS_FOLDER
 from placement_checks.report import wants_annotations
 
 if TYPE_CHECKING:
     from placement_checks.api import Alarm
-    from placement_checks.report.standing import Standing
-    from placement_checks.report.suite import Conclusion
     from placement_checks.scenario import Scenario
+    from placement_checks.standing import Judged, Standing
+    from placement_checks.standing.suite import Conclusion
 
 COUNT = click.IntRange(min=1)
 # These make a shell complete file names. They check nothing, since each command has its own words for a bad path.
@@ -54,6 +55,8 @@ expect_option = click.option(
     help="A check, as under a scenario's `expect`, with its value in YAML: distinct_devices, released=false,"
     " 'no_unreserved_use={except: [Engine]}'. May be repeated.",
 )
+address_option = click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
+only_option = click.option("--only", metavar="NAME", help="The scenario or matrix item, where the file has several.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
 paths_argument = click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=PATH)
 
@@ -73,11 +76,12 @@ def out_option(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _read_cards(text: str | None) -> int | list[str] | None:
-    """As a scenario's `gpus`, which is what checks it."""
+    """Turns `--cards` into a count or a list of models. The scenario whose `gpus` it becomes checks the models."""
     if text is None:
         return None
     with contextlib.suppress(ValueError):
-        if (count := int(text)) < 1:
+        count = int(text)
+        if count < 1:
             raise click.BadParameter(f"needs at least one GPU, got {count}")
         return count
     return [model.strip() for model in text.split(",")]
@@ -91,17 +95,30 @@ def _read_expect(texts: Sequence[str]) -> dict[str, object] | None:
     return expect_from_options(texts)
 
 
+def duration(option: str, text: str) -> float:
+    """The seconds in an option's value, such as `5m`. Raises `UsageError`."""
+    try:
+        return units.parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
+
+
 def one_scenario(path: Path, only: str | None) -> "Scenario":
-    from placement_checks.checks.wording import some
+    """The file's only scenario, or the one that `--only` names. Raises `UsageError`."""
     from placement_checks.scenario import load
 
     scenarios = load(path)
     chosen = [scenario for scenario in scenarios if only in (None, scenario.name, scenario.public_name)]
     if len(chosen) != 1:
-        raise UsageError(
-            f"{path}: choose with --only among {some((repr(it.public_name) for it in scenarios), most=10)}"
-        )
+        raise UsageError(f"{path}: choose with --only among {names_of(scenarios)}")
     return chosen[0]
+
+
+def names_of(scenarios: Sequence["Scenario"]) -> str:
+    """Lists some of the names that `--only` takes, for an error."""
+    from placement_checks.checks.wording import some
+
+    return some((repr(scenario.public_name) for scenario in scenarios), most=10)
 
 
 def width() -> int:
@@ -109,16 +126,22 @@ def width() -> int:
 
 
 def print_report(standing: "Standing", rerun: str | None = None) -> None:
+    from placement_checks.report.standing import as_text
+
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    click.echo(standing.text(width=width(), colour=colour, rerun=rerun) + "\n")
+    click.echo(as_text(standing, width=width(), colour=colour, rerun=rerun) + "\n")
+
+
+def print_news(text: str) -> None:
+    """Prints one line on standard error, above the spinner if there is one."""
+    from placement_checks.report.text import plain
+
+    print(plain(text), file=sys.stderr, flush=True)  # click would write past the spinner
 
 
 def print_alarm(alarm: "Alarm") -> None:
-    """One line, since it stands among a script's own. Not with click, which would write past the spinner."""
-    from placement_checks.report.text import plain
-
-    found = alarm.finding
-    print(plain(f"placement-checks: FAIL {alarm.check}: {found.message} [{found.cause}]"), file=sys.stderr, flush=True)
+    """Tells of a failure while its run goes on. It takes just one line, since it stands among a script's own."""
+    print_news(f"placement-checks: FAIL {alarm.check}: {alarm.finding.message} [{alarm.finding.cause}]")
 
 
 def print_json(document: object) -> None:
@@ -126,15 +149,20 @@ def print_json(document: object) -> None:
 
 
 def print_results_as_json(standings: Sequence["Standing"], conclusion: "Conclusion", **more: object) -> None:
-    results = [standing.as_json() for standing in standings]
+    """Prints the document that every command with a verdict gives under `--json`. `more` are further keys of it."""
+    from placement_checks.report.standing import as_json
+
+    results = list(map(as_json, standings))
     print_json({"results": results, "exit_status": conclusion.status, "conclusion": str(conclusion), **more})
 
 
-def conclude_one(standing: "Standing", as_json: bool, **more: object) -> NoReturn:
-    """`more` are further keys of the JSON."""
-    from placement_checks.report.suite import conclude
+def finish_with(judged: "Judged", as_json: bool, **more: object) -> NoReturn:
+    """Prints the result of a command that judges one run, and exits with its status. `more` are keys for the JSON."""
+    from placement_checks.report.standing import as_entry
+    from placement_checks.standing import Standing, suite
 
-    conclusion = conclude([standing.entry(width=width())])
+    standing = Standing.of(judged)
+    conclusion = suite.conclude([as_entry(standing)])
     if as_json:
         print_results_as_json([standing], conclusion, **more)
     else:
@@ -153,7 +181,7 @@ def annotate(standings: Sequence["Standing"]) -> None:
 
 
 def install_ray(wanted: str | None) -> None:
-    """Before the first run, so that a release that cannot be had is one error."""
+    """Installs the release that `--ray` names before the first run, so that one that cannot be had is one error."""
     from placement_checks import api
 
     if wanted is not None:
@@ -163,6 +191,7 @@ def install_ray(wanted: str | None) -> None:
 
 @contextlib.contextmanager
 def progress(title: str) -> Iterator[Callable[[str], None]]:
+    """Shows a spinner on standard error, if that is a terminal, and yields the function that names the stage."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -1,4 +1,4 @@
-"""`placement-checks inspect`."""
+"""The `inspect` subcommand, which looks at a running cluster from outside, and the live table of its `--follow`."""
 
 import contextlib
 import math
@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from placement_checks import units
 from placement_checks.cli import common, streams
 from placement_checks.cli.common import json_option, out_option
 from placement_checks.errors import UsageError
@@ -37,24 +36,26 @@ def inspect(
         raise UsageError("--address is empty")
     if follow and duration is not None:
         raise UsageError("give either --for or --follow, not both")
-    try:
-        seconds = math.inf if follow else 0 if duration is None else units.parse_duration(duration)
-    except ValueError as error:
-        raise UsageError(f"--for: {error}") from None
+    seconds = math.inf if follow else 0
+    if duration is not None:
+        seconds = common.duration("--for", duration)
 
-    from placement_checks import api, inspection
+    from placement_checks import inspection
     from placement_checks.report import cards
 
-    with _following(to_errors=as_json) if follow else contextlib.nullcontext(lambda _: None) as show:
+    with _live_table(on_stderr=as_json) if follow else contextlib.nullcontext(lambda _: None) as show:
         inspected = inspection.inspect(address, duration=seconds, expect=expect, out=out, on_look=show)
     if not as_json:
         click.echo("\n".join([*cards.lines(inspected.cards, common.width()), ""]))
-    common.conclude_one(api.Standing.of(inspected), as_json, cards=[card.as_json() for card in inspected.cards])
+    common.finish_with(inspected, as_json, cards=[card.as_json() for card in inspected.cards])
 
 
 @contextlib.contextmanager
-def _following(to_errors: bool) -> Iterator[Callable[["Series"], None]]:
-    """A table that is redrawn on a terminal. Anywhere else, its lines are printed whenever they change."""
+def _live_table(on_stderr: bool) -> Iterator[Callable[["Series"], None]]:
+    """Yields the function that shows the cards and the failures after each look at the cluster.
+
+    On a terminal the table is redrawn in place. Anywhere else, its lines are printed whenever they change.
+    """
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
@@ -63,27 +64,30 @@ def _following(to_errors: bool) -> Iterator[Callable[["Series"], None]]:
     from placement_checks.report import cards
     from placement_checks.report.text import wrap
 
-    stream = sys.stderr if to_errors else sys.stdout
+    stream = sys.stderr if on_stderr else sys.stdout
     is_terminal = stream.isatty()
-    console = Console(stderr=to_errors)
+    console = Console(stderr=on_stderr)
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
     shown: list[str] = []
 
     def show(series: "Series") -> None:
         nonlocal shown
         if streams.has_lost_its_reader(stream):
-            raise BrokenPipeError
+            raise BrokenPipeError  # ends the looking, as in `inspect --follow | head`
         with series.judging() as is_due:
             if not is_due:
                 return
-            evidence, width = series.evidence, console.width if is_terminal else 200
-            failures = [line for it in judge(evidence).failed for line in wrap(f"FAIL {it.name}: {it.message}", width)]
-            lines = [*failures, *cards.lines(series.cards(evidence), width)]
+            evidence = series.evidence
+            width = console.width if is_terminal else 200
+            lines = []
+            for check in judge(evidence).failed:
+                lines += wrap(f"FAIL {check.name}: {check.message}", width)
+            lines += cards.lines(series.cards(evidence), width)
         clock = time.strftime("%H:%M:%S")
         if is_terminal:
             live.update(Text("\n".join([f"{clock}  Ctrl-C ends this", *lines]), no_wrap=True), refresh=True)
         elif lines != shown:
-            click.echo("\n".join(f"{clock} {line}" for line in lines), err=to_errors)
+            click.echo("\n".join(f"{clock} {line}" for line in lines), err=on_stderr)
         shown = lines
 
     with live if is_terminal else contextlib.nullcontext():

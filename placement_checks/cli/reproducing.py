@@ -1,4 +1,8 @@
-"""`placement-checks repro`."""
+"""The `repro` subcommand, which turns a failing scenario, or its evidence, into a folder for a bug report.
+
+The package `repro` does the work. This module gets it a failing run, and sees to it that an interruption still leaves
+the report of the smallest scenario that has failed so far.
+"""
 
 import itertools
 import os
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
     from placement_checks.run.machines.sites import GpuMode
     from placement_checks.scenario import Scenario
 
-_BUDGET = 20
+_DEFAULT_BUDGET = 20
 
 
 @click.command()
@@ -29,7 +33,7 @@ _BUDGET = 20
 @click.option("--out", type=common.PATH, metavar="DIR", help="A new or empty folder. Default: repro-NAME.")
 @gpus_option
 @ray_option
-@click.option("--only", metavar="NAME", help="The scenario or matrix item, where the file has several.")
+@common.only_option
 @click.option(
     "--code",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -37,7 +41,7 @@ _BUDGET = 20
     help="With evidence: the folder that the scenario or script is in now.",
 )
 @click.option("--minimise", "--minimize", is_flag=True, help="First shrink the scenario while it fails the same way.")
-@click.option("--budget", type=COUNT, metavar="N", help=f"The most runs to shrink. Default: {_BUDGET}.")
+@click.option("--budget", type=COUNT, metavar="N", help=f"The most runs to shrink. Default: {_DEFAULT_BUDGET}.")
 @click.option("--check", metavar="CHECK", help="The failed check to report, which shrinking keeps. Default: the first.")
 @interrupts.held(until_exit=True)
 @other_signals.as_termination()
@@ -60,11 +64,13 @@ def repro(
     from placement_checks.repro.smallest import Smallest
 
     is_evidence = os.path.isdir(source) or source.suffix.lower() == ".json"
-    if budget and not minimise:
-        raise UsageError("--budget needs --minimise")
-    if ray and is_evidence and not minimise:
-        raise UsageError("--ray needs a scenario file or --minimise, as evidence is not run again")
-    if only if is_evidence else code:
+    if not minimise:
+        if budget:
+            raise UsageError("--budget needs --minimise")
+        if ray and is_evidence:
+            raise UsageError("--ray needs a scenario file or --minimise, as evidence is not run again")
+    misplaced_option = only if is_evidence else code
+    if misplaced_option:
         raise UsageError("--only is for a scenario file, and --code is for evidence")
     if out:
         folder.require_room(out)
@@ -81,7 +87,7 @@ def repro(
         except api.RunInterrupted as interruption:
             case = cases.of_run(scenario, interruption.judged.evidence)
             if case.result.failed:
-                _announce(Smallest(case, out, check))
+                _finish(Smallest(case, out, check))
             raise
         cases.require_failure(case.result)
         smallest = Smallest(case, out, check, is_only_copy=minimise or not recorded)
@@ -89,20 +95,26 @@ def repro(
             if minimise:
                 smallest.keep(case)
                 minimiser.minimise(
-                    case, run, budget=budget or _BUDGET, check=smallest.check, say=_say, on_smaller=smallest.keep
+                    case,
+                    run,
+                    budget=budget or _DEFAULT_BUDGET,
+                    check=smallest.check,
+                    say=_say,
+                    on_smaller=smallest.keep,
                 )
         except (KeyboardInterrupt, HarnessError):
             _say("Minimising was cut short. The report is of the smallest scenario that had failed by then.")
             raise
         finally:
-            _announce(smallest)
+            _finish(smallest)
 
 
-def _announce(smallest: "Smallest") -> None:
+def _finish(smallest: "Smallest") -> None:
+    """Completes the report's folder, and tells the user where it is."""
     from placement_checks.report.text import plain, printable
 
     caveats = smallest.finish()
-    click.echo(f"Wrote a report of {plain(smallest.check)} to {printable(str(smallest.out))}.")
+    click.echo(f"Wrote a report of {plain(smallest.check)} to {printable(smallest.out)}.")
     for caveat in caveats:
         click.echo(f"  Note: {plain(caveat)}.")
     click.echo("Read it before you post it: secrets are found by their looks, and your files keep their paths.")
@@ -113,6 +125,7 @@ def _say(text: str) -> None:
 
 
 def _runner(scratch: Path, gpus: "GpuMode", ray: str | None) -> Callable[["Scenario"], "Case"]:
+    """The function that runs a scenario once, with its evidence under `scratch`."""
     from placement_checks import api
     from placement_checks.repro.case import of_run
 
@@ -127,7 +140,7 @@ def _runner(scratch: Path, gpus: "GpuMode", ray: str | None) -> Callable[["Scena
 
 
 def _unused_folder(scenario: "Scenario") -> Path:
-    # Not with its matrix item, which may hold a secret.
+    # The name of a matrix item is cut at its bracket, since the values in there may be secrets.
     stem = "repro-" + re.sub(r"[^\w.-]+", "_", scenario.name.partition("[")[0])[:50]
     names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
     return Path(next(name for name in names if not os.path.lexists(name)))

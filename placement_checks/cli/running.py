@@ -1,6 +1,10 @@
-"""`placement-checks run` and `watch`."""
+"""The subcommands that launch work and judge it: `run` for scenario files, and `watch` for a user's own command.
+
+Both hold signals back for their whole life, so that an interrupted run still saves its evidence and prints its report.
+"""
 
 import contextlib
+import math
 import resource
 import signal
 import sys
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from placement_checks.scenario import Scenario
 
 _LONGEST_LOADING = 2.0
+"""Seconds after which a signal may cut the loading of scenarios short: a file can be a pipe that never ends."""
 
 _fail_fast_option = click.option("--fail-fast", is_flag=True, help="End the job at the first failure that is certain.")
 
@@ -28,7 +33,7 @@ _fail_fast_option = click.option("--fail-fast", is_flag=True, help="End the job 
 @click.command()
 @paths_argument
 @gpus_option
-@click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
+@common.address_option
 @ray_option
 @click.option("--only", multiple=True, metavar="NAME", help="Run only the scenario or matrix item of this name.")
 @click.option("--min-gpus", type=COUNT, default=1, metavar="N", help="Leave out scenarios that need fewer GPUs.")
@@ -50,58 +55,67 @@ def run(
     allow_inconclusive: bool,
     summary: Path | None,
     as_json: bool,
-    **of_each_run: Any,
+    **run_options: Any,
 ) -> None:
     """Run scenarios and judge where their work was placed."""
     from placement_checks import api
-    from placement_checks.report import artifacts, markdown
-    from placement_checks.report.suite import Conclusion, conclude, tally
+    from placement_checks.report import markdown
+    from placement_checks.report.standing import as_entry
+    from placement_checks.standing.suite import Conclusion, conclude, tally
 
-    options = api.Options(**of_each_run)
+    options = api.Options(**run_options)
     if options.address is not None and not options.address.strip():
         raise UsageError("--address is empty")  # an unset variable in CI must not turn into a local run
     with interrupts.allowed(after=_LONGEST_LOADING):
         named = _named(api.load_scenarios(*paths), only)
-    scenarios = [each for each in named if min_gpus <= len(each.devices) <= (max_gpus or len(each.devices))]
+    scenarios = [scenario for scenario in named if min_gpus <= len(scenario.devices) <= (max_gpus or math.inf)]
     if summary:
-        markdown.append(summary)
+        markdown.append(summary)  # finds out before the runs whether it can be written
     common.install_ray(options.ray)
 
     done, was_interrupted = _assess_all(scenarios, options, quiet=as_json)
 
-    entries = [standing.entry(width=artifacts.WIDTH, rerun=_rerun(standing, options)) for standing in done]
+    entries = [as_entry(standing, _rerun(standing, options)) for standing in done]
     conclusion = conclude(entries, allow_skips=allow_skips, allow_inconclusive=allow_inconclusive)
     if was_interrupted:
         conclusion = Conclusion(statuses.HARNESS_ERROR, "the job was interrupted.")
     if as_json:
         common.print_results_as_json(done, conclusion)
     elif len(named) > 1 or not done or entries[0].word == "skipped" or allow_inconclusive or was_interrupted:
-        left_out = len(named) - len(scenarios)
-        counts = [tally(entries), f"{left_out} left out by their number of GPUs" if left_out else ""]
-        if len(done) < len(scenarios) and not was_interrupted:
-            counts.append(f"{len(scenarios) - len(done)} not run after --fail-fast")
-        click.echo("\n".join(filter(None, ["; ".join(filter(None, counts)), str(conclusion)])))
+        # Otherwise the one scenario's own report has said it all.
+        not_run = 0 if was_interrupted else len(scenarios) - len(done)
+        _print_counts(tally(entries), left_out=len(named) - len(scenarios), not_run=not_run)
+        click.echo(conclusion)
     common.annotate(done)
     if summary:
         markdown.append(summary, markdown.render(entries, conclusion))
     sys.exit(conclusion.status)
 
 
-def _named(scenarios: list["Scenario"], only: Sequence[str]) -> list["Scenario"]:
-    from placement_checks.checks.wording import some
+def _print_counts(outcomes: str, *, left_out: int, not_run: int) -> None:
+    """Prints the line that accounts for every scenario, unless there is nothing to count."""
+    counts = [
+        outcomes,
+        f"{left_out} left out by their number of GPUs" if left_out else "",
+        f"{not_run} not run after --fail-fast" if not_run else "",
+    ]
+    if any(counts):
+        click.echo("; ".join(filter(None, counts)))
 
+
+def _named(scenarios: list["Scenario"], only: Sequence[str]) -> list["Scenario"]:
+    """The scenarios that `--only` names, or all of them without it. Raises `UsageError` for an unknown name."""
     if not only:
         return scenarios
     known = {name for scenario in scenarios for name in (scenario.name, scenario.public_name)}
     for name in only:
         if name not in known:
-            names = some((repr(scenario.public_name) for scenario in scenarios), most=10)
-            raise UsageError(f"--only: no scenario is named {name!r}, only {names}")
+            raise UsageError(f"--only: no scenario is named {name!r}, only {common.names_of(scenarios)}")
     return [scenario for scenario in scenarios if scenario.name in only or scenario.public_name in only]
 
 
 def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: bool) -> tuple[list["Standing"], bool]:
-    """How each stands, and whether the job was interrupted."""
+    """Runs the scenarios in turn and prints their reports. Returns how each stands, and whether a signal came."""
     from placement_checks import api
 
     done: list[Standing] = []
@@ -115,6 +129,7 @@ def _assess_all(scenarios: Sequence["Scenario"], options: "Options", *, quiet: b
                         )
                     )
             finally:
+                # An interrupted scenario is in `done` too, and its report is printed once the spinner has gone.
                 if len(done) == number and not quiet:
                     common.print_report(done[-1], _rerun(done[-1], options))
             if options.fail_fast and done[-1].status == statuses.FAIL:
@@ -135,7 +150,7 @@ def _rerun(standing: "Standing", options: "Options") -> str:
 @gpus_option
 @common.cards_option
 @common.expect_option
-@click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
+@common.address_option
 @ray_option
 @click.option("--timeout", metavar="DURATION", help="End the script after this long, such as 10m. Default: never.")
 @_fail_fast_option
@@ -150,24 +165,25 @@ def watch(command: Sequence[str], out: Path, as_json: bool, **options: Any) -> N
     from placement_checks import api, watching
 
     common.install_ray(options["ray"])
-    given, output, error = (number if _is_open(number) else None for number in range(3))
-    stand_in = watching.StandIn((given, error if as_json else output, error))
-    # Last of all, and also after an error of ours.
+    # Python has no stream for a descriptor that the caller left closed. Its number may have been taken since.
+    stdin, stdout, stderr = (
+        number if stream else None for number, stream in enumerate((sys.__stdin__, sys.__stdout__, sys.__stderr__))
+    )
+    stand_in = watching.StandIn((stdin, stderr if as_json else stdout, stderr))
+    # The root context closes last of all, and also after an error of ours.
     click.get_current_context().find_root().call_on_close(lambda: _end_like_failed_script(stand_in.script_status))
     try:
         judged = watching.watch(command, out=out, stand_in=stand_in, on_alarm=common.print_alarm, **options)
     except api.RunInterrupted as interruption:
         judged = interruption.judged
-    common.conclude_one(api.Standing.of(judged), as_json)
-
-
-def _is_open(descriptor: int) -> bool:
-    """Whether the caller gave this process that standard stream. Its number may have been taken since."""
-    return (sys.__stdin__, sys.__stdout__, sys.__stderr__)[descriptor] is not None
+    common.finish_with(judged, as_json)
 
 
 def _end_like_failed_script(status: int | None) -> None:
-    """A shell's loop stops only for a child that Ctrl-C has killed, and a batch system may requeue on a status."""
+    """Ends this process by the script's signal, or with its exit status unless that is one of the command's own.
+
+    A shell's loop stops only for a child that Ctrl-C has killed, and a batch system may requeue a job on a status.
+    """
     if status and status < 0:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             with contextlib.suppress(OSError):

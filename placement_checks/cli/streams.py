@@ -1,4 +1,4 @@
-"""The command's standard output and error, made safe to lose.
+"""Makes the command's standard output and error safe to lose.
 
 Either may be closed, a pipe that nobody reads, a terminal that has hung up or a file on a full disk. None of that may
 cut a run short or change its exit status, so what cannot be written is dropped here, below all that prints.
@@ -17,7 +17,7 @@ _OUTPUT, _ERROR = 1, 2
 _NOBODY_READS = (errno.EPIPE, errno.ECONNRESET)
 
 
-class _Forgiving(io.FileIO):
+class _ForgivingFile(io.FileIO):
     """A descriptor whose first failure to write ends all writing, so that the output has no hole in its middle."""
 
     failure: OSError | None = None
@@ -25,7 +25,8 @@ class _Forgiving(io.FileIO):
     def write(self, data: Any, /) -> int:
         while self.failure is None:
             try:
-                if (written := super().write(data)) is not None:
+                written = super().write(data)
+                if written is not None:
                     return written
                 select.select([], [self], [])  # another program has made the descriptor non-blocking
             except OSError as error:
@@ -36,11 +37,15 @@ class _Forgiving(io.FileIO):
 
 
 def protect() -> None:
-    """Called once, before anything is printed. A stream that the caller has replaced is left alone."""
+    """Replaces `sys.stdout` and `sys.stderr` by streams that never raise, unless the caller has replaced them.
+
+    The command calls this once, before anything is printed.
+    """
     # A closed descriptor's number would go to the next file that is opened, and what is printed would end up in that.
     # The stand-ins are not inherited, so a program that this one starts finds them closed, as it otherwise would.
-    while (stand_in := os.open(os.devnull, os.O_RDWR)) <= _ERROR:
-        pass
+    stand_in = os.open(os.devnull, os.O_RDWR)
+    while stand_in <= _ERROR:
+        stand_in = os.dup(stand_in)
     os.close(stand_in)
     if sys.stdout is sys.__stdout__:
         sys.stdout = _forgiving(_OUTPUT, like=sys.stdout)
@@ -49,7 +54,7 @@ def protect() -> None:
 
 
 def has_lost_its_reader(stream: TextIO) -> bool:
-    """Whether it is a pipe whose other end is closed, or a terminal that has hung up."""
+    """Whether the stream is a pipe whose other end is closed, or a terminal that has hung up."""
     poll = select.poll()
     try:
         poll.register(stream, select.POLLERR | select.POLLHUP)
@@ -59,14 +64,14 @@ def has_lost_its_reader(stream: TextIO) -> bool:
 
 
 def require_whole_output() -> None:
-    """For a command that gives no verdict, whose output is all that it is run for."""
+    """Exits with an error if output that somebody wanted was lost. For commands that give nothing but their output."""
     raw = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
-    if isinstance(raw, _Forgiving) and raw.failure and raw.failure.errno not in _NOBODY_READS:
+    if isinstance(raw, _ForgivingFile) and raw.failure and raw.failure.errno not in _NOBODY_READS:
         sys.exit(statuses.HARNESS_ERROR)
 
 
 def _forgiving(descriptor: int, like: TextIO | None) -> TextIO:
-    """`like` is Python's own stream, which is None if the descriptor was closed."""
-    raw = _Forgiving(descriptor, "w", closefd=False)
+    """A text stream on the descriptor. `like` is Python's own, which is None if the descriptor was closed."""
+    raw = _ForgivingFile(descriptor, "w", closefd=False)
     encoding, errors = (like.encoding, like.errors) if like else ("utf-8", "backslashreplace")
     return io.TextIOWrapper(io.BufferedWriter(raw), encoding, errors, line_buffering=True)

@@ -17,7 +17,7 @@ from placement_checks.checks import wording
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import DeviceId, Evidence
-from placement_checks.report.suite import verdict_word
+from placement_checks.standing import verdict_word
 
 TOPICS = {
     "verdict": "verdict",

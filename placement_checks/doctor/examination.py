@@ -1,4 +1,4 @@
-"""What the doctor found, and what follows from it."""
+"""The record of what `doctor` found on a machine, with the conclusion and the exit status that follow from it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,8 @@ Level = Literal["ok", "note", "inconclusive", "error"]
 
 
 class Remark(NamedTuple):
+    """One line of the report. Its level is what it means for runs on this machine."""
+
     topic: str
     level: Level
     message: str
@@ -17,15 +19,23 @@ class Remark(NamedTuple):
 
 @dataclass
 class Examination:
+    """What is known of a machine. It starts empty, and each part of `doctor` sets its fields and adds its remarks.
+
+    The fields are the keys of `doctor --json`.
+    """
+
     gpus: Literal["real", "simulated"] | None = None
-    """None without a working driver."""
+    """None without a working driver and a usable card."""
     versions: dict[str, str | None] = field(default_factory=dict)
     cards: list[dict[str, Any]] = field(default_factory=list)
     tenants: list[dict[str, Any]] = field(default_factory=list)
+    """The processes that are on the cards already."""
     pid_matching: Literal["pid", "thread", "foreign", "unlisted", "unreadable"] | None = None
-    """This and the next two are None where they were not tried."""
+    """How NVML listed a test process that held a context, or None if that was not tried."""
     libcuda_readable: bool | None = None
+    """Whether the test process could read its own contexts from libcuda."""
     memory_by_process: bool | None = None
+    """Whether NVML gave a figure for the test process's memory."""
     foreign_accelerators: list[str] = field(default_factory=list)
     """The kinds of accelerator here that are not NVIDIA's, such as `AMD GPU`."""
     remarks: list[Remark] = field(default_factory=list)
@@ -52,7 +62,9 @@ class Examination:
         return f"This machine can prove placement on {where}."
 
     def text(self, width: int) -> str:
-        lines = [line for it in self.remarks for line in wrap(f"[{it.level}] {it.topic}: {it.message}", width)]
+        lines = []
+        for topic, level, message in self.remarks:
+            lines += wrap(f"[{level}] {topic}: {message}", width)
         return "\n".join([*lines, self.conclusion])
 
     def as_json(self) -> dict[str, Any]:

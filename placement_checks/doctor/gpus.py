@@ -1,4 +1,8 @@
-"""The driver, its cards, who is on them, and whether its process lists can be tied to processes."""
+"""Examines NVIDIA's driver for `doctor`: its cards, who is on them, and whether runs could be observed there.
+
+A run ties each entry of NVML's process list to a process. That fails in some containers and behind MPS, so it is tried:
+a throwaway process opens a context on a free card, and looks for itself in the list.
+"""
 
 from collections.abc import Mapping
 
@@ -30,106 +34,128 @@ _REMEDY = (
 
 
 class _AllLeasedError(Exception):
-    pass
+    """Other runs hold every card that could be tried."""
 
 
-def examine(found: Examination, environment: Mapping[str, str], *, needs_gpus: bool, patience: float) -> None:
+def examine(examination: Examination, environment: Mapping[str, str], *, needs_gpus: bool, patience: float) -> None:
+    """Adds all that is found about the GPUs. A broken driver becomes a remark, and is not raised."""
+    level_without_gpus: Level = "error" if needs_gpus else "note"
     try:
         machine = inventory.take(environment, patience)
         if machine is None:
-            found.say("driver", "error" if needs_gpus else "note", "There is no NVIDIA driver, and so no real GPU.")
+            examination.say("driver", level_without_gpus, "There is no NVIDIA driver, and so no real GPU.")
             return
-        usable = _cards(found, machine, environment)
-        _tenants(found, usable, throwaway.ask(questions.who_is_on_the_cards, environment, patience))
+        usable = _examine_cards(examination, machine, environment)
+        _examine_tenants(examination, usable, throwaway.ask(questions.who_is_on_the_cards, environment, patience))
     except HarnessError as error:
-        found.say("driver", "error", f"It is broken: {error}")
+        examination.say("driver", "error", f"It is broken: {error}")
         return
     if not usable:
         why = f"{MASK}={environment.get(MASK)!r} leaves no usable GPU." if machine.cards else "There is no usable GPU."
-        found.say("cards", "error" if needs_gpus else "note", why)
-        found.gpus = None
+        examination.say("cards", level_without_gpus, why)
+        examination.gpus = None
         return
-    taken = {tenant["uuid"] for tenant in found.tenants if tenant["kind"] == "compute"}
+    taken = {tenant["uuid"] for tenant in examination.tenants if tenant["kind"] == "compute"}
     modes = {card.uuid: card.compute_mode for card in machine.cards}
     admitting = [
-        it for it in usable if modes[it] == "default" or (modes[it] == "exclusive_process" and it not in taken)
+        uuid
+        for uuid in usable
+        if modes[uuid] == "default" or (modes[uuid] == "exclusive_process" and uuid not in taken)
     ]
-    if not admitting:
-        found.say(_MATCHING, "inconclusive", "Not tried: the compute mode of every usable card allows no new context.")
+    _try_a_context(examination, admitting, environment, patience)
+
+
+def _try_a_context(examination: Examination, uuids: list[str], environment: Mapping[str, str], patience: float) -> None:
+    """Opens a context on the first of these cards that no run has leased, and records how NVML lists it."""
+    if not uuids:
+        examination.say(
+            _MATCHING, "inconclusive", "Not tried: the compute mode of every usable card allows no new context."
+        )
         return
     try:
         # A stranger's context on a leased card would make somebody's run inconclusive.
-        with leases.lease(lambda free: free[:1] or None, admitting, on_wait=_give_up) as lease:
+        with leases.lease(lambda free: free[:1] or None, uuids, on_wait=_give_up) as lease:
             masked = {**environment, MASK: lease.uuids[0]}
-            _matching(found, throwaway.ask(questions.how_is_a_context_listed, masked, patience))
+            _judge_listing(examination, throwaway.ask(questions.how_is_a_context_listed, masked, patience))
     except _AllLeasedError:
-        found.say(_MATCHING, "inconclusive", "Not tried: other runs have leased every usable card. Ask again later.")
+        examination.say(
+            _MATCHING, "inconclusive", "Not tried: other runs have leased every usable card. Ask again later."
+        )
     except HarnessError as error:
-        found.say(_MATCHING, "error", f"It could not be tried: {error}")
+        examination.say(_MATCHING, "error", f"It could not be tried: {error}")
 
 
 def _give_up() -> None:
     raise _AllLeasedError
 
 
-def _cards(found: Examination, machine: inventory.Inventory, environment: Mapping[str, str]) -> list[str]:
-    """Gives those that runs may use."""
-    found.gpus = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
-    found.versions["driver"] = machine.driver
-    found.say("driver", "ok", f"{machine.driver} ({found.gpus})")
+def _examine_cards(examination: Examination, machine: inventory.Inventory, environment: Mapping[str, str]) -> list[str]:
+    """Records the driver and each card, and returns the UUIDs of the cards that runs may use."""
+    examination.gpus = "simulated" if startup.SIMULATOR_VARIABLE in environment else "real"
+    examination.versions["driver"] = machine.driver
+    examination.say("driver", "ok", f"{machine.driver} ({examination.gpus})")
     visible = machine.within(environment.get(MASK), environment.get(ORDER))
     for card in machine.cards:
-        found.cards.append({**vars(card), "usable": card.uuid in visible})
+        is_usable = card.uuid in visible
+        examination.cards.append({**vars(card), "usable": is_usable})
         facts = [card.name, format_size(card.memory) if card.memory else "unknown size", card.uuid]
-        hidden = [] if card.uuid in visible else [f"outside {MASK}"]
-        found.say(f"GPU {card.index}", "note" if hidden else "ok", ", ".join(facts + hidden))
-        if card.compute_mode != "default" and not hidden:
+        if not is_usable:
+            facts.append(f"outside {MASK}")
+        examination.say(f"GPU {card.index}", "ok" if is_usable else "note", ", ".join(facts))
+        if card.compute_mode != "default" and is_usable:
             level, effect = _COMPUTE_MODES[card.compute_mode]
             remedy = f"`nvidia-smi -i {card.index} -c DEFAULT`, as root, lifts that."
-            found.say("compute mode", level, f"GPU {card.index} is in {effect}. {remedy}")
+            examination.say("compute mode", level, f"GPU {card.index} is in {effect}. {remedy}")
     for fault in machine.faults:
-        found.say("cards", "error", fault)
+        examination.say("cards", "error", fault)
     return [card.uuid for card in machine.cards if card.uuid in visible]
 
 
-def _tenants(found: Examination, usable: list[str], answer: questions.Answer) -> None:
-    found.tenants = answer["tenants"]
+def _examine_tenants(examination: Examination, usable: list[str], answer: questions.Answer) -> None:
+    examination.tenants = answer["tenants"]
     for uuid, reason in answer["unreadable"].items():
-        found.say("other tenants", "inconclusive" if uuid in usable else "note", reason)
-    for tenant in found.tenants:
+        examination.say("other tenants", "inconclusive" if uuid in usable else "note", reason)
+    for tenant in examination.tenants:
         memory = "" if tenant["memory"] is None else f", {format_size(tenant['memory'])}"
         who = f"{tenant['name'] or 'a process'} (PID {tenant['pid']}, {tenant['kind']}{memory})"
-        found.say("other tenants", "note", f"{who} is on GPU {tenant['gpu']}.")
-    if not found.tenants and not answer["unreadable"]:
-        found.say("other tenants", "ok", "NVML lists none.")
+        examination.say("other tenants", "note", f"{who} is on GPU {tenant['gpu']}.")
+    if not examination.tenants and not answer["unreadable"]:
+        examination.say("other tenants", "ok", "NVML lists none.")
 
 
-def _matching(found: Examination, answer: questions.Answer) -> None:
-    new = dict(answer["new"] or ())
-    own = next((answer[name] for name in ("pid", "thread") if answer[name] in new), None)
-    if own is not None:
-        found.pid_matching = "pid" if own == answer["pid"] else "thread"
+def _judge_listing(examination: Examination, answer: questions.Answer) -> None:
+    """Records what the answer of `how_is_a_context_listed` means for runs."""
+    new = dict(answer["new"] or ())  # the memory of each PID that appeared in NVML's list
+    own = None
+    if answer["pid"] in new:
+        own, examination.pid_matching = answer["pid"], "pid"
+    elif answer["thread"] in new:
+        own, examination.pid_matching = answer["thread"], "thread"
+    elif answer["new"] is None:
+        examination.pid_matching = "unreadable"
     else:
-        found.pid_matching = "unreadable" if answer["new"] is None else "foreign" if new else "unlisted"
-    found.libcuda_readable = answer["libcuda"]
-    found.memory_by_process = bool(new.get(own))
-    listed = _LISTED_AS[found.pid_matching]
+        examination.pid_matching = "foreign" if new else "unlisted"
+    examination.libcuda_readable = answer["libcuda"]
+    examination.memory_by_process = bool(new.get(own))
+    listed = _LISTED_AS[examination.pid_matching]
     if own is not None:
-        found.say(_MATCHING, "ok", listed)
+        examination.say(_MATCHING, "ok", listed)
         if len(new) > 1:
             message = "Another process came with it, perhaps an MPS server. One that comes during a run leaves it"
-            found.say(_MATCHING, "note", f"{message} inconclusive.")
-    elif found.pid_matching == "unreadable":
-        found.say(_MATCHING, "inconclusive", listed)
-    elif found.libcuda_readable:
-        found.say(_MATCHING, "note", f"{listed} Runs rest on what each process's libcuda says. {_REMEDY}")
+            examination.say(_MATCHING, "note", f"{message} inconclusive.")
+    elif examination.pid_matching == "unreadable":
+        examination.say(_MATCHING, "inconclusive", listed)
+    elif examination.libcuda_readable:
+        examination.say(_MATCHING, "note", f"{listed} Runs rest on what each process's libcuda says. {_REMEDY}")
     else:
-        found.say(_MATCHING, "inconclusive", f"{listed} Nor can libcuda be read in its place. {_REMEDY}")
-    if found.libcuda_readable:
-        found.say("libcuda", "ok", "A process can read its own contexts.")
+        examination.say(_MATCHING, "inconclusive", f"{listed} Nor can libcuda be read in its place. {_REMEDY}")
+    if examination.libcuda_readable:
+        examination.say("libcuda", "ok", "A process can read its own contexts.")
     else:
-        found.say("libcuda", "note", "A process cannot read its own contexts, so runs rest on NVML alone.")
-    if found.memory_by_process:
-        found.say("memory", "ok", "NVML gives a figure for each process.")
+        examination.say("libcuda", "note", "A process cannot read its own contexts, so runs rest on NVML alone.")
+    if examination.memory_by_process:
+        examination.say("memory", "ok", "NVML gives a figure for each process.")
     else:
-        found.say("memory", "note", "No figure can be tied to a process, so checks of memory may be inconclusive.")
+        examination.say(
+            "memory", "note", "No figure can be tied to a process, so checks of memory may be inconclusive."
+        )

@@ -1,4 +1,7 @@
-"""What the doctor asks throwaway processes, which start CUDA or import Ray."""
+"""The functions that `doctor` runs in throwaway processes, through `gpu.throwaway.ask`.
+
+They start CUDA, which cannot be undone, call a driver that may hang, or import Ray. Each answer travels as JSON.
+"""
 
 import contextlib
 import ctypes
@@ -16,6 +19,7 @@ Answer = dict[str, Any]
 
 
 def does_the_probe_fit() -> Answer:
+    """Raises `HarnessError` unless the probe started with this process, and Ray has all that the probe relies on."""
     from placement_checks.observe.probe import probe
 
     if probe.current is None:
@@ -25,6 +29,7 @@ def does_the_probe_fit() -> Answer:
 
 
 def who_is_on_the_cards() -> Answer:
+    """The processes that NVML lists on each card, and for each card whose list cannot be read, the reason."""
     nvml.start()
     tenants, unreadable = [], {}
     for gpu in nvml.gpus()[0]:
@@ -43,7 +48,11 @@ def who_is_on_the_cards() -> Answer:
 
 
 def how_is_a_context_listed() -> Answer:
-    """Opens one on the card that the mask names by UUID."""
+    """Opens a context on the card whose UUID is in `CUDA_VISIBLE_DEVICES`, and tells how NVML lists it.
+
+    `new` has the PID and memory of each entry that appeared, or is None if the list cannot be read. `pid` and `thread`
+    are the ids under which this process might appear. `libcuda` is whether it can read its own context from there.
+    """
     nvml.start()
     gpu = next(gpu for gpu in nvml.gpus()[0] if gpu.uuid == os.environ["CUDA_VISIBLE_DEVICES"])
     before = _listed(gpu)
@@ -64,9 +73,12 @@ def _listed(gpu: nvml.Gpu) -> dict[int, int | None] | None:
 
 
 def _open_context() -> int:
+    """Opens a context on the first visible card, and returns the id of the thread that did."""
     libcuda.start_and_list()
     library, device = ctypes.CDLL(libcuda.NAME), ctypes.c_int()
     status = library.cuDeviceGet(ctypes.byref(device), 0)
-    if status := status or library.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device.value):
+    if not status:
+        status = library.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device.value)
+    if status:
         raise OSError(f"a context cannot be opened: CUDA error {status}")
     return threading.get_native_id()

@@ -1,4 +1,7 @@
-"""Ray, torch, and whether the probe fits them."""
+"""Examines the installed software for `doctor`: the versions of Ray and torch, and whether the probe fits them.
+
+The probe is the code that a run puts into each Python process, to record what that process does with GPUs.
+"""
 
 import importlib.metadata
 import platform
@@ -13,29 +16,33 @@ from placement_checks.errors import HarnessError
 from placement_checks.gpu import throwaway
 from placement_checks.observe.journal.journal import Journal
 
-_PATIENCE = 90.0  # importing Ray from a cold network disk
+_PATIENCE = 90.0  # seconds; enough to import Ray from a cold network disk
 _FOREIGN_BUILDS = {"hip": "AMD GPUs (ROCm)", "xpu": "Intel GPUs (XPU)"}
 
 
-def examine_versions(found: Examination) -> None:
-    found.versions["python"] = platform.python_version()
+def examine_versions(examination: Examination) -> None:
+    """Records the versions, and whether this build of torch suits the GPUs, which must have been examined first."""
+    examination.versions["python"] = platform.python_version()
     for name in ("placement-checks", "ray", "torch"):
         try:
-            found.versions[name] = importlib.metadata.version(name)
+            examination.versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
-            found.versions[name] = None
-            found.say("versions", "error", f"{name} is not installed.")
-    listed = (f"{name} {version}" for name, version in found.versions.items() if version and name != "driver")
-    found.say("versions", "ok", ", ".join(listed))
-    backends = _torch_backends() if found.versions["torch"] else {}
+            examination.versions[name] = None
+            examination.say("versions", "error", f"{name} is not installed.")
+    listed = (f"{name} {version}" for name, version in examination.versions.items() if version and name != "driver")
+    examination.say("versions", "ok", ", ".join(listed))
+    backends = _torch_backends() if examination.versions["torch"] else {}
     for backend, build in _FOREIGN_BUILDS.items():
         if backends.get(backend):
-            found.say("torch", "note", f"This build is for {build}, on which placement cannot be judged.")
-    if found.gpus == "real" and backends.get("cuda") is False:
-        found.say("torch", "error", "This build has no CUDA, so it cannot use the real GPUs. Install a CUDA build.")
+            examination.say("torch", "note", f"This build is for {build}, on which placement cannot be judged.")
+    if examination.gpus == "real" and backends.get("cuda") is False:
+        examination.say(
+            "torch", "error", "This build has no CUDA, so it cannot use the real GPUs. Install a CUDA build."
+        )
 
 
 def try_the_probe(environment: Mapping[str, str]) -> Remark:
+    """Starts a Python with the probe in it, as a run would, and has it test itself against the installed Ray."""
     try:
         with tempfile.TemporaryDirectory(prefix="pc-doctor-") as folder:
             Journal(folder).create()

@@ -1,5 +1,15 @@
-"""The pytest plugin: one item for each scenario. It imports little more until it meets one."""
+"""The pytest plugin, which makes each scenario a test.
 
+pytest loads it in every project where the package is installed, so it imports little and prints nothing until it meets
+a scenario. This module has the hooks that find scenario files, select among their scenarios, and write the header.
+
+- `options` declares the command-line options and the ini key.
+- `items` collects and runs the scenarios, and `fixture` gives `placement` to tests that call Ray themselves.
+- `job` decides whether the session is green, and writes its summaries.
+- `github` prints annotations under GitHub Actions.
+"""
+
+import math
 import os
 from collections.abc import Generator, Sequence
 from pathlib import Path
@@ -14,6 +24,7 @@ from placement_checks.plugin.job import PytestJob
 from placement_checks.report import wants_annotations
 
 _ANNOUNCED = pytest.StashKey[bool]()
+"""Set once the line that says which GPUs are used has been printed, or is not to be."""
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -38,8 +49,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    """Before xdist starts its workers, so that the user sees the install, and a failure is one error."""
-    if (wanted := options.ray(session.config)) is not None and not session.config.option.collectonly:
+    """Installs `--placement-ray` before xdist starts its workers: the user sees it, and a failure is one error."""
+    wanted = options.ray(session.config)
+    if wanted is not None and not session.config.option.collectonly:
         from placement_checks import api
         from placement_checks.evidence.redaction import Redactor
 
@@ -56,25 +68,20 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 def _is_scenario(path: Path, config: pytest.Config) -> bool:
     if path.suffix.lower() not in (".yaml", ".yml"):
         return False
-    folders = map(_normal, config.getini("placement_scenarios"))
+    # As pytest spells the paths that it collects: without `..`, and with links left alone.
+    folders = map(os.path.abspath, config.getini("placement_scenarios"))
     return path.name.lower().endswith(SCENARIO_SUFFIXES) or any(map(path.is_relative_to, folders))
 
 
-def _normal(path: Path) -> Path:
-    """As pytest spells the paths that it collects: without `..`, and with links left alone."""
-    return Path(os.path.abspath(path))
-
-
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    fewest, most = config.option.placement_min_gpus, config.option.placement_max_gpus
+    """Deselects the scenarios whose number of GPUs is outside the range that the options give."""
+    fewest, most = config.option.placement_min_gpus, config.option.placement_max_gpus or math.inf
 
     def is_wanted(item: pytest.Item) -> bool:
-        if not isinstance(item, ScenarioItem):
-            return True
-        needed = len(item.scenario.devices)
-        return bool(fewest <= needed <= (most or needed))
+        return not isinstance(item, ScenarioItem) or fewest <= len(item.scenario.devices) <= most
 
-    if unwanted := [item for item in items if not is_wanted(item)]:
+    unwanted = [item for item in items if not is_wanted(item)]
+    if unwanted:
         config.hook.pytest_deselected(items=unwanted)
         items[:] = filter(is_wanted, items)
 
@@ -83,12 +90,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if isinstance(item, ScenarioItem) and report.when != "teardown":
-        item.annotate(report)
+        item.attach_entry(report)
     return report
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
-    """Only where scenarios are in sight, so that other projects' output stays as it was."""
+    """Says which GPUs are used, but only if scenarios are in sight, so that other projects' output is untouched."""
     targets = [config.invocation_params.dir / argument.partition("::")[0] for argument in config.args]
     in_sight = config.getini("placement_scenarios") or any(
         target.name.endswith(SCENARIO_SUFFIXES) or (os.path.isdir(target) and any(target.glob("*.placement.y*ml")))
@@ -98,6 +105,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 
 
 def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
+    """Says which GPUs are used, if collection has found scenarios that the header did not foresee."""
     is_due = config.get_verbosity() >= 0 and any(isinstance(item, ScenarioItem) for item in items)
     return _announcement(config) if is_due else []
 
@@ -106,7 +114,8 @@ def _announcement(config: pytest.Config) -> list[str]:
     if config.stash.get(_ANNOUNCED, False):
         return []
     config.stash[_ANNOUNCED] = True
-    if address := config.option.placement_address:
+    address = config.option.placement_address
+    if address:
         return [f"placement-checks: on the Ray cluster at {address}"]
     from placement_checks.run.machines import sites
 

@@ -1,9 +1,12 @@
-"""Scenario files as pytest collectors, and scenarios as items."""
+"""Makes a scenario file a pytest collector, and each of its scenarios an item.
+
+Under xdist this runs in the workers. The controller gets nothing from them but pytest's reports, so each item puts its
+outcome on its report, where `job` reads it.
+"""
 
 import contextlib
 import dataclasses
 import functools
-import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,21 +14,23 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from placement_checks import statuses
 from placement_checks.plugin.options import out_folder, ray
 
 if TYPE_CHECKING:
-    from placement_checks.report.standing import Standing
-    from placement_checks.report.suite import SuiteEntry
     from placement_checks.scenario import Scenario
+    from placement_checks.standing import Standing, Word
+    from placement_checks.standing.suite import SuiteEntry
 
 ENTRY_ATTRIBUTE = "placement_checks_entry"
+"""The attribute of a test's report that holds the scenario's `SuiteEntry`, as a dict."""
 STANDING: "pytest.StashKey[Standing]" = pytest.StashKey()
 """How a scenario item, or a test that the `placement` fixture failed, came out. GitHub's annotations are made of it."""
 
 
 @contextlib.contextmanager
 def signals_held(config: pytest.Config) -> Iterator[None]:
-    """After an interrupted run they stay held until pytest has written its reports."""
+    """Holds signals back during a run. If one interrupts it, they stay held until pytest has written its reports."""
     from placement_checks.run.signals import interrupts
 
     with contextlib.ExitStack() as stack:
@@ -38,11 +43,13 @@ def signals_held(config: pytest.Config) -> Iterator[None]:
 
 
 def _release(held: contextlib.ExitStack) -> None:
-    with contextlib.suppress(KeyboardInterrupt):  # pytest has had it
+    with contextlib.suppress(KeyboardInterrupt):  # pytest has already been interrupted
         held.close()
 
 
 class ScenarioFile(pytest.File):
+    """A scenario file, which has an item for each of its documents and each item of its matrix."""
+
     def collect(self) -> Iterator[pytest.Item]:
         from placement_checks.evidence.redaction import Redactor
         from placement_checks.scenario import ScenarioError, load
@@ -53,11 +60,20 @@ class ScenarioFile(pytest.File):
             raise self.CollectError(Redactor.of({}).text(str(error))) from None
         seen: Counter[str] = Counter()  # matrix items that differ in a secret alone have one name
         for scenario in scenarios:
-            seen[name := scenario.public_name] += 1
-            yield ScenarioItem.from_parent(self, name=name + f".{seen[name]}" * (seen[name] > 1), scenario=scenario)
+            name = scenario.public_name
+            seen[name] += 1
+            if seen[name] > 1:
+                name += f".{seen[name]}"
+            yield ScenarioItem.from_parent(self, name=name, scenario=scenario)
 
 
 class ScenarioItem(pytest.Item):
+    """One scenario as a test.
+
+    pytest calls `runtest`, which runs the scenario and keeps its entry. The plugin's `pytest_runtest_makereport` then
+    calls `attach_entry`, after the set-up and after the call.
+    """
+
     def __init__(self, *, scenario: "Scenario", **keywords: Any) -> None:
         super().__init__(**keywords)
         self.scenario = scenario
@@ -68,7 +84,8 @@ class ScenarioItem(pytest.Item):
 
     def runtest(self) -> None:
         from placement_checks import api
-        from placement_checks.report import artifacts, rerun
+        from placement_checks.report import rerun
+        from placement_checks.report.standing import as_entry
 
         given, began_in = self.config.option, self.config.invocation_params.dir
         options = api.Options(
@@ -82,7 +99,7 @@ class ScenarioItem(pytest.Item):
         line = rerun.with_pytest(str(_shortest(self.path, began_in)), self.name, options.for_rerun())
         with signals_held(self.config):
             standing = self.stash[STANDING] = api.assess(self.scenario, options)
-            entry = self._entry = standing.entry(width=artifacts.WIDTH, rerun=line)
+            entry = self._entry = as_entry(standing, line)
         for name, value in (
             ("verdict", entry.word),
             ("finding", entry.finding),
@@ -100,21 +117,23 @@ class ScenarioItem(pytest.Item):
         if entry.word != "pass":
             pytest.fail(entry.text, pytrace=False)
 
-    def annotate(self, report: pytest.TestReport) -> None:
-        """Put the outcome on the report, which is all that xdist's controller gets."""
-        from placement_checks.report.suite import SuiteEntry
+    def attach_entry(self, report: pytest.TestReport) -> None:
+        """Puts the scenario's entry on the report, and makes one up if the scenario never got as far as having one."""
         from placement_checks.report.text import plain, printable
+        from placement_checks.standing.suite import SuiteEntry
 
         entry, self._entry = self._entry, None
-        reason = plain(report.longrepr[2]) if isinstance(report.longrepr, tuple) else None
-        if reason is not None:
+        reason = None
+        if isinstance(report.longrepr, tuple):  # a skip's file, line and reason
+            reason = plain(report.longrepr[2])
             report.longrepr = (str(self.path), 1, reason)  # the scenario's place, not this file's
         if entry is None and not report.passed:  # a mark skipped it, or something raised
-            word, status = ("skipped", 3) if report.skipped else ("error", 4)
+            word: Word = "skipped" if report.skipped else "error"
+            status = statuses.INCONCLUSIVE if report.skipped else statuses.HARNESS_ERROR
             name, finding = plain(self.name), reason or plain(report.longreprtext.strip().rpartition("\n")[2])
             text = f"{word.upper()} {name}\n  {finding}"
             entry = SuiteEntry(
-                name=name, path=printable(str(self.path)), word=word, status=status, finding=finding, text=text
+                name=name, path=printable(self.path), word=word, status=status, finding=finding, text=text
             )
         if entry:
             setattr(report, ENTRY_ATTRIBUTE, dataclasses.asdict(entry))
@@ -124,4 +143,5 @@ class ScenarioItem(pytest.Item):
 
 
 def _shortest(path: Path, here: Path) -> Path:
-    return Path(os.path.relpath(path, here)) if path.is_relative_to(here) and ".." not in path.parts else path
+    """The path from `here`, if it lies below that, and otherwise as it is."""
+    return path.relative_to(here) if path.is_relative_to(here) and ".." not in path.parts else path

@@ -1,4 +1,8 @@
-"""The pytest session as a CI job: whether it is green, and its summaries. Under xdist this is the controller's."""
+"""Treats the pytest session as a CI job: decides whether it is green, and writes its summaries.
+
+pytest alone would be green if every scenario were skipped. This holds the session to the same rule as the command's
+`run`, which is `standing.suite.conclude`.
+"""
 
 import os
 from collections.abc import Generator, Sequence
@@ -13,10 +17,17 @@ from placement_checks.plugin import options
 from placement_checks.plugin.items import ENTRY_ATTRIBUTE
 
 if TYPE_CHECKING:
-    from placement_checks.report.suite import Conclusion, SuiteEntry
+    from placement_checks.standing.suite import Conclusion, SuiteEntry
 
 
 class PytestJob:
+    """A pytest plugin with the session's state. Under xdist only the controller has one.
+
+    pytest gives it each test's report, and it keeps those of scenarios. When the session finishes it concludes, sets
+    the exit status, and writes the Markdown summary and the HTML index. Last it prints its section of the terminal's
+    summary.
+    """
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._reports: list[pytest.TestReport] = []
@@ -25,7 +36,8 @@ class PytestJob:
         self._about_index: str | None = None
         summary = config.option.placement_summary
         self._summary: Path | None = summary and config.invocation_params.dir / summary
-        if problem := self._problem_with_out() or self._append_to_summary(""):
+        problem = self._problem_with_out() or self._append_to_summary("")
+        if problem:
             raise pytest.UsageError(problem)
 
     @pytest.hookimpl(wrapper=True)
@@ -44,9 +56,9 @@ class PytestJob:
         if not self._meant_to_run or not (self._reports or expects_scenarios):
             return
         from placement_checks.report import markdown
-        from placement_checks.report.suite import Conclusion, conclude
+        from placement_checks.standing.suite import Conclusion, conclude
 
-        entries = [_entry(report) for report in self._reports]
+        entries = list(map(_entry, self._reports))
         conclusion = conclude(
             entries,
             allow_skips=given.placement_allow_skips,
@@ -57,7 +69,8 @@ class PytestJob:
             conclusion = Conclusion(session.exitstatus, "pytest stopped early; its log says why.")
         elif session.exitstatus and not conclusion.status:
             conclusion = Conclusion(session.exitstatus, "pytest failed for another reason; its log says why.")
-        if problem := self._append_to_summary(markdown.render(entries, conclusion)):
+        problem = self._append_to_summary(markdown.render(entries, conclusion))
+        if problem:
             conclusion = Conclusion(pytest.ExitCode.USAGE_ERROR, problem)
         if conclusion.status and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -68,7 +81,7 @@ class PytestJob:
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._conclusion is None:
             return
-        from placement_checks.report.suite import tally
+        from placement_checks.standing.suite import tally
 
         terminalreporter.section("GPU placement")
         for report in sorted(self._reports, key=lambda report: str(report.nodeid)):
@@ -83,7 +96,7 @@ class PytestJob:
         terminalreporter.line(str(self._conclusion), red=bool(self._conclusion.status))
 
     def _write_index(self, entries: Sequence["SuiteEntry"], conclusion: "Conclusion") -> str | None:
-        """The line that says where it is, or why there is none."""
+        """Writes the HTML index, and returns the line that says where it is or why it could not be written."""
         from placement_checks.report.html import index, location
         from placement_checks.report.text import printable
 
@@ -98,7 +111,10 @@ class PytestJob:
         return printable(f"Index: {self._config.option.placement_out / location.INDEX}")
 
     def _problem_with_out(self) -> str | None:
-        """Not of the default folder, which a project without scenarios never needs. A scenario tries that itself."""
+        """Why results cannot go into the folder that `--placement-out` names, or None if they can.
+
+        The default folder is not tried, since a project without scenarios never needs it. A scenario tries it itself.
+        """
         given = self._config.option
         if given.placement_out != Path(RESULTS_FOLDER) and not given.collectonly:
             from placement_checks.evidence import writing
@@ -110,7 +126,7 @@ class PytestJob:
         return None
 
     def _append_to_summary(self, text: str) -> str | None:
-        """What went wrong, if anything did."""
+        """Appends to the Markdown summary, if one was asked for, and returns what went wrong, if anything did."""
         if self._summary:
             from placement_checks.report import markdown
 
@@ -122,6 +138,6 @@ class PytestJob:
 
 
 def _entry(report: pytest.TestReport) -> "SuiteEntry":
-    from placement_checks.report.suite import SuiteEntry
+    from placement_checks.standing.suite import SuiteEntry
 
     return SuiteEntry(**getattr(report, ENTRY_ATTRIBUTE))

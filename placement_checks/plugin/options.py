@@ -1,4 +1,4 @@
-"""The plugin's options."""
+"""Declares the plugin's command-line options and ini key, and reads the options that are paths."""
 
 import argparse
 from pathlib import Path
@@ -36,15 +36,16 @@ def add_to(parser: pytest.Parser) -> None:
 
 
 def out_folder(config: pytest.Config) -> Path:
-    """Absolute, since a test may change the working folder."""
+    """The folder for results. It is absolute, since a test may change the working folder."""
     return Path(config.invocation_params.dir, config.option.placement_out)
 
 
 def ray(config: pytest.Config) -> str | None:
-    """A wheel's path is absolute, for the same reason."""
+    """The release of Ray to run on, if any. A wheel's path is absolute, since a test may change the working folder."""
     wanted: str | None = config.option.placement_ray
-    is_wheel = wanted and wanted.endswith(".whl")
-    return str(config.invocation_params.dir / Path(str(wanted)).expanduser()) if is_wheel else wanted
+    if wanted and wanted.endswith(".whl"):
+        return str(config.invocation_params.dir / Path(wanted).expanduser())
+    return wanted
 
 
 def _count(text: str) -> int:

@@ -16,8 +16,8 @@ from placement_checks import statuses
 from placement_checks.checks import faults
 from placement_checks.checks.result import Fault, Line
 from placement_checks.evidence.redaction import Redactor
-from placement_checks.report.standing import Standing
 from placement_checks.report.text import plain
+from placement_checks.standing import Standing
 
 if TYPE_CHECKING:
     from placement_checks.report.plan import Preview
@@ -31,8 +31,10 @@ _UPLOADED = re.compile(r".*/(?:working_dir|py_modules)_files/_ray_pkg_\w+/")
 
 
 def of_standing(standing: Standing) -> list[str]:
-    """An error for each fault that the scenario does not declare, and one annotation for any other reason why it is
-    not green. That one is a warning if the scenario was inconclusive or skipped, which a job may allow."""
+    """An error for each fault that the scenario does not declare, and one annotation for any other reason to be red.
+
+    That one is only a warning if the scenario was inconclusive or skipped, since a job may allow those.
+    """
     if standing.status == statuses.PASS:
         return []
     run = standing.deciding

@@ -1,4 +1,7 @@
-"""The folder that each run leaves, for CI to keep."""
+"""Makes the folder that each run leaves for CI to keep, and writes the run's reports into it, beside the evidence.
+
+`api.run_scenario` uses it, and so does `inspection`.
+"""
 
 import itertools
 import json
@@ -9,16 +12,14 @@ from placement_checks.errors import HarnessError, UsageError
 from placement_checks.evidence import files, writing
 from placement_checks.report import json_report, terminal
 from placement_checks.report.html import location
-from placement_checks.report.standing import Judged
-
-WIDTH = 110
-"""Of reports that no terminal is asked about."""
+from placement_checks.report.text import FILE_WIDTH
+from placement_checks.standing import Judged
 
 _LONGEST_NAME = 80  # bytes
 
 
 def new_folder(parent: Path, name: str) -> Path:
-    """Never an earlier run's: the evidence of a rare fault must survive the rerun.
+    """Makes a folder for a run. It never reuses one, since the evidence of a rare fault must survive the rerun.
 
     Raises `HarnessError` if the disk is full, and `UsageError` for any other reason why it cannot be written to.
     """
@@ -40,7 +41,10 @@ def new_folder(parent: Path, name: str) -> Path:
 
 
 def write_reports(judged: Judged, *, always_with_page: bool = False) -> None:
-    """Into the folder that `new_folder` made for its evidence. Raises `HarnessError`."""
+    """Writes report.txt and report.json beside the evidence, and report.html unless the run passed.
+
+    Raises `HarnessError`.
+    """
     folder = judged.evidence.parent
     document = {"results": [json_report.as_json(judged.result, judged.evidence)]}
     try:
@@ -50,7 +54,7 @@ def write_reports(judged: Judged, *, always_with_page: bool = False) -> None:
 
             page.write(files.load(judged.evidence), judged.result, location.page_for(judged.evidence))
         # After the page, which it names.
-        text = terminal.render(judged.result, width=WIDTH, placements=True, evidence_path=judged.evidence)
+        text = terminal.render(judged.result, width=FILE_WIDTH, placements=True, evidence_path=judged.evidence)
         writing.write_text(folder / "report.txt", text + "\n")
         writing.write_text(folder / "report.json", json.dumps(document, indent=2) + "\n")
     except OSError as error:

@@ -1,4 +1,9 @@
-"""Who is on each card, as `inspect` shows it."""
+"""Says who is on each card at one moment, as `inspect` shows it.
+
+`inspection` calls `uses` on the attribution of its evidence, and the command prints that with `lines`, or as JSON.
+In an attribution, a piece is a stretch of one process's context on one device, and work is an actor's life, a task, a
+subprocess or the driver.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,6 +11,7 @@ from typing import Any, NamedTuple
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Relation, Work
+from placement_checks.checks.result import UNKNOWN_MASK
 from placement_checks.evidence.model import Device, DeviceId
 from placement_checks.report.table import fitted
 from placement_checks.report.text import plain, shorten
@@ -25,7 +31,7 @@ _STATES = {
 
 
 class Occupant(NamedTuple):
-    """A process that has a card by assignment or by a context. Devices are named as in a `Row`."""
+    """A process that has a card by assignment or by a context. Devices are named by their labels."""
 
     holder: str | None
     role: str
@@ -40,6 +46,8 @@ class Occupant(NamedTuple):
 
 
 class CardUse(NamedTuple):
+    """A card and those who are on it."""
+
     label: str
     device: Device
     occupants: tuple[Occupant, ...]
@@ -48,50 +56,58 @@ class CardUse(NamedTuple):
         facts = {
             name: getattr(self.device, name) for name in ("host", "index", "uuid", "name", "memory", "utilisation")
         }
-        return {"device": self.label, **facts, "occupants": [{**it._asdict(), "mask": "?"} for it in self.occupants]}
+        # No mask can be read from outside its process.
+        occupants = [{**occupant._asdict(), "mask": UNKNOWN_MASK} for occupant in self.occupants]
+        return {"device": self.label, **facts, "occupants": occupants}
 
 
 def uses(attribution: Attribution, since: float) -> tuple[CardUse, ...]:
-    """As things stood in the look that began at `since`."""
-    found: dict[DeviceId, list[Occupant]] = defaultdict(list)
-    pieces = {id(it.context): it for it in reversed(attribution.pieces) if it.end >= since}  # each one's earliest
-    present: dict[Work | None, list[Piece]] = defaultdict(list)
-    for piece in reversed(pieces.values()):
-        present[piece.work].append(piece)
-    used_by: dict[str, set[DeviceId]] = defaultdict(set)
-    for work, own in present.items():
-        used_by[work.assignment.worker if work else ""] |= {piece.context.device for piece in own}
-    for work in attribution.workers:
-        for device in work.assignment.assigned if work.end >= since else ():
-            if device not in used_by[work.assignment.id]:
-                state = "using another card" if used_by[work.assignment.id] else "idle"
-                found[device].append(_occupant(attribution, work, present.get(work, []), None, state))
-    for work, own in present.items():
-        for piece in own:
-            occupant = _occupant(attribution, work, own if work else [piece], piece, _STATES[piece.relation])
-            found[piece.context.device].append(occupant)
-    devices = sorted(attribution.devices.values(), key=lambda it: (it.host, it.index))
-    return tuple(CardUse(attribution.label(it.id), it, tuple(found[it.id])) for it in devices)
+    """Every card with its occupants, as they stood in the look at the cluster that began at `since`."""
+    # Going backwards leaves, for each context, its earliest piece that reaches into the look.
+    earliest = {id(piece.context): piece for piece in reversed(attribution.pieces) if piece.end >= since}
+    pieces_of: dict[Work | None, list[Piece]] = defaultdict(list)
+    used_by_worker: dict[str, set[DeviceId]] = defaultdict(set)  # with what its subprocesses use
+    for piece in reversed(earliest.values()):
+        pieces_of[piece.work].append(piece)
+        if piece.work:
+            used_by_worker[piece.work.assignment.worker].add(piece.context.device)
+
+    occupants: dict[DeviceId, list[Occupant]] = defaultdict(list)
+    # First come the workers that were assigned a card and are not on it, and then those who are on it.
+    for worker in attribution.workers:
+        used = used_by_worker[worker.assignment.id]
+        for device in worker.assignment.assigned:
+            if worker.end >= since and device not in used:
+                state = "using another card" if used else "idle"
+                occupants[device].append(_occupant(attribution, worker, pieces_of.get(worker, []), None, state))
+    for work, pieces in pieces_of.items():
+        for piece in pieces:
+            occupant = _occupant(attribution, work, pieces if work else [piece], piece, _STATES[piece.relation])
+            occupants[piece.context.device].append(occupant)
+    devices = sorted(attribution.devices.values(), key=lambda device: (device.host, device.index))
+    return tuple(CardUse(attribution.label(device.id), device, tuple(occupants[device.id])) for device in devices)
 
 
 def _occupant(
-    attribution: Attribution, work: Work | None, own: list[Piece], here: Piece | None, state: str
+    attribution: Attribution, work: Work | None, pieces: list[Piece], here: Piece | None, state: str
 ) -> Occupant:
-    used = tuple(attribution.label(piece.context.device) for piece in own)
+    """`pieces` are the occupant's on all cards, and `here` is the one on this card, if it has a context there."""
+    used = tuple(attribution.label(piece.context.device) for piece in pieces)
     memory = here.context.memory[-1][1] if here and here.context.memory else None
-    state += " (graphics)" * bool(here and here.context.graphics)
+    if here and here.context.graphics:
+        state += " (graphics)"
     if work is None:
-        process = attribution.processes[own[0].context.process]
+        process = attribution.processes[pieces[0].context.process]
         return Occupant(None, process.name or "unknown", None, process.pid, 0, (), used, memory, state)
-    it, holder = work.assignment, work.holder.name if work.holder else None
+    assignment, holder = work.assignment, work.holder.name if work.holder else None
     # Work that has finished holds nothing any more.
-    reserved, assigned = (it.reserved, it.assigned) if here is None or here.is_at_work else (0, ())
-    labels = tuple(map(attribution.label, assigned))
-    return Occupant(holder, it.role, it.job, attribution.pid(it.process), reserved, labels, used, memory, state)
+    reserved, assigned = (assignment.reserved, assignment.assigned) if here is None or here.is_at_work else (0, ())
+    labels, pid = tuple(map(attribution.label, assigned)), attribution.pid(assignment.process)
+    return Occupant(holder, assignment.role, assignment.job, pid, reserved, labels, used, memory, state)
 
 
 def lines(cards: Sequence[CardUse], width: int) -> Iterator[str]:
-    """A heading for each card, over its part of one table."""
+    """One table of all occupants, in which each card has a heading over its own rows."""
     rows = [_cells(occupant) for card in cards for occupant in card.occupants]
     table = fitted(_HEADINGS, rows, width, elastic=(0, 1, 5, 7))
     if table.heading:
@@ -105,14 +121,18 @@ def lines(cards: Sequence[CardUse], width: int) -> Iterator[str]:
 
 def _heading(card: CardUse) -> str:
     device = card.device
-    facts = [] if card.occupants else ["free"]
-    facts += [] if device.offered else ["not Ray's"]
-    facts += [] if device.utilisation is None else [f"{device.utilisation}% busy"]
-    facts += [device.name, *([format_size(device.memory)] if device.memory else [])]
-    return f"GPU {card.label}: {', '.join(facts)}"
+    facts = [
+        None if card.occupants else "free",
+        None if device.offered else "not Ray's",
+        None if device.utilisation is None else f"{device.utilisation}% busy",
+        device.name,
+        format_size(device.memory) if device.memory else None,
+    ]
+    return f"GPU {card.label}: {', '.join(fact for fact in facts if fact is not None)}"
 
 
-def _cells(it: Occupant) -> tuple[str, ...]:
-    facts = (it.holder, it.role, it.job, it.pid, f"{it.reserved:.4g}", ",".join(it.assigned), "unknown")
-    memory = None if it.memory is None else format_size(it.memory)
-    return tuple(plain(str(cell or "-")) for cell in (*facts, ",".join(it.used), memory, it.state))
+def _cells(occupant: Occupant) -> list[str]:
+    holder, role, job, pid, reserved, assigned, used, memory, state = occupant
+    size = None if memory is None else format_size(memory)
+    cells = holder, role, job, pid, f"{reserved:.4g}", ",".join(assigned), "unknown", ",".join(used), size, state
+    return [plain(str(cell or "-")) for cell in cells]

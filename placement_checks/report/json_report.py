@@ -1,6 +1,8 @@
-"""A result as one element of the `results` that `--json` prints."""
+"""Writes the result of one run as JSON, for report.json and for the `results` that `--json` prints.
 
-import dataclasses
+Users' scripts rely on these keys.
+"""
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -37,7 +39,7 @@ def _check(check: CheckResult) -> dict[str, Any]:
 
 
 def _fault(fault: Fault) -> dict[str, Any]:
-    """Its findings stand whole under their checks."""
+    """A fault gives its findings only in brief, since each stands whole under its check."""
 
     def brief(sign: Sign) -> dict[str, str]:
         return {"check": sign.check, "cause": sign.finding.cause, "message": sign.finding.message}
@@ -65,7 +67,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
 
 
 def _advice(advice: Advice) -> dict[str, Any]:
-    return dataclasses.asdict(advice) | {"depends_on": list(advice.depends_on), "caveats": list(advice.caveats)}
+    return asdict(advice) | {"depends_on": list(advice.depends_on), "caveats": list(advice.caveats)}
 
 
 def _row(row: Row) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""A job's summary in Markdown, as CI services show it."""
+"""Writes a job's summary in Markdown, for `--summary` and a file such as GitHub's `$GITHUB_STEP_SUMMARY`.
+
+Names and messages come from users, so whatever Markdown would read as markup, a link or a mention is escaped.
+"""
 
 import contextlib
 import os
@@ -8,7 +11,7 @@ from pathlib import Path
 
 from placement_checks.errors import UsageError
 from placement_checks.evidence import writing
-from placement_checks.report.suite import Conclusion, SuiteEntry, tally, worst_first
+from placement_checks.standing.suite import Conclusion, SuiteEntry, tally, worst_first
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
 # GitHub drops a summary of more than 1 MiB.
@@ -17,26 +20,31 @@ _MOST_ADVISED, _LONGEST_ADVICE = 100, 2000
 
 
 def render(entries: Sequence[SuiteEntry], conclusion: Conclusion) -> str:
+    """The conclusion, a table of the scenarios, advice on fractions, and the reports of those that went wrong."""
     entries = worst_first(entries)
-    blocks = ["## GPU placement", f"**{_text(str(conclusion))}**"]
+    blocks = ["## GPU placement", f"**{_escaped(str(conclusion))}**"]
     if entries:
         rows = ["| Verdict | Scenario | GPUs | Finding | Evidence |", "| --- | --- | --- | --- | --- |"]
         for entry in entries[:_MOST_ROWS]:
             cells = entry.word, entry.name, entry.gpus or "-", entry.finding, entry.evidence or "-"
-            rows.append(f"| {' | '.join(map(_text, cells))} |")
+            rows.append(f"| {' | '.join(map(_escaped, cells))} |")
         blocks += [tally(entries), "\n".join(rows)]
     if len(entries) > _MOST_ROWS:
         blocks.append(f"and {len(entries) - _MOST_ROWS:,} more")
-    if advised := [entry for entry in entries if entry.advice][:_MOST_ADVISED]:
-        items = (f"- {_text(entry.name)}: {_text(entry.advice, _LONGEST_ADVICE)}" for entry in advised)
+    advised = [entry for entry in entries if entry.advice][:_MOST_ADVISED]
+    if advised:
+        items = (f"- {_escaped(entry.name)}: {_escaped(entry.advice, _LONGEST_ADVICE)}" for entry in advised)
         blocks += ["### Which fraction to ask for", "\n".join(items)]
     for entry in [entry for entry in entries if entry.status and entry.word != "skipped"][:_MOST_REPORTS]:
-        blocks += [f"### {_text(entry.name)}", fenced(entry.text)]
+        blocks += [f"### {_escaped(entry.name)}", fenced(entry.text)]
     return "\n\n".join(blocks) + "\n\n"
 
 
 def append(path: Path, text: str = "") -> None:
-    """Several commands of a job may share the file. Without text, this only finds out early that it is writable."""
+    """Appends to the summary, which several commands of a job may share. Raises `UsageError`.
+
+    Without text, this only finds out early whether the file can be written.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, writing.FILE_MODE)
@@ -49,7 +57,7 @@ def append(path: Path, text: str = "") -> None:
 
 
 def _append_whole(descriptor: int, content: bytes) -> None:
-    """The file may be the CI service's, so it cannot be replaced. What a full disk took only in part is taken back."""
+    """Appends all of the content or none. The file may be the CI service's, so it cannot be written and renamed."""
     size_before = os.fstat(descriptor).st_size
     try:
         while content:
@@ -61,10 +69,11 @@ def _append_whole(descriptor: int, content: bytes) -> None:
 
 
 def fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    """The text as a block of code, in a fence that is longer than any run of backticks inside it."""
+    fence = max(["``", *re.findall("`+", text)], key=len) + "`"
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def _text(text: str, longest: int = _LONGEST_CELL) -> str:
+def _escaped(text: str, longest: int = _LONGEST_CELL) -> str:
     text = text if len(text) <= longest else text[:longest] + " ..."
     return _MARKUP.sub(r"\\\g<0>", text)

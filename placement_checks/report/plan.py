@@ -1,4 +1,7 @@
-"""The plan that `validate` prints, worked out without starting Ray or importing the user's code."""
+"""Previews a scenario for `validate`: what its work will ask for, and whether that can be placed.
+
+The package `plan` does the arithmetic. No Ray is started, and none of the user's code is imported.
+"""
 
 import contextlib
 import dataclasses
@@ -62,20 +65,20 @@ class Preview:
 
 
 def preview_all(scenarios: Iterable[Scenario]) -> list[Preview]:
-    """Raises one `UsageError` for all the configs that RLlib refuses."""
-    previews, refusals = [], []
+    """Previews each scenario. Raises one `UsageError` for all the configs that RLlib refuses."""
+    previews, errors = [], []
     for scenario in scenarios:
         try:
             previews.append(preview(scenario))
         except UsageError as error:
-            refusals.append(str(error))
-    if refusals:
-        raise UsageError("\n".join(dict.fromkeys(refusals)))
+            errors.append(str(error))
+    if errors:
+        raise UsageError("\n".join(dict.fromkeys(errors)))
     return previews
 
 
 def preview(scenario: Scenario) -> Preview:
-    """Raises `UsageError` if RLlib refuses the config."""
+    """Plans the scenario on the machine that it describes. Raises `UsageError` if RLlib refuses the config."""
     workload, request, renamed_keys = workload_of(scenario), Request(None), None
     logging.disable(logging.WARNING)  # RLlib is talkative as it reads a config
     try:
@@ -121,6 +124,7 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
 
 
 def _bundles(bundles: Sequence[Mapping[str, float]]) -> str:
+    """Lists a placement group's bundles, with a count in place of neighbours that are alike."""
     texts = ("{" + ", ".join(f"{name}: {amount:g}" for name, amount in bundle.items()) + "}" for bundle in bundles)
-    runs = ((text, len(list(alike))) for text, alike in itertools.groupby(texts))
-    return ", ".join(text if count == 1 else f"{count} x {text}" for text, count in runs)
+    counts = ((text, len(list(alike))) for text, alike in itertools.groupby(texts))
+    return ", ".join(text if count == 1 else f"{count} x {text}" for text, count in counts)

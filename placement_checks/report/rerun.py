@@ -1,4 +1,8 @@
-"""Shell lines that run one scenario or, without a name, a whole file."""
+"""Builds the shell line that runs one scenario again or, without a name, a whole file. Reports and `init` print it.
+
+The line is for pasting, so it is quoted for a shell and holds no control character. `options` are names and values
+without their prefix, such as `{"gpus": "real"}`.
+"""
 
 import os
 import shlex
@@ -21,7 +25,7 @@ def _flags(prefix: str, options: dict[str, str]) -> list[str]:
 
 
 def _operand(path: str) -> str:
-    """pytest reads further arguments from a file named after `@`."""
+    """Keeps a path from being read as an option or, by pytest after `@`, as a file of further arguments."""
     return f"./{path}" if path.startswith(("-", "@")) else path
 
 
@@ -30,4 +34,6 @@ def _line(words: Iterable[str]) -> str:
 
 
 def _escaped(word: str) -> str:
-    return "$'" + "".join(chr(it) if bytes([it]).isalnum() else f"\\x{it:02x}" for it in os.fsencode(word)) + "'"
+    """Quotes the word as `$'...'`, with each byte but letters and digits in hexadecimal."""
+    spelled = (chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in os.fsencode(word))
+    return f"$'{''.join(spelled)}'"

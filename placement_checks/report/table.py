@@ -1,36 +1,56 @@
-"""Rows as a table, or as a list where the terminal is too narrow for one."""
+"""Fits rows into a table of a given width, or into a list where the terminal is too narrow for a table.
+
+`table` is the table of reserved, assigned, visible and used that reports and bug reports show. `inspect` has columns of
+its own, and uses `fitted`.
+"""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from placement_checks.checks.result import Row
+from placement_checks.checks.findings import MOST_ROWS
+from placement_checks.checks.result import CheckResult, Row
 from placement_checks.report.text import plain, shorten, wrap
 from placement_checks.units import format_size
 
 _HEADINGS = ("trial", "role", "PID", "reserved", "assigned", "mask", "NVML device", "memory")
 _ELASTIC = (0, 1, 4, 5, 6)
+"""The columns that may be cut. Numbers never are."""
 _NARROWEST_CUT = 11
 _GUTTER = "  "
 
 
 class Table(NamedTuple):
+    """A table that has been fitted to a width."""
+
     heading: str | None
     """None where it had to become a list."""
     rows: list[list[str]]
-    """The lines of each."""
+    """The lines of each row: one in a table, and perhaps several in a list."""
 
 
 def table(rows: Sequence[Row], width: int, *, most: int, complete: bool = True) -> list[str]:
-    """`complete`: the rows are all that there are, so that those left out can be counted."""
-    more = [f"  and {'' if complete else 'at least '}{len(rows) - most:,} more"] if len(rows) > most else []
+    """The lines of a table of the first `most` rows. `complete` says that `rows` are all that there are."""
     heading, body = fitted(_HEADINGS, [_cells(row) for row in rows[:most]], width, _ELASTIC)
-    return [*filter(None, [heading]), *(line for lines in body for line in lines), *more]
+    lines = [heading] if heading else []
+    lines += chain.from_iterable(body)
+    if len(rows) > most:
+        lines.append(f"  and {'' if complete else 'at least '}{len(rows) - most:,} more")
+    return lines
+
+
+def is_cut_short(check: CheckResult) -> bool:
+    """Whether the judge may have left out some of the check's findings, or some of a finding's rows."""
+    return check.omitted > 0 or any(len(finding.rows) >= MOST_ROWS for finding in check.findings)
 
 
 def fitted(headings: Sequence[str], body: Sequence[Sequence[str]], width: int, elastic: Sequence[int]) -> Table:
-    """The `elastic` columns may be cut. The first two say who a row is about."""
+    """Cuts the widest of the `elastic` columns until the table fits, and makes a list if that would cut too much.
+
+    The first two columns must say who a row is about, since they head its entry in a list.
+    """
     widths = [max(map(cell_len, column)) for column in zip(headings, *body, strict=True)]
     while sum(widths) + len(_GUTTER) * len(widths) > width:
         widest = max(elastic, key=widths.__getitem__)
@@ -42,14 +62,16 @@ def fitted(headings: Sequence[str], body: Sequence[Sequence[str]], width: int, e
 
 def _cells(row: Row) -> tuple[str, ...]:
     memory = "-" if row.memory is None else format_size(row.memory)
+    mask = "unset" if row.mask is None else row.mask.strip() or "empty"
+    device = row.device or "none"
     cells = (
         row.holder or "-",
         row.role,
         "-" if row.pid is None else str(row.pid),
         f"{row.reserved:.4g}",
         ",".join(row.assigned) or "-",
-        "unset" if row.mask is None else "unknown" if row.mask == "?" else row.mask.strip() or "empty",
-        (row.device or "none") + " (graphics)" * row.graphics,
+        mask if row.mask_is_known else "unknown",
+        f"{device} (graphics)" if row.graphics else device,
         memory if row.overhead is None else f"{memory} ({format_size(row.overhead)} overhead)",
     )
     return tuple(plain(cell[:1000]) for cell in cells)

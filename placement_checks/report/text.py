@@ -1,20 +1,31 @@
-"""Text from users and their programs, made safe for a terminal and fitted to it."""
+"""Makes text from users and their programs safe for a terminal, and fits it to a width.
+
+Names, errors and paths can hold control characters, which would move the cursor or forge a line of a report.
+"""
 
 import textwrap
+from collections.abc import Iterable, Iterator
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import TypeVar
 
 from rich.cells import cell_len, set_cell_size
 
 from placement_checks.errors import without_colours
 
+FILE_WIDTH = 110
+"""The width of a report that goes into a file or to pytest, where there is no terminal to ask."""
+
+_Item = TypeVar("_Item")
+
 
 def plain(text: str) -> str:
-    """One line without control characters. Ray colours its errors, so whole escape sequences are dropped."""
-    words = " ".join(without_colours(text).split())
-    return words if words.isprintable() else "".join(char if char.isprintable() else "?" for char in words)
+    """The text as one line without control characters. Ray colours its errors, so whole colour codes are dropped."""
+    return printable(" ".join(without_colours(text).split()))
 
 
 def shorten(text: str, width: int) -> str:
-    """Cuts out the middle, since trials' names differ at their ends."""
+    """Fits the text into `width` columns. It cuts out the middle, since trials' names differ at their ends."""
     if cell_len(text) <= width:
         return text
     tail = text[-(width // 2) :]
@@ -24,7 +35,10 @@ def shorten(text: str, width: int) -> str:
 
 
 def wrap(text: str, width: int, *, most: int | None = None, has_paths: bool = False) -> list[str]:
-    """Indented lines, the later ones further. A path is never broken, so that it can be copied."""
+    """The text as at `most` so many plain lines, all indented and the later ones further.
+
+    With `has_paths` no word is broken, however long, so that a path can be copied.
+    """
     text = plain(text if most is None else text[: 4 * most * width])
     return textwrap.wrap(
         text,
@@ -38,6 +52,12 @@ def wrap(text: str, width: int, *, most: int | None = None, has_paths: bool = Fa
     )
 
 
-def printable(text: str) -> str:
-    """For a path, whose spaces must stay as they are."""
-    return "".join(char if char.isprintable() else "?" for char in text)
+def printable(text: str | Path) -> str:
+    """Puts `?` for each control character and leaves spaces as they are, which a path needs."""
+    text = str(text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
+
+
+def in_turn(sources: Iterable[Iterable[_Item]]) -> Iterator[_Item]:
+    """The first item of each source, then the second of each, and so on, so that a cut leaves some of every source."""
+    return filter(None, chain.from_iterable(zip_longest(*sources)))

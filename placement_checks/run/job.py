@@ -11,7 +11,6 @@ from pathlib import Path
 from placement_checks.evidence.model import Evidence
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.gpu.host import Host
-from placement_checks.startup import programs
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "ray.log"
@@ -106,6 +105,3 @@ class Job:
     def load(folder: Path) -> "Job":
         job: Job = pickle.loads((folder / _JOB_FILE).read_bytes())
         return job
-
-
-command = programs.main_of

@@ -6,7 +6,7 @@ import pytest
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Obstacle, Outcome
 from placement_checks.report.html import index, page
-from placement_checks.report.suite import SuiteEntry, conclude
+from placement_checks.standing.suite import SuiteEntry, conclude
 from tests.html_report import runs
 from tests.html_report.browser import Browser
 from tests.unit.records import Run, overwritten_mask, two_trials

@@ -1,5 +1,10 @@
-"""The attribution's work and pieces as bars: one for each process, piece of work and device."""
+"""Turns the attribution of a run into the bars of the page's timeline, which `lanes` then lays out.
 
+A bar is one actor, task or other work on one device, or a process that no work accounts for. Its shapes show when the
+device was assigned to it, when its mask named the device without that, and when it had a context there.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -23,6 +28,7 @@ MEANINGS: dict[Kind, str] = {
     "stranger": "used by an unknown process",
     "tenant": "used by another tenant",
 }
+"""The legend. A kind is also the name of a class in style.css."""
 _KINDS: dict[Relation, Kind] = {
     Relation.ASSIGNED: "used",
     Relation.STRAY: "stray",
@@ -36,6 +42,8 @@ _KINDS: dict[Relation, Kind] = {
 
 
 class Shape(NamedTuple):
+    """One rectangle of a bar, with its times in seconds into the run."""
+
     start: float
     end: float
     kind: Kind
@@ -43,6 +51,8 @@ class Shape(NamedTuple):
 
 @dataclass(eq=False)
 class Bar:
+    """All that is drawn for one owner on one device. `label` is written on it, and `who` appears on hovering."""
+
     device: DeviceId
     process: ProcessId
     who: str
@@ -65,11 +75,11 @@ def bars_of(attribution: Attribution) -> list[Bar]:
 
     def add(owner: Work | ProcessId, device: DeviceId, shape: Shape) -> None:
         if (owner, device) not in bars:
-            bars[owner, device] = _bar(attribution, owner, device)
+            bars[owner, device] = _empty_bar(attribution, owner, device)
         bars[owner, device].shapes.append(shape)
 
     for work in attribution.work:
-        for device, shape in _given(attribution, work):
+        for device, shape in _assigned_and_masked(attribution, work):
             add(work, device, shape)
     for piece in attribution.pieces:
         shape = Shape(piece.start, piece.end, _KINDS[piece.relation])
@@ -77,16 +87,22 @@ def bars_of(attribution: Attribution) -> list[Bar]:
     return list(bars.values())
 
 
-def _given(attribution: Attribution, work: Work) -> Iterator[tuple[DeviceId, Shape]]:
-    """A narrowed mask can fail a check by itself, so a collision may have nothing else to show."""
+def _assigned_and_masked(attribution: Attribution, work: Work) -> Iterator[tuple[DeviceId, Shape]]:
+    """The shapes for the devices that the work was assigned, and for the others that its mask named.
+
+    A mask that names another's device can fail a check by itself, so a collision may have nothing else to show.
+    """
     for device in work.assignment.assigned if work.reserves else ():
         yield device, Shape(work.start, work.end, "assigned")
-    masked = list(attribution.masked_elsewhere(work))
-    for device in dict.fromkeys(device for device, _ in masked):
-        yield from ((device, Shape(*span, "masked")) for span in merged(span for it, span in masked if it == device))
+    masked = defaultdict(list)
+    for device, span in attribution.masked_elsewhere(work):
+        masked[device].append(span)
+    for device, spans in masked.items():
+        for span in merged(spans):
+            yield device, Shape(*span, "masked")
 
 
-def _bar(attribution: Attribution, owner: Work | ProcessId, device: DeviceId) -> Bar:
+def _empty_bar(attribution: Attribution, owner: Work | ProcessId, device: DeviceId) -> Bar:
     if isinstance(owner, str):
         who = wording.process(attribution, owner)
         return Bar(device, owner, who, who)

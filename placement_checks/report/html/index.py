@@ -1,4 +1,4 @@
-"""The index of a suite."""
+"""Writes the index of a pytest session: one entry for each scenario, with links to its page, text and evidence."""
 
 import os
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from placement_checks.errors import UsageError
 from placement_checks.report.html import location, rendering
-from placement_checks.report.suite import Conclusion, SuiteEntry, tally, worst_first
+from placement_checks.standing.suite import Conclusion, SuiteEntry, tally, worst_first
 
 
 def write(entries: Sequence[SuiteEntry], conclusion: Conclusion, folder: Path) -> None:
-    """Replaces an earlier index, but nobody else's file. Raises `UsageError`."""
+    """Writes index.html into the folder. It replaces an earlier index, but nobody else's file. Raises `UsageError`."""
     path = folder / location.INDEX
     rows = [(entry, _links(entry, folder)) for entry in worst_first(entries)]
     written = datetime.now().astimezone().isoformat(" ", "seconds")
@@ -25,7 +25,7 @@ def write(entries: Sequence[SuiteEntry], conclusion: Conclusion, folder: Path) -
 
 
 def _links(entry: SuiteEntry, folder: Path) -> dict[str, str]:
-    """Relative, so that they work in a downloaded copy of the folder."""
+    """Links to the entry's files. They are relative, so that they work in a downloaded copy of the folder."""
     if entry.evidence is None:
         return {}
     evidence = Path(entry.evidence)

@@ -1,4 +1,8 @@
-"""Lays the bars out: a lane for each device, and in it a track for each process that is there at the same time."""
+"""Lays out the page's timeline, which templates/timeline.html then draws.
+
+Each device has a lane. In a lane, processes that are there at the same time get a track each, and a track is reused
+once its process has gone. A long run is cut to a number of bars that a browser can show, by dropping ordinary ones.
+"""
 
 import heapq
 import math
@@ -16,17 +20,18 @@ MOST_BARS = 10_000
 _MOST_GAPS = 200
 _TALLEST_TRACK, _TALLEST_LANE, _ROOM_FOR_TEXT = 26, 208, 16  # pixels
 _TICKS = 7
+# The seconds that may lie between two ticks. Beyond these come whole days.
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _DAY = 86400
 _LATEST = 1e9
-"""Evidence that was built in code may hold any float."""
+"""Times beyond this are left off the axis. Evidence that was built in code may hold any float."""
 
 
 class Axis:
-    """Time as a percentage of a lane's width, so that a drawing fits any window."""
+    """The time axis. It gives a time as a percentage of a lane's width, so that a drawing fits any window."""
 
     def __init__(self, shown: Iterable[Timed]) -> None:
-        times = [time for each in shown for time in (each.start, each.end) if abs(time) < _LATEST]
+        times = [time for span in shown for time in (span.start, span.end) if abs(time) < _LATEST]
         first, last = min(times, default=0), max(times, default=1)
         margin = max(last - first, 1) / 50
         self._start, self._length = first - margin, last - first + 2 * margin
@@ -35,21 +40,23 @@ class Axis:
         return round(max(0, min(100, 100 * (time - self._start) / self._length)), 3)
 
     def box(self, span: Timed) -> tuple[float, float]:
-        """Left edge and width. An instant gets some width, or its outline would not be drawn."""
+        """The span's left edge and width. An instant gets some width, or its outline would not be drawn."""
         left = self.at(span.start)
         return left, round(max(self.at(span.end) - left, 0.001), 3)
 
     def ticks(self, zoom: int) -> Iterator[tuple[float, str]]:
+        """The place and the label of each tick, at this magnification."""
         least = self._length / (_TICKS * zoom)
         step = next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY)
         for number in range(max(0, math.ceil(self._start / step)), math.ceil((self._start + self._length) / step)):
-            if (100 - (place := self.at(number * step))) * zoom > 5:  # or its label would be cut off
+            place = self.at(number * step)
+            if (100 - place) * zoom > 5:  # or its label would be cut off
                 yield place, f"{round(number * step, 2):,.10g} s"
 
 
 @dataclass
 class Lane:
-    """One device over time."""
+    """One device over time: its bars, the places where checks failed, and the gaps in which it was not observed."""
 
     label: str
     device: Device | None
@@ -67,6 +74,7 @@ class Lane:
 
     @property
     def pitch(self) -> float:
+        """The height of each track, in pixels."""
         return round(min(_TALLEST_TRACK, _TALLEST_LANE / max(len(self.tracks), 1)), 3)
 
     @property
@@ -76,7 +84,7 @@ class Lane:
 
 @dataclass
 class Chart:
-    """The lanes of all devices, on one axis."""
+    """The lanes of all devices, on one axis. `drawn` and `left_out` count bars."""
 
     lanes: list[Lane]
     axis: Axis
@@ -88,18 +96,21 @@ class Chart:
 def chart(attribution: Attribution, blame: Blame) -> Chart:
     everything = bars_of(attribution)
     bars = sorted(everything, key=lambda bar: _is_ordinary(bar, blame))[:MOST_BARS]
-    on: dict[DeviceId, list[Bar]] = defaultdict(list)
+    bars_on: dict[DeviceId, list[Bar]] = defaultdict(list)
     for bar in bars:
-        on[bar.device].append(bar)
+        bars_on[bar.device].append(bar)
     marks = defaultdict(list)
     for mark in blame.marks:
         marks[mark.place.device].append(mark)
     known = sorted(attribution.devices.values(), key=lambda device: (device.host, device.index))
-    ids = [device.id for device in known if device.offered or device.id in on] + sorted(on.keys() - attribution.devices)
-    lanes = [
-        Lane(label, attribution.devices.get(it), _tracks(on[it]), marks[label], _gaps(attribution, it))
-        for it, label in zip(ids, map(attribution.label, ids), strict=True)
-    ]
+    ids = [device.id for device in known if device.offered or device.id in bars_on]
+    ids += sorted(bars_on.keys() - attribution.devices)
+    lanes = []
+    for device_id in ids:
+        label, tracks = attribution.label(device_id), _tracks(bars_on[device_id])
+        lanes.append(
+            Lane(label, attribution.devices.get(device_id), tracks, marks[label], _gaps(attribution, device_id))
+        )
     kinds = {shape.kind for bar in bars for shape in bar.shapes}
     return Chart(
         lanes=lanes,
@@ -115,12 +126,13 @@ def _is_ordinary(bar: Bar, blame: Blame) -> bool:
 
 
 def _tracks(bars: Sequence[Bar]) -> list[list[Bar]]:
+    """Puts all bars of a process on one track: the uppermost that is free when the process first appears."""
     by_process: dict[ProcessId, list[Bar]] = defaultdict(list)
     for bar in sorted(bars, key=lambda bar: bar.start):
         by_process[bar.process].append(bar)
     tracks: list[list[Bar]] = []
-    busy: list[tuple[float, int]] = []
-    free: list[int] = []
+    busy: list[tuple[float, int]] = []  # a heap of the time at which a track comes free, and its number
+    free: list[int] = []  # a heap of tracks' numbers
     for own in by_process.values():
         while busy and busy[0][0] <= own[0].start:
             heapq.heappush(free, heapq.heappop(busy)[1])
@@ -134,8 +146,13 @@ def _tracks(bars: Sequence[Bar]) -> list[list[Bar]]:
 
 
 def _gaps(attribution: Attribution, device: DeviceId) -> list[Gap]:
+    """The times at which the device was not observed. Beyond the most that are drawn, one gap covers all the rest."""
     gaps = sorted((gap for gap in attribution.evidence.gaps if gap.device in (None, device)), key=lambda gap: gap.start)
-    if len(rest := gaps[_MOST_GAPS:]) < 2:
+    rest = gaps[_MOST_GAPS:]
+    if len(rest) < 2:
         return gaps
     reason = f"{len(rest):,} more gaps lie in this span"
-    return [*gaps[:_MOST_GAPS], Gap(device=device, start=rest[0].start, end=max(it.end for it in rest), reason=reason)]
+    return [
+        *gaps[:_MOST_GAPS],
+        Gap(device=device, start=rest[0].start, end=max(gap.end for gap in rest), reason=reason),
+    ]

@@ -1,4 +1,7 @@
-"""Where pages lie, and where one may be put. Apart from the rest, so that naming a page loads no templates."""
+"""Says where a run's page lies, and writes a page or an index without overwriting a file that is not one of ours.
+
+It stands apart from the rest of `html`, so that the terminal's report can name a page without loading Jinja.
+"""
 
 import errno
 import os
@@ -9,13 +12,13 @@ from placement_checks.evidence.files import FILE_NAME
 
 INDEX = "index.html"
 SIGNATURE = '<meta name="generator" content="placement-checks">'
-"""In the head of every page that any release has written."""
+"""The line in the head of every page by which it is known to be ours, and so safe to replace."""
 
 _HEAD_SIZE = 1024
 
 
 def page_for(evidence: Path) -> Path:
-    """`evidence` is an evidence file, or a run's folder."""
+    """The path that the page of an evidence file, or of a run's folder, has by default."""
     if os.path.isdir(evidence):
         evidence /= FILE_NAME
     return evidence.with_name("report.html" if evidence.name == FILE_NAME else f"{evidence.stem}.html")
@@ -40,7 +43,7 @@ def try_place(path: Path) -> None:
 
 
 def put(path: Path, page: str) -> None:
-    """Raises `OSError`, as `try_place` does. A link to an earlier page stays a link."""
+    """Writes the page, or raises `OSError` as `try_place` does. A link to an earlier page stays a link."""
     try_place(path)
     if _is_stream(path):
         path.write_text(page, encoding="utf-8")
@@ -53,7 +56,7 @@ def _behind_links(path: Path) -> Path:
 
 
 def _is_stream(path: Path) -> bool:
-    """Such as /dev/stdout, which keeps nothing that could be overwritten."""
+    """Whether it is a pipe or a device, such as /dev/stdout, which keeps nothing that could be overwritten."""
     return path.is_fifo() or path.is_char_device()
 
 

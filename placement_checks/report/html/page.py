@@ -1,4 +1,4 @@
-"""The page of one run."""
+"""Writes the page of one run: its findings, a timeline of each device, and tables of processes, memory and checks."""
 
 import math
 from pathlib import Path
@@ -8,10 +8,10 @@ from placement_checks.checks.result import Result
 from placement_checks.evidence.model import Evidence
 from placement_checks.report.html import lanes, location, rendering
 from placement_checks.report.html.blame import Blame
-from placement_checks.report.suite import verdict_word
+from placement_checks.standing import verdict_word
 
 _COLOURS = 10
-"""As many as style.css has."""
+"""How many colours style.css has for trials."""
 
 
 def render(evidence: Evidence, result: Result) -> str:
@@ -31,7 +31,7 @@ def render(evidence: Evidence, result: Result) -> str:
 
 
 def fullest_first(attribution: Attribution) -> list[memory.Usage]:
-    """Those that cannot be measured come before all that are within their share."""
+    """Each holder's memory on each device: first those over their share, then the unmeasured, then the rest."""
 
     def fullness(usage: memory.Usage) -> float:
         return usage.peak / usage.allowed if usage.peak and usage.allowed else math.inf
@@ -40,5 +40,5 @@ def fullest_first(attribution: Attribution) -> list[memory.Usage]:
 
 
 def write(evidence: Evidence, result: Result, path: Path) -> None:
-    """Replaces an earlier page, but nobody else's file. Raises `OSError`."""
+    """Writes the page. It replaces an earlier page, but nobody else's file. Raises `OSError`."""
     location.put(path, render(evidence, result))

@@ -1,4 +1,8 @@
-"""Fills the templates. Every value is escaped here, and the policy lets a page load and run nothing."""
+"""Fills in the templates, for `page` and `index`.
+
+Names and errors come from users, and pages are passed around. So every value is escaped here, and a content security
+policy lets a page load and run nothing but its own style sheet.
+"""
 
 import base64
 import functools
@@ -51,6 +55,7 @@ def _legible(value: object) -> object:
 
 
 def _prose(text: str) -> Markup:
-    """For causes and remedies, whose backticks mark code."""
+    """Sets as code what stands between backticks, as in causes and remedies."""
     parts = re.split(r"`([^`]+)`", str(_legible(text)))
-    return Markup().join(Markup("<code>{}</code>").format(it) if at % 2 else it for at, it in enumerate(parts))
+    parts[1::2] = map(Markup("<code>{}</code>").format, parts[1::2])  # every second part stood between backticks
+    return Markup().join(parts)

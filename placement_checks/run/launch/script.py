@@ -20,7 +20,6 @@ from placement_checks.run.launch import lookout
 
 NOTICES_FILE = "notices"
 """A file in the run's folder, with notices that the harness prints if the script's own output goes to the log."""
-JOB_VARIABLE = JOB_CONFIG_VARIABLE
 
 _HEADS_FILE = "heads"
 """A file in the run's folder, with the session and the address of each head that the script's processes start."""

@@ -6,15 +6,16 @@ from pathlib import Path
 from placement_checks.report import markdown, terminal
 from placement_checks.report.html import page
 from placement_checks.report.json_report import as_json
-from placement_checks.report.standing import Judged, Standing
-from placement_checks.report.suite import conclude
+from placement_checks.report.standing import as_entry
+from placement_checks.standing import Judged, Standing
+from placement_checks.standing.suite import conclude
 from tests.unit.records import Run, two_trials
 
 SHARE = "1/27 GPU would hold each"
 
 
 def summary(result):
-    entries = [Standing.of(Judged(result, Path("evidence.json"))).entry(width=100)]
+    entries = [as_entry(Standing.of(Judged(result, Path("evidence.json"))))]
     return markdown.render(entries, conclude(entries))
 
 

@@ -1,4 +1,4 @@
-"""`placement-checks simulate`."""
+"""The subcommands about a machine: `doctor` examines the real one, and `simulate` stands in for another."""
 
 import subprocess
 import sys
@@ -12,6 +12,36 @@ import click
 from placement_checks.cli import common
 from placement_checks.errors import UsageError
 from placement_checks.run.signals import interrupts
+
+
+@click.command()
+@click.option(
+    "--gpus",
+    type=common.GPU_MODES,
+    default="auto",
+    help="With real, a machine that can only simulate GPUs is an error. With simulated, the simulator is examined.",
+)
+@click.option(
+    "--patience",
+    type=click.IntRange(1, 3600),
+    default=20,
+    metavar="SECONDS",
+    help="How long to wait for each answer of the driver. Default: 20.",
+)
+@common.json_option
+def doctor(gpus: str, patience: int, as_json: bool) -> None:
+    """Say what this machine can prove.
+
+    Exits with 3 if runs would be inconclusive here, and with 4 if something is broken.
+    """
+    from placement_checks.doctor import examine
+
+    examination = examine(needs_gpus=gpus == "real", patience=patience, simulated=gpus == "simulated")
+    if as_json:
+        common.print_json(examination.as_json())
+    else:
+        click.echo(examination.text(common.width()))
+    sys.exit(examination.exit_status)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -44,4 +74,4 @@ def simulate(like: Path | None, cards: int | list[str] | None, command: Sequence
             sweep.end_descendants()  # the machine goes with its folder
         if interrupts.received():
             raise KeyboardInterrupt
-    sys.exit(status if status >= 0 else 128 - status)
+    sys.exit(status if status >= 0 else 128 - status)  # for a signal, as a shell would

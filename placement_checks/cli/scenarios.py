@@ -1,14 +1,19 @@
-"""`placement-checks init`."""
+"""The subcommands for writing scenarios: `init`, `validate` and `schema`. None of them starts Ray."""
 
 import json
 import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from placement_checks.cli import common
+from placement_checks import statuses
+from placement_checks.cli import common, streams
+from placement_checks.cli.common import json_option, paths_argument
 from placement_checks.errors import UsageError
 from placement_checks.file_names import SCENARIO_SUFFIXES
+from placement_checks.report import wants_annotations
 
 _DEFAULT_NAME = "grid.placement.yaml"
 _SCHEMA_NAME = "placement-checks.schema.json"
@@ -47,17 +52,51 @@ def init(given: str) -> None:
         path.unlink()
         raise
 
-    click.echo(f"Wrote {printable(str(path))}.")
+    click.echo(f"Wrote {printable(path)}.")
     click.echo(printable(about_schema))
     is_collected = path.name.lower().endswith(SCENARIO_SUFFIXES)
     if not is_collected:
         click.echo("pytest will collect it only as *.placement.yaml, or in a folder that `placement_scenarios` names.")
     # With the path, since a project's `testpaths` would hide the file from a plain `pytest`.
-    line = (rerun.with_pytest if is_collected else rerun.with_command)(str(path), None, {})
-    click.echo(f"Run it, with or without GPUs:\n\n  {line}")
+    line_for = rerun.with_pytest if is_collected else rerun.with_command
+    click.echo(f"Run it, with or without GPUs:\n\n  {line_for(str(path), None, {})}")
+
+
+@click.command()
+@paths_argument
+@json_option
+def validate(paths: Sequence[Path], as_json: bool) -> None:
+    """Check scenario files and print their plans, without starting Ray.
+
+    Exits with 1 if a request can never be placed, unless the scenario declares that under `reproduces`.
+    """
+    from placement_checks.report import plan
+    from placement_checks.scenario import load_all
+
+    previews = plan.preview_all(load_all(paths))
+    if as_json:
+        common.print_json({"scenarios": [preview.as_json() for preview in previews]})
+    else:
+        click.echo("\n".join(map(plan.render, previews)))
+    if wants_annotations():
+        from placement_checks.report import annotations
+
+        annotations.emit(annotations.of_previews(previews))
+    if any(preview.will_be_refused for preview in previews):
+        sys.exit(statuses.FAIL)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for an editor's completion."""
+    from placement_checks.scenario import json_schema
+
+    common.print_json(json_schema())
+    streams.require_whole_output()
 
 
 def _file_for(given: str) -> Path:
+    """The scenario file that `init`'s argument stands for. It is given as typed, since a final `/` means a folder."""
     from placement_checks.report.text import printable
 
     if not given.strip():

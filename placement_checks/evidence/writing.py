@@ -94,11 +94,6 @@ def require_folder(folder: Path, *, needs_space: bool = True) -> None:
         raise UsageError(f"{folder}: results cannot be written there: {error.strerror}") from None
 
 
-def spare_folder() -> Path:
-    """A new folder among the temporary files, for results that their own disk does not take. Raises `OSError`."""
-    return Path(tempfile.mkdtemp(prefix="placement-checks-"))
-
-
 def in_spare_folder(write: Callable[[Path], object]) -> Path:
     """Calls `write` with a new folder among the temporary files, and returns that folder.
 

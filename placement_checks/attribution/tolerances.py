@@ -54,6 +54,12 @@ EXIT_GRACE = 60.0
 On a loaded machine an exit can be slow.
 """
 
+LONGEST_PAUSE = RELEASE_GRACE / 2
+"""The longest time between two looks from outside across which a context counts as one.
+
+After a longer pause, nothing says for how long the context has been without work.
+"""
+
 # How long events stay in the window, the recent part of the journal that is judged while a run goes on.
 
 WINDOW_SPAN = 20.0

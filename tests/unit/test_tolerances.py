@@ -42,6 +42,7 @@ def test_a_worker_that_ends_when_told_is_within_the_grace():
 
 def test_looks_from_outside_come_at_least_twice_within_the_grace():
     assert 2 * max(series.INTERVAL, series.FOLLOWING_INTERVAL) <= tolerances.RELEASE_GRACE
+    assert max(series.INTERVAL, series.FOLLOWING_INTERVAL) <= tolerances.LONGEST_PAUSE
 
 
 def test_the_window_keeps_events_until_their_finding_is_certain():

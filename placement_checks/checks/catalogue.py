@@ -1,16 +1,23 @@
-"""The built-in checks as they declare themselves. The defaults, `explain`, the schema and the docs page follow."""
+"""The catalogue of built-in checks, and of the causes that they can name.
+
+A check declares itself with `declare`, in any module of `built_in/`. Its key under `expect`, its place in the schema,
+`placement-checks explain` and docs/checks.md all follow from that declaration.
+
+Code outside `checks/` that treats some checks or causes differently asks `check_traits` or `cause`.
+It matches no name.
+"""
 
 import enum
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from placement_checks.checks import built_in
 from placement_checks.checks.explain.causes import CAUSES, Cause
 from placement_checks.checks.findings import Judgement
+from placement_checks.checks.result import Harm
 from placement_checks.evidence.model import Evidence, Sight
 
 _Function = TypeVar("_Function", bound=Callable[..., Judgement])
@@ -28,17 +35,17 @@ class Argument(enum.Enum):
     ACTORS = "[NAME, ...]"
     """Names that stand for two actors or more."""
     NAMES = "[NAME or trials, ...]"
-    """The same, or trials."""
+    """Names that stand for two actors or more, or for the trials."""
 
     def fits(self, value: object) -> bool:
-        """Saved evidence may have been edited, or written by another release."""
+        """Whether the value has this form. Saved evidence may have been edited, or written by another release."""
         match self:
             case Argument.COUNT | Argument.SIZE:
                 return type(value) is int and value >= 0
             case Argument.DEVICE_BY_NAME:
-                return isinstance(value, Mapping) and all(isinstance(it, Mapping) for it in value.values())
+                return isinstance(value, Mapping) and all(isinstance(device, Mapping) for device in value.values())
             case Argument.ACTORS | Argument.NAMES:
-                return isinstance(value, list | tuple) and all(isinstance(it, str) for it in value)
+                return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
         return True
 
 
@@ -64,6 +71,8 @@ class CheckTraits:
     """Its failure says that something never happened, which a run that broke off cannot show."""
     needs_whole_attempt: bool = False
     """Its failure rests on everything that a holder's workers did since its attempt began."""
+    harm: Harm | None = None
+    """What its failure can do to other work. `faults` ties an error, such as a lack of memory, to it by that."""
     sketch: Sketch | None = None
     """How a few lines of plain Ray can show its failure, if they can."""
 
@@ -80,7 +89,7 @@ class Check(CheckTraits):
     """The rest of its section in the manual."""
     no_subject: str
     """What a report says if there was nothing to judge."""
-    causes: tuple[str, ...]
+    causes: Sequence[str]
     """The ids of the usual causes of its failure, for the manual."""
     argument: Argument = Argument.SWITCH
     by_default: bool = False
@@ -100,7 +109,7 @@ _declared: list[Check] = []
 
 
 def declare(**description: Any) -> Callable[[_Function], _Function]:
-    """Makes a function a built-in check. The arguments are the fields of `Check`."""
+    """Makes a function a built-in check. The arguments are the fields of `Check` and `CheckTraits`."""
 
     def add(function: _Function) -> _Function:
         _declared.append(Check(function=function, **description))
@@ -111,9 +120,10 @@ def declare(**description: Any) -> Callable[[_Function], _Function]:
 
 @functools.cache
 def checks() -> dict[str, Check]:
-    """By name, the default ones first."""
-    found = (module.name for module in pkgutil.iter_modules(built_in.__path__))
-    modules = [importlib.import_module(f"{built_in.__name__}.{name}").__name__ for name in (*_FIRST_MODULES, *found)]
+    """Every built-in check by its name, the default ones first. The first call loads them."""
+    built_in = importlib.import_module(".built_in", __package__)
+    names = [*_FIRST_MODULES, *(module.name for module in pkgutil.iter_modules(built_in.__path__))]
+    modules = [importlib.import_module(f".{name}", built_in.__name__).__name__ for name in names]
     ordered = sorted(_declared, key=lambda check: (not check.by_default, modules.index(check.function.__module__)))
     return {check.name: check for check in ordered}
 

@@ -1,101 +1,17 @@
 """Groups the findings of failed checks into faults, for the reports and for `reproduces`.
 
 One mistake often fails several checks. Findings show the same fault if one check gives them the same cause, or if two
-checks give the same cause for the same holder or process. A finding is a consequence if one of the rules below ties it
-to another. Where none does it is a fault of its own, since a wrong tie would let `reproduces` cover a new fault.
+checks give the same cause for the same holder or process. A finding is a consequence if the `follows` of its cause ties
+it to another. Otherwise it is a fault of its own, since a wrong tie would let `reproduces` cover a new fault.
+
+A sign is a finding together with the name of its check.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from placement_checks.checks.result import CheckResult, Fault, Finding, Sign
-
-_OF_PLACEMENT = {
-    "distinct_devices",
-    "within_capacity",
-    "uses_assigned_device",
-    "no_unreserved_use",
-    "released",
-    "bundles_honoured",
-    "apart",
-}
-"""The checks that find a process on a card where it should not be."""
-_OF_MEMORY = {"memory_within_share", "max_memory", "max_context_overhead"}
-_OF_A_WRONG_CARD = {"uses_assigned_device", "no_unreserved_use"}
-
-
-def _share_a_card(effect: Finding, earlier: Finding) -> bool:
-    """Whether they are about one card at one time. An error has no places, so it is where its workers were."""
-    return any(
-        one.device == other.device and one.start <= other.end and other.start <= one.end
-        for one in effect.places or effect.whereabouts
-        for other in earlier.places or earlier.whereabouts
-    )
-
-
-def _share_a_subject(effect: Finding, earlier: Finding) -> bool:
-    return not effect.subjects.isdisjoint(earlier.subjects)
-
-
-def _of_a_crowded_card(effect: Finding, earlier: Sign) -> bool:
-    return earlier.check in _OF_PLACEMENT and _share_a_card(effect, earlier.finding)
-
-
-def _of_a_full_card(effect: Finding, earlier: Sign) -> bool:
-    took_memory = earlier.check in {*_OF_PLACEMENT, *_OF_MEMORY, "on_device"} or earlier.finding.cause == "idle_worker"
-    return took_memory and _share_a_card(effect, earlier.finding)
-
-
-def _of_its_own_wrong_card(effect: Finding, earlier: Sign) -> bool:
-    return earlier.check in _OF_A_WRONG_CARD and _share_a_subject(effect, earlier.finding)
-
-
-def _of_memory_on_a_wrong_card(effect: Finding, earlier: Sign) -> bool:
-    return _of_its_own_wrong_card(effect, earlier) and _share_a_card(effect, earlier.finding)
-
-
-def _of_work_that_did_not_ask(effect: Finding, earlier: Sign) -> bool:
-    """A worker in the group took the card without asking for the bundle's GPU."""
-    in_group = not effect.groups.isdisjoint(earlier.finding.groups)
-    return earlier.check == "no_unreserved_use" and (in_group or _share_a_subject(effect, earlier.finding))
-
-
-def _of_work_that_waited(_: Finding, earlier: Sign) -> bool:
-    return earlier.check == "scheduled" and earlier.finding.cause != "never_placed"
-
-
-def _of_a_run_held_up(effect: Finding, earlier: Sign) -> bool:
-    return _of_work_that_waited(effect, earlier) or earlier.finding.cause in ("timed_out", "lingering_actor")
-
-
-def _of_failed_work(_: Finding, earlier: Sign) -> bool:
-    return earlier.check in ("scheduled", "completed") and earlier.finding.cause != "script_failed"
-
-
-def _of_a_changed_request(_: Finding, earlier: Sign) -> bool:
-    return earlier.check == "request_honoured"
-
-
-def _of_its_lost_request(effect: Finding, earlier: Sign) -> bool:
-    return earlier.check == "request_honoured" and _share_a_subject(effect, earlier.finding)
-
-
-_FOLLOWS: dict[str, Callable[[Finding, Sign], bool]] = {
-    "zero_gpu_worker_sees_all": _of_its_lost_request,
-    "share_is_no_limit": _of_memory_on_a_wrong_card,
-    "partly_used": _of_its_own_wrong_card,
-    "empty_bundle": _of_work_that_did_not_ask,
-    "ranks_share_card": _of_a_crowded_card,
-    "exclusive_process_mode": _of_a_crowded_card,
-    "out_of_memory": _of_a_full_card,
-    "timed_out": _of_work_that_waited,
-    "never_placed": _of_a_run_held_up,
-    "too_many_at_once": _of_a_changed_request,
-    "too_few_at_once": _of_failed_work,
-    "script_failed": _of_failed_work,
-}
-"""For each cause that can be a consequence, whether a finding of it follows from another. They stand in the order in
-which one can lead to the next."""
-_RANK = {cause: rank for rank, cause in enumerate(_FOLLOWS, start=1)}
+from placement_checks.checks import catalogue
+from placement_checks.checks.facts import collect
+from placement_checks.checks.result import CheckResult, Fault, Precursor, Sign
 
 
 def signs_of(checks: Iterable[CheckResult]) -> list[Sign]:
@@ -108,20 +24,22 @@ def behind(checks: Iterable[CheckResult]) -> tuple[Fault, ...]:
 
 
 def grouped(signs: Iterable[Sign]) -> tuple[Fault, ...]:
-    """Each sign goes into just one fault. Faults that can only be a root come first."""
+    """Puts each sign into just one fault. The faults whose cause can never be a consequence come first."""
     roots: list[Sign] = []
-    origin: list[tuple[Sign, Sign]] = []  # every sign so far, with the root that it goes back to
-    for sign in sorted(signs, key=lambda sign: _RANK.get(sign.finding.cause, 0)):
-        follows = _FOLLOWS.get(sign.finding.cause)
-        root = next((root for earlier, root in origin if follows(sign.finding, earlier)), None) if follows else None
-        if root is None:
-            roots.append(root := sign)
-        origin.append((sign, root))
+    effects: list[tuple[Sign, Sign]] = []  # each consequence, with the root that it goes back to
+    seen: list[tuple[Precursor, Sign]] = []  # every sign so far, with its root
+    for sign in sorted(signs, key=lambda sign: catalogue.cause(sign.finding.cause).stage):
+        follows = catalogue.cause(sign.finding.cause).follows
+        root = next((root for earlier, root in seen if follows(sign.finding, earlier)), sign) if follows else sign
+        if root is sign:
+            roots.append(sign)
+        else:
+            effects.append((sign, root))
+        seen.append((Precursor(sign.check, catalogue.check_traits(sign.check).harm, sign.finding), root))
     faults = []
     for same in _of_one_mistake(roots):
         own = set(map(id, same))
-        consequences = (sign for sign, root in origin if id(root) in own and sign is not root)
-        faults.append(Fault(tuple(same), tuple(consequences)))
+        faults.append(Fault(tuple(same), tuple(sign for sign, root in effects if id(root) in own)))
     return tuple(faults)
 
 
@@ -140,11 +58,8 @@ def undeclared(faults: Iterable[Fault], listed: Collection[str]) -> list[Fault]:
 
 
 def by_explanation(signs: Iterable[Sign]) -> list[list[Sign]]:
-    """The signs that one text of a cause and one remedy explain, so that a report says those once."""
-    alike: dict[tuple[str, str], list[Sign]] = {}
-    for sign in signs:
-        alike.setdefault((sign.finding.cause_text, sign.finding.remedy), []).append(sign)
-    return list(alike.values())
+    """Groups the signs that have the same text of a cause and the same remedy, so that a report says those once."""
+    return list(collect(((sign.finding.cause_text, sign.finding.remedy), sign) for sign in signs).values())
 
 
 def consequences_of(roots: Collection[Sign], faults: Iterable[Fault]) -> list[Sign]:
@@ -153,9 +68,8 @@ def consequences_of(roots: Collection[Sign], faults: Iterable[Fault]) -> list[Si
 
 
 def _of_one_mistake(roots: Sequence[Sign]) -> list[list[Sign]]:
-    alike: dict[tuple[str, str, str], list[Sign]] = {}
-    for sign in roots:
-        alike.setdefault((sign.check, sign.finding.cause, sign.finding.cause_text), []).append(sign)
+    """Groups the signs that follow from no other by the mistake that they show."""
+    alike = collect(((sign.check, sign.finding.cause, sign.finding.cause_text), sign) for sign in roots)
     mistakes: list[list[Sign]] = []
     for signs in alike.values():
         subjects = frozenset().union(*(sign.finding.subjects for sign in signs))
@@ -163,7 +77,7 @@ def _of_one_mistake(roots: Sequence[Sign]) -> list[list[Sign]]:
         if not same:
             mistakes.append(signs)
             continue
-        for mistake in same[1:]:
+        for mistake in same[1:]:  # these signs show that several are one
             same[0] += mistake
             mistakes.remove(mistake)
         same[0] += signs

@@ -1,4 +1,9 @@
-"""What a check hands back, and how findings are made and capped."""
+"""What a built-in check hands back, and the functions with which it makes that.
+
+A check returns a `Judgement`, whose failures and doubts are each a `Findings`. It collects what is wrong as plain
+items, and passes them to `findings` together with a function that describes one of them by calling `finding`. A large
+sweep can fail in thousands of trials, so only the first few items are described unless more are asked for.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -7,31 +12,37 @@ from typing import TypeVar
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
-from placement_checks.attribution.spans import merged
-from placement_checks.checks.explain import remedies
+from placement_checks.attribution.spans import Timed, merged
+from placement_checks.checks.explain.causes import explanation
 from placement_checks.checks.explain.setting import Circumstances
-from placement_checks.checks.result import About, Finding, Place, Row
-from placement_checks.checks.rows import bare_row, rows_of
-from placement_checks.evidence.model import Holder
+from placement_checks.checks.facts import cards_of, devices_of, pieces_on
+from placement_checks.checks.result import UNDECIDED, About, Finding, Place, Row
+from placement_checks.checks.rows import rows_of
+from placement_checks.evidence.model import DeviceId, Holder
 
 MOST_FINDINGS = 20
 MOST_ROWS = 64
-"""Of one finding; likewise its holders and its places."""
+"""The most rows that one finding lists, and also the most holders and places."""
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, slots=True)
 class Findings:
-    """The first few, and how many there are."""
+    """The first few findings of a check, and how many there are in all."""
 
     shown: tuple[Finding, ...] = ()
     total: int = 0
     describe_all: Callable[[], Iterable[Finding]] | None = field(default=None, compare=False, repr=False)
 
     def every(self) -> Iterable[Finding]:
-        """Those that are not shown too, where they can still be described."""
+        """All the findings, if those that are not shown can still be described. Otherwise only the shown ones."""
         return self.describe_all() if self.describe_all and self.total > len(self.shown) else self.shown
+
+    @property
+    def summary(self) -> str:
+        """The first message, and the number of the others."""
+        return self.shown[0].message + (f" (and {self.total - 1:,} more)" if self.total > 1 else "")
 
     def __bool__(self) -> bool:
         return self.total > 0
@@ -51,13 +62,13 @@ class Judgement:
     failures: Findings = NOTHING
     doubts: Findings = NOTHING
     proven: str | None = None
-    """What a pass shows; None if the check had no subject."""
+    """The message of a pass. None if the check had nothing to judge."""
     lacking: str = "no_subject"
-    """The cause to give then, where the scenario names the check."""
+    """The cause to give if there was nothing to judge, although the scenario asks for the check by name."""
 
 
 def findings(items: Collection[_Item], describe: Callable[[_Item], Finding]) -> Findings:
-    """Only those that are shown are described, since diagnosis is the costly part."""
+    """One finding for each item. Only those that are shown are described at once, since diagnosis is costly."""
     return Findings(tuple(map(describe, islice(items, MOST_FINDINGS))), len(items), lambda: map(describe, items))
 
 
@@ -72,74 +83,72 @@ def finding(
     work: Collection[Work] = (),
     *,
     pieces: Collection[Piece] = (),
-    holders: Iterable[Holder] = (),
+    holders: Collection[Holder] = (),
     rows: Iterable[Row] | None = None,
     places: Iterable[Place] | None = None,
 ) -> Finding:
-    """`causes` are all that fit the facts. Unless that is exactly one, the finding says that it is undecided.
+    """Makes a finding about some work, pieces of contexts and holders, with a remedy that is fitted to them.
 
-    The rows are by default those of the `work` and the `pieces` that it is about, and the places those of the pieces.
+    `causes` are the ids of all the causes that fit the facts. Unless that is exactly one, the finding is undecided.
+    By default the rows are those of the work and the pieces, and the places are those of the pieces.
     """
     fitting = [causes] if isinstance(causes, str) else sorted(set(causes))
-    cause = fitting[0] if len(fitting) == 1 else "undecided"
     work = list(dict.fromkeys([*work, *(piece.work for piece in pieces if piece.work)]))
-    holders = list(holders)
-    names = {holder.name: holder for holder in (*holders, *(it.holder for it in work)) if holder}
-    if rows is None:
-        rows = chain(rows_of(attribution, work), (bare_row(attribution, it) for it in pieces if it.work is None))
-    places = tuple(islice(_places(attribution, pieces) if places is None else places, MOST_ROWS))
-    text, remedy, *_ = remedies.fitted(fitting, Circumstances(attribution, work, places))
+    by_name = {holder.name: holder for holder in (*holders, *(part.holder for part in work)) if holder}
+    without_work = [piece for piece in pieces if piece.work is None]
+    processes = {part.assignment.process for part in work} | {piece.context.process for piece in without_work}
+    places = _capped(_places(attribution, pieces) if places is None else places)
+    is_collision = any(where.collision for where in places)
+    text, remedy = explanation(fitting, Circumstances(attribution, work, is_collision))
     return Finding(
         message=message,
-        cause=cause,
+        cause=fitting[0] if len(fitting) == 1 else UNDECIDED,
         cause_text=text,
         remedy=remedy,
-        parties=frozenset(_parties(attribution, holders, work, pieces)),
-        subjects=frozenset(
-            chain(
-                (holder.id for holder in names.values()),
-                (part.assignment.process for part in work),
-                (piece.context.process for piece in pieces),
-            )
-        ),
+        parties=frozenset(_parties(attribution, holders, work, without_work)),
+        subjects=frozenset(holder.id for holder in by_name.values()) | processes,
         groups=frozenset(part.assignment.group for part in work if part.assignment.group),
-        whereabouts=tuple(islice(_whereabouts(attribution, work), MOST_ROWS)),
-        holders=tuple(islice(names, MOST_ROWS)),
-        rows=tuple(islice(rows, MOST_ROWS)),
+        whereabouts=_capped(place(attribution, card, part) for part in work for card in cards_of(part)),
+        holders=_capped(by_name),
+        rows=_capped(rows_of(attribution, work, without_work) if rows is None else rows),
         places=places,
-        about=About(fitting, list(names.values()), work, pieces, any(place.collision for place in places)),
+        about=About(fitting, list(by_name.values()), work, pieces, is_collision),
     )
 
 
 def names_of(attribution: Attribution, work: Work) -> frozenset[str]:
-    """Those by which a waiver covers it. `driver` leaves out the driver's children, which idle Ray workers are too."""
+    """The names by which a waiver covers the work. `driver` leaves out its children, which idle Ray workers are too."""
     worker = attribution.worker_of(work.assignment)
     role = work.assignment.role if worker.kind == "driver" else worker.role
     return frozenset([role, work.assignment.role, *([work.holder.group] if work.holder else [])])
 
 
-def _parties(
-    attribution: Attribution, holders: Iterable[Holder], some_work: Iterable[Work], pieces: Iterable[Piece]
-) -> Iterable[frozenset[str]]:
-    yield from (frozenset([group]) for group in {holder.group for holder in holders})
-    yield from (names_of(attribution, work) for work in some_work)
-    for process in {piece.context.process for piece in pieces if piece.work is None}:
-        first = attribution.assignments_of.get(process, [])[:1]  # an actor's process is its own from the start
-        yield frozenset(it.role for it in first if it.kind != "task")
+def place(attribution: Attribution, device: DeviceId, when: Timed, *, collision: bool = False) -> Place:
+    return Place(attribution.label(device), when.start, when.end, collision)
 
 
 def assigned_places(attribution: Attribution, some_work: Iterable[Work]) -> Iterable[Place]:
-    """For a finding about a reservation, and not about a context."""
-    return (Place(attribution.label(it), work.start, work.end) for work in some_work for it in work.assignment.assigned)
+    """The places for a finding that is about a reservation, and not about a context."""
+    return (place(attribution, device, work) for work in some_work for device in work.assignment.assigned)
+
+
+def _capped(items: Iterable[_Item]) -> tuple[_Item, ...]:
+    return tuple(islice(items, MOST_ROWS))
+
+
+def _parties(
+    attribution: Attribution, holders: Iterable[Holder], some_work: Iterable[Work], without_work: Iterable[Piece]
+) -> Iterable[frozenset[str]]:
+    """See `Finding.parties`."""
+    yield from (frozenset([holder.group]) for holder in holders)
+    yield from (names_of(attribution, work) for work in some_work)
+    for piece in without_work:
+        # An actor's process is its own from the start, whereas a task's may serve anyone.
+        first = attribution.assignments_of.get(piece.context.process, [])[:1]
+        yield frozenset(assignment.role for assignment in first if assignment.kind != "task")
 
 
 def _places(attribution: Attribution, pieces: Collection[Piece]) -> Iterable[Place]:
-    for device in dict.fromkeys(piece.context.device for piece in pieces):
-        spans = merged(piece for piece in pieces if piece.context.device == device)
-        yield from (Place(attribution.label(device), *span) for span in spans)
-
-
-def _whereabouts(attribution: Attribution, some_work: Iterable[Work]) -> Iterable[Place]:
-    for work in some_work:
-        for device in dict.fromkeys(piece.context.device for piece in work.pieces) or work.assignment.assigned:
-            yield Place(attribution.label(device), work.start, work.end)
+    for device in devices_of(pieces):
+        for span in merged(pieces_on(device, pieces)):
+            yield place(attribution, device, span)

@@ -1,6 +1,9 @@
-"""Two habits of correct jobs that look like faults, and are only notes: scouts, and the driver's use after the work.
+"""Recognises two habits of correct jobs that look like faults, and are only notes.
 
-The checks leave out what these functions find, and `notes` mentions it.
+A scout is an actor or task in a placement group that only comes to read its card's id, before other work uses the
+bundle. The other habit is the driver's use of a card once the work is done with it, as to evaluate the best checkpoint.
+
+The checks in `built_in/use.py` leave out what is found here, and `notes` mentions it.
 """
 
 from collections import defaultdict
@@ -9,6 +12,7 @@ from math import inf
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt, Piece, Relation, Work
 from placement_checks.checks import catalogue
+from placement_checks.checks.facts import is_drivers, once_per_run
 from placement_checks.evidence.model import DeviceId
 
 
@@ -19,10 +23,11 @@ def may_be_scout(attempt: HolderAttempt) -> bool:
     return bool(attempt.workers) and all(work.assignment.group for work in attempt.workers)
 
 
+@once_per_run
 def scouts(attribution: Attribution) -> list[HolderAttempt]:
     """The attempts in a user's placement group that opened no context, and ended before other work used the bundle."""
     evidence = attribution.evidence
-    if not evidence.groups or evidence.first_format < 3:
+    if not evidence.groups or evidence.keeps_older_rules:
         return []
     # When use last began on each device of each group, by bundle. Ray does not always say which bundle it chose.
     last_use: dict[tuple[str | None, DeviceId], dict[int | None, float]] = defaultdict(dict)
@@ -46,6 +51,7 @@ def scouts(attribution: Attribution) -> list[HolderAttempt]:
     return [attempt for attempt in candidates if all(map(is_followed, attempt.workers))]
 
 
+@once_per_run
 def driver_afterwards(attribution: Attribution) -> list[Piece]:
     """The pieces in which the driver of a private Ray, or its child, began to use a card that the work was done with.
 
@@ -57,10 +63,11 @@ def driver_afterwards(attribution: Attribution) -> list[Piece]:
     of_driver = [
         piece
         for piece in attribution.related[Relation.UNRESERVED]
-        if piece.work and attribution.worker_of(piece.work.assignment).kind == "driver" and not piece.context.graphics
+        if is_drivers(attribution, piece.work) and not piece.context.graphics
     ]
     ends = _ends_of_reservations(attribution) if of_driver else {}
-    # A card that nothing reserved is free once all the work is done. Without any work there is no "after".
+    # A card that nothing reserved is free once all the work is done. Without any work there is no "after", unless
+    # the work ended before this window of a live run began.
     otherwise = -inf if evidence.since else max(ends.values(), default=inf)
     return [piece for piece in of_driver if piece.context.start >= ends.get(piece.context.device, otherwise)]
 

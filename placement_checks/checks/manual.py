@@ -1,4 +1,8 @@
-"""What each check means, for `placement-checks explain` and docs/checks.md."""
+"""Says what each check means, for `placement-checks explain` and for docs/checks.md.
+
+Both texts are made from the declarations of the checks and their causes. After changing one of those, or the prose
+here, write the page again with `python -m placement_checks.checks.manual > docs/checks.md`.
+"""
 
 import difflib
 import textwrap
@@ -12,41 +16,57 @@ from placement_checks.errors import UsageError
 _INTRODUCTION = """\
 # Checks
 
-A run records four facts about each process: what it **reserved** with Ray, which devices it was **assigned**,
-what its mask (`CUDA_VISIBLE_DEVICES`) made **visible**, and where it held a CUDA context, which is **use**. The checks
-judge that evidence. `placement-checks explain CHECK` prints one section of this page, which is generated from
-the checks' declarations by `python -m placement_checks.checks.manual`.
+A run records four facts about each process: how much GPU it **reserved** with Ray, which devices Ray **assigned** to
+it, which devices its mask (`CUDA_VISIBLE_DEVICES`) made **visible**, and on which it held a CUDA context, which is
+**use**. The checks judge that evidence. This page says when each check fails, and gives the usual causes and remedies.
+
+`placement-checks explain CHECK` prints the section on one check. The [glossary](glossary.md) explains the words.
+
+<!-- Do not edit this page. Write it again with `python -m placement_checks.checks.manual > docs/checks.md`. -->
 """
 
 _RULES = """\
 ## Rules of judgement
 
-- A Tune trial is a **holder**, with all its processes. Outside Tune each actor or task that reserves a GPU is one,
-  whoever started it and however long that starter lives: a Serve replica, a Train rank, a pool's worker. Work that
-  reserves none belongs to its nearest living ancestor that does, or else stands alone.
-- A holder runs from its first worker's assignment until it completes, fails or pauses. A retry, a restart and
-  `Tuner.restore` are further **attempts** of the same holder. With `reuse_actors` one process serves several holders in
-  turn, and a context that one inherits is no proof that it used the device: torch must allocate in it, or it must grow.
-- An OS subprocess shares its worker's reservation. A Ray worker has only its own. A holder's **share** of a device is
-  the sum of its workers' reservations there. A placement group is a reservation too.
-- A worker keeps its reservation until its process is gone. Only if it had been told to end, or had begun to, does the
-  reservation end where Ray hands its GPUs on.
-- A worker's graphics context, such as an EGL renderer's, is use, and is labelled so.
-- A device is a host and a UUID. Reports show NVML's index, as nvidia-smi does, which need not be the mask's number.
-- Only holders that overlap in time can collide. A context that lingers afterwards is judged by `released`.
-- A mask is evidence of placement only when it is **narrowed**: its process reserved GPUs, and it names no more devices
-  than that reservation rounded up.
-- Verdicts rank `error` > `fail` > `inconclusive` > `pass`. Every check runs even when another fails.
-- **Missing evidence never passes.** A [doubt](#when-the-evidence-does-not-decide) turns a pass that rests on it into
-  `inconclusive`. It never hides a failure that was seen.
-- A default check with nothing to judge is `not_applicable`; named under `expect`, it is `inconclusive`. So is a run in
-  which no built-in check judged any assignment or use. A run that met its timeout never passes.
+### Who is judged
+
+- A **holder** is what a reservation belongs to. A Tune trial is one holder, with all its processes. Outside Tune, each
+  actor or task that reserves a GPU is a holder, such as a Serve replica, a Train rank or a pool's worker. It does not
+  matter who started it, or how long that starter lives. Work that reserves no GPU belongs to its nearest living
+  ancestor that does, and stands alone if it has none.
+- A holder runs from the assignment of its first worker until it completes, fails or pauses. A retry, a restart and
+  `Tuner.restore` each begin another **attempt** of the same holder.
+- With `reuse_actors`, one process serves several holders in turn. A context that a holder inherits does not prove that
+  it used the device. For that, torch must allocate in the context, or the context must grow.
+- A subprocess shares the reservation of the worker that started it, whereas a Ray worker has only its own. A holder's
+  **share** of a device is the sum of its workers' reservations there. A placement group is a reservation too.
+- A worker keeps its reservation until its process is gone. If the worker had been told to end, or had begun to exit,
+  its reservation ends as soon as Ray gives its GPUs to other work.
+
+### What counts as being on a GPU
+
+- A device is identified by its host and its UUID. Reports show NVML's index, as nvidia-smi does. That need not be the
+  number which names the device in a mask.
+- A worker's graphics context, such as an EGL renderer's, counts as use. Reports label it as graphics.
+- Two holders can collide only if they overlap in time. A context that lingers after its holder is judged by `released`.
+- A mask shows where work is placed only if it is **narrowed**. That means that its process reserved GPUs, and that it
+  names no more devices than that reservation, rounded up.
+
+### How the verdict is reached
+
+- Every check runs, even if another fails. The run gets the worst of their verdicts, in the order `error`, `fail`,
+  `inconclusive`, `pass`.
+- **Missing evidence never passes.** If something could have hidden a fault from a check, that
+  [doubt](#when-the-evidence-does-not-decide) turns its pass into `inconclusive`. A failure that was seen still stands.
+- A default check that has nothing to judge is `not_applicable`, or `inconclusive` if you name it under `expect`.
+- A run is `inconclusive` if no built-in check judged any assignment or use. A run that met its timeout never passes.
 - A [waiver](scenarios.md#waivers) turns a finding into a note only if it names everything that the finding is about.
-- Evidence says what it [can show](evidence.md), and some checks need more than a look from outside does. Such a check
-  is `not_applicable` there. Named under `expect` it can still fail, and is otherwise `inconclusive`.
+- Some checks need more than the evidence from `inspect` [can show](evidence.md), and are `not_applicable` there. If you
+  name such a check under `expect`, it can still fail, and is otherwise `inconclusive`.
 - One mistake often fails several checks, so findings are grouped into [faults](findings.md#faults).
-- With `reproduces`, the verdict is `fail` and the exit status 0 when every listed check fails, and there is no
-  [other fault](scenarios.md#reproduces). Otherwise the status is 1. An `error` never counts as reproduced.
+- A scenario with `reproduces` exits with status 0 if every listed check fails and there is no
+  [other fault](scenarios.md#reproduces). Its verdict is still `fail`. If the run shows anything else, the status is 1.
+  An `error` never counts as reproduced.
 
 | Exit status | Meaning |
 | --- | --- |
@@ -60,17 +80,24 @@ _RULES = """\
 _RELATIONS = """\
 ## Whose context is whose
 
-Every context is cut into pieces, wherever its holder changes or its relation to what was reserved does. The pieces
-cover it exactly, and each has one of these relations.
+A process can keep one context through several tasks or trials. Each context is therefore cut into pieces, wherever its
+holder changes or its relation to what was reserved does. Every piece has exactly one of these relations.
+"""
+
+_DOUBTS = """\
+## When the evidence does not decide
+
+These causes say why a check is inconclusive. The exception is `undecided`, which any finding can have.
 """
 
 
 def names() -> tuple[str, ...]:
-    """Every built-in check, the default ones first."""
+    """The name of every built-in check, the default ones first."""
     return tuple(checks())
 
 
 def unknown_check(name: str) -> str:
+    """Says that no check has this name, and suggests the nearest."""
     nearest = difflib.get_close_matches(name.casefold().replace("-", "_"), names(), n=1, cutoff=0.5)
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"the checks are {', '.join(names())}"
     return f"unknown check {name!r}; {advice}"
@@ -78,12 +105,15 @@ def unknown_check(name: str) -> str:
 
 def explain(name: str) -> str:
     """One check's meaning, usual causes and remedies, as plain text."""
-    if (check := checks().get(name)) is None:
+    check = checks().get(name)
+    if check is None:
         raise UsageError(unknown_check(name))
-    parts = [_wrap(f"{name} fails when {check.fails}. {_switch(check)}"), _wrap(check.detail), "Usual causes:"]
-    for cause in check.causes:
-        text, remedy, *_ = CAUSES[cause]
-        parts.append("\n".join([f"  {cause}", _wrap(text, indent=4), _wrap(f"Remedy: {remedy}", indent=4)]))
+    parts = [_wrap(f"{name} fails when {check.fails}. {_how_to_switch(check)}"), _wrap(check.detail), "Usual causes:"]
+    for cause_id in check.causes:
+        cause = CAUSES[cause_id]
+        parts.append(
+            "\n".join([f"  {cause_id}", _wrap(cause.text, indent=4), _wrap(f"Remedy: {cause.remedy}", indent=4)])
+        )
     return "\n\n".join(parts)
 
 
@@ -97,21 +127,22 @@ def markdown() -> str:
     parts = [_INTRODUCTION, _table(("Check", "Runs", "Fails when"), overview), _RULES]
     parts += [_RELATIONS, _table(("Relation", "A context that is", "What comes of it"), relations)]
     for name, check in checks().items():
-        meaning = _wrap(f"Fails when {check.fails}. {check.detail} {_switch(check)}", width=120)
+        meaning = _wrap(f"Fails when {check.fails}. {check.detail} {_how_to_switch(check)}", width=120)
         parts += [f"## {name}", meaning, _cause_table(check.causes)]
     of_failures = {cause for check in checks().values() for cause in check.causes}
-    parts += ["## When the evidence does not decide", _cause_table(it for it in CAUSES if it not in of_failures)]
+    parts += [_DOUBTS, _cause_table(sorted(CAUSES.keys() - of_failures))]
     return "\n\n".join(part.rstrip() for part in parts) + "\n"
 
 
-def _switch(check: Check) -> str:
+def _how_to_switch(check: Check) -> str:
     if check.by_default:
         return f"It runs unless `expect` has `{check.name}: false`; `{{except: [NAME, ...]}}` waives it for those."
     return f"Ask for it under `expect` with `{check.name}: {check.argument.value}`."
 
 
 def _cause_table(causes: Iterable[str]) -> str:
-    return _table(("Cause", "What happened", "Remedy"), [(f"`{cause}`", *CAUSES[cause][:2]) for cause in causes])
+    rows = [(f"`{cause}`", CAUSES[cause].text, CAUSES[cause].remedy) for cause in causes]
+    return _table(("Cause", "What happened", "Remedy"), rows)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,4 +1,7 @@
-"""What a reader should know about a run, though no check blames it."""
+"""Writes the notes of a result: what a reader should know about a run, although no check blames it.
+
+Each private function here yields the notes of one kind, and `judge` gets them all from `notes`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -22,23 +25,31 @@ _DISPLAY = "The driver's graphics, which is not judged"
 
 
 def notes(attribution: Attribution) -> tuple[str, ...]:
-    kinds = (_misread_masks, _bystanders, _scouts, _driver_afterwards, _libcuda, _retries, _withdrawn, _limits)
-    return tuple(note for kind in (*kinds, _left_behind) for note in kind(attribution))
+    kinds = (
+        _misread_masks,
+        _bystanders,
+        _scouts,
+        _driver_afterwards,
+        _libcuda,
+        _retries,
+        _withdrawn,
+        _limits,
+        _left_behind,
+    )
+    return tuple(note for kind in kinds for note in kind(attribution))
 
 
 def _misread_masks(attribution: Attribution) -> Iterator[str]:
-    """Whoever wrote them, Ray included: a reader holds a mask against nvidia-smi all the same."""
-    devices = {it.id: it for it in attribution.devices.values() if not masks.is_mig(it.uuid)}
-    is_mixed = len({(it.host, it.name) for it in devices.values()}) > len({it.host for it in devices.values()})
-    if not is_mixed and all(it.cuda_index in (None, it.index) for it in devices.values()):
+    """Warns of each `CUDA_VISIBLE_DEVICES` whose numbers mean other cards than in nvidia-smi, even if Ray set it."""
+    cards = [device for device in attribution.devices.values() if not masks.is_mig(device.uuid)]
+    is_mixed = len({(card.host, card.name) for card in cards}) > len({card.host for card in cards})
+    if not is_mixed and all(card.cuda_index in (None, card.index) for card in cards):
         return
-    seen = {(it.mask, it.visible) for process in attribution.evidence.processes for it in process.readings if it.mask}
-    if not attribution.shows("masks"):  # Ray's ids are the items of the masks that it sets
-        seen = {(",".join(it.ray_ids), it.assigned) for it in attribution.assignments.values()}
+    indices = {card.id: card.index for card in cards}
     misread = [
-        f"{mask} means GPU{'s' * (len(visible) > 1)} {', '.join(map(attribution.label, visible))}"
-        for mask, visible in sorted(seen, key=lambda it: (-len(it[1]), it))
-        if any(it in devices and devices[it].index != n for n, it in zip(masks.indices(mask), visible, strict=False))
+        f"{mask} means GPU{'s' if len(visible) > 1 else ''} {', '.join(map(attribution.label, visible))}"
+        for mask, visible in sorted(_masks_seen(attribution), key=lambda seen: (-len(seen[1]), seen))
+        if any(indices.get(card, number) != number for number, card in zip(masks.indices(mask), visible, strict=False))
     ]
     if misread:
         more = f"; and {len(misread) - _MOST_MASKS:,} more" if len(misread) > _MOST_MASKS else ""
@@ -49,30 +60,43 @@ def _misread_masks(attribution: Attribution) -> Iterator[str]:
         )
 
 
+def _masks_seen(attribution: Attribution) -> set[tuple[str, tuple[DeviceId, ...]]]:
+    """Each mask of the run, with the devices that it showed."""
+    if not attribution.shows("masks"):  # Ray's ids are the items of the masks that it sets
+        return {(",".join(worker.ray_ids), worker.assigned) for worker in attribution.assignments.values()}
+    processes = attribution.evidence.processes
+    return {(reading.mask, reading.visible) for process in processes for reading in process.readings if reading.mask}
+
+
 def _bystanders(attribution: Attribution) -> Iterator[str]:
-    """Every one of them is named, however many there are; reports may shorten the line."""
-    found: dict[str, dict[ProcessId, set[DeviceId]]] = defaultdict(lambda: defaultdict(set))
+    """Names every process on the GPUs that is no holder's and is not judged. Reports may shorten the line."""
+    by_heading: dict[str, dict[ProcessId, set[DeviceId]]] = defaultdict(lambda: defaultdict(set))
     for piece in attribution.pieces:
-        if piece.work and piece.work.holder:
+        if piece.holder:
             continue
         process = attribution.processes.get(piece.context.process)
-        if not attribution.shows("whole_run") and process and process.origin == "before":
-            found[_TENANTS][piece.context.process].add(piece.context.device)
+        origin = process.origin if process else "unknown"
+        if origin == "before" and not attribution.shows("whole_run"):
+            heading = _TENANTS
         elif attribution.is_display(piece):
-            found[_DISPLAY][piece.context.process].add(piece.context.device)
+            heading = _DISPLAY
         elif piece.relation in (Relation.TENANT, Relation.UNATTRIBUTED):
-            found[_BY_ORIGIN[process.origin if process else "unknown"]][piece.context.process].add(piece.context.device)
+            heading = _BY_ORIGIN[origin]
+        else:
+            continue
+        by_heading[heading][piece.context.process].add(piece.context.device)
     for heading in (_TENANTS, *_BY_ORIGIN.values(), _DISPLAY):
         listed = [
             f"{wording.process(attribution, process)} on {wording.devices(attribution, devices)}"
-            for process, devices in found[heading].items()
+            for process, devices in by_heading[heading].items()
         ]
         if listed:
             yield f"{heading}: {'; '.join(listed)}."
 
 
 def _scouts(attribution: Attribution) -> Iterator[str]:
-    if scouts := harmless.scouts(attribution):
+    scouts = harmless.scouts(attribution)
+    if scouts:
         yield (
             f"{wording.holders(attempt.holder for attempt in scouts)} opened no context, and other work then used the"
             " same bundle. That is taken for a scout, which only reads a card's id."
@@ -80,7 +104,8 @@ def _scouts(attribution: Attribution) -> Iterator[str]:
 
 
 def _driver_afterwards(attribution: Attribution) -> Iterator[str]:
-    if pieces := harmless.driver_afterwards(attribution):
+    pieces = harmless.driver_afterwards(attribution)
+    if pieces:
         yield (
             f"The driver used {wording.used(attribution, pieces)} after the last reservation there had ended. That"
             " harms nobody on a Ray of its own; on a shared cluster it would fail no_unreserved_use."
@@ -88,7 +113,8 @@ def _driver_afterwards(attribution: Attribution) -> Iterator[str]:
 
 
 def _libcuda(attribution: Attribution) -> Iterator[str]:
-    if processes := {context.process for context in attribution.evidence.contexts if context.source == "libcuda"}:
+    processes = {context.process for context in attribution.evidence.contexts if context.source == "libcuda"}
+    if processes:
         yield (
             f"For {wording.counted(len(processes), 'process', 'processes')} the evidence of use is from libcuda, not"
             " NVML: the use was brief, or NVML's PIDs do not match. In a container, use --pid=host."
@@ -96,7 +122,11 @@ def _libcuda(attribution: Attribution) -> Iterator[str]:
 
 
 def _retries(attribution: Attribution) -> Iterator[str]:
-    retried = [it for it in attribution.attempts if it.attempt.ending == "failed" and it.holder.status == "completed"]
+    retried = [
+        attempt
+        for attempt in attribution.attempts
+        if attempt.attempt.ending == "failed" and attempt.holder.status == "completed"
+    ]
     if retried:
         names = wording.holders(attempt.holder for attempt in retried)
         yield f"{names} completed on a retry, after: {wording.gist(retried[0].attempt.error)}."
@@ -120,10 +150,13 @@ def _left_behind(attribution: Attribution) -> Iterator[str]:
 
 
 def _limits(attribution: Attribution) -> Iterator[str]:
+    """Says what this kind of evidence cannot show."""
     if not attribution.shows("whole_run"):
         yield "Seen from outside: workers' masks are unknown, and what came and went between two looks is not seen."
         return
-    credited = [it.holder for it in attribution.pieces if it.is_inherited and it.proves_use and it.holder]
+    credited = [
+        piece.holder for piece in attribution.pieces if piece.is_inherited and piece.proves_use and piece.holder
+    ]
     if credited:
         yield (
             f"{wording.holders(credited)} inherited a context from earlier work. Evidence of format 1 cannot show"

@@ -1,22 +1,33 @@
-"""What is certain while a job still runs. A failure that later evidence could take back is only a doubt until then."""
+"""Says what is certain while a job still runs, for the checks and for `judge`.
+
+A live run is judged again and again, by the same checks as at its end. The newest events may not have arrived yet, and
+a failed holder may still be retried. A failure that later evidence could take back is only a doubt until then. Once the
+run is over, everything counts as certain.
+"""
 
 from dataclasses import replace
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt
-from placement_checks.attribution.tolerances import JOURNAL_DELAY, TABLES_DELAY
+from placement_checks.attribution.tolerances import JOURNAL_DELAY
+from placement_checks.checks.explain.causes import CAUSES
 from placement_checks.checks.findings import Findings, Judgement
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Holder
 
 
 def is_ongoing(attribution: Attribution) -> bool:
-    """Whether more word of the run may yet come. Evidence of only some moments has all that it will have of those."""
+    """Whether more evidence may yet come. A look from outside sees only some moments, but has all there is of those."""
     return attribution.evidence.outcome.kind == "ongoing" and attribution.shows("whole_run")
 
 
+def status(attribution: Attribution) -> str:
+    """A sentence on why the evidence stops before the job's end."""
+    return attribution.evidence.outcome.message or "The job is still running."
+
+
 def is_settled(attribution: Attribution, at: float) -> bool:
-    """Whether all word of that moment is in."""
+    """Whether all the events of that moment have arrived."""
     return not is_ongoing(attribution) or at <= attribution.evidence.duration - JOURNAL_DELAY
 
 
@@ -32,22 +43,27 @@ def is_scripted(attribution: Attribution) -> bool:
 
 
 def may_be_retried(attribution: Attribution, holder: Holder) -> bool:
-    """Tune takes a trial up again at once, but a script can restore it later, and Ray's retries wait for room."""
+    """Whether a holder that has failed may yet get another attempt.
+
+    Tune takes a trial up again at once, but a script can restore it later, and Ray's retries wait for room.
+    """
     if not is_ongoing(attribution):
         return False
     if holder.kind == "actor" and holder.group in (attribution.evidence.scenario.document.get("actors") or ()):
-        return False  # the launcher gives it up
-    last = attribution.attempts_of[holder.id][-1:]
-    return holder.kind != "trial" or is_scripted(attribution) or not (last and is_over(attribution, last[0]))
+        return False  # a scenario's own actors are given up when they fail
+    attempts = attribution.attempts_of[holder.id]
+    return holder.kind != "trial" or is_scripted(attribution) or not (attempts and is_over(attribution, attempts[-1]))
 
 
 def held_back(attribution: Attribution, judgement: Judgement) -> Judgement:
-    """The judgement with its newest failures as doubts."""
+    """The judgement, with those failures turned into doubts that are too new to be certain."""
     failures = judgement.failures
     if not (failures and is_ongoing(attribution)):
         return judgement
-    certain = tuple(it for it in failures.shown if _is_old_enough(attribution, it))
-    new = tuple(replace(it, message=f"Not yet certain: {it.message}") for it in failures.shown if it not in certain)
+    certain = tuple(found for found in failures.shown if _is_old_enough(attribution, found))
+    new = tuple(
+        replace(found, message=f"Not yet certain: {found.message}") for found in failures.shown if found not in certain
+    )
     return replace(
         judgement,
         failures=Findings(certain, failures.total - len(new) if certain else 0),
@@ -56,10 +72,6 @@ def held_back(attribution: Attribution, judgement: Judgement) -> Judgement:
 
 
 def _is_old_enough(attribution: Attribution, found: Finding) -> bool:
-    if found.cause == "use_outside_work" and all(row.graphics for row in found.rows) and not attribution.assignments:
-        return False  # a window of a script that is yet to start Ray, and so to become the driver
-    may_be_a_worker = found.cause in ("driver_uses_gpu", "use_outside_work") and any(
-        not row.mask_is_known for row in found.rows
-    )
-    delay = TABLES_DELAY if may_be_a_worker or found.cause == "double_booked" else JOURNAL_DELAY
+    settling_time = CAUSES[found.cause].settling_time
+    delay = settling_time(attribution, found) if settling_time else JOURNAL_DELAY
     return not found.places or min(place.start for place in found.places) <= attribution.evidence.duration - delay

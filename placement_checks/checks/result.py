@@ -1,4 +1,8 @@
-"""What judging evidence gives."""
+"""What judging evidence gives: a `Result`, with the verdict and the findings of each check.
+
+Every report renders these records, and the Python API hands them to the user. A holder is a Tune trial with all its
+processes or, outside Tune, an actor or task with a GPU.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +12,9 @@ from placement_checks.attribution.model import Piece, Work
 from placement_checks.evidence.model import Act, Holder, Subject
 
 Verdict = Literal["pass", "fail", "inconclusive", "error", "not_applicable"]
+Harm = Literal["wrong_card", "crowded_card", "taken_memory"]
+"""What a failed check says was done to a card. Each implies the ones after it: a process is on a card that is not its
+own, more processes are on a card than should be, or memory was taken that other work may need."""
 
 _VERDICTS_WORST_LAST: tuple[Verdict, ...] = ("not_applicable", "pass", "inconclusive", "fail", "error")
 
@@ -18,7 +25,10 @@ UNKNOWN_MASK = "?"
 
 
 class Row(NamedTuple):
-    """One process on one device. Devices are named by NVML's index, after the host where there are several."""
+    """A row of a report's table: what one process reserved, was assigned, could see, and used on one device.
+
+    Devices are named by NVML's index, after the host where there are several.
+    """
 
     holder: str | None
     role: str
@@ -26,14 +36,14 @@ class Row(NamedTuple):
     reserved: float
     assigned: tuple[str, ...]
     mask: str | None
-    """None if unset, `UNKNOWN_MASK` if never read."""
+    """Its `CUDA_VISIBLE_DEVICES`: None if unset, and `UNKNOWN_MASK` if never read."""
     device: str | None
     """Where it was seen holding a context; None if nowhere."""
     uuid: str | None = None
     memory: int | None = None
-    """Its peak there."""
+    """Its peak there, in bytes."""
     overhead: int | None = None
-    """Only where the finding is about it."""
+    """The bytes that it cost beyond what torch's allocator held. It is given only in a finding about that."""
     graphics: bool = False
     """The context is a renderer's, such as EGL's, and not CUDA's."""
 
@@ -83,27 +93,29 @@ class Finding:
 
     message: str
     cause: str
-    """A stable id."""
+    """The stable id of its likely cause."""
     cause_text: str
     remedy: str
     holders: tuple[str, ...] = ()
     rows: tuple[Row, ...] = ()
     places: tuple[Place, ...] = ()
-    """None if it is about no device, as a crash is not."""
+    """There are none if it is about no device, as with a crash."""
     lines: tuple[Line, ...] = ()
-    """The one to mend comes first."""
+    """The lines of source that it blames. The one to mend comes first."""
     details: tuple[str, ...] = ()
     """Further sentences: a trial's hyperparameters, whose GPU was taken, who held a full one, where the log is."""
+    error: str = field(default="", compare=False)
+    """The line of the workload's error that the message quotes, if it is about a holder that raised one."""
     parties: frozenset[frozenset[str]] = frozenset()
     """For each holder and process that it is about, shown or not, the names by which a waiver can cover that."""
     subjects: frozenset[str] = field(default=frozenset(), compare=False)
     """The ids of all the holders and processes that it is about, shown or not. They tie findings into faults."""
     groups: frozenset[str] = frozenset()
-    """Likewise the ids of their placement groups."""
+    """The ids of the placement groups that its workers were in."""
     whereabouts: tuple[Place, ...] = ()
     """The cards that its workers used or, failing that, were assigned, and when they ran."""
     about: About | None = field(default=None, compare=False, repr=False)
-    """Only while the run is being judged."""
+    """It is there only while the run is being judged, until the lines and details have been made from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +137,26 @@ class Sign(NamedTuple):
     finding: Finding
 
 
+class Precursor(NamedTuple):
+    """A finding from which another, the effect, may have followed. The `follows` of the effect's cause decides."""
+
+    check: str
+    harm: Harm | None
+    finding: Finding
+
+    def shares_card_with(self, effect: Finding) -> bool:
+        """Whether they are about one card at one time. An error has no places, so it is where its workers were."""
+        return any(
+            one.device == other.device and one.start <= other.end and other.start <= one.end
+            for one in effect.places or effect.whereabouts
+            for other in self.finding.places or self.finding.whereabouts
+        )
+
+    def shares_subject_with(self, effect: Finding) -> bool:
+        """Whether some holder or process is in both."""
+        return not effect.subjects.isdisjoint(self.finding.subjects)
+
+
 @dataclass(frozen=True, slots=True)
 class Fault:
     """One mistake, with all the findings that it gave rise to."""
@@ -140,7 +172,7 @@ class Fault:
 
     @property
     def checks(self) -> tuple[str, ...]:
-        """All those that it made fail."""
+        """The names of all the checks that it made fail."""
         return tuple(dict.fromkeys(sign.check for sign in self.signs + self.consequences))
 
 
@@ -149,12 +181,12 @@ class Advice:
     """The share of a GPU to ask for, for one kind of trial, actor or task. Sizes are bytes."""
 
     name: str
-    """Of the trainable, actor or task."""
+    """The name of the trainable, actor or task."""
     kind: str
     role: str
     reserved: float
     peak: int | None
-    """Context included."""
+    """The most memory that one worker held on a card, its context included."""
     margin: float
     card: int | None
     """The size of the card that the share is of."""
@@ -171,7 +203,7 @@ class Advice:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
-    """A run's verdict."""
+    """A run's verdict, with everything that a report says about the run."""
 
     scenario: Subject
     gpus: Literal["real", "simulated"]
@@ -184,7 +216,7 @@ class Result:
     placements: tuple[Row, ...] = ()
     advice: tuple[Advice, ...] = ()
     reproduced: bool | None = None
-    """None unless the scenario has `reproduces`."""
+    """Whether the run showed the declared fault and no other. None unless the scenario has `reproduces`."""
     exit_status: int
 
     @property

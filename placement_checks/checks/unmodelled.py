@@ -1,32 +1,37 @@
-"""Failures that may be the simulator's doing: CuPy, for one, raises when it finds no driver."""
+"""Recognises failures that may be the simulator's doing, which the check `completed` then only doubts.
+
+Code that looks for a GPU in a way that the simulator does not model finds none, and may raise for that reason: CuPy
+does, for one. The simulator records each such look as a gap in the evidence, with a reason that says what it was.
+"""
 
 from placement_checks.attribution import Attribution
-from placement_checks.checks.explain import diagnosis
-from placement_checks.evidence.model import Holder
+from placement_checks.checks.explain import errors
+from placement_checks.checks.facts import once_per_run, work_of_last_attempt
+from placement_checks.evidence.model import Holder, ProcessId
 
 
-class Looks:
-    """The processes that looked for a GPU in a way that is not modelled, and so found none."""
+def look_before_failure(attribution: Attribution, holder: Holder, error: str) -> str | None:
+    """The look that may be why the holder's last attempt failed with this error."""
+    looks = _looks(attribution)
+    if not looks or _speaks_for_itself(error):
+        return None
+    own = (looks.get(work.assignment.process) for work in work_of_last_attempt(attribution, holder))
+    return next(filter(None, own), None)
 
-    def __init__(self, attribution: Attribution) -> None:
-        self._attribution = attribution
-        self._reasons = {gap.process: gap.reason for gap in attribution.gaps if gap.kind == "unmodelled"}
 
-    def before_failure_of(self, holder: Holder, error: str) -> str | None:
-        """The look that may be why the holder's last attempt failed."""
-        if not self._reasons or _speaks_for_itself(error):
-            return None
-        work = (work for attempt in self._attribution.attempts_of[holder.id][-1:] for work in attempt.work)
-        return next(filter(None, (self._reasons.get(it.assignment.process) for it in work)), None)
+def look_before_scripts_failure(attribution: Attribution) -> str | None:
+    """The look that may be why the script failed. Any process's counts, since `ray.get` raises a worker's error."""
+    outcome = attribution.evidence.outcome
+    if not outcome.script_status or _speaks_for_itself(outcome.error or ""):
+        return None
+    return next(iter(_looks(attribution).values()), None)
 
-    def before_failure_of_script(self) -> str | None:
-        """Any process's look counts, since `ray.get` raises a worker's error in the script."""
-        outcome = self._attribution.evidence.outcome
-        if not outcome.script_status or _speaks_for_itself(outcome.error or ""):
-            return None
-        return next(iter(self._reasons.values()), None)
+
+@once_per_run
+def _looks(attribution: Attribution) -> dict[ProcessId | None, str]:
+    return {gap.process: gap.reason for gap in attribution.gaps if gap.kind == "unmodelled"}
 
 
 def _speaks_for_itself(error: str) -> bool:
-    """It is an error of a kind that the simulator models."""
-    return diagnosis.is_bad_ordinal(error) or diagnosis.of_error_text(error) not in (None, "no_visible_gpu")
+    """Whether it is an error of a kind that the simulator models, and so would happen on real GPUs too."""
+    return errors.is_bad_ordinal(error) or errors.of_error_text(error) not in (None, "no_visible_gpu")

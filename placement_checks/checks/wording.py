@@ -1,10 +1,11 @@
-"""Phrases that findings and notes share."""
+"""Phrases that findings, notes and reports share, so that all of them name a worker or a GPU in the same way."""
 
 import re
 from collections.abc import Collection, Iterable
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
+from placement_checks.checks.facts import devices_of
 from placement_checks.evidence.model import DeviceId, Holder, PlacementGroup, ProcessId
 
 _LONGEST_ERROR = 200
@@ -12,6 +13,7 @@ _EXCEPTION_LINE = re.compile(r"[\w.]*(Error|Exception)\b")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 check`, or `1,200 checks`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -19,10 +21,10 @@ def gpus(amount: float) -> str:
     return f"{amount:.4g} GPU{'' if amount == 1 else 's'}"
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
-    """`a, b, c and 5 more`, without repeats."""
+def some(names: Iterable[str], most: int | None = 3) -> str:
+    """`a, b, c and 5 more`, without repeats. With None for `most`, it lists them all."""
     unique = list(dict.fromkeys(names))
-    if len(unique) > most:
+    if most is not None and len(unique) > most:
         return f"{', '.join(unique[:most])} and {len(unique) - most:,} more"
     return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))
 
@@ -36,12 +38,18 @@ def group(named: PlacementGroup) -> str:
 
 
 def devices(attribution: Attribution, ids: Iterable[DeviceId]) -> str:
-    labels = sorted({attribution.label(device) for device in ids}, key=lambda label: (len(label), label))
+    """`GPU 0`, `GPUs 0 and 1` or `no GPU`, by the numbers that nvidia-smi shows."""
+    labels = sorted(set(map(attribution.label, ids)), key=lambda label: (len(label), label))
     return f"GPU{'s' if len(labels) > 1 else ''} {some(labels, most=4)}" if labels else "no GPU"
 
 
+def device(attribution: Attribution, device_id: DeviceId) -> str:
+    return f"GPU {attribution.label(device_id)}"
+
+
 def used(attribution: Attribution, pieces: Collection[Piece]) -> str:
-    where = devices(attribution, (piece.context.device for piece in pieces))
+    """The devices that the pieces are on, as the object of "used"."""
+    where = devices(attribution, devices_of(pieces))
     return f"{where} for graphics" if pieces and all(piece.context.graphics for piece in pieces) else where
 
 
@@ -53,13 +61,17 @@ def process(attribution: Attribution, process_id: ProcessId) -> str:
 
 
 def who(attribution: Attribution, work: Work) -> str:
-    role, pid = (
-        work.assignment.title or work.assignment.role,
-        f"PID {attribution.pid(work.assignment.process) or 'unknown'}",
-    )
-    if work.assignment.job and attribution.has_several_jobs:
-        pid += f", job {work.assignment.job}"
+    """Names a worker, as in `train_00001 (learner, PID 42)`."""
+    assignment = work.assignment
+    role, pid = assignment.title or assignment.role, f"PID {attribution.pid(assignment.process) or 'unknown'}"
+    if assignment.job and attribution.has_several_jobs:
+        pid += f", job {assignment.job}"
     return f"{work.holder.name} ({role}, {pid})" if work.holder else f"{role} ({pid})"
+
+
+def workers(attribution: Attribution, some_work: Iterable[Work]) -> str:
+    """Names the first two workers, and counts the rest."""
+    return some((who(attribution, work) for work in some_work), most=2)
 
 
 def gist(error: str | None) -> str:

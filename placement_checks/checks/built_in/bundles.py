@@ -1,6 +1,8 @@
 """The check that workers are on the cards of their placement groups' bundles.
 
-Ray does not say which cards a bundle has, so workers can only contradict one another.
+Ray does not say which cards a bundle has, so no worker can be held against its bundle directly. The check looks for
+workers that contradict one another: those of one bundle on more cards than it has, or those of several bundles on a
+card that cannot hold all these bundles.
 """
 
 from collections import defaultdict
@@ -14,12 +16,14 @@ from placement_checks.attribution.model import WHOLE, Work
 from placement_checks.attribution.spans import Span, crowds
 from placement_checks.checks import doubts, wording
 from placement_checks.checks.catalogue import declare
-from placement_checks.checks.explain import causes, diagnosis
-from placement_checks.checks.findings import MOST_ROWS, Judgement, assigned_places, finding, findings, names_of
+from placement_checks.checks.explain import displacement
+from placement_checks.checks.explain.causes import define
+from placement_checks.checks.facts import collect, workers_by_group
+from placement_checks.checks.findings import MOST_ROWS, Judgement, assigned_places, finding, findings, names_of, place
 from placement_checks.checks.result import Finding, Place
 from placement_checks.evidence.model import DeviceId, PlacementGroup
 
-_IGNORED = causes.define(
+_IGNORED = define(
     "bundle_ignored",
     "The fault is Ray's, not your code's: it gave a worker a card of its placement group that is not its bundle's."
     " Releases up to 2.39 do so.",
@@ -30,6 +34,8 @@ _IGNORED = causes.define(
 
 @dataclass(eq=False, slots=True)
 class _ReservedBundle:
+    """A bundle on one node, with the workers that held its GPUs."""
+
     group: str
     index: int
     gpus: float | None
@@ -43,6 +49,8 @@ class _ReservedBundle:
 
 
 class _BundleClaim(NamedTuple):
+    """What a bundle, or a worker outside any placement group, takes of one card. Its weight is in Ray's units."""
+
     start: float
     end: float
     owner: Hashable
@@ -51,10 +59,13 @@ class _BundleClaim(NamedTuple):
 
 
 class _Contradiction(NamedTuple):
+    """Claims that cannot all be right."""
+
     device: DeviceId | None
-    """The card that is too full; None for a bundle on too many."""
+    """The card that is too full; None for a bundle that is on too many cards."""
     claims: Sequence[_BundleClaim]
     span: Span | None = None
+    """When the claims met. None within one group, where time does not matter."""
 
 
 @declare(
@@ -71,78 +82,71 @@ class _Contradiction(NamedTuple):
     no_subject="No worker had a GPU of a known bundle, other than trials that each filled their own.",
     causes=(_IGNORED, "mask_in_runtime_env", "nodes_share_card"),
     needs=("requests", "whole_run"),
+    harm="crowded_card",
 )
 def bundles_honoured(attribution: Attribution) -> Judgement:
     groups = {group.id: group for group in attribution.evidence.groups}
     bundles = _bundles(attribution, groups)
-    by_group = defaultdict(list)
-    for (group, _, _), bundle in bundles.items():
-        by_group[group].append(bundle)
-    # Where a trial fills its one bundle, that is its own reservation over again, which `within_capacity` judges.
+    by_group = collect((bundle.group, bundle) for bundle in bundles)
     is_named = "bundles_honoured" in attribution.evidence.scenario.expect
     subjects = {
         bundle
-        for group, own in by_group.items()
-        for bundle in own
-        if is_named
-        or group in groups
-        or len(own) > 1
-        or (len(bundle.workers) > 1 and _has_several_workers(bundle))
-        or bundle.share > bundle.workers[0].share
+        for bundle in bundles
+        if is_named or bundle.group in groups or len(by_group[bundle.group]) > 1 or not _is_filled_by_one(bundle)
     }
     if not subjects:
         return Judgement(doubts=doubts.of_missing_work(attribution)) if groups else Judgement()
-    found = [it for own in by_group.values() if own[0] in subjects for it in _within_group(own)]
-    told = {(it.device, claim.owner) for it in found for claim in it.claims}
-    found += (
-        it
-        for it in _across_groups(attribution, bundles.values())
-        if any(claim.owner in subjects for claim in it.claims)
-        and not all((it.device, claim.owner) in told for claim in it.claims)
-    )
-    workers = [work for bundle in bundles.values() if bundle in subjects for work in bundle.workers]
+    contradictions = [within for own in by_group.values() if own[0] in subjects for within in _within_group(own)]
+    contradictions += _further_ones(_across_groups(attribution, bundles), contradictions, subjects)
+    workers = [work for bundle in bundles if bundle in subjects for work in bundle.workers]
     return Judgement(
-        failures=findings(found, lambda it: _described(attribution, it, groups)),
+        failures=findings(contradictions, lambda contradiction: _described(attribution, contradiction, groups)),
         doubts=doubts.unresolved_among(attribution, workers) + doubts.of_missing_work(attribution),
         proven=f"The workers of {wording.counted(len(subjects), 'bundle')} were on cards that fit their bundles.",
     )
 
 
-def _has_several_workers(bundle: _ReservedBundle) -> bool:
-    """With `reuse_actors`, one worker serves several trials."""
-    return len({work.assignment.id for work in bundle.workers}) > 1
+def _is_filled_by_one(bundle: _ReservedBundle) -> bool:
+    """Whether one worker had all of it, which with `reuse_actors` may have served several trials.
+
+    If that is a trial's only bundle, it is the trial's own reservation over again, which `within_capacity` judges.
+    """
+    return len({work.assignment.id for work in bundle.workers}) == 1 and bundle.share <= bundle.workers[0].share
 
 
-def _bundles(
-    attribution: Attribution, groups: dict[str, PlacementGroup]
-) -> dict[tuple[str, int, str | None], _ReservedBundle]:
-    """By group, index and node, as a bundle whose node dies is placed anew."""
+def _bundles(attribution: Attribution, groups: dict[str, PlacementGroup]) -> list[_ReservedBundle]:
+    """Every bundle that had a worker. One whose node dies is placed anew, and then counts as another."""
     bundles: dict[tuple[str, int, str | None], _ReservedBundle] = {}
     for work in attribution.workers:
-        assignment = work.assignment
-        if (group := assignment.group) and (index := assignment.bundle) is not None:
-            if (bundle := bundles.get((group, index, assignment.node))) is None:
-                listed = groups[group].bundles[index : index + 1] if group in groups else ()
-                gpus = listed[0].get("GPU") if listed else assignment.bundle_gpus
-                bundle = bundles[group, index, assignment.node] = _ReservedBundle(group, index, gpus)
-            bundle.workers.append(work)
-    return bundles
+        group, index = work.assignment.group, work.assignment.bundle
+        if not group or index is None:
+            continue
+        key = group, index, work.assignment.node
+        if key not in bundles:
+            listed = groups[group].bundles[index : index + 1] if group in groups else ()
+            bundles[key] = _ReservedBundle(
+                group, index, listed[0].get("GPU") if listed else work.assignment.bundle_gpus
+            )
+        bundles[key].workers.append(work)
+    return list(bundles.values())
 
 
 def _claims(bundle: _ReservedBundle) -> dict[DeviceId, _BundleClaim]:
-    """A bundle keeps its cards between its workers. Ray rounds every share to its unit, so each is allowed one."""
-    on_device = defaultdict(list)
-    for work in bundle.workers:
-        for device in work.assignment.assigned:
-            on_device[device].append(work)
+    """The bundle's claim on each of its cards, which it keeps from its first worker there to its last.
+
+    Ray rounds every share to its unit, so each claim is allowed one.
+    """
+    on_device = collect((device, work) for work in bundle.workers for device in work.assignment.assigned)
     return {
-        device: _BundleClaim(min(it.start for it in own), max(it.end for it in own), bundle, bundle.share - 1, own)
+        device: _BundleClaim(
+            min(work.start for work in own), max(work.end for work in own), bundle, bundle.share - 1, own
+        )
         for device, own in on_device.items()
     }
 
 
 def _within_group(bundles: Sequence[_ReservedBundle]) -> Iterator[_Contradiction]:
-    """Whatever the time, since a group's bundles are reserved together."""
+    """The contradictions among one group's bundles. Time does not matter, since they are reserved together."""
     on_device = defaultdict(list)
     for bundle in bundles:
         claims = _claims(bundle)
@@ -156,45 +160,57 @@ def _within_group(bundles: Sequence[_ReservedBundle]) -> Iterator[_Contradiction
 
 
 def _across_groups(attribution: Attribution, bundles: Iterable[_ReservedBundle]) -> Iterator[_Contradiction]:
-    on_device = defaultdict(list)
-    for bundle in bundles:
-        for device, claim in _claims(bundle).items():
-            on_device[device].append(claim)
-    for work in attribution.workers:
-        for device in () if work.assignment.group else work.assignment.assigned:
+    """The spans in which a card had more bundles, and workers outside any group, than fit on it."""
+    on_device = collect(pair for bundle in bundles for pair in _claims(bundle).items())
+    for work in workers_by_group(attribution)[None]:
+        for device in work.assignment.assigned:
             on_device[device].append(_BundleClaim(work.start, work.end, work.assignment.id, work.share - 1, [work]))
     for device, claims in on_device.items():
         yield from (_Contradiction(device, crowd, span) for span, crowd in crowds(claims, WHOLE))
 
 
-def _described(attribution: Attribution, found: _Contradiction, groups: dict[str, PlacementGroup]) -> Finding:
-    def named(claim: _BundleClaim) -> str:
+def _further_ones(
+    candidates: Iterable[_Contradiction], known: Iterable[_Contradiction], subjects: set[_ReservedBundle]
+) -> list[_Contradiction]:
+    """Those of the candidates that involve one of the subjects, and do not only repeat the known contradictions."""
+    told = {(contradiction.device, claim.owner) for contradiction in known for claim in contradiction.claims}
+    return [
+        candidate
+        for candidate in candidates
+        if any(claim.owner in subjects for claim in candidate.claims)
+        and not all((candidate.device, claim.owner) in told for claim in candidate.claims)
+    ]
+
+
+def _described(attribution: Attribution, contradiction: _Contradiction, groups: dict[str, PlacementGroup]) -> Finding:
+    def claimant(claim: _BundleClaim) -> str:
         who, bundle = wording.who(attribution, claim.workers[0]), claim.owner
         if not isinstance(bundle, _ReservedBundle):
             return f"{who} outside any placement group"
-        return f"{who} in {described(bundle)}"
+        return f"{who} in {name_of(bundle)}"
 
-    def described(bundle: _ReservedBundle) -> str:
+    def name_of(bundle: _ReservedBundle) -> str:
         group = wording.group(groups[bundle.group]) if bundle.group in groups else "its trial"
         return f"bundle {bundle.index} of {group} ({wording.gpus(bundle.gpus or bundle.share / WHOLE)})"
 
-    workers = list(dict.fromkeys(claim.workers[0] for claim in found.claims[:MOST_ROWS]))
-    if found.device is None:
-        [bundle] = {claim.owner for claim in found.claims if isinstance(claim.owner, _ReservedBundle)}
-        where = wording.devices(attribution, (device for it in workers for device in it.assignment.assigned))
-        message = f"The workers of {described(bundle)} were assigned {where}, which is more cards than it has."
-        is_in_rays_slots = len({slot for it in workers for slot in it.assignment.slots}) > ceil(bundle.gpus or 1)
+    workers = list(dict.fromkeys(claim.workers[0] for claim in contradiction.claims[:MOST_ROWS]))
+    if contradiction.device is None:
+        [bundle] = {claim.owner for claim in contradiction.claims if isinstance(claim.owner, _ReservedBundle)}
+        where = wording.devices(attribution, (device for work in workers for device in work.assignment.assigned))
+        message = f"The workers of {name_of(bundle)} were assigned {where}, which is more cards than it has."
+        is_in_rays_slots = len({slot for work in workers for slot in work.assignment.slots}) > ceil(bundle.gpus or 1)
     else:
         message = (
-            f"{wording.some(map(named, found.claims[:MOST_ROWS]), most=2)} were assigned"
-            f" {wording.devices(attribution, [found.device])}, but their reservations do not fit on one card."
+            f"{wording.some(map(claimant, contradiction.claims[:MOST_ROWS]), most=2)} were assigned"
+            f" {wording.device(attribution, contradiction.device)}, but their reservations do not fit on one card."
         )
-        slots = [{(it.assignment.node, slot) for slot in it.assignment.slots} for it in workers]
+        slots = [{(work.assignment.node, slot) for slot in work.assignment.slots} for work in workers]
         is_in_rays_slots = bool(set.intersection(*slots))
-    cause = {_IGNORED} if is_in_rays_slots else diagnosis.of_overbooking(workers) - {"double_booked"}
-    if found.device and found.span:
-        places: Iterable[Place] = [Place(attribution.label(found.device), *found.span, collision=True)]
+    # If Ray's own slots are in order, a mask or a second node has mapped them onto the wrong cards.
+    cause = {_IGNORED} if is_in_rays_slots else displacement.of_overbooking(workers) - {"double_booked"}
+    if contradiction.device and contradiction.span:
+        places: Iterable[Place] = [place(attribution, contradiction.device, contradiction.span, collision=True)]
     else:
         places = assigned_places(attribution, workers)
-    everyone = frozenset(names_of(attribution, work) for claim in found.claims for work in claim.workers)
+    everyone = frozenset(names_of(attribution, work) for claim in contradiction.claims for work in claim.workers)
     return replace(finding(attribution, message, cause, workers, places=places), parties=everyone)

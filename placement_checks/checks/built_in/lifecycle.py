@@ -1,23 +1,41 @@
-"""Checks on what was asked of Ray and what became of it. They need no observation of the GPUs."""
+"""The checks on what was asked of Ray and what became of it. They need no observation of the GPUs.
+
+They follow each holder, which is a Tune trial or an actor or task with a GPU, from its request to its end: whether Ray
+reserved what it asked for, whether it got its turn, whether it ended well, and how many ran at once.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, was_withdrawn
 from placement_checks.attribution.spans import peak
 from placement_checks.checks import crashes, doubts, ongoing, stalls, unmodelled, wording
 from placement_checks.checks.catalogue import Argument, declare
-from placement_checks.checks.explain import diagnosis
-from placement_checks.checks.explain.causes import CAUSES
+from placement_checks.checks.explain import errors
+from placement_checks.checks.explain.causes import CAUSES, Fitted, define, define_fitted, of_family
+from placement_checks.checks.explain.setting import Circumstances
+from placement_checks.checks.facts import collect, gpus_in
 from placement_checks.checks.findings import MOST_ROWS, Findings, Judgement, finding, findings, one
-from placement_checks.checks.result import Finding
+from placement_checks.checks.result import Finding, Precursor
 from placement_checks.evidence.model import LONG_WAIT, Ask, Holder, Obstacle, PlacementGroup
-
-_Complaint = tuple[str, str]
-"""What is wrong, and the cause."""
+from placement_checks.gpu.masks import MASK
 
 _FATES = {"ignored": "this API stack ignores", "renamed": "RLlib has renamed", "unknown": "RLlib does not know"}
+
+
+class _Complaint(NamedTuple):
+    """Something that is wrong with a holder."""
+
+    predicate: str
+    """The rest of a sentence that begins with the holder's name."""
+    cause: str
+    error: str = ""
+    """The gist of the error that it raised, if it did."""
+
+
+_Complaints = list[tuple[Holder, _Complaint]]
 
 
 @declare(
@@ -32,15 +50,34 @@ _FATES = {"ignored": "this API stack ignores", "renamed": "RLlib has renamed", "
     " does not read, and a trial's own worker must hold what its first bundle says. A request that the scenario leaves"
     " to the code is not a mismatch.",
     no_subject="Nothing was asked of Ray.",
-    causes=("ignored_key", "renamed_key", "unknown_key", "request_changed"),
+    causes=(
+        define(
+            "ignored_key",
+            "This RLlib API stack ignores the key, without a warning.",
+            "Use the key that it reads: num_gpus_per_learner on the new stack, num_gpus on the old."
+            " num_gpus_per_env_runner needs num_env_runners above 0.",
+        ),
+        define("renamed_key", "RLlib has renamed the key and rejects the old name.", "Use the new name."),
+        define(
+            "unknown_key", "RLlib does not know the key, and accepts unknown keys silently.", "Correct its spelling."
+        ),
+        define(
+            "request_changed",
+            "Something between the scenario and Ray replaced the request.",
+            "Look for tune.with_resources, default_resource_request or a scheduler that changes resources.",
+        ),
+    ),
 )
 def request_honoured(attribution: Attribution) -> Judgement:
+    def describe_rejected(complaint: _Complaint) -> Finding:
+        return finding(attribution, f"The config {complaint.predicate}.", complaint.cause)
+
     evidence = attribution.evidence
     if evidence.outcome.kind == "refused":
         rejected = [_unread(ask) for ask in evidence.outcome.asks if ask.fate == "renamed" or _is_lost(ask)]
-        return Judgement(failures=findings(rejected, lambda it: finding(attribution, f"The config {it[0]}.", it[1])))
+        return Judgement(failures=findings(rejected, describe_rejected))
     subjects = [holder for holder in evidence.holders if holder.bundles or (holder.asks and holder.attempts)]
-    mismatches = ((holder, complaint) for holder in evidence.holders for complaint in _mismatches(attribution, holder))
+    mismatches = [(holder, complaint) for holder in evidence.holders for complaint in _mismatches(attribution, holder)]
     return Judgement(
         failures=_grouped(attribution, mismatches),
         proven=f"Ray reserved what {_count(subjects)} asked for." if subjects else None,
@@ -48,37 +85,56 @@ def request_honoured(attribution: Attribution) -> Judgement:
 
 
 def _mismatches(attribution: Attribution, holder: Holder) -> Iterator[_Complaint]:
-    asked = booked = 0.0
-    for ask in holder.asks or ():
-        if ask.fate == "read":
-            asked += ask.gpus
-        elif _is_lost(ask):
-            yield _unread(ask)
+    """Each way in which what the holder got differs from what it asked for."""
+    asks = holder.asks or ()
+    yield from map(_unread, filter(_is_lost, asks))
     if not holder.bundles and not holder.attempts:
         return  # it never got as far as a request, which `scheduled` reports
-    for bundle in holder.bundles:
-        booked += bundle.get("GPU", 0)
+    asked, booked = sum(ask.gpus for ask in asks if ask.fate == "read"), gpus_in(holder.bundles)
     if asked and _differ(asked, booked, roundings=len(holder.bundles)):
-        yield f"asked for {wording.gpus(asked)}, but Ray reserved {booked:.4g}", "request_changed"
-    own = holder.bundles[0].get("GPU", 0) if holder.bundles else 0
+        yield _Complaint(f"asked for {wording.gpus(asked)}, but Ray reserved {booked:.4g}", "request_changed")
+    own = gpus_in(holder.bundles[:1])
     for attempt in holder.attempts:
-        if (root := attribution.assignments.get(attempt.root)) and _differ(root.reserved, own, roundings=1):
-            held = f"its worker holds {root.reserved:.4g}"
-            yield f"has {wording.gpus(own)} in its own bundle, but {held}", "request_changed"
+        root = attribution.assignments.get(attempt.root)
+        if root and _differ(root.reserved, own, roundings=1):
+            predicate = f"has {wording.gpus(own)} in its own bundle, but its worker holds {root.reserved:.4g}"
+            yield _Complaint(predicate, "request_changed")
             return
 
 
 def _differ(asked: float, booked: float, *, roundings: int) -> bool:
+    """Whether two numbers of GPUs differ by more than Ray's rounding explains, or only one of them is zero."""
     return (asked > 0) != (booked > 0) or abs(asked - booked) * WHOLE > roundings + 1e-6
 
 
 def _is_lost(ask: Ask) -> bool:
+    """Whether GPUs were asked for under a key that RLlib does not read."""
     return ask.fate != "read" and ask.gpus > 0
 
 
 def _unread(ask: Ask) -> _Complaint:
     instead = f"; use {ask.instead}" if ask.instead else ""
-    return f"asked for {wording.gpus(ask.gpus)} with {ask.key}, which {_FATES[ask.fate]}{instead}", f"{ask.fate}_key"
+    predicate = f"asked for {wording.gpus(ask.gpus)} with {ask.key}, which {_FATES[ask.fate]}{instead}"
+    return _Complaint(predicate, f"{ask.fate}_key")
+
+
+@define_fitted("The request needs more GPUs than the cluster, or one node, has.", "Ask for fewer GPUs, or offer more.")
+def too_many_gpus(setting: Circumstances) -> Fitted:
+    if setting.outer_mask is None:
+        return None
+    return f"Ask for fewer GPUs, or offer more: Ray has only those in {MASK}={setting.outer_mask}."
+
+
+def _follows_waiting(_: Finding, earlier: Precursor) -> bool:
+    return earlier.check == "scheduled" and earlier.finding.cause != "never_placed"
+
+
+def _follows_a_hold_up(effect: Finding, earlier: Precursor) -> bool:
+    return _follows_waiting(effect, earlier) or earlier.finding.cause in ("timed_out", "lingering_actor")
+
+
+def _follows_failed_work(_: Finding, earlier: Precursor) -> bool:
+    return earlier.check in ("scheduled", "completed") and earlier.finding.cause != "script_failed"
 
 
 @declare(
@@ -99,12 +155,37 @@ def _unread(ask: Ask) -> _Complaint:
     " does.",
     no_subject="Nothing was launched.",
     causes=(
-        "too_many_gpus",
-        "fractions_do_not_pack",
-        "fraction_above_one",
-        "missing_accelerator_type",
-        "missing_resource",
-        "never_placed",
+        too_many_gpus,
+        define(
+            "fractions_do_not_pack",
+            "A fraction must fit on one card, and these do not, whatever their sum.",
+            "Choose fractions that add up to at most 1 on each card, such as 0.5 or 0.25.",
+        ),
+        define(
+            "fraction_above_one",
+            "Above one GPU, Ray takes only whole numbers.",
+            "Round the request, or split it into several bundles.",
+            defies_short_script=True,
+        ),
+        define(
+            "missing_accelerator_type",
+            "No node has that accelerator type. Ray labels a node by its first card only.",
+            "Ask for a type that a node has. To choose among the cards of a node, use placement_checks.pin(...).",
+        ),
+        define(
+            "missing_resource",
+            "The cluster has too little of a resource other than GPUs.",
+            "Ask for less of it, or offer more.",
+        ),
+        define(
+            "never_placed",
+            "Ray found no room for it before the run ended.",
+            "Lower the request, or raise `timeout` or time_budget_s if it was only waiting for its turn.",
+            is_unfinished=True,
+            defies_short_script=True,
+            follows=_follows_a_hold_up,
+            stage=90,
+        ),
         stalls.CAUSE,
     ),
 )
@@ -112,6 +193,7 @@ def scheduled(attribution: Attribution) -> Judgement:
     judgement, stuck = _turns(attribution), stalls.stalls(attribution)
     if not stuck:
         return judgement
+    # Work that a stall explains needs no second finding which says that it never started.
     explained = {party for found in stuck.shown for party in found.parties}
     others = [
         found
@@ -122,11 +204,13 @@ def scheduled(attribution: Attribution) -> Judgement:
 
 
 def _turns(attribution: Attribution) -> Judgement:
+    """Judges whether every holder and placement group got its turn."""
+
     def describe(obstacle: Obstacle) -> Finding:
         return finding(attribution, obstacle.message, obstacle.kind if obstacle.kind in CAUSES else ())
 
     def describe_group(group: PlacementGroup) -> Finding:
-        gpus = wording.gpus(sum(bundle.get("GPU", 0) for bundle in group.bundles))
+        gpus = wording.gpus(gpus_in(group.bundles))
         return finding(attribution, f"Ray never placed {wording.group(group)}, of {gpus}.", "never_placed")
 
     evidence = attribution.evidence
@@ -134,15 +218,21 @@ def _turns(attribution: Attribution) -> Judgement:
         return Judgement(failures=findings(evidence.outcome.obstacles, describe))
     if not evidence.holders and evidence.outcome.kind == "refused":
         return Judgement()
-    waiting = [(it, _never_started(it)) for it in evidence.holders if not it.attempts and not was_withdrawn(it)]
+    waiting = [
+        (holder, _never_started(holder))
+        for holder in evidence.holders
+        if not holder.attempts and not was_withdrawn(holder)
+    ]
     failed_to_start = [(holder, complaint) for holder, complaint in waiting if _has_failed(attribution, holder)]
     unplaced = _grouped(attribution, waiting)
     unplaced += findings([group for group in evidence.groups if group.status == "pending"], describe_group)
-    if lost := doubts.of_missing_work(attribution, ["unrecorded"]):  # the word of its start may be what was lost
+    lost = doubts.of_lost_events(attribution)
+    if lost:  # its start may be among them
         return Judgement(doubts=lost + unplaced)
     if evidence.outcome.kind == "ongoing":  # its turn may yet come
         return Judgement(failures=_grouped(attribution, failed_to_start), doubts=doubts.cut_short(attribution))
-    if started := [holder for holder in evidence.holders if holder.attempts]:
+    started = [holder for holder in evidence.holders if holder.attempts]
+    if started:
         return Judgement(failures=unplaced, proven=f"{_count(started)} started.")
     message = "No trial or actor started." if evidence.holders else "The run had no trial or actor."
     nobody = doubts.cut_short(attribution) or one(finding(attribution, message, "no_subject"))
@@ -151,8 +241,8 @@ def _turns(attribution: Attribution) -> Judgement:
 
 def _never_started(holder: Holder) -> _Complaint:
     if holder.error:
-        return f"never started: {wording.gist(holder.error)}", "workload_error"
-    return "never started", "never_placed"
+        return _Complaint("never started", "workload_error", wording.gist(holder.error))
+    return _Complaint("never started", "never_placed")
 
 
 @declare(
@@ -168,55 +258,76 @@ def _never_started(holder: Holder) -> _Complaint:
     " bad ends. An attempt that failed and was retried successfully is only a note.",
     no_subject="No trial or actor ran.",
     causes=(
-        "ray_id_as_index",
-        "hard_coded_index",
-        "out_of_memory",
+        *of_family("error"),
         "idle_worker",
-        "no_visible_gpu",
-        "tensors_on_two_devices",
-        "ranks_share_card",
-        "exclusive_process_mode",
-        "mask_too_short",
-        "workload_error",
-        "script_failed",
-        "timed_out",
+        define(
+            "script_failed",
+            "The script raised an error, or was killed.",
+            "Its own output says why.",
+            is_script_exit=True,
+            follows=_follows_failed_work,
+            stage=120,
+        ),
+        define(
+            "timed_out",
+            "The deadline passed before the run ended.",
+            "Raise `timeout`, or stop the trials sooner.",
+            is_unfinished=True,
+            follows=_follows_waiting,
+            stage=80,
+        ),
     ),
 )
 def completed(attribution: Attribution) -> Judgement:
-    outcome, attempts_of = attribution.evidence.outcome, attribution.attempts_of
+    def still(when: str, cause: str) -> _Complaints:
+        return [(holder, _Complaint(f"still {holder.status} {when}", cause)) for holder in unended]
+
     subjects = [holder for holder in attribution.evidence.holders if holder.attempts or holder.status == "failed"]
-    failed = [(holder, _last_error(holder)) for holder in subjects if _has_failed(attribution, holder)]
-    index_is_fixed = any(
-        diagnosis.is_bad_ordinal(error) and not diagnosis.id_beyond_visible(attribution, attempts_of[holder.id])
-        for holder, error in failed
-    )
-    complaints, excused, looks = [], [], unmodelled.Looks(attribution)
-    for holder, error in failed:
-        if look := looks.before_failure_of(holder, error):
-            excused.append((holder, (f"failed after {look}: {wording.gist(error)}", "not_simulated")))
-            continue
-        cause = diagnosis.of_error(attribution, error, attempts_of[holder.id], index_is_fixed)
-        complaints.append((holder, (f"failed: {wording.gist(error)}", cause)))
-    unended = [it for it in subjects if it.status not in ("failed", "withdrawn") and not attribution.ended_well(it)]
-    if outcome.kind == "timeout":
-        complaints += [(holder, (f"still {holder.status} at the timeout", "timed_out")) for holder in unended]
-    unknown = ((holder, (f"still {holder.status} when the run ended", "ended_too_soon")) for holder in unended)
-    starved = [holder for holder, (_, cause) in complaints if cause == "out_of_memory"]
+    unended = [
+        holder
+        for holder in subjects
+        if holder.status not in ("failed", "withdrawn") and not attribution.ended_well(holder)
+    ]
+    complaints, excused = _errors(attribution, subjects)
+    starved = [holder for holder, complaint in complaints if complaint.cause == "out_of_memory"]
+    if attribution.evidence.outcome.kind == "timeout":
+        complaints += still("at the timeout", "timed_out")
     failures = _grouped(attribution, complaints) + crashes.of_shortages(attribution, starved)
     doubted = _grouped(attribution, excused)
-    if not failures and (look := looks.before_failure_of_script()):
+    look = unmodelled.look_before_scripts_failure(attribution)
+    if look and not failures:
         doubted += crashes.of_script(attribution, after=look)
     else:
         failures += crashes.of_script(attribution)
     doubted += doubts.cut_short(attribution) + doubts.of_missing_work(attribution)
     return Judgement(
         failures=failures,
-        doubts=doubted + _grouped(attribution, unknown),
+        doubts=doubted + _grouped(attribution, still("when the run ended", "ended_too_soon")),
         proven=f"{_count(subjects)} ended well." if subjects else None,
     )
 
 
+def _errors(attribution: Attribution, holders: Iterable[Holder]) -> tuple[_Complaints, _Complaints]:
+    """The complaints about the holders that failed, and apart from them those that may be the simulator's doing."""
+    attempts_of = attribution.attempts_of
+    failed = [(holder, _last_error(holder)) for holder in holders if _has_failed(attribution, holder)]
+    index_is_fixed = any(
+        errors.is_bad_ordinal(error) and not errors.has_id_beyond_visible(attribution, attempts_of[holder.id])
+        for holder, error in failed
+    )
+    complaints, excused = [], []
+    for holder, error in failed:
+        look = unmodelled.look_before_failure(attribution, holder, error)
+        if look:
+            excused.append((holder, _Complaint(f"failed after {look}", "not_simulated", wording.gist(error))))
+        else:
+            cause = errors.of_error(attribution, error, attempts_of[holder.id], index_is_fixed)
+            complaints.append((holder, _Complaint("failed", cause, wording.gist(error))))
+    return complaints, excused
+
+
 def _has_failed(attribution: Attribution, holder: Holder) -> bool:
+    """Whether it has failed for good."""
     return holder.status == "failed" and not ongoing.may_be_retried(attribution, holder)
 
 
@@ -235,17 +346,34 @@ def _last_error(holder: Holder) -> str:
     detail="A trial that starts as another ends does not overlap it. Actors and tasks count only in a run without"
     " trials.",
     no_subject="No trial or actor ran.",
-    causes=("too_few_at_once", "too_many_at_once"),
+    causes=(
+        define(
+            "too_few_at_once",
+            "Some resource ran out first, or trials ended before the others had started.",
+            "`placement-checks validate` shows what limits concurrency. Trials must outlast each other's start-up.",
+            follows=_follows_failed_work,
+            stage=110,
+        ),
+        define(
+            "too_many_at_once",
+            "The requests leave room for more trials than expected.",
+            "Reserve more for each trial, or set max_concurrent_trials.",
+            follows=lambda _, earlier: earlier.check == "request_honoured",
+            stage=100,
+        ),
+    ),
 )
 def concurrent_trials(attribution: Attribution, wanted: int) -> Judgement:
     # A script may have actors and tasks of its own beside its trials.
     has_trials = any(holder.kind == "trial" for holder in attribution.evidence.holders)
-    attempts = [it for it in attribution.attempts if it.holder.kind == "trial" or not has_trials]
+    attempts = [attempt for attempt in attribution.attempts if attempt.holder.kind == "trial" or not has_trials]
     if not attempts:
         return Judgement()
     if not has_trials and ongoing.is_scripted(attribution):  # its trials may be yet to come
         return Judgement(doubts=doubts.cut_short(attribution))
-    most = peak((it.start, it.end, 1) for it in attempts if ongoing.is_settled(attribution, it.start))
+    most = peak(
+        (attempt.start, attempt.end, 1) for attempt in attempts if ongoing.is_settled(attribution, attempt.start)
+    )
     message = f"At most {most:,} held their resources at once"
     unsure = doubts.cut_short(attribution) + doubts.of_missing_work(attribution)
     if most == wanted or (most < wanted and unsure):
@@ -256,20 +384,21 @@ def concurrent_trials(attribution: Attribution, wanted: int) -> Judgement:
 
 
 def _count(holders: Iterable[Holder]) -> str:
+    """`3 trials`, or `3 holders` if they are of several kinds."""
     kinds = [holder.kind for holder in holders]
     return wording.counted(len(kinds), kinds[0] if len(set(kinds)) == 1 else "holder")
 
 
-def _grouped(attribution: Attribution, complaints: Iterable[tuple[Holder, _Complaint]]) -> Findings:
+def _grouped(attribution: Attribution, complaints: _Complaints) -> Findings:
     """One finding for all the holders with the same complaint."""
 
     def describe(complaint: _Complaint) -> Finding:
         holders = groups[complaint]
         last = [attempt for holder in holders[:MOST_ROWS] for attempt in attribution.attempts_of[holder.id][-1:]]
         work = [work for attempt in last for work in attempt.workers or attempt.work[:1]]
-        return finding(attribution, f"{wording.holders(holders)} {complaint[0]}.", complaint[1], work, holders=holders)
+        predicate, cause, error = complaint
+        message = f"{wording.holders(holders)} {predicate}{f': {error}' if error else ''}."
+        return replace(finding(attribution, message, cause, work, holders=holders), error=error)
 
-    groups: dict[_Complaint, list[Holder]] = {}
-    for holder, complaint in complaints:
-        groups.setdefault(complaint, []).append(holder)
+    groups = collect((complaint, holder) for holder, complaint in complaints)
     return findings(groups, describe)

@@ -1,7 +1,10 @@
-"""Checks on how much of a card was taken."""
+"""The checks on how much of a card's memory was taken. Each runs only if the scenario asks for it.
+
+Ray counts fractions of a GPU, but limits nobody's memory. `attribution/memory.py` measures the peaks that are judged
+here, for each attempt of a holder: a Tune trial with all its processes, or an actor or task with a GPU.
+"""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from placement_checks.attribution import Attribution, memory
@@ -9,31 +12,52 @@ from placement_checks.attribution.model import WHOLE, HolderAttempt, Piece, Rela
 from placement_checks.attribution.spans import peak, within
 from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import Argument, declare
-from placement_checks.checks.explain import causes
+from placement_checks.checks.explain.causes import Fitted, define, define_fitted
+from placement_checks.checks.explain.remedies import reserve
+from placement_checks.checks.explain.setting import Circumstances
+from placement_checks.checks.facts import collect, gpus_in, pieces_on, size_of
 from placement_checks.checks.findings import NOTHING, Findings, Judgement, finding, findings
-from placement_checks.checks.result import Finding, Row
-from placement_checks.checks.rows import bare_row, rows_of
+from placement_checks.checks.result import Finding, Precursor, Row
+from placement_checks.checks.rows import rows_of
 from placement_checks.evidence.model import DeviceId
 from placement_checks.units import format_size
 
 _NO_USE = "No process was seen using a GPU."
-_NO_LIMIT = causes.define(
-    "share_is_no_limit",
-    "Ray only counts fractions of a GPU, and does not limit memory.",
-    "Reserve the honest fraction. If the excess is only torch's cache, or memory that the code can do without, call"
-    " placement_checks.cap_memory_to_share() before allocating.",
+define(
+    "no_memory_figures",
+    "The driver, or torch's allocator, gave no memory figure for the process.",
+    "Run where nvidia-smi shows memory by process (in a container, with --pid=host), and hold it for longer.",
 )
-_OVER_LIMIT = causes.define(
+_OVER_LIMIT = define(
     "memory_over_limit",
     "Contexts, tensors and torch's cache together exceed the limit.",
     "Use smaller batches or fewer GPU processes, or cap the allocator with placement_checks.cap_memory_to_share().",
 )
-_CONTEXT_EACH = causes.define(
+_CONTEXT_EACH = define(
     "context_per_process",
     "Every process pays for a CUDA context of its own, however small its tensors.",
     "Put several agents in one actor, so that they share one context. That one costs as much as before, so hold the"
     " actor to `max_memory` in place of this check.",
 )
+
+
+def _follows_a_wrong_card(effect: Finding, earlier: Precursor) -> bool:
+    """A holder has no share of a card that it strayed to, so any memory there is too much."""
+    return earlier.harm == "wrong_card" and earlier.shares_subject_with(effect) and earlier.shares_card_with(effect)
+
+
+@define_fitted(
+    "Ray only counts fractions of a GPU, and does not limit memory.",
+    "Reserve the honest fraction. If the excess is only torch's cache, or memory that the code can do without, call"
+    " placement_checks.cap_memory_to_share() before allocating.",
+    follows=_follows_a_wrong_card,
+    stage=20,
+)
+def share_is_no_limit(setting: Circumstances) -> Fitted:
+    """The usual remedy is of no use to a worker without a share, which `cap_memory_to_share` refuses."""
+    if not setting.work or any(setting.attribution.worker_of(work.assignment).reserved for work in setting.work):
+        return None
+    return f"It has no share at all: {reserve(setting)}."
 
 
 @declare(
@@ -45,21 +69,21 @@ _CONTEXT_EACH = causes.define(
     " Where the peak of torch's allocator rose during the attempt, it is at least that plus the overhead, so a spike"
     " between samples counts. NVML's figures leave out managed memory (`cudaMallocManaged`), and so does the peak.",
     no_subject=_NO_USE,
-    causes=(_NO_LIMIT,),
+    causes=(share_is_no_limit,),
+    harm="taken_memory",
 )
 def memory_within_share(attribution: Attribution) -> Judgement:
     def describe(usage: memory.Usage) -> Finding:
-        most, card, where = usage.peak or 0, usage.card or 1, wording.devices(attribution, [usage.device])
+        most, card, where = usage.peak or 0, usage.card or 1, wording.device(attribution, usage.device)
         message = (
             f"{usage.attempt.holder.name} peaked at {format_size(most)} on {where},"
             f" but its share of {usage.share:.4g} is {format_size(usage.allowed or 0)} of {format_size(card)};"
             f" the honest fraction is {math.ceil(100 * most / card) / 100:g}."
         )
-        pieces = [piece for piece in usage.attempt.pieces if piece.context.device == usage.device]
-        return finding(attribution, message, _NO_LIMIT, pieces=pieces)
+        return finding(attribution, message, share_is_no_limit, pieces=pieces_on(usage.device, usage.attempt.pieces))
 
     def describe_unsized(device: DeviceId) -> Finding:
-        message = f"The size of {wording.devices(attribution, [device])} is not known."
+        message = f"The size of {wording.device(attribution, device)} is not known."
         return finding(attribution, message, "no_memory_figures")
 
     usages = list(memory.usages(attribution))
@@ -78,9 +102,12 @@ def memory_within_share(attribution: Attribution) -> Judgement:
 
 
 def _has_its_whole_share(attribution: Attribution, attempt: HolderAttempt) -> bool:
-    """A running trial's share grows as its workers start. Without GPUs in its bundles, there may be any number."""
+    """Whether the attempt's share can grow no further.
+
+    A running trial's share grows as its workers start. Without GPUs in its bundles, there may be any number of those.
+    """
     bundles = attempt.holder.bundles
-    booked = sum(bundle.get("GPU", 0) for bundle in bundles)
+    booked = gpus_in(bundles)
     held = sum(work.assignment.reserved for work in attempt.workers if work.end == attempt.end)
     is_full = booked > 0 and held >= booked - len(bundles) / WHOLE
     return attempt.holder.kind != "trial" or is_full or ongoing.is_over(attribution, attempt)
@@ -94,6 +121,7 @@ def _has_its_whole_share(attribution: Attribution, attempt: HolderAttempt) -> bo
     detail="The peak is measured as for `memory_within_share`, over all the holder's devices together.",
     no_subject=_NO_USE,
     causes=(_OVER_LIMIT,),
+    harm="taken_memory",
 )
 def max_memory(attribution: Attribution, limit: int) -> Judgement:
     def describe(attempt: HolderAttempt) -> Finding:
@@ -109,7 +137,7 @@ def max_memory(attribution: Attribution, limit: int) -> Judgement:
 
 
 def _unmeasured(attribution: Attribution) -> Findings:
-    """All that keeps a holder's peak from being known."""
+    """The doubts about all that keeps a holder's peak from being known."""
 
     def describe(work: Work) -> Finding:
         message = f"No memory figure for {wording.who(attribution, work)}."
@@ -117,7 +145,9 @@ def _unmeasured(attribution: Attribution) -> Findings:
 
     lacking: dict[Work, None] = {}
     for attempt in attribution.attempts:
-        measured = {(it.work, it.context.device) for it in attempt.pieces if memory.figures(it.context, it)}
+        measured = {
+            (piece.work, piece.context.device) for piece in attempt.pieces if memory.figures(piece.context, piece)
+        }
         for piece in attempt.pieces:
             is_listed_too = piece.context.source == "libcuda" and (piece.work, piece.context.device) in measured
             if piece.work and not memory.figures(piece.context, piece) and not is_listed_too:
@@ -133,6 +163,7 @@ def _unmeasured(attribution: Attribution) -> Findings:
     detail="The finding says how many such processes fit on the card, and what one actor for them all would save.",
     no_subject=_NO_USE,
     causes=(_CONTEXT_EACH,),
+    harm="taken_memory",
 )
 def max_context_overhead(attribution: Attribution, limit: int) -> Judgement:
     def describe_unknown(piece: Piece) -> Finding:
@@ -144,13 +175,11 @@ def max_context_overhead(attribution: Attribution, limit: int) -> Judgement:
     for piece in sorted(attribution.pieces, key=lambda piece: piece.work is None):
         if (piece.work or piece.relation is Relation.UNRESERVED) and not piece.context.graphics:
             first.setdefault(id(piece.context), piece)
-    costly = defaultdict(list)
-    for piece in first.values():
-        if (piece.context.overhead or 0) > limit:
-            costly[piece.context.device].append(piece)
-    measured = {(it.context.process, it.context.device) for it in first.values() if it.context.overhead is not None}
-    unknown = [it for it in first.values() if (it.context.process, it.context.device) not in measured]
-    highest = max((piece.context.overhead or 0 for piece in first.values()), default=None)
+    contexts = [piece.context for piece in first.values()]
+    costly = collect((piece.context.device, piece) for piece in first.values() if (piece.context.overhead or 0) > limit)
+    measured = {(context.process, context.device) for context in contexts if context.overhead is not None}
+    unknown = [piece for piece in first.values() if (piece.context.process, piece.context.device) not in measured]
+    highest = max((context.overhead or 0 for context in contexts), default=None)
     return Judgement(
         failures=findings(costly.values(), lambda pieces: _overhead(attribution, pieces, limit)),
         doubts=doubts.at_any_time(attribution) + findings(unknown, describe_unknown),
@@ -159,18 +188,20 @@ def max_context_overhead(attribution: Attribution, limit: int) -> Judgement:
 
 
 def _overhead(attribution: Attribution, pieces: list[Piece], limit: int) -> Finding:
+    """The finding for the contexts on one device whose overhead is above the limit."""
     contexts = [piece.context for piece in pieces]
     worst = max(contexts, key=lambda context: context.overhead or 0)
     overhead = worst.overhead or 0
     size = max([overhead, *(size for _, size in worst.memory)])
     count = wording.counted(len({context.process for context in contexts}), "process", "processes")
     message = (
-        f"{count} on {wording.devices(attribution, [worst.device])} cost up to {format_size(overhead)} each beyond"
+        f"{count} on {wording.device(attribution, worst.device)} cost up to {format_size(overhead)} each beyond"
         f" {format_size(size - overhead)} of tensors, above {format_size(limit)}."
     )
-    if (card := attribution.devices.get(worst.device)) and card.memory:
-        message += f" {card.memory // size:,} such fit on its {format_size(card.memory)}."
-    together = peak((*within(it.start, it.end, it), it.overhead or 0) for it in contexts)
+    card_size = size_of(attribution, worst.device)
+    if card_size:
+        message += f" {card_size // size:,} such fit on its {format_size(card_size)}."
+    together = peak((*within(context.start, context.end, context), context.overhead or 0) for context in contexts)
     if together > overhead:
         message += f" One actor for them all would save {format_size(together - overhead)}."
     return finding(attribution, message, _CONTEXT_EACH, pieces=pieces, rows=_overhead_rows(attribution, pieces))
@@ -179,6 +210,6 @@ def _overhead(attribution: Attribution, pieces: list[Piece], limit: int) -> Find
 def _overhead_rows(attribution: Attribution, pieces: Iterable[Piece]) -> Iterator[Row]:
     for piece in pieces:
         device = attribution.label(piece.context.device)
-        for row in rows_of(attribution, [piece.work]) if piece.work else [bare_row(attribution, piece)]:
+        for row in rows_of(attribution, [piece.work]) if piece.work else rows_of(attribution, [], [piece]):
             if row.device == device:
                 yield row._replace(overhead=piece.context.overhead)

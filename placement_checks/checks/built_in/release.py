@@ -1,4 +1,7 @@
-"""The check that contexts end with their holders."""
+"""The check that a process lets go of its GPU when its trial, actor or task has ended.
+
+Ray hands the GPU to other work at that moment, so a context that lingers takes memory which Ray counts as free.
+"""
 
 from typing import NamedTuple
 
@@ -8,28 +11,33 @@ from placement_checks.attribution.spans import Span
 from placement_checks.attribution.tolerances import EXIT_GRACE, RELEASE_GRACE
 from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
-from placement_checks.checks.explain import causes
+from placement_checks.checks.explain.causes import define
+from placement_checks.checks.explain.remedies import ONE_CALL
+from placement_checks.checks.facts import is_drivers
 from placement_checks.checks.findings import Judgement, finding, findings
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Process
 
 _CAUSE_BY_KIND = {
-    "subprocess": "detached_child",
-    "task": causes.define(
-        "idle_worker", "The worker that ran a task stays alive for reuse, and keeps its context.", causes.ONE_CALL
+    "subprocess": define(
+        "detached_child",
+        "A child process was left running, and Ray has since counted its GPU as free.",
+        "End child processes, and wait for them, before the trial or actor ends.",
+        defies_short_script=True,
     ),
-    "actor": causes.define(
+    "task": define("idle_worker", "The worker that ran a task stays alive for reuse, and keeps its context.", ONE_CALL),
+    "actor": define(
         "lingering_actor",
         "An actor did not exit: it is detached, or its clean-up hangs.",
         "End it with ray.kill, and see that cleanup() and its threads return.",
     ),
 }
-_STUCK_EXIT = causes.define(
+_STUCK_EXIT = define(
     "stuck_exit",
     "The worker began to exit and did not finish. A thread, or an object that it still owns, can hold it.",
     "Let its threads end, and have it return values in place of references from ray.put.",
 )
-_FORK = causes.define(
+_FORK = define(
     "fork_keeps_card",
     "The worker is gone, but a process that it forked still has its device files open, and so keeps its context.",
     'End forked children before the worker ends, or start them with "spawn", as by a DataLoader\'s'
@@ -43,7 +51,9 @@ class _Leftover(NamedTuple):
     piece: Piece
     work: Work
     seconds: float
+    """For how long it had outlived its holder by its end."""
     grace: float
+    """For how long it may do so."""
 
 
 @declare(
@@ -58,6 +68,7 @@ class _Leftover(NamedTuple):
     " NVML lists of it after that is lingering too.",
     no_subject="No trial or actor was seen using a GPU.",
     causes=(*_CAUSE_BY_KIND.values(), _STUCK_EXIT, _FORK),
+    harm="crowded_card",
 )
 def released(attribution: Attribution) -> Judgement:
     def describe(leftover: _Leftover) -> Finding:
@@ -66,44 +77,60 @@ def released(attribution: Attribution) -> Judgement:
         held += f" its {work.holder.kind if work.holder else 'work'} ended"
         if seconds <= grace:
             return finding(attribution, f"{held}, when observation stopped.", "ended_too_soon", pieces=[piece])
-        if process := _dead_but_listed(attribution, piece):
+        process = _dead_but_listed(attribution, piece)
+        if process:
             forks = wording.some(wording.process(attribution, fork) for fork in process.kept_by)
             keeper = f"its fork, {forks}, keeps the card" if forks else "some process still has its device files"
             return finding(attribution, f"{held}. It is gone, but {keeper}.", _FORK, pieces=[piece])
         cause = _STUCK_EXIT if grace > RELEASE_GRACE else _CAUSE_BY_KIND[work.assignment.kind]
         return finding(attribution, f"{held}; the grace is {grace:g} s.", cause, pieces=[piece])
 
-    overdue: dict[tuple[int, float], _Leftover] = {}
-    unsettled, processes = [], set()
-    is_ongoing = attribution.evidence.outcome.kind == "ongoing"
-    for piece in attribution.pieces:
-        context, work, since = piece.context, piece.work, piece.holder_ended
-        if work is None or (work.holder is None and attribution.worker_of(work.assignment).kind == "driver"):
-            continue
-        processes.add(context.process)
-        if since is not None and piece.end - since > RELEASE_GRACE:
-            leftover = _Leftover(piece, work, piece.end - since, _grace(attribution, piece, since))
-            if leftover.seconds > leftover.grace and ongoing.is_settled(attribution, since + leftover.grace):
-                overdue[id(context), since] = leftover
-        if context.still_open and piece.end == context.end and (since is not None or not is_ongoing):
-            unsettled.append(_Leftover(piece, work, 0 if since is None else piece.end - since, EXIT_GRACE))
+    # The driver has no end to outlive.
+    judged = [
+        (piece, piece.work)
+        for piece in attribution.pieces
+        if piece.work and (piece.holder or not is_drivers(attribution, piece.work))
+    ]
+    processes = {piece.context.process for piece, _ in judged}
     if not processes and not any(attempt.workers for attempt in attribution.attempts):
         return Judgement()
-    with_grace = (
-        Span(it.start, it.kept_until + RELEASE_GRACE) for it in attribution.attempts if it.workers or it.pieces
-    )
-    if overdue and (lost := doubts.of_missing_work(attribution, ["unrecorded"])):  # as the word of its end may be
+    is_running = attribution.evidence.outcome.kind == "ongoing"
+    overdue, unsettled = _leftovers(attribution, judged, is_running)
+    lost = doubts.of_lost_events(attribution)
+    if overdue and lost:  # an event that would excuse the context may be among them
         return Judgement(doubts=lost)
+    with_grace = (
+        Span(attempt.start, attempt.kept_until + RELEASE_GRACE)
+        for attempt in attribution.attempts
+        if attempt.workers or attempt.pieces
+    )
     proven = f"{wording.counted(len(processes), 'process', 'processes')} left the GPUs in time."
     return Judgement(
-        failures=findings(overdue.values(), describe),
+        failures=findings(overdue, describe),
         doubts=doubts.cut_short(attribution) + findings(unsettled, describe) + doubts.during(attribution, with_grace),
-        proven=("No finished work kept a context." if is_ongoing else proven) if processes else None,
+        proven=("No finished work kept a context." if is_running else proven) if processes else None,
     )
+
+
+def _leftovers(
+    attribution: Attribution, judged: list[tuple[Piece, Work]], is_running: bool
+) -> tuple[list[_Leftover], list[_Leftover]]:
+    """The pieces that outlasted their grace, and those whose context was still open when observation stopped."""
+    overdue, unsettled = {}, []
+    for piece, work in judged:
+        context, since = piece.context, piece.holder_ended
+        seconds = 0 if since is None else piece.end - since
+        if since is not None and seconds > RELEASE_GRACE:
+            grace = _grace(attribution, piece, since)
+            if seconds > grace and ongoing.is_settled(attribution, since + grace):
+                overdue[id(context), since] = _Leftover(piece, work, seconds, grace)  # the last piece stands for all
+        if context.still_open and piece.end == context.end and (since is not None or not is_running):
+            unsettled.append(_Leftover(piece, work, seconds, EXIT_GRACE))
+    return list(overdue.values()), unsettled
 
 
 def _grace(attribution: Attribution, piece: Piece, holder_ended: float) -> float:
-    """A slow exit is not a leak, but a row that outlasts the exit is."""
+    """For how long the piece may outlive its holder. A slow exit is no leak, but a context that outlasts it is."""
     if _dead_but_listed(attribution, piece):
         return RELEASE_GRACE
     process = attribution.processes.get(piece.context.process)

@@ -1,6 +1,10 @@
-"""Checks on who had a device at the same time."""
+"""The checks on who had a device at the same time.
 
-from collections import defaultdict
+Both turn what each worker had of a device into weighted claims, and look for crowds: spans in which the claims on one
+device weigh more than it can bear. `distinct_devices` counts every sign that a worker was there, whereas
+`within_capacity` counts only the shares that Ray assigned.
+"""
+
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,15 +15,26 @@ from placement_checks.attribution.spans import Span, Timeline, crowds, edges, ov
 from placement_checks.attribution.tolerances import RELEASE_GRACE
 from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
-from placement_checks.checks.explain import causes, diagnosis
-from placement_checks.checks.explain.causes import DISPLACED, OVERBOOKED
-from placement_checks.checks.findings import MOST_ROWS, NOTHING, Findings, Judgement, finding, findings, names_of, one
-from placement_checks.checks.result import Finding, Place
+from placement_checks.checks.explain import displacement
+from placement_checks.checks.explain.causes import define, of_family
+from placement_checks.checks.facts import collect, pieces_on
+from placement_checks.checks.findings import (
+    MOST_ROWS,
+    NOTHING,
+    Findings,
+    Judgement,
+    finding,
+    findings,
+    names_of,
+    one,
+    place,
+)
+from placement_checks.checks.result import UNDECIDED, Finding, Place
 from placement_checks.evidence.model import DeviceId
 
 _EXCLUSIVE = 2**40
 """The weight of a whole-GPU worker against 1 for any other: it leaves no room, and no number of others fills it."""
-_OTHER_JOB = causes.define(
+_OTHER_JOB = define(
     "other_job_on_card",
     "A worker of another job on the cluster was on a card that Ray had reserved whole for this one.",
     "Run `placement-checks inspect` to see whose it is. That job must reserve what it uses, and let its workers exit.",
@@ -32,6 +47,7 @@ class _DeviceClaim(NamedTuple):
     start: float
     end: float
     owner: Hashable
+    """Claims of one owner count once, however they overlap."""
     weight: int
     device: DeviceId
     work: Work
@@ -40,15 +56,12 @@ class _DeviceClaim(NamedTuple):
 class _Crowd(NamedTuple):
     """The claims on one device while they add up to too much."""
 
+    device: DeviceId
     span: Span
     claims: list[_DeviceClaim]
 
-    @property
-    def device(self) -> DeviceId:
-        return self.claims[0].device
-
     def place(self, attribution: Attribution) -> Place:
-        return Place(attribution.label(self.device), *self.span, collision=True)
+        return place(attribution, self.device, self.span, collision=True)
 
 
 @declare(
@@ -62,15 +75,21 @@ class _Crowd(NamedTuple):
     " and each was seen using a device: masks alone can fail it, never pass it. Another job's worker on a card"
     " that is reserved whole fails it too, unless that worker was only leaving.",
     no_subject="No holder of a whole GPU overlapped another that reserved a GPU.",
-    causes=(*OVERBOOKED, *DISPLACED, _OTHER_JOB),
+    causes=(*of_family("overbooking"), *of_family("displacement"), _OTHER_JOB),
+    harm="crowded_card",
 )
 def distinct_devices(attribution: Attribution) -> Judgement:
     reserving = [work for work in attribution.work if work.assignment.reserved > 0]
     collisions = _crowds((claim for work in reserving for claim in _claims(attribution, work)), _EXCLUSIVE)
-    if failures := findings(collisions, lambda crowd: _collision(attribution, crowd)) + _other_jobs(attribution):
-        return Judgement(failures=failures)
+    failures = findings(collisions, lambda crowd: _collision(attribution, crowd)) + _other_jobs(attribution)
+    return Judgement(failures=failures) if failures else _proof_of_distinct_devices(attribution, reserving)
+
+
+def _proof_of_distinct_devices(attribution: Attribution, reserving: list[Work]) -> Judgement:
+    """Judges a run without collisions, which passes only if two holders were seen using GPUs at the same time."""
     held = [work for work in attribution.workers if work.holder]
-    if (pair := _side_by_side(held)) is None:
+    pair = _side_by_side(held)
+    if pair is None:
         lacking = "no_overlap" if attribution.workers else "no_subject"
         return Judgement(doubts=doubts.of_missing_work(attribution), lacking=lacking)
     in_use = {
@@ -95,7 +114,7 @@ def distinct_devices(attribution: Attribution) -> Judgement:
 
 
 def _other_jobs(attribution: Attribution) -> Findings:
-    """The workers of other jobs that were on a card while this job had it whole."""
+    """Finds the workers of other jobs that were on a card while this job had it whole."""
 
     def is_of_other_job(piece: Piece) -> bool:
         process = attribution.processes.get(piece.context.process)
@@ -114,12 +133,12 @@ def _other_jobs(attribution: Attribution) -> Findings:
         piece, work = intrusion
         intruder, where = wording.process(attribution, piece.context.process), wording.used(attribution, [piece])
         message = f"{intruder}, of another job, used {where} while {wording.who(attribution, work)} had it whole."
-        place = Place(attribution.label(piece.context.device), *within(piece.start, piece.end, work), collision=True)
-        found = finding(attribution, message, _OTHER_JOB, [work], pieces=[piece], places=[place])
+        meeting = place(attribution, piece.context.device, within(piece.start, piece.end, work), collision=True)
+        found = finding(attribution, message, _OTHER_JOB, [work], pieces=[piece], places=[meeting])
         return replace(found, parties=frozenset([names_of(attribution, work)]))
 
     pieces = list(filter(is_of_other_job, attribution.related[Relation.TENANT]))
-    if not pieces or attribution.evidence.first_format < 3:
+    if not pieces or attribution.evidence.keeps_older_rules:
         return NOTHING
     whole = Timeline(work for work in attribution.workers if work.assignment.reserved >= 1)
     meetings = ((piece, work) for piece in pieces for work in whole.touching(piece.start, piece.end))
@@ -127,6 +146,7 @@ def _other_jobs(attribution: Attribution) -> Findings:
 
 
 def _claims(attribution: Attribution, work: Work) -> Iterator[_DeviceClaim]:
+    """Every sign that a device was this work's: its assignment, a mask that names few cards, or a context."""
     assignment = work.assignment
     weight = _EXCLUSIVE if assignment.reserved >= 1 else 1
     # A task does not collide with what an earlier task of its process left running.
@@ -145,14 +165,13 @@ def _claims(attribution: Attribution, work: Work) -> Iterator[_DeviceClaim]:
 
 
 def _crowds(claims: Iterable[_DeviceClaim], limit: int) -> list[_Crowd]:
-    by_device = defaultdict(list)
-    for claim in claims:
-        by_device[claim.device].append(claim)
-    return [_Crowd(*crowd) for on_device in by_device.values() for crowd in crowds(on_device, limit)]
+    by_device = collect((claim.device, claim) for claim in claims)
+    return [_Crowd(device, *crowd) for device, there in by_device.items() for crowd in crowds(there, limit)]
 
 
 def _side_by_side(workers: Sequence[Work]) -> tuple[Work, Work] | None:
     """Two workers of different holders that overlap, of which at least one reserved whole GPUs."""
+    # The workers that are running at this point of the sweep, by holder and position.
     everyone: dict[str, dict[int, Work]] = {}
     whole: dict[str, dict[int, Work]] = {}
     for begins, position in edges(workers):
@@ -166,7 +185,9 @@ def _side_by_side(workers: Sequence[Work]) -> tuple[Work, Work] | None:
         for group in (everyone, whole) if is_whole else (everyone,):
             if begins:
                 group.setdefault(holder, {})[position] = work
-            elif group[holder].pop(position) and not group[holder]:
+            elif len(group[holder]) > 1:
+                del group[holder][position]
+            else:
                 del group[holder]
     return None
 
@@ -175,18 +196,16 @@ def _collision(attribution: Attribution, crowd: _Crowd) -> Finding:
     device, places = crowd.device, [crowd.place(attribution)]
     sharers = list(dict.fromkeys(claim.work for claim in crowd.claims))
     strays = [work for work in sharers if device not in work.assignment.assigned]
-    names = wording.some((wording.who(attribution, work) for work in sharers), most=2)
-    where = wording.devices(attribution, [device])
+    names = wording.workers(attribution, sharers)
+    where = wording.device(attribution, device)
     if not strays:
         message = f"{names} had {where} at once, and Ray assigned it to each."
         return finding(attribution, message, _overbooking(attribution, crowd), sharers, places=places)
     fitting = {
-        cause
-        for work in strays[:MOST_ROWS]
-        for cause in diagnosis.of_displacement(attribution, work, device) or ["undecided"]
+        cause for work in strays[:MOST_ROWS] for cause in displacement.of_work(attribution, work, device) or [UNDECIDED]
     }
     stray, assignment = strays[0], strays[0].assignment
-    pieces = [piece for piece in stray.pieces if piece.is_at_work and piece.context.device == device]
+    pieces = [piece for piece in pieces_on(device, stray.pieces) if piece.is_at_work]
     sign = f"it used {wording.used(attribution, pieces)}" if pieces else f"its mask named {where}"
     is_known = assignment.id not in attribution.unresolved
     given = wording.devices(attribution, assignment.assigned) if is_known else "unknown GPUs"
@@ -196,11 +215,14 @@ def _collision(attribution: Attribution, crowd: _Crowd) -> Finding:
 
 
 def _overbooking(attribution: Attribution, crowd: _Crowd) -> set[str]:
-    """Judged at the crowd's first moment, since workers that follow each other share a slot rightly."""
+    """Why Ray assigned the device to all of a crowd.
+
+    It is judged at the crowd's first moment, since workers that follow each other share a slot rightly.
+    """
     first = {claim.owner: claim.work for claim in crowd.claims if claim.start <= crowd.span.start}.values()
     if min(min(work.end, attribution.worker_of(work.assignment).end) for work in first) <= crowd.span.start:
         return {"detached_child"}  # only a subprocess can hold a device for a worker that has ended
-    return diagnosis.of_overbooking(first)
+    return displacement.of_overbooking(first)
 
 
 @declare(
@@ -211,14 +233,15 @@ def _overbooking(attribution: Attribution, crowd: _Crowd) -> set[str]:
     fails="the shares of one device add up to more than 1",
     detail="It judges Ray's assignments alone, and allows for Ray rounding each share to 1/10,000.",
     no_subject="No worker was assigned a GPU.",
-    causes=OVERBOOKED,
+    causes=of_family("overbooking"),
+    harm="crowded_card",
 )
 def within_capacity(attribution: Attribution) -> Judgement:
     def describe(crowd: _Crowd) -> Finding:
         sharers = [claim.work for claim in crowd.claims]
         total = peak((work.start, work.end, work.share) for work in sharers) / WHOLE
-        names = wording.some((wording.who(attribution, work) for work in sharers), most=2)
-        message = f"The shares of {wording.devices(attribution, [crowd.device])} add up to {total:.5g}: {names}."
+        names = wording.workers(attribution, sharers)
+        message = f"The shares of {wording.device(attribution, crowd.device)} add up to {total:.5g}: {names}."
         fitting = _overbooking(attribution, crowd)
         return finding(attribution, message, fitting, sharers, places=[crowd.place(attribution)])
 

@@ -1,1 +1,8 @@
-"""Explains a finding: its cause, the remedy that fits, the line to blame, and advice. No verdict rests on any of it."""
+"""Explains what the checks find: why it happened, what to do about it, and which line of source did it.
+
+- `causes` says what a cause is, and keeps all of them.
+- `displacement` diagnoses a process that is on the wrong card, and `errors` an error that work raised.
+- `setting` gathers the circumstances that decide which remedy can work, and `remedies` words the usual steps for them.
+- `blame` finds the lines of source, and `exhaustion` who held a card when its memory ran out.
+- `fractions` advises which share of a GPU to ask for.
+"""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from placement_checks.checks.explain.diagnosis import of_error_text
+from placement_checks.checks.explain.errors import of_error_text
 from tests.questions import answers
 from tests.unit.records import OWN, Run, card, overwritten_mask, reading
 

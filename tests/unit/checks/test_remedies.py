@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from placement_checks.checks.explain.diagnosis import of_error_text
+from placement_checks.checks.explain.errors import of_error_text
 from placement_checks.checks.judge import judge
 from placement_checks.evidence.model import Outcome
 from tests.unit.records import Run, card, reading

@@ -113,6 +113,7 @@ def test_holders_with_one_error_share_a_finding_that_quotes_it():
         run.trial(name, [index], holder=failing("Traceback:\n  x()\nValueError: no such env\n"))
     assert run.check("completed").message == "a, b and 2 more failed: ValueError: no such env."
     assert run.causes() == {"workload_error"}
+    assert [found.error for found in run.check("completed").findings] == ["ValueError: no such env"]
 
 
 @pytest.mark.parametrize(

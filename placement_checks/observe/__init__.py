@@ -6,5 +6,6 @@
 - `assemble`: turns a journal into evidence.
 - `survey`: one look at a host from outside, for `inspection`, which has neither a probe nor a journal.
 - `builders`: makes the parts of the evidence that assembly and inspection have in common.
-- `procfs`: reads /proc, and names a process in a way that survives the reuse of its PID.
+- `procfs`: reads /proc.
+- `ids`: makes the names of processes and devices, and takes them apart.
 """

@@ -39,21 +39,6 @@ _BATCH_BYTES = 2**18
 _LOST = "a process could not write down what it saw, as when the temporary disk is full or no descriptor is free"
 
 
-class _Numbering:
-    """Numbers the lines of one writer from 0. In a fork it is another writer. It takes no lock."""
-
-    def __init__(self) -> None:
-        self._writers: dict[int, Iterator[tuple[str, int]]] = {}
-        """By PID: a name that no other writer has, with each of the numbers to come."""
-
-    def to_come(self) -> Iterator[tuple[str, int]]:
-        """Returns the iterator from which each line takes its writer's name and its number."""
-        pid = os.getpid()
-        if pid not in self._writers:  # another thread may be quicker
-            self._writers.setdefault(pid, zip(itertools.repeat(os.urandom(5).hex()), itertools.count()))
-        return self._writers[pid]
-
-
 class Journal:
     """A handle on a run's journal, for appending to it and for reading on from where this handle last stopped.
 
@@ -70,7 +55,8 @@ class Journal:
         self._read_up_to = 0
         self._is_damaged = False
         self._has_told_of_loss = False
-        self._numbering = _Numbering()
+        self._serials_by_pid: dict[int, Iterator[tuple[str, int]]] = {}
+        """By PID, because in a fork this handle is another writer."""
         self.has_been_used = False
         """Whether this writer has tried the file. On a cluster's young node, its events are held back at first."""
         self.is_over = False
@@ -118,7 +104,7 @@ class Journal:
             if SERIAL not in event.__dict__:  # a relayed event has its first writer's
                 # As late as can be: a number that is taken by a thread which is then killed looks like a lost line.
                 if not serial:
-                    serial.extend(itertools.islice(self._numbering.to_come(), 1))
+                    serial.extend(itertools.islice(self._serials(), 1))
                 text = f'{text}, "{SERIAL}": ["{serial[0][0]}", {serial[0][1]}]'
             line = f"{text}}}\n".encode()
             if not written:
@@ -128,6 +114,13 @@ class Journal:
                 os.close(opened[0])
         if not written[0]:
             raise OSError("short write")
+
+    def _serials(self) -> Iterator[tuple[str, int]]:
+        """Returns the serials of this writer's coming lines: a name that no other writer has, and a number from 0."""
+        pid = os.getpid()
+        if pid not in self._serials_by_pid:  # another thread may be quicker, and no lock is taken
+            self._serials_by_pid.setdefault(pid, zip(itertools.repeat(os.urandom(5).hex()), itertools.count()))
+        return self._serials_by_pid[pid]
 
     def _unclosed_json(self, event: JournalEvent) -> str:
         """Returns the event as JSON without the last brace, so that the serial can follow.

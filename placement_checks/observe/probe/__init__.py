@@ -13,7 +13,7 @@ The process's own state:
 - `native_libraries`: tells whether code other than torch's can reach the GPUs.
 - `turns`: the probe's lock, which cannot deadlock with the job.
 
-The parts that hook other people's functions. Each is given the `Probe`, which imports none of them:
+The parts that hook other people's functions. They call the `Probe`, which imports none of them:
 
 - `torch_probe`: torch's start of CUDA, and the calls that bear on reading its allocator.
 - `call_probe`: which line wrote the mask or opened a context. It uses `stepping` and `stacks`.

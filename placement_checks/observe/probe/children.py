@@ -4,7 +4,8 @@ A child finds the probe through `PYTHONPATH` and the run's variables. A job that
 lose it, so the hooks here put the start-up folder back in front. Some Pythons are still out of reach, such as
 `python -I`. Each of those is journalled as `Unprobed`, since it could use a GPU without saying so.
 
-The sampler finds the Pythons that no command line shows, and uses this module's tests of a command for that.
+The sampler finds the Pythons that no command line shows, and uses this module's tests of a command for that. So
+that it starts quickly, this module imports no other part of the probe.
 """
 
 import os
@@ -15,9 +16,7 @@ from typing import Any
 from placement_checks import startup
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.events import Unprobed
-from placement_checks.observe.journal.journal import now
-from placement_checks.observe.probe.call_probe import CallProbe
-from placement_checks.observe.probe.probe import Probe
+from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.startup.import_hooks import when_imported
 from placement_checks.startup.wrapping import around, around_os, observe
 
@@ -62,18 +61,22 @@ def misses_probe(command: Sequence[str], environment: Mapping[str, str]) -> bool
     return False
 
 
-def install(probe: Probe, calls: CallProbe) -> None:
-    """Hooks each way in which Python starts a program."""
+def install(journal: Journal, on_launch: Callable[..., None], before_exec: Callable[[], None]) -> None:
+    """Hooks each way in which Python starts a program.
+
+    `on_launch` is given each program's command, its environment and the time. `before_exec` is called when this
+    process is about to become another program.
+    """
 
     def note_launch(words: Sequence[Any], variables: _Variables, pid: int | None, since: float) -> None:
         """Journals a program that was started. `variables` is None if it inherits the process's own."""
         inherited = {**os.environ, _PYTHONPATH: _with_probe(os.environ.get(_PYTHONPATH, ""))}
         environment = inherited if variables is None else decoded_variables(variables)
         decoded = list(map(os.fsdecode, words))
-        calls.launched(decoded, environment, since)
+        on_launch(decoded, environment, since)
         name = None if is_observer(decoded) else unprobed_python(decoded, environment)
         if name:
-            probe.journal.write(Unprobed(process=procfs.key(pid) if pid else None, name=name, since=since))
+            journal.write(Unprobed(process=procfs.key(pid) if pid else None, name=name, since=since))
 
     def note_popen(child: Any, command: Any, keywords: dict[str, Any], since: float) -> None:
         words = [command] if isinstance(command, _TEXT) else list(command)
@@ -98,7 +101,7 @@ def install(probe: Probe, calls: CallProbe) -> None:
         env = _kept_probed(env)
         if isinstance(path, int) or os.access(path, os.X_OK):  # `execvp` tries each folder of the search path
             # Beforehand, since an exec that succeeds does not return.
-            probe.ending()
+            before_exec()
             observe(
                 "os.execv",
                 lambda: note_launch([str(path) if isinstance(path, int) else path, *argv[1:]], env, os.getpid(), now()),

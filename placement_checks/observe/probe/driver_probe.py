@@ -80,9 +80,8 @@ class DriverProbe:
         self._is_reader_lost = False
         """Whether the thread has ended or has once failed to answer. The script is then not kept waiting again."""
         tables = Tables()
-        self._write(
-            lambda: self._node_events(tables)
-        )  # now, so that even a node which dies at once is known to have lived
+        # Before the reader starts, so that even a node which dies at once is known to have lived.
+        self._write(lambda: self._node_events(tables))
         # From here on only this thread reads, as a read can block for a minute if the cluster has gone.
         _thread.start_new_thread(observe, ("Ray's tables", self._read_until_closed, tables))
         # Later than Ray's own handler, so that it runs first. It stays registered, and does nothing after `close`.
@@ -92,7 +91,7 @@ class DriverProbe:
         """Called for each task or actor that the script asks for. The drop of a `handle` will be journalled."""
         self._has_left = False  # the script's own exit handlers may ask for more
         if handle is not None:
-            # Not at the exit, when every handle goes.
+            # The finalizer must not run at the exit, where Python would call it for handles that are still held.
             weakref.finalize(handle, observe, "a dropped handle", self._dropped, work).atexit = False
 
     def catch_up(self) -> None:

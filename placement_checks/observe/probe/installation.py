@@ -22,7 +22,7 @@ def install(run_folder: str) -> Probe:
     _hook_ctypes(probe)
     _hook_variables(calls, secrets)
     torch_probe.install(probe)
-    children.install(probe, calls)
+    children.install(probe.journal, calls.launched, probe.ending)
     pools.install(probe)
     call_probe.install(calls)
     # Each under its own guard, so that secrets are learnt even if the hooks on Ray cannot be installed.

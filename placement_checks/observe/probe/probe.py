@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING
 
 from placement_checks import startup
 from placement_checks.gpu.masks import MASK, ORDER
-from placement_checks.observe import procfs
+from placement_checks.observe import ids, procfs
 from placement_checks.observe.journal.events import (
     CREATION_SECONDS,
     Allocated,
@@ -109,8 +109,9 @@ class Probe:
     def _begin(self) -> None:
         """Sets all the state that a fork must not inherit, and journals the process's start."""
         self.lock = Turns()
-        key = procfs.key(os.getpid())
-        self.process = key or f"{os.getpid()}/0"
+        pid = os.getpid()
+        key = procfs.key(pid)
+        self.process = key or ids.nameless(pid)
         """The process's name in the journal."""
         if key is None:
             self.fault("a process could not read /proc, as when no descriptor is free")
@@ -135,7 +136,7 @@ class Probe:
         self.journal.write(
             Started(
                 process=self.process,
-                name=procfs.name(os.getpid()),
+                name=procfs.name(pid),
                 worker=self.worker,
                 mask=os.environ.get(MASK),
                 order=os.environ.get(ORDER),

@@ -118,10 +118,6 @@ class Scenario(Section):
         return Timeline(self.actors or {}, self.placement_groups, self.steps)
 
     @property
-    def history(self) -> Timeline:
-        return self.timeline
-
-    @property
     def devices(self) -> tuple[CardRequest, ...]:
         """Its `gpus` as Ray counts them, where each MIG instance is one."""
         return devices_of(self.gpus)

@@ -46,12 +46,6 @@ def events(text: str) -> Iterator[Any]:
         raise UnreadableError(Position(1, 1), f"invalid YAML: {' '.join(str(error).split())}") from None
 
 
-def dump(document: dict[str, Any]) -> str:
-    from placement_checks.scenario import writing
-
-    return writing.dump(document)
-
-
 def position_of(mark: Any) -> Position:
     return Position(mark.line + 1, mark.column + 1)
 

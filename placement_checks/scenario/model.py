@@ -35,7 +35,7 @@ from placement_checks.scenario.sections.nodes import NodeSpec, cards_by_host
 from placement_checks.scenario.sections.quirks import QuirkSpec, WrittenQuirks
 from placement_checks.scenario.sections.schedulers import SchedulerSpec
 from placement_checks.scenario.sections.script import ScriptSpec
-from placement_checks.scenario.sections.steps import Step, Timeline
+from placement_checks.scenario.sections.steps import Step, StepTimeline
 from placement_checks.scenario.sections.tune import TuneSpec
 from placement_checks.scenario.sections.waivers import names_of_nothing
 from placement_checks.scenario.values.data import as_json
@@ -113,9 +113,9 @@ class Scenario(Section):
         return next(key for key in WORKLOADS if getattr(self, key))
 
     @property
-    def timeline(self) -> Timeline:
+    def timeline(self) -> StepTimeline:
         """All that is to happen to its actors and placement groups, in order. Each use works it out afresh."""
-        return Timeline(self.actors or {}, self.placement_groups, self.steps)
+        return StepTimeline(self.actors or {}, self.placement_groups, self.steps)
 
     @property
     def devices(self) -> tuple[CardRequest, ...]:

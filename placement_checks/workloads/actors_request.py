@@ -11,14 +11,14 @@ from typing import NamedTuple, TypeVar
 from placement_checks.plan.model import Demand, Group, Request, Stage
 from placement_checks.scenario.sections.actors import WorkSpec
 from placement_checks.scenario.sections.groups import GroupSpec
-from placement_checks.scenario.sections.steps import Move, Timeline
+from placement_checks.scenario.sections.steps import Move, StepTimeline
 
 _Spec = TypeVar("_Spec", bound=WorkSpec)
 _Aim = tuple[str, int | None]
 """An actor's name, and the bundle that it is aimed at, if any."""
 
 
-class _Work(NamedTuple):
+class _AlikeWork(NamedTuple):
     """Some actors or tasks that are alike, and the index of the bundle that they are aimed at, if any."""
 
     label: str
@@ -32,7 +32,7 @@ def with_cpus_settled(spec: _Spec, groups: Mapping[str, GroupSpec]) -> _Spec:
     return spec.model_copy(update={"num_cpus": 0}) if spec.lacks_cpus(groups) else spec
 
 
-def request_of(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Request:
+def request_of(timeline: StepTimeline, specs: Mapping[str, WorkSpec]) -> Request:
     """Returns the request. `specs` are the actors', with their CPUs settled and with what their classes declare."""
     demands = [_group_demand(name, timeline) for name in timeline.groups]
     demands += [Demand(name, (spec.bundle,), spec.count) for name, spec in specs.items()]
@@ -46,7 +46,7 @@ def request_of(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Request:
     return Request(demands, all_at_once=True, stages=tuple(_stages(timeline, specs)))
 
 
-def _stages(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
+def _stages(timeline: StepTimeline, specs: Mapping[str, WorkSpec]) -> Iterator[Stage]:
     """Yields what must fit together whenever the run waits. Work not waited for may get its room from a later step."""
     # Moves that take all the actors of a name share their tuple, which is then counted only once.
     aims_by_tuple: dict[int, Counter[_Aim]] = {}
@@ -61,7 +61,7 @@ def _stages(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Iterator[Stage
 
     up: Counter[_Aim] = Counter()
     groups: list[str] = []
-    tasks: list[_Work] = []
+    tasks: list[_AlikeWork] = []
     has_grown = False
     for move in timeline.moves:
         if move.verb in ("create", "start"):
@@ -75,7 +75,7 @@ def _stages(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Iterator[Stage
         elif move.tasks:
             tasks += _single_tasks(_tasks_label(move), move.tasks, timeline)
         if (move.wait or move is timeline.moves[-1]) and (has_grown or tasks):
-            actors = [_Work(name, specs[name], index, count) for (name, index), count in up.items()]
+            actors = [_AlikeWork(name, specs[name], index, count) for (name, index), count in up.items()]
             # Tasks take turns, so only one at a time must fit beside the actors.
             for work in [[*actors, task] for task in tasks] or [actors]:
                 yield _stage(move.step, groups, work, timeline)
@@ -83,15 +83,15 @@ def _stages(timeline: Timeline, specs: Mapping[str, WorkSpec]) -> Iterator[Stage
     yield Stage(None, (), ())  # so that there is always one
 
 
-def _single_tasks(label: str, spec: WorkSpec, timeline: Timeline) -> list[_Work]:
+def _single_tasks(label: str, spec: WorkSpec, timeline: StepTimeline) -> list[_AlikeWork]:
     """Returns one of a step's tasks for each bundle that they are aimed at, or a single one if Ray chooses."""
     spec = with_cpus_settled(spec, timeline.groups)
     bundles = len(timeline.groups[spec.group].bundles) if spec.group else 1
     indices = dict.fromkeys(spec.index_of(number, timeline.groups) for number in range(min(spec.count, bundles)))
-    return [_Work(label, spec, index, 1) for index in indices]
+    return [_AlikeWork(label, spec, index, 1) for index in indices]
 
 
-def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], timeline: Timeline) -> Stage:
+def _stage(step: int | None, groups: Sequence[str], work: Sequence[_AlikeWork], timeline: StepTimeline) -> Stage:
     def members(group: str | None) -> tuple[tuple[Demand, int | None], ...]:
         return tuple(
             (Demand(label, (spec.bundle,), count), index) for label, spec, index, count in work if spec.group == group
@@ -101,7 +101,7 @@ def _stage(step: int | None, groups: Sequence[str], work: Sequence[_Work], timel
     return Stage(step, tuple(demand for demand, _ in members(None)), made)
 
 
-def _group_demand(name: str, timeline: Timeline) -> Demand:
+def _group_demand(name: str, timeline: StepTimeline) -> Demand:
     return Demand(f"placement group {name}", tuple(timeline.groups[name].bundles), 1)
 
 

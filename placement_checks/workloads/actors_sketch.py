@@ -11,7 +11,7 @@ from typing import Any
 
 from placement_checks.scenario.sections.actors import WorkSpec
 from placement_checks.scenario.sections.groups import EACH
-from placement_checks.scenario.sections.steps import Move, NumberedActor, Timeline
+from placement_checks.scenario.sections.steps import Move, NumberedActor, StepTimeline
 from placement_checks.workloads.actors_request import with_cpus_settled
 from placement_checks.workloads.sketch import (
     PATIENCE,
@@ -41,7 +41,7 @@ _LOOK = "seen = {name: ray.get(worker.report.remote()) for name, worker in worke
 _ENDINGS = {"kill", "restart", "remove"}
 
 
-def sketch(timeline: Timeline, question: Question, look: str) -> Sketch:
+def sketch(timeline: StepTimeline, question: Question, look: str) -> Sketch:
     """Returns the sketch, as `Workload.sketch` describes it. Raises `CannotSketch`."""
     if question is Question.RESERVED:
         raise CannotSketch("Ray's public API does not say what it reserved for an actor")
@@ -51,7 +51,7 @@ def sketch(timeline: Timeline, question: Question, look: str) -> Sketch:
 class _Writer:
     """The writer of one sketch, on which `sketch` is called once. Most of its methods return pieces of source."""
 
-    def __init__(self, timeline: Timeline, question: Question) -> None:
+    def __init__(self, timeline: StepTimeline, question: Question) -> None:
         self._timeline, self._question = timeline, question
         self._verbs = {move.verb for move in timeline.moves}
         self._draft = Sketch(keys=("actors", "placement_groups", "steps"))

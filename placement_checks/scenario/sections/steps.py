@@ -1,8 +1,8 @@
 """Reads `steps:`, the order in which the actors and placement groups of a scenario come and go.
 
-A `Step` is what the user wrote. The `Timeline` plays the steps through without Ray, refuses those that are impossible,
-and turns each into a `Move` that says exactly which actors it affects. The workload that runs the actors, its planning,
-its bug reports and `hunt` all follow those moves.
+A `Step` is what the user wrote. The `StepTimeline` plays the steps through without Ray, refuses those that are
+impossible, and turns each into a `Move` that says exactly which actors it affects. The workload that runs the actors,
+its planning, its bug reports and `hunt` all follow those moves.
 """
 
 import itertools
@@ -88,7 +88,7 @@ class Move:
     wait: bool = True
 
 
-class Timeline:
+class StepTimeline:
     """All that is to happen in a scenario of actors, as `moves` in order.
 
     `Scenario.timeline` makes one. The constructor plays all the steps through, and keeps track of which actors are up

@@ -33,8 +33,11 @@ from placement_checks.run.cluster.surroundings import check_reachable
 _Answer = TypeVar("_Answer")
 _FIRST_PATIENCE, _PATIENCE = 60.0, 5.0  # without persistence mode, NVML is slow to start
 _SURVEY_MODULES = (
-    *("errors", "startup", "startup.wrapping", "observe", "observe.ids", "observe.procfs", "observe.survey", "gpu"),
+    "errors",
     "ray_internals.conventions",
+    *("startup", "startup.programs", "startup.wrapping"),
+    *("observe", "observe.ids", "observe.procfs", "observe.survey"),
+    "gpu",
     *(f"gpu.{name}" for name in ("inventory", "libcuda", "loader", "masks", "nvml", "rows", "throwaway")),
 )
 """All of this package that `observe/survey.py` imports."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from placement_checks.attribution.tolerances import RELEASE_GRACE
+from placement_checks.attribution.tolerances import LONGEST_PAUSE
 from placement_checks.evidence.model import Context, DeviceId, Evidence, Gap, Process, ProcessId
 from placement_checks.inspection.assignments import Assignments, Trial, TrialSign
 from placement_checks.inspection.cluster import Look, NodeLook
@@ -26,8 +26,6 @@ _Place = tuple[ProcessId, DeviceId]
 
 _LOOKS_TO_MATCH = 3
 """A busy worker that so many looks in a row find between two tasks has tasks too short to be judged."""
-_LONGEST_PAUSE = RELEASE_GRACE / 2
-"""After a longer time between two looks, nothing says for how long a context has been without work."""
 
 
 @dataclass(slots=True)
@@ -183,7 +181,7 @@ class LookRecorder:
 
         Those on a card that could not be read stay open.
         """
-        self._is_after_pause = self._start - self._previous_end > _LONGEST_PAUSE
+        self._is_after_pause = self._start - self._previous_end > LONGEST_PAUSE
         unread = self._hosts.present - {device for container in containers for device in container.rows}
         for place in [place for place in self._open if only is None or place[0] in only]:
             if place[1] not in unread and (place not in listed or self._is_after_pause):

@@ -134,7 +134,7 @@ class Sampler:
             self._journal.write(MpsServer(process=server))
 
     def _update_rows(self, card: _DeviceState, asked_at: float) -> None:
-        """Writes `RowGone` for each row that has left the device's lists, and `RowListed` for each new or changed one."""
+        """Writes `RowGone` for each row that has left the lists, and `RowListed` for each new or changed one."""
         listed = card.computing | card.drawing
         card.processes = {listed_id: card.processes.get(listed_id) or self._identify(listed_id) for listed_id in listed}
         rows = {

@@ -73,6 +73,6 @@ def _causes(check: CheckResult) -> list[tuple[str, str]]:
     Without the words, the error of a key that was cut would pass for the original one.
     """
     return [
-        (finding.cause, finding.message.partition(": ")[2] if catalogue.cause(finding.cause).is_catch_all else "")
+        (finding.cause, finding.error if catalogue.cause(finding.cause).is_catch_all else "")
         for finding in check.findings
     ] or [(UNDECIDED, "")]

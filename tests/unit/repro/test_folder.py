@@ -327,3 +327,14 @@ def test_a_smaller_case_replaces_the_reports_own_files_and_no_other(case, out, t
     with pytest.raises(HarnessError, match=r"something else has written issue\.md"):
         report.write(case())
     assert (out / "issue.md").read_text() == "edited"
+
+
+@pytest.mark.parametrize(("error", "is_kept"), [("OSError: no room", True), ("KeyError: 'lr'", False)])
+def test_a_cut_that_ends_in_an_error_is_kept_only_if_that_is_the_same_error(case, error, is_kept):
+    def failing_with(error):
+        run = two_trials()
+        run.trial("c", [1], start=10, end=12, holder={"status": "failed", "error": error})
+        return case(run, env={"A": "1"})
+
+    original, smaller = failing_with("OSError: no room"), failing_with(error)
+    assert minimise(original, lambda _: smaller, budget=1) is (smaller if is_kept else original)

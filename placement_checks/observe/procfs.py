@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from io import FileIO  # not `open`, which a job may mock
 
-from placement_checks.observe.ids import pid_of as pid_of
+from placement_checks.observe.ids import pid_of
 from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
 

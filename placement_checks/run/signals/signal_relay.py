@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Any
 
-from placement_checks.observe import procfs
+from placement_checks.observe import ids, procfs
 from placement_checks.run.harness_link import ALL_TOLD, ScriptEnded, ScriptStarted
 from placement_checks.run.signals import interrupts, job_control
 
@@ -89,7 +89,7 @@ class SignalRelay:
         except (EOFError, OSError):
             time.sleep(seconds / 20)  # the keeper is ending
         if self._job_control and self._started and self.status is None:
-            self._job_control.step(procfs.pid_of(self._started.process))
+            self._job_control.step(ids.pid_of(self._started.process))
 
     def leave_keeper(self) -> None:
         """Stop using the connection to the keeper, which is about to be closed, and take the terminal back."""
@@ -141,7 +141,7 @@ class SignalRelay:
             return
         if came_at < self._answered_at.get(number, 0):
             return  # the witness has answered for it already, as pending signals of one kind merge
-        script, sender = procfs.pid_of(started.process), self._ask_witness(started.witness, number, came_at)
+        script, sender = ids.pid_of(started.process), self._ask_witness(started.witness, number, came_at)
         if sender is not None:
             self._answered_at[number] = time.monotonic()
         with contextlib.suppress(OSError):

@@ -24,7 +24,7 @@ _NEEDED: list["Name"] = []
 _lost_hook_listeners: list[Callable[[str], None]] = []
 
 
-class _Place:
+class _Location:
     """Where one release of Ray keeps a name, from the text `module:Class.attribute`."""
 
     def __init__(self, text: str) -> None:
@@ -61,7 +61,7 @@ class Name:
         self.outside = outside
         self.is_tunes = self.module.startswith(("ray.tune", "ray.air"))
         self._text = place
-        self._places = [_Place(text if ":" in text else f"{text}:{path}") for text in (place, *formerly)]
+        self._places = [_Location(text if ":" in text else f"{text}:{path}") for text in (place, *formerly)]
         """Where it may yet be found. Only one is left once it has settled."""
         self._substitutes = or_else
         self._is_needed = needed
@@ -150,13 +150,13 @@ class Name:
         """
         awaited = list(self._places)
 
-        def rule_out(place: _Place) -> None:
+        def rule_out(place: _Location) -> None:
             if place in awaited:
                 awaited.remove(place)
                 if not awaited:
                     on_missing()
 
-        def module_imported(place: _Place, module: ModuleType) -> None:
+        def module_imported(place: _Location, module: ModuleType) -> None:
             if self._settle_at(place, module):
                 on_found(place.owner_in(module))
             else:
@@ -172,7 +172,7 @@ class Name:
             when_imported(place.module, functools.partial(module_imported, place))
         when_imported("ray.tune" if self.is_tunes else "ray", package_imported)
 
-    def _settle_at(self, place: _Place, module: ModuleType) -> bool:
+    def _settle_at(self, place: _Location, module: ModuleType) -> bool:
         """Whether this is its place: the first that was found to have it, whoever asked."""
         if place not in self._places or not hasattr(place.owner_in(module), place.attribute):
             return False

@@ -47,6 +47,7 @@ from placement_checks.ray_internals.starting import (
     skip_api_server,
     skip_autoscaler,
     start_raylet,
+    started_cluster,
 )
 from placement_checks.ray_internals.support import on_old_library, splits_bundles
 from placement_checks.ray_internals.trials import on_trial_change, take_progress
@@ -107,6 +108,7 @@ __all__ = [
     "skip_autoscaler",
     "splits_bundles",
     "start_raylet",
+    "started_cluster",
     "take_progress",
     "worker_of",
 ]

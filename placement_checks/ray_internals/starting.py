@@ -11,6 +11,7 @@ from typing import Any
 
 from placement_checks import startup
 from placement_checks.ray_internals import names
+from placement_checks.ray_internals.conventions import CURRENT_CLUSTER_FILE
 from placement_checks.startup.wrapping import after, around, observe
 
 
@@ -63,6 +64,16 @@ def _has_dashboard(is_asked_for: bool | None) -> bool:
     import importlib.util
 
     return importlib.util.find_spec("aiohttp_cors") is not None if is_asked_for is None else is_asked_for
+
+
+def started_cluster() -> str | None:
+    """The address that the last `ray start` has left for a bare `ray.init()`."""
+    temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    try:
+        with open(os.path.join(temporary, CURRENT_CLUSTER_FILE)) as file:
+            return file.read().strip()
+    except (OSError, ValueError):
+        return None
 
 
 def own_session() -> str:

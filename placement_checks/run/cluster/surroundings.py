@@ -13,9 +13,9 @@ import sys
 from collections.abc import Sequence
 
 from placement_checks.errors import HarnessError, PlacementChecksError, UsageError
+from placement_checks.ray_internals import started_cluster
 from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
 from placement_checks.run.job import Streams
-from placement_checks.run.launch.script import started_cluster
 
 _CONNECT_PATIENCE = 5.0
 _SUBMISSION_FLAGS = ("--no-wait", "-v", "--verbose", "--help")

@@ -15,7 +15,7 @@ from placement_checks import ray_internals
 from placement_checks.gpu.masks import NO_MASKS
 from placement_checks.observe.journal.events import Finished
 from placement_checks.observe.probe.probe import Probe
-from placement_checks.ray_internals.conventions import CURRENT_CLUSTER_FILE, JOB_CONFIG_VARIABLE, NEW_CLUSTER_KEYWORDS
+from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE, NEW_CLUSTER_KEYWORDS
 from placement_checks.run.launch import lookout
 
 NOTICES_FILE = "notices"
@@ -35,16 +35,6 @@ def install(probe: Probe, run_folder: str, settings: str) -> None:
     # Without `json`, which a process that never uses Ray need not import.
     ray_internals.on_head_start(hooks.head_started, with_dashboard='"is_watched": true' in settings)
     lookout.install(probe)
-
-
-def started_cluster() -> str | None:
-    """The address that the last `ray start` has left for a bare `ray.init()`."""
-    temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-    try:
-        with open(os.path.join(temporary, CURRENT_CLUSTER_FILE)) as file:
-            return file.read().strip()
-    except (OSError, ValueError):
-        return None
 
 
 class _ScriptHooks:
@@ -150,7 +140,7 @@ class _ScriptHooks:
         if address in (None, "auto"):
             address = os.environ.get("RAY_ADDRESS") or address  # the caller's is not inherited
         if address in (None, "auto"):
-            started = started_cluster()
+            started = ray_internals.started_cluster()
             if started in heads:
                 return started
         if address == "auto":  # which Ray might find in a cluster of the caller's

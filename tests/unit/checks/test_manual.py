@@ -41,8 +41,8 @@ def test_an_unknown_name_gets_advice(name, advice):
 
 
 def test_one_new_file_makes_a_check_known_everywhere(tmp_path):
-    """The example of docs/architecture.md."""
-    example = re.search(r"```python\n(.*?)```", (PAGE.parent / "architecture.md").read_text(), re.DOTALL)[1]
+    """The example of docs/contributing.md."""
+    example = re.search(r"```python\n(.*?)```", (PAGE.parent / "contributing.md").read_text(), re.DOTALL)[1]
     (tmp_path / "counting.py").write_text(example)
     program = f"""
 from placement_checks.checks import built_in

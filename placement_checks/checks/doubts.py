@@ -2,7 +2,7 @@
 
 A doubt comes from a gap in observation, from a context that may be anyone's or no one's, or from a run that was cut
 short. Each check asks for the doubts that bear on its own claim, and returns them in its `Judgement`, where they turn a
-pass into `inconclusive`. The causes of doubts are defined here, except for those that only one check can have.
+pass into `inconclusive`. The causes of doubts are defined here, except those that belong to one module of checks.
 """
 
 from collections.abc import Callable, Iterable

@@ -126,14 +126,17 @@ def too_many_gpus(setting: Circumstances) -> Fitted:
 
 
 def _follows_waiting(_: Finding, earlier: Precursor) -> bool:
+    """Whether some work could not start for a known reason, which keeps the run from ending."""
     return earlier.check == "scheduled" and earlier.finding.cause != "never_placed"
 
 
 def _follows_a_hold_up(effect: Finding, earlier: Precursor) -> bool:
+    """Whether something kept the waiting work's turn from coming before the run ended."""
     return _follows_waiting(effect, earlier) or earlier.finding.cause in ("timed_out", "lingering_actor")
 
 
 def _follows_failed_work(_: Finding, earlier: Precursor) -> bool:
+    """Whether some trial, actor or task never started or ended badly."""
     return earlier.check in ("scheduled", "completed") and earlier.finding.cause != "script_failed"
 
 
@@ -227,7 +230,7 @@ def _turns(attribution: Attribution) -> Judgement:
     unplaced = _grouped(attribution, waiting)
     unplaced += findings([group for group in evidence.groups if group.status == "pending"], describe_group)
     lost = doubts.of_lost_events(attribution)
-    if lost:  # its start may be among them
+    if lost:  # the start of work that seems to wait may be among them
         return Judgement(doubts=lost + unplaced)
     if evidence.outcome.kind == "ongoing":  # its turn may yet come
         return Judgement(failures=_grouped(attribution, failed_to_start), doubts=doubts.cut_short(attribution))

@@ -29,7 +29,7 @@ from placement_checks.checks.findings import (
     one,
     place,
 )
-from placement_checks.checks.result import UNDECIDED, Finding, Place
+from placement_checks.checks.result import UNDECIDED, Finding
 from placement_checks.evidence.model import DeviceId
 
 _EXCLUSIVE = 2**40
@@ -59,9 +59,6 @@ class _Crowd(NamedTuple):
     device: DeviceId
     span: Span
     claims: list[_DeviceClaim]
-
-    def place(self, attribution: Attribution) -> Place:
-        return place(attribution, self.device, self.span, collision=True)
 
 
 @declare(
@@ -193,7 +190,7 @@ def _side_by_side(workers: Sequence[Work]) -> tuple[Work, Work] | None:
 
 
 def _collision(attribution: Attribution, crowd: _Crowd) -> Finding:
-    device, places = crowd.device, [crowd.place(attribution)]
+    device, places = crowd.device, [place(attribution, crowd.device, crowd.span, collision=True)]
     sharers = list(dict.fromkeys(claim.work for claim in crowd.claims))
     strays = [work for work in sharers if device not in work.assignment.assigned]
     names = wording.workers(attribution, sharers)
@@ -242,8 +239,8 @@ def within_capacity(attribution: Attribution) -> Judgement:
         total = peak((work.start, work.end, work.share) for work in sharers) / WHOLE
         names = wording.workers(attribution, sharers)
         message = f"The shares of {wording.device(attribution, crowd.device)} add up to {total:.5g}: {names}."
-        fitting = _overbooking(attribution, crowd)
-        return finding(attribution, message, fitting, sharers, places=[crowd.place(attribution)])
+        places = [place(attribution, crowd.device, crowd.span, collision=True)]
+        return finding(attribution, message, _overbooking(attribution, crowd), sharers, places=places)
 
     # Ray rounds every share to its unit, so each worker is allowed one.
     claims = [

@@ -59,7 +59,7 @@ def uses_assigned_device(attribution: Attribution) -> Judgement:
 
 
 def _by_assignment(pieces: Iterable[Piece], describe: Callable[[Work, list[Piece]], Finding]) -> Findings:
-    """One finding for each actor, task or subprocess that has some of the pieces, told of the work of its first."""
+    """One finding for each actor, task or subprocess that has some of the pieces. `describe` gets its pieces."""
     by_id: dict[str, tuple[Work, list[Piece]]] = {}
     for piece in pieces:
         if piece.work:
@@ -172,6 +172,7 @@ def reserved_gpus_used(attribution: Attribution) -> Judgement:
     counts = ((attempt, _devices_needed(attempt)) for attempt in judged if attempt not in scouts)
     needs = {attempt: needed for attempt, needed in counts if needed}
     may_hide_use = doubts.hiding_use(attribution)
+    # An attempt that left a GPU idle is only unproven if it had no time, or had a context that it may have used.
     blamed, unproven = [], []
     for attempt, needed in needs.items():
         is_empty = len(attempt.holder.bundles) > 1 and _empty_own_bundles(attribution, attempt)

@@ -16,7 +16,7 @@ from placement_checks.checks import wording
 from placement_checks.checks.catalogue import Check
 from placement_checks.checks.explain import blame
 from placement_checks.checks.explain.causes import CAUSES
-from placement_checks.checks.facts import collect, is_misplaced, once_per_run
+from placement_checks.checks.facts import by_device, collect, is_misplaced, once_per_run
 from placement_checks.checks.findings import Findings
 from placement_checks.checks.result import About, Finding
 from placement_checks.evidence.model import DeviceId, Holder
@@ -124,7 +124,7 @@ def _rightful_owners(attribution: Attribution, some_work: Iterable[Work]) -> Ite
     """Says whose the devices were on which the work had no right to be."""
     misplaced = [piece for work in some_work for piece in work.pieces if is_misplaced(piece)]
     intruders = {piece.work for piece in misplaced}
-    for device, pieces in collect((piece.context.device, piece) for piece in misplaced).items():
+    for device, pieces in by_device(misplaced).items():
         owners = [
             work
             for work in attribution.workers

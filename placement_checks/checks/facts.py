@@ -43,7 +43,7 @@ def workers_by_group(attribution: Attribution) -> dict[str | None, list[Work]]:
 
 
 def gpus_in(bundles: Iterable[Mapping[str, float]]) -> float:
-    return sum(bundle.get("GPU", 0) for bundle in bundles)
+    return sum([bundle.get("GPU", 0) for bundle in bundles])
 
 
 def size_of(attribution: Attribution, device: DeviceId) -> int:
@@ -52,9 +52,12 @@ def size_of(attribution: Attribution, device: DeviceId) -> int:
     return card.memory if card and card.memory else 0
 
 
-def devices_of(pieces: Iterable[Piece]) -> list[DeviceId]:
-    """The devices that the pieces are on, in order and without repeats."""
-    return list(dict.fromkeys(piece.context.device for piece in pieces))
+def by_device(pieces: Iterable[Piece]) -> dict[DeviceId, list[Piece]]:
+    """The pieces under the devices that they are on, in order of first appearance."""
+    lists: dict[DeviceId, list[Piece]] = {}  # faster than `collect`, and this runs for every row of the table
+    for piece in pieces:
+        lists.setdefault(piece.context.device, []).append(piece)
+    return lists
 
 
 def pieces_on(device: DeviceId, pieces: Iterable[Piece]) -> list[Piece]:
@@ -78,4 +81,4 @@ def work_of_last_attempt(attribution: Attribution, holder: Holder) -> list[Work]
 
 def cards_of(work: Work) -> list[DeviceId]:
     """The cards that the work used or, if it never opened a context, those that it was assigned."""
-    return devices_of(work.pieces) or list(work.assignment.assigned)
+    return list(by_device(work.pieces) or work.assignment.assigned)

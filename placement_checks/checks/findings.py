@@ -15,7 +15,7 @@ from placement_checks.attribution.model import Piece, Work
 from placement_checks.attribution.spans import Timed, merged
 from placement_checks.checks.explain.causes import explanation
 from placement_checks.checks.explain.setting import Circumstances
-from placement_checks.checks.facts import cards_of, devices_of, pieces_on
+from placement_checks.checks.facts import by_device, cards_of
 from placement_checks.checks.result import UNDECIDED, About, Finding, Place, Row
 from placement_checks.checks.rows import rows_of
 from placement_checks.evidence.model import DeviceId, Holder
@@ -149,6 +149,6 @@ def _parties(
 
 
 def _places(attribution: Attribution, pieces: Collection[Piece]) -> Iterable[Place]:
-    for device in devices_of(pieces):
-        for span in merged(pieces_on(device, pieces)):
+    for device, there in by_device(pieces).items():
+        for span in merged(there):
             yield place(attribution, device, span)

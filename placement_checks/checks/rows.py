@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from placement_checks.attribution import Attribution, memory
 from placement_checks.attribution.model import Piece, Relation, Work
-from placement_checks.checks.facts import devices_of, pieces_on
+from placement_checks.checks.facts import by_device
 from placement_checks.checks.result import UNKNOWN_MASK, Row
 
 
@@ -27,8 +27,8 @@ def rows_of(attribution: Attribution, some_work: Iterable[Work], without_work: I
             tuple(map(attribution.label, assignment.assigned)),
             readings[-1].mask if readings else UNKNOWN_MASK,
         )
-        for device in devices_of(work.pieces):
-            yield Row(*facts, *_use(attribution, pieces_on(device, work.pieces)))
+        for pieces in by_device(work.pieces).values():
+            yield Row(*facts, *_use(attribution, pieces))
         if not work.pieces:
             yield Row(*facts, None)
     for piece in without_work:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
-from placement_checks.checks.facts import devices_of
+from placement_checks.checks.facts import by_device
 from placement_checks.evidence.model import DeviceId, Holder, PlacementGroup, ProcessId
 
 _LONGEST_ERROR = 200
@@ -49,7 +49,7 @@ def device(attribution: Attribution, device_id: DeviceId) -> str:
 
 def used(attribution: Attribution, pieces: Collection[Piece]) -> str:
     """The devices that the pieces are on, as the object of "used"."""
-    where = devices(attribution, devices_of(pieces))
+    where = devices(attribution, by_device(pieces))
     return f"{where} for graphics" if pieces and all(piece.context.graphics for piece in pieces) else where
 
 

@@ -86,14 +86,18 @@ def request_honoured(attribution: Attribution) -> Judgement:
 
 def _mismatches(attribution: Attribution, holder: Holder) -> Iterator[_Complaint]:
     """Each way in which what the holder got differs from what it asked for."""
-    asks = holder.asks or ()
-    yield from map(_unread, filter(_is_lost, asks))
+    asked = 0.0
+    for ask in holder.asks or ():
+        if ask.fate == "read":
+            asked += ask.gpus
+        elif _is_lost(ask):
+            yield _unread(ask)
     if not holder.bundles and not holder.attempts:
         return  # it never got as far as a request, which `scheduled` reports
-    asked, booked = sum(ask.gpus for ask in asks if ask.fate == "read"), gpus_in(holder.bundles)
+    booked = gpus_in(holder.bundles)
     if asked and _differ(asked, booked, roundings=len(holder.bundles)):
         yield _Complaint(f"asked for {wording.gpus(asked)}, but Ray reserved {booked:.4g}", "request_changed")
-    own = gpus_in(holder.bundles[:1])
+    own = holder.bundles[0].get("GPU", 0) if holder.bundles else 0
     for attempt in holder.attempts:
         root = attribution.assignments.get(attempt.root)
         if root and _differ(root.reserved, own, roundings=1):

@@ -15,7 +15,7 @@ from placement_checks.checks.catalogue import Argument, declare
 from placement_checks.checks.explain.causes import Fitted, define, define_fitted
 from placement_checks.checks.explain.remedies import reserve
 from placement_checks.checks.explain.setting import Circumstances
-from placement_checks.checks.facts import collect, gpus_in, pieces_on, size_of
+from placement_checks.checks.facts import by_device, gpus_in, pieces_on, size_of
 from placement_checks.checks.findings import NOTHING, Findings, Judgement, finding, findings
 from placement_checks.checks.result import Finding, Precursor, Row
 from placement_checks.checks.rows import rows_of
@@ -176,7 +176,7 @@ def max_context_overhead(attribution: Attribution, limit: int) -> Judgement:
         if (piece.work or piece.relation is Relation.UNRESERVED) and not piece.context.graphics:
             first.setdefault(id(piece.context), piece)
     contexts = [piece.context for piece in first.values()]
-    costly = collect((piece.context.device, piece) for piece in first.values() if (piece.context.overhead or 0) > limit)
+    costly = by_device(piece for piece in first.values() if (piece.context.overhead or 0) > limit)
     measured = {(context.process, context.device) for context in contexts if context.overhead is not None}
     unknown = [piece for piece in first.values() if (piece.context.process, piece.context.device) not in measured]
     highest = max((context.overhead or 0 for context in contexts), default=None)

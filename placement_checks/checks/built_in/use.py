@@ -19,7 +19,7 @@ from placement_checks.checks.explain import displacement
 from placement_checks.checks.explain.causes import Fitted, define, define_fitted, of_family
 from placement_checks.checks.explain.remedies import use_own_card
 from placement_checks.checks.explain.setting import Circumstances
-from placement_checks.checks.facts import devices_of, gpus_in, is_drivers, workers_by_group
+from placement_checks.checks.facts import by_device, gpus_in, is_drivers, workers_by_group
 from placement_checks.checks.findings import Findings, Judgement, assigned_places, finding, findings
 from placement_checks.checks.result import Finding, Precursor
 from placement_checks.evidence.model import PlacementGroup
@@ -145,7 +145,7 @@ def reserved_gpus_used(attribution: Attribution) -> Judgement:
         empty = _empty_own_bundles(attribution, attempt)
         message = f"{name} reserved room on {wording.counted(needs[attempt], 'GPU')}, was assigned {given}"
         message += f" and used {used}."
-        opened = set(devices_of(attempt.pieces)) - attempt.held
+        opened = by_device(attempt.pieces).keys() - attempt.held
         if opened:
             message += f" Its context on {wording.devices(attribution, opened)} stayed empty."
         if len(attempt.held) >= needs[attempt]:

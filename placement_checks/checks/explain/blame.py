@@ -15,7 +15,7 @@ from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Relation, Work
 from placement_checks.checks import wording
 from placement_checks.checks.explain.causes import CAUSES
-from placement_checks.checks.facts import devices_of, is_misplaced
+from placement_checks.checks.facts import by_device, is_misplaced
 from placement_checks.checks.result import About, Line
 from placement_checks.evidence.model import Assignment, Call, DeviceId, ProcessId
 
@@ -86,7 +86,7 @@ def _calls_behind(attribution: Attribution, work: Work, blamed: Collection[str |
     """The calls that put the work on a wrong card, or on none. `blamed` has the `blames` of its causes."""
     assignment = work.assignment
     misplaced = [piece for piece in filter(is_misplaced, work.pieces) if not piece.context.graphics]
-    wrong_devices = set(devices_of(misplaced))
+    wrong_devices = set(by_device(misplaced))
     if assignment.reserved:
         wrong_devices.update(device for device, _ in attribution.masked_elsewhere(work))
     start = next(iter(calls_of(attribution, assignment.process, "start")), None)

@@ -15,11 +15,11 @@ from placement_checks.attribution import Attribution, memory
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Relation, Work
 from placement_checks.attribution.spans import peak, within
 from placement_checks.checks import wording
-from placement_checks.checks.explain import blame, errors, exhaustion
+from placement_checks.checks.explain import errors, exhaustion
 from placement_checks.checks.explain.setting import TRAIN_WORKER, Circumstances
-from placement_checks.checks.facts import collect, devices_of, gpus_in, size_of
+from placement_checks.checks.facts import by_device, collect, gpus_in, once_per_run, size_of
 from placement_checks.checks.result import Advice
-from placement_checks.evidence.model import Device, DeviceId, Holder
+from placement_checks.evidence.model import Device, DeviceId, Holder, ProcessId
 from placement_checks.units import format_size
 
 MARGIN = 0.2
@@ -98,7 +98,7 @@ def _measure(attribution: Attribution, attempt: HolderAttempt) -> Iterator[tuple
     # A subprocess lives on its worker's share.
     for own in collect((piece.work.assignment.worker, piece) for piece in pieces if piece.work).values():
         work = min((piece.work for piece in own if piece.work), key=lambda work: work.assignment.kind == "subprocess")
-        devices = devices_of(own)
+        devices = by_device(own)
         most = max(memory.of_attempt(attribution, replace(attempt, work=[], pieces=own), device) for device in devices)
         gpus = max(min(len(devices), math.ceil(work.assignment.reserved)), 1)
         by_role[attribution.worker_of(work.assignment).role].append(_Measured(attempt, work, most, gpus))
@@ -150,10 +150,17 @@ def _share(role: str, measured: list[_Measured], cards: list[Device]) -> tuple[i
 
 def _ran_out_of_memory(attribution: Attribution, measured: list[_Measured]) -> bool:
     # An error in an actor's method is no holder's, and only its process tells of it.
-    if any(blame.calls_of(attribution, workers.work.assignment.process, "out_of_memory") for workers in measured):
+    starved = _starved_processes(attribution)
+    if starved and any(workers.work.assignment.process in starved for workers in measured):
         return True
     texts = {error for workers in measured for error in (workers.attempt.attempt.error, workers.attempt.holder.error)}
     return any(errors.of_error_text(error) == "out_of_memory" for error in texts if error)
+
+
+@once_per_run
+def _starved_processes(attribution: Attribution) -> set[ProcessId]:
+    processes = attribution.evidence.processes
+    return {process.id for process in processes for call in process.calls if call.act == "out_of_memory"}
 
 
 def _taken_by_tenants(attribution: Attribution) -> set[DeviceId]:

@@ -59,7 +59,6 @@ def run(
 ) -> None:
     """Run scenarios and judge where their work was placed."""
     from placement_checks import api
-    from placement_checks.report import markdown
     from placement_checks.report.standing import as_entry
     from placement_checks.standing.suite import Conclusion, conclude, tally
 
@@ -70,6 +69,8 @@ def run(
         named = _named(api.load_scenarios(*paths), only)
     scenarios = [scenario for scenario in named if min_gpus <= len(scenario.devices) <= (max_gpus or math.inf)]
     if summary:
+        from placement_checks.report import markdown
+
         markdown.append(summary)  # finds out before the runs whether it can be written
     common.install_ray(options.ray)
 

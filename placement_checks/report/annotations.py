@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal
 
 from placement_checks import statuses
 from placement_checks.checks import faults
+from placement_checks.checks.explain.blame import UPLOADED
 from placement_checks.checks.result import Fault, Line
 from placement_checks.evidence.redaction import Redactor
 from placement_checks.report.text import plain
@@ -27,7 +28,6 @@ _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 _PROBLEM_IN_FILE = re.compile(r"(?P<path>.+?)(?::(?P<line>\d+):\d+)?: (?P<cause>.+)")
 """The form that `ScenarioError` promises for each of its lines, and that editors read too."""
-_UPLOADED = re.compile(r".*/(?:working_dir|py_modules)_files/_ray_pkg_\w+/")
 
 
 def of_standing(standing: Standing) -> list[str]:
@@ -99,7 +99,7 @@ def _source_file(line: Line, scenario_path: str) -> str | None:
     if line.in_library:
         return None
     # A worker runs Ray's copy of a `runtime_env`. The original is looked for beside the scenario, and then here.
-    path = _UPLOADED.sub("", line.path)
+    path = UPLOADED.sub("", line.path)
     return _in_workspace(Path(scenario_path).parent / path) or _in_workspace(path)
 
 

@@ -6,11 +6,11 @@ They cannot ask in their own process: to start CUDA cannot be undone, and a brok
 import contextlib
 import json
 import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from placement_checks.errors import HarnessError
+from placement_checks.startup import programs
 
 _Answer = TypeVar("_Answer")
 _TIME_TO_DIE = 1.0
@@ -30,7 +30,7 @@ def ask(question: Callable[[], _Answer], environment: Mapping[str, str], patienc
     name = question.__name__
     code = f"from {__name__} import _answer; from {question.__module__} import {name}; _answer({name})"
     child = subprocess.Popen(
-        [sys.executable, "-c", code],
+        programs.running(code),
         env=environment,
         cwd="/",
         stdin=subprocess.DEVNULL,

@@ -1,10 +1,9 @@
-"""The keeper's end of its socket to the harness, and the messages that pass over it. `keeper_process` has the other
-end.
+"""The keeper's end of its socket to the harness, and the messages that pass over it.
 
-The socket is the keeper's standard input. The harness sends, in turn: the job as far as it is known; the number of
-leases and their descriptors, once the whole job is in the run's folder; and then the number of each signal that
-interrupts the run. Of a watched script, the keeper sends `ScriptStarted` and `ScriptEnded`, and the harness answers the
-latter with `ALL_TOLD`.
+The socket is the keeper's standard input, and `keeper_process` has its other end. The harness sends, in turn: the job
+as far as it is known; the number of leases and their descriptors, once the whole job is in the run's folder; and then
+the number of each signal that interrupts the run. Of a watched script, the keeper sends `ScriptStarted` and
+`ScriptEnded`, and the harness answers the latter with `ALL_TOLD`.
 """
 
 import contextlib
@@ -41,6 +40,17 @@ class ScriptEnded:
     """Its exit status, which is negative for a signal."""
 
 
+@dataclass(frozen=True)
+class EarlySignal:
+    """A signal that the harness got before it heard `ScriptStarted`, and so before it could learn who sent it.
+
+    It stops a keeper that has yet to start the script. Otherwise the script itself may have sent it, as with `kill 0`,
+    so the keeper passes over it. The harness looks into it once it has the news, and sends it again if it counts.
+    """
+
+    number: int
+
+
 class HarnessLink:
     """The keeper's connection to the harness, with what it has heard so far.
 
@@ -52,6 +62,7 @@ class HarnessLink:
         self.signals: list[int] = []
         """The signals that have interrupted the run, in order."""
         self.has_told_all = False
+        self._has_started_script = False
         self.is_gone = False
         """The harness has closed the socket or has died, so no further signal will come from it."""
 
@@ -79,12 +90,15 @@ class HarnessLink:
                 message = self._connection.recv()
                 if message == ALL_TOLD:
                     self.has_told_all = True
-                else:
+                elif not isinstance(message, EarlySignal):
                     self.signals.append(message)
+                elif not self._has_started_script:
+                    self.signals.append(message.number)
         except (EOFError, OSError):
             self.is_gone = True
             time.sleep(seconds)
 
     def send(self, message: ScriptStarted | ScriptEnded) -> None:
+        self._has_started_script = True
         with contextlib.suppress(OSError):  # `listen` finds out that the harness is gone
             self._connection.send(message)

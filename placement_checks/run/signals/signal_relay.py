@@ -21,7 +21,7 @@ from types import FrameType
 from typing import Any
 
 from placement_checks.observe import ids, procfs
-from placement_checks.run.harness_link import ALL_TOLD, ScriptEnded, ScriptStarted
+from placement_checks.run.harness_link import ALL_TOLD, EarlySignal, ScriptEnded, ScriptStarted
 from placement_checks.run.signals import interrupts, job_control
 
 _NOT_RELAYED = {
@@ -137,7 +137,7 @@ class SignalRelay:
         if started is None:
             self._early_signals.append((number, came_at))
             if number in self._interrupting:
-                self._tell_keeper(number)
+                self._tell_keeper(EarlySignal(number))
             return
         if came_at < self._answered_at.get(number, 0):
             return  # the witness has answered for it already, as pending signals of one kind merge
@@ -169,7 +169,7 @@ class SignalRelay:
                         return int(answer.removeprefix(question))
         return None
 
-    def _tell_keeper(self, message: int | str) -> None:
+    def _tell_keeper(self, message: int | EarlySignal | str) -> None:
         with contextlib.suppress(OSError), self._sending:
             if self._keeper:
                 self._keeper.send(message)

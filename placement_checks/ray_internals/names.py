@@ -6,9 +6,7 @@ new place first, and keep the old one under `formerly` for as long as older rele
 the kinds of entry.
 """
 
-from placement_checks.ray_internals.lookup import Member, Message, Name, self_test
-
-__all__ = ["self_test"]
+from placement_checks.ray_internals.lookup import Member, Message, Name
 
 # Starting Ray.
 INIT = Name("ray._private.worker:init")
@@ -70,8 +68,6 @@ EXIT_ACTOR = Name("ray.actor:exit_actor")
 # These only name workers and lines in findings, so they are not looked for.
 CORE_MODULES = ("ray._private.", "ray._common.")
 """How the modules begin in which Ray itself sets the mask."""
-IDLE_TITLE = "ray::IDLE"
-"""How the process title of a worker without a task begins."""
 TRAIN_CONTEXTS = (
     ("ray.train.v2._internal.execution.context", "_train_context"),
     ("ray.train._internal.session", "_session"),

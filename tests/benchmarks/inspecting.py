@@ -61,8 +61,8 @@ def _large_look():
     looks = Looks(*raylets)
     look = looks.next()
     began = time.perf_counter()
-    looks.history.add(look)
-    result = judge(looks.history.evidence(HEADING))
+    looks.recorder.add(look)
+    result = judge(looks.recorder.evidence(HEADING))
     seconds = time.perf_counter() - began
     assert (result.verdict, len(result.placements)) == ("pass", 5000)
     return seconds

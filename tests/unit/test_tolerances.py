@@ -5,7 +5,7 @@ import pytest
 from placement_checks.attribution import tolerances
 from placement_checks.evidence.model import LONG_WAIT
 from placement_checks.inspection import series
-from placement_checks.observe.journal.events import CREATION_SECONDS
+from placement_checks.observe.journal.events import CONTEXT_CREATION_SECONDS
 from placement_checks.observe.probe import driver_probe
 from placement_checks.observe.sampler import sampler
 
@@ -15,7 +15,7 @@ def test_what_can_go_unseen_is_the_time_between_two_samples():
 
 
 def test_a_new_context_is_sampled_and_built_within_the_sight_delay():
-    assert max(2 * sampler.INTERVAL, CREATION_SECONDS) <= tolerances.SIGHT_DELAY
+    assert max(2 * sampler.INTERVAL, CONTEXT_CREATION_SECONDS) <= tolerances.SIGHT_DELAY
 
 
 def test_two_late_sights_of_one_context_still_match():

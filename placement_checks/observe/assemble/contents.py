@@ -13,7 +13,7 @@ from placement_checks.evidence.model import Context, ProcessId
 from placement_checks.observe.assemble.index import JournalIndex
 from placement_checks.observe.assemble.readings import View, view_of
 from placement_checks.observe.journal.events import (
-    CREATION_SECONDS,
+    CONTEXT_CREATION_SECONDS,
     Allocated,
     CudaLoaded,
     LastReading,
@@ -72,7 +72,7 @@ def _with_contents(context: Context, views: list[tuple[SelfReading, View]], *, i
             found_empty.append(reading.at)
     rises = _rises(context)
     # Until then, a rise may be the driver's building of the context.
-    built_by = max(context.start, *found_empty[:1], *rises[:1], 0) + CREATION_SECONDS
+    built_by = max(context.start, *found_empty[:1], *rises[:1], 0) + CONTEXT_CREATION_SECONDS
     signs_of_use += [at for at in rises if at > built_by]
     if signs_of_use and found_empty and rises:
         starts = _starts_of_work(reading for reading, _ in views)

@@ -32,7 +32,7 @@ from placement_checks.observe.journal.events import (
     Unprobed,
     Unreadable,
 )
-from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE, NodeFound, NodeMissed
+from placement_checks.observe.journal.run_events import NEW_SAMPLER_TIMEOUT, NodeFound, NodeMissed
 
 _SAMPLER_EVENTS = (SamplerStarted, RowListed, RowGone, Gone, Readable, Stalled)
 
@@ -106,7 +106,7 @@ def _nodes_without_a_sampler(journal: JournalIndex) -> Iterator[Gap]:
     for new in journal.of(NodeFound):
         miss = missed.get(new.node)
         if new.node in observed:
-            if observed[new.node] > max(new.at, launched) + SAMPLER_PATIENCE:
+            if observed[new.node] > max(new.at, launched) + NEW_SAMPLER_TIMEOUT:
                 reason = f"the node {new.name} had no sampler for longer than its workers wait for one"
                 yield Gap(device=None, start=new.at, end=observed[new.node], reason=reason, kind="unrecorded")
         elif new.at < stopped and not (miss and miss.is_harmless):

@@ -43,7 +43,7 @@ class _Fields:
         return f"{type(self).__name__}(**{vars(self)})"
 
 
-CREATION_SECONDS = 1.0
+CONTEXT_CREATION_SECONDS = 1.0
 """For how long after a process has first seen a context NVML's figure may still rise, as the driver builds it."""
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from placement_checks.observe.journal.events import JournalEvent, ProcessEvent
 
-SAMPLER_PATIENCE = 60.0
+NEW_SAMPLER_TIMEOUT = 60.0
 """Seconds for which a worker on a new node waits for the sampler there. It then goes to work unobserved."""
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from placement_checks.observe.journal.journal import HOST_VARIABLE
 from placement_checks.startup.wrapping import pass_on_if_the_jobs
 
-PATIENCE = 5.0
+SAMPLE_TIMEOUT = 5.0
 """The most seconds to wait for a sample. A sampler that is silent for longer leaves a gap in the evidence."""
 
 
@@ -31,7 +31,7 @@ def request_sample(run_folder: str | os.PathLike[str], environment: Mapping[str,
     """Waits for a sample, and returns whether it was taken. Raises `OSError` if no descriptor is free."""
     connection = _socket.socket(_socket.AF_UNIX)
     try:
-        connection.settimeout(PATIENCE)
+        connection.settimeout(SAMPLE_TIMEOUT)
         connection.connect(socket_path(run_folder, environment))
         return bool(connection.recv(1))
     except OSError as error:

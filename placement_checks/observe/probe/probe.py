@@ -27,7 +27,7 @@ from placement_checks import startup
 from placement_checks.gpu.masks import MASK, ORDER
 from placement_checks.observe import ids, procfs
 from placement_checks.observe.journal.events import (
-    CREATION_SECONDS,
+    CONTEXT_CREATION_SECONDS,
     Allocated,
     BecameDriver,
     Changed,
@@ -372,7 +372,7 @@ class Probe:
             return False
         moment = now()
         youngest = max(self._empty_since.setdefault(device, moment) for device in empty)
-        return moment - youngest < CREATION_SECONDS + 2 * POLL_SECONDS
+        return moment - youngest < CONTEXT_CREATION_SECONDS + 2 * POLL_SECONDS
 
     def _read_and_note(self) -> "Figures | None":
         """Takes a reading under the lock, and journals what is new. Returns it if NVML must be sampled beside it."""

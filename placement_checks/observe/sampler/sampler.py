@@ -30,7 +30,7 @@ from placement_checks.observe.journal.events import (
     Unreadable,
 )
 from placement_checks.observe.journal.journal import Journal, now
-from placement_checks.observe.journal.sample_requests import PATIENCE, socket_path
+from placement_checks.observe.journal.sample_requests import SAMPLE_TIMEOUT, socket_path
 from placement_checks.observe.sampler.descendants import Descendants
 from placement_checks.observe.sampler.other_jobs import OtherJobs
 
@@ -90,7 +90,7 @@ class Sampler:
         """Reads every device, and then what is new in the journal and in /proc."""
         for card in self._cards:
             self._read(card, is_asked_for)
-        if self._sampled_at is not None and now() - self._sampled_at > PATIENCE:
+        if self._sampled_at is not None and now() - self._sampled_at > SAMPLE_TIMEOUT:
             self._journal.write(Stalled(since=self._sampled_at))
         self._sampled_at = now()
         for event in self._journal.stream(routine=False):

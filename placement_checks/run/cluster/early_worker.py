@@ -11,7 +11,7 @@ import time
 from placement_checks import ray_internals, startup
 from placement_checks.observe.journal.events import JournalEvent
 from placement_checks.observe.journal.journal import Journal, now
-from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE
+from placement_checks.observe.journal.run_events import NEW_SAMPLER_TIMEOUT
 from placement_checks.startup import shipped, wrapping
 
 _POLL_SECONDS = 0.05
@@ -53,7 +53,7 @@ def install(prefix: str, folder: str) -> None:
 
 def _wait(prefix: str, folder: str) -> None:
     """Wait until the sampler runs, or will not come. A detached actor can start workers long after the run."""
-    until, next_question = now() + SAMPLER_PATIENCE, now()
+    until, next_question = now() + NEW_SAMPLER_TIMEOUT, now()
     while not shipped.is_ready(folder) and now() < until:
         if now() >= next_question:
             if _is_run_over(prefix):

@@ -31,7 +31,7 @@ from placement_checks.observe.journal.events import (
     Unprobed,
 )
 from placement_checks.observe.journal.journal import Journal, now
-from placement_checks.observe.journal.run_events import SAMPLER_PATIENCE, NodeCounted, NodeFound, NodeMissed
+from placement_checks.observe.journal.run_events import NEW_SAMPLER_TIMEOUT, NodeCounted, NodeFound, NodeMissed
 from placement_checks.observe.probe import holder_events
 from placement_checks.run.cluster.agent import Agent
 from placement_checks.run.cluster.clock import RemoteClock
@@ -182,7 +182,7 @@ class Relay:
         Its rows were last seen when the agent last answered. If the node has left, its processes have gone with it.
         """
         if not self._is_recording:
-            is_harmless = has_left and now() < self._found_at + SAMPLER_PATIENCE
+            is_harmless = has_left and now() < self._found_at + NEW_SAMPLER_TIMEOUT
             self._terms.journal.write(NodeMissed(node=self._node["NodeID"], reason=reason, is_harmless=is_harmless))
             return
         at = self._heard_at

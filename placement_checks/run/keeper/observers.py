@@ -14,7 +14,7 @@ from placement_checks.attribution.tolerances import EXIT_GRACE, RELEASE_GRACE
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.journal.events import Stop
 from placement_checks.observe.journal.journal import now
-from placement_checks.observe.journal.sample_requests import PATIENCE, wake
+from placement_checks.observe.journal.sample_requests import SAMPLE_TIMEOUT, wake
 from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.job import LOG_FILE, SCRIPT_ENVIRONMENT_FILE, Job
 from placement_checks.run.keeper import saving, sweep
@@ -130,7 +130,7 @@ class Observers:
         self.state.journal.write(Stop())
         for node in self._job.nodes:
             wake(self._job.folder, node.environment)
-        until = now() + PATIENCE
+        until = now() + SAMPLE_TIMEOUT
         while self.state.is_sampling() and now() < until:
             time.sleep(TICK / 5)
             self.state.update()
@@ -155,7 +155,7 @@ class Observers:
         return process
 
     def _await_samplers(self, samplers: "list[subprocess.Popen[bytes]]") -> None:
-        for _ in self.ticks(min(_SAMPLER_START, max(self._job.timeout, PATIENCE))):
+        for _ in self.ticks(min(_SAMPLER_START, max(self._job.timeout, SAMPLE_TIMEOUT))):
             if self.state.samplers_started == len(samplers):
                 return
             if any(sampler.poll() for sampler in samplers):

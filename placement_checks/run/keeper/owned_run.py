@@ -16,7 +16,7 @@ from pathlib import Path
 
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.journal.journal import now
-from placement_checks.observe.journal.sample_requests import PATIENCE
+from placement_checks.observe.journal.sample_requests import SAMPLE_TIMEOUT
 from placement_checks.run import outcomes
 from placement_checks.run.harness_link import HarnessLink
 from placement_checks.run.job import LOG_FILE, Job
@@ -102,7 +102,7 @@ class _OwnedRun:
         if self._job.address and not self._job.command:
             self._driver.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._driver.wait(PATIENCE)
+                self._driver.wait(SAMPLE_TIMEOUT)
         elif self._job.command and outcome.kind in ("interrupted", "ongoing"):
             with ThreadPoolExecutor(1) as background:
                 saved, began = None, now()
@@ -121,14 +121,14 @@ class _OwnedRun:
         After the first signal, the script may take until the scenario's timeout.
         """
         harness, passed_on = self._harness, 0
-        until = min(max(self._job.began + self._job.timeout, now() + PATIENCE), now() + at_most)
+        until = min(max(self._job.began + self._job.timeout, now() + SAMPLE_TIMEOUT), now() + at_most)
         # A shell that runs the script may end before it.
         while (script.poll() is None or self._state.is_driver_alive()) and now() < until:
             for number in (harness.signals or [signal.SIGINT])[passed_on:]:  # Ctrl-C if none came
                 _pass_on(number, script)
                 passed_on += 1
             if harness.is_gone or passed_on > 1:
-                until = min(until, now() + (PATIENCE if harness.is_gone else _AFTER_SECOND_SIGNAL))
+                until = min(until, now() + (SAMPLE_TIMEOUT if harness.is_gone else _AFTER_SECOND_SIGNAL))
             yield
             harness.listen(TICK)
 

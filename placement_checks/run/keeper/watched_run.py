@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe import procfs
 from placement_checks.observe.journal.journal import now
-from placement_checks.observe.journal.sample_requests import PATIENCE
+from placement_checks.observe.journal.sample_requests import SAMPLE_TIMEOUT
 from placement_checks.run import outcomes
 from placement_checks.run.cluster import surroundings
 from placement_checks.run.harness_link import HarnessLink, ScriptEnded, ScriptStarted
@@ -202,7 +202,7 @@ class _WatchedRun:
         harness.send(ScriptEnded(status))
         if self._job.streams and os.getppid() == self._harness_pid:
             os.kill(self._harness_pid, signal.SIGCONT)  # it stops with the script, which may have been woken alone
-        until = now() + PATIENCE
+        until = now() + SAMPLE_TIMEOUT
         while not (harness.has_told_all or harness.is_gone) and now() < until:
             harness.listen(TICK)
         if harness.signals or harness.is_gone:

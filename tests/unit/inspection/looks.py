@@ -87,7 +87,7 @@ class Raylet:
 
 class Looks:
     def __init__(self, *raylets, job=None, trials=None):
-        self.raylets, self.history, self.now = list(raylets), LookRecorder(began=0, job=job, trials=trials), 0
+        self.raylets, self.recorder, self.now = list(raylets), LookRecorder(began=0, job=job, trials=trials), 0
 
     def next(self):
         """One a second."""
@@ -97,12 +97,12 @@ class Looks:
 
     def take(self, count=1, only=None):
         for _ in range(count):
-            self.history.add(self.next(), only)
+            self.recorder.add(self.next(), only)
         return self
 
     @property
     def evidence(self):
-        return self.history.evidence(HEADING)
+        return self.recorder.evidence(HEADING)
 
     @property
     def result(self):
@@ -117,7 +117,7 @@ class Looks:
 
     @property
     def cards(self):
-        return cards.uses(Attribution(self.evidence), since=self.history.last_whole_look)
+        return cards.uses(Attribution(self.evidence), since=self.recorder.last_whole_look)
 
     @property
     def states(self):

@@ -89,17 +89,17 @@ def test_a_card_that_changes_hands_between_the_readings_is_no_collision(node):
     old, new = node.workers[101], node.workers[102]
     node.after = [node.workers[100], new]  # the first reading, which is not of one instant, shows both
     looks = Looks(node).take()
-    assert (looks.outcome, looks.history.unsettled) == (("inconclusive", "ended_too_soon"), {f"head/{old.pid}/1"})
+    assert (looks.outcome, looks.recorder.unsettled) == (("inconclusive", "ended_too_soon"), {f"head/{old.pid}/1"})
     node.exit(101)
-    assert looks.take(only=looks.history.unsettled).outcome == ("pass",)
+    assert looks.take(only=looks.recorder.unsettled).outcome == ("pass",)
 
 
 def test_a_worker_with_a_context_that_is_still_starting_settles(node):
     node.task(102, uses=[2], work=None)
     looks = Looks(node).take()
     node.trial(2, 102, 2)
-    assert looks.take(only=looks.history.unsettled).outcome == ("pass",)
-    assert not looks.history.unsettled
+    assert looks.take(only=looks.recorder.unsettled).outcome == ("pass",)
+    assert not looks.recorder.unsettled
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ def test_a_worker_that_settles_in_a_taken_slot_collides(node):
     node.after, arrived = list(node.workers.values()), node.workers.pop(102)
     looks = Looks(node).take()
     node.workers[102] = arrived
-    assert looks.take(only=looks.history.unsettled).outcome == ("fail", "double_booked")
+    assert looks.take(only=looks.recorder.unsettled).outcome == ("fail", "double_booked")
 
 
 def test_a_daemon_of_a_running_job_is_no_other_tenant_even_on_a_card_that_ray_lacks():

@@ -103,9 +103,13 @@ class Lookout:
         self._check()
         if self._look is None:
             return None
-        self._is_reported = True
         at, library = self._look
         who = library or " or ".join(_libraries_that_know_cuda()) or "native code"
+        # Naming takes long, and the worker may be ended before a polling thread is through with it. So the look goes to
+        # whichever thread has the name first, and a task that ends meanwhile cannot leave without it.
+        if self._is_reported:
+            return None
+        self._is_reported = True
         return at, f"{who} looked for a GPU in a way that the simulator does not model"
 
     def _check(self) -> None:

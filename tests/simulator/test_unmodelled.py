@@ -2,8 +2,12 @@
 
 import shutil
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from placement_checks.simulator import unmodelled
 
 NEWS = "(lambda news: news and news[1])(__import__('placement_checks').startup.unmodelled_uses[0]())"
 SOURCE = """
@@ -57,6 +61,27 @@ def test_a_native_program_counts_for_the_python_that_started_it(start, built):
     ask = start()
     assert ask(f"os.system('{built}/program')") == 0
     assert ask(NEWS).startswith("native code ")
+
+
+def test_a_task_that_ends_while_the_polling_thread_names_the_library_reports_the_look_itself(monkeypatch):
+    is_naming, may_finish = threading.Event(), threading.Event()
+
+    def libraries():
+        if threading.current_thread() is not threading.main_thread():
+            is_naming.set()
+            may_finish.wait(30)
+        return ["boosting"]
+
+    monkeypatch.setattr(unmodelled, "_libraries_that_know_cuda", libraries)
+    lookout = unmodelled.Lookout()
+    lookout.note(None)
+    with ThreadPoolExecutor(1) as poller:
+        polled = poller.submit(lookout.news)
+        assert is_naming.wait(30)
+        at_the_tasks_end = lookout.news()
+        may_finish.set()
+    assert at_the_tasks_end[1].startswith("boosting looked")
+    assert polled.result() is None
 
 
 def test_a_fork_answers_for_itself(start):

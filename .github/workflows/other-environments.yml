@@ -36,13 +36,14 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
 
-      # The tests of clusters make namespaces, and the trace of a run's connections needs strace.
+      # The tests of clusters skip unless root may make namespaces, so this step fails if it may not. The trace of a
+      # run's connections needs strace.
       - name: Prepare the runner
         run: |
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          sudo unshare --net --mount --uts --pid --fork true
           sudo apt-get update -qq
           sudo apt-get install -qq -y strace iproute2
           python -m pip install tox
 
       - name: Run the environment
-        run: tox
+        run: sudo --preserve-env env "PATH=$PATH" tox

@@ -75,7 +75,7 @@ class Name:
 
     @property
     def attribute(self) -> str:
-        """The last part of the name, as this Ray spells it."""
+        """The last part of the name, as this Ray spells it. It may import Ray, so ask only inside a hook."""
         if len(self._places) > 1:
             self.exists()
         return self._places[0].attribute

@@ -5,6 +5,8 @@ and the pytest plugin import this module only under GitHub Actions. They make th
 and print them with `emit`. The lines are plain strings, so that an xdist worker can send them to its controller.
 """
 
+import glob
+import linecache
 import os
 import re
 import sys
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 # What GitHub's runner decodes, in a message and in a property such as the title.
 _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
-_PROBLEM_IN_FILE = re.compile(r"(?P<path>.+?)(?::(?P<line>\d+):\d+)?: (?P<cause>.+)")
+_PROBLEM_IN_FILE = re.compile(r"(?P<path>.+?\.ya?ml|.+?)(?::(?P<line>\d+):\d+)?: (?P<cause>.+)")
 """The form that `ScenarioError` promises for each of its lines, and that editors read too."""
 
 
@@ -88,26 +90,33 @@ def _of_fault(fault: Fault, standing: Standing) -> str:
     blamed = [line.message for line in lines[:1]]
     message = [root.message, *blamed, f"Likely cause: {root.cause_text}", f"Remedy: {root.remedy}"]
     for line in lines:
-        file = _source_file(line, standing.path)
+        file = _source_file(line)
         if file:
             return _annotation("error", title, message, file, line.line)
     return _annotation("error", title, message, _in_workspace(standing.path))
 
 
-def _source_file(line: Line, scenario_path: str) -> str | None:
+def _source_file(line: Line) -> str | None:
     """The repository's file that has this line. A library's is none, even in an environment inside the workspace."""
     if line.in_library:
         return None
-    # A worker runs Ray's copy of a `runtime_env`. The original is looked for beside the scenario, and then here.
-    path = UPLOADED.sub("", line.path)
-    return _in_workspace(Path(scenario_path).parent / path) or _in_workspace(path)
+    if not UPLOADED.match(line.path):
+        return _in_workspace(line.path)
+    # The worker ran Ray's copy of a `runtime_env`. The original is the one file of that name which has this line.
+    namesakes = _workspace().rglob(glob.escape(UPLOADED.sub("", line.path)))
+    originals = [file for file in namesakes if linecache.getline(str(file), line.line).strip() == line.code]
+    return _in_workspace(originals[0]) if line.code and len(originals) == 1 else None
+
+
+def _workspace() -> Path:
+    return Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
 
 
 def _in_workspace(path: str | Path) -> str | None:
     """The path from the root of the checkout, or None unless it is a file in there."""
     if not os.path.isfile(path):
         return None
-    file, workspace = Path(path).resolve(), Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+    file, workspace = Path(path).resolve(), _workspace()
     return str(file.relative_to(workspace)) if file.is_relative_to(workspace) else None
 
 

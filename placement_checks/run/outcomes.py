@@ -1,4 +1,4 @@
-"""Words the ways in which a run can end, for the harness, the keeper and the driver alike.
+"""Words the ways in which a run can end, for the harness and the keeper alike.
 
 An `Outcome` goes into the evidence. It says whether the run came to its end, and nothing of whether the checks pass.
 """

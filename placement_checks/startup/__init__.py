@@ -9,7 +9,7 @@ to the standard library, and to the cheap parts of it.
 - `user_folders`: makes the user's folders importable for the user's code alone.
 - `shipped`: finds the run's folder on a node of an existing cluster.
 - `programs`: the command lines with which this package starts Pythons of its own.
-- `heavy_imports`: imports a large library more quickly, where the process runs our code and not the user's.
+- `heavy_imports`: imports a large library more quickly in a scenario's driver and built-in trainable.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Speeds up the import of a large library, in a process that runs this package's code rather than the user's.
+"""Speeds up the import of a large library in a scenario. A watched job never comes here.
 
 Ray Tune and torch each make hundreds of thousands of objects as they are imported, and all of those stay. Python's
 garbage collector walks them again and again meanwhile, which takes a third of torch's time to import. A scenario's
@@ -11,12 +11,14 @@ import sys
 
 
 def load(module: str) -> None:
-    """Import a module with the collector paused, and keep what then exists out of later collections."""
+    """Import a module with the collector paused. All garbage, the user's included, is still collected later."""
     if module in sys.modules or not gc.isenabled():
         return
     gc.disable()
     try:
         importlib.import_module(module)
+        # Together, these move every object to the oldest generation, which the collector seldom walks.
         gc.freeze()
+        gc.unfreeze()
     finally:
         gc.enable()

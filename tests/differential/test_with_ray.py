@@ -120,6 +120,7 @@ def test_a_launcher_that_leaves_a_driver_behind_does_not_pass(watched):
     assert "which uses Ray" in trace.result["message"]
 
 
+@pytest.mark.slow
 def test_a_job_has_its_dashboard_which_asks_no_metadata_service(watched, tmp_path):
     """Only with ray[default]. A proxy of the test's own would get any request to such a service."""
     pytest.importorskip("aiohttp_cors")

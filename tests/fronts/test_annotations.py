@@ -15,6 +15,7 @@ from tests.unit.records import gpus, overwritten_mask, two_trials
 
 KNOWN = {"reproduces": ["distinct_devices"]}
 SECRET = "MADEUP1111aaaa2222"
+UPLOADED = "/tmp/ray/runtime_resources/working_dir_files/_ray_pkg_12ab/train.py"
 
 
 @pytest.fixture(autouse=True)
@@ -78,14 +79,21 @@ def test_one_fault_that_fails_several_checks_is_one_error_on_the_blamed_line(com
         (__file__, {}, ("cases/a.yaml", None)),
         ("{project}/deleted.py", {}, ("cases/a.yaml", None)),
         ("{project}/.venv/library.py", {"in_library": True}, ("cases/a.yaml", None)),
-        ("/tmp/ray/runtime_resources/working_dir_files/_ray_pkg_12ab/train.py", {}, ("cases/train.py", "7")),
+        (UPLOADED, {"code": "train()"}, ("cases/src/train.py", "7")),
+        (UPLOADED, {"code": "edited_since()"}, ("cases/a.yaml", None)),
     ],
-    ids=["outside", "missing", "library", "uploaded"],
+    ids=["outside", "missing", "library", "uploaded", "only namesakes"],
 )
 def test_only_a_file_of_the_repository_is_annotated(command, project, path, site, place):
-    touch("cases/a.yaml", "cases/train.py", ".venv/library.py")
+    touch("cases/a.yaml", "cases/train.py", "cases/src/train.py", ".venv/library.py")
+    Path("cases/src/train.py").write_text("\n" * 6 + "    train()\n")
     save_collision(path.format(project=project), **site)
     assert places_in(command("check", "evidence.json").stderr) == [("error", *place)]
+
+
+def test_a_faulty_scenario_is_annotated_though_its_name_has_a_colon(command):
+    Path("a: b.placement.yaml").write_text("gpus: many\ntune: {run: hold_gpu}\n")
+    assert places_in(command("validate", "a: b.placement.yaml").stderr) == [("error", "a: b.placement.yaml", "1")]
 
 
 def test_without_any_file_in_the_workspace_the_error_has_none(command):

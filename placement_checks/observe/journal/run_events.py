@@ -1,7 +1,7 @@
 """The journal's events that vouch for Ray itself: its daemons, its nodes, and what its workers show from outside.
 
 From them, assembly tells whether Ray lasted to the end of the run, and whether every node was observed. A *relay* is
-the harness's thread that follows one node of an existing cluster.
+a thread, in the driver or the companion, that follows one node of an existing cluster.
 """
 
 from typing import Any

@@ -16,7 +16,7 @@ import sys
 from collections.abc import Sequence
 
 from placement_checks.evidence.model import Outcome
-from placement_checks.observe import procfs
+from placement_checks.observe import ids, procfs
 from placement_checks.observe.journal.journal import now
 from placement_checks.observe.journal.sample_requests import SAMPLE_TIMEOUT
 from placement_checks.run import outcomes
@@ -124,7 +124,7 @@ class _WatchedRun:
             self._script = self._start_script(job.command, environment)
         except OSError as error:
             raise RunEndedError(outcomes.of_failed_start(error)) from None
-        script = procfs.key(self._script.pid) or f"{self._script.pid}/0"
+        script = procfs.key(self._script.pid) or ids.nameless(self._script.pid)
         self._harness.send(ScriptStarted(script, at, self._witness.pid if self._witness else os.getpid()))
         os.setpgrp()  # if the caller's group has no number here, the keeper has stayed in it until now
         # Whoever is at the other end of a pipe must notice when the script closes it.

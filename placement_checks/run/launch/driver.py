@@ -32,7 +32,7 @@ class WorkloadDriver:
     """Launches a workload, and records how it ended.
 
     `main` calls `run`. The workload calls back `plan`, then `start_ray`, and `plan_late` for what it learns only as it
-    runs, as `workloads.workload.Driver` describes.
+    runs, as `DriverServices` describes.
     """
 
     _preflight: Preflight

@@ -23,7 +23,6 @@ NOTICES_FILE = "notices"
 
 _HEADS_FILE = "heads"
 """A file in the run's folder, with the session and the address of each head that the script's processes start."""
-_ON_LOOPBACK = ray_internals.local_arguments()
 
 
 def install(probe: Probe, run_folder: str, settings: str) -> None:
@@ -122,7 +121,7 @@ class _ScriptHooks:
             _tell(run_folder, f"a private Ray stands in for {asked!r}; see --address")
         counts = {name: setting(name) for name in ("num_cpus", "num_gpus") if setting(name) is not None}
         dashboard = {"include_dashboard": arguments.get("include_dashboard")} if setting("is_watched") else {}
-        return {**arguments, **counts, **_ON_LOOPBACK, **dashboard}
+        return {**arguments, **counts, **ray_internals.local_arguments(), **dashboard}
 
     def _own_heads(self) -> dict[str, str]:
         """By session, the address of each head that a process of the run has started, the latest last."""
@@ -170,7 +169,7 @@ def _joining(address: str, arguments: dict[str, Any], run_folder: str, *, is_pri
     if dropped:
         _tell(run_folder, f"the cluster is running, so ray.init goes without {', '.join(dropped)}")
     kept = {name: value for name, value in arguments.items() if name not in NEW_CLUSTER_KEYWORDS}
-    return {**kept, **(_ON_LOOPBACK if is_private else {}), "address": address}
+    return {**kept, **(ray_internals.local_arguments() if is_private else {}), "address": address}
 
 
 def _with_carriage(runtime_env: dict[str, Any], carriage: dict[str, Any] | None) -> dict[str, Any]:

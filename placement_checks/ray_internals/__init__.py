@@ -7,6 +7,7 @@ attaches once the process imports the part of Ray that it wraps.
 - `conventions` has what Ray calls its processes, variables and files, and `support` lists the observable releases.
 - `starting`, `joining`, `asking` and `working` hook into the start of Ray, a process's connection to it, requests for
   work, and a worker's running of that work. `trials`, `configs` and `libraries` do so for Tune, Train, Serve and Data.
+- `hastening` makes a scenario's private Ray start faster, with `idle_agent`.
 - `tables` and `queues` read the cluster's state from inside a driver, and `books` reads it from outside.
 """
 
@@ -45,7 +46,6 @@ from placement_checks.ray_internals.starting import (
     on_head_start,
     own_session,
     skip_api_server,
-    skip_autoscaler,
     start_raylet,
     started_cluster,
 )
@@ -105,7 +105,6 @@ __all__ = [
     "readiness",
     "self_test",
     "skip_api_server",
-    "skip_autoscaler",
     "splits_bundles",
     "start_raylet",
     "started_cluster",

@@ -9,6 +9,7 @@ ends in `_PATTERN` is a regular expression, and one that ends in `_GLOB` is a pa
 RAYLET = "raylet"
 DAEMONS = (RAYLET, "gcs_server")
 """The names in /proc of the processes without which Ray cannot go on."""
+DASHBOARD_AGENT = "dashboard_agent"
 WORKER_SCRIPT = "default_worker.py"
 TITLE_PREFIX = "ray::"
 IDLE_TITLE = "ray::IDLE"

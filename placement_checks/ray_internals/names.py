@@ -20,13 +20,26 @@ NODE_PARAMETERS = Name("ray._private.parameter:RayParams")
 START_API_SERVER = Name("ray._private.node:Node.start_api_server")
 NODE_SESSION = Name("ray._private.node:Node.session_name")
 NODE_GCS = Name("ray._private.node:Node.gcs_address")
-START_AUTOSCALER = Name("ray._private.node:Node.start_monitor", needed=False)
 _USAGE, _OLD_USAGE = "ray._common.usage.usage_lib", "ray._private.usage.usage_lib"
 DESCRIBE_CLOUD = Name(f"{_USAGE}:get_cluster_config_to_report", formerly=(_OLD_USAGE,), needed=False)
 CLOUD_DESCRIPTION = Name(f"{_USAGE}:ClusterConfigToReport", formerly=(_OLD_USAGE,), needed=False)
 UPDATE_ENVIRONMENT = Name("ray._private.runtime_env.context:update_envs")
 ACCELERATOR_TYPE = Name(
     "ray._private.accelerators.nvidia_gpu:NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type"
+)
+
+# Starting a private Ray faster. A Ray that lacks one of these starts in its own way.
+START_AUTOSCALER = Name("ray._private.node:Node.start_monitor", needed=False)
+START_NODE_DAEMONS = Name("ray._private.node:Node.start_ray_processes", needed=False)
+NODE_GCS_CLIENT = Name("ray._private.node:Node.get_gcs_client", needed=False)
+LIST_NODES = Name("ray._raylet:InnerGcsClient.get_all_node_info", needed=False)
+START_RAYLET = Name("ray._private.node:Node.start_raylet", needed=False)
+NODE_FOLDER = Name("ray._private.node:Node.get_session_dir_path", needed=False)
+PYTHON_FOR_DAEMON = Name("ray._private.services:_build_python_executable_command_memory_profileable", needed=False)
+ANNOUNCE_PORT = Name("ray._raylet:persist_port", needed=False)
+AGENT_PORTS = tuple(
+    Name(f"ray._raylet:{port}_PORT_NAME", needed=False)
+    for port in ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN")
 )
 
 # In every process that joins it.

@@ -23,16 +23,7 @@ def local_arguments(temporary_folder: str | None = None) -> dict[str, Any]:
 
 def skip_api_server() -> None:
     """Start no API server. Even without a dashboard or usage statistics, it asks cloud metadata services."""
-    names.START_API_SERVER.hook(setattr, _do_nothing)
-
-
-def skip_autoscaler() -> None:
-    """Start no autoscaler. On a Ray that cannot grow it only prints advice, and it costs a whole import of Ray."""
-    names.START_AUTOSCALER.hook(setattr, _do_nothing)
-
-
-def _do_nothing(*_arguments: Any, **_keywords: Any) -> None:
-    pass
+    names.START_API_SERVER.hook(setattr, lambda *arguments, **keywords: None)
 
 
 def on_head_start(callback: Callable[[str, str], None], *, with_dashboard: bool) -> None:

@@ -14,6 +14,7 @@ from placement_checks.startup.wrapping import before, observe
 OLDEST = "2.31.0"
 OLDEST_WITH_LIBRARIES = "2.44.0"
 """The oldest release whose Train and RLlib can be judged."""
+_NEWEST_KNOWN = [2, 61]
 
 
 def has_libraries(version: str) -> bool:
@@ -24,6 +25,11 @@ def has_libraries(version: str) -> bool:
 def splits_bundles() -> bool:
     """Whether the imported Ray places a bundle such as 1.5 GPUs. The rule is in native code, where no name shows it."""
     return _minor(sys.modules["ray"].__version__) < [2, 61]
+
+
+def is_known() -> bool:
+    """Whether the imported Ray is no newer than the newest that this package has been tested with."""
+    return _minor(sys.modules["ray"].__version__) <= _NEWEST_KNOWN
 
 
 def require_library(library: str) -> None:

@@ -32,11 +32,11 @@ _LOCALLY = (
 
 
 def cold(folder, rounds):
-    yield from _against_a_check_of_masks("two trials, cold", 1, folder, rounds, 0.7)
+    yield from _against_a_check_of_masks("two trials, cold", 1, folder, rounds, 0.85)
 
 
 def suite(folder, rounds):
-    yield from _against_a_check_of_masks("each of ten such scenarios", 10, folder, min(rounds, 3), 0.5)
+    yield from _against_a_check_of_masks("each of ten such scenarios", 10, folder, min(rounds, 3), 0.85)
 
 
 def _against_a_check_of_masks(name, count, folder, rounds, limit):

@@ -18,6 +18,7 @@ from typing import Any
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
 from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
+from placement_checks.ray_internals.hastening import hasten_head
 from placement_checks.startup import programs
 
 NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled://none"}
@@ -53,7 +54,7 @@ def start(folder: Path, **ray_init_arguments: Any) -> None:
     import ray
 
     ray_internals.skip_api_server()
-    ray_internals.skip_autoscaler()
+    hasten_head()
     ray.init(**ray_internals.local_arguments(str(folder / "ray")), **ray_init_arguments)
 
 

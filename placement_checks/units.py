@@ -15,6 +15,7 @@ _DECIMAL = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?", re.ASCII)
 _QUANTITY = re.compile(rf"({_DECIMAL})\s*([a-z]*)\s*", re.ASCII | re.IGNORECASE)
 _LONGEST_TEXT = 100
+"""The most characters in a number, a size or a duration."""
 
 _BYTES_PER_UNIT = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
     prefix + suffix: base**power

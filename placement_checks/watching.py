@@ -33,6 +33,7 @@ from placement_checks.scenario.values.environment import bears_on_masks
 from placement_checks.startup import programs, user_folders
 
 _SIMULATED_CARDS = 2
+"""How many cards a function gets by default, and a watched command where there are no real ones."""
 _NO_DEADLINE = 30 * 24 * 3600
 """A scenario must have a timeout. This one is only written down, and never ends a watched script."""
 

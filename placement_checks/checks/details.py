@@ -22,6 +22,7 @@ from placement_checks.checks.result import About, Finding
 from placement_checks.evidence.model import DeviceId, Holder
 
 _MOST_HOLDERS, _MOST_PARAMETERS, _MOST_WORK = 3, 6, 64
+"""Limits on a finding's details: sentences of one kind, hyperparameters in one list, and `Work` records read."""
 _MOST_COMPARED = 1000
 """The most findings of one check whose trials are compared with the others."""
 

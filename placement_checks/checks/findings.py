@@ -21,6 +21,7 @@ from placement_checks.checks.rows import rows_of
 from placement_checks.evidence.model import DeviceId, Holder
 
 MOST_FINDINGS = 20
+"""How many failures, or doubts, of one check are described in full. The rest are only counted."""
 MOST_ROWS = 64
 """The most rows that one finding lists, and also the most holders and places."""
 

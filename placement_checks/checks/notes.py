@@ -20,6 +20,7 @@ _BY_ORIGIN = {
     "run": "Part of the run, but of no known holder",
 }
 _MOST_MASKS = 4
+"""The most masks that the note on CUDA's numbering of the cards quotes."""
 _TENANTS = "Other tenants"
 _DISPLAY = "The driver's graphics, which is not judged"
 

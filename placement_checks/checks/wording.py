@@ -9,6 +9,7 @@ from placement_checks.checks.facts import by_device
 from placement_checks.evidence.model import DeviceId, Holder, PlacementGroup, ProcessId
 
 _LONGEST_ERROR = 200
+"""The most characters of an error's line that a message quotes."""
 _EXCEPTION_LINE = re.compile(r"[\w.]*(Error|Exception)\b")
 
 

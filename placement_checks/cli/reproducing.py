@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from placement_checks.scenario import Scenario
 
 _DEFAULT_BUDGET = 20
+"""The most runs that `--minimise` makes, unless `--budget` is given."""
 
 
 @click.command()

@@ -14,6 +14,7 @@ from typing import Any, TextIO
 from placement_checks import statuses
 
 _OUTPUT, _ERROR = 1, 2
+"""The file descriptors of standard output and standard error."""
 _NOBODY_READS = (errno.EPIPE, errno.ECONNRESET)
 
 

@@ -19,6 +19,7 @@ from placement_checks.simulator.machine import Card, Machine
 __all__ = ["Examination", "examine"]
 
 _SIMULATED_CARDS = 2
+"""How many cards the machine has that `doctor --gpus simulated` examines."""
 
 
 def examine(*, needs_gpus: bool, patience: float, simulated: bool = False) -> Examination:

@@ -27,6 +27,7 @@ _LISTS_OF_FORMAT_1 = ("devices", "holders", "processes", "assignments", "context
 _LISTS = (*_LISTS_OF_FORMAT_1, "groups")
 _LISTS_BY_VERSION = {1: _LISTS_OF_FORMAT_1, 2: _LISTS, VERSION: _LISTS}
 _BATCH = 200
+"""How many records of a long list are encoded at once, so that a large file is never in memory as a whole."""
 _LARGEST = 4 * GIB
 """The largest file that is read. It is enough for about two million trials."""
 _LARGEST_UNRECOGNISED = 16 * MIB

@@ -32,6 +32,7 @@ _OFTEN_ORDINARY = re.compile(
 _SCHEME = re.compile(r"\W*(bearer|basic|token)?\W*", re.I)
 _PASSWORD_LIKE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^-{}][^{}]*")
 _SHORTEST, _SHORTEST_WORD = 4, 8
+"""The fewest characters in a secret literal, and in one that is a plain word under a name other than a password's."""
 _MOST_STEPS = 3
 """A value is followed back through at most this many variables."""
 

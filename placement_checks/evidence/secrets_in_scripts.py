@@ -38,6 +38,7 @@ _LOOKUP = re.compile(r"""([= ]"?)(\$\{[^{}]*\}|\$\w+|\$\([^()]*\))(?=["\s;&|)]|$
 _VARIABLE = re.compile(r"\$\{?(\w+)")
 _PROGRAM = re.compile(rf"(?<!\S)-c{_SPACE}({_WORD})")
 _SHORTEST = 6
+"""The fewest characters in a value that `found_in` returns as a secret."""
 
 
 def found_in(script: str) -> set[str]:

@@ -19,6 +19,7 @@ from typing import BinaryIO
 from placement_checks.errors import UsageError
 
 FILE_MODE, FOLDER_MODE = 0o600, 0o700
+"""The permissions of results, which only their owner may read."""
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 _DRAFT_SUFFIX = ".part"

@@ -14,6 +14,7 @@ from placement_checks.observe.probe import probe
 from placement_checks.startup import heavy_imports
 
 _POLL_SECONDS = 0.05
+"""The pause between two checks of whether the other trials have been seen."""
 
 
 class Actor:

@@ -20,10 +20,12 @@ from placement_checks.scenario.sections.steps import NumberedActor
 _MACHINES = ([2], [4], [4], *[[2, 2]] * 5, [1, 2], [2, 1], [3, 1], [2, 3], [3, 2], [4, 2], [2, 2, 2])
 """The clusters to draw from, each as the number of cards on each of its nodes."""
 _FRACTIONS = (1000, 2000, 2500, 2500, 3000, 3333, 4000, 4000, 5000, 5000, 6000, 6000, 7000, 7500, 8000, 9000)
+"""The shares of one GPU to draw from, in Ray's units, of which 10,000 make a GPU."""
 _GROUP_STRATEGIES = ("PACK", "PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 _FEWEST_STARTS, _MOST_STARTS = 6, 16
 """How many actors a scenario starts, restarts included. A hunt begins with few, as a plain fault needs no more."""
 _MOST_ROUNDS = 8
+"""The most rounds in one scenario. Each fills the cluster, and then empties a part of it."""
 _MOST_TASKS_AT_ONCE = 4
 """Where more tasks than this would run at once, fewer are asked for, since each needs a worker."""
 

@@ -27,7 +27,9 @@ from placement_checks.workloads.cuts import Cut
 SHORTEST_RUN = 5.0
 """No run is begun with fewer seconds of the budget left."""
 _MOST_REPLAYS = 3
+"""How often a failure that does not come back is run again before the hunt stops trying to confirm it."""
 _MOST_ERRORS_IN_A_ROW = 3
+"""The hunt ends with an error once this many runs in a row have broken."""
 _LAST_PART = 0.25
 """The last part of the budget, in which shrinking goes before new scenarios. Until then the two share the time."""
 _ONE_LIKELY_REPEAT_IN = 16

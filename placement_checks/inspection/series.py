@@ -26,6 +26,7 @@ FOLLOWING_INTERVAL = 4.0
 _SECOND_LOOK = 0.3
 """Seconds before a look that is to confirm or to settle what the last one showed."""
 _LONGEST_SETTLING = RELEASE_GRACE + 1
+"""The most seconds for which `Series.settle` follows a context. It is just long enough to see one outlast its grace."""
 _MOST_OF_A_CORE = 0.02
 """The share of one core that judging the looks so far may take. Each judgement takes longer than the last."""
 

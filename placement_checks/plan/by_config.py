@@ -16,6 +16,7 @@ from placement_checks.scenario import TuneSpec
 from placement_checks.scenario.values.resources import Bundle, returned_bundle
 
 _DRAWS = 8
+"""How many draws of the sampled values must ask for the same resources before the demands count as known."""
 
 
 def bundles(tune: TuneSpec, function: Callable[[Any], Any], config: Mapping[str, Any]) -> tuple[Bundle, ...]:

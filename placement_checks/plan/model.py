@@ -19,6 +19,7 @@ ObstacleKind = Literal[
 ACCELERATOR_TYPE = "accelerator_type:"
 _JUDGED_ONLY_WHERE_STATED = ("memory", "object_store_memory")  # Ray fills these in from the machine
 _UNLIMITED = 10**30
+"""The units that stand for an infinite supply, since the planner counts in integers."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from placement_checks.plan.packing import WHOLE, Budget, BundleUnits, FreeRoom, 
 from placement_checks.plan.shortages import amount, gpu_amount, shortage
 
 _SEARCH_STEPS = 20_000
+"""The steps that one search for the largest mix may take. The searches for whether demands fit share twice as many."""
 
 _Blockage = tuple[Obstacle, str]
 """An obstacle, and the name of the resource that is at fault."""

@@ -20,6 +20,7 @@ from placement_checks.scenario import Scenario
 from placement_checks.scenario.sections.devices import devices_of
 
 _CPUS_FOR_AN_UNKNOWN_TRIAL = 8
+"""The CPUs that a node gets for each of its GPUs when the demands are not known before the run."""
 _ON_LOOPBACK = {"node:127.0.0.1": 1.0, conventions.HEAD_RESOURCE: 1.0}
 
 

@@ -15,6 +15,7 @@ from placement_checks.plan.packing import WHOLE, Budget, BundleUnits, FreeRoom, 
 from placement_checks.plan.planner import plan
 
 _SEARCH_STEPS = 20_000
+"""The steps that one search may take to fit a placement group's members into its bundles."""
 
 
 def plan_stages(demands: Sequence[Demand], stages: Sequence[Stage], nodes: Sequence[PlannedNode]) -> Plan:

@@ -22,7 +22,9 @@ _PIP = programs.running(
     "import runpy; runpy.run_module('pip', run_name='__main__')", "--disable-pip-version-check", "--no-input"
 )
 _MOST_ERRORS = 3
+"""How many of pip's last errors a message quotes."""
 _LONGEST_ERROR = 300
+"""The most characters that are quoted of each."""
 
 
 class UnavailableRayError(HarnessError):

@@ -16,7 +16,9 @@ from placement_checks.standing.suite import Conclusion, SuiteEntry, tally, worst
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
 # GitHub drops a summary of more than 1 MiB.
 _MOST_ROWS, _MOST_REPORTS, _LONGEST_CELL = 500, 50, 400
+"""The most scenarios in the table, the most reports below it, and the most characters in a cell."""
 _MOST_ADVISED, _LONGEST_ADVICE = 100, 2000
+"""The most scenarios whose advice is shown, and the most characters of each one's."""
 
 
 def render(entries: Sequence[SuiteEntry], conclusion: Conclusion) -> str:

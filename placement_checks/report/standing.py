@@ -13,6 +13,7 @@ from placement_checks.standing import Standing
 from placement_checks.standing.suite import SuiteEntry
 
 _MOST_ADVICE = 5
+"""The most items of advice on fractions in a scenario's entry in a job's summaries."""
 
 
 def as_text(standing: Standing, *, width: int = FILE_WIDTH, colour: bool = False, rerun: str | None = None) -> str:

@@ -19,6 +19,7 @@ _HEADINGS = ("trial", "role", "PID", "reserved", "assigned", "mask", "NVML devic
 _ELASTIC = (0, 1, 4, 5, 6)
 """The columns that may be cut. Numbers never are."""
 _NARROWEST_CUT = 11
+"""No column is cut to fewer characters than this. A table that would need that becomes a list."""
 _GUTTER = "  "
 
 

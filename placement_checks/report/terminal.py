@@ -21,6 +21,7 @@ from placement_checks.standing import verdict_word
 _SCREEN = 24  # lines
 _NARROWEST = 30  # columns
 _MOST_FRACTIONS = 4
+"""The most items of advice on fractions that a report shows. It shows fewer if it lacks the room."""
 _COLOURS = {"PASS": 32, "REPRODUCED": 36, "INCONCLUSIVE": 33, "FAIL": 31, "ERROR": 35}
 
 

@@ -26,6 +26,7 @@ from placement_checks.repro.user_files import SCRIPT_NAME
 from placement_checks.units import format_size
 
 _WIDTH, _MOST_ROWS, _MOST_FINDINGS = 140, 40, 5
+"""The width of issue.md's table in characters, the most rows in it, and the most findings that the issue tells of."""
 _LONGEST_FILE, _ROOM_FOR_FILES, _LONGEST_TITLE = 100, 30_000, 200
 """The first is in lines, and the others in characters. GitHub takes 65,536 in an issue and 256 in its title."""
 _GPUS = {

@@ -34,6 +34,7 @@ _KEYS_OF_JUDGING = ("expect", "reproduces")
 """These and the workload's own are the keys of a scenario that a short script accounts for."""
 _STATUSES = "Exits with 1 while the fault is there, with 0 once it is gone, and with 3 if it cannot tell."
 _SPARE_CPUS, _FEW_CPUS = 2, 6
+"""The CPUs that a script's Ray gets beyond the work's needs, and the most at which it still prestarts workers."""
 # Python's own status for an error is 1, which here means that the fault was seen.
 _ON_ERROR = "sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(3))"
 _ON_TIMEOUT = """\

@@ -13,6 +13,7 @@ from placement_checks.run.job import Streams, Watched
 from placement_checks.run.signals.signal_relay import SignalRelay
 
 _FIRST_FREE = 3
+"""The lowest file descriptor that is not a standard stream."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ OnProgress = Callable[[Progress], None]
 
 _LONGEST_TEMPORARY_PARENT = 24  # we add 13 characters and Ray up to 70, and a socket's path can have 107
 _STEP = 0.2
+"""Seconds that the harness waits for the keeper before it reports progress and passes signals on again."""
 _KILLED = outcomes.broken("The process that kept the run was killed.")
 
 

@@ -15,8 +15,11 @@ from placement_checks.scenario.reading.problems import PlacedProblem, Position, 
 from placement_checks.scenario.reading.tree import MAX_DEPTH, PlacedDict, PlacedList, canonical, is_blank, written_key
 
 _MAX_ITEMS = 256
+"""The most scenarios that one matrix may make."""
 _MAX_PATHS = 32
+"""The most dotted paths that one item of a matrix may set."""
 _LONGEST_LABEL = 40
+"""The most characters of a value in an item's name. A longer value is shown by its number, such as `#2`."""
 
 
 class MatrixSetting(NamedTuple):

@@ -13,6 +13,7 @@ from placement_checks.simulator.abi import Export, write_string
 from placement_checks.simulator.driver import CudaStatus, DriverError, SimulatedDriver
 
 CUDA_VERSION = 13000
+"""CUDA 13.0, as `cuDriverGetVersion` gives it: 1000 times the major version, plus 10 times the minor."""
 
 
 class Libcuda:

@@ -24,8 +24,10 @@ _OLD_DRIVER_VERSION = "550.163.01"
 _PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3  # compute modes
 
 _MIG_SLOTS = 7
+"""How many MIG instances a card in MIG mode is said to have room for, unless it has been given more."""
 _NOT_AVAILABLE = -1  # all ones, in an unsigned field
 _HANG_POLL_SECONDS = 0.05
+"""The pause between two checks of whether a simulated hang is over."""
 
 
 class NvmlStatus(enum.IntEnum):

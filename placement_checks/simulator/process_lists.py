@@ -13,6 +13,7 @@ Kind = Literal["Compute", "Graphics", "MPSCompute"]
 """A process list, by its name in NVML's `nvmlDeviceGet...RunningProcesses`."""
 
 _DAEMON_MEMORY = 28 * 2**20
+"""The bytes that a daemon's row shows for the daemon itself: the MPS server, or a PID in `Quirks.graphics_pids`."""
 
 
 class ListedProcess(NamedTuple):

@@ -30,6 +30,7 @@ from placement_checks.workloads.sketch import Question, Sketch
 from placement_checks.workloads.workload import DriverServices, Workload
 
 _POLL_SECONDS = 0.02
+"""The pause between two checks of whether an actor has ended or been restarted."""
 
 
 class Actors(Workload):

@@ -20,6 +20,7 @@ from placement_checks.checks.result import About, Line
 from placement_checks.evidence.model import Assignment, Call, DeviceId, ProcessId
 
 _MOST_LINES, _MOST_WORK = 8, 64
+"""The most lines that a finding blames, and the most `Work` records, or pieces, that are searched for them."""
 _ACTS_IN_ORDER = ("out_of_memory", "crash", "mask", "child_mask", "launch", "order", "start", "context")
 UPLOADED = re.compile(r".*/(?:working_dir|py_modules)_files/_ray_pkg_\w+/")
 """Where a worker has the files of a `runtime_env`."""

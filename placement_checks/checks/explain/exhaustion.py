@@ -17,6 +17,7 @@ from placement_checks.evidence.model import Call, DeviceId, ProcessId
 from placement_checks.units import format_size
 
 _MOST_NAMED = 6
+"""The most processes that are named as having held a card's memory. The rest are only counted."""
 TELLING_SHARE = 0.1
 """Processes that together hold less of a card than this are listed, but not blamed."""
 

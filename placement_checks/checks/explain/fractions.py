@@ -23,6 +23,7 @@ from placement_checks.evidence.model import Device, DeviceId, Holder, ProcessId
 from placement_checks.units import format_size
 
 MARGIN = 0.2
+"""The fraction of a measured peak of memory that is added to it before a share is advised."""
 _ALIKE = 1.1
 """Peaks within this ratio count as the same."""
 

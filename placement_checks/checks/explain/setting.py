@@ -20,6 +20,7 @@ TRAIN_WORKER = "train worker"
 _REPLICA_TITLE = "replica "
 """Saved evidence tells a Serve replica from other workers only by this beginning of its title."""
 _MOST_COMPARED = 8
+"""The most of a finding's `Work` records that are tested for a shared card. Each takes a pass over all workers."""
 
 
 class Circumstances:

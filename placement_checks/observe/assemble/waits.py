@@ -27,6 +27,7 @@ from placement_checks.observe.journal.work_events import (
 )
 
 _MOST_WAITERS = 64
+"""The most tasks and actors, and the most placement groups, that are listed as the waiters of one wait."""
 _AT = attrgetter("at")
 
 

@@ -36,6 +36,7 @@ now = time.monotonic
 
 _is_routine = re.compile(f'{{"event": "({"|".join(kind.tag for kind in ROUTINE)})"'.encode()).match
 _BATCH_BYTES = 2**18
+"""Roughly how much of the journal is read and parsed at once."""
 _LOST = "a process could not write down what it saw, as when the temporary disk is full or no descriptor is free"
 
 

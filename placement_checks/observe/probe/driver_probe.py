@@ -47,6 +47,7 @@ _DROP_LAG = 2.0
 _TABLES_LAG = 5.0
 """The most seconds for which a change is taken to be missing from the tables."""
 _LONGEST_ERROR = 300
+"""The most characters of an error from Ray's tables that go into the journal."""
 
 
 def _due_after(seconds_of_reading: float) -> float:

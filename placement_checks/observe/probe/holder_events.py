@@ -37,6 +37,7 @@ _STATUS: dict[str, Status] = {
 }
 """The journal's word for each of Tune's."""
 _LONGEST_SUMMARY = 600
+"""The most characters in the `summary` of an error."""
 _HEAD_LINES, _TAIL_LINES, _LONGEST_LINE = 15, 40, 1000
 """How much of a long error is quoted."""
 _MOST_PARAMETERS, _LONGEST_VALUE = 32, 120

@@ -26,6 +26,7 @@ _BYSTANDERS = {"ray": 1, "torch": 2, "__main__": 3}
 _STAND_INS = "placement_checks.helpers."
 """Modules such as `hold_gpu`, which stands in for the user's code and has no line to mend."""
 _LONGEST_CODE = 200
+"""The most characters of a line of source that are recorded."""
 
 
 def of_frame(frame: FrameType | None) -> Stack:

@@ -17,12 +17,16 @@ from placement_checks.report.html.bars import MEANINGS, Bar, Kind, bars_of
 from placement_checks.report.html.blame import Blame, Mark
 
 MOST_BARS = 10_000
+"""The most bars that a page draws, so that a browser can still show it. Ordinary ones are dropped first."""
 _MOST_GAPS = 200
+"""The most gaps that a lane draws one by one. A single gap covers all the rest."""
 _TALLEST_TRACK, _TALLEST_LANE, _ROOM_FOR_TEXT = 26, 208, 16  # pixels
 _TICKS = 7
+"""The most intervals between ticks along the time axis, before it is magnified."""
 # The seconds that may lie between two ticks. Beyond these come whole days.
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _DAY = 86400
+"""The seconds in a day."""
 _LATEST = 1e9
 """Times beyond this are left off the axis. Evidence that was built in code may hold any float."""
 

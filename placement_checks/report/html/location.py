@@ -15,6 +15,7 @@ SIGNATURE = '<meta name="generator" content="placement-checks">'
 """The line in the head of every page by which it is known to be ours, and so safe to replace."""
 
 _HEAD_SIZE = 1024
+"""How many bytes at the start of a file are searched for that line."""
 
 
 def page_for(evidence: Path) -> Path:

@@ -18,6 +18,7 @@ from placement_checks.report.html.location import SIGNATURE
 from placement_checks.units import format_size
 
 _LONGEST_TEXT = 4000
+"""The most characters of one value that a page shows. A longer one loses its middle."""
 
 
 def fill(template: str, **values: object) -> str:

@@ -15,7 +15,9 @@ from placement_checks.observe.journal.run_events import NEW_SAMPLER_TIMEOUT
 from placement_checks.startup import shipped, wrapping
 
 _POLL_SECONDS = 0.05
+"""The pause between two checks of whether the node's sampler runs."""
 _SECONDS_BETWEEN_QUESTIONS = 2.0
+"""How often a waiting worker asks Ray whether the run is over."""
 
 
 def install(prefix: str, folder: str) -> None:

@@ -28,7 +28,9 @@ from placement_checks.scenario import Scenario
 from placement_checks.workloads import workload_of
 
 _INTERVAL = 0.25
+"""Seconds between two searches of the driver's own descendants."""
 _NODES_INTERVAL = 0.5
+"""Seconds between two checks for nodes that have joined the cluster."""
 
 
 class ExistingRay:

@@ -15,6 +15,7 @@ from placement_checks.startup.shipped import CARGO_FOLDER
 from placement_checks.units import MIB, format_size
 
 _LARGEST = 100 * MIB
+"""The most bytes of the user's folders that are sent to a cluster."""
 
 
 def stage(import_folders: Sequence[Path], folder: Path, leave_out: Path) -> list[str]:

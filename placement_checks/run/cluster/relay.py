@@ -39,7 +39,9 @@ from placement_checks.run.listed_rows import ListedRows
 from placement_checks.startup import shipped
 
 _INTERVAL = 0.1
+"""Seconds between two fetches of the node's events, and between two tries of a call that has failed."""
 _FIRST_READINGS = 10
+"""How many times the node's clock is read before any of its events is dated."""
 _SILENCE = 1.0
 """Seconds without an answer after which it is asked whether the node is still there."""
 _LEAVING = 3.0

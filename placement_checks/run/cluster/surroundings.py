@@ -18,6 +18,7 @@ from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
 from placement_checks.run.job import Streams
 
 _CONNECT_PATIENCE = 5.0
+"""Seconds to wait for a cluster's address to accept a connection."""
 _SUBMISSION_FLAGS = ("--no-wait", "-v", "--verbose", "--help")
 """The options of `ray job submit` that take no value."""
 

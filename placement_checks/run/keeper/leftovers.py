@@ -19,6 +19,7 @@ from placement_checks.run.masking.run_secrets import RunSecrets
 _SAVED = (f"{SESSIONS_GLOB}/artifacts/**/{TRIAL_FOLDERS}/*/*", f"{TRIALS_FOLDER}/*/*/checkpoint_*")
 """What is in the trials' working folders, and their checkpoints."""
 _CHUNK = 2**20
+"""How many bytes of a log are copied at once."""
 
 
 def saved_by_workload(work_folder: Path) -> set[Path]:

@@ -11,6 +11,7 @@ from placement_checks.run.keeper import sweep
 _TIME_TO_FOLLOW = 1.0
 """Seconds that the processes of a script's Ray get to follow it. One that has only just begun imports Ray meanwhile."""
 _MOST_NAMED = 100
+"""The most surviving processes that an outcome lists."""
 _RAYS_OWN_PROGRAM = re.compile(OWN_PROGRAM_PATTERN)
 
 

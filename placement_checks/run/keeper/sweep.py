@@ -20,6 +20,7 @@ from placement_checks.observe.journal.journal import Journal
 
 _prctl = ctypes.CDLL(None).prctl
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+"""Options of `prctl`, from <linux/prctl.h>."""
 _PATIENCE = 10.0  # a process that is stuck in the driver cannot be killed at all
 
 

@@ -22,7 +22,9 @@ from placement_checks.startup import JOURNAL_FILE
 _SHORTEST_REST = 5.0
 """Seconds between two saves that nobody asked for."""
 _REST_PER_SECOND_OF_SAVING = 200
+"""Seconds of rest for each second of CPU time that a save took, which holds unasked saves to 0.5% of a core."""
 _READERS_PATIENCE = 120.0
+"""The most seconds that `refresh` waits for the keeper's save."""
 _CREDENTIALS = struct.Struct("iII")
 """What `SO_PEERCRED` gives: a PID, a user and a group."""
 

@@ -29,6 +29,7 @@ DEFAULT_FOLDER = Path("/tmp/placement-checks-locks")  # not TMPDIR, which differ
 Choose = Callable[[Sequence[str]], Sequence[str] | None]
 
 _POLL_SECONDS = 0.05
+"""The pause before a request that waits tries again."""
 _TICKET = re.compile(r"waiting-([0-9]+)-[0-9a-f]+")
 
 

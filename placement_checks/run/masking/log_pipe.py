@@ -18,6 +18,7 @@ from placement_checks.run.masking.masked_log import MaskedLog
 from placement_checks.run.masking.run_secrets import RunSecrets
 
 _PIPE_SIZE = 2**20
+"""The capacity in bytes that is asked for the pipe."""
 _PAUSE, _SILENCE, _PATIENCE = 0.01, 0.25, 10.0
 """Seconds: the rest after a small read, the longest wait for output, and the longest wait for the thread's end."""
 

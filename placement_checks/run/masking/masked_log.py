@@ -21,6 +21,7 @@ from placement_checks.run.masking.run_secrets import RunSecrets
 _BLOCK, _OVERLAP = 2**22, 2**15
 """The overlap is longer than any secret, so each lies whole within a block."""
 _REST_PER_SECOND_OF_BLOTTING = 20
+"""Seconds until the next pass over the log for late secrets, for each second that the last pass took."""
 
 
 class MaskedLog:

@@ -20,6 +20,7 @@ from placement_checks.run.job import Job
 
 _FRAME = re.compile(rb'File "([^"\n]{1,1024}\.py)", line \d')
 _LARGEST_SOURCE = 2**20
+"""A source file of more bytes than this is not searched for secrets."""
 
 
 class RunSecrets:

@@ -16,6 +16,7 @@ _SAME_MOMENT = 2.0
 _PATIENCE = 0.1
 """Seconds by which it may follow: `timeout` and its like signal a process and then its group."""
 _IDLE_SECONDS = 0.5
+"""How long the witness waits for a question before it collects the signals that have come meanwhile."""
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from placement_checks.scenario.reading.problems import KeyPath, Position, Problem
 
 MAX_DEPTH = 32
+"""The most levels to which a scenario's mappings and lists may be nested."""
 MAX_VALUES = 10_000
 """The most keys and values in one file, with every alias counted as what it stands for."""
 

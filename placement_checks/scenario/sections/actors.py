@@ -20,6 +20,7 @@ from placement_checks.scenario.values.targets import BUILT_IN, HOLD_GPU, Target,
 
 HOLD_CONTEXT = Target(kind="builtin", name="hold_context", text="hold_context")
 _MAX_ACTORS = 10_000
+"""The highest `count` of one entry."""
 _NOT_RAY_OPTIONS = {"count", "run", "config", "method", "pin", "group", "bundle"}
 
 

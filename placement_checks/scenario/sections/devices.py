@@ -19,6 +19,7 @@ MAX_GPUS = 1024
 USABLE_PART = 0.9
 """NVML reports up to a tenth less than the nominal size of a card or an instance."""
 _MOST_INSTANCES = 7
+"""The most MIG instances into which NVIDIA's cards can be split."""
 _MODES = ("default", "exclusive_process")
 _ComputeMode = Annotated[str, BeforeValidator(one_of(*_MODES)), WithJsonSchema({"enum": list(_MODES)})]
 

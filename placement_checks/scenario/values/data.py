@@ -19,6 +19,7 @@ _CONSTANTS = {"": None, "true": True, "false": False, ".inf": math.inf, "+.inf":
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d*(?:_\d+)*|0x[0-9a-fA-F]+|0o[0-7]+)", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _LONGEST_NUMBER = 100
+"""An unquoted scalar of more characters than this stays text, whatever it spells."""
 _NUMERAL = r"[-+]?\.?\d[\d._]*(?:[eE][-+]?\d+)?"
 _LITERAL = rf"(?:{_NUMERAL}|(?i:true|false|null|none))"
 

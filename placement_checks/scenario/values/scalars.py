@@ -16,6 +16,7 @@ from placement_checks.scenario.reading.tree import is_blank
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SMALLEST_AMOUNT = 0.0001
+"""Ray counts resources in units of this size, so it cannot reserve less."""
 
 
 def _scalar(value: object, expected: str) -> str | float:

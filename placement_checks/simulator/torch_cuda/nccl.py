@@ -25,6 +25,7 @@ from placement_checks.simulator.torch_cuda.tensors import Tensor, likeliest_ordi
 _SHARES_CARDS_FROM = (2, 30)
 """From this release, ranks may share a card on request, and the refusal has other words."""
 _ANSWER_BYTES = 64
+"""The length to which each rank pads its text in `_exchange`, so that all send tensors of one size."""
 _COLLECTIVES = """
     allreduce allreduce_coalesced broadcast reduce gather scatter allgather allgather_coalesced _allgather_base
     all_gather_single all_gather_single_coalesced allgather_into_tensor_coalesced reduce_scatter _reduce_scatter_base

@@ -15,6 +15,7 @@ from placement_checks.simulator.torch_cuda.patching import wrap_constructor
 from placement_checks.simulator.torch_cuda.runtime import runtime
 
 _CUDA_DEVICE_TYPE = 1
+"""The value of `DeviceType::CUDA` in torch's native code."""
 _stream_ids = itertools.count(1)
 
 

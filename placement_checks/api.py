@@ -28,7 +28,7 @@ from placement_checks.run.cluster import surroundings
 from placement_checks.run.guest import Guest
 from placement_checks.run.keeper import leftovers
 from placement_checks.run.live import so_far
-from placement_checks.run.live.alarms import Alarm, OnAlarm, sounding
+from placement_checks.run.live.alarms import Alarm, OnAlarm, with_alarms
 from placement_checks.run.machines.sites import GpuMode
 from placement_checks.run.progress import Progress
 from placement_checks.run.signals import interrupts
@@ -147,7 +147,7 @@ def run_scenario(
         is_interrupted = False
         try:
             runner.record(
-                scenario, gpus, folder, sounding(on_progress, on_alarm, fail_fast=fail_fast), release, address, guest
+                scenario, gpus, folder, with_alarms(on_progress, on_alarm, fail_fast=fail_fast), release, address, guest
             )
         except UnmetError:
             with contextlib.suppress(OSError):
@@ -228,7 +228,7 @@ def check_evidence(path: Path) -> Judged:
 def masked(result: Result, redactor: Redactor) -> Result:
     """The result without the secrets that its checks may have quoted."""
     checks = redactor.within(result.checks)
-    return replace(result, message=redactor.text(result.message), checks=checks, faults=faults.behind(checks))
+    return replace(result, message=redactor.text(result.message), checks=checks, faults=faults.of_failed_checks(checks))
 
 
 @collector_paused()

@@ -28,7 +28,7 @@ from placement_checks.inspection.cluster import InspectedCluster
 from placement_checks.inspection.destination import Destination
 from placement_checks.inspection.experiment import Experiment
 from placement_checks.inspection.series import INTERVAL, Series
-from placement_checks.inspection.store import Store, part_way
+from placement_checks.inspection.store import Store, marked_unfinished
 from placement_checks.observe.probe.holder_events import summary
 from placement_checks.ray_internals import books
 from placement_checks.scenario.loading import read_expect
@@ -126,7 +126,8 @@ class PlacementCallback(tune.Callback):  # type: ignore[misc]
 
         def gather() -> Evidence:
             evidence = observer.finish() if is_last else observer.so_far()
-            self.result = judge(evidence if is_last else part_way(evidence))  # which stands if nothing can be saved
+            # This result stands if nothing can be saved.
+            self.result = judge(evidence if is_last else marked_unfinished(evidence))
             return evidence
 
         try:
@@ -242,7 +243,7 @@ class _Observer:
 
     def so_far(self) -> Evidence:
         """The evidence of an experiment that goes on."""
-        return self._experiment.told_with(self._of_looks(), None, is_over=False)
+        return self._experiment.add_trials_to(self._of_looks(), None, is_over=False)
 
     def _of_looks(self) -> Evidence:
         """The evidence of the looks alone. Its secrets are not masked yet."""
@@ -266,7 +267,7 @@ class _Observer:
                 if self._series and not self._error:
                     self._series.settle()
             self.close()
-            evidence = self._experiment.told_with(self._of_looks(), abort)
+            evidence = self._experiment.add_trials_to(self._of_looks(), abort)
         self.why_cut_short = evidence.outcome.message
         return evidence
 

@@ -85,7 +85,7 @@ def watch(
     if not command or not shutil.which(command[0]):
         raise UsageError(f"There is no such command: {' '.join(command[:1])!r}; write, say, `-- python train.py`")
     options = _as_options(cards, gpus, out, timeout, fail_fast, expect)
-    inside = surroundings.watching_from_inside(command, options)
+    inside = surroundings.submit_command_with_watch(command, options)
     if inside:
         raise UsageError(f"A submitted job runs on the cluster, so it is watched from inside. Run:\n\n  {inside}")
     # A rehearsal, on simulated GPUs or on another release, must not end up on the user's cluster.
@@ -198,7 +198,7 @@ def _mask_variables(has_real_cards: bool) -> dict[str, str]:
         variable: value
         for variable, value in os.environ.items()
         if bears_on_masks([variable])
-        and not surroundings.is_supervisors(variable)
+        and not surroundings.is_set_by_job_supervisor(variable)
         and not (has_real_cards and variable in (MASK, ORDER, "NVIDIA_VISIBLE_DEVICES"))
     }
 

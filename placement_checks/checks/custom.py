@@ -77,7 +77,7 @@ def run(name: str, attribution: Attribution) -> CheckResult:
         return CheckResult(name, answer.verdict, answer.message, (found,))
     unseen = doubts.at_any_time(attribution)
     if unseen:
-        return CheckResult(name, "inconclusive", unseen.shown[0].message, details.told_in_full(attribution, unseen))
+        return CheckResult(name, "inconclusive", unseen.shown[0].message, details.with_details(attribution, unseen))
     return CheckResult(name, "pass", answer.message)
 
 

@@ -30,7 +30,7 @@ _Config = dict[str, str]
 """A trial's hyperparameters by name."""
 
 
-def told_in_full(attribution: Attribution, found: Findings, failed: Check | None = None) -> tuple[Finding, ...]:
+def with_details(attribution: Attribution, found: Findings, failed: Check | None = None) -> tuple[Finding, ...]:
     """The findings that are shown, with their details. `failed` is the check that they fail. Doubts blame no lines."""
     comparison = _compare_trials(attribution, found) if failed and failed.is_about != "run" else ""
 
@@ -43,7 +43,7 @@ def told_in_full(attribution: Attribution, found: Findings, failed: Check | None
         if comparison and about.holders:
             details.append(comparison)
         details += _sentences(attribution, finding, about)
-        message = finding.message + (blame.pointer(attribution, lines[0]) if lines else "")
+        message = finding.message + (blame.sentence_naming_line(attribution, lines[0]) if lines else "")
         return replace(finding, message=message, lines=lines, details=tuple(details), about=None)
 
     return tuple(map(complete, found.shown))
@@ -63,7 +63,7 @@ def _compare_trials(attribution: Attribution, failures: Findings) -> str:
     failing, others = [configs[name] for name in sorted(names)], [configs[name] for name in have_run - names]
     comparison = _difference(_varied(attribution), failing, others) if failing and others else ""
     if comparison and CAUSES[failures.shown[0].cause].family == "displacement":
-        comparison += _luck_of_the_card(attribution, names)
+        comparison += _warning_about_cards(attribution, names)
     return comparison
 
 
@@ -156,7 +156,7 @@ def _difference(varied: Sequence[str], failing: Sequence[_Config], others: Seque
     if not passing:
         return f"Only the trials with {_pairs(first, telling or shared)} fail this check ({tally})."
     for name in varied:
-        bound = _bound(name, failing, others)
+        bound = _dividing_threshold(name, failing, others)
         if bound:
             return f"Only the trials with {bound} fail this check ({tally})."
     if shared and len(failing) > 1:
@@ -165,7 +165,7 @@ def _difference(varied: Sequence[str], failing: Sequence[_Config], others: Seque
     return ""
 
 
-def _bound(name: str, failing: Sequence[_Config], others: Sequence[_Config]) -> str | None:
+def _dividing_threshold(name: str, failing: Sequence[_Config], others: Sequence[_Config]) -> str | None:
     """Words such as `batch=64 or more`, if a number divides the configs. Two on each side keep chance out of it."""
     try:
         bad, good = ([float(config[name]) for config in configs] for configs in (failing, others))
@@ -178,7 +178,7 @@ def _bound(name: str, failing: Sequence[_Config], others: Sequence[_Config]) -> 
     return f"{name}={failing[bad.index(max(bad))][name]} or less" if max(bad) < min(good) else None
 
 
-def _luck_of_the_card(attribution: Attribution, failing: Collection[str]) -> str:
+def _warning_about_cards(attribution: Attribution, failing: Collection[str]) -> str:
     """A warning that the failing trials also had cards of their own, if they did.
 
     Code that takes GPU 0 in every trial fails only the trials that Ray assigned another, whatever their config.

@@ -169,7 +169,7 @@ def cut_short(attribution: Attribution) -> Findings:
     return NOTHING
 
 
-def hiding_use(attribution: Attribution) -> Callable[[HolderAttempt], bool]:
+def unseen_use_test(attribution: Attribution) -> Callable[[HolderAttempt], bool]:
     """Returns a test of whether an attempt may have had a context that was not seen."""
     by_process = collect((source.process, source) for source in _sources(attribution))
     anyones = Timeline(merged(by_process[None]))

@@ -69,7 +69,7 @@ def is_misplaced(piece: Piece) -> bool:
     return piece.relation in (Relation.STRAY, Relation.UNRESERVED)
 
 
-def is_drivers(attribution: Attribution, work: Work | None) -> bool:
+def is_driver_or_its_child(attribution: Attribution, work: Work | None) -> bool:
     """Whether it is the driver, or a process that the driver started."""
     return work is not None and attribution.worker_of(work.assignment).kind == "driver"
 

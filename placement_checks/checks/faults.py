@@ -18,7 +18,7 @@ def signs_of(checks: Iterable[CheckResult]) -> list[Sign]:
     return [Sign(check.name, finding) for check in checks for finding in check.findings]
 
 
-def behind(checks: Iterable[CheckResult]) -> tuple[Fault, ...]:
+def of_failed_checks(checks: Iterable[CheckResult]) -> tuple[Fault, ...]:
     """The faults that made some of these checks fail."""
     return grouped(signs_of(check for check in checks if check.verdict == "fail"))
 

@@ -12,7 +12,7 @@ from math import inf
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt, Piece, Relation, Work
 from placement_checks.checks import catalogue
-from placement_checks.checks.facts import is_drivers, once_per_run
+from placement_checks.checks.facts import is_driver_or_its_child, once_per_run
 from placement_checks.evidence.model import DeviceId
 
 
@@ -52,7 +52,7 @@ def scouts(attribution: Attribution) -> list[HolderAttempt]:
 
 
 @once_per_run
-def driver_afterwards(attribution: Attribution) -> list[Piece]:
+def driver_use_after_work(attribution: Attribution) -> list[Piece]:
     """The pieces in which the driver of a private Ray, or its child, began to use a card that the work was done with.
 
     There are none if the scenario names `no_unreserved_use`, which is how it asks for the strict rule.
@@ -63,7 +63,7 @@ def driver_afterwards(attribution: Attribution) -> list[Piece]:
     of_driver = [
         piece
         for piece in attribution.related[Relation.UNRESERVED]
-        if is_drivers(attribution, piece.work) and not piece.context.graphics
+        if is_driver_or_its_child(attribution, piece.work) and not piece.context.graphics
     ]
     ends = _ends_of_reservations(attribution) if of_driver else {}
     # A card that nothing reserved is free once all the work is done. Without any work there is no "after", unless

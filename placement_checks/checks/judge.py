@@ -65,7 +65,7 @@ def judge(evidence: Evidence) -> Result:
         verdict=verdict,
         message=message,
         checks=tuple(checks),
-        faults=faults.behind(checks),
+        faults=faults.of_failed_checks(checks),
         notes=(*asides.notes, *notes(attribution)),
         placements=placements(attribution),
         advice=advise(attribution),
@@ -107,7 +107,7 @@ def _run(name: str, attribution: Attribution, asides: _Asides) -> CheckResult:
         judgement = check.function(attribution)
     if lacks:  # a failure that was seen still stands
         judgement = replace(judgement, doubts=one(finding(attribution, cannot_show, "cannot_be_shown")))
-    judgement = ongoing.held_back(attribution, judgement)
+    judgement = ongoing.with_new_failures_as_doubts(attribution, judgement)
     failures = judgement.failures
     asides.omitted.append(Sign(name, found) for found in islice(failures.every(), len(failures.shown), None))
     return _of_judgement(check, attribution, judgement)
@@ -123,7 +123,7 @@ def _of_judgement(check: Check, attribution: Attribution, judgement: Judgement) 
             return CheckResult(check.name, "not_applicable", check.no_subject)
         found = one(finding(attribution, check.no_subject, judgement.lacking))
     verdict: Verdict = "fail" if judgement.failures else "inconclusive"
-    shown = details.told_in_full(attribution, found, failed=check if judgement.failures else None)
+    shown = details.with_details(attribution, found, failed=check if judgement.failures else None)
     return CheckResult(check.name, verdict, Findings(shown, found.total).summary, shown, found.total - len(shown))
 
 

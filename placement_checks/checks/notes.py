@@ -105,7 +105,7 @@ def _scouts(attribution: Attribution) -> Iterator[str]:
 
 
 def _driver_afterwards(attribution: Attribution) -> Iterator[str]:
-    pieces = harmless.driver_afterwards(attribution)
+    pieces = harmless.driver_use_after_work(attribution)
     if pieces:
         yield (
             f"The driver used {wording.used(attribution, pieces)} after the last reservation there had ended. That"

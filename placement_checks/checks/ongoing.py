@@ -55,7 +55,7 @@ def may_be_retried(attribution: Attribution, holder: Holder) -> bool:
     return holder.kind != "trial" or is_scripted(attribution) or not (attempts and is_over(attribution, attempts[-1]))
 
 
-def held_back(attribution: Attribution, judgement: Judgement) -> Judgement:
+def with_new_failures_as_doubts(attribution: Attribution, judgement: Judgement) -> Judgement:
     """The judgement, with those failures turned into doubts that are too new to be certain."""
     failures = judgement.failures
     if not (failures and is_ongoing(attribution)):

@@ -13,7 +13,7 @@ from placement_checks.evidence.model import Holder, ProcessId
 def look_before_failure(attribution: Attribution, holder: Holder, error: str) -> str | None:
     """The look that may be why the holder's last attempt failed with this error."""
     looks = _looks(attribution)
-    if not looks or _speaks_for_itself(error):
+    if not looks or _is_modelled_error(error):
         return None
     own = (looks.get(work.assignment.process) for work in work_of_last_attempt(attribution, holder))
     return next(filter(None, own), None)
@@ -22,7 +22,7 @@ def look_before_failure(attribution: Attribution, holder: Holder, error: str) ->
 def look_before_scripts_failure(attribution: Attribution) -> str | None:
     """The look that may be why the script failed. Any process's counts, since `ray.get` raises a worker's error."""
     outcome = attribution.evidence.outcome
-    if not outcome.script_status or _speaks_for_itself(outcome.error or ""):
+    if not outcome.script_status or _is_modelled_error(outcome.error or ""):
         return None
     return next(iter(_looks(attribution).values()), None)
 
@@ -32,6 +32,6 @@ def _looks(attribution: Attribution) -> dict[ProcessId | None, str]:
     return {gap.process: gap.reason for gap in attribution.gaps if gap.kind == "unmodelled"}
 
 
-def _speaks_for_itself(error: str) -> bool:
+def _is_modelled_error(error: str) -> bool:
     """Whether it is an error of a kind that the simulator models, and so would happen on real GPUs too."""
     return errors.is_bad_ordinal(error) or errors.of_error_text(error) not in (None, "no_visible_gpu")

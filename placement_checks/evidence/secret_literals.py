@@ -71,7 +71,7 @@ def is_secret_literal(name: str, text: str, is_sure: bool) -> bool:
     if text.strip("_").lower() == name.strip("_").lower():  # a constant that spells its own name
         return False
     if not is_sure or secrets.is_vague(name) or _OFTEN_ORDINARY.search(name):
-        may_be_password = not secrets.is_vague(name) and _PASSWORD_LIKE.fullmatch(text) and secrets.is_odd(text)
+        may_be_password = not secrets.is_vague(name) and _PASSWORD_LIKE.fullmatch(text) and secrets.could_be_key(text)
         return bool(secrets.has_key(text) or may_be_password) and not text.startswith("--") and "://" not in text
     return secrets.is_password_name(name) or len(text) >= _SHORTEST_WORD or not secrets.is_word(text)
 

@@ -203,7 +203,7 @@ def is_secret_setting(path: Sequence[str], shown: str) -> bool:
     return any(is_secret_name(name) and is_secret(name, shown) for name in path)
 
 
-def is_odd(value: str) -> bool:
+def could_be_key(value: str) -> bool:
     """Whether a value could be a key by its looks alone: it is no name, number, path, phrase or vocabulary token."""
     as_name = value.strip("_./~:-").replace(":", "/")
     is_ordinary = _NAME.fullmatch(as_name) or _NUMBER.fullmatch(value) or _SPECIAL_TOKEN.fullmatch(value)
@@ -213,7 +213,7 @@ def is_odd(value: str) -> bool:
 def has_key(value: str) -> bool:
     """Whether a value holds what a generated key is made of: a long run of letters or digits that spells no name."""
     runs = re.findall(r"[A-Za-z\d]{8,}", value)
-    return is_odd(value) and not all(_NAME.fullmatch(run) or (run.isalpha() and run.isupper()) for run in runs)
+    return could_be_key(value) and not all(_NAME.fullmatch(run) or (run.isalpha() and run.isupper()) for run in runs)
 
 
 def is_vague(name: str) -> bool:
@@ -332,7 +332,7 @@ def is_secret(name: str, value: str) -> bool:
     if _HARMLESS.search(words) or ("token" in words and _SPECIAL_TOKEN.fullmatch(value)):
         return False
     if _is_about_tokens(name):
-        return any(map(is_odd, value.split()))
+        return any(map(could_be_key, value.split()))
     if is_secret_name(name) or (_MAYBE_SECRET.search(words) and not _NAME.fullmatch(value)):
         return not _is_path(value)
     return bool(_SEVERAL.search(words)) and is_random(value)

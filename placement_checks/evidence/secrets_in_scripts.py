@@ -50,7 +50,9 @@ def found_in(script: str) -> set[str]:
     def values(words: str) -> Iterator[str]:
         yield from _literals(words)
         for variable in _VARIABLE.findall(words):
-            yield from (value for given in assigned[variable] for value in _literals(given) if secrets.is_odd(value))
+            yield from (
+                value for given in assigned[variable] for value in _literals(given) if secrets.could_be_key(value)
+            )
 
     found: set[str] = set()
     for pattern in _NAMED:
@@ -59,7 +61,7 @@ def found_in(script: str) -> set[str]:
                 found.update(value for value in values(words) if secrets.is_secret(name, value))
     for pattern in _LOGINS:
         for words in pattern.findall(script):
-            found.update(value for value in values(words) if secrets.is_odd(value) and "://" not in value)
+            found.update(value for value in values(words) if secrets.could_be_key(value) and "://" not in value)
     # Python may stand in a here-document, or after `-c`.
     for line in "\n".join([script, *(word[1:-1] for word in _PROGRAM.findall(script))]).splitlines():
         found.update(value for value in secrets_in_code.in_line(line) if "$" not in value and "`" not in value)

@@ -81,7 +81,7 @@ def take(environment: Mapping[str, str], patience: float = _DRIVER_TIMEOUT) -> I
         except throwaway.NoAnswerError as error:
             raise HarnessError(f"The NVIDIA driver did not list its GPUs: {error}.") from None
 
-    answer = ask(_what_is_there, _DEFAULT_ORDER)
+    answer = ask(_list_cards_and_order, _DEFAULT_ORDER)
     if answer is None:
         return None
     cards = tuple(InstalledCard(**card) for card in answer["cards"])
@@ -104,7 +104,7 @@ def take(environment: Mapping[str, str], patience: float = _DRIVER_TIMEOUT) -> I
     if len(cards) > 1 and _shows_one_instance(answer["driver"]) and any(masks.is_mig(card.uuid) for card in cards):
         fastest_first, by_bus = one_by_one(_DEFAULT_ORDER), one_by_one(PCI_ORDER)
     elif len(fastest_first) > 1:
-        by_bus = ask(_what_is_there, PCI_ORDER)["order"]
+        by_bus = ask(_list_cards_and_order, PCI_ORDER)["order"]
     return Inventory(
         answer["driver"], cards, as_nvml_spells(fastest_first), as_nvml_spells(by_bus), tuple(answer["faults"])
     )
@@ -121,7 +121,7 @@ def _shows_one_instance(driver: str) -> bool:
     return major.isdigit() and int(major) < _FIRST_DRIVER_WITH_MANY_INSTANCES
 
 
-def _what_is_there() -> dict[str, Any] | None:
+def _list_cards_and_order() -> dict[str, Any] | None:
     """Runs in a throwaway process. Returns NVML's cards and CUDA's order, or None if there is no driver."""
     from placement_checks.gpu import libcuda, nvml
 

@@ -130,7 +130,7 @@ class Hunt:
         if run.failures:
             if run.steps_reached is not None:
                 reached = up_to_step(document, run.steps_reached)
-                document = reached if self._is_fair(reached) else document
+                document = reached if self._is_valid_and_fits(reached) else document
             self._record_failures(document, run, f"from scenario {self._number} of seed {self.seed}")
         elif run.verdict != "pass":
             self.tally.undecided.append(run.folder)
@@ -207,7 +207,9 @@ class Hunt:
             return is_same
 
         began = self._clock()
-        shrunk = shrink(fault.document, still_fails, budget=1, is_valid=self._is_fair, refused=fault.refused_cuts)
+        shrunk = shrink(
+            fault.document, still_fails, budget=1, is_valid=self._is_valid_and_fits, refused=fault.refused_cuts
+        )
         self._seconds_shrinking += self._clock() - began
         fault.is_minimal = shrunk.is_minimal
         fault.save(self.out)
@@ -240,7 +242,7 @@ class Hunt:
         if not is_needed and folder.resolve().parent == (self.out / faults.RUNS).resolve():
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _is_fair(self, document: Document) -> bool:
+    def _is_valid_and_fits(self, document: Document) -> bool:
         """Whether the document is a valid scenario in which all work is sure to fit, so that a wait is Ray's fault."""
         try:
             return always_fits(self._build(document))

@@ -45,7 +45,7 @@ class Experiment:
     """What Tune has said of an experiment's trials, with the secrets in their configs.
 
     The callback calls `step_begins`, `trial_starts` and `step_ends` in Tune's thread. It passes evidence through
-    `told_with` before each save, which the thread that looks may do too.
+    `add_trials_to` before each save, which the thread that looks may do too.
     """
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ class Experiment:
     def without_secrets(self, evidence: Evidence) -> Evidence:
         return self.redactor(evidence.scenario.expect).within(evidence)
 
-    def told_with(self, evidence: Evidence, abort: BaseException | None, *, is_over: bool = True) -> Evidence:
+    def add_trials_to(self, evidence: Evidence, abort: BaseException | None, *, is_over: bool = True) -> Evidence:
         """The looks' evidence with all that Tune knows, and without secrets.
 
         `abort` is the exception that ends `fit()`, if one does. Unless the experiment `is_over`, trials that have not

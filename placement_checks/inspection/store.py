@@ -20,7 +20,7 @@ _MOST_OF_THE_TIME = 0.01
 _NOT_THE_END = "this was saved while the looks still went on, and what came after it is not known"
 
 
-def part_way(evidence: Evidence) -> Evidence:
+def marked_unfinished(evidence: Evidence) -> Evidence:
     """The evidence with a gap for all that is yet to come, so that it can fail and cannot pass."""
     rest = Gap(device=None, start=evidence.duration, end=evidence.duration, reason=_NOT_THE_END, kind="unobserved")
     return dataclasses.replace(evidence, gaps=(*evidence.gaps, rest))
@@ -51,7 +51,7 @@ class Store:
                 return
             try:
                 with contextlib.suppress(HarnessError):
-                    self._write(part_way(gather()))
+                    self._write(marked_unfinished(gather()))
             finally:
                 self._due_at = began + (time.monotonic() - began) / _MOST_OF_THE_TIME
 
@@ -62,7 +62,7 @@ class Store:
         """
         with self._turn:
             self._has_ended = is_last
-            evidence = gather() if is_last else part_way(gather())
+            evidence = gather() if is_last else marked_unfinished(gather())
             try:
                 judged = api.check_evidence(self._write(evidence))
             except HarnessError as error:

@@ -65,7 +65,7 @@ def render(
     # A fault's own facts come first, so beside them advice is given in full only where they leave room.
     brief = _fractions(result.advice, 1, width)
     if result.advice and result.verdict != "pass":
-        brief = wrap(_briefly(result.advice[0]), width, most=2)
+        brief = wrap(_advice_in_brief(result.advice[0]), width, most=2)
     for detail in _FULLEST_FIRST:
         lines = head + _body(result, width, detail, placements)
         if len(lines) + len(brief) + len(foot) <= room:
@@ -111,7 +111,7 @@ def _fractions(advice: Sequence[Advice], most: int, width: int) -> list[str]:
     return lines + _more(len(advice) - most, "fractions")
 
 
-def _briefly(advice: Advice) -> str:
+def _advice_in_brief(advice: Advice) -> str:
     """The advice in one sentence, for a report that has no room for more."""
     if advice.share is None:
         return f"Fraction: No share can be advised for each {advice.kind}; --json says why."

@@ -66,7 +66,7 @@ def render(report: Report) -> str:
     rows = table(report.result.placements, _WIDTH, most=_MOST_ROWS)
 
     blocks = [f"# {_title(evidence, check)}", "### What happened + What you expected to happen", _GPUS[evidence.gpus]]
-    blocks += _section("What happened:", _happened(check))
+    blocks += _section("What happened:", _finding_lines(check))
     blocks += _section("What was expected:", [expected])
     blocks += _section("The line that did it:", list(_blamed(check)))
     if rows:
@@ -92,7 +92,7 @@ def _title(evidence: Evidence, check: CheckResult) -> str:
     return with_cause if len(with_cause) <= _LONGEST_TITLE else title
 
 
-def _happened(check: CheckResult) -> list[str]:
+def _finding_lines(check: CheckResult) -> list[str]:
     """The lines that tell the check's first findings, with their likely causes and remedies."""
     shown = check.findings[:_MOST_FINDINGS]
     lines = [line for finding in shown for line in (finding.message, *finding.details)] or [check.message]

@@ -31,7 +31,7 @@ def of_own_ray(scenario: Scenario, site: RunSite, job: Job) -> dict[str, str]:
     variables = {
         name: value
         for name, value in _with_callers_mask(scenario, site, job).items()
-        if name in chosen or not surroundings.is_supervisors(name)
+        if name in chosen or not surroundings.is_set_by_job_supervisor(name)
     }
     driver = of_driver(scenario, variables, job)
     if job.watched is None:

@@ -50,7 +50,7 @@ def copies_of(streams: Streams, held: contextlib.ExitStack) -> Streams:
     return copy(stdin), copy(stdout), copy(stderr)
 
 
-def let_go(guest: Guest) -> None:
+def release_descriptors(guest: Guest) -> None:
     """Point the guest's input and its further descriptors at /dev/null, once the keeper has them.
 
     Whoever is at the other end of a pipe must notice when the script closes it, so the harness must not hold it open.

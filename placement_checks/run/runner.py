@@ -27,7 +27,7 @@ from placement_checks.observe.journal.journal import HOST_VARIABLE, Journal, now
 from placement_checks.releases import Release
 from placement_checks.run import environment, outcomes
 from placement_checks.run.cluster import surroundings
-from placement_checks.run.guest import Guest, copies_of, let_go
+from placement_checks.run.guest import Guest, copies_of, release_descriptors
 from placement_checks.run.job import SCENARIO_FILE, Job, LocalNode, Streams
 from placement_checks.run.keeper import saving
 from placement_checks.run.keeper_process import KeeperProcess, OnProgress
@@ -110,7 +110,7 @@ def _start_keeper(out: Path, guest: Guest | None) -> tuple[KeeperProcess, Stream
         streams = copies_of(guest.streams, copies) if guest.streams else None
         terms = guest.terms
         keeper = KeeperProcess(out, [terms.witnesses_socket, *terms.descriptors, *filter(None, streams or ())])
-    let_go(guest)
+    release_descriptors(guest)
     return keeper, streams
 
 

@@ -62,11 +62,11 @@ def test_a_private_ray_knows_what_it_stands_in_for(monkeypatch, tmp_path):
 
 
 def test_the_users_own_noset_is_not_the_supervisors(monkeypatch):
-    assert not surroundings.is_supervisors(NOSET)
+    assert not surroundings.is_set_by_job_supervisor(NOSET)
     monkeypatch.setenv(JOB_CONFIG_VARIABLE, json.dumps({"runtime_env": {}}))
-    assert surroundings.is_supervisors(NOSET)
+    assert surroundings.is_set_by_job_supervisor(NOSET)
     monkeypatch.setenv(JOB_CONFIG_VARIABLE, json.dumps({"runtime_env": {"env_vars": {NOSET: "1"}}}))
-    assert not surroundings.is_supervisors(NOSET)
+    assert not surroundings.is_set_by_job_supervisor(NOSET)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def on_device(attribution: Attribution, wanted: Mapping[str, Mapping[str, Any]])
         verb = "used" if member.attempt.held else "was assigned"
         expected = ", ".join(f"{key} {value}" for key, value in selector.items())
         message = f"{holder.name} {verb} {wording.device(attribution, device)}{model}, not {expected}."
-        causes = _why_there(attribution, [member], [device])
+        causes = _causes_of_straying(attribution, [member], [device])
         cause = causes or _why_assigned(attribution, member.attempt, selector, device, allowed[member.owner])
         return finding(attribution, message, cause, _work([member]), places=[place(attribution, device, member)])
 
@@ -120,7 +120,7 @@ def on_device(attribution: Attribution, wanted: Mapping[str, Mapping[str, Any]])
     named = _named(attribution, wanted)
     return Judgement(
         failures=findings([member for member in named if not member.devices <= allowed[member.owner]], describe),
-        doubts=_unsure(attribution, wanted, named),
+        doubts=_doubts_about_names(attribution, wanted, named),
         proven=f"{wording.some(wanted)} used only the expected devices." if named else None,
     )
 
@@ -176,11 +176,11 @@ def together(attribution: Attribution, names: Sequence[str]) -> Judgement:
             return Judgement(doubts=doubts.cut_short(attribution))
         spread = set.union(*devices_of.values())
         message = f"{wording.some(names)} did not share one device, but had {wording.devices(attribution, spread)}."
-        causes = _why_there(attribution, named, spread) or {"not_pinned"}
+        causes = _causes_of_straying(attribution, named, spread) or {"not_pinned"}
         places = (place(attribution, device, member) for member in named for device in sorted(member.devices))
         return Judgement(failures=one(finding(attribution, message, causes, _work(named), places=places)))
     return Judgement(
-        doubts=_unsure(attribution, names, named),
+        doubts=_doubts_about_names(attribution, names, named),
         proven=f"{wording.some(names)} shared {wording.devices(attribution, common)}." if len(devices_of) > 1 else None,
     )
 
@@ -201,7 +201,7 @@ def apart(attribution: Attribution, names: Sequence[str]) -> Judgement:
     def describe(shared: tuple[DeviceId, Span, list[_Named]]) -> Finding:
         device, span, crowd = shared
         message = f"{called(crowd)} shared {wording.device(attribution, device)}."
-        causes = _why_there(attribution, crowd, [device]) or {"not_pinned"}
+        causes = _causes_of_straying(attribution, crowd, [device]) or {"not_pinned"}
         places = [place(attribution, device, span, collision=True)]
         return finding(attribution, message, causes, _work(crowd), places=places)
 
@@ -226,7 +226,7 @@ def apart(attribution: Attribution, names: Sequence[str]) -> Judgement:
         in_turn, proven = [], f"Of {names[0]}, those that ran at once used different devices."
     return Judgement(
         failures=findings(shared, describe),
-        doubts=_unsure(attribution, names, named, without_gpu) + findings(in_turn, describe_turns),
+        doubts=_doubts_about_names(attribution, names, named, without_gpu) + findings(in_turn, describe_turns),
         proven=proven if len(_owners(named) - without_gpu) > 1 else None,
     )
 
@@ -256,7 +256,7 @@ def _work(named: Sequence[_Named]) -> list[Work]:
     ]
 
 
-def _why_there(attribution: Attribution, named: Sequence[_Named], devices: Collection[DeviceId]) -> set[str]:
+def _causes_of_straying(attribution: Attribution, named: Sequence[_Named], devices: Collection[DeviceId]) -> set[str]:
     """The causes of being on these devices without Ray having put them there."""
     pieces = (
         piece for member in named[:MOST_ROWS] for piece in member.attempt.pieces if piece.context.device in devices
@@ -264,7 +264,7 @@ def _why_there(attribution: Attribution, named: Sequence[_Named], devices: Colle
     return displacement.of_strays(attribution, pieces)
 
 
-def _unsure(
+def _doubts_about_names(
     attribution: Attribution, names: Collection[str], named: Sequence[_Named], exempt: Collection[str] = ()
 ) -> Findings:
     """The doubts: gaps, names that nothing bore, and holders that were not seen using a GPU, unless `exempt`."""

@@ -97,7 +97,7 @@ def bundles_honoured(attribution: Attribution) -> Judgement:
     if not subjects:
         return Judgement(doubts=doubts.of_missing_work(attribution)) if groups else Judgement()
     contradictions = [within for own in by_group.values() if own[0] in subjects for within in _within_group(own)]
-    contradictions += _further_ones(_across_groups(attribution, bundles), contradictions, subjects)
+    contradictions += _new_contradictions(_across_groups(attribution, bundles), contradictions, subjects)
     workers = [work for bundle in bundles if bundle in subjects for work in bundle.workers]
     return Judgement(
         failures=findings(contradictions, lambda contradiction: _described(attribution, contradiction, groups)),
@@ -169,7 +169,7 @@ def _across_groups(attribution: Attribution, bundles: Iterable[_ReservedBundle])
         yield from (_Contradiction(device, crowd, span) for span, crowd in crowds(claims, WHOLE))
 
 
-def _further_ones(
+def _new_contradictions(
     candidates: Iterable[_Contradiction], known: Iterable[_Contradiction], subjects: set[_ReservedBundle]
 ) -> list[_Contradiction]:
     """Those of the candidates that involve one of the subjects, and do not only repeat the known contradictions."""

@@ -197,7 +197,7 @@ def _follows_failed_work(_: Finding, earlier: Precursor) -> bool:
     ),
 )
 def scheduled(attribution: Attribution) -> Judgement:
-    judgement, stuck = _turns(attribution), stalls.stalls(attribution)
+    judgement, stuck = _judge_starts(attribution), stalls.stalls(attribution)
     if not stuck:
         return judgement
     # Work that a stall explains needs no second finding which says that it never started.
@@ -210,7 +210,7 @@ def scheduled(attribution: Attribution) -> Judgement:
     return replace(judgement, failures=stuck + findings(others, lambda found: found))
 
 
-def _turns(attribution: Attribution) -> Judgement:
+def _judge_starts(attribution: Attribution) -> Judgement:
     """Judges whether every holder and placement group got its turn."""
 
     def describe(obstacle: Obstacle) -> Finding:

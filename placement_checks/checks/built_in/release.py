@@ -13,7 +13,7 @@ from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.catalogue import declare
 from placement_checks.checks.explain.causes import define
 from placement_checks.checks.explain.remedies import ONE_CALL
-from placement_checks.checks.facts import is_drivers
+from placement_checks.checks.facts import is_driver_or_its_child
 from placement_checks.checks.findings import Judgement, finding, findings
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Process
@@ -89,7 +89,7 @@ def released(attribution: Attribution) -> Judgement:
     judged = [
         (piece, piece.work)
         for piece in attribution.pieces
-        if piece.work and (piece.holder or not is_drivers(attribution, piece.work))
+        if piece.work and (piece.holder or not is_driver_or_its_child(attribution, piece.work))
     ]
     processes = {piece.context.process for piece, _ in judged}
     if not processes and not any(attempt.workers for attempt in attribution.attempts):

@@ -19,7 +19,7 @@ from placement_checks.checks.explain import displacement
 from placement_checks.checks.explain.causes import Fitted, define, define_fitted, of_family
 from placement_checks.checks.explain.remedies import use_own_card
 from placement_checks.checks.explain.setting import Circumstances
-from placement_checks.checks.facts import by_device, gpus_in, is_drivers, workers_by_group
+from placement_checks.checks.facts import by_device, gpus_in, is_driver_or_its_child, workers_by_group
 from placement_checks.checks.findings import Findings, Judgement, assigned_places, finding, findings
 from placement_checks.checks.result import Finding, Precursor
 from placement_checks.evidence.model import PlacementGroup
@@ -171,7 +171,7 @@ def reserved_gpus_used(attribution: Attribution) -> Judgement:
         scouts.update(filter(harmless.may_be_scout, attribution.attempts))
     counts = ((attempt, _devices_needed(attempt)) for attempt in judged if attempt not in scouts)
     needs = {attempt: needed for attempt, needed in counts if needed}
-    may_hide_use = doubts.hiding_use(attribution)
+    may_hide_use = doubts.unseen_use_test(attribution)
     # An attempt that left a GPU idle is only unproven if it had no time, or had a context that it may have used.
     blamed, unproven = [], []
     for attempt, needed in needs.items():
@@ -385,7 +385,7 @@ def no_unreserved_use(attribution: Attribution) -> Judgement:
             message = f"{who} opened a context on {used} after its {work.assignment.kind} had ended."
             return finding(attribution, message, "use_outside_work", pieces=pieces)
         causes = {"driver_uses_gpu"}
-        if not is_drivers(attribution, work):
+        if not is_driver_or_its_child(attribution, work):
             causes = displacement.of_work(attribution, work, pieces[0].context.device)
         return finding(attribution, f"{who} reserved no GPU, but used {used}.", causes, pieces=pieces)
 
@@ -403,7 +403,7 @@ def no_unreserved_use(attribution: Attribution) -> Judgement:
         worker = attribution.worker_of(piece.work.assignment) if piece.work else None
         return worker is not None and worker.kind == "driver" and piece.context.device in worker.assigned
 
-    afterwards = set(harmless.driver_afterwards(attribution))
+    afterwards = set(harmless.driver_use_after_work(attribution))
     unreserved = [
         piece
         for piece in attribution.related[Relation.UNRESERVED]

@@ -34,7 +34,7 @@ def lines(attribution: Attribution, about: About) -> list[Line]:
         calls += [*_fatal_error(attribution, work), *_calls_behind(attribution, work, blamed)]
     for piece in islice(about.pieces, _MOST_WORK):
         if piece.work is None and piece.relation is Relation.UNRESERVED:
-            calls += _opening(attribution, piece)
+            calls += _call_that_opened(attribution, piece)
     unique = dict.fromkeys(line for call in calls for line in lines_of(attribution, call))
     return sorted(unique, key=lambda line: (line.in_library, _ACTS_IN_ORDER.index(line.act)))[:_MOST_LINES]
 
@@ -44,7 +44,7 @@ def lines_of(attribution: Attribution, call: Call) -> tuple[Line, ...]:
     site = call.site
     if site is None:
         return ()
-    deed = _deed(attribution, call)
+    deed = _describe_call(attribution, call)
     if site.call and call.act != "crash":
         deed += f", through `{site.call}`"
     if call.act == "launch":
@@ -71,7 +71,7 @@ def lines_of(attribution: Attribution, call: Call) -> tuple[Line, ...]:
     return (line,)
 
 
-def pointer(attribution: Attribution, line: Line) -> str:
+def sentence_naming_line(attribution: Attribution, line: Line) -> str:
     """A sentence that names the line, for the end of a finding's message. An alarm or a summary shows only that."""
     place = _shortened(attribution, f"{line.path}:{line.line}")
     return f" See {place}." if line.exact else f" The nearest known line is {place}."
@@ -102,7 +102,7 @@ def _calls_behind(attribution: Attribution, work: Work, blamed: Collection[str |
             yield start
     empty = [piece for piece in work.pieces if piece.contents == "nothing"] if "context" in blamed else []
     for piece in misplaced + empty:
-        yield from _opening(attribution, piece)
+        yield from _call_that_opened(attribution, piece)
 
 
 def _fatal_error(attribution: Attribution, work: Work) -> list[Call]:
@@ -117,7 +117,7 @@ def _fatal_error(attribution: Attribution, work: Work) -> list[Call]:
     ][-1:]
 
 
-def _opening(attribution: Attribution, piece: Piece) -> list[Call]:
+def _call_that_opened(attribution: Attribution, piece: Piece) -> list[Call]:
     """The call that opened a context. For one that libcuda does not list, the start of CUDA is the nearest known."""
     context = piece.context
     if context.graphics:
@@ -150,12 +150,12 @@ def _mask_write(attribution: Attribution, work: Work, start: Call | None, wrong_
     own = calls_of(attribution, assignment.process, "mask")
     writes = [call for call in own if call.at <= work.end and is_at_fault(call) and bears_on_work(call)]
     if not writes and assignment.kind == "subprocess" and readings:
-        inherited = _inheritance(attribution, assignment, given)
+        inherited = _call_that_passed_mask(attribution, assignment, given)
         return [call for call in inherited if call.act == "launch" or is_at_fault(call)]
     return (list(filter(was_read_by_cuda, writes)) or writes)[-1:]
 
 
-def _inheritance(attribution: Attribution, child: Assignment, mask: str | None) -> list[Call]:
+def _call_that_passed_mask(attribution: Attribution, child: Assignment, mask: str | None) -> list[Call]:
     """The call through which a subprocess came to begin with this mask, unless that is simply Ray's."""
     worker = attribution.worker_of(child)
     at_start = attribution.readings_during(worker, worker.start, worker.start)
@@ -179,7 +179,7 @@ def _inheritance(attribution: Attribution, child: Assignment, mask: str | None) 
     )
 
 
-def _deed(attribution: Attribution, call: Call) -> str:
+def _describe_call(attribution: Attribution, call: Call) -> str:
     """What a call did, as the rest of a sentence that begins with its line."""
     variable = "CUDA_DEVICE_ORDER" if call.act == "order" else "CUDA_VISIBLE_DEVICES"
     value = "unset" if call.value is None else f'"{call.value}"'

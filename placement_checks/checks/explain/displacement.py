@@ -16,7 +16,7 @@ from placement_checks.checks.explain.causes import Explanation, Fitted, define, 
 from placement_checks.checks.explain.remedies import (
     NO_RUNTIME_ENV_MASK,
     ONE_CALL,
-    or_choose,
+    how_to_choose_card,
     reserve,
     sentence,
     use_own_card,
@@ -58,7 +58,7 @@ define(
     blames="mask",
 )
 def mask_overwritten(setting: Circumstances) -> Fitted:
-    rest = f"the variable alone and {use_own_card(setting)}. {or_choose(setting)}"
+    rest = f"the variable alone and {use_own_card(setting)}. {how_to_choose_card(setting)}"
     if setting.lacks_reservation:
         return Explanation(
             f"The code set {MASK} in place of a reservation, so Ray counts the card as free.",
@@ -153,7 +153,7 @@ def mask_in_runtime_env(setting: Circumstances) -> Fitted:
     if setting.lacks_reservation:
         return Explanation(
             f"runtime_env sets {MASK} in place of a reservation, so Ray counts the card as free.",
-            f"Take the variable out of runtime_env and {reserve(setting)}.{own_card} {or_choose(setting)}",
+            f"Take the variable out of runtime_env and {reserve(setting)}.{own_card} {how_to_choose_card(setting)}",
         )
     return NO_RUNTIME_ENV_MASK + own_card
 

@@ -14,7 +14,7 @@ from placement_checks.checks.explain.causes import CAUSES, Explanation, Fitted, 
 from placement_checks.checks.explain.remedies import (
     NO_RUNTIME_ENV_MASK,
     ONE_CALL,
-    or_choose,
+    how_to_choose_card,
     reserve,
     sentence,
     use_own_card,
@@ -84,7 +84,7 @@ def ray_id_as_index(setting: Circumstances) -> Fitted:
 def hard_coded_index(setting: Circumstances) -> Fitted:
     if setting.lacks_reservation:
         return sentence(f"{reserve(setting)}; in place of the index, {use_own_card(setting)}")
-    return f"In place of the index, {use_own_card(setting)}. {or_choose(setting)}"
+    return f"In place of the index, {use_own_card(setting)}. {how_to_choose_card(setting)}"
 
 
 @define_fitted(

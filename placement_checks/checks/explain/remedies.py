@@ -49,7 +49,7 @@ def reserve(setting: Circumstances) -> str:
     return "give it num_gpus"
 
 
-def or_choose(setting: Circumstances) -> str:
+def how_to_choose_card(setting: Circumstances) -> str:
     """A sentence for code that may have meant to pick a certain card."""
     if setting.can_be_pinned:
         return "To choose a card, use placement_checks.pin(...)."

@@ -29,7 +29,7 @@ from placement_checks.observe.assemble.index import JournalIndex
 from placement_checks.observe.assemble.nodes import cards_of_nodes, is_private
 from placement_checks.observe.assemble.plain_work import plain_holders
 from placement_checks.observe.assemble.processes import processes_of
-from placement_checks.observe.assemble.ray_end import unseen_ends, with_rays_end
+from placement_checks.observe.assemble.ray_end import broken_if_ray_died, unseen_ends
 from placement_checks.observe.assemble.silent_losses import silent_losses
 from placement_checks.observe.assemble.sudden_ends import SuddenEnds
 from placement_checks.observe.assemble.waits import waits_of
@@ -48,7 +48,7 @@ def assemble(heading: Evidence, events: Iterable[JournalEvent], *, began: float,
     with_cpu_waiting = is_script and heading.outcome.kind == "timeout"  # such a task may be why the script hung
     is_ongoing = heading.outcome.kind == "ongoing"
     journal = JournalIndex(events, began, ended, keep_waiting=with_cpu_waiting)
-    outcome = with_rays_end(journal, heading.outcome)
+    outcome = broken_if_ray_died(journal, heading.outcome)
     work = WorkIndex(journal, is_script=is_script)
     endings = Endings(journal, work, outcome)
     sudden_ends = SuddenEnds(journal, endings)

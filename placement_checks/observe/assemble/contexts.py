@@ -117,7 +117,7 @@ def _rows(journal: JournalIndex) -> Iterator[Context]:
         yield close(place, journal.end if was_watched else 0, still_open=was_watched)
 
 
-def _without_echoes(journal: JournalIndex, rows: list[Context], claimed_places: set[_Place]) -> list[Context]:
+def _without_duplicate_rows(journal: JournalIndex, rows: list[Context], claimed_places: set[_Place]) -> list[Context]:
     """Keeps one of each row that the samplers of two containers on one machine both listed: the best known one."""
     if len({host.kernel or host.name for host in journal.hosts.values()}) == len(journal.hosts):
         return rows
@@ -173,7 +173,7 @@ def _claimed(journal: JournalIndex) -> Iterator[Context]:
 
 def _checked_by_libcuda(journal: JournalIndex, claimed_places: set[_Place]) -> Iterator[Context]:
     """NVML's rows, less those of 0 MiB that the process's libcuda denies. Where that cannot say, they are doubtful."""
-    for row in _without_echoes(journal, list(_rows(journal)), claimed_places):
+    for row in _without_duplicate_rows(journal, list(_rows(journal)), claimed_places):
         if _place(row) in claimed_places:
             yield dataclasses.replace(row, graphics=False) if row.graphics else row
         elif not is_always_zero(row.memory):

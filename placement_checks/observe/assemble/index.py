@@ -157,7 +157,7 @@ class JournalIndex:
     def _translated(self, written: JournalEvent) -> JournalEvent:
         """A copy of the event in the evidence's terms."""
         if type(written) not in rules.KNOWN:
-            written = rules.refusal(written)
+            written = rules.failure_for_unknown(written)
         host = self._host_by_tag.get(written.host, _NOWHERE)
         if host is _NOWHERE and isinstance(written, Started | Assigned | RowListed):
             self.has_unknown_host = True

@@ -32,7 +32,7 @@ class _Connection:
     """The driver said that it was leaving. Otherwise `end` is when it was last known to live."""
 
 
-def with_rays_end(journal: JournalIndex, outcome: Outcome) -> Outcome:
+def broken_if_ray_died(journal: JournalIndex, outcome: Outcome) -> Outcome:
     """The outcome, turned to `broken` if a raylet or the GCS died unasked while it was needed."""
     deaths = list(_untimely_deaths(journal)) if outcome.kind in ("finished", "timeout") else []
     if deaths:

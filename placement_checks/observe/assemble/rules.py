@@ -82,7 +82,7 @@ _FOR_THE_KEEPER = (events.Finished, events.Misfit, events.SamplerFailed)
 KNOWN = frozenset((*_READ, *_FOR_THE_KEEPER))
 
 
-def refusal(event: JournalEvent) -> events.RecordingFailure:
+def failure_for_unknown(event: JournalEvent) -> events.RecordingFailure:
     """The event that takes the place of one for which the assembly, or the live window, has no rule."""
     return events.RecordingFailure(
         at=event.at, host=event.host, message=f"there is no rule for the journal's event {event.tag!r}"

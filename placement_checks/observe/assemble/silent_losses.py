@@ -35,9 +35,9 @@ def silent_losses(journal: JournalIndex) -> Iterator[Gap]:
         _unended_tasks,
         _unbegun_tasks,
         _unbegun_actors,
-        _mute_users,
+        _gpu_workers_without_work,
         _unknown_trials,
-        _late_trials,
+        _trials_before_their_workers,
         _unknown_groups,
         _unbegun_rows,
     )
@@ -78,7 +78,7 @@ def _unbegun_actors(journal: JournalIndex) -> Iterator[str]:
             yield f"Ray started the actor {actor.function} in PID {actor.pid}, which did not say so"
 
 
-def _mute_users(journal: JournalIndex) -> Iterator[str]:
+def _gpu_workers_without_work(journal: JournalIndex) -> Iterator[str]:
     """Workers on a GPU that told of no work.
 
     Such a worker would count as the driver's child, whose use of a GPU after the work is only a note.
@@ -99,7 +99,7 @@ def _unknown_trials(journal: JournalIndex) -> Iterator[str]:
             yield f"the trial {event.holder} got an actor, and Tune was not seen to add it"
 
 
-def _late_trials(journal: JournalIndex) -> Iterator[str]:
+def _trials_before_their_workers(journal: JournalIndex) -> Iterator[str]:
     """Trials that ran before their workers began. By a clock that is so far off, they would have had no turn."""
     trials = {event.holder for event in journal.of(HolderAdded) if event.kind == "trial"}
     began = {event.work: event.at for event in reversed(journal.of(Assigned))}

@@ -61,7 +61,7 @@ def _answers(address: str) -> bool:
     return True
 
 
-def watching_from_inside(command: Sequence[str], options: Sequence[str]) -> str | None:
+def submit_command_with_watch(command: Sequence[str], options: Sequence[str]) -> str | None:
     """For a `ray job submit`, the same command with `watch` and these options as its entrypoint. Otherwise None."""
     words = [os.path.basename(word) for word in command]
     end = next((i + 3 for i in range(len(words)) if words[i : i + 3] == ["ray", "job", "submit"]), None)
@@ -73,7 +73,7 @@ def watching_from_inside(command: Sequence[str], options: Sequence[str]) -> str 
     return shlex.join([*command[:end], "--", "placement-checks", "watch", *options, "--", *entrypoint])
 
 
-def is_supervisors(variable: str) -> bool:
+def is_set_by_job_supervisor(variable: str) -> bool:
     """Whether Ray's job supervisor set the variable for a submitted job's entrypoint alone.
 
     A Ray that inherited it would set no masks.

@@ -58,7 +58,7 @@ def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Journ
 
 def save_so_far(job: Job, samplers: Iterable[SamplerStarted]) -> None:
     """Save the evidence of a run that goes on, as if those of the `samplers` that still work had just stopped."""
-    vouchers = vouching.at_work(samplers, job.folder)
+    vouchers = vouching.stop_events_for_running(samplers, job.folder)
     save_evidence(job, Outcome(kind="ongoing"), now(), vouchers)
 
 

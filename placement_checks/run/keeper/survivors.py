@@ -15,7 +15,7 @@ _MOST_NAMED = 100
 _RAYS_OWN_PROGRAM = re.compile(OWN_PROGRAM_PATTERN)
 
 
-def named_in(outcome: Outcome) -> Outcome:
+def with_survivors(outcome: Outcome) -> Outcome:
     """The outcome with its survivors filled in. The keeper calls this once its only descendants are the script's."""
     sweep.wait_until(lambda: not sweep.descendants(), _TIME_TO_FOLLOW)
     pids = sweep.descendants()

@@ -91,7 +91,7 @@ class _WatchedRun:
             self._witness.wait()
         if self._refusal and outcome.kind in ("timeout", "ongoing", "interrupted"):
             outcome = self._refusal
-        return survivors.named_in(self._failed_start or outcome), ended
+        return survivors.with_survivors(self._failed_start or outcome), ended
 
     def _start_observers(self) -> dict[str, str]:
         """Start the observers, and return the script's environment.

@@ -1,7 +1,7 @@
 """Tells the user of findings while a run goes on, and ends the run early where that is wanted.
 
-`api` wraps its progress callback with `sounding`. The run is thus followed in the harness's own process, in the steps
-in which its progress is read anyway.
+`api` wraps its progress callback with `with_alarms`. The run is thus followed in the harness's own process, in the
+steps in which its progress is read anyway.
 """
 
 import contextlib
@@ -13,12 +13,12 @@ from placement_checks.run.live.follower import Alarm, Follower
 from placement_checks.run.masking.run_secrets import RunSecrets
 from placement_checks.run.progress import Progress
 
-__all__ = ["Alarm", "OnAlarm", "sounding"]
+__all__ = ["Alarm", "OnAlarm", "with_alarms"]
 
 OnAlarm = Callable[[Alarm], None]
 
 
-def sounding(
+def with_alarms(
     on_progress: Callable[[Progress], None], on_alarm: OnAlarm | None, *, fail_fast: bool
 ) -> Callable[[Progress], None]:
     """Wraps one run's `on_progress`, so that each call also passes new findings to `on_alarm`.

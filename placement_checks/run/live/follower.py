@@ -77,9 +77,9 @@ class Follower:
         now = self._catch_up()
         alarms: list[Alarm] = []
         if not self._is_over and now < self._changed_at + _LONGEST_RIPENING:
-            alarms = self._new_alarms(vouching.at_work(self._samplers.values()), now)
+            alarms = self._new_alarms(vouching.stop_events_for_running(self._samplers.values()), now)
         if alarms:  # nothing is said on the word of a sampler that hangs
-            answered = vouching.at_work(self._samplers.values(), self._job.folder)
+            answered = vouching.stop_events_for_running(self._samplers.values(), self._job.folder)
             now = self._catch_up()
             alarms = [] if self._is_over else self._new_alarms(answered, now)
         for alarm in alarms:

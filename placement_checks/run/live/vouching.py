@@ -13,7 +13,7 @@ from placement_checks.observe.journal.journal import HOST_VARIABLE
 from placement_checks.observe.journal.sample_requests import request_sample
 
 
-def at_work(samplers: Iterable[SamplerStarted], run_folder: Path | None = None) -> list[SamplerStopped]:
+def stop_events_for_running(samplers: Iterable[SamplerStarted], run_folder: Path | None = None) -> list[SamplerStopped]:
     """A `SamplerStopped` for each of the samplers that is still at work.
 
     A sampler on a cluster's node is taken to be, since its loss would be in the journal. One on this machine must be

@@ -77,7 +77,7 @@ class Window:
         if self._take_if_plain(event):
             return False
         if not has_rule(event):
-            event = rules.refusal(event)
+            event = rules.failure_for_unknown(event)
         self._keep_last_plain()
         match event:
             case Submitted(kind="task") if event.work not in self._begun:

@@ -57,7 +57,9 @@ def claim(
     real = RealCards(scenario, installed, os.environ) if installed else None
     shortfall = real.shortfall() if real else "this machine has no NVIDIA driver"
     if real and not shortfall:
-        leasing = leases.lease(real.to_lease, real.allowed, on_wait=on_wait) if may_wait else _those_free(real.allowed)
+        leasing = (
+            leases.lease(real.to_lease, real.allowed, on_wait=on_wait) if may_wait else _lease_free_cards(real.allowed)
+        )
         with leasing as lease:
             offered, environment = real.given(lease.uuids if may_wait else real.allowed)
             # A stand-in driver that the caller set up is used like a real one, but never called one.
@@ -74,7 +76,7 @@ def claim(
 
 
 @contextlib.contextmanager
-def _those_free(uuids: Sequence[str]) -> Iterator[leases.Lease]:
+def _lease_free_cards(uuids: Sequence[str]) -> Iterator[leases.Lease]:
     """A lease on as many as can be had at once, which keeps scenarios off them."""
     with contextlib.ExitStack() as held:
         try:

@@ -180,11 +180,11 @@ def _collective(original: Original, group: Any, *args: Any, **kwargs: Any) -> An
         if options is not None and options.reduceOp == dist.ReduceOp.AVG:
             options.reduceOp = dist.ReduceOp.SUM  # the gloo of torch 2.6 cannot average
             original(group, *args, **kwargs).wait()
-            return _divided(tensors_in(args[:1]), group.size())
+            return _as_averages(tensors_in(args[:1]), group.size())
     return original(group, *args, **kwargs)
 
 
-def _divided(totals: list[Tensor], ranks: int) -> Any:
+def _as_averages(totals: list[Tensor], ranks: int) -> Any:
     """Turns sums into averages, and returns a finished `Work` for them.
 
     Gloo's own `Work` would copy the sums over them again at the next wait.

@@ -54,7 +54,9 @@ class Sweep:
 
     def evidence(self, abort=None, **expect):
         evidence = self.looks.take().evidence
-        return self.experiment.told_with(replace(evidence, scenario=replace(evidence.scenario, expect=expect)), abort)
+        return self.experiment.add_trials_to(
+            replace(evidence, scenario=replace(evidence.scenario, expect=expect)), abort
+        )
 
     def verdict(self, **how):
         return judge(self.evidence(**how)).verdict

@@ -6,7 +6,7 @@ from placement_checks.evidence.redaction import Redactor
 from placement_checks.observe.journal.confided import Confided
 from placement_checks.observe.journal.work_events import HolderError
 from placement_checks.run.keeper.run_state import RunState
-from placement_checks.run.live.alarms import sounding
+from placement_checks.run.live.alarms import with_alarms
 from placement_checks.run.live.follower import ENDED_EARLY, Follower
 from placement_checks.run.progress import ProgressReader
 from tests.unit.live.rehearsal import OPENING, Rehearsal, added, attempt, collision, in_order
@@ -17,7 +17,7 @@ def follow(folder, events, on_alarm, fail_fast=False):
     """The progress that was shown, and how the keeper was told to end the run."""
     rehearsal, reader, shown = Rehearsal(folder, "tune"), ProgressReader(folder), []
     dataclasses.replace(rehearsal.job, redactor=Redactor(["hunter2hunter2"])).save()
-    step = sounding(shown.append, on_alarm, fail_fast=fail_fast)
+    step = with_alarms(shown.append, on_alarm, fail_fast=fail_fast)
     rehearsal.steps = [lambda: step(reader.read())]
     rehearsal.play(in_order(OPENING, events), rest=6)
     (state := RunState(folder)).update()

@@ -32,7 +32,7 @@ class Usage(NamedTuple):
 
     @property
     def allowed(self) -> float | None:
-        """Its share, in bytes."""
+        """The attempt's share of the device, in bytes."""
         return self.share * self.card if self.share is not None and self.card else None
 
     @property

@@ -31,7 +31,10 @@ _Config = dict[str, str]
 
 
 def with_details(attribution: Attribution, found: Findings, failed: Check | None = None) -> tuple[Finding, ...]:
-    """The findings that are shown, with their details. `failed` is the check that they fail. Doubts blame no lines."""
+    """Returns the findings that are shown, with their blamed lines and further sentences added.
+
+    `failed` is the check that they fail. It is None for doubts, to which no lines are added.
+    """
     comparison = _compare_trials(attribution, found) if failed and failed.is_about != "run" else ""
 
     def complete(finding: Finding) -> Finding:
@@ -69,7 +72,7 @@ def _compare_trials(attribution: Attribution, failures: Findings) -> str:
 
 @once_per_run
 def _configs(attribution: Attribution) -> dict[str, _Config]:
-    """By the trial's name."""
+    """Returns the hyperparameters of each trial, by the trial's name."""
     trials = (holder for holder in attribution.evidence.holders if holder.config)
     return {trial.name: dict(pair.partition("=")[::2] for pair in trial.config) for trial in trials}
 
@@ -166,7 +169,10 @@ def _difference(varied: Sequence[str], failing: Sequence[_Config], others: Seque
 
 
 def _dividing_threshold(name: str, failing: Sequence[_Config], others: Sequence[_Config]) -> str | None:
-    """Words such as `batch=64 or more`, if a number divides the configs. Two on each side keep chance out of it."""
+    """Returns words such as `batch=64 or more`, if a threshold divides the failing configs from the others.
+
+    Each side needs two configs, so that the division is not mere chance.
+    """
     try:
         bad, good = ([float(config[name]) for config in configs] for configs in (failing, others))
     except (KeyError, ValueError):

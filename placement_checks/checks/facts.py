@@ -65,12 +65,12 @@ def pieces_on(device: DeviceId, pieces: Iterable[Piece]) -> list[Piece]:
 
 
 def is_misplaced(piece: Piece) -> bool:
-    """Whether it is on a device to which its process had no right."""
+    """Whether the piece is on a device to which its process had no right."""
     return piece.relation in (Relation.STRAY, Relation.UNRESERVED)
 
 
 def is_driver_or_its_child(attribution: Attribution, work: Work | None) -> bool:
-    """Whether it is the driver, or a process that the driver started."""
+    """Whether the work is the driver, or a process that the driver started."""
     return work is not None and attribution.worker_of(work.assignment).kind == "driver"
 
 

@@ -140,7 +140,7 @@ def _capped(items: Iterable[_Item]) -> tuple[_Item, ...]:
 def _parties(
     attribution: Attribution, holders: Iterable[Holder], some_work: Iterable[Work], without_work: Iterable[Piece]
 ) -> Iterable[frozenset[str]]:
-    """See `Finding.parties`."""
+    """Returns the value of `Finding.parties`, which is described there."""
     yield from (frozenset([holder.group]) for holder in holders)
     yield from (names_of(attribution, work) for work in some_work)
     for piece in without_work:

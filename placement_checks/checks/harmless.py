@@ -17,7 +17,7 @@ from placement_checks.evidence.model import DeviceId
 
 
 def may_be_scout(attempt: HolderAttempt) -> bool:
-    """Whether it is an actor or task in a placement group that opened no context."""
+    """Whether the attempt is of an actor or task in a placement group that opened no context."""
     if attempt.holder.kind == "trial" or not all(piece.is_inherited for piece in attempt.pieces):
         return False
     return bool(attempt.workers) and all(work.assignment.group for work in attempt.workers)

@@ -11,7 +11,7 @@ from placement_checks.evidence.model import Holder, ProcessId
 
 
 def look_before_failure(attribution: Attribution, holder: Holder, error: str) -> str | None:
-    """The look that may be why the holder's last attempt failed with this error."""
+    """Returns the unanswered look for a GPU that may be why the holder's last attempt failed with this error."""
     looks = _looks(attribution)
     if not looks or _is_modelled_error(error):
         return None
@@ -20,7 +20,10 @@ def look_before_failure(attribution: Attribution, holder: Holder, error: str) ->
 
 
 def look_before_scripts_failure(attribution: Attribution) -> str | None:
-    """The look that may be why the script failed. Any process's counts, since `ray.get` raises a worker's error."""
+    """Returns the unanswered look for a GPU that may be why the script failed.
+
+    That of any process counts, since `ray.get` raises a worker's error.
+    """
     outcome = attribution.evidence.outcome
     if not outcome.script_status or _is_modelled_error(outcome.error or ""):
         return None

@@ -14,7 +14,7 @@ _EXCEPTION_LINE = re.compile(r"[\w.]*(Error|Exception)\b")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 check`, or `1,200 checks`."""
+    """Puts a count before a noun, as in `1 check` or `1,200 checks`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -23,7 +23,7 @@ def gpus(amount: float) -> str:
 
 
 def some(names: Iterable[str], most: int | None = 3) -> str:
-    """`a, b, c and 5 more`, without repeats. With None for `most`, it lists them all."""
+    """Lists items without repeats, as in `a, b, c and 5 more`. With None for `most`, it lists them all."""
     unique = list(dict.fromkeys(names))
     if most is not None and len(unique) > most:
         return f"{', '.join(unique[:most])} and {len(unique) - most:,} more"
@@ -39,7 +39,7 @@ def group(named: PlacementGroup) -> str:
 
 
 def devices(attribution: Attribution, ids: Iterable[DeviceId]) -> str:
-    """`GPU 0`, `GPUs 0 and 1` or `no GPU`, by the numbers that nvidia-smi shows."""
+    """Names devices, as in `GPU 0`, `GPUs 0 and 1` or `no GPU`, by the numbers that nvidia-smi shows."""
     labels = sorted(set(map(attribution.label, ids)), key=lambda label: (len(label), label))
     return f"GPU{'s' if len(labels) > 1 else ''} {some(labels, most=4)}" if labels else "no GPU"
 

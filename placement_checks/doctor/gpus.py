@@ -38,7 +38,7 @@ class _AllLeasedError(Exception):
 
 
 def examine(examination: Examination, environment: Mapping[str, str], *, needs_gpus: bool, patience: float) -> None:
-    """Adds all that is found about the GPUs. A broken driver becomes a remark, and is not raised."""
+    """Adds all that is found about the GPUs. A broken driver becomes a line of the report, and is not raised."""
     level_without_gpus: Level = "error" if needs_gpus else "note"
     try:
         machine = inventory.take(environment, patience)

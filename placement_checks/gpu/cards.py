@@ -18,7 +18,7 @@ class KnownCard:
     """A card that the simulator can build from its model alone."""
 
     name: str
-    """As NVML reports it."""
+    """The card's name, as NVML reports it."""
     memory: int
     """Nominal size in bytes; a real card reports up to a tenth less."""
     context: int

@@ -41,7 +41,7 @@ class Inventory:
     """The cards of one machine, as its driver lists them."""
 
     driver: str
-    """Its version."""
+    """The NVIDIA driver's version."""
     cards: tuple[InstalledCard, ...]
     fastest_first: tuple[str, ...]
     """The UUIDs as CUDA numbers them by default. `by_bus` has them as it does under `PCI_ORDER`."""

@@ -24,7 +24,7 @@ class Pin:
 
     uuid: str
     options: dict[str, Any]
-    """For `Actor.options(**pin.options)`."""
+    """The options that put an actor on the card, as in `Actor.options(**pin.options)`."""
     group: Any = field(repr=False)
 
     def release(self) -> None:

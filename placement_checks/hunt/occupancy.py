@@ -35,7 +35,8 @@ class PlannedGroup(NamedTuple):
 class Occupancy:
     """The actors and placement groups that are up at one moment. `nodes` has each node's number of cards.
 
-    Its user adds to and removes from `actors` and `groups` directly. It does not know where Ray has put any of them.
+    `generation` and `always_fits` change `actors` and `groups` directly. It does not know where Ray has put any of
+    them.
     """
 
     nodes: Sequence[int]

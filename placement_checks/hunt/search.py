@@ -45,7 +45,7 @@ class HuntedRun:
     failures: dict[Kind, str]
     folder: Path
     was_cut_short: bool = False
-    """The budget ended it."""
+    """Whether the hunt's budget ran out before the run had ended."""
     placements: Counter[str] = field(default_factory=Counter)
     """How often Ray placed an `actor` and a `task`."""
     steps_reached: int | None = None

@@ -50,7 +50,7 @@ class Trial(NamedTuple):
 
 @dataclass(slots=True)
 class Busy:
-    """A worker or driver whose work was the same on both sides of a survey."""
+    """A worker or driver whose work was the same before and after its node's cards were read."""
 
     worker: WorkerRecord
     state: ProcessState
@@ -58,7 +58,7 @@ class Busy:
     container: Container
     actor: ActorRecord | None
     function: str
-    """As `builders.role_of` takes it."""
+    """The function or class that it runs, spelt as `builders.role_of` takes it."""
     trial: Trial | None = None
     """If it is a trainable."""
 
@@ -77,7 +77,7 @@ class Assignments:
     For each look, the recorder calls `begin_look`, which fills `busy`. It then calls `of_worker`, `add_subprocess` and
     `add_finished` for the work that belongs in the evidence. `so_far` may be called between looks.
 
-    `told_by_tune` gives trials by their actors' ids. Its owner keeps it up to date.
+    `told_by_tune` gives trials by their actors' ids. The Tune callback adds to it as the experiment goes on.
     """
 
     def __init__(self, told_by_tune: Mapping[str, Trial]) -> None:

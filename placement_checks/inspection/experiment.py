@@ -1,7 +1,7 @@
 """Keeps Tune's own account of an experiment for the callback, and adds it to the evidence of the looks from outside.
 
-Tune knows what each trial asked for and how it ended, whether or not a look saw it. But its last word cannot be taken
-as it is: when `fit()` is aborted, it marks the trials that it cuts off as terminated, like those that finished. So an
+Tune knows what each trial asked for and how it ended, whether or not a look saw it. But a trial's final status cannot
+be trusted: when `fit()` is aborted, it marks the trials that it cuts off as terminated, like those that finished. So an
 ending counts only if Tune's loop reached it.
 """
 
@@ -26,7 +26,7 @@ _ENDINGS: dict[str, Literal["completed", "failed"]] = {"TERMINATED": "completed"
 
 @dataclass
 class _Life:
-    """One trial, from when Tune added it."""
+    """What is known of one trial since Tune added it."""
 
     trial: Any
     """Tune's `Trial`."""
@@ -44,8 +44,8 @@ class _Life:
 class Experiment:
     """What Tune has said of an experiment's trials, with the secrets in their configs.
 
-    The callback calls `step_begins`, `trial_starts` and `step_ends` in Tune's thread. It passes evidence through
-    `add_trials_to` before each save, which the thread that looks may do too.
+    `PlacementCallback` calls `step_begins`, `trial_starts` and `step_ends` in Tune's thread. It passes evidence through
+    `add_trials_to` before each save, which its background thread may do too.
     """
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Experiment:
         return self.redactor(evidence.scenario.expect).within(evidence)
 
     def add_trials_to(self, evidence: Evidence, abort: BaseException | None, *, is_over: bool = True) -> Evidence:
-        """The looks' evidence with all that Tune knows, and without secrets.
+        """Returns the evidence of the looks with Tune's account of each trial added, and with secrets masked.
 
         `abort` is the exception that ends `fit()`, if one does. Unless the experiment `is_over`, trials that have not
         ended are no sign that it was cut short.

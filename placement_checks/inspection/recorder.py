@@ -75,7 +75,7 @@ class LookRecorder:
         self._open: dict[_Place, _OpenContext] = {}
         self._closed: list[Context] = []
         self._gaps: dict[object, list[Gap]] = defaultdict(list)
-        """By device and reason."""
+        """The gaps so far, by device and reason."""
         self._busy_streaks: dict[ProcessId, tuple[int, int]] = {}
         """For each unsettled worker: in how many looks in a row it had been busy, and how many tasks it had run."""
         self._previous_end = self._start = self._end = 0.0

@@ -34,9 +34,9 @@ _MOST_OF_A_CORE = 0.02
 class Series:
     """The looks at one cluster, and their `evidence`.
 
-    Making it takes the first look, and raises `HarnessError` if that shows nothing of any node. Its owner then calls
-    `look` at its own pace, or `confirmed` if one look is all that it wants, and `settle` at the end. `job` and `trials`
-    are as for `LookRecorder`.
+    Making it takes the first look, and raises `HarnessError` if that shows nothing of any node. `inspect` or the Tune
+    callback then calls `look` at its own pace, and `settle` at the end. Without a `duration`, `inspect` calls
+    `confirmed` in place of `look`. `job` and `trials` are as for `LookRecorder`.
     """
 
     def __init__(
@@ -72,7 +72,10 @@ class Series:
 
     @contextlib.contextmanager
     def judging(self) -> Iterator[bool]:
-        """Wraps a judgement of the looks so far. It says whether one is due, and delays the next by what this took."""
+        """Yields whether it is time to judge the looks again.
+
+        The more CPU time the block takes, the later the next judgement is due.
+        """
         began, used = time.monotonic(), time.thread_time()
         is_due = began >= self._judge_at
         yield is_due
@@ -100,7 +103,11 @@ class Series:
                 self.recorder.add(self._cluster.look(), only=self.recorder.unsettled)
 
     def confirmed(self) -> "Series":
-        """This series or, if it fails on the word of a single look, a new one that is begun a moment later."""
+        """Returns this series or, if a check fails on its single look, a new series that tests that a moment later.
+
+        A check that fails only for what has lasted a while needs no such test. If no check fails on the new series, it
+        gets a gap, so that it cannot pass.
+        """
         failed = [check for check in judge(self.evidence).failed if not catalogue.check_traits(check.name).has_grace]
         if not failed:
             return self

@@ -39,7 +39,7 @@ class NodeFacts:
     inventory: inventory.Inventory | None
     is_simulated: bool
     raylet: int
-    """Its PID."""
+    """The raylet's PID."""
     mask: str | None
     """The raylet's `CUDA_VISIBLE_DEVICES`."""
     order: str | None
@@ -98,7 +98,7 @@ class Survey:
     """One reading of a node's cards and processes."""
 
     cards: dict[str, CardState]
-    """By UUID."""
+    """The state of each card, by UUID."""
     processes: dict[int, ProcessState]
     """By PID: those that were asked about, those on a card with their ancestors, and the `forks`. A PID that /proc does
     not show is left out."""

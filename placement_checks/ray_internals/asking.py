@@ -68,7 +68,7 @@ def _reservation(options: dict[str, Any]) -> Facts:
 
 
 def before_kill(callback: Callable[[str, bool], None]) -> None:
-    """Report each `ray.kill`, which leaves its actor no last word: the actor, and whether it may be restarted."""
+    """Report each `ray.kill`, after which its actor records nothing: the actor, and whether it may be restarted."""
 
     def killing(actor: Any, no_restart: bool = True) -> None:
         if isinstance(actor, sys.modules["ray"].actor.ActorHandle):  # or else Ray raises

@@ -95,7 +95,7 @@ def on_call_end(callback: Callable[[], None]) -> None:
 
 
 def on_pickled(callback: Callable[[], None]) -> None:
-    """Report that a value is ready to leave: for an actor's generator, that is the only word between its items."""
+    """Report that a value is ready to leave: for an actor's generator, that is the only hook between its items."""
     names.SERIALIZE.hook(after, lambda *_, **__: callback())
 
 

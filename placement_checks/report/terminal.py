@@ -34,7 +34,7 @@ class _Detail(NamedTuple):
     causes: int
     notes: int
     lines: int
-    """Blamed lines of source."""
+    """The most blamed lines of source."""
     details: int
 
 

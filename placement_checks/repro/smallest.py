@@ -12,7 +12,7 @@ from placement_checks.repro.folder import ReportFolder
 
 
 class Smallest:
-    """The smallest failing case so far, which begins as the first.
+    """The smallest failing case so far. At first that is the original one.
 
     The command `repro` calls `keep` with each smaller case that it finds, and `finish` at its end.
     """

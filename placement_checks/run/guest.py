@@ -1,4 +1,4 @@
-"""Holds what the harness needs to be a guest in the user's own job, and hands the caller's descriptors to the keeper.
+"""Holds what the harness needs to watch the user's own job, and hands the caller's descriptors to the keeper.
 
 It runs in the harness. `watching` makes the `Guest`, and `runner` hands the descriptors over as it starts the keeper,
 which passes them on to the script.

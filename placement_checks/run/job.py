@@ -39,7 +39,7 @@ class LocalNode:
 
 @dataclass(frozen=True, kw_only=True)
 class Watched:
-    """The terms on which a run is a guest in the user's own job, as under `watch`."""
+    """The settings of a run that observes the user's own job and must not disturb it, as under `watch`."""
 
     command: tuple[str, ...]
     """The user's command, as it was typed."""
@@ -89,7 +89,7 @@ class Job:
     command: tuple[str, ...] = ()
     """The user's program, which takes the place of the harness's own driver."""
     watched: Watched | None = None
-    """None for a scenario."""
+    """The terms of a watched script, or None for a scenario."""
     streams: Streams | None = None
     """The keeper's copies of a watched program's standard streams. They are given if the harness stands in for the
     program, as the `watch` command does. Without them the program's output goes to the log."""

@@ -36,7 +36,7 @@ def holding(contexts_folder: Path, memory: Mapping[str, int]) -> Iterator[None]:
 
 
 def main() -> None:
-    """Is the tenant: it enters its rows, prints a line to say so, and waits for its input to close."""
+    """Runs the tenant, which adds its rows to the ledger, prints a line to say so, and waits for its input to close."""
     Path("/proc/self/comm").write_text(_NAME)
     folder, memory = Path(sys.argv[1]), json.loads(sys.argv[2])
     _rows = [ledger.OwnRow(folder, uuid, os.getpid(), size) for uuid, size in memory.items()]

@@ -45,9 +45,9 @@ class _HookingFinder:
 
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callback]] = {}
-        """By module, those of `when_imported`."""
+        """The callbacks that were given to `when_imported`, by module."""
         self.notices: dict[str, list[Callable[[], None]]] = {}
-        """By module, those of `when_sought`."""
+        """The callbacks that were given to `when_sought`, by module."""
         self._searches: set[tuple[int, str]] = set()
         """The searches under way, by thread and module. This finder asks every finder, itself among them, and another
         tool's finder may do the same."""

@@ -48,7 +48,7 @@ class Question(enum.Enum):
     LOOK_IN_BUNDLES = enum.auto()
     """What `look` returns in each. `aims` then has its group's name and bundle's index, and `groups` has the groups."""
     STARTED = enum.auto()
-    """Whether each started."""
+    """Whether each trial or actor started."""
     RESERVED = enum.auto()
     """The GPUs that Ray reserved for each."""
 

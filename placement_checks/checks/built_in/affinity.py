@@ -40,7 +40,7 @@ class _Named(NamedTuple):
 
     @property
     def devices(self) -> set[DeviceId]:
-        """Where it had a context or, without any, what it was assigned."""
+        """The devices on which the attempt had a context or, without any, those that it was assigned."""
         return self.attempt.held or self.attempt.assigned
 
 
@@ -250,7 +250,7 @@ def _named(attribution: Attribution, names: Collection[str]) -> list[_Named]:
 
 
 def _work(named: Sequence[_Named]) -> list[Work]:
-    """Their work that reserved or used a GPU, for a finding's table."""
+    """The work of these attempts that reserved or used a GPU, for a finding's table."""
     return [
         work for member in named[:MOST_ROWS] for work in member.attempt.work if work.pieces or work.assignment.reserved
     ]
@@ -267,7 +267,7 @@ def _causes_of_straying(attribution: Attribution, named: Sequence[_Named], devic
 def _doubts_about_names(
     attribution: Attribution, names: Collection[str], named: Sequence[_Named], exempt: Collection[str] = ()
 ) -> Findings:
-    """The doubts: gaps, names that nothing bore, and holders that were not seen using a GPU, unless `exempt`."""
+    """Returns the doubts from gaps, names under which nothing ran, and holders not seen on a GPU, unless `exempt`."""
 
     def describe(holder: Holder) -> Finding:
         work = _work([member for member in named if member.holder_id == holder.id])

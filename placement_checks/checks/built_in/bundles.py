@@ -44,7 +44,7 @@ class _ReservedBundle:
 
     @property
     def share(self) -> int:
-        """What it has of each of its cards, at the least."""
+        """The least share that the bundle has of each of its cards."""
         return round(min(self.gpus, 1) * WHOLE) if self.gpus else max(work.share for work in self.workers)
 
 

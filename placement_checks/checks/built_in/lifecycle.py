@@ -1,7 +1,7 @@
 """The checks on what was asked of Ray and what became of it. They need no observation of the GPUs.
 
 They follow each holder, which is a Tune trial or an actor or task with a GPU, from its request to its end: whether Ray
-reserved what it asked for, whether it got its turn, whether it ended well, and how many ran at once.
+reserved what it asked for, whether it started, whether it ended well, and how many ran at once.
 """
 
 from collections.abc import Iterable, Iterator
@@ -211,7 +211,7 @@ def scheduled(attribution: Attribution) -> Judgement:
 
 
 def _judge_starts(attribution: Attribution) -> Judgement:
-    """Judges whether every holder and placement group got its turn."""
+    """Judges whether Ray started every holder, and placed every placement group."""
 
     def describe(obstacle: Obstacle) -> Finding:
         return finding(attribution, obstacle.message, obstacle.kind if obstacle.kind in CAUSES else ())
@@ -334,7 +334,7 @@ def _errors(attribution: Attribution, holders: Iterable[Holder]) -> tuple[_Compl
 
 
 def _has_failed(attribution: Attribution, holder: Holder) -> bool:
-    """Whether it has failed for good."""
+    """Whether the holder has failed for good."""
     return holder.status == "failed" and not ongoing.may_be_retried(attribution, holder)
 
 
@@ -391,7 +391,7 @@ def concurrent_trials(attribution: Attribution, wanted: int) -> Judgement:
 
 
 def _count(holders: Iterable[Holder]) -> str:
-    """`3 trials`, or `3 holders` if they are of several kinds."""
+    """Counts the holders, as in `3 trials`, or `3 holders` if they are of several kinds."""
     kinds = [holder.kind for holder in holders]
     return wording.counted(len(kinds), kinds[0] if len(set(kinds)) == 1 else "holder")
 

@@ -143,7 +143,10 @@ def _mask_write(attribution: Attribution, work: Work, start: Call | None, wrong_
         return start is not None and call.at <= start.at and call.value == start.value
 
     def bears_on_work(call: Call) -> bool:
-        """A write from before the work can, since a line that repeats itself for later work is recorded once."""
+        """Whether the call may bear on the work.
+
+        A write from before the work can, since a line that repeats itself for later work is recorded once.
+        """
         is_inherited = call.value is not None and call.value == given
         return call.at >= assignment.start or call.value in later or was_read_by_cuda(call) or is_inherited
 

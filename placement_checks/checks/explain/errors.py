@@ -234,7 +234,7 @@ def is_bad_ordinal(error: str) -> bool:
 
 
 def has_id_beyond_visible(attribution: Attribution, attempts: Iterable[HolderAttempt]) -> bool:
-    """Whether Ray gave one of their workers a GPU id that would be too high as a torch index."""
+    """Whether Ray gave a worker of these attempts a GPU id that would be too high as a torch index."""
     for attempt in attempts:
         for work in attempt.workers:
             readings = attribution.readings_during(work.assignment, work.start, work.end)

@@ -59,7 +59,7 @@ class Circumstances:
 
     @property
     def has_outer_mask(self) -> bool:
-        """Whether there is one, even if its value is not known."""
+        """Whether there is an outer mask, even if its value is not known."""
         return self.outer_mask is not None or (self.worker is not None and has_mapped_ids(self.worker))
 
     @property

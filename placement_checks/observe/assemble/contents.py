@@ -1,8 +1,8 @@
 """Works out whether anything was ever put in each context, which is `Context.contents` and `Context.empty_until`.
 
 torch opens a context for a mere `set_device`, and that is no use of a GPU. There are two sources. The process says in
-each reading which devices count as used, and NVML's figure would grow with any allocation that the process did not live
-to tell of. Either can prove use. It takes both to prove that there was none.
+each reading which devices count as used, and NVML's figure would grow with any allocation that the process died too
+soon to record. Either can prove use. It takes both to prove that there was none.
 """
 
 import dataclasses
@@ -52,7 +52,7 @@ def _reports_its_contexts(readings: list[SelfReading]) -> bool:
     """Whether the process looks at its contexts unprompted, so that its silence about one means something.
 
     A Ray worker does, and so does a subprocess in which torch has started CUDA. Any other subprocess may well be ended
-    before it has said a word.
+    before it has written a reading.
     """
     if any(reading.fixed is not None for reading in readings):
         return True

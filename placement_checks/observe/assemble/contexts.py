@@ -130,7 +130,7 @@ def _without_duplicate_rows(journal: JournalIndex, rows: list[Context], claimed_
         alike[row.device, thread or pid_of(row.process)].append(row)
 
     def knowledge(row: Context) -> tuple[object, ...]:
-        """Sorts higher the more is known of whose the row is."""
+        """Returns a key that sorts a row higher the more is known of its process."""
         process = row.process
         return (
             _place(row) in claimed_places,

@@ -64,7 +64,7 @@ class Endings:
         self._worker_deaths = {
             work.process_of.get(event.worker_id): event for event in reversed(journal.of(WorkerDied))
         }
-        """By process."""
+        """The first report of each worker's death, by process."""
         self._drops = {event.work: event.at for event in journal.of(Dropped)}
         self._leavings = journal.of(Leaving)
         self._job_ends = {event.job: event.at for event in self._leavings}
@@ -133,7 +133,7 @@ class Endings:
         return not (submission and submission.at < self.of_script < tries[0].at)
 
     def without_turn(self, submission: Submitted) -> tuple[Literal["pending", "withdrawn", "failed"], str | None]:
-        """The status and the error of work that never got its turn.
+        """Returns the status and the error of work that never began, or began only because the script ended.
 
         It was withdrawn if the script killed it, cancelled it or let go of it before the script's own end.
         """
@@ -163,9 +163,10 @@ class Endings:
         return self._is_finished and was_followed
 
     def _death(self, event: Assigned) -> tuple[float, str | None]:
-        """When its process died, by the earliest of three late sources, and the error that says so.
+        """Returns when the work's process died, and the error that says so.
 
-        The sources are the sampler, Ray's table of workers, and its table of actors, which tells only of the last try.
+        Three sources each notice a death late, so the earliest counts. They are the sampler, Ray's table of workers,
+        and its table of actors, which tells only of the last try.
         """
         worker = self._worker_deaths.get(event.process)
         actor = self._actor_death(event.work, event.at)
@@ -220,7 +221,7 @@ class Endings:
         return self._journal.last_alive(process) if self._journal.is_gone(process) else NEVER
 
     def _cancels_of(self, work: str) -> list[Cancelled]:
-        """The cancellations of the work itself, and those that reach it from above."""
+        """The cancellations of the work itself, and the recursive ones of the work that asked for it."""
         submission = self._work.submissions.get(work)
         parent = self._work.begun.get(submission.by or "") if submission and submission.kind == "task" else None
         return [*self._cancels.get(work, ()), *(self._recursive_cancels.get(parent.work, ()) if parent else ())]

@@ -1,8 +1,7 @@
 """Makes the gaps in which the use of a device was not observed. One that could hide a fault keeps a run from passing.
 
 These are the gaps that come of the observers: a sampler that failed, stalled or never ran, a probe that could not
-write, and a process for which neither could speak. `sudden_ends`, `silent_losses`, `ray_end` and `work` make the
-others.
+write, and a process that neither could observe. `sudden_ends`, `silent_losses`, `ray_end` and `work` make the others.
 """
 
 import bisect
@@ -127,7 +126,7 @@ def _unsampled_spans(journal: JournalIndex, host: Host) -> Iterator[tuple[float,
 
 
 def _unprobed(journal: JournalIndex, matched: MatchedContexts) -> Iterator[Gap]:
-    """The gaps for descendants without a probe, on hosts where NVML could not speak for them."""
+    """The gaps for descendants without a probe, on hosts where NVML could not show their use either."""
     # A simulated driver comes into a process together with the probe.
     blind_hosts = matched.unmatched_hosts | {
         event.described["name"] for event in journal.of(HostAdded) if event.simulated

@@ -29,7 +29,7 @@ from placement_checks.observe.journal.work_events import (
 
 @dataclass
 class _ActorSpan:
-    """A span in which, by the driver's word, one Ray actor was the holder's. Most fields are those of an `Attempt`."""
+    """A span in which the driver's events give the holder one Ray actor. Most fields are those of an `Attempt`."""
 
     actor: str
     start: float

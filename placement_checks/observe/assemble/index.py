@@ -64,7 +64,7 @@ class JournalIndex:
         """When observation ended."""
         self._began = began
         self.hosts: dict[str, Host] = {}
-        """By name."""
+        """The run's hosts, by name."""
         self._host_by_tag: dict[str | None, Host] = {}
         self.devices: dict[DeviceId, Device] = {}
         self._device_ids: dict[tuple[str, str], DeviceId] = {}

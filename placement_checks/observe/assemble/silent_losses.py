@@ -58,7 +58,10 @@ def _unended_tasks(journal: JournalIndex) -> Iterator[str]:
 
 
 def _unbegun_tasks(journal: JournalIndex) -> Iterator[str]:
-    """Tasks that ended and never began. Only processes on a GPU count, as `repeats.py` drops tasks of the others."""
+    """Finds tasks with an end but no start.
+
+    Only processes on a GPU count, as `repeats.py` drops tasks of the others.
+    """
     on_a_gpu = journal.processes_with(RowListed)
     begun = {event.id for event in journal.of(Assigned)}
     for event in journal.of(TaskEnded):
@@ -79,7 +82,7 @@ def _unbegun_actors(journal: JournalIndex) -> Iterator[str]:
 
 
 def _gpu_workers_without_work(journal: JournalIndex) -> Iterator[str]:
-    """Workers on a GPU that told of no work.
+    """Finds the workers on a GPU whose probe recorded no task or actor.
 
     Such a worker would count as the driver's child, whose use of a GPU after the work is only a note.
     """
@@ -100,7 +103,7 @@ def _unknown_trials(journal: JournalIndex) -> Iterator[str]:
 
 
 def _trials_before_their_workers(journal: JournalIndex) -> Iterator[str]:
-    """Trials that ran before their workers began. By a clock that is so far off, they would have had no turn."""
+    """Finds trials that ran before their workers began. With a clock so far off, they would count as never started."""
     trials = {event.holder for event in journal.of(HolderAdded) if event.kind == "trial"}
     began = {event.work: event.at for event in reversed(journal.of(Assigned))}
     for event in journal.of(HolderActor):

@@ -29,7 +29,7 @@ class WorkIndex:
 
     def __init__(self, journal: JournalIndex, *, is_script: bool) -> None:
         self.submissions = {event.work: event for event in journal.of(Submitted)}
-        """By work."""
+        """The request for each task or actor, by Ray's id for it."""
         self.announced = {event.work for event in journal.of(HolderActor)}
         """The actors of trials and of `actors:`."""
         self.announced.update(event.work for event in self.submissions.values() if event.holder)
@@ -46,7 +46,7 @@ class WorkIndex:
 
 
 class UnprobedWorkers:
-    """The workers in Ray's tables from which no probe spoke. Its dictionaries are by Ray's id for a worker.
+    """The workers in Ray's tables for which no probe wrote an event. Its dictionaries are by Ray's id for a worker.
 
     `probed` are the ids of all other workers. `submissions` and `announced` are those of the `WorkIndex`.
     """

@@ -118,7 +118,7 @@ class Exiting(ProcessEvent, tag="exiting"):
     """A worker's probe writes this as the worker begins to exit."""
 
     on_purpose: bool
-    """It called `exit_actor`."""
+    """Whether it called `exit_actor`."""
 
 
 class Killed(JournalEvent, tag="killed"):

@@ -102,7 +102,7 @@ class DriverProbe:
             self._probe.fault("Ray's tables of actors and workers did not answer")
 
     def close(self) -> None:
-        """Leaves, and ends the reader. No read may be under way when the cluster goes."""
+        """Calls `leave`, and ends the reader's thread. No read may be under way when the cluster goes."""
         observe("shutdown", self.leave)
         self._is_closing = True
         self._ask_reader(_READ_INTERVAL)
@@ -229,7 +229,7 @@ class DriverProbe:
                 yield ActorDied(at=self._journal_time(row.end), work=row.work, cause=row.cause, error=error)
 
     def _node_events(self, tables: Tables) -> Iterator[JournalEvent]:
-        """Tells of new and dead nodes. If a worker has started this Ray for itself, the deaths are its own affair."""
+        """Tells of new and dead nodes. If a worker has started this Ray for itself, it leaves out the deaths."""
         living = {node["NodeID"]: node for node in tables.nodes() if node["Alive"]}
         yield from (NodeCounted.of(node) for name, node in living.items() if name not in self._living_nodes)
         if self._probe.is_driver_side:

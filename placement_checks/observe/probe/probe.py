@@ -196,7 +196,7 @@ class Probe:
         return reading
 
     def end_task(self) -> None:
-        """Looks as a task ends, and has NVML sampled if the process cannot speak for itself.
+        """Looks as a task ends, and has NVML sampled if the process's own reading may miss something.
 
         A GPU task may have a context that libcuda does not know of, such as a renderer's. And without the allocator's
         figures only NVML can say how much memory it took.

@@ -34,8 +34,9 @@ class _GpuTask:
 class Descendants:
     """The processes of the run on one host.
 
-    Its owner passes each event of the journal to `follow`, and then calls `note_ends` and `search`, over and over.
-    Those two write what they find to the journal. Processes are named by their keys.
+    The `Sampler`, or `ExistingRay` for a driver's descendants, passes each event of the journal to `follow`, and then
+    calls `note_ends` and `search`, over and over. Those two write what they find to the journal. Processes are named by
+    their keys.
     """
 
     def __init__(self, run_folder: str, journal: Journal) -> None:
@@ -135,7 +136,7 @@ class Descendants:
 
 
 def _could_use_a_gpu(pid: int, age: float) -> bool:
-    """Whether a process from which no probe has spoken, and which is `age` seconds old, could use a GPU unobserved.
+    """Whether a process that is `age` seconds old, and has written no event, could use a GPU unobserved.
 
     Any Python could, unless its probe may still be starting. Another program shows it by loading libcuda, which `sh`
     and `git` never do.

@@ -65,7 +65,7 @@ class _DeviceState:
     processes: dict[int, str] = field(default_factory=dict)
     """The key of the process behind each listed id."""
     rows: dict[str, _KnownRow] = field(default_factory=dict)
-    """By process."""
+    """The rows that NVML lists on the device, by process."""
     is_unreadable: bool = False
 
 

@@ -36,8 +36,8 @@ _NODES_INTERVAL = 0.5
 class ExistingRay:
     """The run's connection to an existing cluster.
 
-    Its process calls `preflight` and then `start`, and a companion asks for the `carriage` after that. From `start` on,
-    threads give each new node a `Relay`, until the keeper writes `Stop` to the journal.
+    The driver or the companion calls `preflight` and then `start`, and a companion asks for the `carriage` after that.
+    From `start` on, threads give each new node a `Relay`, until the keeper writes `Stop` to the journal.
     """
 
     def __init__(self, job: Job, scenario: Scenario, journal: Journal) -> None:

@@ -28,8 +28,8 @@ CALLS_INIT = "The scenario's code calls ray.init() as it is imported; put that u
 class OwnRay:
     """A Ray that belongs to one run.
 
-    Its process calls `preflight` to learn whether the workload fits, and then `start` with the answer. Nothing here
-    stops Ray: the keeper ends its processes once it has seen what lingers.
+    The driver or the companion calls `preflight` to learn whether the workload fits, and then `start` with the answer.
+    Nothing here stops Ray: the keeper ends its processes once it has seen what lingers.
     """
 
     def __init__(self, job: Job, scenario: Scenario, journal: Journal) -> None:

@@ -72,8 +72,8 @@ class _NodeLeftError(Exception):
 class Relay:
     """The driver's side of one node's observation.
 
-    It starts a thread as it is made, which works until the node's sampler has stopped or the node is lost. Its maker
-    waits for `is_settled`, and then reads `failure` and `description`.
+    It starts a thread as it is made, which works until the node's sampler has stopped or the node is lost. For the
+    nodes that are there at the start, `ExistingRay` waits for `is_settled`, and then reads `failure` and `description`.
     """
 
     def __init__(self, node: dict[str, Any], host: str, terms: Terms) -> None:

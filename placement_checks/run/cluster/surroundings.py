@@ -87,7 +87,7 @@ def is_set_by_job_supervisor(variable: str) -> bool:
 
 
 def cluster_passed_over(*, is_script: bool) -> str | None:
-    """In words, the cluster that the work would have gone to if it were not observed."""
+    """Describes the cluster that the work would have gone to if it were not observed."""
     address = os.environ.get("RAY_ADDRESS")
     if address:
         return None if address == "local" else f"the cluster at {address!r} (RAY_ADDRESS)"

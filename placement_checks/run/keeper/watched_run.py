@@ -1,4 +1,4 @@
-"""The course of a watched script. It runs in the keeper, which is only a guest in this, the user's own job.
+"""The course of a watched script. It runs in the keeper, which must not disturb the user's own job.
 
 The script joins the caller's process group, with the caller's terminal, descriptors and signal mask, so signals reach
 it as they would unwatched; `signal_relay` passes on those that were sent to the harness alone. The keeper keeps all

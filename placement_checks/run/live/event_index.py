@@ -102,7 +102,7 @@ class EventIndex:
         self.processes: dict[str, LiveProcess] = defaultdict(LiveProcess)
         self.assignments: dict[str, LiveAssignment] = {}
         self.submissions: dict[str, Submitted] = {}
-        """By work."""
+        """The request for each task or actor, by Ray's id for it."""
         self.ended_work: dict[str, float] = {}
         """The work that Ray will not start again, with when it was ended."""
         self.probed_workers: dict[str, str] = {}

@@ -45,8 +45,8 @@ class Alarm:
 class Follower:
     """Follows the journal of one run.
 
-    Its owner calls `step` as often as it likes, and passes on the alarms that it gets. It may call `end_run` once
-    `has_seen_enough`. When the run is over, steps do nothing.
+    `alarms.with_alarms` calls `step` at each report of progress, and passes on the alarms that it gets. It may call
+    `end_run` once `has_seen_enough`. When the run is over, steps do nothing.
     """
 
     def __init__(self, job: Job) -> None:

@@ -77,7 +77,7 @@ def claim(
 
 @contextlib.contextmanager
 def _lease_free_cards(uuids: Sequence[str]) -> Iterator[leases.Lease]:
-    """A lease on as many as can be had at once, which keeps scenarios off them."""
+    """Leases those of the cards that are free now, which may be none, to keep scenarios off them."""
     with contextlib.ExitStack() as held:
         try:
             lease = held.enter_context(leases.lease(lambda free: free, uuids))

@@ -25,7 +25,11 @@ _REST_PER_SECOND_OF_BLOTTING = 20
 
 
 class MaskedLog:
-    """One open log file. Its writer calls `copy` with the output, and then `close`, which blots a last time."""
+    """One open log file.
+
+    `log_pipe` or `leftovers` calls `copy` with the output, and then `close`, which overwrites the secrets that have
+    become known since they were written.
+    """
 
     def __init__(self, path: Path, run_secrets: RunSecrets) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, FILE_MODE)

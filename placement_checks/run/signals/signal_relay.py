@@ -40,7 +40,7 @@ class SignalRelay:
     """Catches the harness's signals for one watched script, and hears from the keeper when the script starts and ends.
 
     `KeeperProcess` calls `start` as the keeper gets its job, `step` until the keeper ends, and then `leave_keeper`.
-    Whoever made the relay calls `close` once the reports are written, so that a late signal cannot cut them short.
+    `watching.watch` calls `close` once the reports are written, so that a late signal cannot cut them short.
     """
 
     def __init__(self, signals: Iterable[int], *, stands_in: bool) -> None:

@@ -1,5 +1,8 @@
 """Proves on which GPU each Ray Tune trial really ran. These names are the public API; docs/api.md describes them.
 
+To read the source, begin with docs/architecture.md, which follows one finding through the packages. docs/glossary.md
+explains the project's words, such as holder, look, doubt, probe, harness and keeper.
+
 Every process of a run imports this package as it starts, so each name's module is imported only when the name is first
 used. A name therefore stands here three times: for type checkers, in `__all__`, and in the table of modules.
 

@@ -1,7 +1,8 @@
 """Loads scenarios, runs them and judges their evidence. The command, the pytest plugin and users' own code call this.
 
 `run_scenario` is one run from start to end: `run` records the evidence, `checks` judges it, and `report` writes the
-files beside it. `assess` repeats that as often as the options ask, and gives the scenario's standing.
+files beside it. `assess` repeats that as often as the options ask, and gives the scenario's standing (the outcome that
+all its runs add up to).
 """
 
 import contextlib

@@ -1,6 +1,7 @@
 """Numbers the holders that have no name of their own, so that every view of a run spells them alike.
 
-Assembly, `inspect`, the findings during a run and attribution itself each name holders through this.
+Assembly, `inspect`, the findings during a run and attribution itself each name holders through this. A holder is a Tune
+trial, or an actor or task with a GPU.
 """
 
 from collections import Counter

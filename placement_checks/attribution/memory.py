@@ -2,7 +2,9 @@
 
 Every peak that a check judges or a report shows comes from here. There are two sources. NVML's figure for a process is
 sampled, and so can miss a short spike. Torch's allocator keeps its own peak, which misses nothing but covers only
-torch's memory. The higher of the two counts.
+torch's memory. The higher of the two counts. A holder is a Tune trial, or an actor or task with a GPU.
+
+A piece is a span of one context's life in which its holder stays the same.
 """
 
 from bisect import bisect_right

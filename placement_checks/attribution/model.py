@@ -2,7 +2,8 @@
 
 An assignment of the evidence becomes one `Work` for each attempt that it served. A context becomes one `Piece` for each
 span in which its owner and its `Relation` to the reservation stay the same. A `HolderAttempt` gathers the work and the
-pieces of one attempt. These records compare by identity, so they can be keys of a dict.
+pieces of one attempt. These records compare by identity, so they can be keys of a dict. An assignment is a task, an
+actor's life, a subprocess or the driver, in one process.
 """
 
 import enum

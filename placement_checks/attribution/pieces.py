@@ -4,7 +4,8 @@
 the context's process, judges each span between two of them, and joins the neighbours that came out alike.
 
 Work that was assigned a device gives its process a *right* to a context there. That right lasts as long as the holder
-does, since a context stays open after the task that opened it. After that the context is lingering.
+does, since a context stays open after the task that opened it. After that the context is lingering. A holder is a Tune
+trial, or an actor or task with a GPU.
 """
 
 from bisect import bisect_left, bisect_right

@@ -2,7 +2,9 @@
 
 This is the first step of an `Attribution`, and `pieces` builds on it. An assignment names its *root*, the trainable or
 actor at the top of its holder, and so does each attempt. One root can serve several attempts in turn, as under
-`reuse_actors`, so the times decide among them.
+`reuse_actors`, so the times decide among them. A holder is a Tune trial, or an actor or task with a GPU.
+
+An assignment is a task, an actor's life, a subprocess or the driver, in one process.
 """
 
 import dataclasses

@@ -1,8 +1,9 @@
 """Finds what keeps the evidence from showing that something did not happen, so that missing evidence never passes.
 
-A doubt comes from a gap in observation, from a context that may be anyone's or no one's, or from a run that was cut
-short. Each check asks for the doubts that bear on its own claim, and returns them in its `Judgement`, where they turn a
-pass into `inconclusive`. The causes of doubts are defined here, except those that belong to one module of checks.
+A doubt comes from a gap (a span of time in which use was not observed), from a context that may be anyone's or no
+one's, or from a run that was cut short. Each check asks for the doubts that bear on its own claim, and returns them in
+its `Judgement`, where they turn a pass into `inconclusive`. The causes of doubts are defined here, except those that
+belong to one module of checks.
 """
 
 from collections.abc import Callable, Iterable

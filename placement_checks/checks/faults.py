@@ -1,8 +1,9 @@
 """Groups the findings of failed checks into faults, for the reports and for `reproduces`.
 
 One mistake often fails several checks. Findings show the same fault if one check gives them the same cause, or if two
-checks give the same cause for the same holder or process. A finding is a consequence if the `follows` of its cause ties
-it to another. Otherwise it is a fault of its own, since a wrong tie would let `reproduces` cover a new fault.
+checks give the same cause for the same holder (a trial, or an actor or task with a GPU) or process. A finding is a
+consequence if the `follows` of its cause ties it to another. Otherwise it is a fault of its own, since a wrong tie
+would let `reproduces` cover a new fault.
 
 A sign is a finding together with the name of its check.
 """

@@ -3,6 +3,8 @@
 A check returns a `Judgement`, whose failures and doubts are each a `Findings`. It collects what is wrong as plain
 items, and passes them to `findings` together with a function that describes one of them by calling `finding`. A large
 sweep can fail in thousands of trials, so only the first few items are described unless more are asked for.
+
+A doubt is something that could hide a fault, and turns a pass into `inconclusive`.
 """
 
 from collections.abc import Callable, Collection, Iterable

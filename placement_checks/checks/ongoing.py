@@ -1,8 +1,9 @@
 """Says what is certain while a job still runs, for the checks and for `judge`.
 
 A live run is judged again and again, by the same checks as at its end. The newest events may not have arrived yet, and
-a failed holder may still be retried. A failure that later evidence could take back is only a doubt until then. Once the
-run is over, everything counts as certain.
+a failed holder (a trial, or an actor or task with a GPU) may still be retried. A failure that later evidence could take
+back is only a doubt until then, which makes the check `inconclusive`. Once the run is over, everything counts as
+certain.
 """
 
 from dataclasses import replace

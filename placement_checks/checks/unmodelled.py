@@ -1,7 +1,8 @@
 """Recognises failures that may be the simulator's doing, which the check `completed` then only doubts.
 
 Code that looks for a GPU in a way that the simulator does not model finds none, and may raise for that reason: CuPy
-does, for one. The simulator records each such look as a gap in the evidence, with a reason that says what it was.
+does, for one. The simulator records each such look as a gap in the evidence, with a reason that says what it was. A gap
+is a span of time in which the use of a GPU was not observed. A failure that is only doubted is `inconclusive`.
 """
 
 from placement_checks.attribution import Attribution

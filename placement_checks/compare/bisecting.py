@@ -1,7 +1,8 @@
 """Finds the neighbouring releases of Ray between which a scenario's outcome changes, for the command `bisect`.
 
-`bisect` runs the scenario on each release that `search` picks, and `outcome` says what those runs showed. A release
-that gives no verdict is skipped, as `git bisect` skips a commit that cannot be tested.
+`bisect` runs the scenario on each release that `search` picks, and `outcome` says what those runs showed, from the
+scenario's `Standing` (its runs, and what they add up to). A release that gives no verdict is skipped, as `git bisect`
+skips a commit that cannot be tested.
 """
 
 import dataclasses

@@ -1,7 +1,8 @@
 """Examines NVIDIA's driver for `doctor`: its cards, who is on them, and whether runs could be observed there.
 
 A run ties each entry of NVML's process list to a process. That fails in some containers and behind MPS, so it is tried:
-a throwaway process opens a context on a free card, and looks for itself in the list.
+a throwaway process opens a context on a card on which no run has a lease (a lock that keeps other runs off), and looks
+for itself in the list.
 """
 
 from collections.abc import Mapping

@@ -1,9 +1,9 @@
 """The records that make up the evidence of one run: what was seen, and no judgement of it.
 
-`observe/assemble/` builds them from a run's journal, and `inspection/` from looks at a running cluster. `files` saves
-and loads them, and `attribution/`, the checks and the reports read them. Start at `Evidence`, near the end. Times are
-seconds since the run began, and sizes are bytes. A *mask* is a value of `CUDA_VISIBLE_DEVICES`, and the *probe* is this
-package's code in each Python process of a run.
+`observe/assemble/` builds them from a run's journal, and `inspection/` from looks (snapshots) at a running cluster.
+`files` saves and loads them, and `attribution/`, the checks and the reports read them. Start at `Evidence`, near the
+end. Times are seconds since the run began, and sizes are bytes. A *mask* is a value of `CUDA_VISIBLE_DEVICES`, and the
+*probe* is this package's code in each Python process of a run.
 
 Records refer to each other by id. What Ray promised and what the GPUs saw meet in the `Process`:
 

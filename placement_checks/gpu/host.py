@@ -1,4 +1,7 @@
-"""A machine that a run has cards on. The harness writes it into the journal, and assembly reads it from there."""
+"""A machine that a run has cards on. The harness writes it into the journal, and assembly reads it from there.
+
+The harness is the process that the user started.
+"""
 
 import dataclasses
 from dataclasses import dataclass

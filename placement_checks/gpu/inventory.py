@@ -1,8 +1,8 @@
 """What cards a machine has, and how CUDA numbers them.
 
-The harness takes an inventory of each host before a run, so that masks and ordinals can be turned into devices. NVML
-lists the cards, but CUDA has an order of its own, which only a started CUDA tells. So the questions go to throwaway
-processes.
+The harness (the process that the user started) takes an inventory of each host before a run, so that masks and ordinals
+can be turned into devices. NVML lists the cards, but CUDA has an order of its own, which only a started CUDA tells. So
+the questions go to throwaway processes.
 """
 
 import dataclasses

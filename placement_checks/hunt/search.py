@@ -1,7 +1,7 @@
 """The course of a hunt: which scenario runs next, and what becomes of its failures. It starts no Ray itself.
 
 A new failure is first replayed, to confirm it. A confirmed fault is then shrunk, one cut at a time, in turns with new
-scenarios, and is replayed once more when it is as small as it gets.
+scenarios, and is replayed once more when it is as small as it gets. A cut is a scenario with something taken away.
 """
 
 import shutil

@@ -3,8 +3,9 @@
 An assignment is a task, an actor's life, a subprocess or a driver, in one process. A holder is what a reservation
 belongs to: a trial with all its workers or, outside Tune, one actor or task.
 
-Ray's books and NVML cannot be read at one instant. So work counts only where the books show it both before and after
-the cards were read: a card that changes hands in between is then nobody's, and no collision.
+Ray's books (its record of which worker holds which GPU) and NVML cannot be read at one instant. So work counts only
+where the books show it both before and after the cards were read: a card that changes hands in between is then
+nobody's, and no collision. A look is one snapshot of a running cluster, taken from outside its workers.
 """
 
 import dataclasses

@@ -2,7 +2,8 @@
 
 Ray's books say which worker holds which GPU, and are read over the network. The cards and /proc can be read only on
 their own node, by a surveyor (`surveyor.py`). A node in this process's container gets one directly. Any other gets it
-as an actor without resources, which goes when this process does.
+as an actor without resources, which goes when this process does. A look is one snapshot of a running cluster, taken
+from outside its workers.
 """
 
 import dataclasses

@@ -2,7 +2,8 @@
 
 From outside, a process belongs to a worker or a driver if it descends from it. A daemon has lost its parent, so it is
 known by what it inherited: the process group, the log file, and Ray's variables. Where those leave a choice of owners,
-its origin is `unknown`, which is a doubt.
+its origin is `unknown`, which is a doubt (something that could hide a fault). A look is one snapshot of a running
+cluster, taken from outside its workers.
 """
 
 import dataclasses

@@ -2,7 +2,8 @@
 
 Tune knows what each trial asked for and how it ended, whether or not a look saw it. But a trial's final status cannot
 be trusted: when `fit()` is aborted, it marks the trials that it cuts off as terminated, like those that finished. So an
-ending counts only if Tune's loop reached it.
+ending counts only if Tune's loop reached it. A look is one snapshot of a running cluster, taken from outside its
+workers.
 """
 
 import dataclasses

@@ -2,7 +2,8 @@
 
 It does for looks what `observe/assemble/` does for a journal, but step by step, as `inspect --follow` may run for days.
 A row is one process that NVML lists on one card. Rows become contexts, each row's process gets an assignment or an
-origin, and whatever a look could not show becomes a gap.
+origin, and whatever a look could not show becomes a gap (a span of time in which use was not observed). A look is one
+snapshot of a running cluster, taken from outside its workers.
 """
 
 import dataclasses

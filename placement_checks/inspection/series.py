@@ -1,4 +1,7 @@
-"""Takes a series of looks at one cluster, and decides when another is needed, for `inspect` and the Tune callback."""
+"""Takes a series of looks at one cluster, and decides when another is needed, for `inspect` and the Tune callback.
+
+A look is one snapshot of a running cluster, taken from outside its workers.
+"""
 
 import contextlib
 import datetime

@@ -1,4 +1,7 @@
-"""Keeps the evidence of a series of looks on the disk from first to last, for `inspect` and the Tune callback."""
+"""Keeps the evidence of a series of looks on the disk from first to last, for `inspect` and the Tune callback.
+
+A look is one snapshot of a running cluster, taken from outside its workers.
+"""
 
 import contextlib
 import dataclasses

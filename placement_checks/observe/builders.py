@@ -1,7 +1,8 @@
 """Builds the records that evidence has alike, whether it comes from a journal or from looks from outside.
 
 `observe/assemble/` and `inspection/` both use it. A waiver, an `expect` and a piece of advice must mean the same for
-both kinds of evidence, so neither side spells these by itself.
+both kinds of evidence, so neither side spells these by itself. A look is one snapshot of a running cluster, taken from
+outside its workers.
 """
 
 import dataclasses

@@ -8,7 +8,8 @@
 | a device's id | `host/UUID` | in the evidence |
 
 The start time tells a process from a later one with the same PID. It is 0 where /proc has no such process, as for a
-host's PID that NVML lists inside a container. We call such a process nameless.
+host's PID that NVML lists inside a container. We call such a process nameless. An assignment is a task, an actor's
+life, a subprocess or the driver, in one process.
 """
 
 

@@ -1,7 +1,7 @@
 """Finds the largest mix of trials or actors that fits on the nodes at once, for the planner's `at_once`.
 
 A mix says how many holders of each kind run together. A good one is found greedily, and a search with a budget then
-looks for one that is larger by one, until it proves that there is none or gives up.
+looks for one that is larger by one, until it proves that there is none or gives up. A holder is one trial or actor.
 """
 
 from collections import Counter

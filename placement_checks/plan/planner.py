@@ -1,7 +1,8 @@
 """Says, without Ray, whether demands can be placed, how many holders run at once, and what limits that.
 
 `preflight` and `stages` call `plan`, and so does the hook on a script's trials. An obstacle refuses a run, so there is
-one only where the work is certain never to be placed. Any doubt becomes a warning.
+one only where the work is certain never to be placed. Anything less certain becomes a warning. A holder is one trial or
+actor.
 """
 
 import math

@@ -6,7 +6,7 @@ what it got, and sets `fault` and `sure`. A script exits with 0 only if it is su
 that was seen.
 
 The strings here are source code that goes into the script as it is. Wherever such a script might miss the fault that
-the run showed, `CannotSketch` is raised.
+the run showed, `CannotSketch` is raised. A sketch is a workload written as plain Ray code.
 """
 
 import itertools

@@ -1,6 +1,7 @@
 """Looks for a smaller scenario that fails as a case does, for `repro --minimise`.
 
-`shrink` chooses the cuts to try. This module runs each, and decides whether it still shows the same fault.
+`shrink` chooses the cuts to try. This module runs each, and decides whether it still shows the same fault. A cut is a
+scenario with something taken away.
 """
 
 from collections.abc import Callable

@@ -2,7 +2,7 @@
 
 `short` gives a script of plain Ray, which a maintainer can run without this package. It joins the workload's sketch of
 itself to the verdict from `faults`. Where that cannot show the fault, `replaying` and `rejudging` give a script that
-calls `replay`.
+calls `replay`. A sketch is a workload written as plain Ray code.
 """
 
 import math

@@ -1,8 +1,8 @@
 """Builds the environment variables of a run's first process: a scenario's driver, or a watched script.
 
-The runner calls this in the harness, once the run has its cards. Ray's daemons and workers inherit the result, and that
-is how the probe, the simulator and the user's import folders reach every process. A watched script gets its caller's
-environment with as few changes as possible.
+The runner calls this in the harness (the process that the user started), once the run has its cards. Ray's daemons and
+workers inherit the result, and that is how the probe, the simulator and the user's import folders reach every process.
+A watched script gets its caller's environment with as few changes as possible.
 """
 
 import json

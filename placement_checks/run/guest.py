@@ -1,7 +1,8 @@
 """Holds what the harness needs to watch the user's own job, and hands the caller's descriptors to the keeper.
 
 It runs in the harness. `watching` makes the `Guest`, and `runner` hands the descriptors over as it starts the keeper,
-which passes them on to the script.
+which passes them on to the script. The harness is the process that the user started. The keeper is the process that
+supervises a run.
 """
 
 import contextlib

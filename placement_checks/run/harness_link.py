@@ -1,9 +1,11 @@
 """The keeper's end of its socket to the harness, and the messages that pass over it.
 
 The socket is the keeper's standard input, and `keeper_process` has its other end. The harness sends, in turn: the job
-as far as it is known; the number of leases and their descriptors, once the whole job is in the run's folder; and then
-the number of each signal that interrupts the run. Of a watched script, the keeper sends `ScriptStarted` and
-`ScriptEnded`, and the harness answers the latter with `ALL_TOLD`.
+as far as it is known; the number of leases (locks on the run's cards) and their descriptors, once the whole job is in
+the run's folder; and then the number of each signal that interrupts the run. Of a watched script, the keeper sends
+`ScriptStarted` and `ScriptEnded`, and the harness answers the latter with `ALL_TOLD`.
+
+The harness is the process that the user started. The keeper is the process that supervises a run.
 """
 
 import contextlib

@@ -1,7 +1,8 @@
 """Describes one run to all of its processes.
 
-The harness makes the `Job` and pickles it into the run's private temporary folder. The keeper, the driver and the
-companion load it from there. The names of the other files that they share are here too.
+The harness (the process that the user started) makes the `Job` and pickles it into the run's private temporary folder.
+The keeper (the process that supervises the run), the driver and the companion load it from there. The names of the
+other files that they share are here too. The companion is a second Ray driver, which prepares the cluster for a script.
 """
 
 import pickle

@@ -1,7 +1,8 @@
 """Starts the keeper, and follows it until the run's evidence is saved. It runs in the harness, and `runner` uses it.
 
 While it waits, it reports progress and passes signals on. If the keeper is killed, it saves the evidence and tidies up
-in the keeper's place. `harness_link` says what passes between the two.
+in the keeper's place. `harness_link` says what passes between the two. The harness is the process that the user
+started. The keeper is the process that supervises a run.
 """
 
 import contextlib

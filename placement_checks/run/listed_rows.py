@@ -1,7 +1,8 @@
 """Keeps track of which processes are on which GPUs, for whoever follows a journal while its run goes on.
 
-A row is one process on one device, as NVML lists it. The harness counts the rows to show progress, the keeper waits for
-them to go, and a relay closes those of a node that is lost.
+A row is one process on one device, as NVML lists it. The harness (the process that the user started) counts the rows to
+show progress, the keeper (the process that supervises the run) waits for them to go, and a relay (`cluster/relay.py`)
+closes those of a node that is lost.
 """
 
 from placement_checks.observe.journal.events import JournalEvent, RowGone, RowListed

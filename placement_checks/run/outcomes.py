@@ -1,6 +1,7 @@
 """Words the ways in which a run can end, for the harness and the keeper alike.
 
 An `Outcome` goes into the evidence. It says whether the run came to its end, and nothing of whether the checks pass.
+The harness is the process that the user started. The keeper is the process that supervises a run.
 """
 
 from placement_checks.evidence.model import Outcome

@@ -1,4 +1,7 @@
-"""Tells how far a run has come, by reading its journal. It runs in the harness, which reports that as it waits."""
+"""Tells how far a run has come, by reading its journal. It runs in the harness, which reports that as it waits.
+
+The harness is the process that the user started.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field

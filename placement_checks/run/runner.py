@@ -1,7 +1,8 @@
 """Runs one scenario and saves its evidence, without judging it. It runs in the harness, and `api` calls it.
 
-The keeper is started first, so that there is a process to tidy up even if the harness is killed. The runner then makes
-the run's folders, claims its cards, writes the `Job` into the run's folder, and waits for the keeper to end.
+The keeper (the process that supervises the run) is started first, so that there is a process to tidy up even if the
+harness is killed. The runner then makes the run's folders, claims its cards, writes the `Job` into the run's folder,
+and waits for the keeper to end. The harness is the process that the user started.
 """
 
 import contextlib

@@ -1,7 +1,8 @@
 """The CUDA driver's state in one process: the devices that it sees, its contexts and their memory.
 
 The simulated libcuda and torch's simulated runtime both call the one `SimulatedDriver` of their process. Each context
-is written to the ledger, from which the simulated NVML of any process lists it.
+is written to the ledger, from which the simulated NVML of any process lists it. The ledger is the machine-wide record
+of who has a context on which device.
 """
 
 import ctypes

@@ -1,7 +1,8 @@
 """The functions of the simulated `libnvidia-ml.so.1`, which the real `pynvml` calls through `ctypes`.
 
 So Ray and the sampler run the same code as on real cards. The answers come from the machine's cards and its ledger of
-contexts. The machine's quirks are read at each call.
+contexts. The machine's quirks are read at each call. The ledger is the machine-wide record of who has a context on
+which device. A quirk is a way in which some real driver departs from the ideal one.
 """
 
 import ctypes

@@ -1,6 +1,7 @@
 """Turns the ledger of contexts into NVML's three process lists, as the machine's quirks distort them.
 
-The simulated NVML calls it for each query of processes or of used memory.
+The simulated NVML calls it for each query of processes or of used memory. The ledger is the machine-wide record of who
+has a context on which device. A quirk is a way in which some real driver departs from the ideal one.
 """
 
 from typing import Literal, NamedTuple

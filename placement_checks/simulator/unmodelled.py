@@ -6,6 +6,8 @@ records a gap in the evidence, which makes the run inconclusive.
 Native code asks the dynamic loader for libcuda. First on the loader's path is a link to one of the asking process's own
 descriptors, a *marker* that is no library. The loader reads it and gives up, and the marker's access time shows it.
 A program that is not Python has no marker, so the next link on the path leads to that of the Python that started it.
+
+A gap is a span of time in which the use of a GPU was not observed.
 """
 
 import os

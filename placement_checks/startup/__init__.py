@@ -1,7 +1,7 @@
 """Gets the probe and the simulator into every Python process of a run, through `PYTHONPATH`.
 
-The harness puts `SITE_FOLDER` first on that path, and sets the variables below. Everything that runs at start-up keeps
-to the standard library, and to the cheap parts of it.
+The harness (the process that the user started) puts `SITE_FOLDER` first on that path, and sets the variables below.
+Everything that runs at start-up keeps to the standard library, and to the cheap parts of it.
 
 - `site/sitecustomize.py`: what Python runs as it starts. It installs whatever the variables ask for.
 - `wrapping`: hooks on other people's functions, which cannot break their callers.

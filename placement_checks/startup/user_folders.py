@@ -1,9 +1,10 @@
 """Makes the user's folders importable for the user's code, and not for libraries.
 
-The harness names the folders with `variables`, and `sitecustomize` calls `add` in each process. To put them on
-`PYTHONPATH` would not do. A `random.py` there would replace Python's own, and an empty folder `grpc` would make Ray
-believe that it has that package. At the end of the path the latter would still happen, and the user's `datasets.py`
-would lose to an installed one. So they stand early on the path, behind a finder that looks at who is importing.
+The harness (the process that the user started) names the folders with `variables`, and `sitecustomize` calls `add` in
+each process. To put them on `PYTHONPATH` would not do. A `random.py` there would replace Python's own, and an empty
+folder `grpc` would make Ray believe that it has that package. At the end of the path the latter would still happen, and
+the user's `datasets.py` would lose to an installed one. So they stand early on the path, behind a finder that looks at
+who is importing.
 """
 
 import linecache  # noqa: F401 - Python 3.13 imports it for `-c`, with no frame to show that a library wants it

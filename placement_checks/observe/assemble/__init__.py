@@ -1,7 +1,8 @@
 """Turns a journal into evidence. It works on whatever was written, so a run that was cut short still has evidence.
 
-The keeper calls `assemble` on the whole journal, and `run/live/` on its recent part. Nothing here judges. What the
-journal cannot show becomes a gap in the evidence, which keeps the run from passing. The modules, by what they do:
+The keeper (the process that supervises the run) calls `assemble` on the whole journal, and `run/live/` on its recent
+part. Nothing here judges. What the journal cannot show becomes a gap in the evidence, which keeps the run from passing.
+The modules, by what they do:
 
 - Reading the journal: `index` indexes its events, with the help of `rules` (the known kinds of event), `repeats`
   (which leaves out needless tasks) and `serials` (which counts lost lines).
@@ -10,6 +11,8 @@ journal cannot show becomes a gap in the evidence, which keeps the run from pass
 - What was on the GPUs: `contexts` and `contents`, from NVML's rows and the processes' own `readings`. `processes`
   and `calls` describe the processes, and the lines of code that they blamed.
 - What was not seen: `gaps`, `sudden_ends`, `silent_losses` and `ray_end`.
+
+A gap is a span of time in which the use of a GPU was not observed.
 """
 
 import dataclasses

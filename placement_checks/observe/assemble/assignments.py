@@ -2,7 +2,7 @@
 
 An assignment is a task, an actor's life, a subprocess or the driver, in one process. Its `root` is the assignment at
 the top of its holder. Descent follows who asked for whom, and not placement groups, since Ray Train's workers and some
-tasks leave their trial's group.
+tasks leave their trial's group. A holder is a Tune trial, or an actor or task with a GPU.
 """
 
 from collections import defaultdict

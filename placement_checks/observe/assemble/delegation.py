@@ -1,7 +1,8 @@
 """Corrects the assignments of subprocesses that worked for another task than the one that they descend from.
 
 That happens with a pool that a reused worker keeps from task to task, and with the children of a fork server. The probe
-writes `Delegated` for each such change, and `assemble` applies them to what `assignments.py` has made.
+writes `Delegated` for each such change, and `assemble` applies them to what `assignments.py` has made. An assignment is
+a task, an actor's life, a subprocess or the driver, in one process.
 """
 
 import dataclasses

@@ -2,7 +2,7 @@
 
 An exception or a death is a failure only if nobody had asked for that end by then. So most of this module finds when
 work was first told to end: by `ray.kill` or `ray.cancel`, or by the end of its placement group, its owner, its job or
-its cluster.
+its cluster. A holder is a Tune trial, or an actor or task with a GPU.
 """
 
 import math

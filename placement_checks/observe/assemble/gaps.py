@@ -1,4 +1,6 @@
-"""Makes the gaps in which the use of a device was not observed. One that could hide a fault keeps a run from passing.
+"""Makes the gaps, which are the spans of time in which the use of a device was not observed.
+
+One that could hide a fault keeps a run from passing.
 
 These are the gaps that come of the observers: a sampler that failed, stalled or never ran, a probe that could not
 write, and a process that neither could observe. `sudden_ends`, `silent_losses`, `ray_end` and `work` make the others.

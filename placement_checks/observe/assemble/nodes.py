@@ -1,7 +1,7 @@
 """Works out which cards each of Ray's nodes has, which nodes died, and whether the run had a Ray of its own.
 
-A slot is a GPU's position in a node's books. The card behind it comes from the mask that the raylet began with. A
-worker's own GPU ids cannot tell, as they pass through the worker's mask.
+A slot is a GPU's position among those of a Ray node. The card behind it comes from the mask that the raylet began with.
+A worker's own GPU ids cannot tell, as they pass through the worker's mask.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Makes the holders that no driver announces: the actors and tasks outside Tune that asked for a GPU, or used one.
 
-Work that uses a GPU under an ancestor that reserves one is part of that holder, and none of its own. `holders.py` makes
-the holders that a driver does announce.
+A holder is what a reservation belongs to. Work that uses a GPU under an ancestor that reserves one is part of that
+holder, and none of its own. `holders.py` makes the holders that a driver does announce.
 """
 
 from collections import defaultdict

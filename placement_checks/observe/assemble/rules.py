@@ -1,7 +1,7 @@
 """Lists the kinds of event that the assembly knows. `index.py` turns any other into a gap in the evidence.
 
 An unknown event could mean anything, so it must keep the run from passing. A new kind belongs here once the assembly
-reads it, and a test fails until it is listed.
+reads it, and a test fails until it is listed. A gap is a span of time in which the use of a GPU was not observed.
 """
 
 from placement_checks.observe.journal import events, run_events, work_events

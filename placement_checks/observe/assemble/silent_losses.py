@@ -3,6 +3,8 @@
 Numbered lines (`serials.py`) show a loss from the middle of what a process wrote. They cannot show that a process, or
 one of its hooks, fell silent for good, and a worker that Ray kills has no last line to miss. So each function here
 holds what one writer said against what another should then have said, and yields a reason where the other is silent.
+
+A gap is a span of time in which the use of a GPU was not observed.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,8 @@
 
 A process that ends in an orderly way reads its contexts one last time, and one that the run ends has NVML read first.
 One that crashes does neither, so a context of its last moments can go unseen. `assemble` makes gaps of these deaths,
-and `contents.py` does not take such a process's silence for proof.
+and `contents.py` does not take such a process's silence for proof. A gap is a span of time in which the use of a GPU
+was not observed.
 """
 
 from collections.abc import Iterable, Iterator

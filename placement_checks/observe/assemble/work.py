@@ -1,7 +1,8 @@
 """Indexes Ray's tasks and actors for the rest of the assembly: what was asked for, and what began.
 
 The probe tells of most of that. A worker whose `runtime_env` starts another Python has no probe, and only Ray's tables
-tell of it. `UnprobedWorkers` makes of those what it can, and a gap of the rest.
+tell of it. `UnprobedWorkers` makes of those what it can, and a gap of the rest. A gap is a span of time in which the
+use of a GPU was not observed.
 """
 
 from collections import defaultdict

@@ -1,8 +1,8 @@
 """The file in which the processes of a run confide the values that may be secrets, one JSON array a line.
 
-The probe writes it, and the harness reads it to learn what it must mask. It lies beside the journal, in the run's
-private folder, and goes with that. It is no part of the journal, so that no copy of a journal holds a secret, and so
-that the harness can ask for news before every line of the job's log at no cost.
+The probe writes it, and the harness (the process that the user started) reads it to learn what it must mask. It lies
+beside the journal, in the run's private folder, and goes with that. It is no part of the journal, so that no copy of a
+journal holds a secret, and so that the harness can ask for news before every line of the job's log at no cost.
 """
 
 import json

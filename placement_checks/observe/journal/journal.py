@@ -1,8 +1,9 @@
 """Writes and reads the one file that every process of a run appends its events to, a JSON object a line.
 
-The probes, the samplers and the harness write it. The harness and the samplers follow it as it grows, and `assemble`
-turns it into evidence. An append of one line is atomic, so the journal stays readable whoever is killed. Times come
-from the monotonic clock, which all processes of a host share and which no time service steps.
+The probes, the samplers and the harness (the process that the user started) write it. The harness and the samplers
+follow it as it grows, and `assemble` turns it into evidence. An append of one line is atomic, so the journal stays
+readable whoever is killed. Times come from the monotonic clock, which all processes of a host share and which no time
+service steps.
 
 A lost line could hide a fault, so a loss must always show. A writer that fails marks the file, and each writer numbers
 its lines.

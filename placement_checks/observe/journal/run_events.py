@@ -1,7 +1,8 @@
 """The journal's events that vouch for Ray itself: its daemons, its nodes, and what its workers show from outside.
 
-From them, assembly tells whether Ray lasted to the end of the run, and whether every node was observed. A *relay* is
-a thread, in the driver or the companion, that follows one node of an existing cluster.
+From them, assembly tells whether Ray lasted to the end of the run, and whether every node was observed. A *relay* is a
+thread, in the driver or the companion, that follows one node of an existing cluster. The companion is a second Ray
+driver, which prepares the cluster for a script.
 """
 
 from typing import Any

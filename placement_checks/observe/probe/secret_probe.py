@@ -4,6 +4,8 @@ It sees the variables and the command line with which its process starts, the va
 itself, for a child or in a `runtime_env`, and the configs that it gives to Tune and Train. Whatever may be a secret it
 *confides*: it writes it to a private file of the run (see `journal.confided`). The harness decides what is one, by the
 rules in `evidence.secrets`, which are too slow to load into every process.
+
+The harness is the process that the user started.
 """
 
 import os

@@ -1,8 +1,9 @@
 """Follows Ray's queues from look to look, and tells of requests that stay there although some node has room for them.
 
-`driver_probe` takes the looks. A *demand* is all the queued requests of one shape: tasks and actors that ask for the
-same resources, or placement groups with the same bundles. To wait for resources that are taken is ordinary, so a demand
-becomes a `Waited` event only if it had room at every look for `LONG_WAIT` seconds.
+A look is here one reading of the queues, which `driver_probe` takes. A *demand* is all the queued requests of one
+shape: tasks and actors that ask for the same resources, or placement groups with the same bundles. To wait for
+resources that are taken is ordinary, so a demand becomes a `Waited` event only if it had room at every look for
+`LONG_WAIT` seconds.
 """
 
 from collections.abc import Callable, Iterator

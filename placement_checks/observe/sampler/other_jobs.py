@@ -1,7 +1,7 @@
 """Tells the processes of other jobs from the run's own, for the sampler on a node of an existing cluster.
 
 Every worker of the run has the run's name in a variable, with or without the probe. A process that cannot be shown to
-be another job's may be anyone's, and so stays a doubt.
+be another job's may be anyone's, and so stays a doubt (something that could hide a fault).
 """
 
 import os

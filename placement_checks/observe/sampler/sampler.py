@@ -1,8 +1,8 @@
 """The sampler's program, which reads NVML's lists of processes on one host for as long as a run lasts.
 
-The keeper starts it, or on a cluster's node the run's agent does, with the run's folder as its argument. It samples
-four times a second, and at once when a probe asks over its socket. It writes only changes to the journal, so an
-unchanging run adds nothing. A row is one process on one device, as NVML lists it.
+The keeper (the process that supervises the run) starts it, or on a cluster's node the run's agent does, with the run's
+folder as its argument. It samples four times a second, and at once when a probe asks over its socket. It writes only
+changes to the journal, so an unchanging run adds nothing. A row is one process on one device, as NVML lists it.
 """
 
 import contextlib

@@ -1,7 +1,8 @@
 """The actor that stands in for the keeper on each node of an existing cluster.
 
 It runs in a worker of Ray on that node, where this package has arrived without its dependencies, so it needs only the
-standard library. It starts the node's sampler, and hands the node's journal to its `Relay` in the driver.
+standard library. It starts the node's sampler, and hands the node's journal to its `Relay` in the driver. The keeper is
+the process that supervises a run.
 """
 
 import os

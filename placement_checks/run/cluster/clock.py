@@ -1,6 +1,7 @@
 """Converts another node's monotonic clock to this one's, for a `Relay` in the driver or the companion.
 
-Wall clocks, and their skew, play no part.
+Wall clocks, and their skew, play no part. The companion is a second Ray driver, which prepares the cluster for a
+script.
 """
 
 _DRIFT = 2e-4

@@ -1,6 +1,7 @@
 """Joins a cluster that somebody else started, and has all its nodes observed. The run leaves the cluster as it was.
 
 It runs in the driver, or in the companion if the workload is a script. `own_ray` is the counterpart for a private Ray.
+The companion is a second Ray driver, which prepares the cluster for a script.
 """
 
 import atexit

@@ -1,7 +1,8 @@
 """Starts a private Ray that stays on loopback and writes nothing outside its own folder.
 
-The harness prepares a process's variables with `environment`. That process, a scenario's driver or a script's
-companion, then calls `start` for the head, and `add_node` and `await_nodes` for any further `nodes` of the scenario.
+The harness (the process that the user started) prepares a process's variables with `environment`. That process, a
+scenario's driver or a script's companion, then calls `start` for the head, and `add_node` and `await_nodes` for any
+further `nodes` of the scenario. The companion is a second Ray driver, which prepares the cluster for a script.
 """
 
 import json

@@ -1,6 +1,7 @@
 """Starts the private Ray of a scenario, with the cards, CPUs and nodes that the scenario describes.
 
-It runs in the scenario's driver, or in a script's companion. `existing_ray` is its counterpart for `--address`.
+It runs in the scenario's driver, or in a script's companion. `existing_ray` is its counterpart for `--address`. The
+companion is a second Ray driver, which prepares the cluster for a script.
 """
 
 import contextlib

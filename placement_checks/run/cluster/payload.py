@@ -1,6 +1,7 @@
 """Packs what travels to an existing cluster by `runtime_env`: this package, pynvml and the user's files.
 
-It runs in the driver or the companion, for `existing_ray`. On the nodes, `startup.shipped` puts it on the path.
+It runs in the driver or the companion, for `existing_ray`. On the nodes, `startup.shipped` puts it on the path. The
+companion is a second Ray driver, which prepares the cluster for a script.
 """
 
 import importlib.util

@@ -2,7 +2,7 @@
 clock.
 
 It runs in the driver or the companion, where `existing_ray` makes a `Relay` for each node. Its other end is the `Agent`
-on that node.
+on that node. The companion is a second Ray driver, which prepares the cluster for a script.
 """
 
 import dataclasses

@@ -1,7 +1,8 @@
 """Finds the cluster that the harness is beside: a submitted job's, or the one that a bare `ray.init()` would join.
 
 The harness asks before a run, to decide where the run goes and to tell the user if that is not where the work would
-have gone. `inspect` and the driver check an address here, and the keeper prints its notices with `tell`.
+have gone. `inspect` and the driver check an address here, and the keeper (the process that supervises the run) prints
+its notices with `tell`. The harness is the process that the user started.
 """
 
 import contextlib

@@ -1,9 +1,9 @@
 """The program of the keeper, which is the parent of every process of a run. `keeper_process` starts it.
 
 The keeper has the run's processes observed, and writes the evidence. It starts before the run's temporary folders are
-made and leaves the caller's process group, so it still saves and tidies up when the harness is killed. What it does
-with the workload depends on whose that is: `owned_run` has the course of a scenario, and `watched_run` that of a
-watched script. `harness_link` says what the harness and the keeper tell each other.
+made and leaves the caller's process group, so it still saves and tidies up when the harness (the process that the user
+started) is killed. What it does with the workload depends on whose that is: `owned_run` has the course of a scenario,
+and `watched_run` that of a watched script. `harness_link` says what the harness and the keeper tell each other.
 """
 
 import shutil

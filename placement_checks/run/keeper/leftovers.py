@@ -1,8 +1,9 @@
 """Deals with what a scenario leaves in its work folder: Ray's logs, the files that the workload saved, and scraps.
 
-The keeper calls it once the scenario's processes have ended, or the harness does if the keeper was killed. The logs are
-copied to the results, masked, and `api` drops them again if the run passes. The workload's files stay where it saved
-them: they may be large, may hold secrets that nothing can mask, and their paths may be written down elsewhere.
+The keeper calls it once the scenario's processes have ended, or the harness (the process that the user started) does if
+the keeper was killed. The logs are copied to the results, masked, and `api` drops them again if the run passes. The
+workload's files stay where it saved them: they may be large, may hold secrets that nothing can mask, and their paths
+may be written down elsewhere.
 """
 
 import contextlib

@@ -1,7 +1,7 @@
 """Assembles a run's evidence from its journal, masks it and writes it. What has been saved is never replaced by less.
 
-It runs in the keeper, and in the keeper's forks while the run goes on. The harness uses it for a run that never began,
-and in place of a keeper that was killed.
+It runs in the keeper, and in the keeper's forks while the run goes on. The harness (the process that the user started)
+uses it for a run that never began, and in place of a keeper that was killed.
 """
 
 import dataclasses

@@ -2,7 +2,7 @@
 
 The keeper adopts orphans, so the processes of its run are exactly its descendants, and most functions here act on the
 calling process's own. `simulate` uses them in the same way. `end_strays` is for a process that has no such tree: the
-harness after its keeper was killed, and `node_keeper`.
+harness (the process that the user started) after its keeper was killed, and `node_keeper`.
 """
 
 import contextlib

@@ -1,9 +1,10 @@
 """The course of a watched script. It runs in the keeper, which must not disturb the user's own job.
 
 The script joins the caller's process group, with the caller's terminal, descriptors and signal mask, so signals reach
-it as they would unwatched; `signal_relay` passes on those that were sent to the harness alone. The keeper keeps all
-signals blocked, as do the observers, since a batch system may send one to every process of a job. Whatever becomes of
-the observation, the script runs on. Only `--timeout` and `--fail-fast` end it, and what outlives it is left alive.
+it as they would unwatched; `signal_relay` passes on those that were sent to the harness (the process that the user
+started) alone. The keeper keeps all signals blocked, as do the observers, since a batch system may send one to every
+process of a job. Whatever becomes of the observation, the script runs on. Only `--timeout` and `--fail-fast` end it,
+and what outlives it is left alive.
 """
 
 import contextlib

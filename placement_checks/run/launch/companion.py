@@ -2,7 +2,7 @@
 
 The companion starts the scenario's `nodes`, or has an existing cluster observed, and then tells the keeper in which
 environment to start the script. It is a Ray job of its own and has no probe, so it outlives the script's job and is no
-part of the evidence.
+part of the evidence. The keeper is the process that supervises a run.
 """
 
 import dataclasses

@@ -1,7 +1,7 @@
 """The program of the driver, which starts or joins Ray and runs a scenario's workload on it.
 
-The keeper starts it, with the probe, for any workload other than a script. The driver writes to the journal how the
-workload ended, and then waits for the keeper to end it.
+The keeper (the process that supervises the run) starts it, with the probe, for any workload other than a script. The
+driver writes to the journal how the workload ended, and then waits for the keeper to end it.
 """
 
 import dataclasses

@@ -1,7 +1,7 @@
 """Carries a function to a process of its own, and its value back, for `watching.observe_function`.
 
-Both travel in one file, the parcel, whose first byte says which of the two it holds. The harness calls `pack` before
-the run and `value` after it. `main` is the run's script.
+Both travel in one file, the parcel, whose first byte says which of the two it holds. The harness (the process that the
+user started) calls `pack` before the run and `value` after it. `main` is the run's script.
 """
 
 import contextlib

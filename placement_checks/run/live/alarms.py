@@ -1,7 +1,7 @@
 """Tells the user of findings while a run goes on, and ends the run early where that is wanted.
 
 `api` wraps its progress callback with `with_alarms`. The run is thus followed in the harness's own process, in the
-steps in which its progress is read anyway.
+steps in which its progress is read anyway. The harness is the process that the user started.
 """
 
 import contextlib

@@ -3,6 +3,8 @@
 The window keeps every event after a moment that is called the cut. An older event is kept only if the time after the
 cut would be misjudged without it, as with the start of an actor that still runs. That is decided in two steps.
 `Needed` finds the processes, assignments and holders that still matter, and `Sieve` lets through the events about them.
+
+A holder is a Tune trial, or an actor or task with a GPU.
 """
 
 import math

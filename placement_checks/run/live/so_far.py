@@ -1,8 +1,8 @@
 """Keeps the evidence of a run that is still going on up to date on the disk.
 
-The keeper has a `Saver`, which saves now and then, and whenever a reader asks. A reader such as `placement-checks
-check` asks with `refresh`, which connects to a socket that is named after the folder of the evidence. The socket's name
-is abstract, so no file is left behind.
+The keeper (the process that supervises the run) has a `Saver`, which saves now and then, and whenever a reader asks. A
+reader such as `placement-checks check` asks with `refresh`, which connects to a socket that is named after the folder
+of the evidence. The socket's name is abstract, so no file is left behind.
 """
 
 import contextlib

@@ -2,6 +2,7 @@
 
 Assembly takes a context to last until the end of the evidence only if its host's sampler lasted too, which a sampler
 says by writing `SamplerStopped`. One that is still running has yet to write that, so the event is made up for it here.
+The keeper is the process that supervises a run.
 """
 
 from collections.abc import Iterable

@@ -3,4 +3,6 @@
 - `sites` makes that decision for `runner`, and builds simulated machines.
 - `real_cards` chooses among the machine's cards.
 - `leases` keeps other runs off the chosen ones.
+
+The harness is the process that the user started.
 """

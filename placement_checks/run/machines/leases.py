@@ -4,7 +4,8 @@ A lease is an `flock` on one file per GPU, and a place in the queue is an `flock
 both when their owner dies. A request takes all its GPUs at once or none, and leaves alone the candidates of every
 earlier ticket: the oldest request therefore waits only for leases to end.
 
-The harness takes a run's lease, through `sites`, and hands its descriptors to the keeper.
+The harness (the process that the user started) takes a run's lease, through `sites`, and hands its descriptors to the
+keeper.
 """
 
 import fcntl

@@ -1,7 +1,8 @@
 """Chooses which of a machine's real cards a scenario gets: those that it asks for, inside the caller's own mask.
 
-It runs in the harness, and `sites` uses it. A scenario asks in two ways. Each entry of its `gpus` is a request for one
-card. A selector, under `pin` or `on_device`, names cards that some holders must be on.
+It runs in the harness (the process that the user started), and `sites` uses it. A scenario asks in two ways. Each entry
+of its `gpus` is a request for one card. A selector, under `pin` or `on_device`, names cards that some trials or actors
+must be on.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Gives a scenario its site: cards of this machine, or a simulated machine that is built for it.
 
-It runs in the harness. `runner` calls `claim` for a scenario of one node, and `of_nodes` for one of several. The
-`simulate` command builds its machine here too.
+It runs in the harness (the process that the user started). `runner` calls `claim` for a scenario of one node, and
+`of_nodes` for one of several. The `simulate` command builds its machine here too.
 """
 
 import contextlib

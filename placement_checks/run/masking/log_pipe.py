@@ -1,6 +1,7 @@
 """The pipe through which a run's output reaches its log. It runs in the keeper, in a thread of its own.
 
-The output is masked on its way, and not afterwards, so no known secret is on the disk, whoever is killed.
+The output is masked on its way, and not afterwards, so no known secret is on the disk, whoever is killed. The keeper is
+the process that supervises a run.
 """
 
 import contextlib

@@ -1,6 +1,7 @@
 """A run's log file, which only its owner can read and which gets no secret that is known.
 
-The keeper writes the run's output through it (`log_pipe`), and the copies of Ray's own logs (`leftovers`).
+The keeper (the process that supervises the run) writes the run's output through it (`log_pipe`), and the copies of
+Ray's own logs (`leftovers`).
 
 A script may print a value before it hands it to Tune or puts it into its environment, and news from a cluster's node
 may come after that node's output. So a secret that becomes known late is also blotted out of what has been written.

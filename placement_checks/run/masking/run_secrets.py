@@ -2,6 +2,7 @@
 
 The job brings the secrets of the scenario and of the shell. To them come those that the run's processes confide, in a
 file beside the journal, and the literals in the user's source files, whose lines a traceback or a finding may quote.
+The harness is the process that the user started. The keeper is the process that supervises a run.
 """
 
 import copy

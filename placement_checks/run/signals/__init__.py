@@ -5,5 +5,5 @@
 - `signal_relay` gives a watched script the signals that were meant for it, with the help of the `witness`.
 - `job_control` makes Ctrl-Z and `fg` work for that script.
 
-The witness is a process of its own. All the rest runs in the harness.
+The witness is a process of its own. All the rest runs in the harness (the process that the user started).
 """

@@ -1,8 +1,9 @@
 """Holds Ctrl-C and SIGTERM back while a run is made, so that no number of them cuts its saving short.
 
-It runs in the harness, where the API and each command wrap their work in `held`. Inside that, a signal is only noted.
-Whoever waits looks at `received` and winds down, or marks a stretch as `allowed`, in which a signal raises
-`KeyboardInterrupt`. Python runs handlers only in the main thread, so nothing is held for a caller in another.
+It runs in the harness (the process that the user started), where the API and each command wrap their work in `held`.
+Inside that, a signal is only noted. Whoever waits looks at `received` and winds down, or marks a stretch as `allowed`,
+in which a signal raises `KeyboardInterrupt`. Python runs handlers only in the main thread, so nothing is held for a
+caller in another.
 """
 
 import contextlib

@@ -1,7 +1,7 @@
 """Makes Ctrl-Z and `fg` work for a watched script. It runs in the harness, where `signal_relay` drives it.
 
 The shell is waiting for the harness, and not for the script. So the harness must stop when the script does, and must
-lend the terminal to a script that makes a process group of its own.
+lend the terminal to a script that makes a process group of its own. The harness is the process that the user started.
 """
 
 import contextlib

@@ -6,6 +6,8 @@ The script is in the harness's process group. So a terminal's Ctrl-C, or a signa
 job, reaches it without help, and passing that on too would be a second Ctrl-C, at which Tune gives up saving. Nothing
 in a signal says whether it was sent to a group. The `witness` can: it is one more process in the group, which nobody
 has a reason to signal alone. What it did not get was meant for the harness's PID, and is passed on.
+
+The harness is the process that the user started.
 """
 
 import contextlib

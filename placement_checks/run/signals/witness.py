@@ -1,9 +1,11 @@
 """The witness: one more process in a watched script's group, which says whether a signal was sent to that group.
 
-The keeper runs this file in a bare Python, with every signal blocked. Its arguments are the harness's PID and then the
-script's command, so that `pkill -f` finds it whenever it finds the script. Its standard input and output are a socket
-to the harness, which asks with a line of a signal's number and the time at which it got that. The answer repeats the
-question, and adds the sender's PID if the signal came here too.
+The keeper (the process that supervises the run) runs this file in a bare Python, with every signal blocked. Its
+arguments are the harness's PID and then the script's command, so that `pkill -f` finds it whenever it finds the script.
+Its standard input and output are a socket to the harness, which asks with a line of a signal's number and the time at
+which it got that. The answer repeats the question, and adds the sender's PID if the signal came here too.
+
+The harness is the process that the user started.
 """
 
 import select

@@ -2,7 +2,7 @@
 
 `operations` and `tracking` pass a call through `casting`. The casts are kernels under the autocast key of another kind
 of device, which is switched on for that call. So they reach the operations inside a function such as
-`multi_head_attention_forward`, as on a GPU.
+`multi_head_attention_forward`, as on a GPU. A placed tensor is a CPU tensor that claims to be on a GPU.
 """
 
 import functools

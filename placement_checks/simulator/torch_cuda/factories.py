@@ -2,7 +2,7 @@
 
 Such a call need have no placed tensor among its arguments, and then `operations` never sees it. So each function is
 wrapped: it makes the tensor on the CPU, and places it. A function here that takes `original` stands in for one of
-torch's; see `patching.wrap`.
+torch's; see `patching.wrap`. A placed tensor is a CPU tensor that claims to be on a GPU.
 """
 
 import functools

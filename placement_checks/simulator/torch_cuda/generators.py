@@ -1,6 +1,7 @@
 """Refuses a generator of random numbers that is for another kind of device than the numbers, as torch does.
 
-A call with no placed tensor never reaches `operations`, so each function that takes a generator is wrapped.
+A call with no placed tensor never reaches `operations`, so each function that takes a generator is wrapped. A placed
+tensor is a CPU tensor that claims to be on a GPU.
 """
 
 from typing import Any

@@ -4,7 +4,7 @@ Torch passes such a call to `_handle`, the `__torch_function__` of every placed 
 checked, computes on the CPU, and places the results.
 
 The tables at the end must hold torch's functions as they were before any was wrapped, so this module is imported before
-any `install` runs.
+any `install` runs. A placed tensor is a CPU tensor that claims to be on a GPU.
 """
 
 import functools

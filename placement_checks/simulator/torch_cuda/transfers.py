@@ -1,7 +1,8 @@
 """Moves tensors, parameters and modules between the host and the simulated devices, and pins host memory.
 
 It wraps `Tensor.to` and its relatives. A function here whose first parameter is `original` stands in for one of
-torch's; see `patching.wrap`. A move between devices is a copy on the CPU, which is then placed on its destination.
+torch's; see `patching.wrap`. A move between devices is a copy on the CPU, which is then placed on its destination. A
+placed tensor is a CPU tensor that claims to be on a GPU.
 """
 
 import functools

@@ -4,7 +4,8 @@ It installs what the run's variables ask for (see `placement_checks.startup`): t
 then the probe. If one of them fails, the journal is marked so that the run cannot pass, and the job goes on. Last, it
 runs any other `sitecustomize`, which it hides by coming first on the path.
 
-A run's children may be on any Python, so this file keeps to what even Python 2 can read.
+A run's children may be on any Python, so this file keeps to what even Python 2 can read. The harness is the process
+that the user started.
 """
 
 import os

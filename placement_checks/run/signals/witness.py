@@ -19,6 +19,8 @@ _PATIENCE = 0.1
 """Seconds by which it may follow: `timeout` and its like signal a process and then its group."""
 _IDLE_SECONDS = 0.5
 """How long the witness waits for a question before it collects the signals that have come meanwhile."""
+_CANCELLED_BY: dict[int, int] = {signal.SIGCONT: signal.SIGTSTP, signal.SIGTSTP: signal.SIGCONT}
+"""The kernel drops each of these from a process's pending signals when the other comes, as at `fg` and then Ctrl-Z."""
 
 
 def main() -> None:
@@ -44,7 +46,8 @@ def main() -> None:
             question = questions.readline().decode().split()
             if not question:
                 return
-            number, since = int(question[0]), float(question[1]) - _SAME_MOMENT
+            number, came_at = int(question[0]), float(question[1])
+            since = came_at - _SAME_MOMENT
             until = time.monotonic() + _PATIENCE
             while unclaimed.get(number, (since, 0))[0] <= since:
                 left = until - time.monotonic()
@@ -52,6 +55,10 @@ def main() -> None:
                     break
                 take(left)
             taken_at, sender = unclaimed.pop(number, (since, 0))
+            # A signal that a later one has cancelled counts as had. Passing it on would undo the later one.
+            opposite = _CANCELLED_BY.get(number)
+            if taken_at <= since and opposite in unclaimed and unclaimed[opposite][0] > came_at:
+                taken_at, sender = unclaimed[opposite]
             print(*question, sender if taken_at > since else "", flush=True)
 
 

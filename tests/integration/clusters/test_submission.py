@@ -38,5 +38,5 @@ def test_a_submitted_sweep_is_judged(site, kind):
     assert (board / "finished").read_text() == "abc abc"
     _, word, report = done.stdout.partition("FAIL jobs" if kind == "colliding" else "PASS jobs")
     assert word, said
-    assert [file.read_text() in report for file in board.glob("*.trial")] == [True, True]
+    assert [file.read_text() in report for file in board.glob("*.trial")] == [True, True], said
     assert "private Ray" not in said

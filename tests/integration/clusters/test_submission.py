@@ -29,7 +29,8 @@ def test_a_submitted_sweep_is_judged(site, kind):
     (project / "from_working_dir.py").write_text("WORD = 'c'")
     (module := board / "from_py_modules").mkdir()
     (module / "__init__.py").write_text("WORD = 'b'")
-    runtime_env = {"py_modules": [str(module)], "env_vars": {"GREETING": "a"}}
+    # A worker of xdist passes on a width of 80, at which the report's table shortens the trials' names.
+    runtime_env = {"py_modules": [str(module)], "env_vars": {"GREETING": "a", "COLUMNS": "120"}}
     submit = [*RAY, "job", "submit", f"--working-dir={project}", f"--runtime-env-json={json.dumps(runtime_env)}"]
     watch = [Path(sys.executable).with_name("placement-checks"), "watch", f"--out={board / 'out'}"]
     done = site.head.run(*submit, "--", *watch, "--", sys.executable, JOBS.name, "sweep", board, kind, check=False)

@@ -456,6 +456,7 @@ class Outcome:
     kind: Literal["finished", "timeout", "refused", "bad_scenario", "interrupted", "broken", "ongoing"]
     message: str = ""
     obstacles: tuple[Obstacle, ...] = ()
+    """Why the run was refused. A watched script runs on past them, so a `finished` run can have some too."""
     asks: tuple[Ask, ...] = ()
     script_status: int | None = None
     """The exit status of a `script:` that ended by itself; negative for a signal."""

@@ -96,12 +96,16 @@ tune.run(trial, resources_per_trial=tune.PlacementGroupFactory([{"CPU": 1}, {"GP
 """
 
 
-@pytest.mark.parametrize(("release", "causes"), [(BEFORE_WHOLE_BUNDLES, set()), (None, {"fraction_above_one"})])
+# A watched script runs on, so where Ray refuses the bundle, its error also ends the script.
+@pytest.mark.parametrize(
+    ("release", "causes"), [(BEFORE_WHOLE_BUNDLES, set()), (None, {"fraction_above_one", "script_failed"})]
+)
 def test_a_scripts_bundle_of_one_and_a_half_gpus_is_refused_only_where_ray_refuses_it(tmp_path, release, causes):
     (script := tmp_path / "uneven.py").write_text(UNEVEN_BUNDLE)
     result = watching.watch([sys.executable, str(script)], gpus="simulated", out=tmp_path, ray=release).result
     assert {found.cause for check in result.failed for found in check.findings} == causes
     assert result.verdict == ("fail" if causes else "pass")
+    assert {fault.root.cause for fault in result.faults} == causes - {"script_failed"}
 
 
 def test_a_function_is_carried_to_another_release(tmp_path):

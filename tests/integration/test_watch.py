@@ -105,6 +105,25 @@ def test_a_trial_that_can_never_be_placed_is_told_of_and_the_others_run_on(watch
 
 
 @pytest.mark.ray
+def test_a_trial_that_can_never_be_placed_fails_although_a_stopper_withdraws_it(watch, tmp_path):
+    (tmp_path / "stopped.py").write_text(
+        "import os, light_work\n"
+        "from ray import tune\n"
+        "class AfterOneResult(tune.Stopper):\n"
+        "    has_result = False\n"
+        "    def __call__(self, *_): self.has_result = True\n"
+        "    def stop_all(self): return self.has_result\n"
+        "def train(_):\n"
+        "    light_work.open_context()\n"
+        "    tune.report({'loss': 1})\n"
+        "train = tune.with_resources(train, lambda config: {'gpu': config['gpus']})\n"
+        "tune.run(train, config={'gpus': tune.grid_search([3, 1])}, stop=AfterOneResult(), storage_path=os.getcwd())\n"
+    )
+    done = watch("stopped.py")
+    assert (done.returncode, causes(result_of(done))) == (1, {"scheduled": {"too_many_gpus"}})
+
+
+@pytest.mark.ray
 def test_a_script_that_places_all_well_and_then_fails_is_no_pass(watch, tmp_path):
     with (tmp_path / "plain.py").open("a") as script:
         script.write("sys.exit(7)\n")

@@ -154,7 +154,7 @@ def _follows_failed_work(_: Finding, earlier: Precursor) -> bool:
     title="Work that asks for GPUs never starts",
     promise="Every trial, actor and placement group gets its turn, unless it is withdrawn.",
     fails="a holder or a placement group still waits at the end, or waits although free GPUs could hold it",
-    detail="A request that can never fit fails before launch. Work that was withdrawn before its turn, by a time"
+    detail="A request that can never fit fails before launch. Other work that was withdrawn before its turn, by a time"
     " budget, a stopper, a cancel or a kill, is only a note. A run in which no holder started is inconclusive."
     f" Work fails as `{stalls.CAUSE}` once Ray's own report has shown it in a queue without resources for"
     f" {LONG_WAIT:g} s, while one node had a card and all else that it asks for free. That ends a scenario, and `watch`"
@@ -221,17 +221,19 @@ def _judge_starts(attribution: Attribution) -> Judgement:
         return finding(attribution, f"Ray never placed {wording.group(group)}, of {gpus}.", "never_placed")
 
     evidence = attribution.evidence
-    if evidence.outcome.obstacles:
+    if evidence.outcome.kind == "refused" and (evidence.outcome.obstacles or not evidence.holders):
         return Judgement(failures=findings(evidence.outcome.obstacles, describe))
-    if not evidence.holders and evidence.outcome.kind == "refused":
-        return Judgement()
+    # A watched script runs on past an obstacle. That counts if its trial never started, even if it was withdrawn.
+    unstarted = [holder for holder in evidence.holders if not holder.attempts]
+    blocked = {holder.name for holder in unstarted} & {obstacle.label for obstacle in evidence.outcome.obstacles}
     waiting = [
         (holder, _never_started(holder))
-        for holder in evidence.holders
-        if not holder.attempts and not was_withdrawn(holder)
+        for holder in unstarted
+        if holder.name not in blocked and not was_withdrawn(holder)
     ]
     failed_to_start = [(holder, complaint) for holder, complaint in waiting if _has_failed(attribution, holder)]
-    unplaced = _grouped(attribution, waiting)
+    unplaced = findings([obstacle for obstacle in evidence.outcome.obstacles if obstacle.label in blocked], describe)
+    unplaced += _grouped(attribution, waiting)
     unplaced += findings([group for group in evidence.groups if group.status == "pending"], describe_group)
     lost = doubts.of_lost_events(attribution)
     if lost:  # the start of work that seems to wait may be among them

@@ -8,6 +8,7 @@ and what outlives it is left alive.
 """
 
 import contextlib
+import dataclasses
 import errno
 import os
 import shutil
@@ -65,7 +66,10 @@ class _WatchedRun:
         self._failed_start: Outcome | None = None
         """Why the script runs unobserved, if it does."""
         self._refusal: Outcome | None = None
-        """Why some trial can never be placed. It is the outcome if the script does not come to an end of its own."""
+        """Why some trial can never be placed.
+
+        It is the outcome if the script does not come to an end of its own. Otherwise that end gains its obstacles.
+        """
 
     def observe(self) -> tuple[Outcome, float]:
         """Run the script, and return how the run ended and when, once the script and the observers have ended."""
@@ -92,6 +96,8 @@ class _WatchedRun:
             self._witness.wait()
         if self._refusal and outcome.kind in ("timeout", "ongoing", "interrupted"):
             outcome = self._refusal
+        elif self._refusal and outcome.kind == "finished":
+            outcome = dataclasses.replace(outcome, obstacles=self._refusal.obstacles)
         return survivors.with_survivors(self._failed_start or outcome), ended
 
     def _start_observers(self) -> dict[str, str]:
@@ -189,13 +195,18 @@ class _WatchedRun:
 
         The user hears of a trial that can never be placed in any case.
         """
+        self._note_refusal()
+        outcome = self._state.outcome
+        if not (outcome and self._watched.fail_fast) or self._failed_start:
+            return None
+        return outcome if outcome.kind == "ongoing" else outcomes.ENDED_EARLY
+
+    def _note_refusal(self) -> None:
+        """Keep the first trial that can never be placed, and tell the user of it."""
         outcome = self._state.outcome
         if outcome and outcome.kind == "refused" and not self._refusal:
             self._refusal = outcome
             self._tell(f"FAIL scheduled: {outcome.message}")
-        if not (outcome and self._watched.fail_fast) or self._failed_start:
-            return None
-        return outcome if outcome.kind == "ongoing" else outcomes.ENDED_EARLY
 
     def _after_exit(self, status: int) -> Outcome:
         """The outcome of a script that has ended. The harness is asked first whether a signal interrupted it."""
@@ -209,6 +220,7 @@ class _WatchedRun:
         if harness.signals or harness.is_gone:
             return outcomes.INTERRUPTED
         self._state.update()
+        self._note_refusal()  # the script may have ended since the last tick, of the error that Ray raised for it
         failure = self._failed_start or self._observers.failure()
         if failure:
             return failure

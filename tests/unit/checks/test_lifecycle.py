@@ -74,6 +74,31 @@ def test_an_obstacle_of_a_later_release_still_fails():
     assert Run().causes(refusal) == {"undecided"}
 
 
+def ended_despite_an_obstacle(label, status=0):
+    obstacle = Obstacle(label=label, kind="too_many_gpus", message="It cannot fit.")
+    return Outcome(kind="finished", script_status=status, obstacles=(obstacle,))
+
+
+@pytest.mark.parametrize("status", ["pending", "withdrawn", "completed"])
+def test_a_trial_that_could_never_be_placed_fails_although_its_script_ends(status):
+    run = two_trials()
+    run.holder("c", status=status)
+    assert run.causes(ended_despite_an_obstacle("c")) == {"too_many_gpus"}
+
+
+def test_an_obstacle_hides_no_other_trial_that_never_started():
+    run = two_trials()
+    run.holder("c", status="pending")
+    run.holder("d", status="pending")
+    blocked, waiting = run.check("scheduled", ended_despite_an_obstacle("c")).findings
+    assert (blocked.cause, waiting.cause, waiting.holders) == ("too_many_gpus", "never_placed", ("d",))
+
+
+def test_an_obstacle_does_not_count_if_the_trial_started_after_all():
+    run = two_trials()
+    assert run.verdict("scheduled", ended_despite_an_obstacle(run.evidence().holders[0].name)) == "pass"
+
+
 @pytest.mark.parametrize("status", ["withdrawn", "completed"])
 def test_a_holder_that_was_withdrawn_before_its_turn_is_a_note(status):
     run = two_trials(on_device={"trials": {"model": "V100"}})

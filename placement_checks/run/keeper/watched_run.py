@@ -68,7 +68,7 @@ class _WatchedRun:
         self._refusal: Outcome | None = None
         """Why some trial can never be placed.
 
-        It is the outcome if the script does not come to an end of its own. Otherwise that end gains its obstacles.
+        If the script is cut short, this is the run's outcome. If it ends by itself, its outcome keeps these obstacles.
         """
 
     def observe(self) -> tuple[Outcome, float]:
@@ -202,7 +202,7 @@ class _WatchedRun:
         return outcome if outcome.kind == "ongoing" else outcomes.ENDED_EARLY
 
     def _note_refusal(self) -> None:
-        """Keep the first trial that can never be placed, and tell the user of it."""
+        """Tell the user of the first trial that can never be placed, and remember why for the run's outcome."""
         outcome = self._state.outcome
         if outcome and outcome.kind == "refused" and not self._refusal:
             self._refusal = outcome
@@ -220,7 +220,7 @@ class _WatchedRun:
         if harness.signals or harness.is_gone:
             return outcomes.INTERRUPTED
         self._state.update()
-        self._note_refusal()  # the script may have ended since the last tick, of the error that Ray raised for it
+        self._note_refusal()  # Ray may reject such a trial with an error, which ends the script within one tick
         failure = self._failed_start or self._observers.failure()
         if failure:
             return failure

@@ -74,9 +74,9 @@ def test_an_obstacle_of_a_later_release_still_fails():
     assert Run().causes(refusal) == {"undecided"}
 
 
-def ended_despite_an_obstacle(label, status=0):
+def ended_despite_an_obstacle(label):
     obstacle = Obstacle(label=label, kind="too_many_gpus", message="It cannot fit.")
-    return Outcome(kind="finished", script_status=status, obstacles=(obstacle,))
+    return Outcome(kind="finished", script_status=0, obstacles=(obstacle,))
 
 
 @pytest.mark.parametrize("status", ["pending", "withdrawn", "completed"])

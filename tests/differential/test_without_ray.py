@@ -10,6 +10,7 @@ import sys
 import psutil
 import pytest
 
+from tests.processes import command_of, signal_each
 from tests.waiting import wait_for
 
 PYTHON = sys.executable
@@ -103,20 +104,16 @@ def to_group(twin, number):
 
 def to_every_process(twin, number):
     """As Slurm and systemd do, by the job's cgroup."""
-    for process in twin.processes():
-        process.send_signal(number)
+    signal_each(twin.processes(), number)
 
 
 def to_namesakes(twin, number):
     """As by the name of the script's file in their command lines."""
-    for process in twin.processes():
-        if "signalled.py" in process.cmdline():
-            process.send_signal(number)
+    signal_each([process for process in twin.processes() if "signalled.py" in command_of(process)], number)
 
 
 def to_children_and_process(twin, number):
-    for process in psutil.Process(twin.process.pid).children():
-        process.send_signal(number)
+    signal_each(psutil.Process(twin.process.pid).children(), number)
     to_process(twin, number)
 
 
@@ -258,7 +255,7 @@ def test_a_debugger_has_the_terminal(both, launcher):
 
 
 def the_job(twin):
-    [job] = (each for each in twin.processes() if each.cmdline()[1:2] == ["signalled.py"])
+    [job] = (each for each in twin.processes() if command_of(each)[1:2] == ["signalled.py"])
     return job
 
 
@@ -331,7 +328,7 @@ def test_a_job_runs_although_its_cluster_cannot_be_observed(watched):
     with socket.create_server(("127.0.0.1", 0)) as head:
         twin.environment["RAY_ADDRESS"] = f"127.0.0.1:{head.getsockname()[1]}"
         twin.start(["sh", "-c", "echo ran; exit 7"])
-        wait_for(lambda: [each for each in twin.processes() if "launch.companion" in str(each.cmdline())])[0].kill()
+        wait_for(lambda: [each for each in twin.processes() if "launch.companion" in str(command_of(each))])[0].kill()
         trace = twin.trace()
     assert (trace.output, trace.status, trace.result["verdict"]) == ("ran\n", 7, "error")
     assert "the script runs unobserved" in trace.error
@@ -372,7 +369,7 @@ def test_the_job_runs_on_when_one_of_our_processes_is_killed(watched, victim, st
     twin = watched()
     twin.start([PYTHON, "signalled.py", "SIGUSR1"])
     twin.reach("up")
-    ours = [each for each in twin.processes() if victim in " ".join(each.cmdline())]
+    ours = [each for each in twin.processes() if victim in " ".join(command_of(each))]
     oldest = min(ours, key=lambda each: each.pid)  # the keeper forks to save
     oldest.kill()
     to_process(twin, signal.SIGUSR1)

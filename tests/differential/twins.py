@@ -12,8 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
-
+from tests.processes import signal_each, with_variable
 from tests.waiting import wait_for
 
 JOBS = Path(__file__).with_name("jobs")
@@ -76,8 +75,7 @@ class Twin:
         (self.folder / name).touch()
 
     def processes(self):
-        found = psutil.process_iter(["environ"])
-        return [each for each in found if (each.info["environ"] or {}).get(MARK) == self.environment[MARK]]
+        return with_variable(MARK, self.environment[MARK])
 
     def trace(self, survivors=0):
         """Once the command has ended, and no more than `survivors` processes are left."""
@@ -96,9 +94,7 @@ class Twin:
         return json.loads(reports[0].read_text())["results"][0] if reports else None
 
     def end(self):
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL)
+        signal_each(self.processes(), signal.SIGKILL)
         if self.process:
             self.process.kill()
             self.process.wait()

@@ -11,12 +11,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 
 from placement_checks.evidence import files
 from placement_checks.gpu import inventory
 from placement_checks.run.machines import leases
+from tests.processes import signal_each, with_descendants, with_variable
 from tests.waiting import wait_for
 
 COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"]
@@ -70,8 +70,7 @@ class Job:
         wait_for(lambda: self.harness.poll() is not None or self.send(number))
 
     def processes(self):
-        found = psutil.process_iter(["environ"])
-        return [each for each in found if (each.info["environ"] or {}).get("TMPDIR") == str(self.temporary)]
+        return with_variable("TMPDIR", str(self.temporary))
 
     def outcome(self):
         """Once nothing of the run is left."""
@@ -184,6 +183,5 @@ def test_a_killed_keeper_and_harness_leave_no_secret_in_the_log(start, monkeypat
     monkeypatch.setenv("API_KEY", "MADEUP1111aaaa")
     job = start("run", "import os, time; print('is', os.environ['API_KEY'], flush=True); time.sleep(300)")
     job.reach(lambda: (RESULTS / "ray.log").exists() and (RESULTS / "ray.log").read_text())
-    for process in [psutil.Process(job.harness.pid), *psutil.Process(job.harness.pid).children(recursive=True)]:
-        process.kill()
+    signal_each(with_descendants(job.harness.pid), signal.SIGKILL)
     assert (RESULTS / "ray.log").read_text() == "is <masked>\n"

@@ -1,16 +1,16 @@
-import contextlib
 import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from placement_checks import startup
+from tests.processes import signal_each, with_variable
 
 HERE = Path(__file__).parent
 COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"]
@@ -39,10 +39,7 @@ def watch(tmp_path):
         return subprocess.run(command, **place, input=stdin, capture_output=True, text=True, timeout=400)
 
     yield watch
-    for process in psutil.process_iter(["environ"]):
-        if (process.info["environ"] or {}).get("TEST_FOLDER") == str(tmp_path):
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+    signal_each(with_variable("TEST_FOLDER", str(tmp_path)), signal.SIGKILL)
 
 
 def result_of(done):
@@ -259,7 +256,8 @@ def test_a_rehearsed_script_joins_the_head_that_it_started_which_stays_on_loopba
         "pids = {each.pid for each in run}\n"
         "ports = [it.laddr for it in psutil.net_connections() if it.pid in pids and it.status == 'LISTEN']\n"
         "assert ports and all(it.ip.endswith(('127.0.0.1', '::1')) for it in ports), ports\n"
-        "assert not any('dashboard.py' in ' '.join(each.cmdline()) for each in run if each.status() != 'zombie')\n"
+        "commands = [each.info['cmdline'] or [] for each in psutil.process_iter(['cmdline']) if each.pid in pids]\n"
+        "assert commands and not any('dashboard.py' in ' '.join(command) for command in commands)\n"
     )
     done = watch("head.py")
     assert result_of(done)["verdict"] == "pass", done.stderr[-2000:]

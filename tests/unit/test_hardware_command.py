@@ -6,12 +6,12 @@ import json
 import socket
 import sys
 
-import psutil
 import pytest
 
 from placement_checks.gpu.inventory import InstalledCard
 from placement_checks.units import GIB
 from tests.hardware import lanes, plan, recording
+from tests.processes import has_ended
 from tests.unit.records import overwritten_mask
 from tests.waiting import wait_for
 
@@ -72,13 +72,6 @@ def test_a_step_is_stopped_with_all_that_it_started(run_step, tmp_path):
     results = run_step("passes", "hangs", "fails", must_stop=lambda: stray.exists() and stray.read_text())
     assert [result["status"] for result in results] == ["passed", "cut short", "not reached"]
     wait_for(lambda: has_ended(int(stray.read_text())), seconds=20)
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_the_plan_begins_with_the_headline_case_and_gives_every_test_a_place():

@@ -1,7 +1,7 @@
 """`watch` on a cluster that it did not start: one node on loopback with two simulated cards."""
 
-import contextlib
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +11,7 @@ import pytest
 
 from tests.integration.clusters.watched import JOBS, assert_sweep_judged, causes, complaints, started
 from tests.integration.inspection.cluster import running
+from tests.processes import command_of, signal_each, with_descendants
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.ray
@@ -38,7 +39,7 @@ def watch(cluster, tmp_path):
 
 def left_behind(cluster):
     processes = psutil.Process(cluster.head.pid).children(recursive=True)
-    commands = {it.pid: " ".join(it.as_dict(["cmdline"])["cmdline"] or ()) for it in processes if it.is_running()}
+    commands = {process.pid: " ".join(command_of(process)) for process in processes if process.is_running()}
     folders = [folder for pid in commands for folder in Path("/tmp").glob(f"pc-*-{pid}")]
     return folders + [it for it in commands.values() if "node_keeper" in it or "observe.sampler" in it]
 
@@ -163,10 +164,7 @@ def add_late_node(cluster):
 
 def kill_node(pid):
     """All at once, as when its machine goes."""
-    node = psutil.Process(int(pid))
-    for process in [node, *node.children(recursive=True)]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+    signal_each(with_descendants(int(pid)), signal.SIGKILL)
 
 
 def test_a_node_that_joins_is_observed_from_its_first_worker_and_may_leave_again(cluster, watch):

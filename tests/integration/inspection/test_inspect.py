@@ -14,6 +14,7 @@ from placement_checks.checks.judge import judge
 from placement_checks.evidence import files
 from tests.integration.inspection import cluster as clusters
 from tests.integration.inspection.cluster import COMMAND
+from tests.processes import has_ended
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.ray
@@ -75,7 +76,7 @@ def test_the_mended_sweep_passes_and_looking_leaves_nothing(cluster, tmp_path):
         killed.kill()
         killed.communicate()
         assert surveys
-        wait_for(lambda: not any(it.is_running() and it.status() != "zombie" for it in surveys))
+        wait_for(lambda: all(has_ended(survey.pid) for survey in surveys))
         assert cluster.evaluate(state) == before
 
 

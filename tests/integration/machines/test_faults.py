@@ -17,6 +17,7 @@ from placement_checks.observe.journal.events import MpsServer
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.run.machines import leases
 from placement_checks.simulator.machine import Quirks
+from tests.processes import command_of
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.ray
@@ -53,7 +54,7 @@ class HeldRun:
         return Journal(self.folder)
 
     def find(self, words):
-        return next(each for each in self.processes if each.is_running() and words in " ".join(each.cmdline()[:4]))
+        return next(each for each in self.processes if words in " ".join(command_of(each)[:4]))
 
     def let_go(self):
         (self.tmp_path / "go").touch()
@@ -97,7 +98,7 @@ def start(write_scenario, install_machine, tmp_path):
 @pytest.mark.compat
 def test_an_undisturbed_run_passes_and_leaves_not_even_its_daemons(start):
     run = start()
-    assert sum("os.fork()" in " ".join(each.cmdline()) for each in run.processes) == 2
+    assert sum("os.fork()" in " ".join(command_of(each)) for each in run.processes) == 2
     run.let_go()
     assert run.result()[:2] == ("pass", 0)
 

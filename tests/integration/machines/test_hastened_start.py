@@ -13,7 +13,10 @@ CODE = """
     def train(config):
         light_work.open_context()
         driver = psutil.Process().parent().parent()
-        programs = {os.path.basename(word) for child in driver.children(True) for word in child.cmdline()[:3]}
+        ours = {child.pid for child in driver.children(True)}
+        # process_iter skips a process that ends while it is read.
+        commands = [each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"]) if each.pid in ours]
+        programs = {os.path.basename(word) for command in commands for word in command[:3]}
         print("seen:", os.environ["GREETING"], sorted(programs & {"monitor.py", "idle_agent.py"}), flush=True)
         while "seen:" not in open(config["log"]).read():
             time.sleep(0.05)

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from placement_checks.gpu.masks import resolve
@@ -88,12 +88,10 @@ def test_mig_instances(mask, visible):
     assert resolve(mask, ["MIG-aaaa", "MIG-bbbb", U1], paths) == visible
 
 
-seeded = settings(derandomize=True, database=None, deadline=None)
 selections = st.lists(st.sampled_from(range(4)), unique=True, min_size=1)
 items = st.one_of(st.integers(-2, 5).map(str), st.sampled_from(UUIDS), st.text("GPU-ab12 +", max_size=7), st.text())
 
 
-@seeded
 @given(st.lists(items).map(",".join))
 def test_any_mask_gives_distinct_devices_of_the_machine(mask):
     visible = resolve(mask, UUIDS)
@@ -101,7 +99,6 @@ def test_any_mask_gives_distinct_devices_of_the_machine(mask):
     assert set(visible) <= set(UUIDS)
 
 
-@seeded
 @given(selections, st.integers(8, 40))
 def test_indices_and_uuid_prefixes_select_the_same_devices(positions, length):
     wanted = [UUIDS[position] for position in positions]
@@ -109,14 +106,12 @@ def test_indices_and_uuid_prefixes_select_the_same_devices(positions, length):
     assert resolve(",".join(uuid[:length] for uuid in wanted), UUIDS) == wanted
 
 
-@seeded
 @given(selections, st.text())
 def test_nothing_after_a_bad_item_counts(positions, tail):
     head = ",".join(map(str, positions))
     assert resolve(f"{head},-1,{tail}", UUIDS) == resolve(head, UUIDS)
 
 
-@seeded
 @given(selections, st.data())
 def test_a_repeat_voids_the_list(positions, data):
     repeat = data.draw(st.sampled_from(positions))

@@ -71,7 +71,7 @@ def test_format_size(size, text):
     assert format_size(size) == text
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=50)
+@settings(max_examples=50)
 @given(st.integers(MIB, 2**45))
 def test_a_formatted_size_reads_back_to_within_its_rounding(size):
     assert parse_size(format_size(size)) == pytest.approx(size, rel=0.005, abs=MIB / 2)

@@ -32,7 +32,7 @@ def test_the_smallest_share_that_packs_and_how_many_then_run():
     )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(mib=st.integers(1, 13_000))
 def test_the_share_holds_the_peak_and_no_smaller_one_that_packs_does(mib):
     advice = advice_of(sweep((mib,)))

@@ -220,7 +220,7 @@ def test_a_real_journal_gives_no_false_alarm(tmp_path, monkeypatch, path, span):
 _LIVES = st.tuples(st.integers(1, 30), st.integers(0, 25), st.sampled_from(["own", "own", "other", "none", "retry"]))
 
 
-@settings(max_examples=10, deadline=None)
+@settings(max_examples=10)
 @given(st.lists(_LIVES, max_size=3), st.lists(_LIVES, max_size=3))
 def test_every_alarm_is_in_the_final_verdict_and_every_stray_is_told(tmp_path_factory, first, second):
     parts, strays = [OPENING], set()

@@ -46,10 +46,7 @@ SLIPS = [
 ]
 SLIPS += ["\n", "\t", ":", ",", "#", "'", '"', "|", "&", "\u2028", '"\\0"', '"\\n"', '"\\ud800"', "²", "x" * 300]
 
-seeded = settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
+with_files = settings(
     max_examples=40,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
@@ -83,7 +80,7 @@ def test_a_damaged_file_loads_faithfully_or_gets_placed_messages(load_all):
     assert outcomes == {True, False}
 
 
-@seeded
+@with_files
 @given(data, st.text(max_size=200) | st.sampled_from(["1/8", "None", "Off", "inf", "010", "0,1", "~", "a b " * 60]))
 def test_a_written_scenario_loads_back_unchanged(load_one, tmp_path, value, text):
     tune = {"run": "hold_gpu", "config": {"key": value, "table": {text: text}}}
@@ -91,14 +88,14 @@ def test_a_written_scenario_loads_back_unchanged(load_one, tmp_path, value, text
     assert repr(load_one(writing.dump(document).encode()).as_document()) == repr(document)
 
 
-@seeded
+@with_files
 @given(data)
 def test_a_config_written_as_json_arrives_unchanged(load_one, value):
     scenario = load_one(json.dumps({"gpus": 1, "tune": {"run": "hold_gpu", "config": {"key": value}}}))
     assert repr(scenario.tune.config["key"]) == repr(value)
 
 
-@seeded
+@with_files
 @given(
     st.lists(st.sampled_from(["0", "1", "01", "-1", "10", "GPU-0a", "MIG-1b"]), min_size=1, max_size=4), st.booleans()
 )

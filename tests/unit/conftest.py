@@ -1,0 +1,8 @@
+"""The settings that all property tests start from, so that neither chance nor a busy machine decides their result."""
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")

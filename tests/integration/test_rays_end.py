@@ -42,6 +42,10 @@ def test_a_task_whose_worker_fell_silent_is_not_taken_for_completed(observe_scri
     assert any("finished a task, and did not say how" in gap.reason for gap in run.evidence.gaps)
 
 
+def test_a_task_that_ray_kills_as_it_unwinds_at_the_scripts_end_has_completed(observe_script):
+    observe_script("killed_while_unwinding").assert_passed("completed", "released")
+
+
 @pytest.mark.slow
 def test_tunes_names_are_tested_though_it_is_imported_after_ray_has_started(observe_script):
     result = observe_script("late_tune").result

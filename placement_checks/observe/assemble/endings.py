@@ -122,6 +122,18 @@ class Endings:
             progressed=(has_returned or event.id in self._constructed) and not raised,
         )
 
+    def was_cut_short(self, idle: WentIdle) -> bool:
+        """Whether the task that the sampler saw end was ended by Ray, which may leave its probe no time to say so.
+
+        Ray's SIGTERM unwinds the task, which turns the worker's title to idle, and its kill follows within
+        milliseconds. The order tells this from a silent probe: the worker was told to end, then its probe wrote that
+        it was exiting, and only then was it idle.
+        """
+        event = self._work.begun.get(idle.id)
+        if event is None:
+            return False
+        return self._told_to_exit(event) <= _earliest(self._exits.get(idle.process)) <= idle.at
+
     def got_its_turn(self, work: str) -> bool:
         """Whether the work began, other than as a result of the script's end.
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from placement_checks.attribution.tolerances import CLOCK_ERROR
 from placement_checks.evidence.model import Gap
+from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.index import JournalIndex
 from placement_checks.observe.ids import pid_of
 from placement_checks.observe.journal.events import Changed, CudaLoaded, RowGone, RowListed
@@ -30,20 +31,20 @@ from placement_checks.observe.journal.work_events import (
 )
 
 
-def silent_losses(journal: JournalIndex) -> Iterator[Gap]:
+def silent_losses(journal: JournalIndex, endings: Endings) -> Iterator[Gap]:
     """The gaps in the whole journal of a run that has ended. While it goes on, the other line may be yet to come."""
-    comparisons = (
-        _lost_lines,
-        _unended_tasks,
-        _unbegun_tasks,
-        _unbegun_actors,
-        _gpu_workers_without_work,
-        _unknown_trials,
-        _trials_before_their_workers,
-        _unknown_groups,
-        _unbegun_rows,
+    reasons = (
+        *_lost_lines(journal),
+        *_unended_tasks(journal, endings),
+        *_unbegun_tasks(journal),
+        *_unbegun_actors(journal),
+        *_gpu_workers_without_work(journal),
+        *_unknown_trials(journal),
+        *_trials_before_their_workers(journal),
+        *_unknown_groups(journal),
+        *_unbegun_rows(journal),
     )
-    for reason in dict.fromkeys(reason for compare in comparisons for reason in compare(journal)):
+    for reason in dict.fromkeys(reasons):
         yield journal.unrecorded(reason)
 
 
@@ -52,10 +53,10 @@ def _lost_lines(journal: JournalIndex) -> Iterator[str]:
         yield f"the journal lacks {journal.missing_lines:,} of the lines that the run's processes wrote"
 
 
-def _unended_tasks(journal: JournalIndex) -> Iterator[str]:
+def _unended_tasks(journal: JournalIndex, endings: Endings) -> Iterator[str]:
     ended = {event.id for event in journal.of(TaskEnded, Raised)}
     for event in journal.of(WentIdle):
-        if event.id not in ended:
+        if event.id not in ended and not endings.was_cut_short(event):
             yield f"PID {pid_of(event.process)} finished a task, and did not say how"
 
 

@@ -76,6 +76,29 @@ def silent_task():
     ray.wait([fails.remote()])
 
 
+def killed_while_unwinding():
+    """Ray's SIGTERM ends the task, and its kill comes before the probe's next hook, as it may on a busy machine."""
+
+    @ray.remote(num_gpus=1, num_cpus=0)
+    def is_slow_to_unwind():
+        from placement_checks.observe.probe import probe
+
+        def show_title_and_stall(title):
+            set_title(title)
+            probe.current.sample()
+            signal.pause()
+
+        use_gpu()
+        probe.current.look()
+        set_title, ray._raylet.setproctitle = ray._raylet.setproctitle, show_title_and_stall
+        yield
+        signal.pause()
+
+    running = is_slow_to_unwind.remote()
+    next(running)
+    return running
+
+
 def twice():
     """The second Ray ends with the script, and so does a task that is still running."""
     _model = model_at_work()

@@ -22,7 +22,15 @@ from placement_checks.observe.journal.run_events import (
     NodeMissed,
     WentIdle,
 )
-from placement_checks.observe.journal.work_events import Joining, Killed, Leaving, NodeStarted, Raised
+from placement_checks.observe.journal.work_events import (
+    Exiting,
+    GroupRemoved,
+    Joining,
+    Killed,
+    Leaving,
+    NodeStarted,
+    Raised,
+)
 from placement_checks.run.cluster import relay
 from placement_checks.run.live import pruning, window
 from tests.unit.observe.journals import A, B, actor, claim, evidence, gone, row, started
@@ -117,6 +125,27 @@ def test_an_error_after_the_scripts_end_is_excused_only_if_the_task_ran_until_th
     own = {"process": "10/1", "id": "10/1#1"}
     ends = [Raised(at=40.5, error="ValueError", **own), WentIdle(at=idle_at, **own)]
     assert [holder.status for holder in evidence(JOINING, task, LEAVING, ends).holders] == [status]
+
+
+@pytest.mark.parametrize("teller", [LEAVING, GroupRemoved(group="g")], ids=["script ends", "group is removed"])
+@pytest.mark.parametrize(
+    ("told_at", "exit_at", "idle_at", "is_a_gap"),
+    [
+        pytest.param(40, 40.01, 40.02, False, id="cut short"),
+        pytest.param(40, None, 40.02, True, id="the probe is silent"),
+        pytest.param(40, 40.02, 40.01, True, id="over before its worker's exit"),
+        pytest.param(40.01, 40, 40.02, True, id="its worker exited unasked, as for max_calls"),
+        pytest.param(40.02, 40, 40.01, True, id="over before it was told"),
+    ],
+)
+def test_a_task_needs_no_end_of_its_own_only_if_ray_cut_it_short(teller, told_at, exit_at, idle_at, is_a_gap):
+    *start, assigned = actor(5, "10/1")
+    task = [*start, assigned.replace(kind="task", job="c:1", group="g")]
+    exiting = [Exiting(at=exit_at, process="10/1", on_purpose=False)] if exit_at else []
+    idle = WentIdle(at=idle_at, process="10/1", id="10/1#1")
+    found = evidence(JOINING, task, teller.replace(at=told_at), exiting, idle, gone(41, "10/1"))
+    assert any("did not say how" in gap.reason for gap in found.gaps) == is_a_gap
+    assert is_a_gap or [holder.status for holder in found.holders] == ["completed"]
 
 
 def test_a_holder_that_nobody_saw_end_or_live_has_not_completed():

@@ -41,6 +41,7 @@ def silent_losses(journal: JournalIndex, endings: Endings) -> Iterator[Gap]:
         *_gpu_workers_without_work(journal),
         *_unknown_trials(journal),
         *_trials_before_their_workers(journal),
+        *_work_after_its_process(journal),
         *_unknown_groups(journal),
         *_unbegun_rows(journal),
     )
@@ -112,6 +113,13 @@ def _trials_before_their_workers(journal: JournalIndex) -> Iterator[str]:
     for event in journal.of(HolderActor):
         if event.holder in trials and began.get(event.work, 0) > event.at + CLOCK_ERROR:
             yield f"the trial {event.holder} was running before its worker said that it began"
+
+
+def _work_after_its_process(journal: JournalIndex) -> Iterator[str]:
+    """Finds work that is dated after its process had gone. Were that after the script's end, it would not be judged."""
+    for event in journal.of(Assigned):
+        if event.at > journal.found_gone(event.process) + CLOCK_ERROR:
+            yield f"PID {pid_of(event.process)} had gone before it said that it began its work"
 
 
 def _unknown_groups(journal: JournalIndex) -> Iterator[str]:

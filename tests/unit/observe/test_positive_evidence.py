@@ -148,6 +148,13 @@ def test_a_task_needs_no_end_of_its_own_only_if_ray_cut_it_short(teller, told_at
     assert is_a_gap or [holder.status for holder in found.holders] == ["completed"]
 
 
+@pytest.mark.parametrize(("gone_at", "wanted"), [(10, "inconclusive"), (42, "pass")])
+def test_an_actor_dated_after_the_scripts_end_is_withdrawn_only_if_its_process_lived_until_then(gone_at, wanted):
+    *start, assigned = actor(5, "11/1", slot=1)
+    late = [*start, Killed(at=9.9, work="11/1"), assigned.replace(at=41), *gone(gone_at, "11/1")]
+    assert verdict(JOINING, model(), late, LEAVING) == wanted
+
+
 def test_a_holder_that_nobody_saw_end_or_live_has_not_completed():
     found = evidence([event.replace(host="elsewhere") for event in actor(5, "10/1")])
     assert [holder.status for holder in found.holders] == ["running"]

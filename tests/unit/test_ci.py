@@ -24,6 +24,12 @@ def test_each_test_is_in_one_third_and_stays_there_when_others_come(pytester):
     assert parts[0] < selected(pytester, 90, 1)
 
 
+def test_a_test_that_names_its_third_runs_in_that_one_alone(pytester):
+    pytester.makepyfile("import pytest\n" + "".join(f"@pytest.mark.third(2)\ndef test_{n}(): pass\n" for n in range(9)))
+    runs = [pytester.inline_run(f"--third={third}", "--import-mode=importlib", plugins=[thirds]) for third in (1, 2, 3)]
+    assert [len(run.listoutcomes()[0]) for run in runs] == [0, 9, 0]
+
+
 def test_every_tox_environment_has_a_scheduled_workflow():
     tox = configparser.ConfigParser(interpolation=None)
     tox.read(ROOT / "tox.ini")

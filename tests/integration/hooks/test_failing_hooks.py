@@ -31,7 +31,9 @@ RAY_JOB_SAYS = [
     "job: [('TERMINATED', 1), ('TERMINATED', 4), ('TERMINATED', 9)]",
     "job: finished",
 ]
-PARTS = 8
+THIRD_OF_PART = (1, 3, 1, 3, 1, 1, 2, 2)
+"""Each part takes three minutes. The first third gets the most, since its other tests are the quickest."""
+PARTS = len(THIRD_OF_PART)
 
 
 @functools.cache
@@ -172,7 +174,9 @@ def test_a_ray_job_is_unchanged_when_all_hooks_fail_before_their_work(all_at_onc
 
 @pytest.mark.ray
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize(
+    "part", [pytest.param(part, marks=pytest.mark.third(third)) for part, third in enumerate(THIRD_OF_PART)]
+)
 def test_a_ray_job_is_unchanged_by_each_failing_hook_in_turn(all_at_once, tmp_path, part):
     hooks = all_at_once("with_ray", "after").hooks("failed") - all_at_once("plain", "before").hooks("failed")
     for number, hook in enumerate(sorted(hooks)[part::PARTS]):

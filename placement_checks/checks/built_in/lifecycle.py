@@ -4,7 +4,7 @@ They follow each holder, which is a Tune trial or an actor or task with a GPU, f
 reserved what it asked for, whether it started, whether it ended well, and how many ran at once.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -212,17 +212,9 @@ def scheduled(attribution: Attribution) -> Judgement:
 
 def _judge_starts(attribution: Attribution) -> Judgement:
     """Judges whether Ray started every holder, and placed every placement group."""
-
-    def describe(obstacle: Obstacle) -> Finding:
-        return finding(attribution, obstacle.message, obstacle.kind if obstacle.kind in CAUSES else ())
-
-    def describe_group(group: PlacementGroup) -> Finding:
-        gpus = wording.gpus(gpus_in(group.bundles))
-        return finding(attribution, f"Ray never placed {wording.group(group)}, of {gpus}.", "never_placed")
-
     evidence = attribution.evidence
     if evidence.outcome.kind == "refused" and (evidence.outcome.obstacles or not evidence.holders):
-        return Judgement(failures=findings(evidence.outcome.obstacles, describe))
+        return Judgement(failures=_of_obstacles(attribution, evidence.outcome.obstacles))
     # A watched script runs on past an obstacle. That counts if its trial never started, even if it was withdrawn.
     unstarted = [holder for holder in evidence.holders if not holder.attempts]
     blocked = {holder.name for holder in unstarted} & {obstacle.label for obstacle in evidence.outcome.obstacles}
@@ -231,21 +223,47 @@ def _judge_starts(attribution: Attribution) -> Judgement:
         for holder in unstarted
         if holder.name not in blocked and not was_withdrawn(holder)
     ]
-    failed_to_start = [(holder, complaint) for holder, complaint in waiting if _has_failed(attribution, holder)]
-    unplaced = findings([obstacle for obstacle in evidence.outcome.obstacles if obstacle.label in blocked], describe)
-    unplaced += _grouped(attribution, waiting)
-    unplaced += findings([group for group in evidence.groups if group.status == "pending"], describe_group)
+    obstacles = [obstacle for obstacle in evidence.outcome.obstacles if obstacle.label in blocked]
+    unplaced = _of_obstacles(attribution, obstacles) + _grouped(attribution, waiting) + _of_pending_groups(attribution)
     lost = doubts.of_lost_events(attribution)
     if lost:  # the start of work that seems to wait may be among them
         return Judgement(doubts=lost + unplaced)
     if evidence.outcome.kind == "ongoing":  # its turn may yet come
+        failed_to_start = [(holder, complaint) for holder, complaint in waiting if _has_failed(attribution, holder)]
         return Judgement(failures=_grouped(attribution, failed_to_start), doubts=doubts.cut_short(attribution))
     started = [holder for holder in evidence.holders if holder.attempts]
     if started:
         return Judgement(failures=unplaced, proven=f"{_count(started)} started.")
-    message = "No trial or actor started." if evidence.holders else "The run had no trial or actor."
-    nobody = doubts.cut_short(attribution) or one(finding(attribution, message, "no_subject"))
-    return Judgement(failures=unplaced, doubts=doubts.of_missing_work(attribution) or nobody)
+    return Judgement(failures=unplaced, doubts=_why_nothing_started(attribution))
+
+
+def _of_obstacles(attribution: Attribution, obstacles: Sequence[Obstacle]) -> Findings:
+    """A finding for each reason why a request can never be placed."""
+
+    def describe(obstacle: Obstacle) -> Finding:
+        return finding(attribution, obstacle.message, obstacle.kind if obstacle.kind in CAUSES else ())
+
+    return findings(obstacles, describe)
+
+
+def _of_pending_groups(attribution: Attribution) -> Findings:
+    """A finding for each placement group that still waits."""
+
+    def describe(group: PlacementGroup) -> Finding:
+        gpus = wording.gpus(gpus_in(group.bundles))
+        return finding(attribution, f"Ray never placed {wording.group(group)}, of {gpus}.", "never_placed")
+
+    return findings([group for group in attribution.evidence.groups if group.status == "pending"], describe)
+
+
+def _why_nothing_started(attribution: Attribution) -> Findings:
+    """The doubts about a run in which no holder started. There is always one, so such a run cannot pass."""
+    message = "No trial or actor started." if attribution.evidence.holders else "The run had no trial or actor."
+    return (
+        doubts.of_missing_work(attribution)
+        or doubts.cut_short(attribution)
+        or one(finding(attribution, message, "no_subject"))
+    )
 
 
 def _never_started(holder: Holder) -> _Complaint:

@@ -1,6 +1,6 @@
-"""Asks Ray Data, Train and Serve what they call the work in this worker, so that reports can name it.
+"""Asks Ray Data, Train and Serve about the work in this worker, mostly what they call it, so that reports can name it.
 
-These are only labels, so a Ray that lacks one of the names just goes without a label.
+A Ray that lacks one of the names goes without the answer, and its worker is treated as any other actor or task.
 """
 
 import sys
@@ -29,6 +29,16 @@ def title_reader(function: str) -> Callable[[], str | None] | None:
     if "RayTrainWorker" in function:
         return _rank
     return _replica if "ServeReplica:" in function else None
+
+
+def is_unready_replica() -> bool:
+    """Whether this actor is a Serve replica that has yet to finish the constructor of the user's deployment.
+
+    Serve runs that in a method, some time after the actor's own constructor has returned.
+    """
+    module, name = names.REPLICA_CONTEXT
+    context = getattr(sys.modules.get(module), name, None)
+    return getattr(context, "servable_object", True) is None
 
 
 def on_training_error(callback: Callable[[BaseException], None]) -> None:

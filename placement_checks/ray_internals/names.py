@@ -75,6 +75,8 @@ TASK_ERROR = Name("ray.exceptions:RayTaskError.__init__")
 TASK_ERROR_KEYWORD = Member(TASK_ERROR, "proctitle")
 REPLICA_CONSTRUCTOR = "initialize_and_get_metadata"
 """The method in which a Serve replica runs its deployment's constructor. Serve is an extra, so it is not looked for."""
+REPLICA_CONTEXT = ("ray.serve.context", "_INTERNAL_REPLICA_CONTEXT")
+"""Where a replica keeps what `serve.get_replica_context` returns. It is not looked for either."""
 RAISE_EXIT = Name("ray._raylet:raise_sys_exit_with_custom_error_message")
 EXIT_ACTOR = Name("ray.actor:exit_actor")
 

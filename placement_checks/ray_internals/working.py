@@ -89,9 +89,18 @@ def _dotted(descriptor: Any) -> str:
     return ".".join(filter(None, (descriptor.module_name, descriptor.class_name, descriptor.function_name)))
 
 
-def on_call_end(callback: Callable[[], None]) -> None:
-    """Report that the function of a task, actor creation or method call has returned, before its caller can know."""
-    names.CALL_END.hook(after, lambda *_, **__: callback())
+def on_call_end(callback: Callable[[SystemExit | None], None]) -> None:
+    """Report that the function of a task, actor creation or method call has ended, before its caller can know.
+
+    The callback gets the `SystemExit` that cut the function short, if one did.
+    """
+    names.CALL_END.hook(after, lambda *_, **__: callback(_early_exit()))
+
+
+def _early_exit() -> SystemExit | None:
+    """The exit that is unwinding this thread, if any. Ray's handler for SIGTERM raises one in the midst of the work."""
+    error = sys.exc_info()[1]
+    return error if isinstance(error, SystemExit) else None
 
 
 def on_pickled(callback: Callable[[], None]) -> None:
@@ -126,8 +135,7 @@ def on_task_end(callback: Callable[[SystemExit | None], None]) -> None:
     """
 
     def ended() -> None:
-        error = sys.exc_info()[1]
-        callback(error if isinstance(error, SystemExit) else None)
+        callback(_early_exit())
 
     def set_threads(original: Callable[[], bool]) -> object:
         # A Ray that resets no mask tests this answer at the same place, to reset OMP_NUM_THREADS.

@@ -53,6 +53,17 @@ def test_work_that_was_withdrawn_still_waits_or_ran_unseen_is_told_apart(observe
     assert len({gap.process for gap in run.evidence.gaps if "runtime_env" in gap.reason}) == 2
 
 
+@pytest.mark.compat
+def test_an_actor_that_ray_ends_in_its_constructor_is_not_blamed_for_an_idle_gpu(observe_script):
+    run = observe_script("still_loading.py")
+    assert {holder.group: (holder.status, holder.attempts[0].progressed) for holder in run.holders} == {
+        **dict.fromkeys(["InGroup", "Killed", "Dropped", "Left"], ("completed", False)),
+        "Loaded": ("completed", True),
+    }
+    blamed = [finding for finding in run.findings("reserved_gpus_used") if finding.cause == "never_used"]
+    assert [finding.message.startswith("Loaded") for finding in blamed] == [True]
+
+
 def test_a_restored_trial_is_the_same_holder_and_a_stopped_one_is_withdrawn(observe_script):
     run = observe_script("restoring.py")
     assert [(holder.status, endings(holder)) for holder in run.holders] == [

@@ -78,6 +78,14 @@ def test_serve(watch):
     assert [holder.name.startswith("Scorer") for holder in run.holders] == [True] * 2
 
 
+@needs("fastapi", "aiohttp")
+def test_a_replica_that_is_stopped_while_it_loads_is_not_blamed_for_an_idle_gpu(watch):
+    run = watch("serving_too_briefly.py", gpus=1)
+    assert {holder.group: holder.attempts[0].progressed for holder in run.holders} == {"Ready": True, "Loading": False}
+    blamed = [finding for finding in run.findings("reserved_gpus_used") if finding.cause == "never_used"]
+    assert [finding.message.startswith("Ready") for finding in blamed] == [True]
+
+
 @needs("xgboost")
 def test_xgboost_is_named_and_not_blamed(watch):
     run = watch("boosting.py", gpus=1)

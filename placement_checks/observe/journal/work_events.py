@@ -94,7 +94,10 @@ class TaskEnded(ProcessEvent, tag="task_ended"):
 
 
 class Constructed(ProcessEvent, tag="constructed"):
-    """A worker's probe writes this when an actor's constructor has ended. If it raised, a `Raised` follows."""
+    """A worker's probe writes this when an actor's constructor has ended. If it raised, a `Raised` follows.
+
+    It is not written for a constructor that an exit cut short. For a Serve replica it means the deployment's.
+    """
 
     id: str
 

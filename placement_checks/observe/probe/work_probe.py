@@ -71,7 +71,7 @@ class WorkProbe:
         self._is_actor = False
         self._read_title: Callable[[], str | None] | None = None
         """Gives what a library calls this actor, once that is known."""
-        self._calls_ended = 0
+        self._is_constructing = False
         self.driver: DriverProbe | None = None
 
     def joining(self, cluster: str, worker_id: str | None) -> None:
@@ -114,10 +114,9 @@ class WorkProbe:
             return
         with probe.lock:
             self._assignments += 1
-            self._calls_ended = 0
             assignment = probe.worker = f"{probe.process}#{self._assignments}"
             _tell_children(assignment)
-            self._is_actor = facts["kind"] == "actor"
+            self._is_actor = self._is_constructing = facts["kind"] == "actor"
             self._running_task = None if self._is_actor else assignment
             function = libraries.function_name(function)
             self._read_title = libraries.title_reader(function) if self._is_actor else None
@@ -149,14 +148,17 @@ class WorkProbe:
         self.assigned(work, function, facts)
         self.raised(error, in_constructor=True)
 
-    def call_ended(self) -> None:
-        """Called when an actor's constructor or one of its methods has returned, before its caller can know."""
+    def call_ended(self, early_exit: SystemExit | None = None) -> None:
+        """Called when an actor's constructor or one of its methods has ended, before its caller can know.
+
+        `early_exit` is what cut it short, if anything did. Such a constructor had no chance to use its GPU.
+        """
         if self._running_task:  # a task has its own end
             return
         probe = self._probe
         probe.look()
-        self._calls_ended += 1
-        if self._is_actor and self._calls_ended == 1:
+        if self._is_constructing and not early_exit and not libraries.is_unready_replica():
+            self._is_constructing = False
             self._journal.write(Constructed(process=probe.process, id=probe.worker or ""))
         title = self._read_title() if self._read_title else None
         if title:

@@ -14,6 +14,8 @@ class Predictor:
         return {"score": self.model(inputs).detach().cpu().numpy()}
 
 
+# Otherwise the first actor may do all the work, and Ray Data ends the second before it has loaded its model.
+ray.data.DataContext.get_current().wait_for_min_actors_s = 300
 pool = ray.data.ActorPoolStrategy(size=2)
 scores = ray.data.range(64, override_num_blocks=4).map_batches(Predictor, batch_size=16, num_gpus=1, compute=pool)
 assert len(scores.take_all()) == 64

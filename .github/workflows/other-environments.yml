@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        environment: [simulated, ray231, ray244, ray249, ray255, ray-latest, libraries, submission, oldest-nvml]
+        environment: [simulated, ray231, ray244, ray249, ray255, ray260, ray-latest, libraries, submission, oldest-nvml]
         python: ["3.11"]
         include:
           - {environment: py310, python: "3.10"}

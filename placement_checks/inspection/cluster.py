@@ -236,6 +236,7 @@ def _resolved(address: str | None) -> str:
             raise HarnessError(
                 "No Ray cluster is running on this machine. Run this on one of its nodes, or give --address HOST:PORT."
             ) from None
+        ray_internals.authenticate_as_if_found()
     check_reachable(str(address))
     return str(address)
 

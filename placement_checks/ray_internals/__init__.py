@@ -7,6 +7,7 @@ attaches once the process imports the part of Ray that it wraps.
 - `conventions` has what Ray calls its processes, variables and files, and `support` lists the observable releases.
 - `starting`, `joining`, `asking` and `working` hook into the start of Ray, a process's connection to it, requests for
   work, and a worker's running of that work. `trials`, `configs` and `libraries` do so for Tune, Train, Serve and Data.
+- `authentication` keeps a run's processes in the mode of authentication that their Ray has.
 - `hastening` makes a scenario's private Ray start faster, with `idle_agent`.
 - `tables` and `queues` read the cluster's state from inside a driver, and `books` reads it from outside.
 """
@@ -26,6 +27,7 @@ from placement_checks.ray_internals.asking import (
     readiness,
     worker_of,
 )
+from placement_checks.ray_internals.authentication import authenticate_as_if_found, authentication_variables
 from placement_checks.ray_internals.joining import (
     after_connection,
     before_disconnect,
@@ -68,6 +70,8 @@ __all__ = [
     "accelerator_type",
     "actor_id",
     "after_connection",
+    "authenticate_as_if_found",
+    "authentication_variables",
     "before_cancel",
     "before_disconnect",
     "before_init",

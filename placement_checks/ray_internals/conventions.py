@@ -20,6 +20,7 @@ NATIVE_MODULE = "_raylet.so"
 """A process that has imported Ray has this file mapped."""
 
 # Environment variables.
+AUTH_MODE_VARIABLE = "RAY_AUTH_MODE"
 RAYLET_PID_VARIABLE = "RAY_RAYLET_PID"
 JOB_ID_VARIABLE = "RAY_JOB_ID"
 JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"

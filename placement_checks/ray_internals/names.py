@@ -27,6 +27,9 @@ UPDATE_ENVIRONMENT = Name("ray._private.runtime_env.context:update_envs")
 ACCELERATOR_TYPE = Name(
     "ray._private.accelerators.nvidia_gpu:NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type"
 )
+USE_AVAILABLE_TOKEN = Name(
+    "ray._private.authentication.authentication_token_setup:maybe_enable_token_auth_if_token_available", needed=False
+)
 
 # Starting a private Ray faster. A Ray that lacks one of these starts in its own way.
 START_AUTOSCALER = Name("ray._private.node:Node.start_monitor", needed=False)

@@ -117,6 +117,8 @@ class ExistingRay:
             "py_modules": [*shipped, *own.get("py_modules", ())],
             "env_vars": {**own.get("env_vars", {}), startup.NODE_FOLDERS_VARIABLE: self._prefix},
         }
+        if self._job.watched and self._job.watched.chooses_its_ray:  # the address is where the script's would go
+            ray_internals.authenticate_as_if_found()
         os.chdir(self._job.folder)  # Ray packs its uploads in the working folder
         try:
             ray.init(address=address, runtime_env=runtime_env)

@@ -18,7 +18,7 @@ from typing import Any
 
 from placement_checks import ray_internals
 from placement_checks.errors import HarnessError
-from placement_checks.ray_internals.conventions import JOB_CONFIG_VARIABLE
+from placement_checks.ray_internals.conventions import AUTH_MODE_VARIABLE, JOB_CONFIG_VARIABLE
 from placement_checks.ray_internals.hastening import hasten_head
 from placement_checks.startup import programs
 
@@ -35,6 +35,8 @@ def environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
         token.write_text(secrets.token_hex(32))
     variables = {**on_loopback(base), "RAY_AUTH_TOKEN_PATH": str(token), "RAY_TMPDIR": str(folder)}
     variables.pop("RAY_AUTH_TOKEN", None)
+    # Left to choose, Ray 2.59 and 2.60 have the head ask for this token, and what joins it by address send none.
+    variables.setdefault(AUTH_MODE_VARIABLE, "token")
     return variables
 
 

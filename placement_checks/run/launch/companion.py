@@ -50,7 +50,7 @@ def _prepare(job: Job, scenario: Scenario, journal: Journal) -> dict[str, str]:
     address = settings["address"] = ray.get_runtime_context().gcs_address
     settings["session"] = ray_internals.own_session()
     if not settings.get("chooses_its_ray"):
-        environment["RAY_ADDRESS"] = address
+        environment |= {"RAY_ADDRESS": address, **ray_internals.authentication_variables()}
     return {**environment, startup.SCRIPT_VARIABLE: json.dumps(settings)}
 
 

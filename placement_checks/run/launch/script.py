@@ -116,6 +116,8 @@ class _ScriptHooks:
             return _joining(address, arguments, run_folder, is_private=is_private)
         address = self._own_head(asked)
         if address:
+            if asked in (None, "auto"):
+                ray_internals.authenticate_as_if_found()
             return {**arguments, "address": address}  # the probe is there already
         if asked not in (None, "local"):
             _tell(run_folder, f"a private Ray stands in for {asked!r}; see --address")

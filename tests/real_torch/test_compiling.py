@@ -19,7 +19,8 @@ optimizer = torch.optim.Adam(model.parameters())
 compile_frame = convert_frame.ConvertFrame.__call__
 
 def noting(converter, frame, *arguments, **keywords):
-    if not frame.f_code.co_filename.startswith("<frozen"):  # Python's own, which hold no tensors
+    # Python's own modules hold no tensors. `os` is one of the frozen ones only from Python 3.11.
+    if not frame.f_code.co_filename.startswith(("<frozen", os.__file__)):
         frames.append([frame.f_code.co_filename, frame.f_code.co_name])
     return compile_frame(converter, frame, *arguments, **keywords)
 

@@ -21,7 +21,8 @@ def test_each_test_is_in_one_third_and_stays_there_when_others_come(pytester):
     parts = [selected(pytester, 60, third) for third in (1, 2, 3)]
     assert sorted(name for part in parts for name in part) == sorted(f"test[{n}]" for n in range(60))
     assert all(10 <= len(part) <= 30 for part in parts)
-    assert parts[0] < selected(pytester, 90, 1)
+    # A count with more digits: pytest keeps its bytecode for a file of the same size and the same second.
+    assert parts[0] < selected(pytester, 100, 1)
 
 
 def test_a_test_that_names_its_third_runs_in_that_one_alone(pytester):

@@ -48,6 +48,19 @@ assert done.stdout == b"7\\n" and done.args is command
     assert len(probed(code, Unprobed)) == 1
 
 
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "subprocess.run(command)",
+        "subprocess.run(command, close_fds=False)",  # which goes through `os.posix_spawn` on every Python
+        "os.waitpid(os.posix_spawn(command[0], command, os.environ), 0)",
+    ],
+)
+def test_a_launch_is_journalled_once(probed, launch):
+    code = f"import subprocess, sys\ncommand = [sys.executable, '-E', '-c', 'pass']\n{launch}"
+    assert len(probed(code, Unprobed)) == 1
+
+
 def test_the_packages_own_survey_is_not_missed_for_having_no_probe(probed):
     code = """
 import subprocess, sys

@@ -69,7 +69,7 @@ def ask_ray_in_a_child():
         environment.pop("CUDA_VISIBLE_DEVICES", None)  # Ray refuses more logical GPUs than a mask names
         with subprocess.Popen([sys.executable, __file__, folder], env=environment, start_new_session=True) as child:
             try:
-                assert child.wait(timeout=120) == 0
+                assert child.wait(timeout=300) == 0
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
@@ -77,28 +77,27 @@ def ask_ray_in_a_child():
 
 
 def ask_ray(folder):
-    local_ray.start(folder, num_gpus=GPUS, num_cpus=CPUS, resources=CUSTOM)
+    """Each case has a Ray to itself, so that no group is ever removed.
+
+    The scheduler hears of freed resources late, and the raylet of 2.31 may abort as it takes back fractional bundles.
+    """
     import ray
 
-    try:
-        placed = {name: count_placed(ray, bundles, count) for name, (bundles, count) in CASES.items()}
-        (folder / "placed.json").write_text(json.dumps([placed, ray_internals.splits_bundles()]))
-    finally:
-        ray.shutdown()
+    placed = {}
+    for name, (bundles, count) in CASES.items():
+        local_ray.start(folder, num_gpus=GPUS, num_cpus=CPUS, resources=CUSTOM)
+        try:
+            placed[name] = count_placed(ray, bundles, count)
+        finally:
+            ray.shutdown()
+    (folder / "placed.json").write_text(json.dumps([placed, ray_internals.splits_bundles()]))
 
 
 def count_placed(ray, bundles, count):
-    groups = []
     placed = 0
     with suppress(ValueError):  # Ray refuses some requests outright
-        while len(groups) == placed < count:
-            groups.append(ray.util.placement_group(bundles))
-            placed += gets_placed(ray, groups[-1])
-    for group in reversed(groups):
-        ray.util.remove_placement_group(group)
-    # The scheduler hears of freed resources late, and until then would turn down the next case.
-    while not is_idle(ray):
-        time.sleep(POLL_SECONDS)
+        while placed < count and gets_placed(ray, ray.util.placement_group(bundles)):
+            placed += 1
     return placed
 
 
@@ -111,13 +110,6 @@ def gets_placed(ray, group):
         if entry["stats"]["scheduling_state"] in ("NO_RESOURCES", "INFEASIBLE"):
             return False
         time.sleep(POLL_SECONDS)
-
-
-def is_idle(ray):
-    free = ray.available_resources()
-    if any("_group_" in name for name in free):
-        return False
-    return all(free.get(name) == total for name, total in {"GPU": GPUS, "CPU": CPUS, **CUSTOM}.items())
 
 
 if __name__ == "__main__":

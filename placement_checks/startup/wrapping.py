@@ -13,7 +13,8 @@ A process may outlive its run. Once the run's folder is gone, each hook only pas
 import _signal  # type: ignore[import-not-found]  # `signal` is slow to import, and a user's file can shadow it
 import functools
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Container
 from os import stat  # by name, so that a job which mocks `os.stat` does not end its run
 from time import monotonic
 from types import FrameType
@@ -238,6 +239,16 @@ def hide_own_frames(error: BaseException) -> None:
 
 def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def calling_module(skipping: Container[str] = ()) -> str:
+    """Returns the module that called the hooked function: the nearest that is neither ours nor in `skipping`."""
+    frame = sys._getframe(1)
+    module = module_of(frame)
+    while frame.f_back and (module in skipping or module.startswith(OWN_MODULES)):
+        frame = frame.f_back
+        module = module_of(frame)
+    return module
 
 
 def end_with(run_folder: str) -> None:

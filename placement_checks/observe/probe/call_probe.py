@@ -347,12 +347,7 @@ def _own_stack() -> stacks.Stack:
 
 def _is_rays_own_call() -> bool:
     """Whether Ray called the hooked function. It sets the mask for each task, and starts programs of its own."""
-    frame = sys._getframe(1)
-    module = wrapping.module_of(frame)
-    while frame.f_back and (module in _BELOW_A_WRITER or module.startswith(wrapping.OWN_MODULES)):
-        frame = frame.f_back
-        module = wrapping.module_of(frame)
-    return module.startswith(names.CORE_MODULES)
+    return wrapping.calling_module(_BELOW_A_WRITER).startswith(names.CORE_MODULES)
 
 
 def _cuda_state() -> tuple[list[str], list[str]] | None:

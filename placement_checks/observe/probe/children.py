@@ -10,7 +10,6 @@ that it starts quickly, this module imports no other part of the probe.
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from placement_checks.observe import procfs
 from placement_checks.observe.journal.events import Unprobed
 from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.startup.import_hooks import when_imported
-from placement_checks.startup.wrapping import OWN_MODULES, around, around_os, module_of, observe
+from placement_checks.startup.wrapping import around, around_os, calling_module, observe
 
 _PYTHONPATH = "PYTHONPATH"
 _TEXT = (str, bytes, os.PathLike)
@@ -95,7 +94,8 @@ def install(journal: Journal, on_launch: Callable[..., None], before_exec: Calla
     def spawn(original: Callable[..., int], path: Any, command: Any, variables: _Variables, /, **keywords: Any) -> int:
         since, variables = now(), _kept_probed(variables)
         pid = original(path, command, variables, **keywords)
-        if not _is_called_by_subprocess():  # whose own hook journals the launch
+        # `subprocess` prefers `posix_spawn` from Python 3.13, and its own hook journals the launch.
+        if calling_module() != "subprocess":
             observe("os.posix_spawn", note_launch, [path, *command[1:]], variables, pid, since)
         return pid
 
@@ -118,14 +118,6 @@ def install(journal: Journal, on_launch: Callable[..., None], before_exec: Calla
 
     when_imported("subprocess", lambda subprocess: around(subprocess.Popen, "__init__", popen))
     around_os(posix_spawn=spawn, posix_spawnp=spawn, execv=execute, execve=execute, system=system)
-
-
-def _is_called_by_subprocess() -> bool:
-    """Whether the hook that asks was called by `subprocess`, which prefers `os.posix_spawn` from Python 3.13."""
-    frame = sys._getframe()
-    while frame.f_back and module_of(frame).startswith(OWN_MODULES):
-        frame = frame.f_back
-    return module_of(frame) == "subprocess"
 
 
 def value_for_children(name: Any, value: Any) -> Any:

@@ -35,7 +35,7 @@ def environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
         token.write_text(secrets.token_hex(32))
     variables = {**on_loopback(base), "RAY_AUTH_TOKEN_PATH": str(token), "RAY_TMPDIR": str(folder)}
     variables.pop("RAY_AUTH_TOKEN", None)
-    # Left to choose, Ray 2.59 and 2.60 have the head ask for this token, and what joins it by address send none.
+    # Without a mode, the head of Ray 2.59 or 2.60 asks for the token, but a process that joins by address sends none.
     variables.setdefault(AUTH_MODE_VARIABLE, "token")
     return variables
 

@@ -8,6 +8,7 @@ The machine, which all processes share:
 - `machine` makes and opens the folder that describes the cards.
 - `quirks` lists the ways in which it can behave like a particular real driver.
 - `ledger` records who has a context on which device.
+- `activity` records when each context kept its device busy.
 - `tenant` and `graphics` stand in for another user's process and for a renderer.
 
 Inside each process:
@@ -16,6 +17,7 @@ Inside each process:
 - `driver` keeps the process's own devices, contexts and memory.
 - `libraries` opens the two simulated libraries, `libcuda` and `nvml`, and `abi` presents them to `ctypes`.
 - `process_lists` turns the ledger into the rows that NVML lists.
-- `torch_cuda` makes torch use the driver.
+- `utilisation` turns the record of activity into NVML's figures.
+- `torch_cuda` makes torch use the driver, and `kernels` keeps a device busy without torch.
 - `unmodelled` notices code that looks for a GPU in any other way.
 """

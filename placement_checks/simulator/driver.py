@@ -11,7 +11,7 @@ import os
 import threading
 
 from placement_checks.gpu import masks
-from placement_checks.simulator import ledger
+from placement_checks.simulator import activity, ledger
 from placement_checks.simulator.machine import Machine, SimulatedDevice
 
 # Reading every other process's figure for each small tensor would be slow. So after one reading, up to this many more
@@ -45,8 +45,8 @@ class PrimaryContext:
     """A process's one shared context on a device, which NVML lists from its creation until `close`.
 
     `SimulatedDriver` makes it at the first `retain`, and closes it at the last `release`. In between, torch's runtime
-    calls `allocate` and `free`, and reads the counters for `torch.cuda.memory_stats`. Making one raises `DriverError`
-    if the device is full, or its compute mode admits no more.
+    calls `allocate` and `free`, reads the counters for `torch.cuda.memory_stats`, and notes its work in `activity`.
+    Making one raises `DriverError` if the device is full, or its compute mode admits no more.
     """
 
     def __init__(self, machine: Machine, device: SimulatedDevice, thread: int, lock: threading.RLock) -> None:
@@ -65,6 +65,7 @@ class PrimaryContext:
                 raise DriverError(CudaStatus.DEVICE_UNAVAILABLE)
             if self.free_memory() < device.card.context:
                 raise DriverError(CudaStatus.OUT_OF_MEMORY)
+            self.activity = activity.Log(machine.activity_folder, device.uuid, thread)
             self._row = ledger.OwnRow(folder, device.uuid, thread, device.card.context)
 
     @property
@@ -101,10 +102,12 @@ class PrimaryContext:
 
     def close(self) -> None:
         self._row.remove()
+        self.activity.close()
 
     def disown(self) -> None:
         """Leaves the context to the parent. A forked child calls this."""
         self._row.disown()
+        self.activity.disown()
 
     def _add(self, size: int) -> None:
         """Changes the allocated bytes by `size`, and writes the new figure to the ledger."""

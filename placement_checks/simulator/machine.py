@@ -69,12 +69,14 @@ class Machine:
     """The simulated machine in a folder that `Machine.create` has made.
 
     Any number of processes may open it. Its cards never change, while `set_quirks` takes effect in all of them. The
-    folder also holds the ledger of contexts, and the files that keep native code from a real driver.
+    folder also holds the ledger of contexts, the record of activity, and the files that keep native code from a real
+    driver.
     """
 
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder).absolute()
         self.contexts_folder = self.folder / "contexts"
+        self.activity_folder = self.folder / "activity"
         try:
             described = json.loads((self.folder / "cards.json").read_bytes())
         except (OSError, ValueError) as error:
@@ -85,7 +87,7 @@ class Machine:
     @classmethod
     def create(cls, folder: Path, cards: Sequence[Card], quirks: Quirks = Quirks()) -> "Machine":  # noqa: B008
         """Builds a machine with `cards` in NVML's order, which is the order on the PCI bus."""
-        for name in ("contexts", "lib"):
+        for name in ("contexts", "activity", "lib"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         # The dynamic loader gives up at an empty file, so native code cannot reach a real driver behind it.
         for name in _REAL_LIBRARIES:

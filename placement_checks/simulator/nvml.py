@@ -15,7 +15,7 @@ from collections.abc import Callable
 from ctypes import POINTER, c_char, c_char_p, c_int, c_uint, c_ulonglong, c_void_p
 from typing import Any
 
-from placement_checks.simulator import process_lists
+from placement_checks.simulator import process_lists, utilisation
 from placement_checks.simulator.abi import Export, write_string
 from placement_checks.simulator.libcuda import CUDA_VERSION
 from placement_checks.simulator.machine import Machine, SimulatedDevice
@@ -27,6 +27,8 @@ _PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3  # compute modes
 _MIG_SLOTS = 7
 """How many MIG instances a card in MIG mode is said to have room for, unless it has been given more."""
 _NOT_AVAILABLE = -1  # all ones, in an unsigned field
+_SAMPLE_SLOTS = 100
+"""The size that a query of utilisation by process asks its caller for, whatever the load."""
 _HANG_POLL_SECONDS = 0.05
 """The pause between two checks of whether a simulated hang is over."""
 
@@ -80,6 +82,18 @@ class _ProcessInfo(ctypes.Structure):
     _fields_ = [("pid", c_uint), ("memory", c_ulonglong), ("gpu_instance", c_uint), ("compute_instance", c_uint)]
 
 
+class _Utilisation(ctypes.Structure):
+    """NVML's `nvmlUtilization_t`."""
+
+    _fields_ = [("gpu", c_uint), ("memory", c_uint)]
+
+
+class _ProcessSample(ctypes.Structure):
+    """NVML's `nvmlProcessUtilizationSample_t`."""
+
+    _fields_ = [("pid", c_uint), ("timestamp", c_ulonglong), *((name, c_uint) for name in ("sm", "mem", "enc", "dec"))]
+
+
 _MESSAGES = {int(status): ctypes.create_string_buffer(status.name.replace("_", " ").encode()) for status in NvmlStatus}
 _UNKNOWN_MESSAGE = ctypes.create_string_buffer(b"Unknown Error")
 
@@ -120,6 +134,8 @@ class Nvml:
             "nvmlDeviceGetCudaComputeCapability": self._query(_capability, number, number),
             "nvmlDeviceGetMemoryInfo": self._query(self._memory, POINTER(_Memory)),
             "nvmlDeviceGetMemoryInfo_v2": self._query(self._memory, POINTER(_MemoryV2)),
+            "nvmlDeviceGetUtilizationRates": self._query(self._card_utilisation, POINTER(_Utilisation)),
+            "nvmlDeviceGetProcessUtilization": self._query(self._samples, POINTER(_ProcessSample), number, c_ulonglong),
             "nvmlDeviceGetPciInfo_v3": self._query(_pci, POINTER(_Pci)),
             "nvmlDeviceGetMigMode": self._query(_mig_mode, number, number),
             "nvmlDeviceGetMaxMigDeviceCount": self._query(_mig_slots, number),
@@ -238,6 +254,27 @@ class Nvml:
         for position, row in enumerate(rows):
             ids = (_NOT_AVAILABLE, _NOT_AVAILABLE) if row.instance is None else (row.instance, 0)
             out[position] = _ProcessInfo(row.pid, _NOT_AVAILABLE if row.memory is None else row.memory, *ids)
+
+    def _card_utilisation(self, device: SimulatedDevice, out: Any) -> None:
+        if device.card.mig or self._machine.quirks.card_utilisation_unsupported:
+            raise _QueryFailure(NvmlStatus.NOT_SUPPORTED)
+        out[0] = _Utilisation(gpu=utilisation.of_card(self._machine, device))
+
+    def _samples(self, device: SimulatedDevice, out: Any, count: Any, since: int) -> None:
+        """Fills in utilisation by process. `count` holds the buffer's capacity on entry, and the rows' on return."""
+        if device.card.mig or self._machine.quirks.process_utilisation_unsupported:
+            raise _QueryFailure(NvmlStatus.NOT_SUPPORTED)
+        if not out or not count[0]:
+            count[0] = _SAMPLE_SLOTS
+            raise _QueryFailure(NvmlStatus.INSUFFICIENT_SIZE)
+        rows = utilisation.of_processes(self._machine, device, since)
+        capacity, count[0] = count[0], len(rows)
+        if not rows:
+            raise _QueryFailure(NvmlStatus.NOT_FOUND)
+        if len(rows) > capacity:
+            raise _QueryFailure(NvmlStatus.INSUFFICIENT_SIZE)
+        for position, row in enumerate(rows):
+            out[position] = _ProcessSample(*row)
 
 
 def _give(value: int, out: Any) -> None:

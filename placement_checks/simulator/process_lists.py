@@ -72,4 +72,4 @@ def _cuda_contexts(machine: Machine, device: SimulatedDevice) -> list[tuple[Simu
 
 
 def _pid(row: ledger.LedgerRow, quirks: Quirks) -> int:
-    return (row.thread if quirks.thread_ids else row.pid) + (quirks.host_pid_offset if quirks.host_pids else 0)
+    return quirks.shown_pid(row.pid, row.thread)

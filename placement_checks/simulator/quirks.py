@@ -9,6 +9,7 @@ from typing import Literal
 # Above Linux's largest PID, so that a shifted PID never names a local process.
 HOST_PID_OFFSET = 5_000_000
 MPS_SERVER_PID = 4_999_999
+ABSURD_PERCENT = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,17 @@ class Quirks:
     """As before driver 570, CUDA shows a process one MIG instance and nothing else. Integers number whole cards."""
     bare_uuids: bool = False
     """NVML gives a card's UUID without `GPU-`, as on a Jetson."""
+    process_utilisation_unsupported: bool = False
+    """The query of utilisation by process gives NOT_SUPPORTED."""
+    no_process_samples: bool = False
+    """The query of utilisation by process always gives NOT_FOUND, as if the card were idle."""
+    absurd_utilisation: bool = False
+    """A busy process's utilisation is `ABSURD_PERCENT`."""
+    slow_utilisation: bool = False
+    """The driver samples utilisation only at each whole second, so a query in between finds nothing new."""
+    card_utilisation_unsupported: bool = False
+    """The query of a card's utilisation gives NOT_SUPPORTED."""
+
+    def shown_pid(self, pid: int, thread: int) -> int:
+        """Returns the number by which NVML's rows name a process. `thread` is the one that started CUDA."""
+        return (thread if self.thread_ids else pid) + (self.host_pid_offset if self.host_pids else 0)

@@ -12,9 +12,10 @@ SLOW = Card("NVIDIA GeForce GTX 1080 Ti", 11264 * MIB, 100 * MIB)
 FAST = Card("NVIDIA GeForce RTX 3090", 24576 * MIB, 256 * MIB, speed=1)
 
 INTERPRETER = """
-import ctypes, os, sys, threading
+import ctypes, os, sys, threading, time
 from ctypes import byref, c_int, c_uint, c_void_p
 import pynvml
+from placement_checks.simulator import kernels
 from placement_checks.simulator.graphics import GraphicsContext
 
 def cuda(mode=0):
@@ -35,6 +36,12 @@ def handle(index):
 def rows(device, kind="Compute", version="v3"):
     query = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}")
     return [(row.pid, row.usedGpuMemory) for row in query(handle(device) if isinstance(device, int) else device)]
+
+def card_percent(index):
+    return pynvml.nvmlDeviceGetUtilizationRates(handle(index)).gpu
+
+def percents(index, since=0):
+    return {row.pid: row.smUtil for row in pynvml.nvmlDeviceGetProcessUtilization(handle(index), since)}
 
 for line in sys.stdin:
     try:

@@ -36,6 +36,11 @@ class QuirkSpec(Section):
     opaque_libcuda: Boolean = _switch("A process's own libcuda cannot be read.")
     one_mig_instance: Boolean = _switch("A process sees one MIG instance and nothing else, as before driver 570.")
     bare_uuids: Boolean = _switch("NVML gives UUIDs without `GPU-`, as on a Jetson.")
+    process_utilisation_unsupported: Boolean = _switch("NVML refuses to give utilisation by process.")
+    no_process_samples: Boolean = _switch("NVML finds no utilisation by process, however busy the card is.")
+    absurd_utilisation: Boolean = _switch("NVML gives a busy process a utilisation far above 100%.")
+    slow_utilisation: Boolean = _switch("NVML samples utilisation only once a second.")
+    card_utilisation_unsupported: Boolean = _switch("NVML refuses to give a card's utilisation.")
 
     @property
     def active(self) -> dict[str, Any]:

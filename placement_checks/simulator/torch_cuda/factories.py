@@ -17,7 +17,7 @@ import torch.utils._device
 from placement_checks.simulator.torch_cuda.operands import where_is
 from placement_checks.simulator.torch_cuda.patching import Original, wrap, wrap_constructor
 from placement_checks.simulator.torch_cuda.runtime import runtime
-from placement_checks.simulator.torch_cuda.tensors import Tensor, create_on, ordinal_of, place, tensors_in
+from placement_checks.simulator.torch_cuda.tensors import Tensor, create_on, ordinal_of, place, place_result, tensors_in
 from placement_checks.simulator.torch_cuda.transfers import pin
 
 _CONVERTERS = ("tensor", "as_tensor", "asarray")
@@ -69,7 +69,7 @@ def _construct(name: str, original: Original, /, *args: Any, **kwargs: Any) -> T
         if size >= _LARGE:
             runtime.allocate(ordinal, size)  # given back at once: run out of device memory before spending the host's
             if name in ("empty", "zeros") and kwargs.keys() <= {"size", "dtype", "device", "requires_grad"}:
-                tensor = place(_untouched_zeros(shape, dtype, size), ordinal)
+                tensor = (place if name == "empty" else place_result)(_untouched_zeros(shape, dtype, size), ordinal)
                 return tensor.requires_grad_(kwargs.get("requires_grad", False))
     return _create(original, *args, **kwargs)
 

@@ -16,11 +16,11 @@ from placement_checks.simulator.torch_cuda.patching import unsupported, wrap, wr
 from placement_checks.simulator.torch_cuda.runtime import runtime
 from placement_checks.startup.import_hooks import when_imported
 
+_CYCLES_A_SECOND = 1.5e9
 _WITHOUT_EFFECT = (
     "_cuda_emptyCache",
     "_cuda_ipc_collect",
     "_cuda_clearCublasWorkspaces",
-    "_cuda_sleep",
     "_accelerator_emptyCache",
     "_accelerator_emptyHostCache",
 )
@@ -86,6 +86,7 @@ def _native_functions() -> dict[str, Callable[..., Any]]:
         "_cuda_hasPrimaryContext": lambda ordinal: torch.cuda.is_initialized() and _has_context(ordinal),
         "_cuda_canDeviceAccessPeer": lambda device, peer: False,
         "_cuda_synchronize": lambda: _synchronise(runtime.current()),
+        "_cuda_sleep": lambda cycles: runtime.work_on(runtime.current()).activity.run(cycles / _CYCLES_A_SECOND),
         "_cuda_memoryStats": _memory_statistics,
         "_cuda_resetPeakMemoryStats": _reset_peak,
         "_cuda_resetAccumulatedMemoryStats": _reset_totals,

@@ -24,6 +24,7 @@ from placement_checks.simulator.torch_cuda.tensors import (
     create_on,
     follow,
     has_handler,
+    launches_kernel,
     likeliest_ordinal,
     ordinal_of,
     plain_class,
@@ -45,11 +46,17 @@ def _equip(placed: Any) -> None:
         placed.is_cuda, placed.is_cpu = True, False
 
 
-def _handle(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-    """Runs one call of torch in the way that its function needs. Most go on to `_compute`."""
+def _handle(cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """Runs one call of torch, during which the device of the class that torch has consulted is busy."""
     kwargs = kwargs or {}
     if function in _ANSWERS:
         return _ANSWERS[function](*args, **kwargs)
+    with runtime.busy(cls._ordinal if launches_kernel(function) else None):
+        return _run(function, types, args, kwargs)
+
+
+def _run(function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Runs a call in the way that its function needs. Most go on to `_compute`."""
     if not all(issubclass(kind, torch.Tensor) for kind in types):
         return NotImplemented  # a container, such as a TensorDict, calls torch again with its tensors
     subclasses = [plain for plain in map(plain_class, types) if has_handler(plain)]

@@ -16,6 +16,7 @@ from placement_checks.simulator.driver import CudaStatus, DriverError, PrimaryCo
 from placement_checks.simulator.machine import SimulatedDevice
 
 _CudaError: type[Exception] = getattr(torch, "AcceleratorError", RuntimeError)
+_NO_WORK = contextlib.nullcontext()
 
 
 class _CurrentDevice(threading.local):
@@ -164,6 +165,11 @@ class Runtime:
         context = self.context(ordinal)
         self._has_streams = True
         return context
+
+    def busy(self, ordinal: int | None) -> contextlib.AbstractContextManager[None]:
+        """Returns a block in which the device counts as busy, if the process has a context there. It opens none."""
+        context = None if ordinal is None else self._retained.get(ordinal)
+        return _NO_WORK if context is None else context.activity
 
     def set_device(self, ordinal: int) -> None:
         self.context(ordinal)

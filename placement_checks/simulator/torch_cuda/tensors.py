@@ -21,6 +21,11 @@ class_equippers: list[Callable[[Any], None]] = []
 """Each is called with every new placed class, to give it methods. `operations` and `saving` add theirs at `install`."""
 
 _ALLOCATION = "_simulated_allocation"
+_WITHOUT_KERNEL = {
+    *("__get__", "__set__", "__len__", "size", "dim", "numel", "nelement", "stride", "element_size", "data_ptr"),
+    *("untyped_storage", "storage", "storage_offset", "is_contiguous", "is_floating_point", "is_complex"),
+    *("detach", "view", "requires_grad_", "empty", "empty_like", "empty_strided", "new_empty"),
+}
 
 
 class Placed:
@@ -64,6 +69,13 @@ def place(tensor: Tensor, ordinal: int) -> Tensor:
     else:
         runtime.work_on(ordinal)
     return label(tensor, ordinal)
+
+
+def place_result(tensor: Tensor, ordinal: int) -> Tensor:
+    """Places a tensor that took work on the device. That counts even if it is what opens the context."""
+    runtime.work_on(ordinal)
+    with runtime.busy(ordinal):
+        return place(tensor, ordinal)
 
 
 def book(storage: Any, ordinal: int) -> None:
@@ -122,7 +134,15 @@ def create_on(device: Any, function: Callable[..., Any], args: Any, kwargs: dict
     ordinal = runtime.ordinal(device)
     if ordinal is None or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # fakes use no device
         return function(*args, **kwargs)
-    return place(function(*args, **{**kwargs, "device": "cpu"}), ordinal)
+    has_kernel = launches_kernel(function)
+    with runtime.busy(ordinal if has_kernel else None):
+        tensor = function(*args, **{**kwargs, "device": "cpu"})
+    return place_result(tensor, ordinal) if has_kernel else place(tensor, ordinal)
+
+
+def launches_kernel(function: Any) -> bool:
+    """Whether a function of torch gives a device work, as all do but those that only describe, view or allocate."""
+    return getattr(function, "__name__", "") not in _WITHOUT_KERNEL
 
 
 def follow(result: Any, inputs: list[Tensor], ordinal: int | None) -> None:

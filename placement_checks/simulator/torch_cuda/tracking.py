@@ -169,7 +169,8 @@ def _run_script(original: Original, script: Any, /, *args: Any, **kwargs: Any) -
     ordinal = likeliest_ordinal(inputs)
     if ordinal is None and runtime.any_ordinal() is not None and isinstance(script, torch._C.ScriptMethod):
         ordinal = likeliest_ordinal(state_of(script.owner))
-    result = (original if ordinal is None else autocast.casting(original))(script, *args, **kwargs)
+    with runtime.busy(ordinal):
+        result = (original if ordinal is None else autocast.casting(original))(script, *args, **kwargs)
     follow(result, inputs, as_guess(ordinal))
     return result
 

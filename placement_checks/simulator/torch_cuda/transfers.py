@@ -19,6 +19,7 @@ from placement_checks.simulator.torch_cuda.tensors import (
     label,
     ordinal_of,
     place,
+    place_result,
     plain_class,
 )
 
@@ -99,13 +100,16 @@ def _to(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor
         args = ("cpu", *args[1:])
     elif destination is not None:
         kwargs["device"] = "cpu"
-    with _without_overrides():
+    copier = None if source == destination else source if destination is None else destination
+    with _without_overrides(), runtime.busy(copier):
         moved = original(tensor, *args, **kwargs)
         if moved is tensor and source != destination:
             moved = tensor.clone()
     if moved is tensor and isinstance(destination, Guess):
         return tensor
-    return moved if destination is None else place(moved, destination)
+    if destination is None:
+        return moved
+    return place(moved, destination) if moved is tensor else place_result(moved, destination)
 
 
 def _device(tensor: Tensor) -> Any:

@@ -23,6 +23,16 @@ def tensor_bytes(card):
     return rows(card)[os.getpid()] - CONTEXT
 
 
+def percent_since(since, card):
+    """Returns this process's utilisation of a card since a `time.time()`."""
+    pynvml.nvmlInit()
+    try:
+        listed = pynvml.nvmlDeviceGetProcessUtilization(pynvml.nvmlDeviceGetHandleByIndex(card), int(since * 1e6))
+    except pynvml.NVMLError_NotFound:
+        return 0
+    return sum(row.smUtil for row in listed if row.pid == os.getpid())
+
+
 def forked(function, *arguments):
     process = multiprocessing.get_context("fork").Process(target=function, args=arguments, daemon=True)
     process.start()

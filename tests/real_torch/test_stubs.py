@@ -26,6 +26,39 @@ del block
 torch.cuda.empty_cache()
 print(json.dumps([*seen, rows()]))
 """
+UTILISATION = """
+import json, os, time, pynvml, torch
+
+def percents(card, since):
+    try:
+        rows = pynvml.nvmlDeviceGetProcessUtilization(pynvml.nvmlDeviceGetHandleByIndex(card), int(since * 1e6))
+    except pynvml.NVMLError_NotFound:
+        return []
+    assert all(row.pid == os.getpid() and since < row.timeStamp / 1e6 <= time.time() for row in rows)
+    return [row.smUtil for row in rows]
+
+def during(work):
+    work()
+    time.sleep(0.02)
+    since, of_card = time.time(), 0
+    while time.time() < since + 0.5:
+        work()
+        of_card = max(of_card, torch.cuda.utilization(1) * (time.time() > since + 0.3))
+    return {"first": percents(0, since), "second": percents(1, since), "card": of_card}
+
+pynvml.nvmlInit()
+x = torch.ones(2, 2, device="cuda:1")
+works = {"product": lambda: x @ x, "sum": lambda: x + x, "copy": x.cpu, "sleep": lambda: time.sleep(0.01)}
+print(json.dumps({name: during(work) for name, work in works.items()}))
+"""
+
+
+def test_launches_make_their_process_and_their_card_busy():
+    seen = json.loads(subprocess.check_output([sys.executable, "-c", UTILISATION]))
+    assert seen.pop("copy") == seen.pop("sleep") == {"first": [], "second": [], "card": 0}
+    for busy in seen.values():
+        [percent] = busy["second"]
+        assert (busy["first"], 25 < percent <= 100, 25 < busy["card"] <= 100) == ([], True, True), seen
 
 
 def test_a_row_is_on_the_card_that_the_mask_names_and_follows_torchs_memory(monkeypatch):

@@ -14,6 +14,8 @@ from pathlib import Path
 SOURCES = Path(__file__).parent
 MOST_CARDS = 9
 CUDA_MAJOR = 13
+_PRODUCT = re.compile(r"gemm|gemv|dot|matmul$", re.IGNORECASE)
+"""Finds the functions of cuBLAS that count as the launch of a kernel."""
 
 
 def are_in_use():
@@ -69,11 +71,15 @@ class Stubs:
         }
 
     def _write_cublas(self):
-        """Writes a source file in which every function of cuBLAS that torch calls does nothing, and succeeds."""
+        """Writes a source file in which every function of cuBLAS that torch calls computes nothing, and succeeds."""
         library = _package_folder("torch") / "lib/libtorch_cuda.so"
         undefined = subprocess.run(["nm", "-Du", library], capture_output=True, text=True, check=True).stdout
         source = self.folder / "cublas.c"
-        source.write_text("".join(f"int {name}() {{ return 0; }}\n" for name in re.findall(r" (cublas\w+)", undefined)))
+        functions = [
+            f"int {name}() {{ {'stub_launch();' if _PRODUCT.search(name) else ''} return 0; }}"
+            for name in re.findall(r" (cublas\w+)", undefined)
+        ]
+        source.write_text("\n".join(["void stub_launch(void);", *functions]))
         return source
 
 

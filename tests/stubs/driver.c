@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@ enum { SUCCESS = 0, NOT_INITIALISED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101, 
 static struct device {
   int card, has_context, context_file;
   long bytes;
+  _Atomic long busy_tick;
 } devices[MOST_CARDS];  // by ordinal
 static int device_count;
 static pid_t started_in;  // CUDA does not work in a fork of the process that started it
@@ -94,6 +96,18 @@ static int open_context(int ordinal, const char *caller) {
   return SUCCESS;
 }
 
+static void note_launch(void) {
+  struct device *device = &devices[current];
+  long tick = current_tick();
+  if (atomic_exchange(&device->busy_tick, tick) == tick) return;
+  struct launches *ring = launches_on(device->card);
+  if (!ring) return;
+  struct mark *mark = &ring->marks[ring->count++ % KEPT_MARKS];
+  mark->pid = getpid();
+  mark->namespace = pid_namespace();
+  mark->tick = tick;  // last, since readers go by it
+}
+
 static int visible_count(void) { return device_count; }
 
 static int card_at(int ordinal) { return devices[ordinal].card; }
@@ -170,5 +184,5 @@ int cuGetErrorString(int error, const char **text) {
 }
 
 const struct driver stub_driver = {
-    start, open_context, add_memory, visible_count, card_at, current_ordinal, cuDeviceGetUuid_v2,
+    start, open_context, add_memory, visible_count, card_at, current_ordinal, cuDeviceGetUuid_v2, note_launch,
 };

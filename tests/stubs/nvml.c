@@ -42,6 +42,63 @@ int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *count, struct
   return found > room ? INSUFFICIENT_SIZE : SUCCESS;
 }
 
+// Utilisation counts only ticks that are over. Copies are no use of the card.
+
+enum { CARD_TICKS = 17, MOST_SAMPLES = 100 };
+
+struct sample {
+  unsigned pid;
+  unsigned long long timestamp;
+  unsigned percent, memory, encoder, decoder;
+};
+
+// Steps back through a ring, from `*position`, to the next mark of a tick in [first, end). Gives NULL at the last.
+static struct mark *earlier_mark(struct launches *ring, unsigned long *position, long first, long end) {
+  while (*position && ring->count - *position < KEPT_MARKS) {
+    struct mark *mark = &ring->marks[--*position % KEPT_MARKS];
+    long tick = mark->tick;
+    if (tick >= first && tick < end) return mark;
+    // A mark may be a little out of order, or not yet written, so one old mark does not end the search.
+    if (tick < first && ring->marks[(*position - 1) % KEPT_MARKS].tick < first) break;
+  }
+  return NULL;
+}
+
+// This is for the whole card, whichever namespace the work comes from.
+int nvmlDeviceGetUtilizationRates(long handle, unsigned *card_and_memory) {
+  struct launches *ring = launches_on(handle - 1);
+  if (!ring) return UNKNOWN;
+  long end = current_tick(), first = end - CARD_TICKS;
+  unsigned long position = ring->count, busy_ticks = 0;
+  for (struct mark *mark; (mark = earlier_mark(ring, &position, first, end));) busy_ticks |= 1UL << (mark->tick - first);
+  card_and_memory[0] = 100 * __builtin_popcountl(busy_ticks) / CARD_TICKS;
+  card_and_memory[1] = 0;
+  return SUCCESS;
+}
+
+// A row's timestamp is the end of that process's last busy tick, and its figure is the average from `since` until now.
+int nvmlDeviceGetProcessUtilization(long handle, struct sample *samples, unsigned *count, unsigned long long since) {
+  unsigned found = 0, room = samples ? *count : 0;
+  *count = MOST_SAMPLES;
+  if (!room) return INSUFFICIENT_SIZE;
+  struct launches *ring = launches_on(handle - 1);
+  if (!ring) return UNKNOWN;
+  long end = current_tick(), first = since / TICK_MICROSECONDS;
+  if (first < end - KEPT_TICKS) first = end - KEPT_TICKS;
+  unsigned long position = ring->count, own_namespace = 0;
+  for (struct mark *mark; (mark = earlier_mark(ring, &position, first, end));) {
+    if (mark->namespace != (own_namespace = own_namespace ?: pid_namespace())) continue;
+    unsigned row = 0;
+    while (row < found && samples[row].pid != mark->pid) row++;
+    if (row == room) return INSUFFICIENT_SIZE;
+    if (row == found) samples[found++] = (struct sample){mark->pid, (mark->tick + 1) * TICK_MICROSECONDS};
+    samples[row].percent++;  // it counts ticks for now
+  }
+  for (unsigned row = 0; row < found; row++) samples[row].percent = 100 * samples[row].percent / (end - first) ?: 1;
+  *count = found;
+  return found ? SUCCESS : NOT_FOUND;
+}
+
 int nvmlDeviceGetHandleByUUID(const char *wanted, long *handle) {
   char uuid[UUID_SIZE];
   for (int card = 0; card < card_count(); card++) {
@@ -83,7 +140,6 @@ ANSWERS(nvmlDeviceGetMPSComputeRunningProcesses_v3(long handle, unsigned *count,
 #define UNSUPPORTED(name) \
   int name() { return NOT_SUPPORTED; }
 UNSUPPORTED(nvmlDeviceGetMigMode)
-UNSUPPORTED(nvmlDeviceGetUtilizationRates)
 UNSUPPORTED(nvmlDeviceGetGpuFabricInfoV)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemoteDeviceType)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemotePciInfo_v2)

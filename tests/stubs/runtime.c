@@ -208,10 +208,14 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
   return cudaSuccess;
 }
 
+// The stand-in for cuBLAS calls this too.
+void stub_launch(void) { driver()->note_launch(); }
+
 OPENS_CONTEXT(cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared_bytes,
-                               cudaStream_t stream), )
-OPENS_CONTEXT(cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **arguments), )
-OPENS_CONTEXT(__cudaLaunchKernel(), )
+                               cudaStream_t stream),
+              stub_launch())
+OPENS_CONTEXT(cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **arguments), stub_launch())
+OPENS_CONTEXT(__cudaLaunchKernel(), stub_launch())
 NEEDS_NOTHING(__cudaGetKernel(const void **kernel, const void *function), *kernel = function)
 NEEDS_NOTHING(__cudaPushCallConfiguration(), )
 NEEDS_NOTHING(__cudaPopCallConfiguration(), )

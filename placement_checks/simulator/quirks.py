@@ -62,6 +62,8 @@ class Quirks:
     """The query of utilisation by process gives NOT_SUPPORTED."""
     no_process_samples: bool = False
     """The query of utilisation by process always gives NOT_FOUND, as if the card were idle."""
+    host_pid_samples: bool = False
+    """Only the rows of utilisation carry PIDs of another namespace, as reported of driver 560 in a container."""
     absurd_utilisation: bool = False
     """A busy process's utilisation is `ABSURD_PERCENT`."""
     slow_utilisation: bool = False

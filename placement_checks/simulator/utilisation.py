@@ -9,7 +9,7 @@ from typing import NamedTuple
 from placement_checks.simulator import activity
 from placement_checks.simulator.activity import SECOND
 from placement_checks.simulator.machine import Machine, SimulatedDevice
-from placement_checks.simulator.quirks import ABSURD_PERCENT, MPS_SERVER_PID
+from placement_checks.simulator.quirks import ABSURD_PERCENT, MPS_SERVER_PID, Quirks
 
 _CARD_WINDOW = SECOND // 6
 
@@ -42,11 +42,17 @@ def of_processes(machine: Machine, device: SimulatedDevice, since: int) -> list[
         return []
     times: dict[int, float] = defaultdict(float)
     for owner, time in activity.shares(activity.spans(machine.activity_folder, device.uuid, since, until)).items():
-        times[MPS_SERVER_PID if quirks.mps else quirks.shown_pid(owner.pid, owner.thread)] += time
+        times[_shown_pid(owner, quirks)] += time
     return [
         ProcessSample(pid, until, ABSURD_PERCENT if quirks.absurd_utilisation else _percent(time, until - since))
         for pid, time in sorted(times.items())
     ]
+
+
+def _shown_pid(owner: activity.Owner, quirks: Quirks) -> int:
+    if quirks.mps:
+        return MPS_SERVER_PID
+    return owner.pid + quirks.host_pid_offset if quirks.host_pid_samples else quirks.shown_pid(*owner)
 
 
 def _percent(busy: float, window: int) -> int:

@@ -7,6 +7,7 @@ that fits the machine passed, 1 if something failed, and 3 if not all of it got 
 import argparse
 import datetime
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -112,8 +113,9 @@ def _run(steps, prefix, lane_count, tally, deadline):
         if not must_stop():
             tally.add(lanes.run_step(tests, prefix, must_stop))
 
-    with ThreadPoolExecutor(lane_count) as pool:
-        list(pool.map(run, steps))
+    for is_solitary, stretch in itertools.groupby(steps, plan.is_solitary):
+        with ThreadPoolExecutor(1 if is_solitary else lane_count) as pool:
+            list(pool.map(run, stretch))
 
 
 def _parser():

@@ -15,6 +15,8 @@ MOST_VALUABLE_FIRST = (
     f"{_SHIPPED}basics/two-trials]",
     f"{_SHIPPED}shared-device/cuda-before-mask]",
     # What only the stubs, or a reading of sources, have shown so far.
+    "test_utilisation.py",
+    "test_gpu_time.py",
     "test_runtime_calls.py",
     "test_real_lines.py",
     "test_empty_contexts.py",
@@ -29,8 +31,10 @@ MOST_VALUABLE_FIRST = (
     "test_one_card.py",
     "test_shipped.py",
 )
-_QUICK_FILES = ("test_runtime_calls.py", "test_torch_agreement.py", "test_driver_agreement.py")
+_QUICK_FILES = ("test_utilisation.py", "test_runtime_calls.py", "test_torch_agreement.py", "test_driver_agreement.py")
 """Their tests share a fixture and take a moment each, so that a whole file is one step."""
+_SOLITARY_FILES = ("test_utilisation.py", "test_gpu_time.py")
+"""A card's utilisation counts the work of every lane, so nothing may run beside these."""
 
 
 def collect(keywords=""):
@@ -60,6 +64,10 @@ def steps(tests):
         file = test.partition("::")[0]
         found.setdefault(file if file.endswith(_QUICK_FILES) else test, []).append(test)
     return list(found.values())
+
+
+def is_solitary(step):
+    return step[0].partition("::")[0].endswith(_SOLITARY_FILES)
 
 
 def why_unfit(test, machine):

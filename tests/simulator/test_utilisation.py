@@ -8,15 +8,9 @@ from placement_checks.simulator import activity
 from placement_checks.simulator.activity import Owner, Span, now
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.simulator.quirks import ABSURD_PERCENT, HOST_PID_OFFSET, MPS_SERVER_PID, Quirks
+from tests.waiting import wait_for
 
 NOT_FOUND, NOT_SUPPORTED = "NVMLError_NotFound", "NVMLError_NotSupported"
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.fixture
@@ -32,7 +26,7 @@ def busy(start):
         user = start()
         user("kernels.run(0)")
         user(f"threading.Thread(target=kernels.run, args=[600, {percent}]).start()")
-        until(lambda: user("os.getpid() in percents(1)") is True)
+        wait_for(lambda: user("os.getpid() in percents(1)") is True)
         return user
 
     return busy
@@ -55,7 +49,7 @@ def test_the_size_query_says_100_even_when_idle(observer):
 def test_work_shows_while_it_runs_at_its_level_on_its_card(observer, busy):
     first, second = busy(30), busy(50)
     since = now()
-    until(lambda: observer("card_percent(1)") == 80)
+    wait_for(lambda: observer("card_percent(1)") == 80)
     assert observer(f"percents(1, {since})") == {first.pid: 30, second.pid: 50}
     assert (observer("card_percent(0)"), observer("percents(0)")) == (0, NOT_FOUND)
     stamp = observer("pynvml.nvmlDeviceGetProcessUtilization(handle(1), 0)[0].timeStamp")
@@ -71,7 +65,7 @@ def test_the_shortest_work_shows_until_it_has_been_seen(start, observer):
 
 def test_a_killed_process_stops_being_busy_and_its_past_stays(observer, busy):
     user = busy(100)
-    until(lambda: observer("card_percent(1)") == 100)
+    wait_for(lambda: observer("card_percent(1)") == 100)
     user.kill()
     assert observer(f"percents(1, {now()})") == NOT_FOUND
     assert list(observer("percents(1)")) == [user.pid]
@@ -81,13 +75,13 @@ def test_a_fork_does_not_keep_its_dead_parent_busy(observer, busy):
     user = busy(100)
     user("os.fork() or (sys.stdin.read(), os._exit(0))")
     user.kill()
-    until(lambda: observer("card_percent(1)") == 0)
+    wait_for(lambda: observer("card_percent(1)") == 0)
 
 
 def test_processes_that_ask_for_too_much_take_turns(start, observer, busy):
     first, second = busy(100), busy(100)
     assert observer(f"percents(1, {now()})") == {first.pid: 50, second.pid: 50}
-    until(lambda: observer("card_percent(1)") == 100)
+    wait_for(lambda: observer("card_percent(1)") == 100)
     assert start()("-time.time() + (kernels.run(0.2, 50) or time.time())") >= 0.5
 
 
@@ -132,9 +126,10 @@ def test_mig_has_neither_figure(tmp_path, start):
 def test_quirks_change_the_figures(machine, observer, busy):
     first, second = busy(30), busy(50)
     since = now()
-    until(lambda: observer("card_percent(1)") == 80)
+    wait_for(lambda: observer("card_percent(1)") == 80)
     for quirks, by_process, of_card in [
         (Quirks(host_pids=True), {first.pid + HOST_PID_OFFSET: 30, second.pid + HOST_PID_OFFSET: 50}, 80),
+        (Quirks(host_pid_samples=True), {first.pid + HOST_PID_OFFSET: 30, second.pid + HOST_PID_OFFSET: 50}, 80),
         (Quirks(mps="clients"), {MPS_SERVER_PID: 80}, 80),
         (Quirks(mps="server"), {MPS_SERVER_PID: 80}, 80),
         (Quirks(process_utilisation_unsupported=True), NOT_SUPPORTED, 80),

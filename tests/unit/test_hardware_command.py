@@ -3,13 +3,19 @@
 import dataclasses
 import gzip
 import json
+import math
+import signal
 import socket
 import sys
+import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from placement_checks.gpu.inventory import InstalledCard
 from placement_checks.units import GIB
+from tests.hardware import __main__ as command
 from tests.hardware import lanes, plan, recording
 from tests.processes import has_ended
 from tests.unit.records import overwritten_mask
@@ -80,6 +86,25 @@ def test_the_plan_begins_with_the_headline_case_and_gives_every_test_a_place():
     assert {plan.rank(test) for test in tests} == set(range(len(plan.MOST_VALUABLE_FIRST)))
     assert all("::" in test for test in tests)
     assert sorted(test for step in plan.steps(tests) for test in step) == sorted(tests)
+
+
+def test_nothing_runs_beside_a_test_of_utilisation(monkeypatch):
+    files = ["test_one_card.py", "test_shipped.py", "test_utilisation.py", "test_gpu_time.py", "test_collision.py"]
+    both_lanes, running, beside = threading.Barrier(2, timeout=20), set(), {}
+
+    def run_step(tests, prefix, must_stop):
+        running.add(tests[0])
+        if tests[0] in files[:2]:
+            both_lanes.wait()
+        time.sleep(0.05)  # long enough for a free lane to take the next step
+        beside[tests[0]] = running - {tests[0]}
+        running.remove(tests[0])
+        return {}
+
+    monkeypatch.setattr(lanes, "run_step", run_step)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    command._run([[file] for file in files], [], 2, SimpleNamespace(add=len), deadline=math.inf)
+    assert [beside[file] for file in files[2:]] == [set()] * 3
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,12 @@ def spans(folder: Path, uuid: str, since: int, until: int) -> list[Span]:
     return [span for path in paths for span in _read(path, since, until)]
 
 
+def within(work: list[Span], since: int, until: int) -> list[Span]:
+    """Returns the part of some work that lies between two moments."""
+    cut = (span._replace(start=max(span.start, since), end=min(span.end, until)) for span in work)
+    return [span for span in cut if span.start < span.end]
+
+
 def shares(work: list[Span]) -> dict[Owner, float]:
     """Returns the time for which each process had the device. Those that together ask for too much take turns."""
     changes = [(span.start, span.percent, span.owner) for span in work]

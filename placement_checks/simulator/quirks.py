@@ -64,6 +64,11 @@ class Quirks:
     """The query of utilisation by process always gives NOT_FOUND, as if the card were idle."""
     host_pid_samples: bool = False
     """Only the rows of utilisation carry PIDs of another namespace, as reported of driver 560 in a container."""
+    one_process_a_sample: bool = False
+    """Each 1/6 s of a card's work goes to the one process that was running at its end, or to none.
+
+    NVIDIA's open kernel module describes its samples so, in `ctrl2080perf.h`.
+    """
     absurd_utilisation: bool = False
     """A busy process's utilisation is `ABSURD_PERCENT`."""
     slow_utilisation: bool = False

@@ -3,6 +3,7 @@
 The simulated NVML calls it. A quirk is a way in which some real driver departs from the ideal one.
 """
 
+import random
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -40,13 +41,35 @@ def of_processes(machine: Machine, device: SimulatedDevice, since: int) -> list[
         since, until = since - since % SECOND, until - until % SECOND
     if quirks.no_process_samples or since >= until:
         return []
+    work = activity.spans(machine.activity_folder, device.uuid, since - _CARD_WINDOW, until)
+    if quirks.one_process_a_sample:
+        had, since, until = _sampled(work, since, until)
+    else:
+        had = activity.shares(activity.within(work, since, until))
     times: dict[int, float] = defaultdict(float)
-    for owner, time in activity.shares(activity.spans(machine.activity_folder, device.uuid, since, until)).items():
+    for owner, time in had.items():
         times[_shown_pid(owner, quirks)] += time
     return [
         ProcessSample(pid, until, ABSURD_PERCENT if quirks.absurd_utilisation else _percent(time, until - since))
         for pid, time in sorted(times.items())
     ]
+
+
+def _sampled(work: list[activity.Span], since: int, until: int) -> tuple[dict[activity.Owner, float], int, int]:
+    """Returns the time that the samples between two moments credit to each process, and the span that they cover.
+
+    Who is running at a sample's moment is drawn by each one's share. That moment is the seed, so all readers agree.
+    """
+    since, until = since - since % _CARD_WINDOW, until - until % _CARD_WINDOW
+    credited: dict[activity.Owner, float] = defaultdict(float)
+    for start in range(since, until, _CARD_WINDOW):
+        had = activity.shares(activity.within(work, start, start + _CARD_WINDOW))
+        draw = random.Random(start).uniform(0, _CARD_WINDOW)
+        for owner, time in sorted(had.items()):
+            if 0 <= draw < time:
+                credited[owner] += sum(had.values())
+            draw -= time
+    return credited, since, until
 
 
 def _shown_pid(owner: activity.Owner, quirks: Quirks) -> int:

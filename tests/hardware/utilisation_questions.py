@@ -4,6 +4,7 @@ Usage: CUDA_VISIBLE_DEVICES=UUID python utilisation_questions.py. Nothing else m
 nothing of the simulator, or of the product. Its waits are fixed, since what it measures is time.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -23,6 +24,7 @@ LONGEST_BUFFER = 25
 """Seconds after which a buffer that still holds old work is not waited for."""
 BURSTS = {"1 ms": 0.001, "10 ms": 0.01, "100 ms": 0.1}
 TRIES = 2
+SHARERS = 4
 
 
 class Reading(NamedTuple):
@@ -181,11 +183,52 @@ def shown(card, work, seconds):
     return {"card": highest, "process": max((row.smUtil for row in card.rows(since)), default=None)}
 
 
-def answers():
+def half_seconds(card):
+    """The card's percent and those of its rows, for each half second of some steady work."""
+    time.sleep(SETTLING_SECONDS)
+    return [[poll.card, [row.smUtil for row in poll.rows]] for poll in card.follow(2 * STEADY_SECONDS, pause=0.5)]
+
+
+def lightly(work):
+    """Repeats some work for 5 ms, and then rests nine times as long."""
+    started = time.perf_counter()
+    while time.perf_counter() < started + 0.005:
+        work()
+    time.sleep(9 * (time.perf_counter() - started))
+
+
+def while_shared(card):
+    """A sample may name only one process, and then the others seem idle."""
+    command = [sys.executable, __file__, "work"]
+    with contextlib.ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        others = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(SHARERS - 1)]
+        is_shared = all(other.stdout.readline() for other in others)  # a card's compute mode may refuse them
+        return half_seconds(card) if is_shared else None
+
+
+def waiting_for(operation):
     import torch
 
-    def waiting_for(operation):
-        return lambda: (operation(), torch.cuda.synchronize())
+    return lambda: (operation(), torch.cuda.synchronize())
+
+
+def work():
+    """Keeps the card busy, says so, and ends with its input."""
+    import torch
+
+    matrix = torch.ones(2048, 2048, device="cuda")
+    with Worker(waiting_for(lambda: matrix @ matrix)):
+        print(flush=True)
+        sys.stdin.read()
+
+
+def pids():
+    print(json.dumps([row.pid for row in Card().busy_rows(time.time() - 2)]))
+
+
+def answers():
+    import torch
 
     card, matrix, number = Card(), torch.ones(2048, 2048, device="cuda"), torch.ones(1, device="cuda")
     host = torch.ones(2048, 2048).pin_memory()
@@ -198,8 +241,12 @@ def answers():
     found["bursts"] = {"one tiny kernel": [shown(card, addition, 0) for _ in range(TRIES)]}
     found["bursts"] |= {name: [shown(card, product, length) for _ in range(TRIES)] for name, length in BURSTS.items()}
     found["copies alone"] = shown(card, waiting_for(lambda: matrix.copy_(host)), SETTLING_SECONDS)
-    return found | {"refusals": card.refusals}
+    with Worker(lambda: lightly(product)):
+        found["card and rows each half second, at a tenth of the time"] = half_seconds(card)
+    with Worker(product):
+        found[f"card and rows each half second, with {SHARERS} busy processes"] = while_shared(card)
+    print(json.dumps(found | {"refusals": card.refusals}))
 
 
 if __name__ == "__main__":
-    print(json.dumps([row.pid for row in Card().busy_rows(time.time() - 2)] if sys.argv[1:] else answers()))
+    globals()[sys.argv[1] if sys.argv[1:] else "answers"]()

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from placement_checks.simulator import activity
+from placement_checks.simulator import activity, utilisation
 from placement_checks.simulator.activity import Owner, Span, now
 from placement_checks.simulator.machine import Card, Machine
 from placement_checks.simulator.quirks import ABSURD_PERCENT, HOST_PID_OFFSET, MPS_SERVER_PID, Quirks
@@ -146,6 +146,25 @@ def test_rows_can_carry_the_id_of_the_thread_that_started_cuda(machine, start):
     user = start()
     thread = user("(t := threading.Thread(target=kernels.run, args=[0.001])).start() or t.join() or t.native_id")
     assert user("list(percents(1))") == [thread]
+
+
+def test_with_one_process_a_sample_light_work_often_has_no_row(machine, monkeypatch):
+    clock = [10**15]
+    monkeypatch.setattr(activity, "time_ns", lambda: clock[0] * 1000)
+    machine.set_quirks(Quirks(one_process_a_sample=True))
+    card = machine.whole_cards[0]
+    log = activity.Log(machine.activity_folder, card.uuid, 1)
+    percents = []
+    for _ in range(300):
+        since = clock[0]
+        for _ in range(12):
+            with log:
+                clock[0] += 8333
+            clock[0] += 33334
+        percents.append(sum(row.percent for row in utilisation.of_processes(machine, card, since)))
+        assert utilisation.of_card(machine, card) == 20
+    assert percents.count(0) / len(percents) == pytest.approx(0.8**3, abs=0.1)
+    assert set(percents) <= {0, 7, 13, 20}
 
 
 def test_a_slow_driver_has_news_only_at_each_whole_second(machine, observer, busy):

@@ -39,6 +39,7 @@ class QuirkSpec(Section):
     process_utilisation_unsupported: Boolean = _switch("NVML refuses to give utilisation by process.")
     no_process_samples: Boolean = _switch("NVML finds no utilisation by process, however busy the card is.")
     host_pid_samples: Boolean = _switch("NVML gives utilisation under PIDs of another namespace than its lists have.")
+    one_process_a_sample: Boolean = _switch("Each sample of utilisation names only the process that was running then.")
     absurd_utilisation: Boolean = _switch("NVML gives a busy process a utilisation far above 100%.")
     slow_utilisation: Boolean = _switch("NVML samples utilisation only once a second.")
     card_utilisation_unsupported: Boolean = _switch("NVML refuses to give a card's utilisation.")

@@ -97,7 +97,7 @@ _CAUSE_OF_GAP = {
         "Run it on real GPUs, with --gpus real.",
     ),
 }
-_HIDE_WORK = ("unrecorded", "unobserved")
+_HIDE_WORK = ("unrecorded", "unobserved", "to_come")
 """The kinds of gap in which whole assignments may be missing, so that no time can be called clear of them."""
 
 
@@ -208,7 +208,7 @@ def _described(attribution: Attribution, sources: list[_DoubtSource]) -> Finding
             gap = source.about
             where = wording.device(attribution, gap.device) if gap.device else "the GPUs"
             message = f"Use of {where} was not observed from {gap.start:.1f} s to {gap.end:.1f} s"
-            is_unaccounted = gap.kind == "unobserved" and not attribution.shows("whole_run")
+            is_unaccounted = gap.kind == "to_come" or (gap.kind == "unobserved" and not attribution.shows("whole_run"))
             cause = "unaccounted_worker" if is_unaccounted else _CAUSE_OF_GAP[gap.kind]
             return finding(attribution, f"{message}: {gap.reason.rstrip('.')}.", cause)
         piece = source.about

@@ -198,7 +198,7 @@ def _tenures_for(attribution: Attribution, stay: Stay) -> Iterator[Tenure]:
         lender = tenure.work
         # Each job and each trial is a copy of the same classes, so a name alone does not tie a borrower to its lender.
         trials = {work.holder.id for work in (lender, stay.work) if work.holder and work.holder.kind == "trial"}
-        if lender.assignment.id != worker.id and lender.assignment.job == worker.job and len(trials) < 2:
+        if lender.assignment.id != worker.id and worker.job in (None, lender.assignment.job) and len(trials) < 2:
             yield tenure
 
 

@@ -26,6 +26,8 @@ _FORMAT = "placement-checks evidence"
 _LISTS_OF_FORMAT_1 = ("devices", "holders", "processes", "assignments", "contexts", "gaps")
 _LISTS = (*_LISTS_OF_FORMAT_1, "groups")
 _LISTS_BY_VERSION = {1: _LISTS_OF_FORMAT_1, 2: _LISTS, VERSION: _LISTS}
+"""The lists that a file must have, and whose lengths it gives."""
+_LONG_LISTS = (*_LISTS, "utilisation", "placed_groups", "queued")
 _BATCH = 200
 """How many records of a long list are encoded at once, so that a large file is never in memory as a whole."""
 _LARGEST = 4 * GIB
@@ -33,7 +35,9 @@ _LARGEST = 4 * GIB
 _LARGEST_UNRECOGNISED = 16 * MIB
 """Up to this size any file is read to its end, to say exactly what is wrong with it."""
 # A tool that sorts the keys, such as `jq -S`, moves `format` behind some of the long lists.
-_BEGINNING = re.compile(rf'\s*\{{\s*"({"|".join(_LISTS)})"|\s*\{{.*?"format"\s*:\s*"{_FORMAT}"'.encode(), re.DOTALL)
+_BEGINNING = re.compile(
+    rf'\s*\{{\s*"({"|".join(_LONG_LISTS)})"|\s*\{{.*?"format"\s*:\s*"{_FORMAT}"'.encode(), re.DOTALL
+)
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,9 +110,9 @@ def _lines(evidence: Evidence, redactor: Redactor) -> Iterator[str]:
         default=lambda part: redactor.fields(_fields(part)), separators=(",", ":"), check_circular=False
     ).encode
     evidence = dataclasses.replace(evidence, scenario=redactor.subject(evidence.scenario))
-    heading = {name: value for name, value in _fields(evidence).items() if name not in _LISTS}
+    heading = {name: value for name, value in _fields(evidence).items() if name not in _LONG_LISTS}
     yield encode({"format": _FORMAT, "version": VERSION, **heading, "counts": _counts(evidence)}).removesuffix("}")
-    for name in _LISTS:
+    for name in _LONG_LISTS:
         records = getattr(evidence, name)
         yield f',"{name}":['
         for first in range(0, len(records), _BATCH):

@@ -9,7 +9,7 @@ Records refer to each other by id. What Ray promised and what the GPUs saw meet 
 
     Holder -> Attempt -> Assignment -> Process <- Context -> Device
 
-`books` has the records of who holds each resource, and who waits for it.
+`books` has the records of who holds each resource, and who waits for it. `usage` has those of how busy the cards were.
 
 The names of the fields are the keys of `evidence.json`, and a saved file must open in every later release. So add
 fields with defaults, or raise `VERSION` and migrate in `files`.
@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from placement_checks.evidence.books import Books, NodeRoom
+from placement_checks.evidence.usage import PlacedGroup, Queued, Trace
 
 VERSION = 3
 """The format that this release saves.
@@ -207,7 +208,7 @@ class Assignment:
     bundle_gpus: float | None = None
     """How many GPUs that bundle has, where Ray's tables were read in time to say."""
     job: str | None = None
-    """Ray's id of its job, in a look from outside."""
+    """Ray's id of its job. None for the driver of a run with the probe, and in formats 1 and 2 for all its work."""
     runtime_env_mask: str | None = None
     """The mask in the worker's `runtime_env`, if that has one."""
     ray_sets_mask: bool = True
@@ -216,6 +217,11 @@ class Assignment:
     """False for the momentary task with which `pin` asks which card a reservation is on."""
     title: str | None = None
     """What its library calls it: a Train worker's rank, a Serve replica, or a Data operator."""
+    margins: tuple[float, float] = (0, 0)
+    """Seen from outside: half the time since the look before its first, and half that until the look after its last.
+
+    The checks go by what was seen. The account of GPU time adds these, which is right on average.
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -269,7 +275,15 @@ class Gap:
     reason: str
     """Why, in words for the user."""
     kind: Literal[
-        "nvml", "unrecorded", "unobserved", "shared_row", "unnamed_row", "sudden_end", "unmodelled", "vacated"
+        "nvml",
+        "unrecorded",
+        "unobserved",
+        "shared_row",
+        "unnamed_row",
+        "sudden_end",
+        "unmodelled",
+        "vacated",
+        "to_come",
     ] = "nvml"
     """Why, for the checks.
 
@@ -281,6 +295,7 @@ class Gap:
     - sudden_end: a process with CUDA started died before its last reading.
     - unmodelled: code looked for a GPU in a way that the simulator does not model.
     - vacated: its node left the cluster with nothing of the run on it, so that the gap hides nothing.
+    - to_come: the looks from outside still go on, and this stands for all that they have yet to see.
     """
     process: ProcessId | None = None
     """The process that it is about, if it is about one. `processes` need not describe it."""
@@ -497,6 +512,8 @@ class Evidence:
     """The date and time at which the run began, in ISO 8601."""
     duration: float = 0
     """When observation ended."""
+    first_look: float = 0
+    """When the first look from outside began."""
     versions: dict[str, str] = field(default_factory=dict)
     """The versions of `ray`, `torch`, `python`, `placement-checks` and the NVIDIA `driver`."""
     devices: tuple[Device, ...] = ()
@@ -509,6 +526,9 @@ class Evidence:
     waits: tuple[Wait, ...] = ()
     books: tuple[Books, ...] = ()
     """Readings of Ray's books, in order of time. They are taken when work has waited for long, and at the end."""
+    utilisation: tuple[Trace, ...] = ()
+    placed_groups: tuple[PlacedGroup, ...] = ()
+    queued: tuple[Queued, ...] = ()
 
     @property
     def keeps_older_rules(self) -> bool:

@@ -1,4 +1,4 @@
-"""The one gateway to NVML. A failed query raises, so that it can never be taken for an idle GPU.
+"""The one gateway to NVML. A failed query raises or gives None, so that it can never be taken for an idle GPU.
 
 NVML is NVIDIA's management library, from which `nvidia-smi` reads. The sampler, the inventory, `inspect` and `doctor`
 call `start`, then `gpus`, and then ask about each of those.
@@ -6,7 +6,7 @@ call `start`, then `gpus`, and then ask about each of those.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -66,6 +66,25 @@ class Gpu:
     compute_mode: str = "default"
 
 
+class ComputeList(NamedTuple):
+    """The processes that compute on a device."""
+
+    memory: dict[int, int | None]
+    """Bytes by PID, or None where the driver gives no figure. Clients of MPS are included."""
+    mps_server: int | None = None
+    """The PID of the MPS server, if that can be told."""
+    has_mps_clients: bool = False
+
+
+class UtilisationSample(NamedTuple):
+    """How busy one process has lately kept a device."""
+
+    pid: int
+    timestamp: int
+    percent: int
+    """As NVML gave it. Some drivers give absurd figures, far above 100."""
+
+
 def start() -> str:
     """Initialises NVML, and returns the driver's version."""
     _call("start", pynvml.nvmlInit)
@@ -91,17 +110,18 @@ def gpus() -> tuple[list[Gpu], list[str]]:
 
 def compute_processes(gpu: Gpu) -> dict[int, int | None]:
     """Returns bytes by PID, or None where the driver gives no figure. Clients of MPS are included."""
-    return compute_processes_and_mps_server(gpu)[0]
+    return compute_list(gpu).memory
 
 
-def compute_processes_and_mps_server(gpu: Gpu) -> tuple[dict[int, int | None], int | None]:
-    """Returns what `compute_processes` does, and the PID of the MPS server if that can be told.
+def compute_list(gpu: Gpu) -> ComputeList:
+    """Returns what `compute_processes` does, and what there is to know of MPS.
 
     While MPS lists clients, their server is in the compute list. It is known if no other process is there beside them.
     """
     rows, clients = _rows(gpu, "Compute"), _rows_if_kept(gpu, "MPSCompute")
     others = {row.pid for row in rows} - {client.pid for client in clients}
-    return _memory_by_pid(rows + clients), others.pop() if clients and len(others) == 1 else None
+    server = others.pop() if clients and len(others) == 1 else None
+    return ComputeList(_memory_by_pid(rows + clients), server, bool(clients))
 
 
 def graphics_processes(gpu: Gpu) -> dict[int, int | None]:
@@ -110,11 +130,28 @@ def graphics_processes(gpu: Gpu) -> dict[int, int | None]:
 
 
 def utilisation(gpu: Gpu) -> int | None:
-    """Returns the percentage of time in which it was lately busy. No verdict rests on it, so a failure is None."""
+    """Returns the percentage of time in which it was lately busy, or None without such a figure, as under MIG."""
     try:
-        return int(_call("read the utilisation", pynvml.nvmlDeviceGetUtilizationRates, gpu.handle).gpu)
+        percent = int(_call("read the utilisation", pynvml.nvmlDeviceGetUtilizationRates, gpu.handle).gpu)
     except NvmlError:
         return None
+    return percent if percent <= 100 else None
+
+
+def process_utilisation(gpu: Gpu, since: int) -> list[UtilisationSample] | None:
+    """Returns a sample for each process that was busy since a time in microseconds, or None if the query fails.
+
+    No sample may also mean that the driver takes none. Encoding and decoding count, and so does a bare copy.
+    """
+    try:
+        rows = _call("read the utilisation by process", pynvml.nvmlDeviceGetProcessUtilization, gpu.handle, since)
+    except NvmlError as error:
+        return [] if error.code in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS) else None
+    return [
+        UtilisationSample(row.pid, row.timeStamp, max(row.smUtil, row.encUtil, row.decUtil, min(row.memUtil, 1)))
+        for row in rows
+        if row.pid
+    ]
 
 
 def _memory_by_pid(rows: list[Any]) -> dict[int, int | None]:

@@ -5,7 +5,8 @@ The unit of observation is a look: one reading of Ray's books (which worker hold
 
 - Taking looks: `cluster` takes one, with a `surveyor` on each node, and `series` decides when to take the next.
 - Making evidence: `recorder` adds up the looks. `hosts` names machines and cards, `containers` tells whose each
-  process on a card is, and `assignments` follows the work from look to look. `readings` keeps Ray's books.
+  process on a card is, and `assignments` follows the work from look to look. `readings` keeps Ray's books,
+  and `usage` how busy the cards are.
 - Saving it: `store` keeps the evidence on the disk, and `destination` chooses the callback's folder.
 - `experiment` adds Tune's own account of its trials, for the callback.
 """

@@ -90,6 +90,9 @@ class Assignments:
         self._all: dict[str, Assignment] = {}
         """By id. Their ends are in `_ends`, so that a look need not copy each that goes on."""
         self._ends: dict[str, float] = {}
+        self._margins_after: dict[str, float] = {}
+        self._in_look: set[str] = set()
+        """The ids of the assignments that the present look has seen."""
         self._latest: dict[ProcessId, tuple[object, str]] = {}
         """For each process, the terms and the id of its last assignment. Other terms mean a new assignment."""
         self._holders: dict[str, Trial | str] = {}
@@ -101,15 +104,24 @@ class Assignments:
         self._present: dict[str, Assignment] = {}
         """What `of_worker` has given in the present look, by Ray's id for the worker."""
         self._trainable_of_group: dict[str, Busy] = {}
-        self._start = self._end = 0.0
+        self._start = self._end = self._halfway = 0.0
 
     def __contains__(self, process: ProcessId) -> bool:
         """Whether the process has ever had an assignment."""
         return process in self._latest
 
     def begin_look(
-        self, start: float, end: float, containers: Iterable[Container], actors: dict[str, ActorRecord]
+        self,
+        start: float,
+        end: float,
+        containers: Iterable[Container],
+        actors: dict[str, ActorRecord],
+        *,
+        halfway: float,
     ) -> None:
+        """Begins a look that lasts from `start` to `end`. `halfway` lies between the look before and this one."""
+        self._margins_after |= dict.fromkeys(self._in_look, round(halfway - self._end, 3))
+        self._in_look, self._halfway = set(), halfway
         self._start, self._end, self._present, self.seen = start, end, {}, {}
         self.busy = {busy.worker.id: busy for container in containers for busy in self._busy_in(container, actors)}
         for busy in self.busy.values():
@@ -163,7 +175,12 @@ class Assignments:
     def so_far(self) -> tuple[tuple[Assignment, ...], tuple[Holder, ...]]:
         """Gives `Evidence.assignments` and `Evidence.holders`."""
         self._name_the_short_lived()
-        assignments = {name: dataclasses.replace(known, end=self._ends[name]) for name, known in self._all.items()}
+        assignments = {
+            name: dataclasses.replace(
+                known, end=self._ends[name], margins=(known.margins[0], self._margins_after.get(name, 0))
+            )
+            for name, known in self._all.items()
+        }
         roots: dict[object, list[Assignment]] = {}
         for root, holder in self._holders.items():
             roots.setdefault(holder if isinstance(holder, Trial) else root, []).append(assignments[root])
@@ -250,6 +267,7 @@ class Assignments:
             job=worker.job,
             runtime_env_mask=state.mask if busy.node.machine and state.mask != busy.node.machine.mask else None,
             ray_sets_mask=not state.no_masks,
+            margins=(round(self._start - self._halfway, 3), 0),
         )
 
     def _next_id(self, process: ProcessId) -> str:
@@ -263,6 +281,8 @@ class Assignments:
     def _record(self, assignment: Assignment, terms: object, state: ProcessState, container: Container) -> Assignment:
         """Notes that this look has seen the assignment. One without a length keeps its end."""
         self._all[assignment.id] = assignment
+        self._in_look.add(assignment.id)
+        self._margins_after.pop(assignment.id, None)
         self._ends[assignment.id] = self._end if assignment.start < assignment.end else assignment.end
         self._latest[assignment.process] = terms, assignment.id
         self.seen[assignment.process] = state, container

@@ -39,7 +39,7 @@ _SURVEY_MODULES = (
     "errors",
     "ray_internals.conventions",
     *("startup", "startup.programs", "startup.wrapping"),
-    *("observe", "observe.ids", "observe.procfs", "observe.survey"),
+    *("observe", "observe.ids", "observe.meter", "observe.metering", "observe.procfs", "observe.survey"),
     "gpu",
     *(f"gpu.{name}" for name in ("inventory", "libcuda", "loader", "masks", "nvml", "rows", "throwaway")),
 )
@@ -79,6 +79,10 @@ class Look:
     """Whether it has changed since it was last read, and another reading could not be afforded yet."""
     is_news: bool = False
     """Whether those books are worth keeping once there are later ones."""
+    placed: dict[str, float] = field(default_factory=dict)
+    """The GPUs of each placed group, by its id."""
+    short_of: tuple[str, ...] | None = None
+    """As in the evidence's `Queued`; None if no request for GPUs waits."""
 
 
 class InspectedCluster:
@@ -138,7 +142,9 @@ class InspectedCluster:
             for row in self._books.actor_rows()
             if row.state != row.ALIVE
         }
-        lines = with_actors(queues.lines_of(usage), unready)
+        queued = queues.lines_of(usage)
+        look = dataclasses.replace(look, placed=queues.placed_gpus(usage), short_of=queues.shortage(usage, queued))
+        lines = with_actors(queued, unready)
         is_due = self._bookkeeper.follow(lines, look.ended)
         state = lines, {node.node_id: queues.gpu_figures(node) for node in usage.batch}
         has_changed = state != self._last_state

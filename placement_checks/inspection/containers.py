@@ -14,6 +14,7 @@ from typing import Literal
 from placement_checks.evidence.model import DeviceId, ProcessId
 from placement_checks.inspection.cluster import NodeLook
 from placement_checks.observe.ids import nameless
+from placement_checks.observe.metering import LevelChange
 from placement_checks.observe.survey import ProcessState, SurveyedRow
 from placement_checks.ray_internals.books import NO_JOB, WorkerRecord
 
@@ -36,6 +37,8 @@ class Container:
         self.processes: dict[int, ProcessState] = {}
         self.unreadable: dict[DeviceId, str] = {}
         """The cards that NVML could not read, with its error."""
+        self.changes: dict[DeviceId, tuple[LevelChange, ...]] = {}
+        """The changes of utilisation on each card. All nodes' surveys measure the same, so the first counts."""
         self._forks: dict[int, list[int]] = {}
         self._mps_servers: set[int | None] = set()
         self._sightings: dict[int, Sightings] = defaultdict(list)
@@ -52,6 +55,7 @@ class Container:
             self._forks |= node.survey.forks
             for uuid, card in node.survey.cards.items():
                 self._mps_servers.add(card.mps_server)
+                self.changes.setdefault(f"{host}/{uuid}", card.changes)
                 if card.error:
                     self.unreadable[f"{host}/{uuid}"] = card.error
                 else:

@@ -19,6 +19,7 @@ from placement_checks.inspection.cluster import Look, NodeLook
 from placement_checks.inspection.containers import Container, Origin, Sightings
 from placement_checks.inspection.hosts import Hosts
 from placement_checks.inspection.readings import BookReadings
+from placement_checks.inspection.usage import UsageRecorder
 from placement_checks.observe import builders
 from placement_checks.observe.ids import pid_of
 from placement_checks.observe.survey import ProcessState, SurveyedRow
@@ -66,12 +67,14 @@ class LookRecorder:
         """The processes whose contexts the last look could tie to no work."""
         self.last_whole_look = 0.0
         """When the last look began that was not limited to some processes."""
-        self._books_hold_at = 0.0
+        self._books_hold_at = self._first_look = 0.0
         self._began = began
         self._job = job
         self._cards_of_job: set[DeviceId] = set()
+        self._ever_of_job: set[DeviceId] = set()
         self._hosts = Hosts()
         self._books = BookReadings()
+        self._usage = UsageRecorder(job)
         self._nodes: dict[str, NodeLook] = {}
         self._processes: dict[ProcessId, Process] = {}
         self._there_at_first: set[ProcessId] | None = None
@@ -92,15 +95,19 @@ class LookRecorder:
         self._start, surveyed, self._end = (
             round(at - self._began, 6) for at in (look.began, look.surveyed, look.ended)
         )
+        is_first = self._there_at_first is None
+        halfway = self._start if is_first else round((self._previous_end + self._start) / 2, 6)
         containers = self._hosts.containers(look)
-        self._take_up_workers(look, containers, only)
+        self.assignments.begin_look(self._start, self._end, containers, look.actors, halfway=halfway)
+        self._take_up_workers(only)
         rows = [
             (container.process_id(container.state_of(row)), device, row, container)
             for container in containers
             for device, on_card in container.rows.items()
             for row in on_card
         ]
-        if self._there_at_first is None:
+        if is_first:
+            self._first_look = self._start
             self._there_at_first = {process for process, *_ in rows}
         self._close_contexts({(process, device) for process, device, *_ in rows}, containers, only)
         self.unsettled = set()
@@ -117,6 +124,7 @@ class LookRecorder:
         }
         for state, container in self.assignments.seen.values():
             self._record_process(state, container, "run")
+        self._usage.add(look, containers, surveyed, halfway, self._is_metered)
         if only is None:
             self._note_gaps(look, containers)
             self._note_books(look)
@@ -137,12 +145,13 @@ class LookRecorder:
         """Fills `heading`, which has the subject and the outcome, with what has been seen so far."""
         assignments, holders = self.assignments.so_far()
         return dataclasses.replace(
-            heading,
+            self._usage.fill(heading),
             view="outside",
             shows=(),
             gpus="simulated" if self._hosts.is_simulated else "real",
             versions=heading.versions | self._hosts.versions,
             duration=self._end,
+            first_look=self._first_look,
             devices=self._hosts.devices,
             nodes=dict(self._hosts.nodes),
             holders=holders,
@@ -169,11 +178,11 @@ class LookRecorder:
             gap = dataclasses.replace(gap, start=alike.pop().start)
         alike.append(gap)
 
-    def _take_up_workers(self, look: Look, containers: list[Container], only: set[ProcessId] | None) -> None:
+    def _take_up_workers(self, only: set[ProcessId] | None) -> None:
         """Records the workers that hold GPUs or run a trial, and those that have been recorded before."""
-        self.assignments.begin_look(self._start, self._end, containers, look.actors)
         workers = [busy for busy in self.assignments.busy.values() if not busy.worker.is_driver]
         self._cards_of_job = {card for busy in workers if busy.worker.job == self._job for card in busy.devices}
+        self._ever_of_job |= self._cards_of_job
         for busy in workers:
             has_gpu_or_trial = busy.worker.slots or (busy.trial and busy.trial.source is TrialSign.TUNE)
             concerns_job = self._is_judged(busy.worker.job) or self._cards_of_job.intersection(busy.devices)
@@ -182,6 +191,10 @@ class LookRecorder:
 
     def _is_judged(self, job: str | None) -> bool:
         return self._job in (None, job)
+
+    def _is_metered(self, device: DeviceId) -> bool:
+        """Whether the card's utilisation belongs in the evidence."""
+        return self._job is None or device in self._ever_of_job
 
     def _is_wanted(self, row: SurveyedRow, device: DeviceId, container: Container) -> bool:
         """Whether the row belongs in the evidence: it is there already, or is the judged job's, or on a card of its."""

@@ -25,7 +25,7 @@ _NOT_THE_END = "this was saved while the looks still went on, and what came afte
 
 def marked_unfinished(evidence: Evidence) -> Evidence:
     """The evidence with a gap for all that is yet to come, so that it can fail and cannot pass."""
-    rest = Gap(device=None, start=evidence.duration, end=evidence.duration, reason=_NOT_THE_END, kind="unobserved")
+    rest = Gap(device=None, start=evidence.duration, end=evidence.duration, reason=_NOT_THE_END, kind="to_come")
     return dataclasses.replace(evidence, gaps=(*evidence.gaps, rest))
 
 

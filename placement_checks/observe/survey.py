@@ -1,4 +1,4 @@
-"""Surveys one node from outside: which processes NVML lists on its cards, and what /proc shows of them.
+"""Surveys one node from outside: which processes NVML lists on its cards, how busy they are, and what /proc shows.
 
 `inspect` and the Tune callback use this where there is no probe. `inspection/surveyor.py` runs `main` in a process of
 its own, with the raylet's environment, and `inspection/cluster.py` reads the answers back into the classes here. On a
@@ -11,8 +11,10 @@ import dataclasses
 import json
 import os
 import re
+import select
 import socket
 import sys
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -23,6 +25,7 @@ from placement_checks.gpu.masks import MASK, NO_MASKS, ORDER
 from placement_checks.gpu.rows import one_row_each
 from placement_checks.observe import procfs
 from placement_checks.observe.ids import start_of
+from placement_checks.observe.metering import LevelChange, Metering
 from placement_checks.ray_internals import conventions
 
 _WORKER_LOG = re.compile(conventions.WORKER_LOG_PATTERN)
@@ -63,6 +66,8 @@ class CardState:
     utilisation: int | None = None
     mps_server: int | None = None
     error: str | None = None
+    changes: tuple[LevelChange, ...] = ()
+    """The levels of utilisation as of the last survey, and then their changes since."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,10 @@ class Survey:
 
 
 def main() -> None:
-    """Describes the machine, and then answers each line of PIDs with a survey, until its input closes."""
+    """Describes the machine, and then answers each line of PIDs with a survey, until its input closes.
+
+    Between the questions it measures utilisation, which the looks alone would sample too coarsely.
+    """
     answers, sys.stdout = sys.stdout, sys.stderr
     try:
         machine = _machine(int(sys.argv[1]))
@@ -118,8 +126,18 @@ def main() -> None:
         print(json.dumps({"error": str(error)}), file=answers, flush=True)
         return
     print(json.dumps(dataclasses.asdict(machine)), file=answers, flush=True)
-    for line in sys.stdin:
-        print(json.dumps(dataclasses.asdict(survey(gpus, json.loads(line)))), file=answers, flush=True)
+    metering = Metering(gpus)
+    while True:
+        # The asker waits for each answer, so no second line can hide in the buffer.
+        if not select.select([sys.stdin], [], [], max(metering.read_if_due() - time.monotonic(), 0))[0]:
+            continue
+        line = sys.stdin.readline()
+        if not line:
+            return
+        surveyed = survey(gpus, json.loads(line))
+        for uuid, changes in metering.hand_over().items():
+            surveyed.cards[uuid] = dataclasses.replace(surveyed.cards[uuid], changes=changes)
+        print(json.dumps(dataclasses.asdict(surveyed)), file=answers, flush=True)
 
 
 def survey(gpus: list[nvml.Gpu], pids: list[int]) -> Survey:
@@ -177,7 +195,7 @@ def _machine(raylet: int) -> NodeFacts:
 
 def _card(gpu: nvml.Gpu) -> CardState:
     try:
-        compute, mps_server = nvml.compute_processes_and_mps_server(gpu)
+        compute, mps_server, _ = nvml.compute_list(gpu)
         graphics = nvml.graphics_processes(gpu)
     except nvml.NvmlError as error:
         return CardState(error=str(error))

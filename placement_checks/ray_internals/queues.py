@@ -77,6 +77,8 @@ class Queues(NamedTuple):
     """By node. Empty while nothing waits for a GPU."""
     lines: "dict[QueuedDemand, QueueLine]"
     """All that waits in the cluster, whatever for and whoever's, with no regard to the node that has queued it."""
+    short_of: tuple[str, ...] | None = None
+    """What `shortage` makes of those lines."""
 
 
 def on_node_start(callback: Callable[[str], None]) -> None:
@@ -106,7 +108,8 @@ def parsed(report: bytes, job: bytes) -> Queues:
             if any("GPU" in dict(bundle) for bundle in demand.bundles):
                 groups.setdefault(demand, {})[row.placement_group_id.hex()] = row.stats.scheduling_attempt
     nodes = (node for node in usage.batch if not node.is_draining) if leases or groups else ()
-    return Queues(leases, groups, {node.node_id.hex(): room_of(node) for node in nodes}, lines_of(usage))
+    lines = lines_of(usage)
+    return Queues(leases, groups, {node.node_id.hex(): room_of(node) for node in nodes}, lines, shortage(usage, lines))
 
 
 def lines_of(usage: Any) -> dict[QueuedDemand, QueueLine]:
@@ -126,6 +129,42 @@ def lines_of(usage: Any) -> dict[QueuedDemand, QueueLine]:
         ids = lines.get(demand, QueueLine()).ids | {row.placement_group_id.hex()}
         lines[demand] = QueueLine(ready=len(ids), ids=ids)
     return lines
+
+
+def shortage(usage: Any, lines: Mapping[QueuedDemand, QueueLine]) -> tuple[str, ...] | None:
+    """What the waiting request for GPUs lacks that is nearest to fitting, or None if no such request waits."""
+    lacks = [
+        _lacking(usage, demand)
+        for demand, line in lines.items()
+        if line.length and any("GPU" in dict(bundle) for bundle in demand.bundles)
+    ]
+    return min(lacks, key=lambda lack: ("GPU" in lack, len(lack), lack), default=None)
+
+
+def _lacking(usage: Any, demand: QueuedDemand) -> tuple[str, ...]:
+    """The resources of which the cluster has too little free for all bundles, or every node for one of them."""
+    suffix = f"_group_{demand.group}" if demand.group else ""
+    asked: Amounts = {}
+    for bundle in demand.bundles:
+        for name, amount in bundle:
+            asked[name] = asked.get(name, 0) + amount
+    free = [{name: node.resources_available.get(name + suffix, 0.0) for name in asked} for node in usage.batch]
+    lacking = {name for name, amount in asked.items() if round(sum(room[name] for room in free) - amount, 4) < 0}
+    for bundle in set(demand.bundles):
+        on_nodes = ({name for name, amount in bundle if round(room[name] - amount, 4) < 0} for room in free)
+        lacking |= min(on_nodes, key=lambda names: ("GPU" in names, len(names)), default=set())
+    return tuple(sorted(lacking))
+
+
+def placed_gpus(usage: Any) -> dict[str, float]:
+    """How many GPUs each placed group has, by its id."""
+    gpus: dict[str, float] = {}
+    for node in usage.batch:
+        for key, total in node.resources_total.items():
+            name, group, index = split_name(key) if key.startswith("GPU_") else (key, None, None)
+            if name == "GPU" and group and index is not None:
+                gpus[group] = round(gpus.get(group, 0) + total, 4)
+    return gpus
 
 
 def demand_of(resources: Mapping[str, float]) -> QueuedDemand:

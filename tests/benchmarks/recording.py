@@ -76,7 +76,7 @@ def _scripted(seconds, changes):
         return clock.seconds
 
     def listed(_gpu):
-        return {os.getpid(): (500 + int(clock.seconds * changes / seconds) % 2) * MIB}, None
+        return nvml.ComputeList({os.getpid(): (500 + int(clock.seconds * changes / seconds) % 2) * MIB})
 
     def drawing(_gpu):
         return {}
@@ -84,7 +84,7 @@ def _scripted(seconds, changes):
     with (
         mock.patch.object(journal, "now", now),
         mock.patch.object(sampler, "now", now),
-        mock.patch.object(nvml, "compute_processes_and_mps_server", listed),
+        mock.patch.object(nvml, "compute_list", listed),
         mock.patch.object(nvml, "graphics_processes", drawing),
         mock.patch.object(procfs, "pids", list),
     ):

@@ -10,7 +10,7 @@ The modules, by what they do:
 - Who did what: `assignments`, `delegation`, `holders`, `plain_work`, `groups`, `waits` and `books` make those
   records.
 - What was on the GPUs: `contexts` and `contents`, from NVML's rows and the processes' own `readings`. `processes`
-  and `calls` describe the processes, and the lines of code that they blamed.
+  and `calls` describe the processes, and the lines of code that they blamed. `usage` says how busy they were.
 - What was not seen: `gaps`, `sudden_ends`, `silent_losses` and `ray_end`.
 
 A gap is a span of time in which the use of a GPU was not observed.
@@ -28,7 +28,7 @@ from placement_checks.observe.assemble.contexts import match_contexts
 from placement_checks.observe.assemble.delegation import with_delegations
 from placement_checks.observe.assemble.endings import Endings
 from placement_checks.observe.assemble.gaps import gaps_of
-from placement_checks.observe.assemble.groups import groups_of
+from placement_checks.observe.assemble.groups import groups_of, placed_groups_of
 from placement_checks.observe.assemble.holders import holders_of
 from placement_checks.observe.assemble.index import JournalIndex
 from placement_checks.observe.assemble.nodes import cards_of_nodes, is_private
@@ -37,6 +37,7 @@ from placement_checks.observe.assemble.processes import processes_of
 from placement_checks.observe.assemble.ray_end import broken_if_ray_died, unseen_ends
 from placement_checks.observe.assemble.silent_losses import silent_losses
 from placement_checks.observe.assemble.sudden_ends import SuddenEnds
+from placement_checks.observe.assemble.usage import queued_of, traces_of
 from placement_checks.observe.assemble.waits import waits_of
 from placement_checks.observe.assemble.work import WorkIndex
 from placement_checks.observe.journal.events import HostAdded, JournalEvent
@@ -88,4 +89,7 @@ def assemble(heading: Evidence, events: Iterable[JournalEvent], *, began: float,
         groups=tuple(groups_of(journal, work, endings)),
         waits=tuple(waits_of(journal, work, endings, assignments)),
         books=tuple(books_of(journal, work, assignments, holders)),
+        utilisation=tuple(traces_of(journal, began)),
+        placed_groups=tuple(placed_groups_of(journal, work, endings)),
+        queued=tuple(queued_of(journal)),
     )

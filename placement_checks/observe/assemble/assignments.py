@@ -91,6 +91,7 @@ def _ray_workers(journal: JournalIndex, work: WorkIndex, ends: dict[str, float])
             group=event.group,
             bundle=event.bundle,
             bundle_gpus=None if event.bundle is None else journal.bundle_gpus.get((event.group, event.bundle)),
+            job=event.job.rpartition(":")[2] or None,
             runtime_env_mask=event.runtime_env_mask,
             ray_sets_mask=_ray_sets_mask(event),
             counted=is_counted(event.function),

@@ -33,8 +33,8 @@ from placement_checks.observe.journal.events import (
     Sighted,
     Unreadable,
 )
+from placement_checks.observe.meter import MPS_NAME
 
-_MPS_NAME = "nvidia-cuda-mps"
 _START = attrgetter("start")
 
 _Place = tuple[ProcessId, DeviceId]
@@ -65,7 +65,7 @@ def match_contexts(journal: JournalIndex, *, is_ongoing: bool) -> MatchedContext
     }
     # Where NVML does not list an MPS server's clients apart, the server's row stands for all of them.
     with_listed_clients = journal.processes_with(MpsServer)
-    servers = with_listed_clients | {event.process for event in journal.of(Sighted) if event.name.startswith(_MPS_NAME)}
+    servers = with_listed_clients | {event.process for event in journal.of(Sighted) if event.name.startswith(MPS_NAME)}
     rows = list(_without_false_names(journal, rows, claimed_places, unmatched_hosts, servers))
     rows, stand_ins = _paired(journal, rows, unlisted)
     stand_ins += [row for row in rows if row.process in servers and row.process not in with_listed_clients]

@@ -1,8 +1,13 @@
-"""Makes `Evidence.groups`: the placement groups with GPUs in them, other than Tune's and those that `pin` gave back."""
+"""Makes the two lists of placement groups with GPUs in them. Neither has those that `pin` gave back.
+
+`Evidence.groups` has what the user's code asked for, placed or not, for the checks. `Evidence.placed_groups` has the
+time for which each group had its room, Tune's included, for the account of GPU time.
+"""
 
 from collections.abc import Iterator
 
 from placement_checks.evidence.model import PlacementGroup
+from placement_checks.evidence.usage import PlacedGroup
 from placement_checks.observe.assemble.endings import NEVER, Endings
 from placement_checks.observe.assemble.index import JournalIndex
 from placement_checks.observe.assemble.work import WorkIndex
@@ -15,10 +20,7 @@ def groups_of(journal: JournalIndex, work: WorkIndex, endings: Endings) -> Itera
         if event.by or event.group not in asked:  # its maker knows more than Ray's tables
             asked[event.group] = event
     given_back = {event.group for event in journal.of(GroupGivenBack)}
-    placed: dict[str | None, float] = {}
-    signs_of_placement: list[GroupPlaced | Assigned] = [*journal.of(GroupPlaced), *work.begun.values()]
-    for sign in signs_of_placement:
-        placed[sign.group] = min(sign.at, placed.get(sign.group, NEVER))
+    placed = _times_of_placement(journal, work)
     awaited = {
         request.group
         for request in work.submissions.values()
@@ -40,3 +42,26 @@ def groups_of(journal: JournalIndex, work: WorkIndex, endings: Endings) -> Itera
                 maker=event.by,
                 awaited=group in awaited,
             )
+
+
+def placed_groups_of(journal: JournalIndex, work: WorkIndex, endings: Endings) -> Iterator[PlacedGroup]:
+    requests = journal.of(GroupAsked)
+    tunes = {event.group for event in requests if not event.bundles}  # only Ray's tables give the bundles of those
+    given_back = {event.group for event in journal.of(GroupGivenBack)}
+    placed = _times_of_placement(journal, work)
+    for group, event in {event.group: event for event in requests if event.bundles}.items():
+        gpus = round(sum(bundle.get("GPU", 0) for bundle in event.bundles), 4)
+        start, end = placed.get(group, NEVER), min(endings.group_removals.get(group, NEVER), journal.end)
+        if start < endings.of_script:  # a group goes with its job
+            end = min(end, endings.of_script)
+        if gpus and start < end and group not in given_back:
+            yield PlacedGroup(id=group, gpus=gpus, start=start, end=end, name=event.name, is_tunes=group in tunes)
+
+
+def _times_of_placement(journal: JournalIndex, work: WorkIndex) -> dict[str | None, float]:
+    """When each group got its room: as Ray's tables say or, if that is earlier, when work first began in it."""
+    placed: dict[str | None, float] = {}
+    signs: list[GroupPlaced | Assigned] = [*journal.of(GroupPlaced), *work.begun.values()]
+    for sign in signs:
+        placed[sign.group] = min(sign.at, placed.get(sign.group, NEVER))
+    return placed

@@ -30,9 +30,11 @@ from placement_checks.observe.journal.events import (
     SelfReading,
     Sighted,
     Started,
+    Utilised,
 )
 from placement_checks.observe.journal.journal import DRIVER
 from placement_checks.observe.journal.work_events import Assigned, GroupAsked
+from placement_checks.observe.traces import Traces
 
 A = TypeVar("A", bound=JournalEvent)
 B = TypeVar("B", bound=JournalEvent)
@@ -58,7 +60,14 @@ class JournalIndex:
         def read() -> Iterator[JournalEvent]:
             return (event for event in next(passes) if event.at <= ended)  # the teardown is not part of the run
 
-        events = list(with_repeats_resolved(read, keep_waiting=keep_waiting))
+        self.traces: Traces[tuple[str | None, str, str | None]] = Traces()
+        """The `Utilised` events, in the journal's own terms. A day can have very many, so they are folded at once."""
+        events = []
+        for event in with_repeats_resolved(read, keep_waiting=keep_waiting):
+            if isinstance(event, Utilised):
+                self.traces.change((event.host, event.device, event.process), event.at, event.level)
+            else:
+                events.append(event)
         self.missing_lines = serials.missing_before(ended)
         self.end = round(ended - began, 6)
         """When observation ended."""
@@ -117,6 +126,10 @@ class JournalIndex:
     def host(self, event: JournalEvent) -> Host:
         return self.hosts.get(event.host or "", _NOWHERE)
 
+    def host_with_tag(self, tag: str | None) -> Host:
+        """The host that a line of the journal means by its `host`."""
+        return self._host_by_tag.get(tag, _NOWHERE)
+
     def is_gone(self, process: str) -> bool:
         return process in self._gone
 
@@ -158,7 +171,7 @@ class JournalIndex:
         """A copy of the event in the evidence's terms."""
         if type(written) not in rules.KNOWN:
             written = rules.failure_for_unknown(written)
-        host = self._host_by_tag.get(written.host, _NOWHERE)
+        host = self.host_with_tag(written.host)
         if host is _NOWHERE and isinstance(written, Started | Assigned | RowListed):
             self.has_unknown_host = True
         event = written.retimed(lambda at: round(at - self._began, 6))

@@ -308,6 +308,14 @@ class RowGone(ProcessEvent, tag="row_gone"):
     last_seen: float
 
 
+class Utilised(JournalEvent, tag="utilised"):
+    """The sampler writes this for each `Change` that a device's meter reports, and dates it as the meter does."""
+
+    device: str
+    process: str | None
+    level: int | None
+
+
 class MpsServer(ProcessEvent, tag="mps_server"):
     """The sampler writes this once for a process that it finds to be the MPS server, whose clients are listed apart."""
 

@@ -15,7 +15,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from json.encoder import encode_basestring_ascii as _quoted
 
 from placement_checks.observe.journal import run_events  # noqa: F401 - `from_json` knows the kinds that are imported
@@ -223,3 +223,13 @@ def _parsed(lines: list[bytes]) -> list[JournalEvent]:
         return list(map(from_json, json.loads(b"[%b]" % b",".join(lines))))
     except ValueError:
         return []
+
+
+class Joined:
+    """Like `itertools.chain`, but it can be read several times."""
+
+    def __init__(self, *parts: Iterable[JournalEvent]) -> None:
+        self._parts = parts
+
+    def __iter__(self) -> Iterator[JournalEvent]:
+        return itertools.chain(*self._parts)

@@ -248,6 +248,15 @@ class Waited(JournalEvent, tag="waited"):
     """The placement groups that wait."""
 
 
+class QueueChanged(JournalEvent, tag="queue"):
+    """A driver's probe writes this when requests for GPUs begin or cease to wait, or come to lack something else."""
+
+    driver: str
+    """The key of the driver's process."""
+    short_of: Sequence[str] | None
+    """As in the evidence's `Queued`; None if nothing waits."""
+
+
 class BooksRead(JournalEvent, tag="books"):
     """A driver's probe writes this when a wait has become long or has changed, and as the script ends."""
 

@@ -29,6 +29,7 @@ from placement_checks.observe.journal.work_events import (
     GroupPlaced,
     GroupRemoved,
     Leaving,
+    QueueChanged,
     WorkerDied,
     WorkerListed,
 )
@@ -81,6 +82,8 @@ class DriverProbe:
         """By Ray's id, what each of the job's actors asks for that is not up."""
         self._wants_last_books = False
         self._cost_of_queues = 0.0
+        self._short_of: tuple[str, ...] | None = None
+        """That of the last `QueueChanged`."""
         self._last_call = 0.0
         """When the script last called Ray. It is kept only from the first drop on."""
         self._requests: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
@@ -194,6 +197,10 @@ class DriverProbe:
         spent, queues, at = time.thread_time(), tables.queues(), now()
         if waits:
             yield from waits.look(queues, at)
+        short_of = queues.short_of if waits else None
+        if short_of != self._short_of:
+            self._short_of = short_of
+            yield QueueChanged(at=at, driver=self._probe.process, short_of=short_of)
         is_due = bookkeeper.follow(with_actors(queues.lines, self._unready), at)
         # By this thread's CPU time, or a loaded machine would put off the finding of a wait.
         self._cost_of_queues = time.thread_time() - spent

@@ -1,4 +1,4 @@
-"""The sampler's program, which reads NVML's lists of processes on one host for as long as a run lasts.
+"""The sampler's program, which reads NVML's lists of processes, and their utilisation, on one host throughout a run.
 
 The keeper (the process that supervises the run) starts it, or on a cluster's node the run's agent does, with the run's
 folder as its argument. It samples four times a second, and at once when a probe asks over its socket. It writes only
@@ -28,9 +28,11 @@ from placement_checks.observe.journal.events import (
     Stalled,
     Stop,
     Unreadable,
+    Utilised,
 )
 from placement_checks.observe.journal.journal import Journal, now
 from placement_checks.observe.journal.sample_requests import SAMPLE_TIMEOUT, socket_path
+from placement_checks.observe.meter import Meter
 from placement_checks.observe.sampler.descendants import Descendants
 from placement_checks.observe.sampler.other_jobs import OtherJobs
 
@@ -56,6 +58,7 @@ class _DeviceState:
     """What was last read of one device."""
 
     gpu: nvml.Gpu
+    meter: Meter
     computing: dict[int, int | None] = field(default_factory=dict)
     """NVML's compute list: the memory of each id. An id is a PID or, with some drivers, a thread's id."""
     drawing: dict[int, int | None] = field(default_factory=dict)
@@ -80,7 +83,7 @@ class Sampler:
         self._journal = Journal(run_folder)
         self._descendants = Descendants(run_folder, self._journal)
         self._other_jobs = OtherJobs(run_name, self._journal) if run_name else None
-        self._cards = [_DeviceState(gpu) for gpu in gpus]
+        self._cards = [_DeviceState(gpu, Meter(gpu, now())) for gpu in gpus]
         self._mps_servers: set[str] = set()
         self._sampled_at: float | None = None
         self._searched_at = now()
@@ -108,7 +111,7 @@ class Sampler:
         asked_at, device = now(), card.gpu.uuid
         try:
             earlier = card.computing
-            card.computing, mps_server = nvml.compute_processes_and_mps_server(card.gpu)
+            card.computing, mps_server, has_mps_clients = nvml.compute_list(card.gpu)
             try:
                 # A process that leaves one list has mostly left the other too.
                 if (
@@ -132,6 +135,9 @@ class Sampler:
         if server and server not in self._mps_servers:
             self._mps_servers.add(server)
             self._journal.write(MpsServer(process=server))
+        if asked_at >= card.meter.due_at:
+            for at, process, level in card.meter.read(card.processes, asked_at, has_mps_clients=has_mps_clients):
+                self._journal.write(Utilised(at=at, device=device, process=process, level=level))
 
     def _update_rows(self, card: _DeviceState, asked_at: float) -> None:
         """Writes `RowGone` for each row that has left the lists, and `RowListed` for each new or changed one."""

@@ -5,14 +5,13 @@ uses it for a run that never began, and in place of a keeper that was killed.
 """
 
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from placement_checks.evidence import files, writing
 from placement_checks.evidence.model import Outcome
 from placement_checks.observe.assemble import assemble
 from placement_checks.observe.journal.events import JournalEvent, Misfit, SamplerStarted
-from placement_checks.observe.journal.journal import Journal, now
+from placement_checks.observe.journal.journal import Joined, Journal, now
 from placement_checks.run import outcomes
 from placement_checks.run.job import LOG_FILE, Job
 from placement_checks.run.live import vouching
@@ -49,7 +48,7 @@ def save_evidence(job: Job, outcome: Outcome, ended: float, more: Iterable[Journ
     if outcome.script_status and not job.streams:
         outcome = dataclasses.replace(outcome, log=str(job.out / LOG_FILE))
     heading = dataclasses.replace(job.heading, outcome=outcome)
-    evidence = assemble(heading, _Joined(Journal(job.folder), more), began=job.began, ended=ended)
+    evidence = assemble(heading, Joined(Journal(job.folder), more), began=job.began, ended=ended)
     redactor = RunSecrets(job).for_evidence(evidence)  # only now, so that it knows the secrets of every event read
     if (job.out / files.FILE_NAME).exists() and not (job.folder / JOURNAL_FILE).exists():
         raise OSError(f"something has removed the run's temporary folder, {job.folder}")
@@ -60,16 +59,6 @@ def save_so_far(job: Job, samplers: Iterable[SamplerStarted]) -> None:
     """Save the evidence of a run that goes on, as if those of the `samplers` that still work had just stopped."""
     vouchers = vouching.stop_events_for_running(samplers, job.folder)
     save_evidence(job, Outcome(kind="ongoing"), now(), vouchers)
-
-
-class _Joined:
-    """Like `itertools.chain`, but it can be read several times."""
-
-    def __init__(self, *parts: Iterable[JournalEvent]) -> None:
-        self._parts = parts
-
-    def __iter__(self) -> Iterator[JournalEvent]:
-        return itertools.chain(*self._parts)
 
 
 def save_heading(job: Job, outcome: Outcome) -> None:

@@ -30,6 +30,7 @@ from placement_checks.observe.journal.work_events import (
     HolderEvent,
     HolderRestarted,
     NodeStarted,
+    QueueChanged,
     Repeated,
     Submitted,
     Waited,
@@ -66,7 +67,9 @@ _FORGOTTEN_TRIAL = "a forgotten trial"
 
 def has_rule(event: JournalEvent) -> bool:
     """Whether `Sieve` knows for how long to keep the event."""
-    return isinstance(event, (*_ALWAYS_KEPT, Waited, BooksRead)) or not _SUBJECT_FIELDS.isdisjoint(vars(event))
+    return isinstance(event, (*_ALWAYS_KEPT, Waited, BooksRead, QueueChanged)) or not _SUBJECT_FIELDS.isdisjoint(
+        vars(event)
+    )
 
 
 class Needed:

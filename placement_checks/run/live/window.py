@@ -20,9 +20,18 @@ from placement_checks.observe.journal.events import (
     SelfReading,
     Unmodelled,
     Unprobed,
+    Utilised,
 )
 from placement_checks.observe.journal.journal import DRIVER
-from placement_checks.observe.journal.work_events import ROUTINE, Assigned, Cancelled, Repeated, Submitted, TaskEnded
+from placement_checks.observe.journal.work_events import (
+    ROUTINE,
+    Assigned,
+    Cancelled,
+    QueueChanged,
+    Repeated,
+    Submitted,
+    TaskEnded,
+)
 from placement_checks.run.live.event_index import EventIndex, LiveAssignment
 from placement_checks.run.live.pruning import Needed, Sieve, has_rule
 
@@ -73,7 +82,7 @@ class Window:
 
     def add(self, event: JournalEvent) -> bool:
         """Takes the journal's next event, and says whether it may change a finding."""
-        if self._take_if_plain(event):
+        if self._take_if_plain(event) or isinstance(event, Utilised | QueueChanged):  # those are for the account alone
             return False
         if not has_rule(event):
             event = rules.failure_for_unknown(event)

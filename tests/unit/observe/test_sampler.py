@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 from placement_checks.gpu import nvml
-from placement_checks.observe.journal.events import Readable, RowGone, RowListed, Unreadable
+from placement_checks.observe.journal.events import Readable, RowGone, RowListed, Unreadable, Utilised
 from placement_checks.observe.journal.journal import Journal
 from placement_checks.observe.sampler import sampler
 
@@ -38,7 +38,7 @@ def card(tmp_path, monkeypatch):
     def sample(**options):
         card.clock += sampler.INTERVAL
         running.sample(**options)
-        return [type(event) for event in journal.stream() if hasattr(event, "device")]
+        return [type(event) for event in journal.stream() if hasattr(event, "device") and type(event) is not Utilised]
 
     card.sample = sample
     return card

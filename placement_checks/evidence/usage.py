@@ -1,0 +1,78 @@
+"""The records that the account of GPU time rests on, beside assignments and contexts.
+
+They say how busy each process kept its card, for how long each placement group had its room, and when requests for GPUs
+waited. `accounting/` reads them. As in `model`, the names of the fields are the keys of `evidence.json`.
+
+A *level* is a utilisation in percent: the share of time in which a kernel ran. It is 0 for idle, and `UNKNOWN` where
+NVML did not say. A `Trace` spells each level as one character, so that a day of them stays small.
+"""
+
+import re
+from dataclasses import dataclass
+
+UNKNOWN = -1
+"""The level of a time about which NVML said nothing that can be trusted."""
+TICK = 0.5
+"""The unit of time in a trace, in seconds."""
+
+_LETTERS = {UNKNOWN: "?", 0: "_"} | {5 * step: letter for step, letter in enumerate("abcdefghijklmnopqrst", start=1)}
+_LEVELS = {letter: level for level, letter in _LETTERS.items()}
+_RUN = re.compile(r"(\D)([0-9]{0,12})", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trace:
+    """The levels of one process on one device, or of the whole device, over a span of time.
+
+    A long life has several traces, one after the other. A device's own level is recorded only where the levels of its
+    processes leave something open, and is unknown in between.
+    """
+
+    device: str
+    process: str | None = None
+    """None for the whole device. `Evidence.processes` need not describe it."""
+    start: float
+    levels: str
+    """Each level as a character, followed by its number of ticks if that is more than one.
+
+    `_` is idle, `?` is unknown, and `a` to `t` are 5% to 100%. So `_4t20` is idle for 2 s, then fully busy for 10 s.
+    """
+
+    def runs(self) -> list[tuple[float, float, int]]:
+        """Returns each span with one level as (start, end, level), in order. An unknown character is `UNKNOWN`."""
+        runs, start = [], self.start
+        for letter, ticks in _RUN.findall(self.levels):
+            end = start + (int(ticks) * TICK if ticks else TICK)
+            runs.append((start, end, _LEVELS.get(letter, UNKNOWN)))
+            start = end
+        return runs
+
+
+def spelt(level: int, ticks: int) -> str:
+    """Returns one run of `Trace.levels`. The level must be a multiple of 5, or `UNKNOWN`."""
+    return _LETTERS[level] + (str(ticks) if ticks > 1 else "")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlacedGroup:
+    """The time for which a placement group had its GPUs. Tune's groups are among these, one for each trial."""
+
+    id: str
+    """Ray's id for it, which ends in that of its job."""
+    gpus: float
+    """In all its bundles."""
+    start: float
+    end: float
+    name: str = ""
+    is_tunes: bool = False
+    """Whether Tune is known to have made it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Queued:
+    """A span in which Ray's queues held some request for GPUs, of any job."""
+
+    start: float
+    end: float
+    short_of: tuple[str, ...] = ()
+    """The resources of which too little was free for the request that lacked the fewest."""

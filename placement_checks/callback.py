@@ -300,7 +300,8 @@ class _Observer:
                 self._series.look(is_last=self._stop.is_set())
             with self._series.judging() as is_due:
                 if is_due and not self._stop.is_set():
-                    result = judge(self._experiment.without_secrets(self._series.evidence))
+                    so_far = self._experiment.without_secrets(self._series.evidence)
+                    result = judge(marked_unfinished(so_far), in_full=False)
                     self._news += self.unwarned(result)
                     self._complaints += (f"Waiting: {text}" for text in self._teller.untold(result.waiting))
 

@@ -1,4 +1,4 @@
-"""Reads numbers, sizes and durations as people write them in scenarios and options, and shows sizes in reports.
+"""Reads numbers, sizes, durations and shares as people write them in scenarios and options, and shows them in reports.
 
 Every parser raises a `ValueError` whose message tells the user what is wrong.
 """
@@ -73,6 +73,27 @@ def parse_duration(value: str | float) -> float:
     if not text or position < len(text):
         raise ValueError(f"{text!r} is not a duration; write one such as 90s, 2m or 1h30m")
     return _finite(seconds, text)
+
+
+def parse_percentage(value: str | float) -> float:
+    """Reads a share such as `50%`, `0.5` or `1/2` into a fraction above 0 and up to 1."""
+    text = _text_of(value)
+    number = text.removesuffix("%").strip()
+    if not _NUMBER.fullmatch(number):
+        raise ValueError(f"{text!r} is not a share; write one such as 50% or 0.5")
+    share = parse_fraction(number) / (100 if text.endswith("%") else 1)
+    if 1 < share <= 100 and not text.endswith("%"):
+        raise ValueError(f"{text!r} is more than the whole; for a percentage, write {number}%")
+    if not 0 < share <= 1:
+        raise ValueError(f"a share must be above 0% and at most 100%, got {text}")
+    return share
+
+
+def format_duration(seconds: float) -> str:
+    """Shows a time in seconds up to five minutes, and beyond that in minutes or hours."""
+    if seconds < 300:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def format_size(size: float) -> str:

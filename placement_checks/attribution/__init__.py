@@ -58,6 +58,8 @@ class Attribution:
         self.processes = {process.id: process for process in evidence.processes}
         several_hosts = len({device.host for device in evidence.devices}) > 1
         self._labels = {device.id: _label(device, several_hosts) for device in evidence.devices}
+        self.cache: dict[object, object] = {}
+        """Where those who read it keep what they have worked out, for as long as it lives."""
         self._sorted_readings: dict[ProcessId, list[Reading]] = {}
 
         ties = Ties(evidence)
@@ -71,6 +73,9 @@ class Attribution:
         """Each holder's attempts, by the holder's id."""
         self.work = ties.work
         """The assignments, each split into its parts in different attempts."""
+        self.work_of = ties.work_of
+        """Each assignment's parts, by its id and in order of time."""
+        self._end_of = ties.end_of
         self.unresolved = ties.unresolved
         """The ids of the assignments that reserved GPUs, where the evidence cannot say which devices they all are."""
         self.misdirected = ties.misdirected
@@ -119,6 +124,11 @@ class Attribution:
     def let_go(self, work: Work) -> float:
         """Returns when Ray counted the work's GPUs as free: at its end, or earlier if its process began to exit."""
         return min(work.end, self._exit_began.get(work.assignment.process, work.end))
+
+    def held_until(self, assignment: Assignment) -> float:
+        """Returns the same for a whole assignment."""
+        end = self._end_of(assignment)
+        return min(end, self._exit_began.get(assignment.process, end))
 
     def is_display(self, piece: Piece) -> bool:
         """Whether a piece is of a graphics context of the driver or of its child, such as a window for plots."""

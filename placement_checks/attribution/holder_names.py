@@ -4,7 +4,22 @@ Assembly, `inspect`, the findings during a run and attribution itself each name 
 trial, or an actor or task with a GPU.
 """
 
+import re
 from collections import Counter
+
+from placement_checks.evidence.model import Holder
+
+_TRIAL_ID = re.compile(r"_(?:[0-9a-f]{5}_\d{5,}|[0-9a-f]{8}|[0-9a-f]{5})$")
+"""The end of a trial's name, where a look from outside does not know its id."""
+
+
+def name_of_kind(holder: Holder) -> str:
+    """The name of the actor, task or trainable. Tune names a trial after its trainable and its id."""
+    if holder.kind != "trial":
+        return holder.group
+    trainable = holder.name.rpartition(f"_{holder.id}")[0]
+    ending = None if trainable else _TRIAL_ID.search(holder.name)
+    return holder.name[: ending.start()] if ending else trainable
 
 
 class HolderNames:

@@ -96,6 +96,20 @@ def merged(spans: Iterable[Timed]) -> list[Span]:
     return joined
 
 
+def without(spans: Iterable[Span], holes: Sequence[Span]) -> list[Span]:
+    """Returns what is left of some spans outside the holes. Each of the two is in order, and without overlap."""
+    left = []
+    for start, end in spans:
+        position = bisect_right(holes, start, key=_END)
+        while position < len(holes) and holes[position].start < end:
+            if start < holes[position].start:
+                left.append(Span(start, holes[position].start))
+            start, position = holes[position].end, position + 1
+        if start < end:
+            left.append(Span(start, end))
+    return left
+
+
 def peak(loads: Iterable[tuple[float, float, int]]) -> int:
     """Returns the highest sum at one moment of loads given as (start, end, weight). A load is gone at its end."""
     changes = sorted(change for start, end, weight in loads for change in ((start, weight), (end, -weight)))

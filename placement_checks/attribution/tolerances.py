@@ -20,6 +20,9 @@ SIGHT_DELAY = 1.0
 SIGHT_SKEW = 2.0
 """How far the sampler's sight of a context and its own process's may differ. Either may be `SIGHT_DELAY` late."""
 
+SHORTEST_LULL = 2.0
+"""A shorter pause in a process's kernels may count as busy. It exceeds the three readings that it takes to see one."""
+
 # How far one process's word may trail another's.
 
 CLOCK_ERROR = 0.1

@@ -32,6 +32,9 @@ class Argument(enum.Enum):
     SWITCH = "true"
     COUNT = "N"
     SIZE = "SIZE"
+    DURATION = "DURATION"
+    SHARE = "SHARE"
+    """A share such as `50%`, which evidence has as a fraction."""
     DEVICE_BY_NAME = "{NAME: {model or uuid or index: ...}}"
     ACTORS = "[NAME, ...]"
     """Names that stand for two actors or more."""
@@ -44,6 +47,10 @@ class Argument(enum.Enum):
         match self:
             case Argument.COUNT | Argument.SIZE:
                 return type(value) is int and value >= 0
+            case Argument.DURATION:
+                return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
+            case Argument.SHARE:
+                return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value <= 1
             case Argument.DEVICE_BY_NAME:
                 return isinstance(value, Mapping) and all(isinstance(device, Mapping) for device in value.values())
             case Argument.ACTORS | Argument.NAMES:
@@ -75,6 +82,8 @@ class CheckTraits:
     """Its failure says that something never happened, which a run that broke off cannot show."""
     needs_whole_attempt: bool = False
     """Its failure rests on everything that a holder's workers did since its attempt began."""
+    needs_history: bool = False
+    """It rests on all that happened since any reservation began, and not only on what is recent."""
     harm: Harm | None = None
     """What its failure can do to other work. `faults` ties an error, such as a lack of memory, to it by that."""
     sketch: Sketch | None = None

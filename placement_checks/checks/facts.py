@@ -1,9 +1,8 @@
 """Small questions about a run that several checks and explanations ask."""
 
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Relation, Work
@@ -18,12 +17,11 @@ def once_per_run(compute: Callable[[Attribution], _Value]) -> Callable[[Attribut
 
     A live run is judged every second or so, and a plain cache would keep all that evidence alive.
     """
-    values = weakref.WeakKeyDictionary[Attribution, _Value]()
 
     def cached(attribution: Attribution) -> _Value:
-        if attribution not in values:
-            values[attribution] = compute(attribution)
-        return values[attribution]
+        if compute not in attribution.cache:
+            attribution.cache[compute] = compute(attribution)
+        return cast(_Value, attribution.cache[compute])
 
     return cached
 

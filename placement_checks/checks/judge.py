@@ -11,7 +11,7 @@ from itertools import chain, islice
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation
-from placement_checks.checks import catalogue, custom, details, faults, manual, ongoing, waivers, wording
+from placement_checks.checks import account, catalogue, custom, details, faults, manual, ongoing, waivers, wording
 from placement_checks.checks.catalogue import Argument, Check
 from placement_checks.checks.explain.fractions import advise
 from placement_checks.checks.explain.waiting import waiting
@@ -45,8 +45,12 @@ class _Asides:
 
 
 @collector_paused()
-def judge(evidence: Evidence) -> Result:
-    """Judges the evidence of a run, and returns its verdict with that of each check."""
+def judge(evidence: Evidence, *, in_full: bool = True) -> Result:
+    """Judges the evidence of a run, and returns its verdict with that of each check.
+
+    Without `in_full`, the result lacks what only a report needs: the placements, the account and the advice. That is
+    for those who judge again and again while a job runs.
+    """
     attribution = Attribution(evidence)
     expect, outcome = evidence.scenario.expect, evidence.outcome
     defaults = [name for name, check in catalogue.checks().items() if check.by_default]
@@ -68,13 +72,16 @@ def judge(evidence: Evidence) -> Result:
         checks=tuple(checks),
         faults=faults.of_failed_checks(checks),
         notes=(*asides.notes, *notes(attribution)),
-        placements=placements(attribution),
-        advice=advise(attribution),
+        placements=placements(attribution) if in_full else (),
+        advice=advise(attribution) if in_full else (),
+        gpu_time=account.gpu_time(attribution) if in_full else (),
+        account=account.summary(attribution) if in_full else None,
         waiting=waiting(attribution),
         exit_status=status,
     )
     if evidence.scenario.reproduces:
-        return _against_known_failures(attribution, result, chain(*asides.omitted))
+        result = _against_known_failures(attribution, result, chain(*asides.omitted))
+    attribution.cache.clear()  # some of it refers back to the attribution, and would wait for the garbage collector
     return result
 
 

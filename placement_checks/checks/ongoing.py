@@ -12,6 +12,7 @@ from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import HolderAttempt
 from placement_checks.attribution.tolerances import JOURNAL_DELAY
 from placement_checks.checks.explain.causes import CAUSES
+from placement_checks.checks.facts import once_per_run
 from placement_checks.checks.findings import Findings, Judgement
 from placement_checks.checks.result import Finding
 from placement_checks.evidence.model import Holder
@@ -20,6 +21,16 @@ from placement_checks.evidence.model import Holder
 def is_ongoing(attribution: Attribution) -> bool:
     """Whether more evidence may yet come. A look from outside sees only some moments, but has all there is of those."""
     return attribution.evidence.outcome.kind == "ongoing" and attribution.shows("whole_run")
+
+
+def may_go_on(attribution: Attribution) -> bool:
+    """Whether observation has yet to end, from inside or from outside."""
+    return is_ongoing(attribution) or _has_more_looks(attribution)
+
+
+@once_per_run
+def _has_more_looks(attribution: Attribution) -> bool:
+    return any(gap.kind == "to_come" for gap in attribution.gaps)
 
 
 def status(attribution: Attribution) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from placement_checks.accounting.model import GpuTime, Times
 from placement_checks.attribution.model import Piece, Work
 from placement_checks.evidence.model import Act, Holder, Subject
 
@@ -239,6 +240,40 @@ class Waiting:
     """The cause that `scheduled` gives if the request never starts."""
 
 
+class Subtotal(NamedTuple):
+    """The GPU time of several owners together: of one kind, with one value of a hyperparameter, or in one job."""
+
+    name: str
+    owners: int
+    times: Times
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Account:
+    """The account of a whole run's GPU time, from its first reservation to the end of its last."""
+
+    times: Times
+    seconds: float
+    """How long that was."""
+    by_kind: tuple[Subtotal, ...]
+    by_config: tuple[Subtotal, ...]
+    by_job: tuple[Subtotal, ...]
+    """These three have the largest waste first, and leave out the rest of a long list."""
+    unreserved: float
+    """The GPU-seconds that were not reserved."""
+    limited_by: str | None
+    """The resource that waiting work lacked for most of those; None if mostly no work waited."""
+    limited: float
+    """How many of them that was."""
+    waited_beside_idle: float
+    """For how many seconds a request for GPUs waited while some card was known not to be busy."""
+    knows_queue: bool
+    """False for evidence of formats 1 and 2, which does not say when work waited."""
+    is_among_other_jobs: bool
+    """Whether other jobs may have reserved what this one did not. The account is then about the cards that it had."""
+    simulated: bool
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     """A run's verdict, with everything that a report says about the run."""
@@ -254,6 +289,8 @@ class Result:
     placements: tuple[Row, ...] = ()
     advice: tuple[Advice, ...] = ()
     waiting: tuple[Waiting, ...] = ()
+    gpu_time: tuple[GpuTime, ...] = ()
+    account: Account | None = None
     reproduced: bool | None = None
     """Whether the run showed the declared fault and no other. None unless the scenario has `reproduces`."""
     exit_status: int

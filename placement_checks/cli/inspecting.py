@@ -76,6 +76,7 @@ def _live_table(on_stderr: bool) -> Iterator[Callable[["Series"], None]]:
 
     from placement_checks.checks.judge import judge
     from placement_checks.evidence.redaction import Redactor
+    from placement_checks.inspection.store import marked_unfinished
     from placement_checks.report import books, cards
     from placement_checks.report.text import wrap
 
@@ -95,7 +96,7 @@ def _live_table(on_stderr: bool) -> Iterator[Callable[["Series"], None]]:
             evidence = series.evidence
             width = console.width if is_terminal else 200
             lines = []
-            result = judge(evidence)
+            result = judge(marked_unfinished(evidence), in_full=False)
             for check in result.failed:
                 lines += wrap(f"FAIL {check.name}: {check.message}", width)
             lines += cards.lines(series.cards(evidence), width)

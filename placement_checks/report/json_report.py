@@ -9,6 +9,7 @@ from typing import Any
 
 from placement_checks.checks.explain.waiting import sentences
 from placement_checks.checks.result import Advice, CheckResult, Fault, Finding, Result, Row, Sign, Waiting
+from placement_checks.report import account
 
 
 def as_json(result: Result, evidence_path: Path | None) -> dict[str, Any]:
@@ -26,6 +27,8 @@ def as_json(result: Result, evidence_path: Path | None) -> dict[str, Any]:
         "notes": list(result.notes),
         "advice": [_advice(advice) for advice in result.advice],
         "waiting": [of_wait(wait) for wait in result.waiting],
+        "account": account.as_json(result.account),
+        "gpu_time": [account.entry_as_json(entry) for entry in result.gpu_time],
         "placements": [_row(row) for row in result.placements],
     }
 

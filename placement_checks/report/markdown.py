@@ -18,7 +18,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$@]|:(?=\S)|(?<=www)\.")
 _MOST_ROWS, _MOST_REPORTS, _LONGEST_CELL = 500, 50, 400
 """The most scenarios in the table, the most reports below it, and the most characters in a cell."""
 _MOST_ADVISED, _LONGEST_ADVICE = 100, 2000
-"""The most scenarios whose advice is shown, and the most characters of each one's."""
+"""The most scenarios whose account or advice is shown, and the most characters of each one's."""
 
 
 def render(entries: Sequence[SuiteEntry], conclusion: Conclusion) -> str:
@@ -33,6 +33,10 @@ def render(entries: Sequence[SuiteEntry], conclusion: Conclusion) -> str:
         blocks += [tally(entries), "\n".join(rows)]
     if len(entries) > _MOST_ROWS:
         blocks.append(f"and {len(entries) - _MOST_ROWS:,} more")
+    accounted = [entry for entry in entries if entry.account][:_MOST_ADVISED]
+    if accounted:
+        items = (f"- {_escaped(entry.name)}: {_escaped(entry.account, _LONGEST_ADVICE)}" for entry in accounted)
+        blocks += ["### GPU time", "\n".join(items)]
     advised = [entry for entry in entries if entry.advice][:_MOST_ADVISED]
     if advised:
         items = (f"- {_escaped(entry.name)}: {_escaped(entry.advice, _LONGEST_ADVICE)}" for entry in advised)

@@ -7,7 +7,7 @@ check failed. The command and the pytest plugin call this module.
 from typing import Any
 
 from placement_checks.checks.explain.fractions import sentences
-from placement_checks.report import json_report, terminal
+from placement_checks.report import account, json_report, terminal
 from placement_checks.report.text import FILE_WIDTH, plain, printable, wrap
 from placement_checks.standing import Standing
 from placement_checks.standing.suite import SuiteEntry
@@ -43,6 +43,7 @@ def as_entry(standing: Standing, rerun: str | None = None) -> SuiteEntry:
         gpus=run.result.gpus if run else None,
         evidence=printable(run.evidence.absolute()) if run else None,
         advice=plain(" ".join(sentences(run.result.advice[:_MOST_ADVICE]))) if run else "",
+        account=plain(" ".join(account.sentences(run.result.account))) if run else "",
         text=as_text(standing, rerun=rerun),
     )
 
@@ -54,6 +55,7 @@ def as_json(standing: Standing) -> dict[str, Any]:
     else:
         report = {"scenario": standing.path, "name": standing.name, "gpus": None, "evidence": None}
         report |= {"checks": [], "faults": [], "notes": [], "advice": [], "waiting": [], "placements": []}
+        report |= {"account": None, "gpu_time": []}
     if standing.stopped_by:
         report |= {"verdict": standing.word, "message": str(standing.stopped_by), "reproduced": None}
     runs = [

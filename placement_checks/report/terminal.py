@@ -1,8 +1,8 @@
 """Writes the result of one run as text that fits a screen. The command, pytest and report.txt all show this text.
 
-From the top it has the verdict, then each fault, a table of the processes concerned, long waits, notes, and advice on
-fractions. A fault begins with its root cause, and goes on to the findings, the blamed lines, what followed from it, and
-the remedy.
+From the top it has the verdict, then each fault, a table of the processes concerned, long waits, the account of GPU
+time, notes, and advice. A fault begins with its root cause, and goes on to the findings, the blamed lines, what
+followed from it, and the remedy.
 
 The report is built in less and less detail until it fits; the JSON and the page have all that is left out. Only a root
 cause is never left out, even if the report then outgrows the screen.
@@ -18,6 +18,7 @@ from placement_checks.checks.explain.fractions import sentences
 from placement_checks.checks.facts import collect
 from placement_checks.checks.faults import by_explanation, consequences_of, signs_of
 from placement_checks.checks.result import Advice, CheckResult, Finding, Result, Row, Sign
+from placement_checks.report import account
 from placement_checks.report.books import waiting_lines
 from placement_checks.report.html.location import existing_page
 from placement_checks.report.table import is_cut_short, table
@@ -117,7 +118,7 @@ def _body(result: Result, width: int, detail: _Detail, placements: bool) -> list
         lines += ["", *table(rows, width, most=detail.rows, complete=not any(map(is_cut_short, checks)))]
     if signs and not result.failed:
         lines += ["", *_doubts(signs, width, detail)]
-    lines += _waits(result, signs, width, detail)
+    lines += _waits(result, signs, width, detail) + _account(result, width, detail)
     for note in result.notes[: detail.notes]:
         lines += wrap(f"Note: {note}", width, most=max(2, 200 // width))
     return lines + _more(len(result.notes) - detail.notes, "notes")
@@ -136,6 +137,14 @@ def _waits(result: Result, signs: Iterable[Sign], width: int, detail: _Detail) -
         else:
             lines += wrap(f"Earlier: {waiting.sentences(alike)}", width, most=max(3, 360 // width))
     return lines + _more(len(kinds) - most, "waits")
+
+
+def _account(result: Result, width: int, detail: _Detail) -> list[str]:
+    """The account of GPU time. Where a fault needs the room, that is its first sentence, or at last nothing."""
+    said = account.sentences(result.account)
+    if detail.effects:
+        return wrap(f"GPU time: {' '.join(said)}", width) if said else []
+    return wrap(f"GPU time: {said[0]}", width, most=1) if said and detail.notes else []
 
 
 def _fractions(advice: Sequence[Advice], most: int, width: int) -> list[str]:

@@ -32,6 +32,8 @@ class SuiteEntry:
     gpus: str | None = None
     """`real` or `simulated`, or None if it never ran."""
     evidence: str | None = None
+    account: str = ""
+    """What came of its reserved GPU time."""
     advice: str = ""
     """Which fractions of a GPU to ask for."""
     text: str = ""

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from placement_checks.attribution import Attribution, memory
+from placement_checks.attribution.holder_names import name_of_kind
 from placement_checks.attribution.model import WHOLE, HolderAttempt, Relation, Work
 from placement_checks.attribution.spans import peak, within
 from placement_checks.checks import wording
@@ -19,7 +20,7 @@ from placement_checks.checks.explain import errors, exhaustion
 from placement_checks.checks.explain.setting import TRAIN_WORKER, Circumstances
 from placement_checks.checks.facts import by_device, collect, gpus_in, once_per_run, size_of
 from placement_checks.checks.result import Advice
-from placement_checks.evidence.model import Device, DeviceId, Holder, ProcessId
+from placement_checks.evidence.model import Device, DeviceId, ProcessId
 from placement_checks.units import format_size
 
 MARGIN = 0.2
@@ -61,7 +62,7 @@ def advise(attribution: Attribution) -> tuple[Advice, ...]:
     for attempt in attribution.attempts:
         if attempt.pieces:
             holder = attempt.holder
-            roles = kinds[holder.kind, _name_of_kind(holder), gpus_in(holder.bundles)]
+            roles = kinds[holder.kind, name_of_kind(holder), gpus_in(holder.bundles)]
             for role, measured in _measure(attribution, attempt):
                 roles[role].append(measured)
     advice = []
@@ -80,11 +81,6 @@ def sentences(all_advice: Sequence[Advice]) -> list[str]:
     texts = [[advice.message, *(caveat for caveat in advice.caveats if caveat not in common)] for advice in all_advice]
     texts[-1] += common
     return list(map(" ".join, texts))
-
-
-def _name_of_kind(holder: Holder) -> str:
-    """The name of the actor, task or trainable. Tune names a trial after its trainable and its id."""
-    return holder.name.rpartition(f"_{holder.id}")[0] if holder.kind == "trial" else holder.group
 
 
 def _measure(attribution: Attribution, attempt: HolderAttempt) -> Iterator[tuple[str, _Measured]]:

@@ -1,7 +1,7 @@
 """Judges a run as it goes on, and gives each finding once, as soon as it is certain. `alarms.py` drives it.
 
-It uses the same assembly and checks as the verdict at the end, but on a window of the journal (`window.py`). The
-verdict itself is always made from the whole journal.
+It uses the same assembly and checks as the verdict at the end, but on a window of the journal (`window.py`). The few
+checks that need more are left to `recount.py`. The verdict itself is always made from the whole journal.
 """
 
 import dataclasses
@@ -22,6 +22,7 @@ from placement_checks.observe.journal import journal
 from placement_checks.observe.journal.events import Finished, JournalEvent, Misfit, SamplerStarted, SamplerStopped, Stop
 from placement_checks.run.job import Job
 from placement_checks.run.live import vouching
+from placement_checks.run.live.recount import Recount, without_such_checks
 from placement_checks.run.live.window import Window
 from placement_checks.run.outcomes import ENDED_EARLY
 
@@ -52,7 +53,10 @@ class Follower:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._heading = dataclasses.replace(job.heading, outcome=Outcome(kind="ongoing"))
+        self._heading = without_such_checks(dataclasses.replace(job.heading, outcome=Outcome(kind="ongoing")))
+        self._recount = Recount(job)
+        self._recounted: set[tuple[str, object]] = set()
+        """The `_subjects` of the alarms that the recount has raised."""
         self._journal = journal.Journal(job.folder)
         self.window = Window()
         self._samplers: dict[str | None, SamplerStarted] = {}
@@ -94,7 +98,7 @@ class Follower:
         spent = time.thread_time() - began
         rest = min(max(_SOONEST, spent * _REST_PER_SECOND_OF_WORK), _LATEST)
         self._due_at = now + max(rest, spent * _LEAST_REST_PER_SECOND_OF_WORK)
-        return alarms
+        return alarms if self._is_over else [*alarms, *self._alarms_of_recount()]
 
     def waits(self) -> list[str]:
         """A message for each wait that the steps since the last call have found, and that is news."""
@@ -137,7 +141,7 @@ class Follower:
         present = {*holders, *(process.pid for process in evidence.processes), None}
         self._reported = {(check, subject) for check, subject in self._reported if subject in present}
         alarms, reported = [], set(self._reported)
-        result = judge(evidence)
+        result = judge(evidence, in_full=False)
         self._untold += self._teller.untold(result.waiting)
         for check in result.failed:
             for finding in check.findings:
@@ -146,6 +150,14 @@ class Follower:
                     reported |= _subjects(alarm)
                     alarms.append(alarm)
         return alarms
+
+    def _alarms_of_recount(self) -> Iterator[Alarm]:
+        for check, finding in self._recount.failures(self._samplers.values()):
+            alarm = Alarm(check, finding)
+            if not _subjects(alarm) <= self._recounted:
+                self._recounted |= _subjects(alarm)
+                self.failed.add(check)
+                yield alarm
 
     def _with_lasting_names(self, holders: tuple[Holder, ...]) -> Iterator[Holder]:
         """The holders, each under the name that it had at earlier steps.

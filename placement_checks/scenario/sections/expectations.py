@@ -30,7 +30,17 @@ from placement_checks.scenario.sections.devices import DeviceSelector
 from placement_checks.scenario.sections.lenders import LendersByName
 from placement_checks.scenario.sections.waivers import SwitchOrWaiver, as_names
 from placement_checks.scenario.values.data import Data
-from placement_checks.scenario.values.scalars import Boolean, Count, Name, Size, boolean_or_none, read_name, read_number
+from placement_checks.scenario.values.scalars import (
+    Boolean,
+    Count,
+    Duration,
+    Name,
+    Share,
+    Size,
+    boolean_or_none,
+    read_name,
+    read_number,
+)
 from placement_checks.scenario.values.section import Section, Surroundings, surroundings
 
 DEFAULT_CHECKS = tuple(name for name, check in checks().items() if check.by_default)
@@ -96,6 +106,8 @@ _TYPE_OF_ARGUMENT: dict[Argument, Any] = {
     Argument.SWITCH: Boolean,
     Argument.COUNT: _or_off(Count),
     Argument.SIZE: _or_off(Size),
+    Argument.DURATION: _or_off(Duration),
+    Argument.SHARE: _or_off(Share),
     Argument.DEVICE_BY_NAME: _or_off(dict[_Holder, DeviceSelector], _names_something),
     Argument.ACTORS: _or_off(_Holders, _names_two_actors),
     Argument.NAMES: _or_off(_Holders, _names_two_actors),
@@ -132,7 +144,7 @@ class Expectations(_BuiltInChecks):
         return {**super().written(), **self.custom}
 
     def as_dict(self) -> dict[str, Any]:
-        """Returns the checks that were written, with their arguments as JSON holds them. Sizes are in bytes."""
+        """Returns the checks that were written, with their arguments as JSON holds them, in bytes and seconds."""
         return {name: _plain_argument(argument) for name, argument in self.written().items()}
 
     @property

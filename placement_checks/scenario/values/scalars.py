@@ -87,6 +87,10 @@ def read_duration(value: object) -> float:
     return seconds
 
 
+def read_share(value: object) -> float:
+    return units.parse_percentage(_scalar(value, "a share such as 50%"))
+
+
 def whole_number(least: int, most: int = 10**9) -> Callable[[object], int]:
     """Returns a reader of whole numbers from `least` to `most`."""
 
@@ -133,4 +137,5 @@ Amount = Annotated[float, BeforeValidator(read_amount), _number_or_text("1/8")]
 Size = Annotated[int, BeforeValidator(read_size), _number_or_text("700MiB", "16GiB")]
 Memory = Annotated[int, BeforeValidator(read_memory), _number_or_text("2GiB")]
 Duration = Annotated[float, BeforeValidator(read_duration), _number_or_text("90s", "4m")]
+Share = Annotated[float, BeforeValidator(read_share), _number_or_text("50%")]
 Mode = Annotated[str, BeforeValidator(read_mode), WithJsonSchema({"enum": ["min", "max"]})]

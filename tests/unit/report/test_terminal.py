@@ -24,6 +24,8 @@ FAIL example (simulated GPUs)
   trial  role       PID  reserved  assigned  mask  NVML device  memory
   a      trainable  100  1         0         0     0            500 MiB
   b      trainable  101  1         1         0     0            500 MiB
+  GPU time: 16 s reserved (simulated): 56% starting, 38% unknown, 6% idle. Most wasted: 10 s by
+    trials.
   Fraction: 1/27 GPU would hold each trial: a peak of 500 MiB, context included, plus 20%, on a card
     of 16.0 GiB. 54 trials would then run at once, if CPUs allow. Simulated peaks are too low, as
     they lack torch's cache and workspaces: measure on a real GPU.
@@ -55,7 +57,8 @@ def test_a_pass_is_short_unless_placements_are_wanted():
     head, *rest = render(result, width=100).splitlines()
     assert head == "PASS example (simulated GPUs)"
     assert rest[0].startswith("  9 checks passed: ")
-    assert len(rest) <= 5
+    assert len(rest) <= 7
+    assert rest[2].startswith("  GPU time: 16 s reserved")
     assert rest[-3].startswith("  Fraction: ")
     assert all(check.name in " ".join(rest) for check in result.checks if check.verdict == "pass")
     assert re.search(r"b +trainable +101 +1 +1 +1 +1 +500 MiB", render(result, width=100, placements=True))

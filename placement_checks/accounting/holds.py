@@ -1,0 +1,81 @@
+"""Works out who had reserved which card and when, as `Hold`s. It is the first step of the account.
+
+A worker holds its cards from its start until Ray counts them as free. A placement group holds its GPUs for longer than
+its workers do, and whatever they leave of it is an empty hold. So each reserved moment is in just one hold.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from placement_checks.accounting.model import Hold
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import WHOLE, Work
+from placement_checks.evidence.model import Assignment, Holder
+from placement_checks.evidence.usage import PlacedGroup
+
+
+def holds_of(attribution: Attribution) -> list[Hold]:
+    """Returns the holds of all workers, and then the empty ones."""
+    groups = {group.id: group for group in attribution.evidence.placed_groups}
+    holds: list[Hold] = []
+    in_group: dict[str | None, list[Hold]] = {}
+    trial_in: dict[str | None, Holder] = {}
+    for parts in attribution.work_of.values():
+        assignment, holder = parts[0].assignment, parts[0].holder
+        if holder and holder.kind == "trial":
+            trial_in.setdefault(assignment.group, holder)
+        if assignment.reserved > 0 and assignment.kind != "subprocess":
+            own = _of_worker(attribution, assignment, parts, groups.get(assignment.group or ""))
+            holds += own
+            in_group.setdefault(assignment.group, []).extend(own)
+    users_own = {group.id for group in attribution.evidence.groups}
+    for group in groups.values():
+        trial = None if group.id in users_own else trial_in.get(group.id)
+        holds += _empty(group, in_group.get(group.id, ()), trial)
+    return holds
+
+
+def _of_worker(
+    attribution: Attribution, assignment: Assignment, parts: list[Work], group: PlacedGroup | None
+) -> list[Hold]:
+    """A worker's holds. One that serves several trials in turn is each one's until the next begins."""
+    before, after = assignment.margins
+    start, last = assignment.start - before, attribution.held_until(assignment) + after
+    cards, share = assignment.assigned, min(assignment.reserved, 1)
+    unnamed = round(assignment.reserved - share * len(cards), 4)
+    holds = []
+    for position, work in enumerate(parts, start=1):
+        end = min(parts[position].start, last) if position < len(parts) else last
+        if start < end:
+            if unnamed < 0:  # its ids name more cards than it has reserved, so any of them may be the one
+                holds.append(Hold(start, end, assignment.reserved, None, work.holder, work, group))
+            else:
+                holds += [Hold(start, end, share, card, work.holder, work, group) for card in cards]
+            if unnamed > 0:
+                holds.append(Hold(start, end, unnamed, None, work.holder, work, group))
+            start = end
+    return holds
+
+
+def _empty(group: PlacedGroup, workers: Sequence[Hold], trial: Holder | None) -> Iterator[Hold]:
+    """The holds for what its workers leave of a group. A trial's group counts for the last trial to begin in it."""
+    if len(workers) == 1 and workers[0].share == group.gpus:  # a short cut for nearly every trial of a large sweep
+        if group.start < workers[0].start:
+            yield Hold(group.start, min(workers[0].start, group.end), group.gpus, None, trial, None, group)
+        if workers[0].end < group.end:
+            yield Hold(max(workers[0].end, group.start), group.end, group.gpus, None, trial, None, group)
+        return
+    # Ray's units are whole numbers, so that nothing is left over by rounding.
+    changes: list[tuple[float, int, Holder | None]] = [(group.start, 0, None), (group.end, 0, None)]
+    for hold in workers:
+        units = round(hold.share * WHOLE)
+        changes += (hold.start, units, hold.holder), (hold.end, -units, None)
+    changes.sort(key=lambda change: change[0])
+    left = round(group.gpus * WHOLE)
+    for (at, units, arrival), (until, _, _) in pairwise(changes):
+        left -= units
+        if trial and arrival and arrival.kind == "trial":
+            trial = arrival
+        start, end = max(at, group.start), min(until, group.end)
+        if start < end and left > 0:
+            yield Hold(start, end, left / WHOLE, None, trial, None, group)

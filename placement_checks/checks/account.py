@@ -1,0 +1,82 @@
+"""Draws up the account of a run's GPU time, and sums it up for the reports. No verdict rests on the summary."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from placement_checks.accounting import Accounts
+from placement_checks.accounting.model import GpuTime, total
+from placement_checks.accounting.slack import slack_of
+from placement_checks.attribution import Attribution
+from placement_checks.checks import lending
+from placement_checks.checks.facts import collect, once_per_run
+from placement_checks.checks.result import Account, Subtotal
+
+_MOST_SUBTOTALS = 10
+"""How many kinds, configs and jobs the summary lists. They are those with the most waste."""
+
+
+@once_per_run
+def accounts_of(attribution: Attribution) -> Accounts:
+    """The run's `Accounts`. What a declared borrower does on a lender's card counts as that lender's use."""
+    loans = lending.loans(attribution)
+    borrowed = [
+        (tenure.work, piece)
+        for loan in loans.allowed + loans.undecided
+        for tenure in loan.tenures
+        for piece in loan.stay.pieces
+    ]
+    return Accounts(attribution, borrowed)
+
+
+@once_per_run
+def gpu_time(attribution: Attribution) -> tuple[GpuTime, ...]:
+    """The account of each holder and placement group, the largest waste first."""
+    entries = accounts_of(attribution).by_owner()
+    entries.sort(key=lambda entry: -entry.times.wasted)
+    return tuple(entries)
+
+
+def summary(attribution: Attribution) -> Account | None:
+    """The account of the whole run, or None if it reserved no GPU time."""
+    entries = gpu_time(attribution)
+    if not entries:
+        return None
+    accounts = accounts_of(attribution)
+    by_kind = _subtotals(entries, lambda entry: entry.alike)
+    slack = slack_of(accounts)
+    return Account(
+        times=total(subtotal.times for subtotal in by_kind),
+        seconds=accounts.loads[-1].end - accounts.loads[0].start,
+        by_kind=by_kind[:_MOST_SUBTOTALS],
+        by_config=_by_config(entries),
+        by_job=_subtotals(entries, lambda entry: entry.job or "")[:_MOST_SUBTOTALS],
+        unreserved=slack.unreserved,
+        limited_by=slack.limit,
+        limited=slack.limited,
+        knows_queue=attribution.evidence.first_format >= 3,
+        waited_beside_idle=slack.waited,
+        is_among_other_jobs=not accounts.sees_all_jobs,
+        simulated=attribution.evidence.gpus == "simulated",
+    )
+
+
+def _subtotals(entries: Iterable[GpuTime], name_of: Callable[[GpuTime], str]) -> tuple[Subtotal, ...]:
+    alike = collect((name_of(entry), entry.times) for entry in entries)
+    subtotals = (Subtotal(name, len(times), total(times)) for name, times in alike.items())
+    return tuple(sorted(subtotals, key=lambda subtotal: -subtotal.times.wasted))
+
+
+def _by_config(entries: Sequence[GpuTime]) -> tuple[Subtotal, ...]:
+    """The values of hyperparameters, as `name=value`, whose trials wasted the most. One that all share says nothing."""
+    trials = [(entry.config, entry.times) for entry in entries if entry.config]
+    counts = Counter(value for config, _ in trials for value in config)
+    wasted = dict.fromkeys((value for value, count in counts.items() if count < len(trials)), 0.0)
+    for config, times in trials:
+        waste = times.wasted
+        for value in config:
+            if value in wasted:
+                wasted[value] += waste
+    worst = sorted(wasted, key=lambda value: -wasted[value])[:_MOST_SUBTOTALS]
+    return tuple(
+        Subtotal(value, counts[value], total(times for config, times in trials if value in config)) for value in worst
+    )

@@ -13,10 +13,10 @@ and the metrics all read one `Accounts`, so they cannot disagree.
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from placement_checks.accounting.activity import Activity
-from placement_checks.accounting.crowding import Crowding, Load
+from placement_checks.accounting.crowding import Crowding
 from placement_checks.accounting.holds import holds_of
 from placement_checks.accounting.model import PARTS, GpuTime, Hold, Stretch, Times
 from placement_checks.attribution import Attribution
@@ -49,13 +49,7 @@ class Accounts:
     @cached_property
     def cards(self) -> list[DeviceId]:
         """The cards that the account is about: all that Ray offers or, among other jobs, those that this one had."""
-        held = dict.fromkeys(hold.device for hold in self.holds if hold.device)
-        return list(dict.fromkeys(self._offered) | held if self.sees_all_jobs else held)
-
-    @property
-    def loads(self) -> list[Load]:
-        """How many GPUs were reserved over time, from the first hold's start to the last one's end."""
-        return self._crowding.loads
+        return list(dict.fromkeys(self._offered) | self._held if self.sees_all_jobs else self._held)
 
     def stretches(self, hold: Hold) -> list[Stretch]:
         """Returns what came of each moment of a hold, in order. The stretches cover it exactly."""
@@ -73,23 +67,33 @@ class Accounts:
         sums: dict[str, tuple[Hold, list[float]]] = {}
         for hold in self.holds:
             if hold.start < until and hold.end > since:
-                owner = owner_of(hold)
-                if owner not in sums:
-                    sums[owner] = hold, [0.0] * (_LOAD + 1)
-                self._add(hold, sums[owner][1], since, until)
-        return [_gpu_time(first, Times(*parts)) for first, parts in sums.values()]
+                owner = hold.holder.id if hold.holder else owner_of(hold)
+                own = sums.get(owner)
+                if own is None:
+                    own = sums[owner] = hold, [0.0] * (_LOAD + 1)
+                self._add(hold, own[1], since, until)
+        return [_gpu_time(first, Times._make(parts)) for first, parts in sums.values()]
 
     def _add(self, hold: Hold, sums: list[float], since: float, until: float) -> None:
-        cuts = self._crowding.cuts.get(hold.device)
-        for start, end, part, level in self.activity.stretches(hold):
-            start, end = start if start > since else since, end if end < until else until
-            if start < end:
-                seconds = end - start
-                for cut in cuts.touching(start, end) if cuts else ():
-                    seconds -= (min(end, cut.end) - max(start, cut.start)) * (1 - cut.factor)
-                seconds = seconds * hold.share if seconds > 0 else 0
-                sums[_POSITION[part]] += seconds
-                sums[_LOAD] += seconds * level
+        cuts, share = self.crowding.cuts.get(hold.device), hold.share
+        stretches = self.activity.stretches(hold)
+        if hold.start < since or until < hold.end:
+            clipped = ((max(start, since), min(end, until), part, level) for start, end, part, level in stretches)
+            stretches = [stretch for stretch in clipped if stretch[0] < stretch[1]]
+        for start, end, part, level in stretches:
+            seconds = end - start
+            if cuts:
+                cut_off = (
+                    (min(end, cut.end) - max(start, cut.start)) * (1 - cut.factor) for cut in cuts.touching(start, end)
+                )
+                seconds = max(seconds - sum(cut_off), 0)
+            sums[_POSITION[part]] += seconds * share
+            if level:
+                sums[_LOAD] += seconds * share * level
+
+    @cached_property
+    def _held(self) -> dict[DeviceId, None]:
+        return {hold.device: None for hold in self.holds if hold.device}
 
     @cached_property
     def _offered(self) -> list[DeviceId]:
@@ -99,10 +103,11 @@ class Accounts:
         return behind_slots or [device.id for device in evidence.devices if device.offered]
 
     @cached_property
-    def _crowding(self) -> Crowding:
+    def crowding(self) -> Crowding:
+        """How many GPUs were reserved over time. It needs at least one hold."""
         # A card that is not known to be there is no reason to count less.
         there = {device.id for device in self.attribution.evidence.devices if device.offered}
-        return Crowding(self.holds, len(there.union(hold.device for hold in self.holds if hold.device)))
+        return Crowding(self.holds, len(there | self._held.keys()))
 
 
 def owner_of(hold: Hold) -> str:
@@ -127,6 +132,9 @@ def _gpu_time(hold: Hold, times: Times) -> GpuTime:
     if holder is None:
         kind, alike = (assignment.kind, assignment.role) if assignment else ("group", "placement groups")
         return GpuTime(name_of(hold), kind, job, times, alike)
-    name = name_of_kind(holder)
-    alike = f"trials of {name}" if holder.kind == "trial" and name else f"{holder.kind}s {name}".rstrip()
-    return GpuTime(holder.name, holder.kind, job, times, alike, holder.config)
+    return GpuTime(holder.name, holder.kind, job, times, _alike(holder.kind, name_of_kind(holder)), holder.config)
+
+
+@lru_cache(maxsize=256)
+def _alike(kind: str, name: str) -> str:
+    return f"trials of {name}" if kind == "trial" and name else f"{kind}s {name}".rstrip()

@@ -10,7 +10,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from placement_checks.accounting.model import Hold, Part, Stretch
@@ -23,7 +23,7 @@ from placement_checks.evidence.usage import TICK, UNKNOWN, Trace
 Run = tuple[float, float, int]
 """A span with one level, as (start, end, level)."""
 _Place = tuple[ProcessId | None, DeviceId]
-_START, _END = itemgetter(0), itemgetter(1)
+_START, _END, _TRACE_START = itemgetter(0), itemgetter(1), attrgetter("start")
 _MOST_READ = 4096
 _BLIND = 1000
 """A level that outranks all others, for a time in which NVML was not read."""
@@ -71,16 +71,21 @@ class Activity:
         """The traces that were lately read. A worker may have thousands of holds, each of which needs its trace."""
         self._occupants: dict[DeviceId, Timeline[_Occupant]] = {}
         self._strangers = self._strangers_by_card()
+        self._is_plain = self._sees_all and not self._gaps and not self._strangers
 
     def stretches(self, hold: Hold) -> list[Stretch]:
         """Returns the hold's stretches, in order. They cover it exactly."""
         if hold.work is None:
             if not self._gaps:
                 return [(hold.start, hold.end, "empty", 0)]
-            hiding = (gap for gap in self._gaps[None] if gap.kind in ("unrecorded", "unobserved"))
+            hiding = (gap for gap in self._gaps_on(None) if gap.kind in ("unrecorded", "unobserved"))
             return _painted(hold, [_Mark(gap.start, gap.end, UNKNOWN) for gap in hiding], math.inf, "empty")
         if hold.device is None:
             return [(hold.start, hold.end, "unknown", 0)]
+        if self._is_plain and not (self._helping and self._has_helpers(hold, hold.work)):
+            plain = self._plain_stretches(hold, (hold.work.assignment.process, hold.device))
+            if plain:
+                return plain
         presences = self._presences(hold, hold.work, hold.device)
         marks = self._doubts(hold, hold.device, presences) if self._gaps or self._strangers else []
         opened = hold.end
@@ -95,19 +100,59 @@ class Activity:
         first, last = bisect_right(runs, start, key=_END), bisect_left(runs, end, key=_START)
         return [(max(since, start), min(until, end), level) for since, until, level in runs[first:last]]
 
-    def maybe_busy(self, device: DeviceId) -> list[Span]:
-        """Returns the spans in which a card was busy, for whomever, or in which that is not known."""
-        spans = [Span(gap.start, gap.end) for gap in self._gaps[None] + self._gaps[device] if gap.kind == "nvml"]
+    def maybe_busy(self, device: DeviceId, during: list[Span]) -> list[Span]:
+        """Returns the spans in which a card was busy, for whomever, or in which that is not known.
+
+        They are right within the spans `during`, which are in order and without overlap.
+        """
+        spans = [Span(gap.start, gap.end) for gap in self._gaps_on(device) if gap.kind == "nvml"]
+        ends = [span.end for span in during]
         for context in self._contexts_by_card[device]:
-            own = self.runs(context.process, device, context.start, context.end) if context.source == "nvml" else []
-            spans += without([Span(context.start, context.end)], _idle(own))
-        whole = self._runs(None, device)
+            position = bisect_right(ends, context.start)
+            if position < len(ends) and during[position].start < context.end:
+                own = self.runs(context.process, device, context.start, context.end) if context.source == "nvml" else []
+                spans += without([Span(context.start, context.end)], _idle(own))
+        whole = [run for span in during for run in self.runs(None, device, *span)]
         return merged([*without(merged(spans), _idle(whole)), *(Span(run[0], run[1]) for run in whole if run[2])])
 
-    def metered(self, device: DeviceId) -> list[Span]:
-        """Returns the spans in which a card was read at all. There are none in older evidence."""
-        runs = (trace.runs() for trace in self._traces.get((None, device), ()))
-        return merged(Span(own[0][0], own[-1][1]) for own in runs if own)
+    def metered(self, device: DeviceId) -> Span | None:
+        """Returns the span from the first reading of a card's utilisation to the last. Older evidence has none."""
+        traces = self._traces.get((None, device))
+        if not traces:
+            return None
+        return Span(min(trace.start for trace in traces), max(traces, key=_TRACE_START).end)
+
+    def _gaps_on(self, device: DeviceId | None) -> list[Gap]:
+        """The gaps of one card, with those of all."""
+        return self._gaps.get(None, []) + (self._gaps.get(device, []) if device else [])
+
+    def _plain_stretches(self, hold: Hold, place: _Place) -> list[Stretch] | None:
+        """Returns the stretches of a hold whose one context has one trace, or None if there is more to it.
+
+        This is a short cut for nearly every trial of a large sweep.
+        """
+        contexts, traces = self._contexts.get(place, ()), self._traces.get(place, ())
+        if len(contexts) != 1 or len(traces) != 1:
+            return None
+        context, trace, reached, end = contexts[0], traces[0], hold.start, hold.end
+        opened, closed = context.start, context.end if context.end < end else end
+        is_within = reached <= opened < closed and trace.start <= opened
+        if not is_within or context.source != "nvml":
+            return None
+        stretches: list[Stretch] = [(reached, opened, "starting", 0)] if reached < opened else []
+        reached = opened
+        for _, until, level in trace.runs():
+            until = until if until < closed else closed
+            if until > reached:
+                if level == UNKNOWN:
+                    return None
+                stretches.append((reached, until, "busy" if level else "idle", level))
+                reached = until
+        if reached < closed:
+            return None
+        if closed < end:
+            stretches.append((closed, end, "idle", 0))
+        return stretches
 
     def _add_helpers(self, borrowed: Iterable[tuple[Work, Piece]]) -> None:
         """Notes the pieces of subprocesses, of a holder's work on cards that it did not reserve, and of borrowers."""
@@ -140,7 +185,7 @@ class Activity:
         if len(self._read) >= _MOST_READ:
             self._read.clear()
         runs = self._read[process, device] = []
-        for trace in sorted(self._traces.get((process, device), ()), key=lambda trace: trace.start):
+        for trace in sorted(self._traces.get((process, device), ()), key=_TRACE_START):
             reached = runs[-1][1] if runs else -math.inf  # two samplers on one machine both trace each card
             runs += [
                 (start if start > reached else reached, end, level)
@@ -148,6 +193,10 @@ class Activity:
                 if level != UNKNOWN and end > reached
             ]
         return runs
+
+    def _has_helpers(self, hold: Hold, work: Work) -> bool:
+        holder = hold.holder.id if hold.holder else ""
+        return (work.assignment.id, hold.device) in self._helping or (holder, hold.device) in self._helping
 
     def _presences(self, hold: Hold, work: Work, device: DeviceId) -> list[_Presence]:
         """All that works for the hold on its card. What had left before the hold began does not count."""
@@ -219,7 +268,7 @@ class Activity:
             for piece in self._pieces_by_card[device]
             if piece.context.process not in processes or processes[piece.context.process].origin != "mps"
         ]
-        occupants += (_Occupant(gap.start, gap.end) for gap in self._gaps[device] if gap.kind == "shared_row")
+        occupants += (_Occupant(gap.start, gap.end) for gap in self._gaps_on(device) if gap.kind == "shared_row")
         if not self._sees_all:  # nothing tells whose a nameless row is, if several have reserved the card
             on_card = (hold for hold in self._holds if hold.device == device)
             occupants += (_Occupant(hold.start, hold.end, hold.holder, hold=hold) for hold in on_card)
@@ -229,7 +278,7 @@ class Activity:
         """The spans in which the card was not read, or something there may have been the hold's work, unseen."""
         processes = {presence.process for presence in own} | {hold.work.assignment.process if hold.work else ""}
         marks = []
-        for gap in self._gaps[None] + self._gaps[device]:
+        for gap in self._gaps_on(device):
             if gap.kind == "nvml":
                 marks.append(_Mark(gap.start, gap.end, _BLIND))
             elif gap.kind == "shared_row" or (gap.process and self._may_work_for(gap.process, hold)):

@@ -2,17 +2,25 @@
 
 Holds can add up to more than there is. Ray may book one card twice, which is a fault, and two observers date one
 hand-over a little differently. For as long as that lasts, each of those holds counts for proportionally less.
+
+Sums are in Ray's whole units of a GPU, so that nothing is left over by rounding.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from operator import attrgetter, mul, sub
 from typing import NamedTuple
 
 from placement_checks.accounting.model import Hold
 from placement_checks.attribution.model import WHOLE
-from placement_checks.attribution.spans import Timeline
+from placement_checks.attribution.spans import Span, Timed, Timeline
 from placement_checks.evidence.model import DeviceId
+
+_START = attrgetter("start")
+_Changes = dict[float, int]
+"""By how many units a sum changes at each moment."""
 
 
 class Cut(NamedTuple):
@@ -23,67 +31,81 @@ class Cut(NamedTuple):
     factor: float
 
 
-class Load(NamedTuple):
-    """A span in which a fixed number of GPUs was reserved in all."""
-
-    start: float
-    end: float
-    gpus: float
-
-
 class Crowding:
-    """Where the holds of a run add up to more than a card, or to more than all its `cards`."""
+    """How many GPUs some holds have reserved over time, and where that is more than a card, or than all the `cards`.
+
+    There must be at least one hold.
+    """
 
     def __init__(self, holds: Sequence[Hold], cards: int) -> None:
         by_card: dict[DeviceId | None, list[Hold]] = defaultdict(list)
         for hold in holds:
             by_card[hold.device].append(hold)
-        elsewhere = by_card.pop(None, [])
-        cuts: dict[DeviceId | None, list[Cut]] = {}
-        on_cards: dict[float, int] = defaultdict(int)
-        for device, there in by_card.items():
-            changes = _changes(there)
-            cuts[device] = _cuts_of_card(changes, on_cards)
-        cuts[None], self.loads = _cuts_of_cluster(on_cards, _changes(elsewhere), cards)
-        """How many GPUs were reserved, from the first hold's start to the last one's end."""
-        self.cuts = {device: Timeline(found) for device, found in cuts.items() if found}
+        without_card = by_card.pop(None, [])
+        self.cuts: dict[DeviceId | None, Timeline[Cut]] = {}
         """By card, for the few that have any. Those under None are for the holds whose card is not known."""
+        changes = _changes(holds)
+        for device, there in by_card.items():
+            there.sort(key=_START)
+            if any(hold.end > following.start for hold, following in pairwise(there)):
+                self._cut(device, list(_excesses(_changes(there), WHOLE)), changes)
+        self._moments = sorted(changes)
+        self._units = list(accumulate(map(changes.__getitem__, self._moments)))
+        """The sum from each of those moments on."""
+        if max(self._units) > cards * WHOLE:
+            self._cut_those_without_card(_changes(without_card), cards * WHOLE)
+        lengths = map(sub, self._moments[1:], self._moments)
+        self._before = list(accumulate(map(mul, lengths, self._units), initial=0.0))
+        """The unit-seconds before each moment."""
+
+    @property
+    def whole(self) -> Span:
+        """From the first hold's start to the last one's end."""
+        return Span(self._moments[0], self._moments[-1])
+
+    def reserved(self, span: Timed) -> float:
+        """Returns the GPU-seconds that were reserved within a span of the whole."""
+        return (self._until(span.end) - self._until(span.start)) / WHOLE
+
+    def _until(self, at: float) -> float:
+        position = max(bisect_right(self._moments, at) - 1, 0)
+        return self._before[position] + (at - self._moments[position]) * self._units[position]
+
+    def _cut(self, device: DeviceId | None, excesses: list[tuple[float, float, int]], changes: _Changes) -> None:
+        """Notes the cuts of one card, and takes what they cut off out of the cluster's `changes`."""
+        if excesses:
+            self.cuts[device] = Timeline(Cut(start, end, WHOLE / (WHOLE + excess)) for start, end, excess in excesses)
+        for start, end, excess in excesses:
+            changes[start] -= excess
+            changes[end] += excess
+
+    def _cut_those_without_card(self, changes: _Changes, capacity: int) -> None:
+        """The holds whose card is not known get the room that the others leave."""
+        cuts, without_card = [], 0
+        for position, (start, end) in enumerate(pairwise(self._moments)):
+            without_card += changes.get(start, 0)
+            excess = min(self._units[position] - capacity, without_card)
+            if excess > 0:
+                cuts.append(Cut(start, end, 1 - excess / without_card))
+                self._units[position] -= excess
+        self.cuts[None] = Timeline(cuts)
 
 
-def _changes(holds: Sequence[Hold]) -> dict[float, int]:
-    """By how many of Ray's units the sum of the holds changes at each moment."""
-    changes: dict[float, int] = defaultdict(int)
+def _changes(holds: Iterable[Hold]) -> _Changes:
+    changes: _Changes = defaultdict(int)
+    share, units = 0.0, 0
     for hold in holds:
-        units = round(hold.share * WHOLE)
+        if hold.share != share:  # which it seldom is
+            share, units = hold.share, round(hold.share * WHOLE)
         changes[hold.start] += units
         changes[hold.end] -= units
     return changes
 
 
-def _cuts_of_card(changes: dict[float, int], on_cards: dict[float, int]) -> list[Cut]:
-    """Returns one card's cuts, and adds the changes of what counts on it to those `on_cards`."""
-    cuts, booked, counted, since = [], 0, 0, 0.0
-    for at in sorted(changes):
-        if booked > WHOLE:
-            cuts.append(Cut(since, at, WHOLE / booked))
-        booked, since = booked + changes[at], at
-        change = (booked if booked < WHOLE else WHOLE) - counted
-        on_cards[at] += change
-        counted += change
-    return cuts
-
-
-def _cuts_of_cluster(
-    on_cards: dict[float, int], elsewhere: dict[float, int], cards: int
-) -> tuple[list[Cut], list[Load]]:
-    """Returns the cuts of the holds without a card, which get the room that the others leave, and the loads."""
-    cuts, loads, known, unplaced = [], [], 0, 0
-    moments = sorted(on_cards.keys() | elsewhere.keys())
-    for at, until in pairwise(moments):
-        known, unplaced = known + on_cards.get(at, 0), unplaced + elsewhere.get(at, 0)
-        counted = unplaced
-        if unplaced and known + unplaced > cards * WHOLE:
-            counted = max(cards * WHOLE - known, 0)
-            cuts.append(Cut(at, until, counted / unplaced))
-        loads.append(Load(at, until, (known + counted) / WHOLE))
-    return cuts, loads
+def _excesses(changes: _Changes, limit: int) -> Iterator[tuple[float, float, int]]:
+    """Yields each span in which the sum is over the limit, as (start, end, by how much)."""
+    total = 0
+    for start, end in pairwise(sorted(changes)):
+        total += changes[start]
+        if total > limit:
+            yield start, end, total - limit

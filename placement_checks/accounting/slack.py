@@ -1,67 +1,86 @@
 """Works out what the cards could have done besides: how long they went unreserved, and work waited beside idle ones."""
 
-from bisect import bisect_right
+import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from placement_checks.accounting import Accounts
-from placement_checks.accounting.crowding import Load
 from placement_checks.attribution.spans import Span, Timed, merged, without
+from placement_checks.evidence.model import DeviceId
 from placement_checks.evidence.usage import Queued
 
 _TELLING_SHARE = 0.2
 """A resource is named as the limit if it accounts for this share of the unreserved time."""
 _HAND_OVER = 1.5
 """And for more GPU-seconds than this, since Ray's queues are read only about once a second."""
+_MOST_CONTEXTS = 10_000
+"""With more contexts than this, the time beside idle cards is estimated from a part of the run."""
+_SAMPLES = 7
+"""That part is in so many spans, which are spread evenly."""
 
 
 class Slack(NamedTuple):
     """What was left over, from the first reservation to the end of the last."""
 
-    unreserved: float = 0
+    unreserved: float
     """The GPU-seconds that nobody had reserved."""
-    limit: str | None = None
+    limit: str | None
     """The resource that waiting work lacked for most of those. It is `GPU` if what was left was too little."""
-    limited: float = 0
+    limited: float
     """How many of them that was."""
-    waited: float = 0
+    waited: float
     """For how many seconds a request for GPUs waited while some card was known not to be busy."""
 
 
 def slack_of(accounts: Accounts) -> Slack:
-    loads = accounts.loads
-    if not loads:
-        return Slack()
-    whole = Span(loads[0].start, loads[-1].end)
+    """The accounts must have at least one hold."""
+    whole = accounts.crowding.whole
     there = {card: _when_there(accounts, card, whole) for card in accounts.cards}
-    unreserved = _Unreserved(loads, [span for spans in there.values() for span in spans])
+    cards_by_span = Counter(there.values())
+
+    def unreserved(span: Timed) -> float:
+        offered = sum(count * _overlap(when, span) for when, count in cards_by_span.items())
+        return max(offered - accounts.crowding.reserved(span), 0)
+
     queued = _in_turn(accounts.attribution.evidence.queued, whole)
     by_limit: dict[str, float] = defaultdict(float)
     for span in queued:
         # With GPUs lacking too, more of anything else would not have helped.
         for resource in ["GPU"] if "GPU" in span.short_of else span.short_of:
-            by_limit[resource] += unreserved.within(span)
+            by_limit[resource] += unreserved(span)
     limit = max(by_limit, key=by_limit.__getitem__, default="")
-    limited = by_limit[limit]
-    is_telling = limited > max(_HAND_OVER, _TELLING_SHARE * unreserved.within(whole))
-
-    waiting = beside_no_idle_card = merged(queued)
-    for card, spans in there.items():
-        if beside_no_idle_card:
-            beside_no_idle_card = without(beside_no_idle_card, without(spans, accounts.activity.maybe_busy(card)))
-    waited = _length(waiting) - _length(beside_no_idle_card)
-    return Slack(unreserved.within(whole), limit if is_telling else None, limited if is_telling else 0, waited)
+    waited = _beside_idle_card(accounts, merged(queued), there)
+    if by_limit[limit] > max(_HAND_OVER, _TELLING_SHARE * unreserved(whole)):
+        return Slack(unreserved(whole), limit, by_limit[limit], waited)
+    return Slack(unreserved(whole), None, 0, waited)
 
 
-def _when_there(accounts: Accounts, card: str, whole: Span) -> list[Span]:
+def _beside_idle_card(accounts: Accounts, waiting: list[Span], there: dict[DeviceId, Span]) -> float:
+    """For how many of the seconds of waiting some card was known not to be busy."""
+    if not waiting:
+        return 0
+    sample = waiting
+    part = _MOST_CONTEXTS / max(len(accounts.attribution.evidence.contexts), 1)
+    if part < 1:
+        start, step = waiting[0].start, (waiting[-1].end - waiting[0].start) / _SAMPLES
+        holes = [Span(start + (number + part) * step, start + (number + 1) * step) for number in range(_SAMPLES)]
+        sample = without(waiting, holes)
+    all_busy = sample
+    for card, when in there.items():
+        elsewhen = [Span(-math.inf, when.start), Span(when.end, math.inf)]
+        busy = merged([*elsewhen, *accounts.activity.maybe_busy(card, sample)])
+        all_busy = without(all_busy, without(all_busy, busy))
+        if not all_busy:
+            break
+    return _length(waiting) * (1 - _length(all_busy) / _length(sample))
+
+
+def _when_there(accounts: Accounts, card: DeviceId, whole: Span) -> Span:
     """When the cluster had the card. An autoscaler adds and removes nodes, and a card is metered while it is there."""
-    metered = accounts.activity.metered(card)
-    if not metered:
-        return [whole]
-    start, end = max(metered[0].start, whole.start), min(metered[-1].end, whole.end)
-    return [Span(start, end)] if start < end else []
+    metered = accounts.activity.metered(card) or whole
+    start = max(metered.start, whole.start)
+    return Span(start, max(min(metered.end, whole.end), start))
 
 
 def _in_turn(queued: Sequence[Queued], whole: Span) -> list[Queued]:
@@ -75,24 +94,9 @@ def _in_turn(queued: Sequence[Queued], whole: Span) -> list[Queued]:
     return spans
 
 
-class _Unreserved:
-    """Gives the GPU-seconds that were there and not reserved within any span."""
-
-    def __init__(self, loads: Sequence[Load], cards: Sequence[Span]) -> None:
-        self._loads, self._cards = loads, Counter(cards)
-        self._starts = [load.start for load in loads]
-        self._before = list(accumulate(((end - start) * gpus for start, end, gpus in loads), initial=0.0))
-
-    def within(self, span: Timed) -> float:
-        there = sum(
-            count * max(min(end, span.end) - max(start, span.start), 0) for (start, end), count in self._cards.items()
-        )
-        return max(there - (self._reserved_until(span.end) - self._reserved_until(span.start)), 0)
-
-    def _reserved_until(self, at: float) -> float:
-        position = max(bisect_right(self._starts, at) - 1, 0)
-        return self._before[position] + (at - self._starts[position]) * self._loads[position].gpus
+def _overlap(one: Timed, other: Timed) -> float:
+    return max(min(one.end, other.end) - max(one.start, other.start), 0)
 
 
-def _length(spans: Sequence[Span]) -> float:
+def _length(spans: Iterable[Span]) -> float:
     return sum(end - start for start, end in spans)

@@ -1,7 +1,8 @@
 """Draws up the account of a run's GPU time, and sums it up for the reports. No verdict rests on the summary."""
 
-from collections import Counter
+import heapq
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 
 from placement_checks.accounting import Accounts
 from placement_checks.accounting.model import GpuTime, total
@@ -13,6 +14,7 @@ from placement_checks.checks.result import Account, Subtotal
 
 _MOST_SUBTOTALS = 10
 """How many kinds, configs and jobs the summary lists. They are those with the most waste."""
+_WASTED = attrgetter("wasted")
 
 
 @once_per_run
@@ -46,7 +48,7 @@ def summary(attribution: Attribution) -> Account | None:
     slack = slack_of(accounts)
     return Account(
         times=total(subtotal.times for subtotal in by_kind),
-        seconds=accounts.loads[-1].end - accounts.loads[0].start,
+        seconds=accounts.crowding.whole.end - accounts.crowding.whole.start,
         by_kind=by_kind[:_MOST_SUBTOTALS],
         by_config=_by_config(entries),
         by_job=_subtotals(entries, lambda entry: entry.job or "")[:_MOST_SUBTOTALS],
@@ -69,14 +71,7 @@ def _subtotals(entries: Iterable[GpuTime], name_of: Callable[[GpuTime], str]) ->
 def _by_config(entries: Sequence[GpuTime]) -> tuple[Subtotal, ...]:
     """The values of hyperparameters, as `name=value`, whose trials wasted the most. One that all share says nothing."""
     trials = [(entry.config, entry.times) for entry in entries if entry.config]
-    counts = Counter(value for config, _ in trials for value in config)
-    wasted = dict.fromkeys((value for value, count in counts.items() if count < len(trials)), 0.0)
-    for config, times in trials:
-        waste = times.wasted
-        for value in config:
-            if value in wasted:
-                wasted[value] += waste
-    worst = sorted(wasted, key=lambda value: -wasted[value])[:_MOST_SUBTOTALS]
-    return tuple(
-        Subtotal(value, counts[value], total(times for config, times in trials if value in config)) for value in worst
-    )
+    with_value = collect((value, times) for config, times in trials for value in config)
+    varied = (value for value, own in with_value.items() if len(own) < len(trials))
+    worst = heapq.nlargest(_MOST_SUBTOTALS, varied, key=lambda value: sum(map(_WASTED, with_value[value])))
+    return tuple(Subtotal(value, len(with_value[value]), total(with_value[value])) for value in worst)

@@ -7,6 +7,7 @@ A *level* is a utilisation in percent: the share of time in which a kernel ran. 
 NVML did not say. A `Trace` spells each level as one character, so that a day of them stays small.
 """
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ TICK = 0.5
 
 _LETTERS = {UNKNOWN: "?", 0: "_"} | {5 * step: letter for step, letter in enumerate("abcdefghijklmnopqrst", start=1)}
 _LEVELS = {letter: level for level, letter in _LETTERS.items()}
-_RUN = re.compile(r"(\D)([0-9]{0,12})", re.ASCII)
+_RUNS = re.compile(r"[^0-9][0-9]{0,12}").findall
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,11 +42,19 @@ class Trace:
     def runs(self) -> list[tuple[float, float, int]]:
         """Returns each span with one level as (start, end, level), in order. An unknown character is `UNKNOWN`."""
         runs, start = [], self.start
-        for letter, ticks in _RUN.findall(self.levels):
-            end = start + (int(ticks) * TICK if ticks else TICK)
-            runs.append((start, end, _LEVELS.get(letter, UNKNOWN)))
-            start = end
+        for seconds, level in map(_read, _RUNS(self.levels)):
+            runs.append((start, start := start + seconds, level))
         return runs
+
+    @property
+    def end(self) -> float:
+        return self.start + sum([seconds for seconds, _ in map(_read, _RUNS(self.levels))])
+
+
+@functools.lru_cache(maxsize=4096)
+def _read(run: str) -> tuple[float, int]:
+    """Returns the seconds and the level of one run of `Trace.levels`."""
+    return int(run[1:] or 1) * TICK, _LEVELS.get(run[0], UNKNOWN)
 
 
 def spelt(level: int, ticks: int) -> str:

@@ -18,6 +18,7 @@ from placement_checks.evidence.model import (
     Reading,
     Subject,
 )
+from placement_checks.evidence.usage import PlacedGroup, Queued, Trace
 from placement_checks.units import GIB, MIB
 from tests.benchmarks.measuring import COMMAND, Figure, duration, in_turns, ratio, timed
 
@@ -48,7 +49,8 @@ def record(trials, is_misplaced=False):
     """Whole-GPU trials in waves, each with what a real run records. Misplaced ones use their host's first card."""
     devices = [_device(number) for number in range(GPUS)]
     parts = [_trial(number, devices, is_misplaced) for number in range(trials)]
-    holders, processes, assignments, contexts = zip(*parts, strict=True)
+    holders, processes, assignments, contexts, traces, groups = zip(*parts, strict=True)
+    levels = f"_16{'?104_16' * (trials // GPUS)}?104_56"
     return Evidence(
         scenario=Subject(name="large", path="large.yaml", expect={"distinct_devices": True}),
         gpus="simulated",
@@ -60,6 +62,10 @@ def record(trials, is_misplaced=False):
         processes=processes,
         assignments=assignments,
         contexts=contexts,
+        private_ray=True,
+        utilisation=(*traces, *(Trace(device=device.id, start=0, levels=levels) for device in devices)),
+        placed_groups=groups,
+        queued=(Queued(start=6, end=assignments[-1].start, short_of=("GPU",)),),
     )
 
 
@@ -94,7 +100,8 @@ def _trial(number, devices, is_misplaced):
         assigned=(given.id,),
         node=f"{number % GPUS // GPUS_A_HOST:056x}",
         slots=(given.index,),
-        group=f"{number:036x}",
+        group=f"{number:028x}01000000",
+        job="01000000",
     )
     holder = Holder(
         id=f"2cfc3_{number:05}",
@@ -104,9 +111,15 @@ def _trial(number, devices, is_misplaced):
         status="completed",
         asks=(Ask(key="resources_per_trial", gpus=1.0),),
         bundles=({"CPU": 1.0, "GPU": 1.0},),
+        config=(f"lr={number % 10 / 1000}", f"seed={number // 10}"),
         attempts=(Attempt(root=work.id, start=start, end=end, ending="completed"),),
     )
     memory = ((start + 3, 300 * MIB), (start + 4, 500 * MIB))
     context = Context(process=process, device=used, start=start + 3, end=end, memory=memory, overhead=300 * MIB)
     readings = (unmasked, masked, in_use)
-    return holder, Process(id=process, host=given.host, pid=pid, name="python", readings=readings), work, context
+    # Two spells of work, of lengths that differ from trial to trial.
+    first, pause = 30 + number % 31, 4 + number % 17
+    trace = Trace(device=used, process=process, start=start + 2.7, levels=f"_3r{first}_{pause}q{100 - first - pause}_3")
+    group = PlacedGroup(id=work.group, gpus=1.0, start=start - 1.5, end=end + 0.2, is_tunes=True)
+    running = Process(id=process, host=given.host, pid=pid, name="python", readings=readings)
+    return holder, running, work, context, trace, group

@@ -76,7 +76,7 @@ class Activity:
     def stretches(self, hold: Hold) -> list[Stretch]:
         """Returns the hold's stretches, in order. They cover it exactly."""
         if hold.work is None:
-            if not self._gaps:
+            if not self._gaps:  # the usual case, and most holds of a sweep
                 return [(hold.start, hold.end, "empty", 0)]
             hiding = (gap for gap in self._gaps_on(None) if gap.kind in ("unrecorded", "unobserved"))
             return _painted(hold, [_Mark(gap.start, gap.end, UNKNOWN) for gap in hiding], math.inf, "empty")

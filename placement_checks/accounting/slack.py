@@ -14,7 +14,7 @@ _TELLING_SHARE = 0.2
 """A resource is named as the limit if it accounts for this share of the unreserved time."""
 _HAND_OVER = 1.5
 """And for more GPU-seconds than this, since Ray's queues are read only about once a second."""
-_MOST_CONTEXTS = 10_000
+_MOST_CONTEXTS = 2000
 """With more contexts than this, the time beside idle cards is estimated from a part of the run."""
 _SAMPLES = 7
 """That part is in so many spans, which are spread evenly."""

@@ -286,7 +286,7 @@ class Result:
     faults: tuple[Fault, ...] = ()
     """The findings of the failed checks, each in just one fault."""
     notes: tuple[str, ...] = ()
-    placements: tuple[Row, ...] = ()
+    placements: Sequence[Row] = ()
     advice: tuple[Advice, ...] = ()
     waiting: tuple[Waiting, ...] = ()
     gpu_time: tuple[GpuTime, ...] = ()

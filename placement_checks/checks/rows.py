@@ -3,12 +3,17 @@
 A finding has the rows of the work that it is about, and a result has those of the whole run.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, overload
 
 from placement_checks.attribution import Attribution, memory
 from placement_checks.attribution.model import Piece, Relation, Work
 from placement_checks.checks.facts import by_device
 from placement_checks.checks.result import UNKNOWN_MASK, Row
+
+_MANY = 10_000
+"""The rows of more work than this are made only as they are read."""
 
 
 def rows_of(attribution: Attribution, some_work: Iterable[Work], without_work: Iterable[Piece] = ()) -> Iterator[Row]:
@@ -38,15 +43,46 @@ def rows_of(attribution: Attribution, some_work: Iterable[Work], without_work: I
         yield Row(None, name, attribution.pid(piece.context.process), 0, (), mask, *_use(attribution, [piece]))
 
 
-def placements(attribution: Attribution) -> tuple[Row, ...]:
+def placements(attribution: Attribution) -> Sequence[Row]:
     """The rows of the whole run: every trainable and actor, and all other work that reserved or used a GPU."""
     roots = {attempt.attempt.root for attempt in attribution.attempts}
     of_holders = (work for attempt in attribution.attempts for work in attempt.work)
     after_holders = (piece.work for piece in attribution.pieces if piece.work and not piece.is_at_work)
     everything = dict.fromkeys([*of_holders, *attribution.work, *after_holders])
-    listed = (work for work in everything if work.pieces or work.reserves or work.assignment.id in roots)
-    without_work = (piece for piece in attribution.related[Relation.UNRESERVED] if piece.work is None)
+    listed = [work for work in everything if work.pieces or work.reserves or work.assignment.id in roots]
+    without_work = [piece for piece in attribution.related[Relation.UNRESERVED] if piece.work is None]
+    if len(listed) > _MANY:
+        return _ManyRows(attribution, listed, without_work)
     return tuple(rows_of(attribution, listed, without_work))
+
+
+class _ManyRows(Sequence[Row]):
+    """The rows of a large run. A terminal shows only the first few, and making them all would take a second."""
+
+    def __init__(self, attribution: Attribution, some_work: list[Work], without_work: list[Piece]) -> None:
+        self._source = rows_of(attribution, some_work, without_work)
+        self._made: list[Row] = []
+        on_cards = (len(by_device(work.pieces)) if work.pieces[1:] else 1 for work in some_work)
+        self._length = sum(on_cards) + len(without_work)
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | Sequence[Row]:
+        positions = range(self._length)[index]
+        last = positions if isinstance(positions, int) else max(positions, default=-1)
+        self._made += islice(self._source, max(last + 1 - len(self._made), 0))
+        return self._made[positions] if isinstance(positions, int) else tuple(map(self._made.__getitem__, positions))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self[:] == tuple(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (self[:],)
 
 
 def _use(attribution: Attribution, pieces: list[Piece]) -> tuple[str, str | None, int | None, None, bool]:

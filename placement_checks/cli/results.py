@@ -27,8 +27,12 @@ def check(evidence: Path, expect: dict[str, object] | None, as_json: bool) -> No
     Each --expect takes the place of what the run said of that check. The file stays as it is.
     """
     from placement_checks import api
+    from placement_checks.evidence.bulk import kept_until_exit
 
-    common.finish_with(api.check_evidence(evidence, expect=expect), as_json)
+    with kept_until_exit() as keep:
+        judged = api.check_evidence(evidence, expect=expect)
+        keep(judged)
+    common.finish_with(judged, as_json)
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
@@ -18,3 +18,16 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def kept_until_exit() -> Iterator[Callable[[object], None]]:
+    """For a command that is about to exit. What is passed to the yielded function is never freed, nor looked at again.
+
+    Freeing large evidence object by object takes a tenth as long as judging it, and the exit frees it all at once.
+    """
+    kept: list[object] = []
+    kept.append(kept)  # a cycle, which only the collector could free
+    with collector_paused():
+        yield kept.append
+        gc.freeze()

@@ -34,6 +34,8 @@ from placement_checks.evidence.model import DeviceId
 
 _EXCLUSIVE = 2**40
 """The weight of a whole-GPU worker against 1 for any other: it leaves no room, and no number of others fills it."""
+_FIRST_FEW = 1000
+"""A large sweep nearly always has two holders side by side among so many, which spares sorting them all."""
 _OTHER_JOB = define(
     "other_job_on_card",
     "A worker of another job on the cluster was on a card that Ray had reserved whole for this one.",
@@ -92,7 +94,7 @@ def _of_holders_but_scouts(attribution: Attribution) -> list[Work]:
 def _proof_of_distinct_devices(attribution: Attribution, reserving: list[Work]) -> Judgement:
     """Judges a run without collisions, which passes only if two holders were seen using GPUs at the same time."""
     held = _of_holders_but_scouts(attribution)
-    pair = _side_by_side(held)
+    pair = _side_by_side(held[:_FIRST_FEW]) or _side_by_side(held)
     if pair is None:
         lacking = "no_overlap" if attribution.workers else "no_subject"
         return Judgement(doubts=doubts.of_missing_work(attribution), lacking=lacking)

@@ -131,8 +131,9 @@ def _gpu_time(hold: Hold, times: Times) -> GpuTime:
     job = assignment.job if assignment else hold.group.id[-_JOB_ID_LENGTH:] if hold.group else None
     if holder is None:
         kind, alike = (assignment.kind, assignment.role) if assignment else ("group", "placement groups")
-        return GpuTime(name_of(hold), kind, job, times, alike)
-    return GpuTime(holder.name, holder.kind, job, times, _alike(holder.kind, name_of_kind(holder)), holder.config)
+        return GpuTime(name_of(hold), kind, job, times, alike, (), hold.share)
+    alike = _alike(holder.kind, name_of_kind(holder))
+    return GpuTime(holder.name, holder.kind, job, times, alike, holder.config, hold.share)
 
 
 @lru_cache(maxsize=256)

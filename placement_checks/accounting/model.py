@@ -84,3 +84,5 @@ class GpuTime(NamedTuple):
     alike: str
     """What it and its like are called together, as in `trials of train` or `actors Model`."""
     config: tuple[str, ...] = ()
+    share: float = 1
+    """How many GPUs it had in its first hold."""

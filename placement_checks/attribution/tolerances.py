@@ -21,7 +21,7 @@ SIGHT_SKEW = 2.0
 """How far the sampler's sight of a context and its own process's may differ. Either may be `SIGHT_DELAY` late."""
 
 SHORTEST_LULL = 2.0
-"""A shorter pause in a process's kernels may count as busy. It exceeds the three readings that it takes to see one."""
+"""A shorter pause in a process's kernels may count as busy. It takes several readings to see one."""
 
 # How far one process's word may trail another's.
 

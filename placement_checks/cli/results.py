@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -89,8 +90,13 @@ def explain(name: str | None) -> None:
     metavar="PERCENT|SIZE",
     help="How far a peak of memory may move, such as 25% or 500MiB. Default: the larger of 10% and 64MiB.",
 )
+@click.option(
+    "--time-tolerance",
+    metavar="PERCENT|DURATION",
+    help="How far a part of a holder's GPU time may move, such as 50% or 1m. Default: the larger of 25% and 4s.",
+)
 @json_option
-def diff(old: Path, new: Path, memory_tolerance: str | None, as_json: bool) -> None:
+def diff(old: Path, new: Path, memory_tolerance: str | None, time_tolerance: str | None, as_json: bool) -> None:
     """Say what changed between two runs, or two folders of results.
 
     Exits with 0 if nothing changed, and with 1 if something did.
@@ -98,7 +104,7 @@ def diff(old: Path, new: Path, memory_tolerance: str | None, as_json: bool) -> N
     from placement_checks.checks.wording import counted
     from placement_checks.compare import changes
 
-    comparisons = changes.between(old, new, _tolerance(memory_tolerance))
+    comparisons = changes.between(old, new, _tolerance(memory_tolerance, time_tolerance))
     status = changes.exit_status(comparisons)
     if as_json:
         scenarios = [comparison.as_json() for comparison in comparisons]
@@ -111,18 +117,30 @@ def diff(old: Path, new: Path, memory_tolerance: str | None, as_json: bool) -> N
     sys.exit(status)
 
 
-def _tolerance(text: str | None) -> "Tolerance":
-    """Reads `--memory-tolerance`, which is a percentage or a size. Raises `UsageError`."""
+def _tolerance(memory: str | None, time: str | None) -> "Tolerance":
+    """Reads the two options of tolerance. Raises `UsageError`."""
     from placement_checks.compare.changes import Tolerance
+    from placement_checks.compare.times import TimeTolerance
 
+    of_time = TimeTolerance()
+    if time is not None:
+        fraction, seconds = _percent_or("--time-tolerance", time, units.parse_duration)
+        # No two runs take the same time, so a percentage alone would find a change in every short part.
+        of_time = TimeTolerance(fraction, of_time.seconds if time.endswith("%") else seconds)
+    if memory is None:
+        return Tolerance(time=of_time)
+    fraction, size = _percent_or("--memory-tolerance", memory, units.parse_size)
+    return Tolerance(fraction, int(size), of_time)
+
+
+def _percent_or(option: str, text: str, parse: Callable[[str], float]) -> tuple[float, float]:
+    """Reads a percentage as (fraction, 0), and anything else as (0, what `parse` makes of it)."""
     try:
-        if text is None:
-            return Tolerance()
         if not text.endswith("%"):
-            return Tolerance(0, units.parse_size(text))
+            return 0, parse(text)
         percent = units.parse_fraction(text.removesuffix("%"))
         if percent < 0:
             raise ValueError(f"{text!r} is negative")
-        return Tolerance(percent / 100, 0)
+        return percent / 100, 0
     except ValueError as error:
-        raise UsageError(f"--memory-tolerance: {error}") from None
+        raise UsageError(f"{option}: {error}") from None

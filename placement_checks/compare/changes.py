@@ -14,6 +14,7 @@ from typing import Any
 
 from placement_checks import statuses
 from placement_checks.checks import wording
+from placement_checks.compare import times
 from placement_checks.compare.traits import TOPICS, RunTraits, Trait, traits_of
 from placement_checks.errors import UsageError
 from placement_checks.evidence import files, writing
@@ -33,6 +34,8 @@ class Tolerance:
 
     fraction: float = 0.1
     size: int = 64 * MIB
+    time: times.TimeTolerance = dataclasses.field(default_factory=times.TimeTolerance)
+    """The same for the account of GPU time."""
 
     def allows(self, old: int, new: int) -> bool:
         return abs(new - old) <= max(self.size, self.fraction * old)
@@ -100,6 +103,8 @@ def compared(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: Tole
         return Comparison(name, (Change("verdict", "", _verdicts(old), _verdicts(new)),))
     is_partial = any(run.is_cut_short for run in (*old, *new))
     changes = [*_changes(old, new, is_partial), *_memory_changes(old, new, tolerance)]
+    of_time = times.differences([run.gpu_time for run in old], [run.gpu_time for run in new], tolerance.time)
+    changes += (Change("gpu_time", *difference) for difference in of_time)
     changes.sort(key=lambda change: list(TOPICS).index(change.topic))
     versions = {}
     for package in old[0].versions | new[0].versions:
@@ -114,7 +119,7 @@ def compared(old: Sequence[RunTraits], new: Sequence[RunTraits], tolerance: Tole
 
 
 def _changes(old: Sequence[RunTraits], new: Sequence[RunTraits], is_partial: bool) -> Iterator[Change]:
-    """The changes in all but memory. `is_partial` says that some run was cut short, so an absence shows nothing."""
+    """The changes in all but memory and time. With `is_partial`, a run was cut short, so an absence shows nothing."""
     for trait in dict.fromkeys(trait for run in (*old, *new) for trait in run.seen):
         before, after = _values(old, trait), _values(new, trait)
         if trait.topic == "check" and is_partial:

@@ -1,6 +1,6 @@
 """Describes a run in words that another run of the same scenario would share, for `changes` to compare.
 
-The description has no PIDs, ids, times or numbers of cards. Workers go by their role, and cards by their model and by
+The description has no PIDs, ids, moments or numbers of cards. Workers go by their role, and cards by their model and by
 whether Ray assigned them.
 """
 
@@ -15,6 +15,7 @@ from placement_checks.attribution.model import Work
 from placement_checks.attribution.spans import merged, peak
 from placement_checks.checks import wording
 from placement_checks.checks.judge import judge
+from placement_checks.compare import times
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import DeviceId, Evidence
 from placement_checks.standing import verdict_word
@@ -29,6 +30,7 @@ TOPICS = {
     "devices": "used by {}",
     "concurrency": "most {} at once",
     "memory": "peak memory of {}",
+    "gpu_time": "GPU time of {}",
 }
 """What is compared, and how a line about it begins."""
 
@@ -56,6 +58,8 @@ class RunTraits:
     """The traits whose absence from another run is a change."""
     memory: dict[str, int] = field(default_factory=dict)
     """The highest peak of GPU memory among the workers of each name, in bytes."""
+    gpu_time: dict[str, times.KindTime] = field(default_factory=dict)
+    """The account of each kind of holder. It is empty if the run was cut short, or is of a format without one."""
 
     def add(self, topic: str, name: str, value: str, *, is_telling: bool = True) -> None:
         trait = Trait(topic, name)
@@ -84,6 +88,8 @@ def traits_of(evidence: Evidence) -> RunTraits:
         _add_work(traits, attribution, work)
     if is_whole:
         _add_concurrency(traits, attribution)
+    if is_whole and not evidence.keeps_older_rules:
+        traits.gpu_time = times.by_kind(result.gpu_time)
     return traits
 
 

@@ -4,9 +4,9 @@ The sampler has a `Meter` for each card, and so has the survey from outside. `tr
 evidence's traces. A *level* is a utilisation in percent, in steps of 5, or `UNKNOWN`.
 
 NVML gives a row only for a process that was busy, so a busy process that it cannot speak for looks like an idle one.
-A missing row therefore counts as idle in only two cases: if the card has been seen to give rows under the PIDs of its
-processes, or if the card's own figure is 0 as well. Otherwise the process's level is unknown, and the card's own figure
-is recorded, for `accounting/` to use where one holder had the card alone.
+A missing row therefore counts as idle in only two cases: if the card's own figure is 0 as well, or if other rows
+account for that figure, on a card that has been seen to give rows under its processes' PIDs. Otherwise the process's
+level is unknown, and the card's figure is recorded, for `accounting/` to use where one holder had the card alone.
 """
 
 import time
@@ -27,8 +27,9 @@ _SHARE_OF_TIME = 0.02
 """If reading a card takes more of the time than this, the readings are up to twice as far apart."""
 _LONGEST_READING = 2.5
 """The most seconds that one reading can speak for. The driver keeps its samples only for a while."""
-_CARD_LAG = 1.25
-"""For how many seconds the card's figure may still show work that has ended."""
+_LEAST_PATIENCE, _MOST_PATIENCE = 2, 4
+"""How many idle readings in a row end a spell of work. A driver may sample more rarely than it is asked, and give each
+sample to just one process. So it takes one more for each other process that is busy meanwhile."""
 _SHORTEST_LEVEL = 5.0
 """The level of busy work is its mean over this many seconds, so that jitter is no change."""
 _LEAST_CHANGE = 15
@@ -60,8 +61,6 @@ class Meter:
         self._is_mps_server: dict[str, bool] = {}
         self._is_proven = False
         """Whether the card has ever given a row for a process that it listed."""
-        self._explained_at = now
-        """When the rows last accounted for the card's own figure."""
 
     def levels(self) -> dict[str | None, int]:
         """The level that the changes so far have given each process, and the card."""
@@ -83,14 +82,15 @@ class Meter:
             rows = card = None
         if has_mps_clients or any(self._is_mps_server.values()):  # the server gets the rows of its clients
             rows = None
-        levels = self._levels_of(named, earlier | self._listed, rows, card, now)
+        levels = self._levels_of(named, earlier | self._listed, rows, card)
 
         changes = []
+        patience = min(_LEAST_PATIENCE + len(rows or ()), _MOST_PATIENCE)
         for process in self._processes.keys() - named:
             changes += self._processes.pop(process).end(now)
         for process, level in levels.items():
             smoother = self._processes.get(process) or self._processes.setdefault(process, _Smoother(process))
-            changes += smoother.take(since, now, level)
+            changes += smoother.take(since, now, level, patience)
         is_told_by_processes = bool(named) and named == set(listed.values()) and UNKNOWN not in levels.values()
         return changes + self._card.take(since, now, UNKNOWN if is_told_by_processes or card is None else card)
 
@@ -109,29 +109,26 @@ class Meter:
         return {sample.pid: sample.percent for sample in sorted(fresh, key=lambda row: row.percent) if sample.percent}
 
     def _levels_of(
-        self, named: set[str], process_of: Mapping[int, str], rows: dict[int, int] | None, card: int | None, now: float
+        self, named: set[str], process_of: Mapping[int, str], rows: dict[int, int] | None, card: int | None
     ) -> dict[str, int]:
         """The level of each named process since the last reading."""
         if rows is None:
             return dict.fromkeys(named, UNKNOWN)
         busy = {process_of[listed_id]: percent for listed_id, percent in rows.items() if listed_id in process_of}
         self._is_proven |= any(busy.get(process, 101) <= 100 for process in named)
-        if rows or not card:
-            self._explained_at = now
-        if self._is_proven:
-            # Work that the rows do not account for, or put under an id that is not listed, may be anyone's.
-            is_missing_idle = rows.keys() <= process_of.keys() and now - self._explained_at <= _CARD_LAG
+        if card and not rows:  # the samples have missed some work, which is anyone's unless only one is there
+            missing = card if self._is_proven and len(set(process_of.values())) == 1 else UNKNOWN
         else:
-            is_missing_idle = card == 0 and not rows
-        levels = {process: busy.get(process, 0 if is_missing_idle else UNKNOWN) for process in named}
+            missing = 0 if self._is_proven or (card == 0 and not rows) else UNKNOWN
+        levels = {process: busy.get(process, missing) for process in named}
         return {process: level if level <= 100 else UNKNOWN for process, level in levels.items()}
 
 
 class _Smoother:
     """Turns the readings of one process, or of a card, into few changes.
 
-    Work begins and ends somewhere within the spans that two readings cover, and is dated to their middles. One idle
-    reading between busy ones counts as busy, since a driver may sample more rarely than it is asked.
+    Work begins and ends somewhere within the spans that two readings cover, and is dated to their middles. A few idle
+    readings between busy ones count as busy.
 
     `busy_tail` is how much of its last busy reading's span the work is taken to fill.
     """
@@ -144,9 +141,12 @@ class _Smoother:
         self._changes: list[Change] = []
         self._mean_since = self._busy_until = self._work = 0.0
         """Since when the present mean is taken, when the work was last busy, and its percent times seconds so far."""
-        self._is_first_mean = self._has_paused = False
+        self._read_until = 0.0
+        self._is_first_mean = False
+        self._paused_for = 0
+        """How many idle readings have followed the last busy one."""
 
-    def take(self, start: float, end: float, percent: int) -> list[Change]:
+    def take(self, start: float, end: float, percent: int, patience: int = _LEAST_PATIENCE) -> list[Change]:
         """Takes the reading that covers a span, and gives the changes that have become certain."""
         is_busy = self.level is not None and self.level > 0
         if percent > 0:
@@ -157,27 +157,30 @@ class _Smoother:
             elif start - self._mean_since >= _SHORTEST_LEVEL:
                 self._close_mean(start)
             self._work += percent * (end - start)
-            self._busy_until, self._has_paused = start + self._busy_tail * (end - start), False
-        elif is_busy and percent == 0 and not self._has_paused:
-            self._has_paused = True
+            self._busy_until, self._paused_for = start + self._busy_tail * (end - start), 0
+        elif is_busy and percent == 0 and self._paused_for + 1 < patience:
+            self._paused_for += 1
         elif is_busy:
-            self._change(self._end_work(start), percent)
+            ended = self._end_work(start)
+            if percent == UNKNOWN and self._paused_for and ended < start:
+                self._change(ended, 0)
+            self._change(ended if percent == 0 else max(ended, start), percent)
         elif percent != self.level:
             self._change(start, percent)
-        changes, self._changes = self._changes, []
+        changes, self._changes, self._read_until = self._changes, [], end
         return changes
 
     def end(self, at: float) -> list[Change]:
         """Gives the last changes of a process that has left the card."""
         if self.level is not None and self.level > 0:
-            ended = self._end_work(at)
-            if self._has_paused:
+            ended = self._end_work(self._read_until)
+            if self._paused_for:
                 self._change(ended, 0)
         return [*self._changes, Change(at, self.process, None)]
 
     def _end_work(self, at_latest: float) -> float:
         """Closes the last mean of some busy work, and says when the work ended."""
-        ended = max(self._busy_until if self._has_paused else at_latest, self._mean_since + INTERVAL)
+        ended = max(self._busy_until if self._paused_for else at_latest, self._mean_since + INTERVAL)
         self._close_mean(ended)
         return ended
 

@@ -17,6 +17,7 @@ from placement_checks.evidence.model import (
     Reading,
     Subject,
 )
+from placement_checks.evidence.usage import PlacedGroup, Queued, Trace
 from placement_checks.units import GIB, MIB
 
 OWN = object()
@@ -49,6 +50,7 @@ class Run:
         self.expect = expect
         self.holders, self.assignments, self.contexts, self.gaps = [], [], [], []
         self.processes, self.groups = {}, []
+        self.traces, self.placed, self.queued = [], [], []
 
     def process(self, name="python", origin="run"):
         pid = 100 + len(self.processes)
@@ -72,6 +74,17 @@ class Run:
         usual = {"memory": ((start, mib * MIB),), "overhead": 300 * MIB}
         process = getattr(process, "process", process)
         self.contexts.append(Context(process=process, device=gpu(index), start=start, end=end, **usual | fields))
+
+    def trace(self, process, index, start, levels):
+        """With None for the process, it is the card's own. A level lasts for half a second times its number."""
+        process = getattr(process, "process", process)
+        self.traces.append(Trace(device=gpu(index), process=process, start=start, levels=levels))
+
+    def place(self, name, gpus, start, end, **fields):
+        self.placed.append(PlacedGroup(id=name, name=name, gpus=gpus, start=start, end=end, **fields))
+
+    def queue(self, start, end, *short_of):
+        self.queued.append(Queued(start=start, end=end, short_of=short_of))
 
     def gap(self, start=0, end=30, index=None, **fields):
         device = None if index is None else gpu(index)
@@ -146,6 +159,9 @@ class Run:
             contexts=tuple(self.contexts),
             gaps=tuple(self.gaps),
             groups=tuple(self.groups),
+            utilisation=tuple(self.traces),
+            placed_groups=tuple(self.placed),
+            queued=tuple(self.queued),
         )
 
     def judged(self, *args, **kwargs):

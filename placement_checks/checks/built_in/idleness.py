@@ -41,7 +41,7 @@ _STARTING = define(
     "Prepare data before the GPU is reserved, in the driver or in a task without one. For many short trials, set"
     " reuse_actors=True.",
     follows=_follows_from_disuse,
-    stage=43,
+    stage=130,
     defies_short_script=True,
 )
 _EMPTY = define(
@@ -50,7 +50,7 @@ _EMPTY = define(
     "Make the group just before its workers start, and remove it with ray.util.remove_placement_group once they are"
     " done.",
     follows=_follows_from_disuse,
-    stage=46,
+    stage=140,
     defies_short_script=True,
 )
 _UNKNOWN = define(

@@ -11,9 +11,9 @@ from placement_checks import api, scenario
 from placement_checks.checks import catalogue
 from placement_checks.checks.explain.causes import CAUSES
 from tests.integration.observed import WORKLOADS
-from tests.integration.remedies import borrowing, failures, table, waits
+from tests.integration.remedies import borrowing, failures, idleness, table, waits
 
-TABLES = (table, failures, borrowing, waits)
+TABLES = (table, failures, borrowing, waits, idleness)
 PROOFS = [proof for rows in TABLES for proof in rows.PROOFS]
 NOT_PRODUCED = {cause: why for rows in TABLES for cause, why in rows.NOT_PRODUCED.items()}
 

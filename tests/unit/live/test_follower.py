@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placement_checks.checks.judge import judge
-from placement_checks.observe.journal.events import RowListed, SamplerStarted, SamplerStopped, Stop, from_json
+from placement_checks.observe.journal.events import RowListed, SamplerStarted, SamplerStopped, Stop, Utilised, from_json
 from placement_checks.observe.journal.work_events import HolderActor, HolderError, HolderKept, Raised, WorkerDied
 from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live import window
@@ -243,3 +243,29 @@ def test_every_alarm_is_in_the_final_verdict_and_every_stray_is_told(tmp_path_fa
     rehearsal = Rehearsal(tmp_path_factory.mktemp("run"), kind="tune").play(in_order(*parts), rest=5)
     assert_no_false_alarm(rehearsal)
     assert sorted(it for it in rehearsal.told() if it[0] == "uses_assigned_device") == sorted(strays)
+
+
+def levels(process, device, *changes):
+    """Each change is written a second after its date, as the meter does."""
+    return [(at + 1, Utilised(at=at, device=device, process=process, level=level)) for at, level in changes]
+
+
+def test_a_lull_that_is_longer_than_the_window_is_told_once_while_nothing_else_happens(play):
+    working = levels("10/1", A, (1.5, 100), (10, 0))
+    rehearsal = play(trial(1, None, 0, 0, A), working, rest=120, expect={"max_idle": 60})
+    assert rehearsal.told() == [("max_idle", "t0")]
+    assert 70 < rehearsal.alarms[0][0] < 80
+    assert_no_false_alarm(rehearsal)
+
+
+def test_a_child_that_the_window_has_forgotten_still_ended_the_lull(play):
+    child = [*started(30, "77/1", worker="10/1#1"), *use(30, 35, "77/1", A), *gone(35, "77/1")]
+    working = [*levels("10/1", A, (1.5, 0)), *levels("77/1", A, (30, 100), (35, None))]
+    assert play(trial(1, None, 0, 0, A), child, working, rest=55, expect={"max_idle": 60}).told() == []
+
+
+def test_too_little_busy_time_is_told_when_the_trial_has_ended(play):
+    lazy, late = levels("10/1", A, (1.5, 100), (5, 0), (40, None)), levels("11/1", B, (1.5, 0), (30, 100), (80, None))
+    rehearsal = play(trial(1, 40, 0, 0, A), trial(1, 80, 1, 1, B), lazy, late, expect={"min_busy": 0.5})
+    assert rehearsal.told() == [("min_busy", "t0")]
+    assert 40 < rehearsal.alarms[0][0] < 50

@@ -169,3 +169,47 @@ def test_a_run_that_left_no_evidence_is_not_passed_over(tmp_path):
     (tmp_path / "new" / "job.2" / "ray.log").touch()
     with pytest.raises(UsageError, match=r"job\.2: a run left no evidence"):
         between(tmp_path / "old", tmp_path / "new", Tolerance())
+
+
+def paused(idle, trials=2, starting=2, share=1):
+    """Trials that are busy for 4 s, and then idle."""
+    run = Run(trials)
+    for index in range(trials):
+        work = run.trial(f"t{index}", [index], uses=[], start=0, end=starting + 4 + idle, reserved=share)
+        run.use(work, index, starting, work.end)
+        run.trace(work, index, starting, f"t8_{2 * idle}")
+    return run
+
+
+@pytest.mark.parametrize(
+    ("share", "old", "new"),
+    [
+        (1, "1.0 s idle of 7.0 s each", "30 s idle of 36 s each"),
+        (0.1, "0.1 s idle of 0.7 s each", "3.0 s idle of 3.6 s each"),
+    ],
+)
+def test_added_idle_time_is_a_change(changes, share, old, new):
+    assert changes(paused(1, share=share), paused(30, share=share)) == {("gpu_time", "trials"): (old, new)}
+
+
+@pytest.mark.parametrize(
+    ("new", "options"),
+    [
+        (paused(12), []),
+        (paused(10, starting=11), []),
+        (paused(20), ["--time-tolerance", "100%"]),
+        (paused(20), ["--time-tolerance=15s"]),
+    ],
+)
+def test_time_within_the_tolerance_is_no_change(changes, new, options):
+    assert changes(paused(10), new, *options) == {}
+
+
+def test_a_much_slower_start_is_a_change_and_more_trials_are_none(changes):
+    found = changes(paused(10), paused(10, trials=4, starting=20))
+    assert found["gpu_time", "trials"] == ("2.0 s starting of 16 s each", "20 s starting of 34 s each")
+
+
+def test_a_bad_time_tolerance_is_named(save):
+    answer = command(save(paused(1), "old"), save(paused(1), "new"), "--time-tolerance", "soon")
+    assert (answer.exit_code, "--time-tolerance: 'soon' is not a duration" in answer.output) == (2, True)

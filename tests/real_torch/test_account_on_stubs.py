@@ -6,7 +6,7 @@ from placement_checks import api
 from placement_checks.evidence import files
 from tests.hardware.timeline import WatchedTimeline
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 def test_a_watched_job_gets_its_account_and_is_judged_by_it(tmp_path):

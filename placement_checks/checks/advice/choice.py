@@ -1,0 +1,217 @@
+"""Chooses one share for every role of a job: the largest that get nearly all of what smaller shares can gain.
+
+Where the job was seen to its end, the measure is the time of a replay. Where work still waited, it is the number of
+rounds in which all of it would get its turn.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from placement_checks.attribution import Attribution
+from placement_checks.attribution.spans import Timeline, overlap
+from placement_checks.checks.advice import limits
+from placement_checks.checks.advice.kinds import Kind, Role, Shares
+from placement_checks.checks.advice.needs import LADDER, Need
+from placement_checks.checks.advice.replay import Replay
+from placement_checks.checks.advice.room import Room
+from placement_checks.checks.advice.turns import Course, course_of
+
+_LEAST_GAIN, _LEAST_SECONDS = 0.15, 2.0
+"""Smaller shares are advised only if they save this part of the time, and so many seconds."""
+_NEARLY_ALL = 0.9
+"""The part of the greatest gain that is enough."""
+_MOST_ERROR = 0.2
+"""A replay of the recorded requests must come this close to the recorded time, or something else has set the pace."""
+_MOST_KINDS, _MOST_TRIES = 24, 40
+"""The most kinds of a job for which shares are tried, and the most sets of them."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The set of requests that is advised, and what it comes to."""
+
+    shares: Shares
+    at_once: dict[Kind, int]
+    limited_by: dict[Kind, str]
+    """For each kind of which not all would run at once: the resource that is short, or `max_concurrent_trials`."""
+    unplaceable: list[Role]
+    """The roles that need more than they have, where that would not fit."""
+    recorded: float | None
+    predicted: float | None
+    has_waited: bool
+    """Whether any request for GPUs is known to have waited."""
+
+
+class Chooser:
+    """Tries sets of shares for one run."""
+
+    def __init__(self, attribution: Attribution, kinds: Sequence[Kind], needs: dict[Role, Need], room: Room) -> None:
+        self._attribution, self._kinds, self._needs, self._room = attribution, kinds, needs, room
+        self._as_recorded = {role: role.units for role in needs}
+        self._limits = limits.of_trials(attribution, kinds)
+        self._is_small = len(kinds) <= _MOST_KINDS
+        self._is_cut_short = any(kind.unstarted for kind in kinds) or any(
+            attempt.attempt.ending == "unfinished"
+            for kind in kinds
+            for attempt in (kind.attempts[-kind.at_once :] if kind.takes_turns else ())
+        )
+        self._has_waited = bool(attribution.evidence.queued) or any(kind.unstarted for kind in kinds)
+        self._costs: dict[tuple[int, ...], float] = {}
+
+    def choose(self) -> Choice:
+        shares, unplaceable = self._what_is_due()
+        if self._has_waited and self._is_small and any(need.smaller for need in self._needs.values()):
+            is_measurable = self._is_cut_short or self._course is not None
+            if is_measurable and not self._lacked_more_than_gpus():
+                shares = self._smaller(shares)
+        is_changed = shares != self._as_recorded
+        course = self._course if is_changed and self._is_small and not self._is_cut_short else None
+        predicted = course.recorded * self._cost(shares) / self._cost(self._as_recorded) if course else None
+        at_once, limited_by = self._at_once(shares)
+        if not is_changed:  # what was seen is better than any estimate
+            at_once = {kind: kind.at_once for kind in self._kinds}
+        return Choice(
+            shares=shares,
+            at_once=at_once,
+            limited_by=limited_by,
+            unplaceable=unplaceable,
+            recorded=course.recorded if course else None,
+            predicted=predicted if predicted != math.inf else None,
+            has_waited=self._has_waited,
+        )
+
+    def _what_is_due(self) -> tuple[Shares, list[Role]]:
+        """The shares without regard to time. One is raised only if the job can then still be placed."""
+        shares = {role: min(role.units, need.due) for role, need in self._needs.items()}
+        unplaceable = []
+        for kind in self._kinds:
+            for role in kind.roles:
+                if self._needs[role].due > role.units:
+                    raised = shares | {role: self._needs[role].due}
+                    beside = (other for other in self._kinds if overlap(other, kind))
+                    if all(self._room.fits(raised, self._least_mix(other)) for other in [kind, *beside][:_MOST_KINDS]):
+                        shares = raised
+                    else:
+                        unplaceable.append(role)
+        return shares, unplaceable
+
+    def _least_mix(self, kind: Kind) -> dict[Kind, int]:
+        """What has to fit for the kind to run at all: one of it, and the actors that stay meanwhile."""
+        staying = [other for other in self._staying.touching(kind.start, kind.end) if overlap(other, kind)]
+        latest = max((other.start for other in staying), default=0)
+        # Of actors that came one after the other, only the last are there together.
+        mix = {other: other.at_once for other in staying if other.end > latest}
+        return mix | {kind: 1 if kind.takes_turns else kind.at_once}
+
+    @cached_property
+    def _staying(self) -> Timeline[Kind]:
+        return Timeline(kind for kind in self._kinds if not kind.takes_turns)
+
+    def _lacked_more_than_gpus(self) -> bool:
+        """Whether work mostly waited for resources that no smaller share of a GPU would free."""
+        queued = self._attribution.evidence.queued
+        for_others = sum(span.end - span.start for span in queued if set(span.short_of) - {"GPU"})
+        return for_others > sum(span.end - span.start for span in queued) / 2
+
+    def _smaller(self, due: Shares) -> Shares:
+        """Lowers all shares step by step, and then raises again each one that the gain does not depend on."""
+        options = {role: [due[role], *(s for s in need.smaller if s < due[role])] for role, need in self._needs.items()}
+        steps = [
+            {role: min((share for share in shares if share >= floor), default=shares[0]) for role, shares in options.items()}
+            for floor in LADDER
+        ]
+        before, best = self._cost(due), min(map(self._cost, steps))
+        enough = before - _NEARLY_ALL * (before - best)
+        if before == math.inf or best > (1 - _LEAST_GAIN) * before:
+            return due
+        if not self._is_cut_short and (before - best) * self._scale < _LEAST_SECONDS:
+            return due
+        chosen = next(shares for shares in steps if self._cost(shares) <= enough)
+        for role, shares in options.items():
+            for share in shares:
+                if share <= chosen[role] or len(self._costs) > _MOST_TRIES:
+                    break
+                if self._cost(chosen | {role: share}) <= enough:
+                    chosen = chosen | {role: share}
+        return chosen
+
+    @property
+    def _scale(self) -> float:
+        return self._course.recorded / self._course.seconds if self._course else 1
+
+    def _cost(self, shares: Shares) -> float:
+        key = tuple(shares[role] for role in self._needs)
+        if key not in self._costs:
+            if self._is_cut_short or self._course is None:
+                at_once, _ = self._at_once(shares)
+                self._costs[key] = sum(math.ceil(self._demand(kind) / at_once[kind]) for kind in self._backlogged)
+            else:
+                self._costs[key] = self._replayed(self._course, shares)
+        return self._costs[key]
+
+    @cached_property
+    def _backlogged(self) -> list[Kind]:
+        return [kind for kind in self._kinds if kind.unstarted]
+
+    def _demand(self, kind: Kind) -> int:
+        """How many of the kind there are to run. Of a job that goes on, those that have ended no longer count."""
+        if self._is_cut_short or not kind.takes_turns:
+            return kind.at_once + kind.unstarted
+        return kind.started
+
+    @cached_property
+    def _course(self) -> Course | None:
+        """The turns of the run, if a replay of them explains the time that they took."""
+        course = course_of(self._attribution, self._kinds)
+        if course is None or not course.seconds:
+            return None
+        replayed = self._replayed(course, self._as_recorded)
+        return course if abs(replayed - course.seconds) <= _MOST_ERROR * course.seconds else None
+
+    def _replayed(self, course: Course, shares: Shares) -> float:
+        loads = {kind: sum(self._needs[role].load or 0 for role in kind.roles) for kind in self._kinds}
+        return Replay(course, self._room, shares, self._limits, loads).seconds()
+
+    def _at_once(self, shares: Shares) -> tuple[dict[Kind, int], dict[Kind, str]]:
+        """How many of each kind fit together with those that run at the same time, and what keeps more from it."""
+        at_once = {kind: kind.at_once for kind in self._kinds}
+        limited_by: dict[Kind, str] = {}
+        flexible = [kind for kind in self._kinds if kind.bundles and (kind.takes_turns or kind.unstarted)]
+        while flexible and self._is_small:
+            rivals = [kind for kind in flexible if kind is flexible[0] or overlap(kind, flexible[0])]
+            mix = {other: count for kind in rivals for other, count in self._least_mix(kind).items()}
+            if not self._room.fits(shares, mix):
+                rivals, mix = flexible[:1], self._least_mix(flexible[0])
+            most = {kind: min(self._most_asked(kind), self._limits.get(kind, math.inf)) for kind in rivals}
+            for growing in (rivals, *([kind] for kind in rivals[: len(rivals) if rivals[1:] else 0])):
+                mix = _grown(mix, {kind: int(most[kind]) for kind in growing}, lambda mix: self._room.fits(shares, mix))
+            for kind in rivals:
+                at_once[kind] = mix[kind]
+                if mix[kind] < most[kind]:
+                    limited_by[kind] = self._room.lacking(shares, mix | {kind: mix[kind] + 1})
+                elif mix[kind] < self._demand(kind) and mix[kind] == self._limits.get(kind):
+                    limited_by[kind] = limits.SETTING
+            flexible = [kind for kind in flexible if kind not in rivals]
+        return at_once, limited_by
+
+    def _most_asked(self, kind: Kind) -> int:
+        """The most of a kind that the job would run at once, given room."""
+        if not self._has_waited:
+            return kind.at_once
+        return max(self._demand(kind), kind.at_once)
+
+
+def _grown(mix: dict[Kind, int], most: dict[Kind, int], fits: Callable[[dict[Kind, int]], bool]) -> dict[Kind, int]:
+    """The largest mix that fits, if the kinds in `most` grow towards their counts there, all in proportion."""
+    steps = max(most.values())
+
+    def at(step: int) -> dict[Kind, int]:
+        return mix | {kind: max(mix[kind], count * step // steps) for kind, count in most.items()}
+
+    low, high = 0, steps
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if fits(at(middle)) else (low, middle - 1)
+    return at(low)

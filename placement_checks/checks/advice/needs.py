@@ -1,0 +1,260 @@
+"""Works out which shares each role could safely ask for, by its memory, its load, and whom it would meet on a card.
+
+Ray puts a share on any card that has room, so a share is safe only if it is on all of them. Each must cover its
+worker's part of the card's memory and of its time. Then any mix of such shares fits on a card too.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from placement_checks.attribution import Attribution, memory
+from placement_checks.attribution.model import Piece, Relation
+from placement_checks.attribution.spans import Span, overlap, peak
+from placement_checks.checks import lending
+from placement_checks.checks.advice import loads, peaks
+from placement_checks.checks.advice.kinds import Kind, Role, sample, units_of
+from placement_checks.checks.advice.room import Room
+from placement_checks.checks.explain.setting import TRAIN_WORKER, Circumstances
+from placement_checks.checks.facts import gpus_in, once_per_run
+from placement_checks.evidence.model import Device, DeviceId
+from placement_checks.fitting.packing import WHOLE
+
+LADDER = (WHOLE, 7500, 6666, *(WHOLE // count for count in (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 25, 32)))
+"""The shares that are tried, in Ray's units. Those above a half are of use only beside another role's smaller ones."""
+_ROUNDING = 1.001
+"""Three loads of a third fit on a card, although Ray's third is a little less."""
+
+Obstacle = Literal[
+    "out_of_memory",
+    "no_figure",
+    "unreserved",
+    "misplaced",
+    "lends",
+    "in_group",
+    "pinned",
+    "unproven",
+    "ranks",
+    "exclusive",
+    "small_cards",
+    "unknown_load",
+    "memory",
+    "busy",
+    "neighbours",
+]
+"""Why a role cannot ask for less. `words` has a sentence for each."""
+_STRANGERS = (Relation.TENANT, Relation.UNATTRIBUTED, Relation.UNRESERVED, Relation.STRAY)
+
+
+@dataclass
+class Need:
+    """What one role needs. Shares are in Ray's units, and sizes in bytes."""
+
+    peak: int = 0
+    cards: list[Device] = field(default_factory=list)
+    """Those that Ray could give it and that can hold it, the smallest first."""
+    too_small: list[Device] = field(default_factory=list)
+    least: int | None = None
+    """The smallest share that holds its memory; None if that is not known."""
+    load: float | None = None
+    due: int = 0
+    """What it should ask for even if no time is gained: more if it outgrew its share, and less if it left cards alone."""
+    smaller: list[int] = field(default_factory=list)
+    """The safe shares below that, the largest first."""
+    obstacle: Obstacle | None = None
+    """Why there are none."""
+    crowded: list[DeviceId] = field(default_factory=list)
+    """The cards on which others' memory or load rules out some share."""
+
+
+class _Leftover(NamedTuple):
+    """What others, whose shares do not cover them, leave of a card: of Ray's units, of its bytes, and of its time."""
+
+    card: DeviceId | None
+    units: int
+    memory: float
+    time: float
+
+
+def needs_of(attribution: Attribution, kinds: Sequence[Kind], room: Room) -> dict[Role, Need]:
+    needs = {role: _need(attribution, kind, role, room) for kind in kinds for role in kind.roles}
+    open_to_change = [(kind, role) for kind in kinds for role in kind.roles if needs[role].obstacle is None]
+    strangers = _left_by_strangers(attribution, kinds, room) if open_to_change else {}
+    uncovered = [(kind, role) for kind in kinds for role in kind.roles if _is_uncovered(needs[role])]
+    for kind, role in open_to_change:
+        need = needs[role]
+        leftovers = [strangers[card.id] for card in need.cards if card.id in strangers]
+        leftovers += {
+            _left_by(needs[other], need)
+            for its_kind, other in uncovered
+            if other is not role and overlap(its_kind, kind)
+        }
+        _find_smaller(need, leftovers)
+    return needs
+
+
+def _need(attribution: Attribution, kind: Kind, role: Role, room: Room) -> Need:
+    need, fullest = Need(due=role.units), role.fullest
+    gpus = max((workers.gpus for workers in role.measured), default=0)
+    setting = Circumstances(attribution, [fullest.work] if fullest else [])
+    if fullest and gpus:
+        need.peak, need.load = fullest.peak, loads.load_of(attribution, role)
+        for card in room.cards_for(kind, setting):
+            (need.cards if (card.memory or 0) >= need.peak else need.too_small).append(card)
+    if peaks.ran_out_of_memory(attribution, role):
+        need.obstacle = "out_of_memory"
+    elif gpus and not (need.peak and need.cards):
+        need.obstacle = "no_figure"
+    else:
+        need.least = WHOLE * gpus if gpus != 1 else peaks.least_share(need.peak, need.cards[0].memory or 1)
+        need.obstacle = _keeps_its_request(attribution, kind, role, setting)
+    if need.obstacle or need.least is None:
+        return need
+    if gpus < math.ceil(role.units / WHOLE):
+        if _is_all_use_seen(attribution, kind):
+            need.due = WHOLE * gpus
+        else:
+            need.obstacle = "unproven"
+    elif role.units < WHOLE and need.peak > role.units / WHOLE * (need.cards[0].memory or 0):
+        need.due = need.least
+    need.obstacle = need.obstacle or _cannot_share(kind, role, need)
+    return need
+
+
+def _keeps_its_request(attribution: Attribution, kind: Kind, role: Role, setting: Circumstances) -> Obstacle | None:
+    """Why the role's request is left as it is, whatever it was seen to need."""
+    if not role.units:
+        return "unreserved"
+    if kind.holder.id in _lenders(attribution) or any(
+        attempt.holder.id in _lenders(attribution) for attempt in sample(kind.attempts)
+    ):
+        return "lends"
+    astray = _astray(attribution)
+    if astray and any(attempt.holder.id in astray for attempt in kind.attempts):
+        return "misplaced"
+    if not role.bundles:
+        return "in_group"
+    return "pinned" if setting.wanted_cards and kind.started > 1 else None
+
+
+def _cannot_share(kind: Kind, role: Role, need: Need) -> Obstacle | None:
+    """Why the role's workers cannot be given less than they are due."""
+    if not need.least or need.least >= need.due or need.least > WHOLE:
+        return "memory"
+    # Nothing shows who uses NCCL. Any workers of one name that wait for each other may, but for those that only sample.
+    is_gang = role.together > 1 or (kind.noun == "actor" and kind.at_once > 1 and not _has_spares(kind))
+    if role.name == TRAIN_WORKER or (is_gang and role.name != "env runner" and role.units > WHOLE // 2):
+        return "ranks"
+    if any(card.exclusive_process for card in need.cards):
+        return "exclusive"
+    if any(card.memory for card in need.too_small):
+        return "small_cards"
+    return "unknown_load" if need.load is None else None
+
+
+def _has_spares(kind: Kind) -> bool:
+    """Whether some of these actors worked while others had no GPU, as ranks cannot."""
+    return kind.takes_turns or kind.unstarted > 0
+
+
+def _is_all_use_seen(attribution: Attribution, kind: Kind) -> bool:
+    """Whether a card on which the kind had no context is known not to be needed."""
+    if not attribution.shows("whole_run") or not peaks.was_seen_to_its_end(attribution):
+        return False
+    if any(attempt.attempt.ending == "failed" for attempt in kind.attempts):
+        return False
+    # It may hold the card for another process, declared or not.
+    assigned = {device for attempt in kind.attempts for device in attempt.assigned}
+    users = (piece for relation in _STRANGERS[1:] for piece in attribution.related[relation])
+    return not any(not assigned or piece.context.device in assigned for piece in users)
+
+
+@once_per_run
+def _lenders(attribution: Attribution) -> set[str]:
+    """The ids of the holders that lend a card, or borrow one."""
+    loans = lending.loans(attribution)
+    parties = (
+        work
+        for loan in loans.allowed + loans.undecided
+        for work in (loan.stay.work, *(tenure.work for tenure in loan.tenures))
+    )
+    return {work.holder.id for work in parties if work.holder}
+
+
+@once_per_run
+def _astray(attribution: Attribution) -> set[str]:
+    """The ids of the holders that used a card which they had not been given. More of them at once would do so too."""
+    pieces = attribution.related[Relation.STRAY] + attribution.related[Relation.UNRESERVED]
+    return {piece.holder.id for piece in pieces if piece.holder}
+
+
+def _is_uncovered(need: Need) -> bool:
+    """Whether a role keeps a part of a card that may be less than it takes of the card's memory or time."""
+    if not 0 < need.due < WHOLE or need.least == 0:
+        return False
+    if need.obstacle == "lends" or need.least is None or need.load is None:
+        return True
+    return need.load * WHOLE > need.due * _ROUNDING or need.least > need.due
+
+
+def _left_by(other: Need, need: Need) -> _Leftover:
+    """What one worker of another role of the job would leave of a card."""
+    size = need.cards[0].memory or 0
+    if other.obstacle == "lends" or other.least is None or other.load is None:
+        return _Leftover(None, WHOLE - other.due, size - other.peak, 0)
+    return _Leftover(None, WHOLE - other.due, size - other.peak, 1 - other.load)
+
+
+def _left_by_strangers(attribution: Attribution, kinds: Sequence[Kind], room: Room) -> Mapping[DeviceId, _Leftover]:
+    """What is left of each card on which there were processes that no share of the job covers."""
+    whole = Span(min(kind.start for kind in kinds), max(kind.end for kind in kinds))
+    excused = lending.loans(attribution).excused
+    on_card: dict[DeviceId, list[Piece]] = defaultdict(list)
+    for relation in _STRANGERS:
+        for piece in sample(attribution.related[relation]):
+            if overlap(piece, whole) and piece not in excused:
+                on_card[piece.context.device].append(piece)
+    claims = [claim for books in attribution.evidence.books for claim in books.claims if claim.pid]
+    reserved = {(claim.node, claim.pid): min(units_of(gpus_in(claim.bundles)), WHOLE) for claim in claims}
+    node_of = {device: node for node, devices in attribution.evidence.nodes.items() for device in devices}
+    leftovers = {}
+    for device, pieces in on_card.items():
+        card = attribution.devices.get(device)
+        pids = {attribution.pid(piece.context.process) for piece in pieces if piece.relation is Relation.TENANT}
+        units = sum(
+            held for (node, pid), held in reserved.items() if pid in pids and node_of.get(device, node) == node
+        )
+        held = peak((piece.start, piece.end, memory.highest(attribution, [piece]) or 0) for piece in pieces)
+        percent = peak(_percents(attribution, pieces))
+        leftovers[device] = _Leftover(device, WHOLE - units, (card and card.memory or 0) - held, 1 - percent / 100)
+    return leftovers
+
+
+def _percents(attribution: Attribution, pieces: Sequence[Piece]) -> Iterator[tuple[float, float, int]]:
+    """Yields the load of each piece in percent. One that is not known may be all, unless it is a display's."""
+    for piece in pieces:
+        load, process = loads.load_of_stranger(attribution, piece), attribution.processes.get(piece.context.process)
+        if load is None:
+            load = 0 if piece.context.graphics or (process and process.origin == "mps") else 1
+        yield piece.start, piece.end, round(load * 100)
+
+
+def _find_smaller(need: Need, leftovers: Sequence[_Leftover]) -> None:
+    """Fills in the safe shares of a role that may share a card, or why it has none."""
+    load, size = need.load or 0, need.peak * (1 + peaks.MARGIN)
+
+    def is_safe(share: int, left: _Leftover) -> bool:
+        part = share / left.units if share <= left.units else math.inf  # of what is left; Ray puts no larger one there
+        return part == math.inf or (size <= part * left.memory and load <= part * left.time * _ROUNDING)
+
+    empty = _Leftover(None, WHOLE, need.cards[0].memory or 0, 1)
+    holding = [share for share in LADDER if share < need.due and is_safe(share, empty._replace(time=math.inf))]
+    alone = [share for share in holding if is_safe(share, empty)]
+    need.smaller = [share for share in alone if all(is_safe(share, left) for left in leftovers)]
+    need.crowded = [left.card for left in leftovers if left.card and not all(is_safe(share, left) for share in alone)]
+    # A share above a half lets no second worker of the role onto the card.
+    for shares, obstacle in ((holding, "memory"), (alone, "busy"), (need.smaller, "neighbours")):
+        if not need.obstacle and not any(share <= WHOLE // 2 for share in shares):
+            need.obstacle = obstacle  # type: ignore[assignment]

@@ -20,5 +20,6 @@ What is done with their findings:
 - `explain/` gives each its cause and remedy, and `details` adds the lines to blame and further sentences.
 - `faults` groups those that come from one mistake.
 
-`notes` says what no check blames, and `manual` writes docs/checks.md and the text of `placement-checks explain`.
+`notes` says what no check blames, and `advice/` what to ask for. `manual` writes docs/checks.md and the text of
+`placement-checks explain`.
 """

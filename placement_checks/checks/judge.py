@@ -12,8 +12,8 @@ from itertools import chain, islice
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Relation
 from placement_checks.checks import account, catalogue, custom, details, faults, manual, ongoing, waivers, wording
+from placement_checks.checks.advice import advise
 from placement_checks.checks.catalogue import Argument, Check
-from placement_checks.checks.explain.fractions import advise
 from placement_checks.checks.explain.waiting import waiting
 from placement_checks.checks.findings import Findings, Judgement, finding, one
 from placement_checks.checks.notes import notes
@@ -64,6 +64,7 @@ def judge(evidence: Evidence, *, in_full: bool = True) -> Result:
     else:
         verdict, message = _weigh(attribution, checks)
         status = _STATUS[verdict]
+    advice, job_advice = advise(attribution) if in_full else ((), None)
     result = Result(
         scenario=evidence.scenario,
         gpus=evidence.gpus,
@@ -73,7 +74,8 @@ def judge(evidence: Evidence, *, in_full: bool = True) -> Result:
         faults=faults.of_failed_checks(checks),
         notes=(*asides.notes, *notes(attribution)),
         placements=placements(attribution) if in_full else (),
-        advice=advise(attribution) if in_full else (),
+        advice=advice,
+        job_advice=job_advice,
         gpu_time=account.gpu_time(attribution) if in_full else (),
         account=account.summary(attribution) if in_full else None,
         waiting=waiting(attribution),

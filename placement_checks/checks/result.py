@@ -179,7 +179,7 @@ class Fault:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Advice:
-    """The share of a GPU to ask for, for one kind of trial, actor or task. Sizes are bytes."""
+    """The share of a GPU to ask for, for one role in one kind of trial, actor or task. Sizes are bytes."""
 
     name: str
     """The name of the trainable, actor or task."""
@@ -191,12 +191,47 @@ class Advice:
     margin: float
     card: int | None
     """The size of the card that the share is of."""
+    least_share: float | None
+    """The smallest of 1, 1/2, 1/3 and so on that holds the peak and the margin. It ignores all but memory."""
+    utilisation: int | None
+    """The mean of the busiest worker in percent, from when it opened its context; None if that is not known."""
     share: float | None
-    """None where the need is not known."""
+    """What it asks for in the job's set of requests, which may be what it has. None where the need is not known."""
+    setting: str | None
+    """What to write for that; None if nothing changes."""
     at_once: int | None
-    """How many of the kind the GPUs would have room for."""
+    """How many of the kind would run at once under that set."""
     depends_on: tuple[str, ...]
     """Where the peak depends on the config: the values that gave the highest, as `name=value`."""
+    simulated: bool
+    message: str
+    caveats: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AdvisedRequest:
+    """All that each trial, actor or task of one kind asks for under the advice."""
+
+    name: str
+    kind: str
+    bundles: tuple[dict[str, float], ...]
+    at_once: int
+    ran_at_once: int
+    limited_by: str | None
+    """What keeps more from running: a resource, or `max_concurrent_trials`. None if nothing is known to."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobAdvice:
+    """One set of requests for the whole job, which fits the cluster together."""
+
+    has_changes: bool
+    """False if the job should keep its requests. The message then says why."""
+    requests: tuple[AdvisedRequest, ...]
+    recorded: float | None
+    """The seconds from the first reservation to the end of the last, of the work that takes turns."""
+    predicted: float | None
+    """The same under the advice. Both are None without changes, and where the run cannot be replayed."""
     simulated: bool
     message: str
     caveats: tuple[str, ...]
@@ -288,6 +323,7 @@ class Result:
     notes: tuple[str, ...] = ()
     placements: Sequence[Row] = ()
     advice: tuple[Advice, ...] = ()
+    job_advice: JobAdvice | None = None
     waiting: tuple[Waiting, ...] = ()
     gpu_time: tuple[GpuTime, ...] = ()
     account: Account | None = None

@@ -58,6 +58,14 @@ expect_option = click.option(
 address_option = click.option("--address", metavar="ADDRESS", help="Run on the existing Ray cluster at this address.")
 only_option = click.option("--only", metavar="NAME", help="The scenario or matrix item, where the file has several.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+_ASKS_ADVICE = "placement_checks.asks_advice"
+advice_option = click.option(
+    "--advice",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _option, is_given: context.meta.update({_ASKS_ADVICE: is_given}),
+    help="Say what to ask for even on simulated GPUs, if other requests would do better.",
+)
 paths_argument = click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=PATH)
 
 
@@ -121,6 +129,12 @@ def names_of(scenarios: Sequence["Scenario"]) -> str:
     return some((repr(scenario.public_name) for scenario in scenarios), most=10)
 
 
+def asks_advice() -> bool:
+    """Whether the command that is running was given `--advice`."""
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(_ASKS_ADVICE))
+
+
 def width() -> int:
     return shutil.get_terminal_size((120, 24)).columns
 
@@ -129,7 +143,7 @@ def print_report(standing: "Standing", rerun: str | None = None) -> None:
     from placement_checks.report.standing import as_text
 
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    click.echo(as_text(standing, width=width(), colour=colour, rerun=rerun) + "\n")
+    click.echo(as_text(standing, width=width(), colour=colour, rerun=rerun, asks_advice=asks_advice()) + "\n")
 
 
 def print_news(text: str) -> None:

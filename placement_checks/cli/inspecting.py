@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--follow", is_flag=True, help="Show a live table until Ctrl-C.")
 @common.expect_option
 @out_option
+@common.advice_option
 @json_option
 def inspect(
     address: str | None, duration: str | None, follow: bool, expect: dict[str, object] | None, out: Path, as_json: bool

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("evidence", type=common.PATH)
 @common.expect_option
+@common.advice_option
 @json_option
 def check(evidence: Path, expect: dict[str, object] | None, as_json: bool) -> None:
     """Judge a saved evidence file again, without Ray.
@@ -42,6 +43,7 @@ def check(evidence: Path, expect: dict[str, object] | None, as_json: bool) -> No
     "-o", "--output", "target", type=common.PATH, metavar="FILE", help="Where to write. Default: beside the evidence."
 )
 @common.expect_option
+@common.advice_option
 def report(evidence: Path, target: Path | None, expect: dict[str, object] | None) -> None:
     """Write a run's evidence as one self-contained HTML page.
 
@@ -64,7 +66,7 @@ def report(evidence: Path, target: Path | None, expect: dict[str, object] | None
             location.try_place(target)
         loaded = api.load_evidence(evidence, expect=expect)  # once, since it may be a pipe, or a running job's
         result = api.judge_again(loaded, expect)
-        page.write(replace(loaded, scenario=result.scenario), result, target)
+        page.write(replace(loaded, scenario=result.scenario), result, target, asks_advice=common.asks_advice())
     except OSError as error:
         cause = f"{target}: the page cannot be written there: {error.strerror}"
         raise UsageError(cause if is_named else f"{cause}; give another file with -o") from None

@@ -44,6 +44,7 @@ _fail_fast_option = click.option("--fail-fast", is_flag=True, help="End the job 
 @click.option("--allow-inconclusive", is_flag=True, help="An inconclusive scenario does not fail the job.")
 @out_option
 @click.option("--summary", type=common.PATH, metavar="FILE", help="Append a Markdown summary to this file.")
+@common.advice_option
 @json_option
 @interrupts.held(until_exit=True)
 def run(
@@ -76,7 +77,7 @@ def run(
 
     done, was_interrupted = _assess_all(scenarios, options, quiet=as_json)
 
-    entries = [as_entry(standing, _rerun(standing, options)) for standing in done]
+    entries = [as_entry(standing, _rerun(standing, options), asks_advice=common.asks_advice()) for standing in done]
     conclusion = conclude(entries, allow_skips=allow_skips, allow_inconclusive=allow_inconclusive)
     if was_interrupted:
         conclusion = Conclusion(statuses.HARNESS_ERROR, "the job was interrupted.")
@@ -161,6 +162,7 @@ def _rerun(standing: "Standing", options: "Options") -> str:
 @click.option("--timeout", metavar="DURATION", help="End the script after this long, such as 10m. Default: never.")
 @_fail_fast_option
 @out_option
+@common.advice_option
 @json_option
 @interrupts.held(until_exit=True)
 def watch(command: Sequence[str], out: Path, as_json: bool, **options: Any) -> None:

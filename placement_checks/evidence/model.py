@@ -353,6 +353,8 @@ class Holder:
     attempts: tuple[Attempt, ...] = ()
     config: tuple[str, ...] = ()
     """The hyperparameters that Tune's search chose for a trial, each as `name=value`."""
+    max_concurrent: int | None = None
+    """How many trials its sweep lets run at once: 0 without a limit, and None if that was not seen."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

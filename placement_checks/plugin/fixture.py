@@ -48,7 +48,7 @@ class Placement:
         ]
         if check and observed.result.exit_status:
             standing = test.stash[STANDING] = Standing.of(observed)
-            pytest.fail(as_text(standing), pytrace=False)
+            pytest.fail(as_text(standing, asks_advice=config.option.placement_advice), pytrace=False)
         return observed
 
 

@@ -99,7 +99,7 @@ class ScenarioItem(pytest.Item):
         line = rerun.with_pytest(str(_shortest(self.path, began_in)), self.name, options.for_rerun())
         with signals_held(self.config):
             standing = self.stash[STANDING] = api.assess(self.scenario, options)
-            entry = self._entry = as_entry(standing, line)
+            entry = self._entry = as_entry(standing, line, asks_advice=given.placement_advice)
         for name, value in (
             ("verdict", entry.word),
             ("finding", entry.finding),

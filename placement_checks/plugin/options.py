@@ -31,6 +31,7 @@ def add_to(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="Where each scenario's evidence, log and reports go. Default: placement-results.",
     )
+    add("--placement-advice", action="store_true", help="Say what to ask for even on simulated GPUs.")
     add("--placement-summary", type=Path, metavar="FILE", help="Append a Markdown summary to this file.")
     parser.addini("placement_scenarios", "Folders in which every YAML file is a scenario.", type="paths")
 

@@ -170,6 +170,8 @@ KEEP_ACTOR = Name(f"{_CONTROLLER}._maybe_cache_trial_actor")
 PROCESS_RESULT = Name(f"{_CONTROLLER}._process_trial_result")
 REMOVE_ACTOR = Name(f"{_CONTROLLER}._remove_actor")
 ACTOR_BY_TRIAL = Member(f"{_CONTROLLER}.__init__", "_trial_to_actor")
+SEARCH_LIMITS = ("max_concurrent", "_max_concurrent")
+"""Where a search keeps its limit. The second is that of searchers which apply it themselves, such as BOHB."""
 TRIAL_ERROR = Name("ray.tune.experiment.trial:Trial.handle_error")
 TRIAL_ACTOR = Name("ray.tune.experiment.trial:Trial.set_ray_actor")
 TRIAL_STATUS = Name("ray.tune.experiment.trial:Trial.set_status")

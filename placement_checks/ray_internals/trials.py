@@ -11,6 +11,8 @@ from placement_checks.ray_internals import names
 from placement_checks.ray_internals.asking import actor_id
 from placement_checks.startup.wrapping import after, around, observe
 
+_MOST_WRAPPERS = 4
+"""How deep searchers are looked into, as for a `Repeater` around a `ConcurrencyLimiter`."""
 _listeners: list[Callable[[str, Any, Any], None]] = []
 _with_results: set[str] = set()
 """The trials that have given a result since `take_progress` last asked."""
@@ -23,7 +25,7 @@ def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
 
     | change | It means | detail |
     | --- | --- | --- |
-    | `added` | Tune has made the trial | |
+    | `added` | Tune has made the trial | the most trials that may run at once: 0 for any number, None if unknown |
     | `status` | its status was set | the status, such as `RUNNING` |
     | `actor` | it was given an actor | the actor's id |
     | `error` | it failed | the exception, if Tune has one |
@@ -32,7 +34,7 @@ def on_trial_change(callback: Callable[[str, Any, Any], None]) -> None:
     | `dropped` | the actor that was kept has been removed | |
     """
     if not _listeners:
-        names.ADD_TRIAL.hook(after, lambda _, _controller, trial: _tell("added", trial))
+        names.ADD_TRIAL.hook(after, lambda _, controller, trial: _tell("added", trial, _limit(controller)))
         names.REMOVE_ACTOR.hook(after, _removed)
         names.PROCESS_RESULT.hook(around, _note_result)
         names.KEEP_ACTOR.hook(around, _keep)
@@ -53,6 +55,20 @@ def take_progress(trial: Any) -> bool:
 def _tell(change: str, trial: Any, detail: Any = None) -> None:
     for listener in _listeners:
         observe("trials", listener, change, trial, detail)
+
+
+def _limit(controller: Any) -> int | None:
+    """The `max_concurrent_trials` of a sweep. Tune hands it to the search, or to a searcher inside or around that."""
+    search = getattr(controller, "search_alg", None)
+    if search is None:
+        return None
+    for _ in range(_MOST_WRAPPERS):
+        for attribute in names.SEARCH_LIMITS:
+            limit = getattr(search, attribute, None)
+            if isinstance(limit, int) and limit > 0:
+                return limit
+        search = getattr(search, "searcher", None)
+    return 0
 
 
 def _given_actor(_: None, trial: Any, ray_actor: Any) -> None:

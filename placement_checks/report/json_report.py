@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from placement_checks.checks.explain.waiting import sentences
-from placement_checks.checks.result import Advice, CheckResult, Fault, Finding, Result, Row, Sign, Waiting
-from placement_checks.report import account
+from placement_checks.checks.result import CheckResult, Fault, Finding, Result, Row, Sign, Waiting
+from placement_checks.report import account, advice
 
 
 def as_json(result: Result, evidence_path: Path | None) -> dict[str, Any]:
@@ -25,7 +25,8 @@ def as_json(result: Result, evidence_path: Path | None) -> dict[str, Any]:
         "checks": [_check(check) for check in result.checks],
         "faults": [_fault(fault) for fault in result.faults],
         "notes": list(result.notes),
-        "advice": [_advice(advice) for advice in result.advice],
+        "advice": [advice.role_as_json(role) for role in result.advice],
+        "job_advice": advice.job_as_json(result.job_advice),
         "waiting": [of_wait(wait) for wait in result.waiting],
         "account": account.as_json(result.account),
         "gpu_time": [account.entry_as_json(entry) for entry in result.gpu_time],
@@ -80,10 +81,6 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "lines": [asdict(line) for line in finding.lines],
         "details": list(finding.details),
     }
-
-
-def _advice(advice: Advice) -> dict[str, Any]:
-    return asdict(advice) | {"depends_on": list(advice.depends_on), "caveats": list(advice.caveats)}
 
 
 def _row(row: Row) -> dict[str, Any]:

@@ -22,7 +22,7 @@ _MOST_ADVISED, _LONGEST_ADVICE = 100, 2000
 
 
 def render(entries: Sequence[SuiteEntry], conclusion: Conclusion) -> str:
-    """The conclusion, a table of the scenarios, advice on fractions, and the reports of those that went wrong."""
+    """The conclusion, a table of the scenarios, their GPU time and advice, and the reports of what went wrong."""
     entries = worst_first(entries)
     blocks = ["## GPU placement", f"**{_escaped(str(conclusion))}**"]
     if entries:
@@ -40,7 +40,7 @@ def render(entries: Sequence[SuiteEntry], conclusion: Conclusion) -> str:
     advised = [entry for entry in entries if entry.advice][:_MOST_ADVISED]
     if advised:
         items = (f"- {_escaped(entry.name)}: {_escaped(entry.advice, _LONGEST_ADVICE)}" for entry in advised)
-        blocks += ["### Which fraction to ask for", "\n".join(items)]
+        blocks += ["### What to ask for", "\n".join(items)]
     for entry in [entry for entry in entries if entry.status and entry.word != "skipped"][:_MOST_REPORTS]:
         blocks += [f"### {_escaped(entry.name)}", fenced(entry.text)]
     return "\n\n".join(blocks) + "\n\n"

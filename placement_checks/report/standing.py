@@ -6,24 +6,34 @@ check failed. The command and the pytest plugin call this module.
 
 from typing import Any
 
-from placement_checks.checks.explain.fractions import sentences
-from placement_checks.report import account, json_report, terminal
+from placement_checks.report import account, advice, json_report, terminal
 from placement_checks.report.text import FILE_WIDTH, plain, printable, wrap
 from placement_checks.standing import Standing
 from placement_checks.standing.suite import SuiteEntry
 
-_MOST_ADVICE = 5
-"""The most items of advice on fractions in a scenario's entry in a job's summaries."""
 
-
-def as_text(standing: Standing, *, width: int = FILE_WIDTH, colour: bool = False, rerun: str | None = None) -> str:
+def as_text(
+    standing: Standing,
+    *,
+    width: int = FILE_WIDTH,
+    colour: bool = False,
+    rerun: str | None = None,
+    asks_advice: bool = False,
+) -> str:
     """The report for a terminal. The shell line `rerun` is shown unless the scenario is green or was skipped."""
     lines, run = [], standing.deciding
     if standing.stopped_by:
         lines += [f"{standing.word.upper()} {plain(standing.name)}", *wrap(str(standing.stopped_by), width)]
     if run:
         lines.append(
-            terminal.render(run.result, width=width, colour=colour, placements=True, evidence_path=run.evidence)
+            terminal.render(
+                run.result,
+                width=width,
+                colour=colour,
+                placements=True,
+                evidence_path=run.evidence,
+                asks_advice=asks_advice,
+            )
         )
     if len(standing.runs) > 1:
         lines += wrap(standing.frequency, width)
@@ -32,7 +42,7 @@ def as_text(standing: Standing, *, width: int = FILE_WIDTH, colour: bool = False
     return "\n".join(lines)
 
 
-def as_entry(standing: Standing, rerun: str | None = None) -> SuiteEntry:
+def as_entry(standing: Standing, rerun: str | None = None, *, asks_advice: bool = False) -> SuiteEntry:
     run = standing.deciding
     return SuiteEntry(
         name=plain(standing.name),
@@ -42,9 +52,9 @@ def as_entry(standing: Standing, rerun: str | None = None) -> SuiteEntry:
         finding=plain(standing.reason),
         gpus=run.result.gpus if run else None,
         evidence=printable(run.evidence.absolute()) if run else None,
-        advice=plain(" ".join(sentences(run.result.advice[:_MOST_ADVICE]))) if run else "",
+        advice=plain(" ".join(advice.sentences(run.result, is_asked=asks_advice))) if run else "",
         account=plain(" ".join(account.sentences(run.result.account))) if run else "",
-        text=as_text(standing, rerun=rerun),
+        text=as_text(standing, rerun=rerun, asks_advice=asks_advice),
     )
 
 
@@ -55,7 +65,7 @@ def as_json(standing: Standing) -> dict[str, Any]:
     else:
         report = {"scenario": standing.path, "name": standing.name, "gpus": None, "evidence": None}
         report |= {"checks": [], "faults": [], "notes": [], "advice": [], "waiting": [], "placements": []}
-        report |= {"account": None, "gpu_time": []}
+        report |= {"job_advice": None, "account": None, "gpu_time": []}
     if standing.stopped_by:
         report |= {"verdict": standing.word, "message": str(standing.stopped_by), "reproduced": None}
     runs = [

@@ -14,11 +14,10 @@ from typing import NamedTuple
 
 from placement_checks.checks import catalogue, wording
 from placement_checks.checks.explain import waiting
-from placement_checks.checks.explain.fractions import sentences
 from placement_checks.checks.facts import collect
 from placement_checks.checks.faults import by_explanation, consequences_of, signs_of
-from placement_checks.checks.result import Advice, CheckResult, Finding, Result, Row, Sign
-from placement_checks.report import account
+from placement_checks.checks.result import CheckResult, Finding, Result, Row, Sign
+from placement_checks.report import account, advice
 from placement_checks.report.books import waiting_lines
 from placement_checks.report.html.location import existing_page
 from placement_checks.report.table import is_cut_short, table
@@ -27,8 +26,6 @@ from placement_checks.standing import verdict_word
 
 _SCREEN = 24  # lines
 _NARROWEST = 30  # columns
-_MOST_FRACTIONS = 4
-"""The most items of advice on fractions that a report shows. It shows fewer if it lacks the room."""
 _COLOURS = {"PASS": 32, "REPRODUCED": 36, "INCONCLUSIVE": 33, "FAIL": 31, "ERROR": 35}
 
 
@@ -63,9 +60,18 @@ _FULLEST_FIRST = (
 
 
 def render(
-    result: Result, *, width: int, colour: bool = False, placements: bool = False, evidence_path: Path | None = None
+    result: Result,
+    *,
+    width: int,
+    colour: bool = False,
+    placements: bool = False,
+    evidence_path: Path | None = None,
+    asks_advice: bool = False,
 ) -> str:
-    """The report, without a final newline. `placements` adds where each trial ran, if no finding has a table."""
+    """The report, without a final newline. `placements` adds where each trial ran, if no finding has a table.
+
+    `asks_advice` shows the advice even on simulated GPUs.
+    """
     width = max(width, _NARROWEST)
     # A narrow terminal gets more lines, not fewer facts.
     room = max(_SCREEN, _SCREEN * 80 // width)
@@ -75,18 +81,16 @@ def render(
     page = evidence_path and existing_page(evidence_path)
     if page:
         foot.append(f"  Page: {printable(page)}")
-    # A fault's own facts come first, so beside them advice is given in full only where they leave room.
-    brief = _fractions(result.advice, 1, width)
-    if result.advice and result.verdict != "pass":
-        brief = wrap(_advice_in_brief(result.advice[0]), width, most=2)
+    said = advice.sentences(result, is_asked=asks_advice)
+    advised = wrap(f"Advice: {' '.join(said)}", width) if said else []
+    # A fault's own facts come first, so beside them advice that was not asked for is given only where they leave room.
+    pointer = wrap("Advice: other requests would do better (--advice).", width) if said else []
+    least = advised if asks_advice or result.verdict == "pass" else pointer
     for detail in _FULLEST_FIRST:
         lines = head + _body(result, width, detail, placements)
-        if len(lines) + len(brief) + len(foot) <= room:
+        if len(lines) + len(least) + len(foot) <= room:
             break
-    room -= len(lines) + len(foot)
-    longest_first = (_fractions(result.advice, most, width) for most in range(_MOST_FRACTIONS, 0, -1))
-    advice = next((fractions for fractions in longest_first if len(fractions) <= room), brief)
-    return "\n".join(lines + advice + foot)
+    return "\n".join(lines + (advised if len(lines) + len(advised) + len(foot) <= room else least) + foot)
 
 
 def _headline(result: Result, width: int, colour: bool) -> list[str]:
@@ -145,23 +149,6 @@ def _account(result: Result, width: int, detail: _Detail) -> list[str]:
     if detail.effects:
         return wrap(f"GPU time: {' '.join(said)}", width) if said else []
     return wrap(f"GPU time: {said[0]}", width, most=1) if said and detail.notes else []
-
-
-def _fractions(advice: Sequence[Advice], most: int, width: int) -> list[str]:
-    lines = [line for text in sentences(advice[:most]) for line in wrap(f"Fraction: {text}", width)]
-    return lines + _more(len(advice) - most, "fractions")
-
-
-def _advice_in_brief(advice: Advice) -> str:
-    """The advice in one sentence, for a report that has no room for more."""
-    if advice.share is None:
-        return f"Fraction: No share can be advised for each {advice.kind}; --json says why."
-    fits = f"each {advice.kind}" if advice.at_once is None else f"{advice.at_once:,} at once"
-    caveats = ["simulated peaks are too low"] if advice.simulated else []
-    if advice.depends_on:
-        caveats.append("it depends on the config")
-    but = f", but {' and '.join(caveats)}" if caveats else ""
-    return f"Fraction: {advice.share:.4g} GPU would fit {fits}{but}."
 
 
 def _checks(checks: Sequence[CheckResult], width: int, detail: _Detail) -> list[str]:

@@ -35,7 +35,7 @@ class SuiteEntry:
     account: str = ""
     """What came of its reserved GPU time."""
     advice: str = ""
-    """Which fractions of a GPU to ask for."""
+    """What to ask for, if other requests would do better."""
     text: str = ""
     """The whole report."""
 

@@ -10,7 +10,18 @@ import click
 
 import placement_checks
 from tests import stubs
-from tests.benchmarks import following, inspecting, judging, masking, recording, runs, saving, starting, waiting
+from tests.benchmarks import (
+    advising,
+    following,
+    inspecting,
+    judging,
+    masking,
+    recording,
+    runs,
+    saving,
+    starting,
+    waiting,
+)
 
 BENCHMARKS = {
     "cold": runs.cold,
@@ -21,6 +32,7 @@ BENCHMARKS = {
     "starting": starting.measure,
     "inspecting": inspecting.measure,
     "judging": judging.measure,
+    "advising": advising.measure,
     "waiting": waiting.measure,
     "masking": masking.measure,
     "recording": recording.measure,

@@ -37,7 +37,7 @@ def advise(attribution: Attribution) -> tuple[tuple[Advice, ...], JobAdvice | No
         recorded=None if choice.recorded is None else round(choice.recorded, 1),
         predicted=None if choice.predicted is None else round(choice.predicted, 1),
         simulated=attribution.evidence.gpus == "simulated",
-        message=words.of_job(attribution, kinds, needs, choice),
+        message=words.of_job(kinds, needs, choice),
         caveats=tuple(dict.fromkeys(words.caveats_of_job(attribution, kinds, needs, room, choice))),
     )
 
@@ -56,7 +56,7 @@ def _of_role(attribution: Attribution, kind: Kind, role: Role, need: Need, choic
         least_share=None if need.least is None else need.least / WHOLE,
         utilisation=None if need.load is None else round(need.load * 100),
         share=units / WHOLE if is_known else None,
-        setting=words.setting(attribution, kind, role, units) if units != role.units else None,
+        setting=words.setting(kind, role, units) if units != role.units else None,
         at_once=choice.at_once[kind] if is_known else None,
         depends_on=depends_on,
         simulated=attribution.evidence.gpus == "simulated",

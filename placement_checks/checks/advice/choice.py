@@ -119,7 +119,10 @@ class Chooser:
         """Lowers all shares step by step, and then raises again each one that the gain does not depend on."""
         options = {role: [due[role], *(s for s in need.smaller if s < due[role])] for role, need in self._needs.items()}
         steps = [
-            {role: min((share for share in shares if share >= floor), default=shares[0]) for role, shares in options.items()}
+            {
+                role: min((share for share in shares if share >= floor), default=shares[0])
+                for role, shares in options.items()
+            }
             for floor in LADDER
         ]
         before, best = self._cost(due), min(map(self._cost, steps))
@@ -184,17 +187,25 @@ class Chooser:
             mix = {other: count for kind in rivals for other, count in self._least_mix(kind).items()}
             if not self._room.fits(shares, mix):
                 rivals, mix = flexible[:1], self._least_mix(flexible[0])
-            most = {kind: min(self._most_asked(kind), self._limits.get(kind, math.inf)) for kind in rivals}
-            for growing in (rivals, *([kind] for kind in rivals[: len(rivals) if rivals[1:] else 0])):
-                mix = _grown(mix, {kind: int(most[kind]) for kind in growing}, lambda mix: self._room.fits(shares, mix))
+            mix = self._filled(shares, mix, rivals)
             for kind in rivals:
-                at_once[kind] = mix[kind]
-                if mix[kind] < most[kind]:
-                    limited_by[kind] = self._room.lacking(shares, mix | {kind: mix[kind] + 1})
-                elif mix[kind] < self._demand(kind) and mix[kind] == self._limits.get(kind):
+                at_once[kind], one_more = mix[kind], mix | {kind: mix[kind] + 1}
+                if mix[kind] < self._demand(kind) and not limits.allow(self._limits, one_more):
                     limited_by[kind] = limits.SETTING
+                elif mix[kind] < self._most_asked(kind):
+                    limited_by[kind] = self._room.lacking(shares, one_more)
             flexible = [kind for kind in flexible if kind not in rivals]
         return at_once, limited_by
+
+    def _filled(self, shares: Shares, mix: dict[Kind, int], rivals: Sequence[Kind]) -> dict[Kind, int]:
+        """Adds holders of some kinds to a mix: of all in proportion, and then of each while there is room."""
+
+        def fits(mix: dict[Kind, int]) -> bool:
+            return limits.allow(self._limits, mix) and self._room.fits(shares, mix)
+
+        for growing in (rivals, *([kind] for kind in rivals)):
+            mix = _grown(mix, {kind: self._most_asked(kind) for kind in growing}, fits)
+        return mix
 
     def _most_asked(self, kind: Kind) -> int:
         """The most of a kind that the job would run at once, given room."""

@@ -209,7 +209,9 @@ def _measure(attribution: Attribution, attempt: HolderAttempt) -> Iterator[tuple
 def _read_request(attribution: Attribution, kind: Kind) -> None:
     """Fills in the kind's bundles. A look from outside sees only a holder's GPUs, but Ray's books may have the rest."""
     holders = (attempt.holder for attempt in sample(kind.attempts))
-    kind.bundles = max((holder.bundles for holder in holders), key=lambda bundles: sum(b.get("CPU", 0) for b in bundles))
+    kind.bundles = max(
+        (holder.bundles for holder in holders), key=lambda bundles: sum(b.get("CPU", 0) for b in bundles)
+    )
     if attribution.shows("requests") or any(bundle.keys() - {"GPU"} for bundle in kind.bundles):
         return
     reserved = sum(role.units * role.together for role in kind.roles)
@@ -226,7 +228,7 @@ def _read_request(attribution: Attribution, kind: Kind) -> None:
 
 
 def _queued_at_end(attribution: Attribution, kind: Kind) -> int:
-    """How many requests like the kind's stood in Ray's queue, if the job was still running. No holder stands for them."""
+    """How many requests like the kind's stood in Ray's queue, if the job was still running."""
     evidence = attribution.evidence
     if not evidence.books or all(attempt.attempt.ending != "unfinished" for attempt in kind.attempts[-kind.at_once :]):
         return 0

@@ -60,7 +60,7 @@ class Need:
     """The smallest share that holds its memory; None if that is not known."""
     load: float | None = None
     due: int = 0
-    """What it should ask for even if no time is gained: more if it outgrew its share, and less if it left cards alone."""
+    """What it should ask for even if no time is gained: more if it outgrew its share, less if it left cards alone."""
     smaller: list[int] = field(default_factory=list)
     """The safe shares below that, the largest first."""
     obstacle: Obstacle | None = None
@@ -223,12 +223,10 @@ def _left_by_strangers(attribution: Attribution, kinds: Sequence[Kind], room: Ro
     for device, pieces in on_card.items():
         card = attribution.devices.get(device)
         pids = {attribution.pid(piece.context.process) for piece in pieces if piece.relation is Relation.TENANT}
-        units = sum(
-            held for (node, pid), held in reserved.items() if pid in pids and node_of.get(device, node) == node
-        )
+        units = sum(held for (node, pid), held in reserved.items() if pid in pids and node_of.get(device, node) == node)
         held = peak((piece.start, piece.end, memory.highest(attribution, [piece]) or 0) for piece in pieces)
         percent = peak(_percents(attribution, pieces))
-        leftovers[device] = _Leftover(device, WHOLE - units, (card and card.memory or 0) - held, 1 - percent / 100)
+        leftovers[device] = _Leftover(device, WHOLE - units, ((card and card.memory) or 0) - held, 1 - percent / 100)
     return leftovers
 
 

@@ -42,7 +42,9 @@ def may_be_higher(attribution: Attribution, measured: Sequence[Measured]) -> boo
     """Whether the true peak may have been missed, because the work broke off or was not seen throughout."""
     if not attribution.shows("allocations") or not was_seen_to_its_end(attribution):
         return True
-    return any((workers.gpus and not workers.peak) or workers.attempt.attempt.ending == "failed" for workers in measured)
+    return any(
+        (workers.gpus and not workers.peak) or workers.attempt.attempt.ending == "failed" for workers in measured
+    )
 
 
 def was_seen_to_its_end(attribution: Attribution) -> bool:

@@ -10,6 +10,7 @@ import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
+from placement_checks.checks.advice import limits
 from placement_checks.checks.advice.kinds import Kind, Shares, units_of
 from placement_checks.checks.advice.room import Room
 from placement_checks.checks.advice.turns import Course, Cue, Turn
@@ -59,12 +60,12 @@ class _Card:
 
 
 class Replay:
-    """One replay. `limits` has the most holders of a kind that the job lets run at once, and `loads` those of actors."""
+    """One replay. `allowed` has the most trials that Tune lets run at once, and `loads` those of actors."""
 
     def __init__(
-        self, course: Course, room: Room, shares: Shares, limits: dict[Kind, int], loads: dict[Kind, float]
+        self, course: Course, room: Room, shares: Shares, allowed: dict[Kind, int], loads: dict[Kind, float]
     ) -> None:
-        self._course, self._room, self._shares, self._limits, self._loads = course, room, shares, limits, loads
+        self._course, self._room, self._shares, self._limits, self._loads = course, room, shares, allowed, loads
         kinds = dict.fromkeys(turn.kind for turn in course.turns)
         self._units = {kind: units_of(gpus_in(kind.request(shares))) for kind in kinds}
         self._waiting: dict[Kind, deque[tuple[int, float]]] = {kind: deque() for kind in kinds}
@@ -140,8 +141,7 @@ class Replay:
                 other: round(count * self._course.weight) if other.takes_turns else count
                 for other, count in zip(self._running, counts, strict=True)
             }
-            is_allowed = all(count <= self._limits.get(other, count) for other, count in mix.items())
-            self._fitting[counts] = is_allowed and self._room.fits(self._shares, mix)
+            self._fitting[counts] = limits.allow(self._limits, mix) and self._room.fits(self._shares, mix)
         return self._fitting[counts]
 
     def _start(self, position: int, asked: float) -> None:

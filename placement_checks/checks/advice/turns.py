@@ -131,7 +131,9 @@ def _held(attribution: Attribution, groups: dict[str, Span], attempt: HolderAtte
     return _Held(start, end, kind, attempt, group is not None, opened - start if is_first else -1)
 
 
-def _when_asked(held: Sequence[_Held], ends: Sequence[float], queues: Sequence[Span]) -> tuple[list[float], list[float]]:
+def _when_asked(
+    held: Sequence[_Held], ends: Sequence[float], queues: Sequence[Span]
+) -> tuple[list[float], list[float]]:
     """Returns when each was asked for, and the seconds that each hand-over took."""
     formed = [queue.start for queue in queues]
 

@@ -1,4 +1,4 @@
-"""Puts advice into words: what to write, in the terms of the job where they are known, and what may be wrong with it."""
+"""Puts advice into words: what to write, in the terms of the job where they are known, and its caveats."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -31,8 +31,10 @@ _OBSTACLES: dict[Obstacle, str] = {
     "unknown_load": "How busy it keeps a card is not known, so sharing is not advised.",
     "memory": "Its memory needs that.",
     "busy": "It keeps a card too busy for more to share it.",
-    "neighbours": "A smaller share would put it beside work that leaves too little of the card, or is not known not to.",
+    "neighbours": "A smaller share would put it beside work that may leave too little of the card.",
 }
+_RLLIB_ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "CQL", "MARWIL", "DreamerV3")
+"""These work out their own bundles, and refuse `with_resources`."""
 _RLLIB_KEYS = {"learner": "num_gpus_per_learner", "env runner": "num_gpus_per_env_runner"}
 
 
@@ -51,13 +53,15 @@ def who(kind: Kind, role: Role | None = None) -> str:
     return name
 
 
-def setting(attribution: Attribution, kind: Kind, role: Role, units: int) -> str:
+def setting(kind: Kind, role: Role, units: int) -> str:
     """What to write for the role to ask for these units."""
     share = amount(units)
     if kind.noun != "trial":
         return f"num_gpus={share}"
     asked = [ask.key for ask in kind.holder.asks or () if ask.gpus and ask.fate == "read"]
-    keys = [key for key in asked if key.startswith("num_gpus") and ("runner" in key or "worker" in key) == _samples(role)]
+    keys = [
+        key for key in asked if key.startswith("num_gpus") and ("runner" in key or "worker" in key) == _samples(role)
+    ]
     if keys or role.name in _RLLIB_KEYS:
         return f"{keys[0] if keys else _RLLIB_KEYS[role.name]}={share}"
     if role.name == TRAIN_WORKER:
@@ -68,18 +72,13 @@ def setting(attribution: Attribution, kind: Kind, role: Role, units: int) -> str
         return f'"GPU": {share} in {bundles}' + ("" if is_own else f" and num_gpus={share}")
     if "resources_per_trial" in asked:
         return f"gpu: {share} under resources_per_trial"
-    if _is_rllib(attribution, kind):
+    if kind.name in _RLLIB_ALGORITHMS:
         return f"num_gpus_per_learner={share}"
     return f'"gpu": {share} in tune.with_resources'
 
 
 def _samples(role: Role) -> bool:
     return role.name == "env runner"
-
-
-def _is_rllib(attribution: Attribution, kind: Kind) -> bool:
-    """Whether the trainable is one of RLlib's algorithms, which work out their own bundles."""
-    return kind.name in ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "CQL", "MARWIL", "DreamerV3")
 
 
 def of_role(kind: Kind, role: Role, need: Need, choice: Choice) -> str:
@@ -137,14 +136,13 @@ def caveats_of_role(
         yield SIMULATED
 
 
-def of_job(attribution: Attribution, kinds: Sequence[Kind], needs: Mapping[Role, Need], choice: Choice) -> str:
+def of_job(kinds: Sequence[Kind], needs: Mapping[Role, Need], choice: Choice) -> str:
     """The message of the whole job: what to change, and what comes of it. Without a change, it says why."""
     changed = _changed(kinds, choice)
     if not changed:
         return f"Keep the requests. {_why_not(kinds, needs, choice)}"
     edits = [
-        f"{setting(attribution, kind, role, choice.shares[role])} for each {who(kind, role)}"
-        f" ({_because(role, needs[role], choice)})"
+        f"{setting(kind, role, choice.shares[role])} for each {who(kind, role)} ({_because(role, needs[role], choice)})"
         for kind, role in changed[:_MOST_CHANGES]
     ]
     more = [f"{len(changed) - _MOST_CHANGES:,} more (--json)"] if changed[_MOST_CHANGES:] else []
@@ -173,9 +171,10 @@ def _outcome(kinds: Sequence[Kind], choice: Choice) -> str:
     moved = [kind for kind in kinds if choice.at_once[kind] != kind.at_once]
     if not moved:
         return ""
-    counts = [f"{_counted(choice.at_once[kind], kind, kinds)}" for kind in moved[:_MOST_CHANGES]]
-    before = wording.some([f"{kind.at_once:,}" for kind in moved[:1]]) if len(moved) == 1 else ""
-    text = f"Then {wording.some(counts, most=None)} would run at once" + (f", not {before}" if before else "")
+    counts = [_counted(choice.at_once[kind], kind, kinds) for kind in moved[:_MOST_CHANGES]]
+    text = f"Then {wording.some(counts, most=None)} would run at once" + (
+        "" if moved[1:] else f", not {moved[0].at_once:,}"
+    )
     limit = next((choice.limited_by[kind] for kind in moved if choice.limited_by.get(kind, "GPU") != "GPU"), None)
     if limit:
         text += f" (limited by {_resource(limit)})"
@@ -183,8 +182,11 @@ def _outcome(kinds: Sequence[Kind], choice: Choice) -> str:
         return f"{text}."
     taking_turns = [kind for kind in kinds if kind.takes_turns and kind.bundles]
     nouns = {kind.noun for kind in taking_turns}
-    work = f"the {wording.counted(sum(kind.started for kind in taking_turns), *nouns)}" if len(nouns) == 1 else "the work"
-    return f"{text}, and {work} would take about {format_duration(choice.predicted)}, not {format_duration(choice.recorded)}."
+    work = (
+        f"the {wording.counted(sum(kind.started for kind in taking_turns), *nouns)}" if len(nouns) == 1 else "the work"
+    )
+    predicted, recorded = format_duration(choice.predicted), format_duration(choice.recorded)
+    return f"{text}, and {work} would take about {predicted}, not {recorded}."
 
 
 def _counted(count: int, kind: Kind, kinds: Sequence[Kind]) -> str:

@@ -9,5 +9,4 @@
 - `trying` tries a remedy that asks for GPUs against what the cluster has room for.
 - `waiting` lists the waits in Ray's books. `wait_reasons` says what each reason means, and `wait_words` words a wait,
   with the help of `claimants` (names), `impossible` (what can never fit) and `uncounted` (GPUs that Ray has missed).
-- `fractions` advises which share of a GPU to ask for.
 """

@@ -122,6 +122,7 @@ def _accounts(journal: JournalIndex) -> list[_Account]:
                 status="pending",
                 bundles=tuple(event.bundles),
                 config=tuple(event.config),
+                max_concurrent=event.max_concurrent,
             )
             accounts.append(by_holder.setdefault(holder.id, _Account(holder, event.is_over)))
     return accounts

@@ -287,6 +287,7 @@ class HolderAdded(HolderEvent, tag="holder_added"):
     is_over: bool = False
     """It had ended already when its experiment was restored."""
     config: Sequence[str] = ()
+    max_concurrent: int | None = None
 
 
 class HolderRestarted(HolderEvent, tag="holder_restarted"):

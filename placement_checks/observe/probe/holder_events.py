@@ -54,10 +54,20 @@ def added(
     bundles: Sequence[Any],
     is_over: bool = False,
     config: Sequence[str] = (),
+    max_concurrent: int | None = None,
 ) -> None:
     amounts = [{resource: float(amount) for resource, amount in bundle.items()} for bundle in bundles]
     journal.write(
-        HolderAdded(holder=holder, name=name, kind=kind, group=group, bundles=amounts, is_over=is_over, config=config)
+        HolderAdded(
+            holder=holder,
+            name=name,
+            kind=kind,
+            group=group,
+            bundles=amounts,
+            is_over=is_over,
+            config=config,
+            max_concurrent=max_concurrent,
+        )
     )
 
 
@@ -81,8 +91,8 @@ def failed(journal: Journal, holder: str, error: BaseException | None) -> None:
 def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> None:
     """Journals a change that `ray_internals.on_trial_change` reports.
 
-    `detail` is the earlier trial for "restarted", the actor's id for "actor", Tune's status for "status", and the
-    exception for "error".
+    `detail` is the sweep's limit for "added", the earlier trial for "restarted", the actor's id for "actor", Tune's
+    status for "status", and the exception for "error".
     """
     holder = trial.trial_id
     match change:
@@ -96,6 +106,7 @@ def trial_changed(journal: Journal, change: str, trial: Any, detail: Any) -> Non
                 bundles=bundles_of(trial),
                 is_over=trial.status in ("TERMINATED", "ERROR"),
                 config=config_of(trial),
+                max_concurrent=detail,
             )
         case "restarted":
             journal.write(HolderRestarted(holder=holder, was=detail.trial_id))

@@ -6,6 +6,7 @@ from pathlib import Path
 from placement_checks.attribution import Attribution, memory
 from placement_checks.checks.result import Result
 from placement_checks.evidence.model import Evidence
+from placement_checks.report import advice
 from placement_checks.report.html import lanes, location, rendering
 from placement_checks.report.html.blame import Blame
 from placement_checks.standing import verdict_word
@@ -14,12 +15,13 @@ _COLOURS = 10
 """How many colours style.css has for trials."""
 
 
-def render(evidence: Evidence, result: Result) -> str:
+def render(evidence: Evidence, result: Result, *, asks_advice: bool = False) -> str:
     attribution, blame = Attribution(evidence), Blame(result)
     return rendering.fill(
         "page.html",
         evidence=evidence,
         result=result,
+        advice=advice.sentences(result, is_asked=asks_advice),
         word=verdict_word(result),
         blame=blame,
         chart=lanes.chart(attribution, blame),
@@ -39,6 +41,6 @@ def fullest_first(attribution: Attribution) -> list[memory.Usage]:
     return sorted(memory.usages(attribution), key=lambda usage: (not usage.is_over, -fullness(usage)))
 
 
-def write(evidence: Evidence, result: Result, path: Path) -> None:
+def write(evidence: Evidence, result: Result, path: Path, *, asks_advice: bool = False) -> None:
     """Writes the page. It replaces an earlier page, but nobody else's file. Raises `OSError`."""
-    location.put(path, render(evidence, result))
+    location.put(path, render(evidence, result, asks_advice=asks_advice))

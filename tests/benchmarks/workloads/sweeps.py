@@ -64,7 +64,9 @@ def crowded(shares):
     helper, logger = Helper.options(num_cpus=1, num_gpus=shares.get("Helper", 1)).remote(), Logger.options(num_cpus=3)
     logger = logger.remote()
     ray.get([helper.work.remote(2, 10), logger.ready.remote()])
-    _fit(tune.with_resources(train, {"cpu": 1, "gpu": shares.get("trainable", 1)}), {"seed": tune.grid_search(range(6))})
+    _fit(
+        tune.with_resources(train, {"cpu": 1, "gpu": shares.get("trainable", 1)}), {"seed": tune.grid_search(range(6))}
+    )
 
 
 def _fit(trainable, space):

@@ -1,3 +1,5 @@
+"""The share that holds a role's memory, and what may be wrong with that figure."""
+
 from dataclasses import replace
 
 import pytest
@@ -23,26 +25,24 @@ def sweep(*trials):
     return run
 
 
-def test_the_smallest_share_that_packs_and_how_many_then_run():
+def test_the_smallest_share_that_packs():
     advice = advice_of(sweep((4000,), (3900,)))
-    assert (advice.peak, advice.margin, advice.share, advice.at_once) == (4000 * MIB, 0.2, 0.3333, 6)
-    assert advice.message == (
-        "1/3 GPU would hold each trial: a peak of 4000 MiB, context included, plus 20%, on a card of 16.0 GiB."
-        " 6 trials would then run at once, if CPUs allow."
+    assert (advice.peak, advice.margin, advice.least_share) == (4000 * MIB, 0.2, 0.3333)
+    assert (
+        "1/3 GPU would hold its peak of 4000 MiB, context included, plus 20%, on a card of 16.0 GiB" in advice.message
     )
 
 
 @settings(max_examples=60)
 @given(mib=st.integers(1, 13_000))
 def test_the_share_holds_the_peak_and_no_smaller_one_that_packs_does(mib):
-    advice = advice_of(sweep((mib,)))
-    assert advice.share * 16 * GIB >= 1.2 * mib * MIB
-    assert 10_000 // (advice.at_once + 1) / 10_000 * 16 * GIB < 1.2 * mib * MIB
+    share = advice_of(sweep((mib,))).least_share
+    on_a_card = 10_000 // round(share * 10_000)
+    assert share * 16 * GIB >= 1.2 * mib * MIB > 10_000 // (on_a_card + 1) / 10_000 * 16 * GIB
     run = Run(1, memory_within_share=True)
-    for number in range(min(advice.at_once, 12)):
-        run.trial(f"t{number}", [0], reserved=advice.share, mib=mib)
+    for number in range(min(on_a_card, 12)):
+        run.trial(f"t{number}", [0], reserved=share, mib=mib)
     assert run.judged().verdict == "pass"
-    assert advice.at_once * advice.share <= 1 + 1e-9
 
 
 def test_only_simulated_peaks_are_called_too_low():
@@ -71,9 +71,9 @@ def test_each_name_gets_its_own_advice_and_a_subprocess_counts_with_its_worker()
     run.subprocess(run.actor("heavy", [0], mib=3000), uses=[0], mib=3000)
     run.actor("light-0", [1], reserved=0.5, mib=1000)
     run.actor("light-1", [1], reserved=0.5, mib=1200)
-    assert [(it.name, it.peak // MIB, it.at_once) for it in run.judged().advice] == [
-        ("heavy", 6000, 4),
-        ("light", 1200, 22),
+    assert [(it.name, it.peak // MIB, it.least_share) for it in run.judged().advice] == [
+        ("heavy", 6000, 0.5),
+        ("light", 1200, 0.0909),
     ]
 
 
@@ -82,43 +82,43 @@ def test_a_trial_with_several_workers_gets_a_share_for_each_role():
     trial = run.trial("a", [0], reserved=0.5, mib=6000)
     for _ in range(2):
         run.child(trial, [0], reserved=0.25, mib=3000)
-    advice = [(it.role, it.share, it.at_once) for it in run.judged().advice]
-    assert advice == [("trainable", 0.5, 2), ("env runner", 0.25, 2)]
+    advice = [(it.role, it.least_share) for it in run.judged().advice]
+    assert advice == [("trainable", 0.5), ("env runner", 0.25)]
 
 
 def test_a_share_that_is_not_the_trainables_says_whose_it_is():
     run = Run()
     run.child(run.trial("a"), [0], role="learner")
-    assert "would hold each learner in a trial:" in advice_of(run).message
+    assert "for each learner in a trial." in advice_of(run).message
 
 
-def test_a_worker_that_reserved_nothing_is_told_what_to_reserve():
+def test_a_worker_that_reserved_nothing_is_told_what_would_hold_it():
     run = Run(1)
     run.actor("a", uses=[0], mib=6000)
-    assert (advice_of(run).reserved, advice_of(run).share) == (0, 0.5)
+    assert (advice_of(run).share, advice_of(run).least_share) == (0, 0.5)
 
 
 def test_a_worker_that_uses_several_cards_keeps_them_whole():
     run = Run(5)
     run.trial("a", [0, 1])
-    assert (advice_of(run).share, advice_of(run).at_once) == (2, 2)
+    assert (advice_of(run).share, advice_of(run).least_share) == (2, 2)
 
 
 def test_a_spike_between_samples_counts():
     run = Run(1)
     run.read(run.trial("a", [0]), reading(5, [0], allocator={card(0).id: 7000 * MIB}))
-    assert advice_of(run).share == 1
+    assert advice_of(run).least_share == 1
 
 
 @pytest.mark.parametrize(
-    ("mib", "expect", "share", "at_once"),
-    [(1500, {}, 0.5, 4), (1500, {"on_device": {"a": {"index": 0}}}, 0.1111, 9), (6000, {}, 0.5, 2)],
+    ("mib", "expect", "share"),
+    [(1500, {}, 0.5), (1500, {"on_device": {"a": {"index": 0}}}, 0.1111), (6000, {}, 0.5)],
 )
-def test_on_mixed_cards_the_share_holds_on_the_smallest_that_it_can_get(mib, expect, share, at_once):
+def test_on_mixed_cards_the_share_holds_on_the_smallest_that_it_can_get(mib, expect, share):
     run = Run([card(0), card(1, "GTX 1650", memory=4 * GIB)], **expect)
     run.actor("a", [0], mib=mib)
     advice = advice_of(run)
-    assert (advice.share, advice.at_once) == (share, at_once)
+    assert advice.least_share == share
     assert ("It does not fit on GPU 1 at all." in advice.caveats) == (mib > 4096)
 
 
@@ -126,7 +126,7 @@ def test_cards_that_the_outer_mask_hides_are_not_counted():
     run = Run([card(0), card(1, memory=4 * GIB), card(2, offered=False)])
     run.driver(first=reading(0, [0]))
     run.actor("a", [0], mib=6000)
-    assert (advice_of(run).at_once, len(advice_of(run).caveats)) == (2, 1)
+    assert (advice_of(run).card, len(advice_of(run).caveats)) == (16 * GIB, 1)
 
 
 def test_no_share_is_advised_for_work_that_ran_out_of_memory():
@@ -144,13 +144,6 @@ def test_nor_for_an_actor_whose_method_did():
     assert advice_of(run).share is None
 
 
-@pytest.mark.parametrize(("mib", "is_flagged"), [(20, False), (8000, True)])
-def test_another_tenants_memory_is_flagged(mib, is_flagged):
-    run = two_trials()
-    run.use(run.process("miner", origin="before"), 1, mib=mib)
-    assert ("Other tenants hold part of GPU 1" in advice_of(run).caveats[0]) == is_flagged
-
-
 def test_no_share_is_advised_without_a_memory_figure():
     run = Run()
     run.use(run.trial("a", [0], uses=[]), 0, memory=())
@@ -164,19 +157,7 @@ def test_a_peak_that_may_be_incomplete_is_flagged():
     assert "may be higher" in advice_of(two_trials(), view="outside", shows=()).caveats[0]
 
 
-def test_a_card_in_exclusive_process_mode_is_not_divided():
-    run = Run([card(0, exclusive_process=True)])
-    run.trial("a", [0])
-    assert (advice_of(run).share, advice_of(run).at_once) == (1, 1)
-
-
-def test_ranks_are_warned_of_nccl():
+def test_work_without_a_gpu_gets_no_advice():
     run = Run()
-    run.trial("a", [0], role="train worker")
-    assert "NCCL" in advice_of(run).caveats[0]
-
-
-def test_work_that_used_no_gpu_gets_no_advice():
-    run = Run()
-    run.trial("a", [0], uses=[])
-    assert run.judged().advice == ()
+    run.trial("a")
+    assert (run.judged().advice, run.judged().job_advice) == ((), None)

@@ -212,7 +212,8 @@ def _read_request(attribution: Attribution, kind: Kind) -> None:
     kind.bundles = max(
         (holder.bundles for holder in holders), key=lambda bundles: sum(b.get("CPU", 0) for b in bundles)
     )
-    if attribution.shows("requests") or any(bundle.keys() - {"GPU"} for bundle in kind.bundles):
+    is_seen_whole = attribution.shows("requests") or any(bundle.keys() - {"GPU"} for bundle in kind.bundles)
+    if is_seen_whole and (kind.noun == "trial" or any("CPU" in bundle for bundle in kind.bundles)):
         return
     reserved = sum(role.units * role.together for role in kind.roles)
     claims = (claim for books in attribution.evidence.books for claim in books.claims if claim.kind == kind.noun)
@@ -223,8 +224,17 @@ def _read_request(attribution: Attribution, kind: Kind) -> None:
     ]
     if requests and all(request == requests[0] for request in requests):
         kind.bundles = requests[0]
-    else:
+    elif not is_seen_whole:
         kind.knows_cpus = False
+    elif reserved and kind.at_once <= _cpus(attribution):
+        # The probe sees only the options that are written. Work with a GPU takes one CPU unless it says otherwise.
+        kind.bundles = tuple({"CPU": 1.0} | bundle for bundle in kind.bundles)
+
+
+def _cpus(attribution: Attribution) -> float:
+    return max(
+        (sum(node.total.get("CPU", 0) for node in books.nodes) for books in attribution.evidence.books), default=0
+    )
 
 
 def _queued_at_end(attribution: Attribution, kind: Kind) -> int:

@@ -163,7 +163,9 @@ def _is_all_use_seen(attribution: Attribution, kind: Kind) -> bool:
     """Whether a card on which the kind had no context is known not to be needed."""
     if not attribution.shows("whole_run") or not peaks.was_seen_to_its_end(attribution):
         return False
-    if any(attempt.attempt.ending == "failed" for attempt in kind.attempts):
+    if any(attempt.attempt.ending == "failed" or not attempt.attempt.progressed for attempt in kind.attempts):
+        return False
+    if attribution.evidence.scenario.expect.get("reserved_gpus_used") not in (None, True):  # it is known, and meant
         return False
     # It may hold the card for another process, declared or not.
     assigned = {device for attempt in kind.attempts for device in attempt.assigned}

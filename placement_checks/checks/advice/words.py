@@ -16,6 +16,7 @@ from placement_checks.units import format_duration, format_size
 SIMULATED = "Simulated peaks are too low, and simulated loads are made up: measure on a real GPU."
 _MAY_BE_HIGHER = "Not all of the work was seen to its end, so the true peak may be higher."
 _MOST_CHANGES = 3
+_FRACTIONS = {WHOLE // count: f"1/{count}" for count in (3, 6, 7, 9, 12)} | {2 * WHOLE // 3: "2/3"}
 _OBSTACLES: dict[Obstacle, str] = {
     "out_of_memory": "It ran out of memory, so it needs more than it was seen to take.",
     "no_figure": "The driver gave no figure for its memory, or for the card's.",
@@ -24,7 +25,7 @@ _OBSTACLES: dict[Obstacle, str] = {
     "lends": "It lends or borrows a card, so its share says little of what runs there.",
     "in_group": "It has no bundle of its own, so its placement group decides what runs at once.",
     "pinned": "It is meant for certain cards.",
-    "unproven": "It was not seen on all the cards that it reserved, but something may have used them unseen.",
+    "unproven": "It was not seen on all the cards that it reserved, but they may be used unseen, or be meant to.",
     "ranks": "Its workers may be ranks, and NCCL refuses two ranks on one card.",
     "exclusive": "A card in exclusive-process mode admits one process, whatever its size.",
     "small_cards": "More at once would reach cards that are too small for it.",
@@ -40,9 +41,7 @@ _RLLIB_KEYS = {"learner": "num_gpus_per_learner", "env runner": "num_gpus_per_en
 
 def amount(units: int) -> str:
     """Writes a share so that Python and a scenario both read it as these units, as in `0.25` or `1/3`."""
-    if units % 25 and units == WHOLE // (WHOLE // units):
-        return f"1/{WHOLE // units}"
-    return "2/3" if units == 2 * WHOLE // 3 else f"{units / WHOLE:g}"
+    return _FRACTIONS.get(units) or f"{units / WHOLE:g}"
 
 
 def who(kind: Kind, role: Role | None = None) -> str:
@@ -141,12 +140,14 @@ def of_job(kinds: Sequence[Kind], needs: Mapping[Role, Need], choice: Choice) ->
     changed = _changed(kinds, choice)
     if not changed:
         return f"Keep the requests. {_why_not(kinds, needs, choice)}"
-    edits = [
-        f"{setting(kind, role, choice.shares[role])} for each {who(kind, role)} ({_because(role, needs[role], choice)})"
-        for kind, role in changed[:_MOST_CHANGES]
-    ]
+    is_one_kind = len(changed) > 1 and all(kind is changed[0][0] for kind, _ in changed)
+    edits = []
+    for kind, role in changed[:_MOST_CHANGES]:
+        name, reason = role.name if is_one_kind else who(kind, role), _because(role, needs[role], choice)
+        edits.append(f"{setting(kind, role, choice.shares[role])} for each {name} ({reason})")
     more = [f"{len(changed) - _MOST_CHANGES:,} more (--json)"] if changed[_MOST_CHANGES:] else []
-    return " ".join(filter(None, [f"Write {wording.some(edits + more, most=None)}.", _outcome(kinds, choice)]))
+    opening = f"In each {who(changed[0][0])}, write" if is_one_kind else "Write"
+    return f"{opening} {wording.some(edits + more, most=None)}. {_outcome(kinds, choice)}".strip()
 
 
 def _changed(kinds: Sequence[Kind], choice: Choice) -> list[tuple[Kind, Role]]:

@@ -158,8 +158,8 @@ def test_the_time_of_a_hand_over_stays():
 def test_an_idle_actor_of_the_job_makes_room():
     sweep = Sweep()
     sweep.stays("Scorer", 0, 5)
-    sweep.turns(14, on=[1])
-    assert outcome(sweep) == ([0.25, 0.25], 7, 40)
+    sweep.turns(7, on=[1])
+    assert outcome(sweep) == ([0.25, 0.25], 7, 20)
 
 
 def test_a_busy_actor_of_the_job_keeps_its_card():

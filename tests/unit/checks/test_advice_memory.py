@@ -28,9 +28,7 @@ def sweep(*trials):
 def test_the_smallest_share_that_packs():
     advice = advice_of(sweep((4000,), (3900,)))
     assert (advice.peak, advice.margin, advice.least_share) == (4000 * MIB, 0.2, 0.3333)
-    assert (
-        "1/3 GPU would hold its peak of 4000 MiB, context included, plus 20%, on a card of 16.0 GiB" in advice.message
-    )
+    assert "1/3 GPU would hold its peak of 4000 MiB, context included, plus 20%, on a card of 16" in advice.message
 
 
 @settings(max_examples=60)

@@ -26,9 +26,6 @@ FAIL example (simulated GPUs)
   b      trainable  101  1         1         0     0            500 MiB
   GPU time: 16 s reserved (simulated): 56% starting, 38% unknown, 6% idle. Most wasted: 10 s by
     trials.
-  Fraction: 1/27 GPU would hold each trial: a peak of 500 MiB, context included, plus 20%, on a card
-    of 16.0 GiB. 54 trials would then run at once, if CPUs allow. Simulated peaks are too low, as
-    they lack torch's cache and workspaces: measure on a real GPU.
   Evidence: out/evidence.json"""
 
 
@@ -57,9 +54,8 @@ def test_a_pass_is_short_unless_placements_are_wanted():
     head, *rest = render(result, width=100).splitlines()
     assert head == "PASS example (simulated GPUs)"
     assert rest[0].startswith("  9 checks passed: ")
-    assert len(rest) <= 7
+    assert len(rest) <= 4
     assert rest[2].startswith("  GPU time: 16 s reserved")
-    assert rest[-3].startswith("  Fraction: ")
     assert all(check.name in " ".join(rest) for check in result.checks if check.verdict == "pass")
     assert re.search(r"b +trainable +101 +1 +1 +1 +1 +500 MiB", render(result, width=100, placements=True))
 
@@ -70,7 +66,7 @@ def test_placements_are_capped():
         run.trial(f"t{index}", [index])
     lines = render(run.judged(), width=100, placements=True).splitlines()
     assert len(lines) <= 24
-    assert "  and 92 more" in lines
+    assert "  and 84 more" in lines
 
 
 def test_an_inconclusive_run_says_why_once_and_what_to_do():

@@ -44,7 +44,6 @@ def advise(attribution: Attribution) -> tuple[tuple[Advice, ...], JobAdvice | No
 
 def _of_role(attribution: Attribution, kind: Kind, role: Role, need: Need, choice: Choice) -> Advice:
     is_known, units = need.least is not None, choice.shares[role]
-    depends_on = peaks.deciding_config(role.measured)
     return Advice(
         name=kind.name,
         kind=kind.noun,
@@ -58,10 +57,10 @@ def _of_role(attribution: Attribution, kind: Kind, role: Role, need: Need, choic
         share=units / WHOLE if is_known else None,
         setting=words.setting(kind, role, units) if units != role.units else None,
         at_once=choice.at_once[kind] if is_known else None,
-        depends_on=depends_on,
+        depends_on=need.depends_on,
         simulated=attribution.evidence.gpus == "simulated",
         message=words.of_role(kind, role, need, choice),
-        caveats=tuple(words.caveats_of_role(attribution, role, need, depends_on, choice)),
+        caveats=tuple(words.caveats_of_role(attribution, role, need, choice)),
     )
 
 

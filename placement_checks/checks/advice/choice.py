@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.spans import Timeline, overlap
@@ -91,7 +92,10 @@ class Chooser:
                 if self._needs[role].due > role.units:
                     raised = shares | {role: self._needs[role].due}
                     beside = (other for other in self._kinds if overlap(other, kind))
-                    if all(self._room.fits(raised, self._least_mix(other)) for other in [kind, *beside][:_MOST_KINDS]):
+                    if all(
+                        self._room.fits(raised, self._least_mix(other))
+                        for other in (kind, *islice(beside, _MOST_KINDS))
+                    ):
                         shares = raised
                     else:
                         unplaceable.append(role)

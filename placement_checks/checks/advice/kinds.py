@@ -72,7 +72,9 @@ class Kind:
     attempts: list[HolderAttempt] = field(default_factory=list)
     roles: list[Role] = field(default_factory=list)
     bundles: tuple[Amounts, ...] = ()
-    """All that one holder takes from the nodes. It is empty for work inside a placement group of the user's."""
+    """What one holder asks for. It is empty for work inside a placement group of the user's."""
+    beside: tuple[Amounts, ...] = ()
+    """What its workers take outside those. If more holders at once left no room for that, they would hang."""
     knows_cpus: bool = True
     """False if only the GPUs of its request were seen."""
     unstarted: int = 0
@@ -247,8 +249,26 @@ def _queued_at_end(attribution: Attribution, kind: Kind) -> int:
     return sum(claim.count for claim in waiting if not claim.group and is_request_of(claim, kind))
 
 
+def _helpers_outside(attribution: Attribution, kind: Kind) -> int:
+    """How many workers without a GPU a holder needs at once outside its own request, such as Ray Data's tasks.
+
+    Each is taken to need a CPU. Its tasks can take turns, so they count as one.
+    """
+    most = 0
+    for attempt in sample(kind.attempts):
+        root = attribution.assignments.get(attempt.attempt.root)
+        helpers = [
+            work
+            for work in (attempt.work if root else ())
+            if work.assignment is not root and not work.assignment.reserved and not work.assignment.group
+        ]
+        actors = peak((work.start, work.end, 1) for work in helpers if work.assignment.kind == "actor")
+        most = max(most, actors + any(work.assignment.kind == "task" for work in helpers))
+    return most
+
+
 def _tie_to_bundles(attribution: Attribution, kind: Kind) -> None:
-    """Gives each role the bundles that hold just its workers' shares, and adds those of workers outside the request."""
+    """Gives each role the bundles that hold just its workers' shares, and notes the workers outside the request."""
     root = attribution.assignments.get(kind.attempts[0].attempt.root)
     group = root.group if root else None
     if kind.noun != "trial" and group:
@@ -272,6 +292,6 @@ def _tie_to_bundles(attribution: Attribution, kind: Kind) -> None:
             free = {position: units for position, units in free.items() if position not in matching}
         else:
             is_whole = False
-    kind.bundles += tuple(outside)
+    kind.beside = (*outside, *[{"CPU": 1.0}] * _helpers_outside(attribution, kind))
     if is_whole and kind.noun == "trial" and len(set(free.values())) == 1 and attribution.shows("whole_run"):
         kind.roles.append(Role(EMPTY_BUNDLE, [], max(free.values()), len(free), tuple(free)))

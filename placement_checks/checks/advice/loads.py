@@ -1,15 +1,15 @@
 """Says how busy workers kept their cards. A *load* is a mean utilisation, where 1 is all of a card."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from placement_checks.accounting.model import Hold, total
 from placement_checks.attribution import Attribution
-from placement_checks.attribution.model import HolderAttempt, Piece, Work
+from placement_checks.attribution.model import Piece, Work
 from placement_checks.attribution.spans import Span
 from placement_checks.checks.account import accounts_of
 from placement_checks.checks.advice.kinds import Role, sample
-from placement_checks.checks.facts import collect, once_per_run
+from placement_checks.checks.facts import collect
 
 Profile = Sequence[tuple[float, float]]
 """The course of a holder's work, as (seconds, load) in order."""
@@ -22,22 +22,34 @@ _MOST_STEPS = 12
 """A profile with more steps is averaged."""
 
 
-def load_of(attribution: Attribution, role: Role) -> float | None:
-    """The load of the role's busiest worker, from when it opened its context. None if that is not known.
+def of_roles(attribution: Attribution, roles: Iterable[Role]) -> dict[Role, float | None]:
+    """The load of each role's busiest worker, from when it opened its context. None if that is not known.
 
     The time before is left out, so that a slow start does not make a busy card look free.
     """
     if not attribution.evidence.utilisation:
-        return None
-    accounts, loads = accounts_of(attribution), []
-    every = []
-    for measured in sample(role.measured):
-        workers = (work for work in measured.attempt.workers if work.assignment.role == role.name)
-        for hold in _holds(attribution, workers):
-            times = accounts.times([hold])
-            every.append(times)
-            if times.busy + times.idle >= _SHORTEST * hold.share:
-                loads.append(times.load / (times.busy + times.idle))
+        return dict.fromkeys(roles)
+    workers = {
+        role: [
+            work
+            for measured in sample(role.measured)
+            for work in measured.attempt.workers
+            if work.assignment.role == role.name
+        ]
+        for role in roles
+    }
+    holds = holds_of(attribution, chain(*workers.values()))
+    return {
+        role: _busiest(attribution, [hold for work in own for hold in holds[work]]) for role, own in workers.items()
+    }
+
+
+def _busiest(attribution: Attribution, holds: Iterable[Hold]) -> float | None:
+    accounts, loads, every = accounts_of(attribution), [], []
+    for hold in holds:
+        every.append(times := accounts.times([hold]))
+        if times.busy + times.idle >= _SHORTEST * hold.share:
+            loads.append(times.load / (times.busy + times.idle))
     whole = total(every)
     known = whole.busy + whole.idle
     if not known or whole.unknown > _MOST_UNKNOWN * (known + whole.unknown):
@@ -45,7 +57,7 @@ def load_of(attribution: Attribution, role: Role) -> float | None:
     return max([whole.load / known, *loads]) / 100
 
 
-def load_of_stranger(attribution: Attribution, piece: Piece) -> float | None:
+def of_stranger(attribution: Attribution, piece: Piece) -> float | None:
     """The load of a process that has no reservation in the account. None if that is not known."""
     context = piece.context
     runs = accounts_of(attribution).activity.runs(context.process, context.device, piece.start, piece.end)
@@ -55,11 +67,11 @@ def load_of_stranger(attribution: Attribution, piece: Piece) -> float | None:
     return sum((end - start) * level for start, end, level in runs) / known / 100
 
 
-def profile_of(attribution: Attribution, attempt: HolderAttempt, span: Span) -> Profile:
-    """The summed load of the attempt's workers, over a span."""
+def profile_of(attribution: Attribution, holds: Iterable[Hold], span: Span) -> Profile:
+    """The summed load of some holds, over a span."""
     accounts = accounts_of(attribution)
     changes = [(span.start, 0), (span.end, 0)]
-    for hold in _holds(attribution, attempt.workers):
+    for hold in holds:
         for start, end, _, level in accounts.stretches(hold):
             if level and start < span.end and span.start < end:
                 changes += (max(start, span.start), level), (min(end, span.end), -level)
@@ -80,10 +92,7 @@ def _averaged(steps: Profile) -> tuple[float, float]:
     return whole, sum(seconds * load for seconds, load in steps) / whole
 
 
-def _holds(attribution: Attribution, workers: Iterable[Work]) -> list[Hold]:
-    return [hold for work in workers for hold in _holds_by_work(attribution).get(work, ())]
-
-
-@once_per_run
-def _holds_by_work(attribution: Attribution) -> dict[Work | None, list[Hold]]:
-    return collect((hold.work, hold) for hold in accounts_of(attribution).holds)
+def holds_of(attribution: Attribution, workers: Iterable[Work]) -> dict[Work | None, list[Hold]]:
+    """The holds of some workers. Each call takes a pass over all holds, which is cheaper than an index of them."""
+    wanted = set(workers)
+    return collect((hold.work, hold) for hold in accounts_of(attribution).holds if hold.work in wanted)

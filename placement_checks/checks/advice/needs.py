@@ -53,6 +53,8 @@ class Need:
     """What one role needs. Shares are in Ray's units, and sizes in bytes."""
 
     peak: int = 0
+    depends_on: tuple[str, ...] = ()
+    """The hyperparameters that gave the peak, if it depends on them."""
     cards: list[Device] = field(default_factory=list)
     """Those that Ray could give it and that can hold it, the smallest first."""
     too_small: list[Device] = field(default_factory=list)
@@ -79,7 +81,13 @@ class _Leftover(NamedTuple):
 
 
 def needs_of(attribution: Attribution, kinds: Sequence[Kind], room: Room) -> dict[Role, Need]:
-    needs = {role: _need(attribution, kind, role, room) for kind in kinds for role in kind.roles}
+    load_of = loads.of_roles(attribution, (role for kind in kinds for role in kind.roles))
+    needs = {role: _need(attribution, kind, role, load_of[role], room) for kind in kinds for role in kind.roles}
+    for kind in kinds:
+        # Such ranks were kept apart only by what else was on their cards.
+        if any(needs[role].obstacle == "ranks" and role.units <= WHOLE // 2 for role in kind.roles):
+            for role in kind.roles:
+                needs[role].obstacle = needs[role].obstacle or "ranks"
     open_to_change = [(kind, role) for kind in kinds for role in kind.roles if needs[role].obstacle is None]
     strangers = _left_by_strangers(attribution, kinds, room) if open_to_change else {}
     uncovered = [(kind, role) for kind in kinds for role in kind.roles if _is_uncovered(needs[role])]
@@ -95,12 +103,12 @@ def needs_of(attribution: Attribution, kinds: Sequence[Kind], room: Room) -> dic
     return needs
 
 
-def _need(attribution: Attribution, kind: Kind, role: Role, room: Room) -> Need:
+def _need(attribution: Attribution, kind: Kind, role: Role, load: float | None, room: Room) -> Need:
     need, fullest = Need(due=role.units), role.fullest
     gpus = max((workers.gpus for workers in role.measured), default=0)
     setting = Circumstances(attribution, [fullest.work] if fullest else [])
     if fullest and gpus:
-        need.peak, need.load = fullest.peak, loads.load_of(attribution, role)
+        need.peak, need.load, need.depends_on = fullest.peak, load, peaks.deciding_config(role.measured)
         for card in room.cards_for(kind, setting):
             (need.cards if (card.memory or 0) >= need.peak else need.too_small).append(card)
     if peaks.ran_out_of_memory(attribution, role):
@@ -127,9 +135,8 @@ def _keeps_its_request(attribution: Attribution, kind: Kind, role: Role, setting
     """Why the role's request is left as it is, whatever it was seen to need."""
     if not role.units:
         return "unreserved"
-    if kind.holder.id in _lenders(attribution) or any(
-        attempt.holder.id in _lenders(attribution) for attempt in sample(kind.attempts)
-    ):
+    lenders = _lenders(attribution)
+    if lenders and any(attempt.holder.id in lenders for attempt in kind.attempts):
         return "lends"
     astray = _astray(attribution)
     if astray and any(attempt.holder.id in astray for attempt in kind.attempts):
@@ -141,12 +148,10 @@ def _keeps_its_request(attribution: Attribution, kind: Kind, role: Role, setting
 
 def _cannot_share(kind: Kind, role: Role, need: Need) -> Obstacle | None:
     """Why the role's workers cannot be given less than they are due."""
+    if _may_be_ranks(kind, role):
+        return "ranks"
     if not need.least or need.least >= need.due or need.least > WHOLE:
         return "memory"
-    # Nothing shows who uses NCCL. Any workers of one name that wait for each other may, but for those that only sample.
-    is_gang = role.together > 1 or (kind.noun == "actor" and kind.at_once > 1 and not _has_spares(kind))
-    if role.name == TRAIN_WORKER or (is_gang and role.name != "env runner" and role.units > WHOLE // 2):
-        return "ranks"
     if any(card.exclusive_process for card in need.cards):
         return "exclusive"
     if any(card.memory for card in need.too_small):
@@ -154,9 +159,17 @@ def _cannot_share(kind: Kind, role: Role, need: Need) -> Obstacle | None:
     return "unknown_load" if need.load is None else None
 
 
-def _has_spares(kind: Kind) -> bool:
-    """Whether some of these actors worked while others had no GPU, as ranks cannot."""
-    return kind.takes_turns or kind.unstarted > 0
+def _may_be_ranks(kind: Kind, role: Role) -> bool:
+    """Nothing shows who uses NCCL. Any workers of one name may that ran together, each on a card of its own."""
+    if role.name in (TRAIN_WORKER, "env runner") or not role.fullest:
+        return role.name == TRAIN_WORKER
+    if role.together > 1:
+        workers = [work for work in role.fullest.attempt.workers if work.assignment.role == role.name]
+        return len({work.assignment.assigned for work in workers}) > 1
+    # Ranks cannot work while one of them waits for its turn.
+    if kind.noun == "actor" and not kind.takes_turns and not kind.unstarted:
+        return len({measured.work.assignment.assigned for measured in role.measured}) == kind.at_once > 1
+    return False
 
 
 def _is_all_use_seen(attribution: Attribution, kind: Kind) -> bool:
@@ -205,7 +218,7 @@ def _left_by(other: Need, need: Need) -> _Leftover:
     """What one worker of another role of the job would leave of a card."""
     size = need.cards[0].memory or 0
     if other.obstacle == "lends" or other.least is None or other.load is None:
-        return _Leftover(None, WHOLE - other.due, size - other.peak, 0)
+        return _Leftover(None, WHOLE - other.due, size - other.peak, -1)  # not even room for an idle one
     return _Leftover(None, WHOLE - other.due, size - other.peak, 1 - other.load)
 
 
@@ -235,7 +248,7 @@ def _left_by_strangers(attribution: Attribution, kinds: Sequence[Kind], room: Ro
 def _percents(attribution: Attribution, pieces: Sequence[Piece]) -> Iterator[tuple[float, float, int]]:
     """Yields the load of each piece in percent. One that is not known may be all, unless it is a display's."""
     for piece in pieces:
-        load, process = loads.load_of_stranger(attribution, piece), attribution.processes.get(piece.context.process)
+        load, process = loads.of_stranger(attribution, piece), attribution.processes.get(piece.context.process)
         if load is None:
             load = 0 if piece.context.graphics or (process and process.origin == "mps") else 1
         yield piece.start, piece.end, round(load * 100)
@@ -246,8 +259,10 @@ def _find_smaller(need: Need, leftovers: Sequence[_Leftover]) -> None:
     load, size = need.load or 0, need.peak * (1 + peaks.MARGIN)
 
     def is_safe(share: int, left: _Leftover) -> bool:
-        part = share / left.units if share <= left.units else math.inf  # of what is left; Ray puts no larger one there
-        return part == math.inf or (size <= part * left.memory and load <= part * left.time * _ROUNDING)
+        if share > left.units:  # Ray would not put it there
+            return True
+        part = share / left.units
+        return size <= part * left.memory and load <= part * left.time * _ROUNDING
 
     empty = _Leftover(None, WHOLE, need.cards[0].memory or 0, 1)
     holding = [share for share in LADDER if share < need.due and is_safe(share, empty._replace(time=math.inf))]
@@ -255,6 +270,5 @@ def _find_smaller(need: Need, leftovers: Sequence[_Leftover]) -> None:
     need.smaller = [share for share in alone if all(is_safe(share, left) for left in leftovers)]
     need.crowded = [left.card for left in leftovers if left.card and not all(is_safe(share, left) for share in alone)]
     # A share above a half lets no second worker of the role onto the card.
-    for shares, obstacle in ((holding, "memory"), (alone, "busy"), (need.smaller, "neighbours")):
-        if not need.obstacle and not any(share <= WHOLE // 2 for share in shares):
-            need.obstacle = obstacle  # type: ignore[assignment]
+    sieves: dict[Obstacle, list[int]] = {"memory": holding, "busy": alone, "neighbours": need.smaller}
+    need.obstacle = next((why for why, shares in sieves.items() if min(shares, default=WHOLE) > WHOLE // 2), None)

@@ -32,7 +32,7 @@ class Room:
         readings = [books for books in attribution.evidence.books if any(node.total for node in books.nodes)]
         # An autoscaler may have removed nodes by the end.
         self._books = max(reversed(readings), key=lambda books: gpus_in(n.total for n in books.nodes), default=None)
-        asked = {name for kind in kinds for bundle in kind.bundles for name in bundle} - {"GPU"}
+        asked = {name for kind in kinds for bundle in kind.bundles + kind.beside for name in bundle} - {"GPU"}
         self.resources = tuple(sorted(asked, key=lambda name: (name != "CPU", name))) if self._books else ()
         """The resources beside GPUs that the job asks for, if the nodes' totals are known."""
         self.knows_cpus = self._books is not None and all(kind.knows_cpus for kind in kinds)
@@ -51,7 +51,7 @@ class Room:
         rooms, bundles = self._rooms[resources], self._taken[resources].copy()
         in_order = [(bundle.gpu, count) for bundle, count in bundles.items()]
         for kind, count in sorted(mix.items(), key=lambda counted: counted[0].takes_turns):
-            request = [_in_units(bundle, resources) for bundle in kind.request(shares)]
+            request = [_in_units(bundle, resources) for bundle in (*kind.request(shares), *kind.beside)]
             for bundle in request:
                 bundles[bundle] += count
             in_order += [(bundle.gpu, 1) for bundle in request] * min(count, _MOST_ORDERED + 1)

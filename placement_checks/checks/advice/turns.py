@@ -102,12 +102,15 @@ def course_of(attribution: Attribution, kinds: Sequence[Kind]) -> Course | None:
     ]
     asked, hand_overs = _when_asked(held, ends, merged(attribution.evidence.queued))
     start_up = _median([one.start_up for one in held if one.start_up >= 0])
+    holds = loads.holds_of(attribution, (work for one in held for work in one.attempt.work))
     turns = [
         Turn(
             kind=one.kind,
             asked=cue(min(at, one.end - 2 * _CLOCK_ERROR)),  # it cannot wait for its own end
             seconds=one.end - one.start,
-            profile=loads.profile_of(attribution, one.attempt, Span(one.start, one.end)),
+            profile=loads.profile_of(
+                attribution, [hold for work in one.attempt.work for hold in holds[work]], Span(one.start, one.end)
+            ),
             start_up=start_up if one.start_up < 0 else 0,
         )
         for one, at in zip(held, asked, strict=True)

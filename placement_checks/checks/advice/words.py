@@ -108,9 +108,7 @@ def _gpus(units: int) -> str:
     return f"{amount(units)} GPU{'s' if units > WHOLE else ''}" if units else "no GPU"
 
 
-def caveats_of_role(
-    attribution: Attribution, role: Role, need: Need, depends_on: Sequence[str], choice: Choice
-) -> Iterator[str]:
+def caveats_of_role(attribution: Attribution, role: Role, need: Need, choice: Choice) -> Iterator[str]:
     """Yields what may be wrong with the figures of a role's memory."""
     if not need.least:
         return
@@ -123,10 +121,12 @@ def caveats_of_role(
         yield "Even a whole card leaves less than that margin."
     if role in choice.unplaceable:
         yield "It takes more memory than its share, but a larger one would not fit on the cluster beside the rest."
-    if depends_on:
+    elif 0 < choice.shares[role] / WHOLE < min(need.peak / (need.cards[0].memory or 1), 1):
+        yield "It takes more memory than its share."
+    if need.depends_on:
         lowest = format_size(min(workers.peak for workers in role.measured if workers.peak))
         yield (
-            f"The peak depends on the config: it is {format_size(need.peak)} with {', '.join(depends_on)}, and"
+            f"The peak depends on the config: it is {format_size(need.peak)} with {', '.join(need.depends_on)}, and"
             f" as low as {lowest} with others. Values that were not tried may need more."
         )
     if peaks.may_be_higher(attribution, role.measured):
@@ -226,7 +226,7 @@ def caveats_of_job(
     if sized and attribution.evidence.gpus == "simulated":
         yield SIMULATED
     for role in sized:
-        depends_on = peaks.deciding_config(role.measured)
+        depends_on = needs[role].depends_on
         if depends_on:
             yield f"The peak is that with {wording.some(depends_on)}; other values may need more."
     if any(peaks.may_be_higher(attribution, role.measured) for role in sized):

@@ -97,6 +97,13 @@ def test_cpus_cap_the_gain_and_are_named():
     assert "(limited by CPUs)" in sweep.advised().job_advice.message
 
 
+def test_room_is_left_for_the_tasks_that_trials_run_outside_their_bundles():
+    sweep = Sweep(cpus=8)
+    for work in sweep.turns(16):
+        sweep.child(work, kind="task", role="read", start=work.start, end=work.end)
+    assert outcome(sweep) == ([0.5], 4, 80)
+
+
 def test_nothing_is_gained_where_cpus_are_the_limit():
     assert "waits for its CPUs" in why_not(light_sweep(cpus=2))
 

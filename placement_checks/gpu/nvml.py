@@ -141,7 +141,7 @@ def utilisation(gpu: Gpu) -> int | None:
 def process_utilisation(gpu: Gpu, since: int) -> list[UtilisationSample] | None:
     """Returns a sample for each process that was busy since a time in microseconds, or None if the query fails.
 
-    No sample may also mean that the driver takes none. Encoding and decoding count, and so does a bare copy.
+    No sample may also mean that the driver takes none. Encoding, decoding and use of the memory bus count too.
     """
     try:
         rows = _call("read the utilisation by process", pynvml.nvmlDeviceGetProcessUtilization, gpu.handle, since)

@@ -39,7 +39,8 @@ _SURVEY_MODULES = (
     "errors",
     "ray_internals.conventions",
     *("startup", "startup.programs", "startup.wrapping"),
-    *("observe", "observe.ids", "observe.meter", "observe.metering", "observe.procfs", "observe.survey"),
+    "observe",
+    *(f"observe.{name}" for name in ("ids", "meter", "metering", "procfs", "smoothing", "survey")),
     "gpu",
     *(f"gpu.{name}" for name in ("inventory", "libcuda", "loader", "masks", "nvml", "rows", "throwaway")),
 )

@@ -8,9 +8,10 @@ import contextlib
 import time
 
 from placement_checks.gpu import nvml
-from placement_checks.observe import meter, procfs
+from placement_checks.observe import procfs
 from placement_checks.observe.ids import nameless
-from placement_checks.observe.meter import Change, Meter
+from placement_checks.observe.meter import Meter
+from placement_checks.observe.smoothing import INTERVAL, Change
 
 LevelChange = tuple[float, str | None, int | None]
 """A `Change` that is dated by how many seconds ago it was, since the asker has another clock."""
@@ -44,13 +45,13 @@ class Metering:
 
     def __init__(self, gpus: list[nvml.Gpu]) -> None:
         self._cards = [_MeteredCard(gpu) for gpu in gpus]
-        self._due_at = time.monotonic() + meter.INTERVAL
+        self._due_at = time.monotonic() + INTERVAL
 
     def read_if_due(self) -> float:
         """Reads the cards if it is time to, and says when it will next be, on the monotonic clock."""
         now = time.monotonic()
         if now >= self._due_at:
-            self._due_at = now + meter.INTERVAL
+            self._due_at = now + INTERVAL
             for card in self._cards:
                 if now >= card.meter.due_at:
                     with contextlib.suppress(nvml.NvmlError):  # the meter will see that it has missed some time

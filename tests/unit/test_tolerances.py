@@ -6,7 +6,7 @@ from placement_checks.attribution import tolerances
 from placement_checks.evidence import usage
 from placement_checks.evidence.books import LONG_WAIT
 from placement_checks.inspection import series
-from placement_checks.observe import meter
+from placement_checks.observe import smoothing
 from placement_checks.observe.journal.events import CONTEXT_CREATION_SECONDS
 from placement_checks.observe.probe import driver_probe
 from placement_checks.observe.sampler import sampler
@@ -53,9 +53,9 @@ def test_the_window_keeps_events_until_their_finding_is_certain():
 
 
 def test_a_pause_of_the_shortest_lull_shows_and_its_news_is_in_time():
-    assert (usage.TICK, usage.UNKNOWN) == (meter.INTERVAL, meter.UNKNOWN)
-    assert (meter._LEAST_PATIENCE + 1) * meter.INTERVAL < tolerances.SHORTEST_LULL
-    assert meter._MOST_PATIENCE * meter.INTERVAL < tolerances.JOURNAL_DELAY
+    assert (usage.TICK, usage.UNKNOWN) == (smoothing.INTERVAL, smoothing.UNKNOWN)
+    assert (smoothing._LEAST_PATIENCE + 1) * smoothing.INTERVAL < tolerances.SHORTEST_LULL
+    assert smoothing._MOST_PATIENCE * smoothing.INTERVAL < tolerances.JOURNAL_DELAY
 
 
 def test_the_window_keeps_a_plain_task_until_it_has_been_sampled():

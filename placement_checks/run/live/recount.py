@@ -5,10 +5,13 @@ from the whole journal instead. That takes ever longer, so it is done ever more 
 """
 
 import dataclasses
+import threading
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future, wait
 
 from placement_checks.checks import catalogue
+from placement_checks.checks.faults import signs_of
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import Sign
 from placement_checks.evidence.model import Evidence, Outcome
@@ -18,6 +21,8 @@ from placement_checks.observe.journal.events import SamplerStarted
 from placement_checks.run.job import Job
 from placement_checks.run.live import vouching
 
+PATIENCE: float | None = 0.1
+"""For how many seconds a step waits for a judgement, which is enough for a small run."""
 _SHORTEST_REST = 2.0
 _REST_PER_SECOND_OF_WORK = 50
 
@@ -29,27 +34,40 @@ def without_such_checks(heading: Evidence) -> Evidence:
 
 
 class Recount:
-    """The follower calls `failures` at each of its steps."""
+    """The follower calls `failures` at each of its steps.
+
+    The work is done on a thread, since the follower's own also passes signals on to the job, and must not be held up.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job
         scenario = job.heading.scenario
         self._asked = [name for name, value in scenario.expect.items() if _needs_history(name) and value is not False]
         self._due_at = journal.now() + _SHORTEST_REST
+        self._under_way: Future[list[Sign]] | None = None
 
     def failures(self, samplers: Iterable[SamplerStarted]) -> list[Sign]:
-        """All the failures of those checks so far or, unless a judgement is due, none."""
-        if not self._asked or journal.now() < self._due_at:
+        """All the failures of those checks so far, if a judgement has just ended, and otherwise none."""
+        if self._asked and self._under_way is None and journal.now() >= self._due_at:
+            self._under_way = Future()
+            arguments = list(samplers), self._under_way
+            threading.Thread(target=self._judge, args=arguments, name="placement-checks", daemon=True).start()
+        if self._under_way is None or not wait([self._under_way], PATIENCE).done:
             return []
-        began, job = time.thread_time(), self._job
-        vouchers = vouching.stop_events_for_running(samplers, job.folder)
-        heading = dataclasses.replace(job.heading, outcome=Outcome(kind="ongoing"))
-        evidence = assemble(
-            heading, journal.Joined(journal.Journal(job.folder), vouchers), began=job.began, ended=journal.now()
-        )
-        failed = [check for check in judge(evidence, in_full=False).failed if check.name in self._asked]
-        self._due_at = journal.now() + max(_SHORTEST_REST, (time.thread_time() - began) * _REST_PER_SECOND_OF_WORK)
-        return [Sign(check.name, finding) for check in failed for finding in check.findings]
+        ended, self._under_way = self._under_way, None
+        return ended.result()
+
+    def _judge(self, samplers: list[SamplerStarted], answer: Future[list[Sign]]) -> None:
+        job = self._job
+        try:
+            events = journal.Joined(journal.Journal(job.folder), vouching.stop_events_for_running(samplers, job.folder))
+            heading = dataclasses.replace(job.heading, outcome=Outcome(kind="ongoing"))
+            result = judge(assemble(heading, events, began=job.began, ended=journal.now()), in_full=False)
+        except Exception as error:
+            answer.set_exception(error)
+            return
+        self._due_at = journal.now() + max(_SHORTEST_REST, time.thread_time() * _REST_PER_SECOND_OF_WORK)
+        answer.set_result(signs_of(check for check in result.failed if check.name in self._asked))
 
 
 def _needs_history(check: str) -> bool:

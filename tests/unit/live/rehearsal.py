@@ -26,6 +26,7 @@ from placement_checks.observe.journal.work_events import (
     WorkerListed,
 )
 from placement_checks.run.job import Job
+from placement_checks.run.live import recount
 from placement_checks.run.live.follower import Follower
 from tests.unit.observe.journals import _CARDS, A, B, actor, claim, figures, gone, row, started
 
@@ -62,7 +63,8 @@ class Rehearsal:
 
     def play(self, events, rest=0):
         """Each is written at its `at`, unless it comes as a pair of that moment and the event."""
-        with self.clock():
+        # The simulated clock must stand still while the recount's thread works.
+        with self.clock(), mock.patch.object(recount, "PATIENCE", None):
             for at, event in (it if isinstance(it, tuple) else (it.at, it) for it in events):
                 self._wait_until(at)
                 self.journal.write(event)

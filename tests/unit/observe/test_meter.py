@@ -128,6 +128,26 @@ def test_a_process_that_loses_a_few_samples_to_its_neighbours_is_still_busy(card
     assert all(level > 0 for _, _, level in card.play(*turn * 5, listed=(ONE, TWO, "103/7")).runs())
 
 
+def test_two_processes_keep_their_levels_on_a_driver_that_samples_once_a_second(card):
+    card.play(*[BUSY, (100, {})] * 10, listed=(ONE, TWO))
+    assert ([level > 0 for _, _, level in card.runs()], card.levels(TWO)) == ([True], "_20")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_light_sharers_are_seldom_called_idle_where_each_sample_names_one_process(card, seed):
+    dice, pids = random.Random(seed), [101, 102, 103, 104]
+    for _ in range(600):
+        samples = [dice.choice([*pids, None]) for _ in range(3)]
+        card.play((80, {pid: 33 * samples.count(pid) for pid in samples if pid}), listed=[f"{pid}/7" for pid in pids])
+    assert sum(end - start for start, end, level in card.runs() if level == 0) < 0.08 * card.now
+
+
+def test_a_pause_beside_a_busy_neighbour_is_idle_from_its_start_once_it_is_too_long_for_chance(card):
+    both, other = (100, {101: 20, 102: 80}), (80, {102: 80})
+    assert card.play(*[both] * 11, *[other] * 4, listed=(ONE, TWO)).levels() == "d11?4"
+    assert card.play(*[other] * 4, listed=(ONE, TWO)).levels() == "d11_8"
+
+
 def test_a_reading_after_a_stall_says_nothing_of_it(card):
     assert card.play(BUSY, BUSY).play(BUSY, step=10).play(BUSY, BUSY).levels() == "t2?20t2"
 

@@ -503,6 +503,8 @@ class Evidence:
     """The format in which it was first saved. See `keeps_older_rules`."""
     private_ray: bool = False
     """Whether the run started its own Ray, so that no other job could be given a card that it had finished with."""
+    cores: int | None = None
+    """How many cores the machine that began the run has for it. Under a private Ray, all work shares those."""
     nodes: dict[str, tuple[DeviceId, ...]] = field(default_factory=dict)
     """The devices that each Ray node has, by the node's id and in the order of its slots.
 

@@ -130,6 +130,7 @@ def _heading(scenario: Scenario, mode: sites.GpuMode, release: Release) -> Evide
         gpus="simulated" if mode == "simulated" or startup.SIMULATOR_VARIABLE in os.environ else "real",
         outcome=Outcome(kind="interrupted"),
         started=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        cores=len(os.sched_getaffinity(0)),
         versions={"ray": release.version, **installed, "python": platform.python_version()},
     )
 

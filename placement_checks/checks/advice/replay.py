@@ -1,7 +1,8 @@
 """Plays a run's turns again under other requests, and says how long they take.
 
 A turn starts once it has been asked for and its request fits. Turns that share a card slow each other down while their
-loads add up to more than all of it, since the card then serves them in turn.
+loads add up to more than all of it, since the card then serves them in turn. So do launches that outnumber the
+machine's cores.
 """
 
 import heapq
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 
 from placement_checks.checks.advice import limits
 from placement_checks.checks.advice.kinds import Kind, Shares, units_of
+from placement_checks.checks.advice.loads import Profile
 from placement_checks.checks.advice.room import Room
 from placement_checks.checks.advice.turns import Course, Cue, Turn
 from placement_checks.checks.facts import collect, gpus_in
@@ -26,12 +28,13 @@ class _Runner:
 
     turn: Turn
     steps: list[tuple[float, float]]
-    """What is left of its profile, the last step first."""
+    """What is left of its launch or its profile, the last step first."""
+    card: "_Card"
 
 
 @dataclass(eq=False)
 class _Card:
-    """Some turns that share a card, or one that has its cards to itself."""
+    """Some turns that share a card, or one that has its cards to itself. The machine's cores are shared alike."""
 
     free: int = WHOLE
     runners: list[_Runner] = field(default_factory=list)
@@ -74,7 +77,8 @@ class Replay:
         self._most: Counter[Kind] = Counter()
         self._fitting: dict[tuple[int, ...], bool] = {}
         self._shared: list[_Card] = []
-        self._staying: dict[int, tuple[_Card, _Runner]] = {}
+        self._cores = _Card()
+        self._staying: dict[int, _Runner] = {}
         self._events: list[tuple[float, int, _Card | int]] = []
         """A heap. A number is the position of a turn that is asked for or, as its complement, of one that leaves."""
         self._order = itertools.count()
@@ -96,9 +100,10 @@ class Replay:
             if event >= 0:
                 self._waiting[self._course.turns[event].kind].append((event, self._now))
             elif ~event in self._staying:
-                card, runner = self._staying.pop(~event)
-                runner.steps.clear()
-                self._go_on(card)
+                runner = self._staying.pop(~event)
+                runner.card.advance(self._now)
+                runner.steps[:] = [(0, 0)]
+                self._go_on(runner.card)
             self._admit()
         return self._now if self._ended == count else math.inf
 
@@ -112,6 +117,9 @@ class Replay:
         done = [runner for runner in card.runners if not runner.steps]
         for runner in done:
             card.runners.remove(runner)
+            if card is self._cores:
+                self._run(runner, runner.card, self._work_of(runner.turn))
+                continue
             card.free += self._units[runner.turn.kind]
             self._running[runner.turn.kind] -= 1
             if runner.turn.leaves is None:
@@ -151,18 +159,32 @@ class Replay:
         delay = self._course.hand_over if asked < self._now else 0
         if self._running[kind] > self._most[kind]:  # no process is there to be reused
             self._most[kind], delay = self._running[kind], delay + turn.start_up
-        if 0 < units < WHOLE:
+        card = _Card()
+        if self._is_shared(turn):
             # Ray takes the fullest card that has room.
-            card = min((card for card in self._shared if card.free >= units), key=lambda card: card.free, default=None)
-            if card is None:
-                self._shared.append(card := _Card())
-            steps = list(turn.profile) if turn.leaves is None else [(math.inf, self._loads.get(kind, 0))]
-        else:
-            card, steps = _Card(), [(turn.seconds, 0)]
-        card.advance(self._now)
-        runner = _Runner(turn, [*reversed(steps), (delay, 0)])
-        card.runners.append(runner)
+            roomy = (other for other in self._shared if other.free >= units)
+            card = min(roomy, key=lambda other: other.free, default=card)
+            if card not in self._shared:
+                self._shared.append(card)
         card.free -= units
+        runner = _Runner(turn, [], card)
         if turn.leaves:
-            self._staying[position] = card, runner
+            self._staying[position] = runner
+            self._run(runner, card, [(math.inf, self._loads[kind])])
+        elif self._course.cores < math.inf:
+            self._run(runner, self._cores, [(delay, 0), (turn.launch, 1 / self._course.cores)])
+        else:
+            self._run(runner, card, [(delay + turn.launch, 0), *self._work_of(turn)])
+
+    def _run(self, runner: _Runner, card: _Card, steps: Profile) -> None:
+        card.advance(self._now)
+        runner.steps = list(reversed(steps))
+        card.runners.append(runner)
         self._await(card)
+
+    def _is_shared(self, turn: Turn) -> bool:
+        return 0 < self._units[turn.kind] < WHOLE
+
+    def _work_of(self, turn: Turn) -> Profile:
+        """A turn's profile. One that has its cards to itself takes as long as it did."""
+        return turn.profile if self._is_shared(turn) else [(sum(seconds for seconds, _ in turn.profile), 0)]

@@ -12,6 +12,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
@@ -28,6 +29,8 @@ _QUEUE_DELAY = 1.0
 """Ray's queue is read about this often, in seconds."""
 _LONGEST_HAND_OVER = {True: 4.0, False: 15.0}
 """The most seconds from one holder's end to the next one's start: for a placement group, and for a new worker."""
+_IMPORTS = 4.0
+"""The most seconds that a new worker is taken to spend on imports, unless the machine was slow to start it."""
 _CLOCK_ERROR = 0.25
 """A group can seem to be placed this long before the one whose room it took was removed."""
 
@@ -45,8 +48,10 @@ class Turn:
 
     kind: Kind
     asked: Cue
-    seconds: float
     profile: loads.Profile
+    """What it did after its launch."""
+    launch: float = 0
+    """The seconds for which starting its process and importing its code kept a core busy."""
     start_up: float = 0
     """What it would take longer in a new process, if it had a reused one."""
     leaves: Cue | None = None
@@ -65,6 +70,8 @@ class Course(NamedTuple):
     """The time that these turns took."""
     recorded: float
     """The time that all took, from the first start to the last end."""
+    cores: float
+    """How many launches can go on at once without slowing each other down."""
 
 
 class _Held(NamedTuple):
@@ -74,11 +81,14 @@ class _Held(NamedTuple):
     attempt: HolderAttempt
     is_group: bool
     start_up: float
-    """The seconds for which its group waited for its process, or -1 if it had one from an earlier attempt."""
+    """The seconds until it opened a context, or -1 if it had its process from an earlier attempt."""
+    launched: float
+    """When its launch is taken to have ended."""
 
 
 def course_of(attribution: Attribution, kinds: Sequence[Kind]) -> Course | None:
     """Returns what to replay, or None if no holder took turns."""
+    evidence = attribution.evidence
     taking_turns = [kind for kind in kinds if kind.takes_turns and kind.bundles]
     if not taking_turns:
         return None
@@ -86,7 +96,7 @@ def course_of(attribution: Attribution, kinds: Sequence[Kind]) -> Course | None:
     attempts.sort(key=lambda pair: pair[0].start)
     weight = max(min(len(attempts) / _MOST_TURNS, min(kind.at_once for kind in taking_turns) / _LEAST_WIDTH), 1)
     chosen = [attempts[int(number * weight)] for number in range(min(int(len(attempts) / weight), _MOST_TURNS))]
-    groups = {group.id: Span(group.start, group.end) for group in attribution.evidence.placed_groups}
+    groups = {group.id: Span(group.start, group.end) for group in evidence.placed_groups}
     held = sorted((_held(attribution, groups, *pair) for pair in chosen), key=lambda one: one.start)
     began, ends = held[0].start, sorted(one.end for one in held)
 
@@ -95,35 +105,37 @@ def course_of(attribution: Attribution, kinds: Sequence[Kind]) -> Course | None:
         return Cue(after, max(at - (ends[after - 1] if after else began), 0))
 
     staying = [
-        Turn(kind, cue(attempt.start), math.inf, (), leaves=cue(attempt.end))
+        Turn(kind, cue(attempt.start), (), leaves=cue(attempt.end))
         for kind in kinds
         for attempt in (kind.attempts if kind.bundles and not kind.takes_turns else ())
         if attempt.end > began
     ]
-    asked, hand_overs = _when_asked(held, ends, merged(attribution.evidence.queued))
+    asked, hand_overs = _when_asked(held, ends, merged(evidence.queued))
     start_up = _median([one.start_up for one in held if one.start_up >= 0])
     holds = loads.holds_of(attribution, (work for one in held for work in one.attempt.work))
+    # Ray's CPUs are only a count, and may be more than the machine has. That is not known of a cluster's nodes.
+    cores = evidence.cores / weight if evidence.cores and evidence.private_ray else math.inf
     turns = [
         Turn(
             kind=one.kind,
             asked=cue(min(at, one.end - 2 * _CLOCK_ERROR)),  # it cannot wait for its own end
-            seconds=one.end - one.start,
             profile=loads.profile_of(
-                attribution, [hold for work in one.attempt.work for hold in holds[work]], Span(one.start, one.end)
+                attribution, [hold for work in one.attempt.work for hold in holds[work]], Span(one.launched, one.end)
             ),
+            launch=launch,
             start_up=start_up if one.start_up < 0 else 0,
         )
-        for one, at in zip(held, asked, strict=True)
+        for one, at, launch in zip(held, asked, _launches(held, cores), strict=True)
     ]
     last = max(ends[-1], *(kind.end for kind in taking_turns))
-    return Course(staying + turns, weight, _median(hand_overs), ends[-1] - began, last - began)
+    return Course(staying + turns, weight, _median(hand_overs), ends[-1] - began, last - began, cores)
 
 
 def _held(attribution: Attribution, groups: dict[str, Span], attempt: HolderAttempt, kind: Kind) -> _Held:
     """The span for which an attempt had its resources. A trial has them for longer than it runs."""
     root = attribution.assignments.get(attempt.attempt.root)
     if root is None:
-        return _Held(attempt.start, attempt.end, kind, attempt, False, 0)
+        return _Held(attempt.start, attempt.end, kind, attempt, False, 0, attempt.start)
     parts, group = attribution.work_of[root.id], groups.get(root.group or "")
     before, after = root.margins
     whole = group or Span(root.start - before, attribution.held_until(root) + after)
@@ -131,7 +143,23 @@ def _held(attribution: Attribution, groups: dict[str, Span], attempt: HolderAtte
     start = min(whole.start, attempt.start) if is_first else attempt.start
     end = max(whole.end if is_last or len(parts) == 1 else attempt.kept_until, attempt.end)
     opened = min((piece.start for piece in attempt.pieces), default=attempt.start)
-    return _Held(start, end, kind, attempt, group is not None, opened - start if is_first else -1)
+    if not is_first:
+        return _Held(start, end, kind, attempt, group is not None, -1, start)
+    # Before its context, work may also wait for other things than a core.
+    imports = max(_IMPORTS, 2 * (root.start - start))
+    launched = max(min(opened, root.start + imports, end), start)
+    return _Held(start, end, kind, attempt, group is not None, max(opened - start, 0), launched)
+
+
+def _launches(held: Sequence[_Held], cores: float) -> list[float]:
+    """How long each launch would have taken with a core to itself."""
+    spans = [Span(one.start, one.launched) for one in held]
+    changes = sorted(change for span in spans for change in ((span.start, 1), (span.end, -1)))
+    worked, count, done_by = 0.0, 0, {changes[0][0]: 0.0}
+    for (at, change), (until, _) in pairwise(changes):
+        count += change
+        done_by[until] = worked = worked + (until - at) / max(count / cores, 1)
+    return [done_by[span.end] - done_by[span.start] for span in spans]
 
 
 def _when_asked(

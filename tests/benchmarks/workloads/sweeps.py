@@ -12,7 +12,7 @@ from ray import tune
 
 from placement_checks.simulator import kernels
 
-SECONDS = 30
+SECONDS = 50
 """About how long a trial works. Start-ups contend for a small machine's cores, so they must not be most of it."""
 
 
@@ -44,8 +44,8 @@ def two_roles(shares):
     own, helpers = shares.get("trainable", 0.6), shares.get("Helper", 0.3)
 
     def train(_config):
-        helping = Helper.options(num_cpus=1, num_gpus=helpers).remote().work.remote(SECONDS * 1.5, 15)
-        kernels.run(SECONDS * 1.5, 25)
+        helping = Helper.options(num_cpus=1, num_gpus=helpers).remote().work.remote(SECONDS, 15)
+        kernels.run(SECONDS, 25)
         ray.get(helping)
 
     ray.init(num_cpus=16, include_dashboard=False)
@@ -54,15 +54,15 @@ def two_roles(shares):
 
 
 def crowded(shares):
-    """Trials that work in one burst, beside an actor with a whole GPU and one that has 3 of the 8 CPUs."""
+    """Trials that work in one burst, beside an actor with a whole GPU and one that has 4 of the 8 CPUs."""
 
     def train(_config):
         kernels.run(SECONDS * 0.2, 100)
         time.sleep(SECONDS * 0.8)
 
     ray.init(num_cpus=8, include_dashboard=False)
-    helper, logger = Helper.options(num_cpus=1, num_gpus=shares.get("Helper", 1)).remote(), Logger.options(num_cpus=3)
-    logger = logger.remote()
+    helper = Helper.options(num_cpus=1, num_gpus=shares.get("Helper", 1)).remote()
+    logger = Logger.options(num_cpus=4).remote()
     ray.get([helper.work.remote(2, 10), logger.ready.remote()])
     _fit(
         tune.with_resources(train, {"cpu": 1, "gpu": shares.get("trainable", 1)}), {"seed": tune.grid_search(range(6))}
@@ -70,11 +70,12 @@ def crowded(shares):
 
 
 def _fit(trainable, space):
-    results = tune.Tuner(trainable, param_space=space, run_config=tune.RunConfig(storage_path=STORAGE, verbose=0)).fit()
-    assert not results.errors
+    with tempfile.TemporaryDirectory() as storage:
+        run_config = tune.RunConfig(storage_path=storage, verbose=0)
+        assert not tune.Tuner(trainable, param_space=space, run_config=run_config).fit().errors
 
 
 if __name__ == "__main__":
     name, *requests = sys.argv[1:]
-    with tempfile.TemporaryDirectory() as STORAGE:
-        globals()[name]({role: float(share) for role, _, share in (text.partition("=") for text in requests)})
+    sweep = {"light": light, "two_roles": two_roles, "crowded": crowded}[name]
+    sweep({role: float(share) for role, _, share in (text.partition("=") for text in requests)})

@@ -162,6 +162,15 @@ def test_the_time_of_a_hand_over_stays():
     assert outcome(sweep) == ([0.5], 2, 4 * 10 + 3 * 2)
 
 
+@pytest.mark.parametrize(("cores", "seconds"), [(None, 20), (4, 20), (1, 4 * 3 + 17)])
+def test_launches_that_outnumber_the_machines_cores_slow_each_other_down(cores, seconds):
+    sweep = Sweep(1)
+    for start in range(1, 81, 20):
+        sweep.busy(sweep.trial(f"t{start}", [0], uses=[], start=start, end=start + 20), 0, start + 3, [(17, 10)])
+    sweep.queued.append(Queued(start=1, end=61, short_of=("GPU",)))
+    assert outcome(sweep, cores=cores, private_ray=True) == ([0.25], 4, seconds)
+
+
 def test_an_idle_actor_of_the_job_makes_room():
     sweep = Sweep()
     sweep.stays("Scorer", 0, 5)

@@ -19,17 +19,19 @@ from ray import tune
 
 from placement_checks.checks.explain.waiting import Teller
 from placement_checks.checks.judge import judge
-from placement_checks.checks.result import Result, Sign
+from placement_checks.checks.result import Result
 from placement_checks.errors import PlacementChecksError
 from placement_checks.evidence import writing
 from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.evidence.redaction import Redactor
+from placement_checks.inspection import pace
 from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import InspectedCluster
 from placement_checks.inspection.destination import Destination
 from placement_checks.inspection.experiment import Experiment
-from placement_checks.inspection.series import INTERVAL, Series
+from placement_checks.inspection.series import Series
 from placement_checks.inspection.store import Store, marked_unfinished
+from placement_checks.inspection.told import Told
 from placement_checks.observe.probe.holder_events import summary
 from placement_checks.ray_internals import books
 from placement_checks.scenario.loading import read_expect
@@ -169,7 +171,8 @@ class _Observer:
         """After `finish`, why the experiment or its observation did not reach its end, if it did not."""
         self._trials_looked_at: set[str] = set()
         self._trial_of_actor: dict[str, Trial] = {}
-        self._warned: set[object] = set()
+        self._told = Told()
+        self._judging = pace.Pace(pace.brisk)
         self._news: list[str] = []
         self._teller = Teller()
         threading.Thread(target=self._keep_looking, name="placement-checks", daemon=True).start()
@@ -224,24 +227,15 @@ class _Observer:
         for fault in result.faults:
             signs = [
                 f"{sign.check}: {sign.finding.message} {sign.finding.cause_text} {sign.finding.remedy}"
-                for sign in self._unwarned_signs(fault.signs)
+                for sign in filter(self._told.is_news, fault.signs)
             ]
-            followed = " ".join(sign.finding.message for sign in self._unwarned_signs(fault.consequences))
+            followed = " ".join(sign.finding.message for sign in filter(self._told.is_news, fault.consequences))
             if followed:
                 first = signs[0] if signs else f"{fault.signs[0].check}: {fault.root.message}"
                 signs[:1] = [f"{first} What followed from it: {followed}"]
             messages += signs
         redactor = self._experiment.redactor(self._expect)
         return [redactor.text(message) for message in messages]
-
-    def _unwarned_signs(self, signs: tuple[Sign, ...]) -> Iterator[Sign]:
-        for sign in signs:
-            finding = sign.finding
-            # The message is no part of the key, as a time or a size in it can grow.
-            key = (sign.check, finding.cause, finding.holders or tuple(str(row.pid) for row in finding.rows))
-            if key not in self._warned:
-                self._warned.add(key)
-                yield sign
 
     def so_far(self) -> Evidence:
         """The evidence of an experiment that goes on."""
@@ -281,7 +275,7 @@ class _Observer:
 
     def _keep_looking(self) -> None:
         self._look(unless_stopped=True)
-        while not self._stop.wait(INTERVAL) and not self._error and ray.is_initialized():
+        while self._series and not self._stop.wait(self._series.interval) and not self._error and ray.is_initialized():
             self._look(unless_stopped=True)
             if self._store and not self._stop.is_set():
                 with contextlib.suppress(Exception):  # Tune may change its trials as they are read; the next save does
@@ -298,7 +292,7 @@ class _Observer:
                 self._series = Series(self._cluster, name="tune", job=job, expect=self._expect, trials=trials)
             else:
                 self._series.look(is_last=self._stop.is_set())
-            with self._series.judging() as is_due:
+            with self._judging.turn() as is_due:
                 if is_due and not self._stop.is_set():
                     so_far = self._experiment.without_secrets(self._series.evidence)
                     result = judge(marked_unfinished(so_far), in_full=False)

@@ -126,9 +126,14 @@ def name_of(hold: Hold) -> str:
     return (hold.group.name or hold.group.id[:8]) if hold.group else ""
 
 
+def job_of(hold: Hold) -> str | None:
+    """Returns Ray's id of the job that the hold belongs to."""
+    return hold.work.assignment.job if hold.work else hold.group.id[-_JOB_ID_LENGTH:] if hold.group else None
+
+
 def _gpu_time(hold: Hold, times: Times) -> GpuTime:
     holder, assignment = hold.holder, hold.work.assignment if hold.work else None
-    job = assignment.job if assignment else hold.group.id[-_JOB_ID_LENGTH:] if hold.group else None
+    job = job_of(hold)
     if holder is None:
         kind, alike = (assignment.kind, assignment.role) if assignment else ("group", "placement groups")
         return GpuTime(name_of(hold), kind, job, times, alike, (), hold.share)

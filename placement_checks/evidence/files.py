@@ -6,13 +6,14 @@ by step, to open a file that is merely unusual or to say exactly what is wrong.
 """
 
 import dataclasses
+import itertools
 import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from placement_checks.errors import UsageError
 from placement_checks.evidence import writing
@@ -50,10 +51,32 @@ class _File(Evidence):
     shows: tuple[Sight, ...] = dataclasses.field()  # no default: a file without it must be examined
 
 
-def save(evidence: Evidence, path: Path, redactor: Redactor | None = None, *, drafts: Path | None = None) -> None:
-    """Writes the file whole and without secrets. `redactor` knows those that do not look like any."""
+class Encoded(NamedTuple):
+    """Some records of one list, in batches as `encoded` gives them."""
+
+    length: int
+    batches: Iterable[str]
+
+
+def encoded(records: Sequence[object], redactor: Redactor) -> str:
+    """Returns some records of one list as they stand in the file."""
+    return _encode(records, redactor)[1:-1]
+
+
+def save(
+    evidence: Evidence,
+    path: Path,
+    redactor: Redactor | None = None,
+    *,
+    drafts: Path | None = None,
+    earlier: Mapping[str, Encoded] | None = None,
+) -> None:
+    """Writes the file whole and without secrets. `redactor` knows those that do not look like any.
+
+    `earlier` has records that go before the evidence's own, by the name of their list.
+    """
     with writing.whole(path, drafts=drafts) as file:
-        file.writelines(f"{line}\n".encode() for line in _lines(evidence, redactor or Redactor()))
+        file.writelines(f"{line}\n".encode() for line in _lines(evidence, redactor or Redactor(), earlier or {}))
 
 
 @collector_paused()
@@ -104,19 +127,25 @@ def _fields(part: Any) -> dict[str, Any]:
     return {name: getattr(part, name) for name in part.__slots__}
 
 
-def _lines(evidence: Evidence, redactor: Redactor) -> Iterator[str]:
+def _encode(data: object, redactor: Redactor) -> str:
+    return json.dumps(
+        data, default=lambda part: redactor.fields(_fields(part)), separators=(",", ":"), check_circular=False
+    )
+
+
+def _lines(evidence: Evidence, redactor: Redactor, earlier: Mapping[str, Encoded]) -> Iterator[str]:
     """Yields the file's lines. The long lists come in batches, so that a large file is never in memory at once."""
-    encode = json.JSONEncoder(
-        default=lambda part: redactor.fields(_fields(part)), separators=(",", ":"), check_circular=False
-    ).encode
     evidence = dataclasses.replace(evidence, scenario=redactor.subject(evidence.scenario))
     heading = {name: value for name, value in _fields(evidence).items() if name not in _LONG_LISTS}
-    yield encode({"format": _FORMAT, "version": VERSION, **heading, "counts": _counts(evidence)}).removesuffix("}")
+    before = {name: earlier.get(name, Encoded(0, ())) for name in _LONG_LISTS}
+    counts = {name: before[name].length + count for name, count in _counts(evidence).items()}
+    yield _encode({"format": _FORMAT, "version": VERSION, **heading, "counts": counts}, redactor).removesuffix("}")
     for name in _LONG_LISTS:
         records = getattr(evidence, name)
         yield f',"{name}":['
-        for first in range(0, len(records), _BATCH):
-            yield ("," if first else "") + encode(records[first : first + _BATCH])[1:-1]
+        own = (encoded(records[first : first + _BATCH], redactor) for first in range(0, len(records), _BATCH))
+        for position, batch in enumerate(itertools.chain(before[name].batches, own)):
+            yield ("," if position else "") + batch
         yield "]"
     yield "}"
 

@@ -11,7 +11,7 @@ nobody's, and no collision. A look is one snapshot of a running cluster, taken f
 import dataclasses
 import enum
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -90,6 +90,7 @@ class Assignments:
         self._all: dict[str, Assignment] = {}
         """By id. Their ends are in `_ends`, so that a look need not copy each that goes on."""
         self._ends: dict[str, float] = {}
+        self._made = 0
         self._margins_after: dict[str, float] = {}
         self._in_look: set[str] = set()
         """The ids of the assignments that the present look has seen."""
@@ -107,7 +108,7 @@ class Assignments:
         self._start = self._end = self._halfway = 0.0
 
     def __contains__(self, process: ProcessId) -> bool:
-        """Whether the process has ever had an assignment."""
+        """Whether the process has had an assignment that is not forgotten."""
         return process in self._latest
 
     def begin_look(
@@ -175,16 +176,60 @@ class Assignments:
     def so_far(self) -> tuple[tuple[Assignment, ...], tuple[Holder, ...]]:
         """Gives `Evidence.assignments` and `Evidence.holders`."""
         self._name_the_short_lived()
+        return self._records(self._all)
+
+    def forget(self, before: float, staying: Set[ProcessId]) -> tuple[tuple[Assignment, ...], tuple[Holder, ...]]:
+        """Removes the assignments and the holders that ended before a moment, and returns them.
+
+        The last assignment of each `staying` process stays too, since its context may be left from that. So does all
+        that an assignment which stays refers to, and a holder goes only with all its attempts.
+        """
+        attempts_with = {root: roots for roots in self._roots_of_holders() for root in roots}
+        needed = [name for name, end in self._ends.items() if end >= before]
+        needed += (name for process, (_, name) in self._latest.items() if process in staying)
+        kept: set[str] = set()
+        while needed:
+            name = needed.pop()
+            if name not in kept and name in self._all:
+                kept.add(name)
+                needed += self._all[name].worker, self._all[name].root or name, *attempts_with.get(name, ())
+        gone = [name for name in self._all if name not in kept]
+        records = self._records(gone)
+        for name in gone:
+            for table in (self._all, self._ends, self._margins_after, self._holders):
+                table.pop(name, None)
+        self._latest = {process: latest for process, latest in self._latest.items() if latest[1] in kept}
+        self._first_of_actor = {actor: name for actor, name in self._first_of_actor.items() if name in kept}
+        actors = {busy.worker.actor for busy in self.busy.values()} | self._first_of_actor.keys()
+        self._trial_of_actor = {actor: trial for actor, trial in self._trial_of_actor.items() if actor in actors}
+        return records
+
+    @property
+    def processes(self) -> set[ProcessId]:
+        return {assignment.process for assignment in self._all.values()}
+
+    def _records(self, names: Iterable[str]) -> tuple[tuple[Assignment, ...], tuple[Holder, ...]]:
+        """The assignments with these ids, and the holders whose roots they are."""
         assignments = {
             name: dataclasses.replace(
-                known, end=self._ends[name], margins=(known.margins[0], self._margins_after.get(name, 0))
+                self._all[name],
+                end=self._ends[name],
+                margins=(self._all[name].margins[0], self._margins_after.get(name, 0)),
             )
-            for name, known in self._all.items()
+            for name in names
         }
-        roots: dict[object, list[Assignment]] = {}
+        holders = (
+            _holder(self._holders[roots[0]], [assignments[root] for root in roots])
+            for roots in self._roots_of_holders()
+            if roots[0] in assignments
+        )
+        return tuple(assignments.values()), tuple(holders)
+
+    def _roots_of_holders(self) -> Iterable[list[str]]:
+        roots: dict[object, list[str]] = {}
         for root, holder in self._holders.items():
-            roots.setdefault(holder if isinstance(holder, Trial) else root, []).append(assignments[root])
-        return tuple(assignments.values()), tuple(_holder(self._holders[own[0].id], own) for own in roots.values())
+            roots.setdefault(holder if isinstance(holder, Trial) else root, []).append(root)
+        return roots.values()
 
     def _as_trainable(self, assignment: Assignment, trial: Trial) -> Assignment:
         self._holders[assignment.id] = trial
@@ -271,7 +316,8 @@ class Assignments:
         )
 
     def _next_id(self, process: ProcessId) -> str:
-        return f"{process}#{len(self._all)}"
+        self._made += 1
+        return f"{process}#{self._made - 1}"
 
     def _continued(self, process: ProcessId, terms: object) -> Assignment | None:
         """The process's last assignment, if that was on the same terms."""

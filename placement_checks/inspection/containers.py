@@ -73,6 +73,11 @@ class Container:
         if self.unnamed and not self._has_own_pids():
             self.behind_rows, self.unnamed = {}, set()
 
+    @property
+    def pids(self) -> set[int]:
+        """The PIDs of all processes that the look has shown to live, idle workers included."""
+        return self.processes.keys() | self._workers.keys()
+
     def process_id(self, state: ProcessState) -> ProcessId:
         return f"{self.name}/{state.key}"
 

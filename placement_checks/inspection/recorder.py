@@ -14,6 +14,7 @@ from typing import Literal
 
 from placement_checks.attribution.tolerances import LONGEST_PAUSE
 from placement_checks.evidence.model import Context, DeviceId, Evidence, Gap, Process, ProcessId
+from placement_checks.inspection.archive import Records
 from placement_checks.inspection.assignments import Assignments, Trial, TrialSign
 from placement_checks.inspection.cluster import Look, NodeLook
 from placement_checks.inspection.containers import Container, Origin, Sightings
@@ -29,6 +30,8 @@ _Place = tuple[ProcessId, DeviceId]
 
 _LOOKS_TO_MATCH = 3
 """A busy worker that so many looks in a row find between two tasks has tasks too short to be judged."""
+_MOST_MEMORY_CHANGES = 500
+"""Where records are forgotten, a context with so many goes on as a new one, so that the old one can go."""
 
 
 @dataclass(slots=True)
@@ -67,6 +70,13 @@ class LookRecorder:
         """The processes whose contexts the last look could tie to no work."""
         self.last_whole_look = 0.0
         """When the last look began that was not limited to some processes."""
+        self.cards_read: frozenset[DeviceId] = frozenset()
+        """The cards that the last look could read."""
+        self.last_read = began
+        """When a look last read the cards of some node, on the monotonic clock."""
+        self._since = 0.0
+        """What ended before this may have been forgotten."""
+        self._containers: list[Container] = []
         self._books_hold_at = self._first_look = 0.0
         self._began = began
         self._job = job
@@ -90,14 +100,16 @@ class LookRecorder:
         self._is_after_pause = False
 
     def add(self, look: Look, only: set[ProcessId] | None = None) -> None:
-        """Adds a look. With `only`, it serves to see what became of those processes' contexts, and adds no others."""
+        """Adds a look. With `only`, it serves to see what became of those processes' contexts, and adds no new work."""
         self._previous_end = self._end
         self._start, surveyed, self._end = (
             round(at - self._began, 6) for at in (look.began, look.surveyed, look.ended)
         )
         is_first = self._there_at_first is None
         halfway = self._start if is_first else round((self._previous_end + self._start) / 2, 6)
-        containers = self._hosts.containers(look)
+        containers = self._containers = self._hosts.containers(look)
+        self.cards_read = frozenset(device for container in containers for device in container.rows)
+        self.last_read = look.surveyed if containers else self.last_read
         self.assignments.begin_look(self._start, self._end, containers, look.actors, halfway=halfway)
         self._take_up_workers(only)
         rows = [
@@ -112,19 +124,20 @@ class LookRecorder:
         self._close_contexts({(process, device) for process, device, *_ in rows}, containers, only)
         self.unsettled = set()
         for process, device, row, container in rows:
-            if self._is_wanted(row, device, container) if only is None else process in only:
+            if (
+                self._is_wanted(row, device, container)
+                if only is None
+                else process in only or self._is_at_work(row, container)
+            ):
                 self._find_owner(row, device, container)
                 self._note_if_missing(row, device, container)
-                context = self._open.setdefault((process, device), _OpenContext(surveyed, surveyed, row.graphics))
-                context.end, context.graphics = surveyed, context.graphics and row.graphics
-                if row.memory is not None and (not context.memory or context.memory[-1][1] != row.memory):
-                    context.memory.append((surveyed, row.memory))
+                self._note_context((process, device), row, surveyed)
         self._busy_streaks = {
             process: streak for process, streak in self._busy_streaks.items() if process in self.unsettled
         }
         for state, container in self.assignments.seen.values():
             self._record_process(state, container, "run")
-        self._usage.add(look, containers, surveyed, halfway, self._is_metered)
+        self._usage.add(look, containers, surveyed, self._end, halfway, self._is_metered)
         if only is None:
             self._note_gaps(look, containers)
             self._note_books(look)
@@ -141,8 +154,36 @@ class LookRecorder:
         reason = "the command was stopped before its time was up"
         self._add_gap(Gap(device=None, start=self._end, end=self._end + left, reason=reason, kind="unobserved"))
 
+    @property
+    def cards_present(self) -> set[DeviceId]:
+        """The cards of the nodes that lived at the last look."""
+        return self._hosts.present
+
+    def forget(self, before: float) -> Records:
+        """Removes the records that ended before a moment, and that nothing which stays needs. Returns them."""
+        self._since = before
+        contexts = [context for context in self._closed if context.end < before]
+        self._closed = [context for context in self._closed if context.end >= before]
+        gaps = [gap for alike in self._gaps.values() for gap in alike if gap.end < before]
+        later = ((key, [gap for gap in alike if gap.end >= before]) for key, alike in self._gaps.items())
+        self._gaps = defaultdict(list, {key: alike for key, alike in later if alike})
+
+        living = {(container.name, pid) for container in self._containers for pid in container.pids}
+        staying = {name for name, process in self._processes.items() if (process.host, process.pid) in living}
+        staying |= {process for process, _ in self._open} | {context.process for context in self._closed}
+        assignments, holders = self.assignments.forget(before, staying)
+        staying |= self.assignments.processes
+        processes = [self._processes.pop(name) for name in list(self._processes) if name not in staying]
+        work: Records = {"holders": holders, "processes": processes, "assignments": assignments}
+        return {**work, "contexts": contexts, "gaps": gaps, **self._usage.forget(before)}
+
+    def window(self, heading: Evidence) -> Evidence:
+        """As `evidence`, less the past of what has stayed since `forget`: earlier books, and the traces' beginnings."""
+        evidence = self.evidence(dataclasses.replace(heading, since=self._since))
+        return dataclasses.replace(evidence, books=evidence.books[-1:])
+
     def evidence(self, heading: Evidence) -> Evidence:
-        """Fills `heading`, which has the subject and the outcome, with what has been seen so far."""
+        """Fills `heading`, which has the subject and the outcome, with all that has been seen and not forgotten."""
         assignments, holders = self.assignments.so_far()
         return dataclasses.replace(
             self._usage.fill(heading),
@@ -161,6 +202,17 @@ class LookRecorder:
             gaps=tuple(gap for alike in self._gaps.values() for gap in alike),
             books=self._books.so_far(self._books_hold_at, self._hosts.nodes),
         )
+
+    def _note_context(self, place: _Place, row: SurveyedRow, at: float) -> None:
+        context = self._open.setdefault(place, _OpenContext(at, at, row.graphics))
+        # One that no work accounts for stays whole, since `released` goes by its length.
+        if self._since and len(context.memory) >= _MOST_MEMORY_CHANGES and place[0] not in self.unsettled:
+            context.end = round(at - 0.001, 6)  # or else the memory of the two would add up
+            self._closed.append(context.as_context(place, still_open=False))
+            context = self._open[place] = _OpenContext(at, at, context.graphics)
+        context.end, context.graphics = at, context.graphics and row.graphics
+        if row.memory is not None and (not context.memory or context.memory[-1][1] != row.memory):
+            context.memory.append((at, row.memory))
 
     def _note_books(self, look: Look) -> None:
         if not look.are_books_stale:
@@ -203,6 +255,12 @@ class LookRecorder:
         return (
             (container.process_id(state), device) in self._open or self._is_judged(job) or device in self._cards_of_job
         )
+
+    def _is_at_work(self, row: SurveyedRow, container: Container) -> bool:
+        """Whether the row is of a worker whose assignment this look has continued, or of a subprocess of one."""
+        sightings = container.workers_above(row.pid, container.state_of(row))
+        workers = filter(None, (self.assignments.busy.get(worker.id) for worker, _ in sightings))
+        return any(busy.process in self.assignments.seen for busy in workers)
 
     def _close_contexts(self, listed: set[_Place], containers: list[Container], only: set[ProcessId] | None) -> None:
         """Ends the contexts that NVML no longer lists and, after a long pause, all of them.

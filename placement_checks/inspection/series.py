@@ -7,10 +7,10 @@ import contextlib
 import datetime
 import importlib.metadata
 import time
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
-from placement_checks.attribution import Attribution
 from placement_checks.attribution.tolerances import RELEASE_GRACE
 from placement_checks.checks import catalogue
 from placement_checks.checks.judge import judge
@@ -19,19 +19,18 @@ from placement_checks.evidence.model import Evidence, Outcome, Subject
 from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import InspectedCluster
 from placement_checks.inspection.recorder import LookRecorder
-from placement_checks.report.cards import CardUse, uses
 from placement_checks.run.signals import interrupts
 
 INTERVAL = 2.0
-"""Seconds between the looks of a longer series."""
+"""The most seconds between the looks of a series that has an end."""
+_SHORTEST_INTERVAL, _MOST_LOOKING = 0.5, 0.05
+"""Looks come sooner while they take at most this share of the time, as a reservation is dated halfway between two."""
 FOLLOWING_INTERVAL = 4.0
 """Seconds between the looks of a series without an end, which must cost the job next to nothing."""
 _SECOND_LOOK = 0.3
 """Seconds before a look that is to confirm or to settle what the last one showed."""
 _LONGEST_SETTLING = RELEASE_GRACE + 1
 """The most seconds for which `Series.settle` follows a context. It is just long enough to see one outlast its grace."""
-_MOST_OF_A_CORE = 0.02
-"""The share of one core that judging the looks so far may take. Each judgement takes longer than the last."""
 
 
 class Series:
@@ -52,7 +51,8 @@ class Series:
     ) -> None:
         self._cluster = cluster
         self.recorder = LookRecorder(time.monotonic(), job, trials)
-        self._judge_at = 0.0
+        self._latest_costs: deque[float] = deque(maxlen=10)
+        """How long the latest looks took."""
         self._heading = Evidence(
             scenario=Subject(name=name, path=cluster.address, expect=expect or {}),
             gpus="real",
@@ -69,29 +69,25 @@ class Series:
     def evidence(self) -> Evidence:
         return self.recorder.evidence(self._heading)
 
-    def cards(self, evidence: Evidence) -> tuple[CardUse, ...]:
-        """Who was on each card at the last look, by this series's `evidence`."""
-        return uses(Attribution(evidence), since=self.recorder.last_whole_look)
+    @property
+    def window(self) -> Evidence:
+        return self.recorder.window(self._heading)
 
-    @contextlib.contextmanager
-    def judging(self) -> Iterator[bool]:
-        """Yields whether it is time to judge the looks again.
-
-        The more CPU time the block takes, the later the next judgement is due.
-        """
-        began, used = time.monotonic(), time.thread_time()
-        is_due = began >= self._judge_at
-        yield is_due
-        if is_due:
-            self._judge_at = began + (time.thread_time() - used) / _MOST_OF_A_CORE
+    @property
+    def interval(self) -> float:
+        """Seconds until the next look, in a series that has an end."""
+        # A look waits for any worker that is starting or exiting. That costs nothing, and is when looks matter most.
+        return min(max(min(self._latest_costs, default=0) / _MOST_LOOKING, _SHORTEST_INTERVAL), INTERVAL)
 
     def look(self, *, is_last: bool = False) -> bool:
         """Takes another look, and says whether the cluster is still there."""
+        began = time.monotonic()
         try:
             self.recorder.add(self._cluster.look(with_books=is_last))
         except HarnessError as error:
             self.recorder.doubt(f"the cluster stopped answering. {error}")
             return False
+        self._latest_costs.append(time.monotonic() - began)
         return True
 
     def settle(self) -> None:

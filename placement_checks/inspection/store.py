@@ -16,10 +16,13 @@ from placement_checks.errors import HarnessError, PlacementChecksError
 from placement_checks.evidence import files, writing
 from placement_checks.evidence.model import Evidence, Gap
 from placement_checks.evidence.redaction import Redactor
+from placement_checks.inspection.archive import Archive, Records
 from placement_checks.report import artifacts
 
 _MOST_OF_THE_TIME = 0.01
 """The share of the time that saving on the way may take. Each save takes longer than the last."""
+_MOST_OF_A_CORE = 0.001
+"""The share of one core that it may take once records have been put away, as they are by looks without an end."""
 _NOT_THE_END = "this was saved while the looks still went on, and what came after it is not known"
 
 
@@ -45,18 +48,30 @@ class Store:
         self._turn = threading.Lock()
         self._due_at = 0.0
         self._has_ended = False
+        self._is_endless = False
+        self._archive = Archive()
+        self._redactor = Redactor.of({})
+
+    def put_away(self, records: Records) -> None:
+        """Keeps records that the evidence will no longer have. Each save adds them to it."""
+        with self._turn:
+            self._is_endless = True
+            self._archive.add(records, self._redactor, self._spare or self._folder)
 
     def save_on_the_way(self, gather: Callable[[], Evidence], *, at_once: bool = False) -> None:
         """Saves the evidence if that is due. A failure is no error yet, since a disk may have room again by the end."""
         with self._turn:
-            began = time.monotonic()
+            began, used = time.monotonic(), time.thread_time()
             if self._has_ended or (began < self._due_at and not at_once):
                 return
             try:
                 with contextlib.suppress(HarnessError):
                     self._write(marked_unfinished(gather()))
             finally:
-                self._due_at = began + (time.monotonic() - began) / _MOST_OF_THE_TIME
+                rest = (time.monotonic() - began) / _MOST_OF_THE_TIME
+                if self._is_endless:
+                    rest = max(rest, (time.thread_time() - used) / _MOST_OF_A_CORE)
+                self._due_at = began + rest
 
     def save(self, gather: Callable[[], Evidence], *, is_last: bool, always_with_page: bool = False) -> api.Judged:
         """Saves the evidence with its reports, and gives its verdict. After the last, `save_on_the_way` does nothing.
@@ -69,9 +84,12 @@ class Store:
             try:
                 judged = api.check_evidence(self._write(evidence))
             except HarnessError as error:
-                result = judge(evidence)
-                verdict = Redactor.of({}).text(f"The verdict was {result.verdict}: {result.message}")
+                result = judge(self._archive.added_to(evidence))
+                verdict = self._redactor.text(f"The verdict was {result.verdict}: {result.message}")
                 raise HarnessError(f"{error} {verdict}") from None
+            finally:
+                if is_last:
+                    self._archive.close()
             try:
                 artifacts.write_reports(judged, always_with_page=always_with_page)
             except HarnessError as error:
@@ -82,7 +100,9 @@ class Store:
         """Writes into the store's own folder or, while that does not take it, into a spare one. Gives the file."""
 
         def save_in(folder: Path, drafts: Path | None = None) -> Path:
-            files.save(evidence, folder / files.FILE_NAME, Redactor.of({}), drafts=drafts)
+            files.save(
+                evidence, folder / files.FILE_NAME, Redactor.of({}), drafts=drafts, earlier=self._archive.encoded()
+            )
             return folder / files.FILE_NAME
 
         try:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Mapping
 
 from placement_checks.evidence.model import DeviceId, Evidence
 from placement_checks.evidence.usage import TICK, PlacedGroup, Queued, Trace
+from placement_checks.inspection.archive import Records
 from placement_checks.inspection.cluster import Look
 from placement_checks.inspection.containers import Container
-from placement_checks.observe.traces import Traces
+from placement_checks.observe.traces import Folded, Traces
 
 _Metered = tuple[str, DeviceId, str | None]
 """A container's name, a device, and the key of a process there or None for the whole device."""
@@ -24,7 +25,7 @@ class UsageRecorder:
     def __init__(self, job: str | None) -> None:
         self._job = job
         self._traces: Traces[_Metered] = Traces()
-        self._surveyed = 0.0
+        self._surveyed = self._end = 0.0
         self._placed: dict[str, PlacedGroup] = {}
         self._removed: list[PlacedGroup] = []
         self._queued: list[Queued] = []
@@ -35,27 +36,39 @@ class UsageRecorder:
         look: Look,
         containers: Iterable[Container],
         surveyed: float,
+        end: float,
         halfway: float,
         is_wanted: Callable[[DeviceId], bool],
     ) -> None:
         """Adds a look, whose cards were read at `surveyed`. `halfway` lies between the look before and this one."""
+        self._end = end
         self._add_levels(containers, surveyed, is_wanted)
         self._add_groups(look, halfway)
         self._add_queue(look.short_of, halfway)
 
     def fill(self, evidence: Evidence) -> Evidence:
-        """Returns the evidence with these records added. What has not ended goes on until the last look."""
-        traces = (
-            Trace(device=device, process=key and f"{container}/{key}", start=round(trace.start, 3), levels=trace.levels)
-            for (container, device, key), trace in self._traces.so_far(lambda _: self._surveyed + TICK)
-        )
+        """Returns the evidence with these records added. What has not ended goes on until the last look.
+
+        The traces lack what lies before the evidence's `since`.
+        """
+        so_far = self._traces.so_far(lambda _: self._surveyed + TICK)
+        traces = (_trace(key, folded.since(evidence.since) if evidence.since else folded) for key, folded in so_far)
         queued = list(self._queued)
         if self._is_queued:
-            queued[-1] = dataclasses.replace(queued[-1], end=self._surveyed)
-        placed = (dataclasses.replace(group, end=self._surveyed) for group in self._placed.values())
+            queued[-1] = dataclasses.replace(queued[-1], end=self._end)
+        placed = (dataclasses.replace(group, end=self._end) for group in self._placed.values())
         return dataclasses.replace(
             evidence, utilisation=tuple(traces), placed_groups=(*self._removed, *placed), queued=tuple(queued)
         )
+
+    def forget(self, before: float) -> Records:
+        """Removes the records that ended before a moment, and returns them."""
+        groups = [group for group in self._removed if group.end < before]
+        self._removed = [group for group in self._removed if group.end >= before]
+        queued = [span for span in self._queued[:-1] if span.end < before]  # the last may go on
+        del self._queued[: len(queued)]
+        traces = [_trace(key, folded) for key, folded in self._traces.take_ended(before)]
+        return {"utilisation": traces, "placed_groups": groups, "queued": queued}
 
     def _add_levels(self, containers: Iterable[Container], at: float, is_wanted: Callable[[DeviceId], bool]) -> None:
         changes = [
@@ -89,3 +102,10 @@ class UsageRecorder:
         if short_of is not None and not self._is_queued:
             self._queued.append(Queued(start=halfway, end=halfway, short_of=short_of))
             self._is_queued = True
+
+
+def _trace(metered: _Metered, folded: Folded) -> Trace:
+    container, device, key = metered
+    return Trace(
+        device=device, process=key and f"{container}/{key}", start=round(folded.start, 3), levels=folded.levels
+    )

@@ -4,6 +4,7 @@ A job that flickers between busy and idle has a change every few seconds. Folded
 """
 
 import math
+import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from placement_checks.evidence.usage import TICK, spelt
 _Key = TypeVar("_Key", bound=Hashable)
 _LONGEST_TEXT = 1000
 """A trace is closed once it has so many characters, so that a reader of recent times can skip the earlier ones."""
+_RUN_BACKWARDS = re.compile(r"([0-9]*)[^0-9]")
 
 
 class Folded(NamedTuple):
@@ -21,6 +23,17 @@ class Folded(NamedTuple):
     start: float
     end: float
     levels: str
+
+    def since(self, at: float) -> "Folded":
+        """Returns it without the runs that were over by a moment."""
+        if at <= self.start:
+            return self
+        start, first = self.end, len(self.levels)
+        for run in _RUN_BACKWARDS.finditer(self.levels[::-1]):
+            if start <= at:
+                break
+            start, first = start - int(run[1][::-1] or 1) * TICK, first - len(run[0])
+        return Folded(start, self.end, self.levels[first:])
 
 
 @dataclass(slots=True)
@@ -62,6 +75,17 @@ class Traces(Generic[_Key]):
         elif level != trace.level:
             trace.ticks, trace.text = trace.until(at)
             trace.level = level
+
+    def take_ended(self, before: float) -> list[tuple[_Key, Folded]]:
+        """Removes the traces that ended before a moment, and returns them."""
+        closed, self._closed, ended = self._closed, {}, []
+        for key, own in closed.items():
+            for folded in own:
+                if folded.end >= before:
+                    self._closed.setdefault(key, []).append(folded)
+                elif folded.levels:
+                    ended.append((key, folded))
+        return ended
 
     def so_far(self, end_of: Callable[[_Key], float]) -> Iterator[tuple[_Key, Folded]]:
         """Yields all traces, those of one key in order. `end_of` says until when an open one is known to have held."""

@@ -90,9 +90,9 @@ def as_json(account: Account | None) -> dict[str, Any] | None:
         return None
 
     def listed(subtotals: tuple[Subtotal, ...]) -> list[dict[str, Any]]:
-        return [{"name": name, "count": count, **_times(times)} for name, count, times in subtotals]
+        return [{"name": name, "count": count, **times_as_json(times)} for name, count, times in subtotals]
 
-    return _times(account.times) | {
+    return times_as_json(account.times) | {
         "by_kind": listed(account.by_kind),
         "by_config": listed(account.by_config),
         "by_job": listed(account.by_job),
@@ -107,10 +107,10 @@ def as_json(account: Account | None) -> dict[str, Any] | None:
 
 def entry_as_json(entry: GpuTime) -> dict[str, Any]:
     named = {"holder": entry.holder, "kind": entry.kind, "job": entry.job, "config": list(entry.config)}
-    return named | _times(entry.times)
+    return named | times_as_json(entry.times)
 
 
-def _times(times: Times) -> dict[str, float | None]:
+def times_as_json(times: Times) -> dict[str, float | None]:
     parts: dict[str, float] = {
         part: round(seconds * _STEPS) / _STEPS for part, seconds in zip(PARTS, times, strict=False)
     }

@@ -5,22 +5,32 @@ In an attribution, a piece is a stretch of one process's context on one device, 
 subprocess or the driver.
 """
 
+import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from placement_checks.accounting import owner_of
+from placement_checks.accounting.model import Hold, Times
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, Piece, Relation, Work
 from placement_checks.books.room import Place, Room
+from placement_checks.checks import lending
 from placement_checks.checks.explain.claimants import Claimants
+from placement_checks.checks.facts import is_misplaced
 from placement_checks.checks.result import UNKNOWN_MASK
 from placement_checks.evidence.books import Books, RayJob
 from placement_checks.evidence.model import Device, DeviceId, Evidence
-from placement_checks.report.table import fitted
+from placement_checks.report.account import times_as_json
+from placement_checks.report.table import Table, fitted
 from placement_checks.report.text import plain, shorten, wrap
-from placement_checks.units import format_size
+from placement_checks.units import format_duration, format_size
 
 _HEADINGS = ("who", "role", "job", "PID", "reserved", "assigned", "used", "memory", "state")
+_HEADINGS_OF_TIMES = ("busy", "idle", "unknown", "idle for")
+_ELASTIC = ("who", "role", "assigned", "used")
+_DISPENSABLE = (("assigned", "used"), ("job", "PID"), ("memory",))
+"""The columns that give way to those of the times, step by step, where the table would not fit otherwise."""
 _STATES = {
     Relation.ASSIGNED: "in use",
     Relation.STRAY: "not assigned here",
@@ -31,6 +41,25 @@ _STATES = {
     Relation.UNATTRIBUTED: "unknown",
     Relation.DOUBTFUL: "unknown",
 }
+
+
+Tenancy = tuple[str, DeviceId | None]
+"""The id of a holder with one of its cards, or that of a placement group with None for what is empty of it."""
+
+
+def tenancy_of(hold: Hold) -> Tenancy:
+    return (hold.group.id, None) if hold.group and not hold.work else (owner_of(hold), hold.device)
+
+
+class Spent(NamedTuple):
+    """What has come so far of a tenancy that goes on."""
+
+    hold: Hold
+    """One of its present holds."""
+    share: float
+    times: Times
+    idle_for: float | None
+    """For how many seconds it has now not been busy. None if it is not known whether it is."""
 
 
 class Occupant(NamedTuple):
@@ -46,6 +75,9 @@ class Occupant(NamedTuple):
     memory: int | None
     """What it holds on this card now."""
     state: str
+    times: Times | None = None
+    """Its holder's reserved time on this card, as far as the looks go back."""
+    idle_for: float | None = None
 
 
 class Reservation(NamedTuple):
@@ -57,6 +89,9 @@ class Reservation(NamedTuple):
     reserved: float
     is_empty: bool
     """Whether the group has no worker on this card."""
+    times: Times | None = None
+    """The time for which its GPUs had no worker, if one has none now."""
+    idle_for: float | None = None
 
 
 class Booking(NamedTuple):
@@ -76,23 +111,46 @@ class CardUse(NamedTuple):
     device: Device
     occupants: tuple[Occupant, ...]
     booking: Booking = Booking()
+    is_simulated: bool = False
 
     def as_json(self) -> dict[str, Any]:
         facts = {
             name: getattr(self.device, name) for name in ("host", "index", "uuid", "name", "memory", "utilisation")
         }
         # No mask can be read from outside its process.
-        occupants = [{**occupant._asdict(), "mask": UNKNOWN_MASK} for occupant in self.occupants]
+        occupants = [
+            {name: value for name, value in occupant._asdict().items() if name != "times"}
+            | {"mask": UNKNOWN_MASK, **_times_as_json(occupant.times, occupant.idle_for)}
+            for occupant in self.occupants
+        ]
         groups = [
-            {"name": name, "kind": kind, "job": job, "reserved": reserved, "empty": is_empty}
-            for name, kind, job, reserved, is_empty in self.booking.groups
+            {
+                "name": name,
+                "kind": kind,
+                "job": job,
+                "reserved": reserved,
+                "empty": is_empty,
+                **_times_as_json(times, idle_for),
+            }
+            for name, kind, job, reserved, is_empty, times, idle_for in self.booking.groups
         ]
         books = {"free": self.booking.free, "groups": groups, "certain": self.booking.is_certain}
-        return {"device": self.label, **facts, "occupants": occupants, **books}
+        return {"device": self.label, **facts, "simulated": self.is_simulated, "occupants": occupants, **books}
 
 
-def uses(attribution: Attribution, since: float) -> tuple[CardUse, ...]:
+def _times_as_json(times: Times | None, idle_for: float | None) -> dict[str, Any]:
+    return {"gpu_time": times and times_as_json(times), "idle_for": idle_for and round(idle_for, 1)}
+
+
+def uses(attribution: Attribution, since: float, spent: Mapping[Tenancy, Spent] | None = None) -> tuple[CardUse, ...]:
     """Every card with its occupants, as they stood in the look at the cluster that began at `since`."""
+
+    def timed(occupant: Occupant, work: Work | None, device: DeviceId) -> Occupant:
+        if not (spent and work and work.reserves and occupant.reserved):
+            return occupant
+        own = spent.get((work.holder.id if work.holder else work.assignment.id, device))
+        return occupant._replace(times=own.times, idle_for=own.idle_for) if own else occupant
+
     # Going backwards leaves, for each context, its earliest piece that reaches into the look.
     earliest = {id(piece.context): piece for piece in reversed(attribution.pieces) if piece.end >= since}
     pieces_of: dict[Work | None, list[Piece]] = defaultdict(list)
@@ -109,15 +167,27 @@ def uses(attribution: Attribution, since: float) -> tuple[CardUse, ...]:
         for device in worker.assignment.assigned:
             if worker.end >= since and device not in used:
                 state = "using another card" if used else "idle"
-                occupants[device].append(_occupant(attribution, worker, pieces_of.get(worker, []), None, state))
+                occupant = _occupant(attribution, worker, pieces_of.get(worker, []), None, state)
+                occupants[device].append(timed(occupant, worker, device))
+    loans = lending.loans(attribution)
+    lent = {piece for loan in loans.allowed for piece in loan.stay.pieces}
     for work, pieces in pieces_of.items():
         for piece in pieces:
-            occupant = _occupant(attribution, work, pieces if work else [piece], piece, _STATES[piece.relation])
-            occupants[piece.context.device].append(occupant)
+            state = _STATES[piece.relation]
+            if piece in loans.excused and is_misplaced(piece):
+                state = "borrowed" if piece in lent else "perhaps borrowed"
+            occupant = _occupant(attribution, work, pieces if work else [piece], piece, state)
+            occupants[piece.context.device].append(timed(occupant, work, piece.context.device))
     devices = sorted(attribution.devices.values(), key=lambda device: (device.host, device.index))
-    bookings = dict(_bookings(attribution, since))
+    bookings = dict(_bookings(attribution, since, spent or {}))
     return tuple(
-        CardUse(attribution.label(device.id), device, tuple(occupants[device.id]), bookings.get(device.id, Booking()))
+        CardUse(
+            label=attribution.label(device.id),
+            device=device,
+            occupants=tuple(occupants[device.id]),
+            booking=bookings.get(device.id, Booking()),
+            is_simulated=attribution.evidence.gpus == "simulated",
+        )
         for device in devices
     )
 
@@ -130,7 +200,9 @@ def jobs_among(evidence: Evidence, cards: Sequence[CardUse]) -> tuple[RayJob, ..
     return tuple(sorted((job for job in books.jobs if job.id in named), key=lambda job: job.id))
 
 
-def _bookings(attribution: Attribution, since: float) -> Iterator[tuple[DeviceId | None, Booking]]:
+def _bookings(
+    attribution: Attribution, since: float, spent: Mapping[Tenancy, Spent]
+) -> Iterator[tuple[DeviceId | None, Booking]]:
     if not attribution.evidence.books or attribution.evidence.books[-1].at < since:  # a card may have changed hands
         return
     claimants = Claimants(attribution, attribution.evidence.books[-1])
@@ -150,6 +222,8 @@ def _bookings(attribution: Attribution, since: float) -> Iterator[tuple[DeviceId
                     job=groups[group].job,
                     reserved=units / WHOLE,
                     is_empty=(group, place.node.node, slot) not in worked_in,
+                    times=spent[group, None].times if (group, None) in spent else None,
+                    idle_for=spent[group, None].idle_for if (group, None) in spent else None,
                 )
                 for group, units in in_groups[slot].items()
             )
@@ -186,8 +260,8 @@ def _occupant(
 def lines(cards: Sequence[CardUse], width: int) -> Iterator[str]:
     """One table of all occupants, in which each card has a heading over its own rows."""
     listed = [[*_of_groups(card), *card.occupants] for card in cards]
-    rows = [_cells(occupant) for occupants in listed for occupant in occupants]
-    table = fitted(_HEADINGS, rows, width, elastic=(0, 1, 5, 6))
+    everyone = [occupant for occupants in listed for occupant in occupants]
+    table = _table(everyone, width)
     if table.heading:
         yield table.heading
     body = iter(table.rows)
@@ -199,16 +273,45 @@ def lines(cards: Sequence[CardUse], width: int) -> Iterator[str]:
         yield from wrap(
             "(?) Ray says how many of these cards are reserved, but not which, until work runs there.", width
         )
+    if any(card.is_simulated for card in cards):
+        yield from wrap("The GPUs are simulated, and so are these figures.", width)
+
+
+def without_figures(card: CardUse) -> CardUse:
+    """The card less all that changes while the same work goes on: times, utilisation and memory."""
+    occupants = tuple(occupant._replace(memory=None, times=None, idle_for=None) for occupant in card.occupants)
+    groups = tuple(group._replace(times=None, idle_for=None) for group in card.booking.groups)
+    device = dataclasses.replace(card.device, utilisation=None)
+    return card._replace(device=device, occupants=occupants, booking=card.booking._replace(groups=groups))
+
+
+def _table(occupants: Sequence[Occupant], width: int) -> Table:
+    rows = [_cells(occupant) for occupant in occupants]
+
+    def without(left_out: set[str]) -> Table:
+        headings = [heading for heading in (*_HEADINGS, *_HEADINGS_OF_TIMES) if heading not in left_out]
+        elastic = [position for position, heading in enumerate(headings) if heading in _ELASTIC]
+        return fitted(headings, [[row[heading] for heading in headings] for row in rows], width, elastic)
+
+    times = [occupant.times for occupant in occupants if occupant.times]
+    if not times:
+        return without(set(_HEADINGS_OF_TIMES))
+    left_out = set() if any(own.unknown >= 1 for own in times) else {"unknown"}
+    whole = without(left_out)
+    for columns in () if whole.heading else _DISPENSABLE:
+        left_out.update(columns)
+        if (narrower := without(left_out)).heading:
+            return narrower
+    return whole
 
 
 def _of_groups(card: CardUse) -> Iterator[Occupant]:
     """A row for each placement group on the card. A trial's own row stands for its group."""
-    for name, kind, job, reserved, is_empty in card.booking.groups:
+    for name, kind, job, reserved, is_empty, times, idle_for in card.booking.groups:
         if kind == "group" or is_empty:
             role = "placement group" if kind == "group" else "trial's bundle"
-            yield Occupant(
-                name, role, job, None, reserved, (card.label,), (), None, "empty" if is_empty else "reserved"
-            )
+            row = Occupant(name, role, job, None, reserved, (card.label,), (), None, "reserved")
+            yield row._replace(state="empty", times=times, idle_for=idle_for) if is_empty else row
 
 
 def _availability(card: CardUse) -> str | None:
@@ -235,8 +338,11 @@ def _heading(card: CardUse) -> str:
     return f"GPU {card.label}: {', '.join(fact for fact in facts if fact is not None)}"
 
 
-def _cells(occupant: Occupant) -> list[str]:
-    holder, role, job, pid, reserved, assigned, used, memory, state = occupant
+def _cells(occupant: Occupant) -> dict[str, str]:
+    holder, role, job, pid, reserved, assigned, used, memory, state, times, idle_for = occupant
     size = None if memory is None else format_size(memory)
     cells = holder, role, job, pid, f"{reserved:.4g}", ",".join(assigned), ",".join(used), size, state
-    return [plain(str(cell or "-")) for cell in cells]
+    seconds = (times.busy, times.wasted, times.unknown, idle_for) if times else (None,) * len(_HEADINGS_OF_TIMES)
+    durations = (None if own is None else format_duration(own) if own else "0 s" for own in seconds)
+    headed = zip((*_HEADINGS, *_HEADINGS_OF_TIMES), (*cells, *durations), strict=True)
+    return {heading: plain(str(cell or "-")) for heading, cell in headed}

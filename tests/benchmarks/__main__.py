@@ -31,6 +31,9 @@ BENCHMARKS = {
     "tasks": runs.tasks,
     "starting": starting.measure,
     "inspecting": inspecting.measure,
+    "day": inspecting.day,
+    "metrics": inspecting.metrics,
+    "metrics-on-stubs": inspecting.metrics_on_stubs,
     "judging": judging.measure,
     "advising": advising.measure,
     "waiting": waiting.measure,
@@ -39,7 +42,7 @@ BENCHMARKS = {
     "saving": saving.measure,
     "following": following.measure,
 }
-ON_REAL_TORCH = ("minute", "calls", "tasks")
+ON_REAL_TORCH = ("minute", "calls", "tasks", "metrics-on-stubs")
 _CLONE = Path(__file__).parents[2]
 _CUDA_ENVIRONMENT = _CLONE / ".venv-cuda"
 

@@ -1,15 +1,25 @@
 """Looking at a cluster from outside."""
 
+import os
 import signal
+import subprocess
 import sys
 import time
+import urllib.request
+from pathlib import Path
+from unittest import mock
 
 import psutil
 
 from placement_checks.checks.judge import judge
-from tests.benchmarks.measuring import COMMAND, Figure, in_turns, ratio, timed
+from placement_checks.inspection.monitor import WINDOW
+from placement_checks.units import MIB
+from tests import stubs
+from tests.benchmarks.measuring import COMMAND, WORKLOADS, Figure, in_turns, ratio, timed
 from tests.integration.inspection import cluster as clusters
 from tests.unit.inspection.looks import HEADING, Looks, Raylet
+from tests.unit.metrics.test_metrics import free_port, parsed
+from tests.waiting import wait_for
 
 CONNECT = [sys.executable, "-c", "import ray; ray.init(); ray.nodes()"]
 _WINDOW = 20
@@ -52,6 +62,62 @@ def _cost_of_following(cluster, folder):
     return Figure(
         "being followed, of the machine's CPU time", 100 * (followed - alone) / psutil.cpu_count(), "%", 1, detail
     )
+
+
+def day(folder, _):
+    """A day of `--follow` with metrics, on a clock that jumps. The first hour is for warming up."""
+    command = [sys.executable, "-m", "tests.benchmarks.workloads.followed_day", "24", folder]
+    run = timed(command, folder, environment=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])})
+    sizes, seconds = zip(
+        *(map(float, line.split()) for line in (folder / "hours").read_text().splitlines()), strict=True
+    )
+    detail = f"{sizes[0] / MIB:.1f} MiB after an hour, {sizes[-1] / MIB:.1f} MiB after {len(sizes)}"
+    yield Figure("growth of memory over a day of following", (sizes[-1] - sizes[0]) / MIB, "MiB", 3, detail)
+    early, late = seconds[4] - seconds[0], seconds[-1] - seconds[-5]
+    yield Figure("CPU time of its last four hours, against early ones", late / early, "times", 1.25, f"{late:.1f} s")
+    saved = (folder / "inspect" / "evidence.json").stat().st_size
+    yield Figure(
+        "memory for its final verdict", run.peak_bytes / MIB, "MiB", detail=f"{saved / MIB:.1f} MiB of evidence"
+    )
+
+
+def metrics(folder, _):
+    with clusters.running(cards=8, gpus=8) as cluster:
+        yield _cost_of_metrics("simulated", cluster, folder, limit=None)
+
+
+def metrics_on_stubs(folder, _):
+    variables = stubs.Stubs(folder).variables(8, folder / "cards")
+    with mock.patch.dict(os.environ, variables), clusters.running(gpus=8, is_simulated=False) as cluster:
+        yield _cost_of_metrics("stub", cluster, folder, limit=1)
+
+
+def _cost_of_metrics(kind, cluster, folder, limit):
+    """The CPU time of the command and of its survey, once its window is full, with a scrape every 15 s."""
+    file, port = folder / "gpus.prom", free_port()
+    scrape = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+    command = [sys.executable, WORKLOADS / "busy_cards.py"]
+    with subprocess.Popen(command, env=cluster.environment, stdout=subprocess.PIPE) as job:
+        try:
+            job.stdout.readline()
+            following = cluster.start(folder, "--follow", f"--metrics-file={file}", f"--metrics-port={port}")
+            wait_for(lambda: file.exists() and "gpu_reserved_ratio" in file.read_text())
+            time.sleep(WINDOW + 25)
+            processes = [psutil.Process(following.pid), *psutil.Process(following.pid).children(recursive=True)]
+            before, began = [sum(it.cpu_times()[:2]) for it in processes], time.monotonic()
+            for _ in range(4):
+                time.sleep(15)
+                figures = parsed(scrape(f"http://127.0.0.1:{port}/metrics").read().decode())
+            used = [sum(it.cpu_times()[:2]) - earlier for it, earlier in zip(processes, before, strict=True)]
+            own, *surveys = (100 * seconds / (time.monotonic() - began) for seconds in used)
+            following.send_signal(signal.SIGINT)
+            following.communicate(timeout=60)
+        finally:
+            job.kill()
+    parts = figures["reserved_gpu_seconds_total"]
+    assert min(parts["busy",], parts["idle",]) > 0.3 * sum(parts.values()), parts
+    detail = f"{own:.2f}% in the command, {sum(surveys):.2f}% in its survey"
+    return Figure(f"--follow with metrics on 8 {kind} cards, of a core", own + sum(surveys), "%", limit, detail)
 
 
 def _large_look():

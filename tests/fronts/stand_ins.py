@@ -33,7 +33,7 @@ def _stand_in(verdict):
     node = Raylet()
     node.trial(0, 100, 0, uses=[0 if verdict == "pass" else 1])
     inspection.InspectedCluster = lambda _: cluster_of(Looks(node))
-    inspection.INTERVAL = inspection.FOLLOWING_INTERVAL = 0.05
+    inspection.series.INTERVAL = inspection.FOLLOWING_INTERVAL = 0.05
     recorder, numbers = Recorder(), itertools.count(1)
 
     def record(scenario, *arguments):

@@ -60,6 +60,10 @@ def verdict(path):
     return api.check_evidence(Path(path)).result.verdict
 
 
+def checks_told(complaint):
+    return [line.removeprefix("placement-checks: FAIL ").partition(":")[0] for line in complaint.splitlines()]
+
+
 def until_there(path):
     return f"until [ -e {path} ] || ! kill -0 $!; do sleep 0.05; done"
 
@@ -70,7 +74,7 @@ def test_inspect_judges_what_it_saw_before_a_signal(start, name):
     following.stdout.readline()
     following.send_signal(signal.Signals[name])
     said, complaint = following.communicate(timeout=60)
-    assert (following.returncode, "FAIL inspect" in said, complaint) == (1, True, "")
+    assert (following.returncode, "FAIL inspect" in said, checks_told(complaint)) == (1, True, ["uses_assigned_device"])
     assert Path("placement-results/inspect/report.html").exists()
 
 
@@ -87,7 +91,8 @@ def test_following_ends_with_its_reader_although_it_has_nothing_new_to_print(sta
     following = start("inspect", "--follow")
     following.stdout.readline()
     following.stdout.close()
-    assert (following.wait(60), following.stderr.read(), verdict("placement-results/inspect")) == (1, "", "fail")
+    assert (following.wait(60), verdict("placement-results/inspect")) == (1, "fail")
+    assert checks_told(following.stderr.read()) == ["uses_assigned_device"]
 
 
 def test_following_on_a_terminal_that_hangs_up(start):

@@ -4,6 +4,7 @@ Time of which the account does not know counts against a pass, and never towards
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from placement_checks.accounting import Accounts, lulls, name_of, owner_of
@@ -67,6 +68,7 @@ _SEEN_IN_PART = define(
 _LEAST_SEEN, _ENOUGH_SEEN = 0.1, 0.5
 """For work that the looks saw only in part: the share of their time below which `min_busy` leaves it out, and the share
 from which it can fail."""
+_ONE_MOMENT = f"Looks that last for less than {SHORTEST_LULL:g} s cannot tell how busy a GPU is kept."
 _NO_SUBJECT = "No GPU was reserved."
 
 
@@ -90,6 +92,8 @@ class _Lull(NamedTuple):
     causes=(_IDLE, _STARTING, _EMPTY),
 )
 def max_idle(attribution: Attribution, limit: float) -> Judgement:
+    if _is_one_moment(attribution):
+        return Judgement(doubts=one(finding(attribution, _ONE_MOMENT, _SEEN_IN_PART)))
     accounts = accounts_of(attribution)
     # The news that work has become busy may still be on its way.
     settled = attribution.evidence.duration - JOURNAL_DELAY if ongoing.is_ongoing(attribution) else None
@@ -156,6 +160,8 @@ class _Owner(NamedTuple):
     causes=(_IDLE, _STARTING, _EMPTY),
 )
 def min_busy(attribution: Attribution, least: float) -> Judgement:
+    if _is_one_moment(attribution):
+        return Judgement(doubts=one(finding(attribution, _ONE_MOMENT, _SEEN_IN_PART)))
     accounts = accounts_of(attribution)
     too_seldom, undecided, enough, left_out = [], [], [], 0
     for owner in _owners(accounts):
@@ -170,29 +176,33 @@ def min_busy(attribution: Attribution, least: float) -> Judgement:
             too_seldom.append(owner)
     too_seldom.sort(key=lambda owner: -owner.times.wasted)
 
-    def describe(owner: _Owner, cause: str, ending: str) -> Finding:
-        times = owner.times
-        message = f"{owner.name} was {'known to be ' if cause == _UNKNOWN else ''}busy for"
-        message += f" {times.busy / times.reserved:.0%} of {format_duration(times.reserved)} of reserved GPU time"
-        return _finding(attribution, f"{message} ({_parts(times)}){ending}.", cause, owner.holds)
-
     def describe_doubt(owner: _Owner) -> Finding:
         is_unknown = owner.times.busy + owner.times.unknown >= least * owner.times.reserved
-        return (
-            describe(owner, _UNKNOWN, "") if is_unknown else describe(owner, _SEEN_IN_PART, ", as far as it was seen")
-        )
+        cause, ending = (_UNKNOWN, "") if is_unknown else (_SEEN_IN_PART, ", as far as it was seen")
+        return _share_busy(attribution, owner, cause, ending)
 
     proven = f"Each holder was busy for at least {min(enough, default=0):.0%} of its reserved GPU time."
     if left_out:
         proven += f" {left_out:,} that the looks saw only briefly {'is' if left_out == 1 else 'are'} left out."
-    ending = f"; the least is {least * 100:.4g}%"
     return Judgement(
-        failures=findings(too_seldom, lambda owner: describe(owner, _cause_of(owner.times), ending)),
+        failures=findings(too_seldom, lambda owner: too_seldom_busy(attribution, *owner, least)),
         doubts=findings(undecided, describe_doubt)
         + doubts.cut_short(attribution)
         + doubts.during(attribution, accounts.holds),
         proven=proven if enough else None,
     )
+
+
+def too_seldom_busy(attribution: Attribution, name: str, holds: list[Hold], times: Times, least: float) -> Finding:
+    """The failure of `min_busy` for one owner. `inspect --follow` adds up the `times` of a long life by itself."""
+    return _share_busy(attribution, _Owner(name, holds, times), _cause_of(times), f"; the least is {least * 100:.4g}%")
+
+
+def _share_busy(attribution: Attribution, owner: _Owner, cause: str, ending: str) -> Finding:
+    times = owner.times
+    message = f"{owner.name} was {'known to be ' if cause == _UNKNOWN else ''}busy for"
+    message += f" {times.busy / times.reserved:.0%} of {format_duration(times.reserved)} of reserved GPU time"
+    return _finding(attribution, f"{message} ({_parts(times)}){ending}.", cause, owner.holds)
 
 
 def _owners(accounts: Accounts) -> Iterator[_Owner]:
@@ -231,6 +241,11 @@ _LAST_LOOK = 0.25
 """What ends within so many seconds of the last look's end was there at that look."""
 
 
+def _is_one_moment(attribution: Attribution) -> bool:
+    evidence = attribution.evidence
+    return not attribution.shows("whole_run") and evidence.duration - evidence.first_look < SHORTEST_LULL
+
+
 def _began_unseen(attribution: Attribution, holds: Sequence[Hold]) -> bool:
     """Whether the reservation was there before observation began. Nothing is dated earlier than the first look."""
     if attribution.shows("whole_run"):
@@ -267,7 +282,7 @@ def _finding(
     attribution: Attribution, message: str, cause: str, holds: Sequence[Hold], span: Span | None = None
 ) -> Finding:
     cards = collect((hold.device, hold) for hold in holds if hold.device)
-    return finding(
+    found = finding(
         attribution,
         message,
         cause,
@@ -275,6 +290,7 @@ def _finding(
         holders=[hold.holder for hold in holds if hold.holder],
         places=(place(attribution, card, when) for card, own in cards.items() for when in ([span] if span else own)),
     )
+    return replace(found, groups=found.groups | {hold.group.id for hold in holds if hold.group})
 
 
 def _longest(spans: Sequence[Span]) -> Span:

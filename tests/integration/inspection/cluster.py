@@ -10,11 +10,13 @@ from pathlib import Path
 
 from placement_checks.run.cluster import local_ray
 from placement_checks.simulator.machine import Card, Machine
+from placement_checks.simulator.quirks import Quirks
 from placement_checks.units import GIB, MIB
 from tests.waiting import wait_for
 
 COMMAND = [sys.executable, "-c", "from placement_checks.cli import main; main()"]
 JOBS = Path(__file__).with_name("jobs.py")
+V100 = Card("Tesla V100-SXM2-16GB", 16 * GIB, 300 * MIB)
 SERVE = """
 import os, sys, pathlib, ray
 from placement_checks.run.cluster import local_ray
@@ -71,10 +73,10 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running(nodes=1, cards=2, gpus=2, is_simulated=True):
+def running(nodes=1, cards=2, gpus=2, is_simulated=True, card=V100, **quirks):
     """Its head has two CPUs, and the first `gpus` of a simulated machine's `cards`, or else of this process's own."""
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as name:
-        machine = Machine.create(Path(name, "machine"), [Card("Tesla V100-SXM2-16GB", 16 * GIB, 300 * MIB)] * cards)
+        machine = Machine.create(Path(name, "machine"), [card] * cards, Quirks(**quirks))
         outside = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
         environment = local_ray.environment(outside, Path(name)) | {"RAY_AUTH_MODE": "token"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -186,7 +186,15 @@ def test_a_card_that_an_empty_group_holds_is_not_free():
     uses, headings, lines = shown(Cluster(box(2)).group("pool", GPU, GPU, job=OTHER_JOB))
     assert headings == ["reserved", "reserved"]
     assert next(line.split() for line in lines if "pool" in line)[:4] == ["pool", "placement", "group", "02"]
-    group = {"name": "pool", "kind": "group", "job": "02", "reserved": 1, "empty": True}
+    group = {
+        "name": "pool",
+        "kind": "group",
+        "job": "02",
+        "reserved": 1,
+        "empty": True,
+        "gpu_time": None,
+        "idle_for": None,
+    }
     assert [(card["free"], card["groups"], card["certain"]) for card in map(cards.CardUse.as_json, uses)] == [
         (0, [group], True)
     ] * 2

@@ -57,7 +57,7 @@ def tuning(monkeypatch, tmp_path):
     node, context = Raylet(), SimpleNamespace(gcs_address="head", get_job_id=lambda: "01")
     monkeypatch.setattr(callback, "ray", SimpleNamespace(get_runtime_context=lambda: context, is_initialized=lambda: 1))
     monkeypatch.setattr(callback, "InspectedCluster", lambda *_: cluster_of(Looks(node)))
-    monkeypatch.setattr(callback, "INTERVAL", 0.02)
+    monkeypatch.setattr("placement_checks.inspection.series.INTERVAL", 0.02)
     monkeypatch.setattr(callback.books, "actor_of", lambda trial: trial.actor)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     tuning = Tuning(callback.PlacementCallback(), node, tmp_path / "experiment")

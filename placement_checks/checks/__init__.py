@@ -11,6 +11,7 @@ The checks:
 - `stalls` finds work that Ray leaves waiting beside free GPUs, and `crashes` describes failed scripts.
 - `harmless` recognises correct habits that look like faults, and `unmodelled` failures that the simulator caused.
 - `lending` works out which use of other workers' cards `borrows` allows.
+- `account` draws up the account of GPU time, which two checks judge and every report sums up.
 - `facts` answers small questions about a run that several checks ask.
 
 What is done with their findings:

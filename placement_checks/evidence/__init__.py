@@ -3,6 +3,7 @@
 The package has two jobs. The first is the format:
 
 - `model` defines the records. `observe/` and `inspection/` make them, and `attribution/` and the checks read them.
+  `books` has those of who holds and who waits, and `usage` those of how busy the cards were.
 - `files` saves them as `evidence.json`, and opens the files of every release.
 - `writing` puts evidence, and any other result, onto the disk whole or not at all.
 - `bulk` pauses the garbage collector for work on large evidence.

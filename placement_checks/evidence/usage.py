@@ -17,7 +17,9 @@ TICK = 0.5
 """The unit of time in a trace, in seconds."""
 
 _LETTERS = {UNKNOWN: "?", 0: "_"} | {5 * step: letter for step, letter in enumerate("abcdefghijklmnopqrst", start=1)}
-_LEVELS = {letter: level for level, letter in _LETTERS.items()}
+_DOUBLES = {level: letter.upper() for level, letter in _LETTERS.items() if level > 0} | {0: "="}
+"""The characters that stand for two ticks, with which work that flickers takes half the room."""
+_LEVELS = {letter: level for letters in (_LETTERS, _DOUBLES) for level, letter in letters.items()}
 _RUNS = re.compile(r"[^0-9][0-9]{0,12}").findall
 
 
@@ -37,6 +39,7 @@ class Trace:
     """Each level as a character, followed by its number of ticks if that is more than one.
 
     `_` is idle, `?` is unknown, and `a` to `t` are 5% to 100%. So `_4t20` is idle for 2 s, then fully busy for 10 s.
+    `=` and the capitals last twice as long as `_` and the small letters.
     """
 
     def runs(self) -> list[tuple[float, float, int]]:
@@ -54,11 +57,14 @@ class Trace:
 @functools.lru_cache(maxsize=4096)
 def _read(run: str) -> tuple[float, int]:
     """Returns the seconds and the level of one run of `Trace.levels`."""
-    return int(run[1:] or 1) * TICK, _LEVELS.get(run[0], UNKNOWN)
+    level = _LEVELS.get(run[0], UNKNOWN)
+    return int(run[1:] or 1) * (2 if run[0] == _DOUBLES.get(level) else 1) * TICK, level
 
 
 def spelt(level: int, ticks: int) -> str:
     """Returns one run of `Trace.levels`. The level must be a multiple of 5, or `UNKNOWN`."""
+    if ticks == 2 and level in _DOUBLES:
+        return _DOUBLES[level]
     return _LETTERS[level] + (str(ticks) if ticks > 1 else "")
 
 

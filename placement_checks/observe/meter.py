@@ -64,12 +64,12 @@ class Meter:
             rows = None
         levels = self._levels_of(named, earlier | self._listed, rows, card)
 
-        changes = []
+        changes, busy_neighbours = [], len(rows or ()) or int(bool(card))
         for process in self._processes.keys() - named:
             changes += self._processes.pop(process).end(now)
         for process, level in levels.items():
             smoother = self._processes.get(process) or self._processes.setdefault(process, Smoother(process))
-            changes += smoother.take(since, now, level, busy_neighbours=len(rows or ()))
+            changes += smoother.take(since, now, level, busy_neighbours, is_sure=card == 0 and not rows)
         is_told_by_processes = bool(named) and named == set(listed.values()) and UNKNOWN not in levels.values()
         return changes + self._card.take(since, now, UNKNOWN if is_told_by_processes or card is None else card)
 

@@ -41,7 +41,7 @@ class Smoother:
     """The changes of one process or card. The meter calls `take` with each reading, and `end` when a process leaves.
 
     Work begins and ends somewhere within the spans that two readings cover, and is dated to their middles. A few idle
-    readings between busy ones count as busy. `busy_tail` is how much of its last reading's span work is taken to fill.
+    readings that may be misses count as busy. `busy_tail` is how much of its last reading's span work is taken to fill.
     """
 
     def __init__(self, process: str | None, busy_tail: float = 0.5) -> None:
@@ -61,12 +61,17 @@ class Smoother:
         self._doubted_since: float | None = None
         """When that pause began, if it is still reported as unknown."""
 
-    def take(self, start: float, end: float, percent: int, busy_neighbours: int = 0) -> list[Change]:
-        """Takes the reading that covers a span, and gives the changes that it shows."""
+    def take(
+        self, start: float, end: float, percent: int, busy_neighbours: int = 0, *, is_sure: bool = False
+    ) -> list[Change]:
+        """Takes the reading that covers a span, and gives the changes that it shows.
+
+        An idle reading `is_sure` if the card's own figure agrees, so that it cannot be a miss.
+        """
         if percent > 0:
             self._take_work(start, end, percent)
         elif percent == 0:
-            self._take_pause(start, busy_neighbours)
+            self._take_pause(start, busy_neighbours, is_sure)
         else:
             self._stop_work(start)
             self._change(start, UNKNOWN)
@@ -94,12 +99,12 @@ class Smoother:
         self._busy_until = start + self._busy_tail * (end - start)
         self._paused_for, self._doubted_since = 0, None
 
-    def _take_pause(self, start: float, busy_neighbours: int) -> None:
+    def _take_pause(self, start: float, busy_neighbours: int, is_sure: bool) -> None:
         if not self._is_busy and self._doubted_since is None:
             self._change(start, 0)
             return
         self._paused_for += 1
-        if self._is_busy and self._paused_for >= min(_LEAST_PATIENCE + busy_neighbours, _MOST_PATIENCE):
+        if self._is_busy and (is_sure or self._paused_for >= min(_LEAST_PATIENCE + busy_neighbours, _MOST_PATIENCE)):
             self._doubted_since = self._close_work(start)
         if self._doubted_since is not None:
             chance = (1 - sum(self._recent) / len(self._recent) / 100) ** (_SAMPLES_IN_A_READING * self._paused_for)

@@ -4,6 +4,7 @@
 - One scenario, after all its runs: `standing` as text and JSON, and `annotations` for GitHub Actions.
 - A job of many scenarios: `markdown` as a summary for CI, and `html` as an index.
 - `plan` is what `validate` prints, and `cards` is the table of `inspect`.
+- `account` words the account of GPU time for all of them.
 - `text`, `table` and `rerun` make the parts: safe lines, fitted tables, and shell lines that run a scenario again.
 """
 

@@ -33,6 +33,7 @@ _HEADING = Evidence(scenario=Subject(name="day", path="day.yaml"), gpus="simulat
 _USES = {
     "busy at 60 to 100%": lambda dice, _at, _card: dice.randint(60, 100),
     "pausing for 2 s in every 7": lambda dice, at, card: dice.randint(60, 100) if (at + card) % 7 >= 2 else 0,
+    "pausing for 1 s in every 2": lambda dice, at, _card: dice.randint(60, 100) if at % 2 >= 1 else 0,
     "busy or idle by chance in each half second": lambda dice, _at, _card: dice.choice([0, dice.randint(1, 100)]),
 }
 

@@ -20,7 +20,9 @@ def accounts(run):
 
 
 def assert_near(times, truth):
-    wanted = {"unknown": 0} | {part: seconds for part, seconds in truth.items() if part != "holder"}
+    """The truth about `starting` is a lower bound, since Ray loads the work's code after it has assigned the worker."""
+    assert times.starting > truth.get("starting", 0) - 0.5
+    wanted = {"unknown": 0} | {part: truth[part] for part in ("busy", "idle") if part in truth}
     assert {part: getattr(times, part) for part in wanted} == pytest.approx(wanted, rel=0.1, abs=1)
 
 
@@ -33,10 +35,13 @@ def tasks_of(run):
 
 
 def assert_named_are_near(run):
-    named = [truth for truth in run.notes("truth") if truth["holder"]]
-    assert len(named) == 2
-    for truth in named:
-        assert_near(accounts(run)[truth["holder"]], truth)
+    """No code of the job's runs as Ray assigns a worker, so it can time only the sum of empty and starting exactly."""
+    truths, found = {truth["holder"]: truth for truth in run.notes("truth")}, accounts(run)
+    model, pool = found["Model[0]"], found["pool"]
+    assert_near(model, truths["Model[0]"])
+    before_work = truths["pool"]["empty"] + truths["Model[0]"]["starting"]
+    assert pool.empty + model.starting == pytest.approx(before_work, rel=0.1, abs=1)
+    assert pool.reserved == pool.empty > 3 - 0.5  # the script's two sleeps
 
 
 @pytest.mark.parametrize(
@@ -98,7 +103,7 @@ def test_a_sweep_that_its_cpus_limit(observe, reuse):
         times = accounts(run)[truth["holder"]]
         # A trial's own code cannot time the imports before it, and a reused actor's context is open from the start.
         assert_near(times, {"busy": truth["busy"]})
-        assert times.idle == pytest.approx(truth["idle"], abs=1 + reuse * 1.5)
+        assert times.idle == pytest.approx(truth["idle"], abs=1 + reuse * 2.5)
         assert times.idle + times.starting > truth["idle"] + truth["starting"] - 1
     account = run.result.account
     assert (account.limited_by, account.by_config[0].name) == ("CPU", "pause=12")

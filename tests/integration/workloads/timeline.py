@@ -24,7 +24,7 @@ def follow(name, share, starting, *spells):
 def trial(config):
     from ray import tune
 
-    follow(tune.get_context().get_trial_name(), 1, 1, 3, config["pause"], 2)
+    follow(tune.get_context().get_trial_name(), 1, 2, 3, config["pause"], 2)
 
 
 @ray.remote(num_cpus=0)

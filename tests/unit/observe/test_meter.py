@@ -67,6 +67,12 @@ def test_a_spell_of_work_is_dated_to_the_middles_of_its_first_and_last_readings(
     assert card.levels(None) == "?16"
 
 
+def test_one_idle_reading_is_a_pause_only_if_the_card_agrees(card):
+    assert card.play(*[BUSY] * 4, (None, {}), *[BUSY] * 4).levels() == "t9"
+    card.play(IDLE, *[BUSY] * 4)
+    assert [end - start for start, end, level in card.runs() if level == 0] == [1]
+
+
 def test_a_card_that_reads_zero_needs_no_proof(card):
     assert card.play(*[IDLE] * 4, listed=(ONE, TWO)).levels() == "_4"
 
@@ -139,7 +145,8 @@ def test_light_sharers_are_seldom_called_idle_where_each_sample_names_one_proces
     for _ in range(600):
         samples = [dice.choice([*pids, None]) for _ in range(3)]
         card.play((80, {pid: 33 * samples.count(pid) for pid in samples if pid}), listed=[f"{pid}/7" for pid in pids])
-    assert sum(end - start for start, end, level in card.runs() if level == 0) < 0.08 * card.now
+    runs = [run for pid in pids for run in card.runs(f"{pid}/7")]
+    assert sum(end - start for start, end, level in runs if level == 0) < 0.08 * len(pids) * card.now
 
 
 def test_a_pause_beside_a_busy_neighbour_is_idle_from_its_start_once_it_is_too_long_for_chance(card):
@@ -149,7 +156,7 @@ def test_a_pause_beside_a_busy_neighbour_is_idle_from_its_start_once_it_is_too_l
 
 
 def test_a_reading_after_a_stall_says_nothing_of_it(card):
-    assert card.play(BUSY, BUSY).play(BUSY, step=10).play(BUSY, BUSY).levels() == "t2?20t2"
+    assert card.play(BUSY, BUSY).play(BUSY, step=10).play(BUSY, BUSY).levels() == "T?20T"
 
 
 def test_a_trace_ends_when_its_process_leaves(card):
@@ -168,7 +175,7 @@ def test_jitter_is_no_change_and_a_new_level_is(card):
 def test_busy_time_and_its_level_are_right_over_many_short_spells(card, seed):
     dice, spells, at = random.Random(seed), [], 0.0
     for _ in range(400):
-        at += dice.uniform(2, 5)
+        at += dice.uniform(1.2, 5)
         spells.append((at, at := at + dice.uniform(1, 5)))
     while card.now < at + 3:
         step = dice.uniform(0.5, 0.6)

@@ -1,32 +1,43 @@
 """Turns the attribution of a run into the bars of the page's timeline, which `lanes` then lays out.
 
 A bar is one actor, task or other work on one device, or a process that no work accounts for. Its shapes show when the
-device was assigned to it, when its mask named the device without that, and when it had a context there.
+device was assigned to it, when its mask named the device without that, and when it had a context there. Its pauses
+show when the account of GPU time has it as not busy, or does not know. Reserved time without a card gets bars too.
 """
 
+import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from placement_checks.accounting import name_of
+from placement_checks.accounting.model import Hold, Part
 from placement_checks.attribution import Attribution
-from placement_checks.attribution.model import Relation, Work
+from placement_checks.attribution.model import Piece, Relation, Work
 from placement_checks.attribution.spans import merged
-from placement_checks.checks import wording
+from placement_checks.checks import lending, wording
+from placement_checks.checks.account import accounts_of
+from placement_checks.checks.facts import is_misplaced
 from placement_checks.evidence.model import DeviceId, Holder, ProcessId
 from placement_checks.report.html.blame import WorkerIdentity
 
-Kind = Literal["assigned", "masked", "used", "stray", "outside", "doubtful", "stranger", "tenant"]
+Kind = Literal[
+    "assigned", "masked", "used", "borrowed", "unproven", "stray", "outside", "doubtful", "stranger", "tenant", "empty"
+]
 
 MEANINGS: dict[Kind, str] = {
     "assigned": "assigned",
-    "used": "used",
+    "used": "used (has a context)",
+    "borrowed": "borrowed, as declared",
+    "unproven": "borrowed, but no lender was seen",
     "stray": "used, but not assigned",
     "masked": "in its mask, but not assigned",
     "outside": "held outside its work",
     "doubtful": "perhaps used",
     "stranger": "used by an unknown process",
     "tenant": "used by another tenant",
+    "empty": "empty",
 }
 """The legend. A kind is also the name of a class in style.css."""
 _KINDS: dict[Relation, Kind] = {
@@ -39,6 +50,8 @@ _KINDS: dict[Relation, Kind] = {
     Relation.UNATTRIBUTED: "stranger",
     Relation.DOUBTFUL: "doubtful",
 }
+_MOST_PAUSES = 2000
+"""The most pauses that a page marks. They are the longest."""
 
 
 class Shape(NamedTuple):
@@ -49,17 +62,28 @@ class Shape(NamedTuple):
     kind: Kind
 
 
+class Pause(NamedTuple):
+    """A span of a reservation that is not known to have been busy."""
+
+    start: float
+    end: float
+    part: Part
+
+
 @dataclass(eq=False)
 class Bar:
     """All that is drawn for one owner on one device. `label` is written on it, and `who` appears on hovering."""
 
-    device: DeviceId
-    process: ProcessId
+    device: DeviceId | None
+    process: object
+    """Bars with the same share a track."""
     who: str
     label: str
     holder: Holder | None = None
     worker: WorkerIdentity | None = None
     shapes: list[Shape] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
 
     @property
     def start(self) -> float:
@@ -75,16 +99,54 @@ def bars_of(attribution: Attribution) -> list[Bar]:
 
     def add(owner: Work | ProcessId, device: DeviceId, shape: Shape) -> None:
         if (owner, device) not in bars:
-            bars[owner, device] = _empty_bar(attribution, owner, device)
+            bars[owner, device] = _new_bar(attribution, owner, device)
         bars[owner, device].shapes.append(shape)
 
     for work in attribution.work:
         for device, shape in _assigned_and_masked(attribution, work):
             add(work, device, shape)
+    borrowed = borrowed_pieces(attribution)
     for piece in attribution.pieces:
-        shape = Shape(piece.start, piece.end, _KINDS[piece.relation])
+        shape = Shape(piece.start, piece.end, borrowed.get(piece) or _KINDS[piece.relation])
         add(piece.work or piece.context.process, piece.context.device, shape)
+    for hold in accounts_of(attribution).holds:
+        if hold.work and hold.device and (hold.work, hold.device) in bars:
+            bars[hold.work, hold.device].holds.append(hold)
     return list(bars.values())
+
+
+def borrowed_pieces(attribution: Attribution) -> dict[Piece, Kind]:
+    """The pieces that would be use without an assignment, were it not for a declaration under `borrows`."""
+    loans = lending.loans(attribution)
+    kinds: dict[Kind, list[lending.Loan]] = {"borrowed": loans.allowed, "unproven": loans.undecided}
+    return {
+        piece: kind for kind, some in kinds.items() for loan in some for piece in filter(is_misplaced, loan.stay.pieces)
+    }
+
+
+def bar_without_card(attribution: Attribution, hold: Hold) -> Bar:
+    """The bar of a hold that is in an empty bundle, or whose worker's ids name no card."""
+    name = name_of(hold) if hold.holder or hold.work else f"placement group {name_of(hold)}"
+    shape = Shape(hold.start, hold.end, "assigned" if hold.work else "empty")
+    worker = WorkerIdentity.of_work(attribution, hold.work) if hold.work else None
+    return Bar(None, hold, f"{name}, with {wording.gpus(hold.share)}", name, hold.holder, worker, [shape], [hold])
+
+
+def mark_pauses(attribution: Attribution, bars: Sequence[Bar], shortest: float) -> float:
+    """Gives the bars their longest pauses, and returns the length up to which pauses were left out, or 0."""
+    accounts, pauses = accounts_of(attribution), []
+    for bar in bars:
+        first, last = bar.start, bar.end
+        for start, end, part, _ in (stretch for hold in bar.holds for stretch in accounts.stretches(hold)):
+            start, end = max(start, first), min(end, last)
+            if part not in ("busy", "empty") and start < end:
+                pauses.append((end - start, bar, Pause(start, end, part)))
+    if len(pauses) > _MOST_PAUSES:
+        shortest = max(shortest, heapq.nlargest(_MOST_PAUSES + 1, (length for length, _, _ in pauses))[-1])
+    for length, bar, pause in pauses:
+        if length > shortest:
+            bar.pauses.append(pause)
+    return shortest if any(length <= shortest for length, _, _ in pauses) else 0
 
 
 def _assigned_and_masked(attribution: Attribution, work: Work) -> Iterator[tuple[DeviceId, Shape]]:
@@ -102,7 +164,7 @@ def _assigned_and_masked(attribution: Attribution, work: Work) -> Iterator[tuple
             yield device, Shape(*span, "masked")
 
 
-def _empty_bar(attribution: Attribution, owner: Work | ProcessId, device: DeviceId) -> Bar:
+def _new_bar(attribution: Attribution, owner: Work | ProcessId, device: DeviceId) -> Bar:
     if isinstance(owner, str):
         who = wording.process(attribution, owner)
         return Bar(device, owner, who, who)

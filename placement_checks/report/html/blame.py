@@ -4,9 +4,11 @@ Every mark on a page comes from here, and so from a finding: the page blames nob
 make one fault has been settled by `checks.faults`.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from placement_checks.accounting.model import Hold
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Work
 from placement_checks.checks.faults import by_explanation, consequences_of, signs_of
@@ -47,12 +49,14 @@ class Fact(NamedTuple):
 
     row: Row
     named_by: dict[str, Verdict]
+    is_borrowed: bool
+    """Whether a declaration under `borrows` covers its use of the device."""
 
     @property
     def strays(self) -> bool:
         """Whether it used a device that it was not assigned. That is not said where the judge has only doubts."""
-        only_doubted = set(self.named_by.values()) == {"inconclusive"}
-        return self.row.device is not None and self.row.device not in self.row.assigned and not only_doubted
+        is_excused = self.is_borrowed or set(self.named_by.values()) == {"inconclusive"}
+        return self.row.device is not None and self.row.device not in self.row.assigned and not is_excused
 
 
 @dataclass
@@ -86,6 +90,11 @@ class Blame:
         self.checks = self._failed + self._undecided
         self.named: dict[WorkerIdentity, dict[str, Verdict]] = {}
         self._named_rows: list[Row] = []
+        self._empty_groups: dict[str, dict[str, None]] = {}
+        """The failed checks with a finding about a placement group and about no worker in it, by the group's id."""
+        for name, finding in signs_of(self._failed):
+            for group in () if finding.whereabouts else finding.groups:
+                self._empty_groups.setdefault(group, {})[name] = None
         for check in self.checks:
             for finding in check.findings:
                 self._named_rows += finding.rows
@@ -107,9 +116,11 @@ class Blame:
         signs = signs_of(self._failed)
         return [Mark(check, finding.message, place) for check, finding in signs for place in finding.places]
 
-    @property
-    def facts(self) -> list[Fact]:
-        """The table's rows. Those that findings name come first, then those whose use and assignment differ."""
+    def facts(self, borrowed: Collection[tuple[WorkerIdentity, str]]) -> list[Fact]:
+        """The table's rows. Those that findings name come first, then those whose use and assignment differ.
+
+        `borrowed` has each declared borrower with the label of the device that it borrowed.
+        """
         rows = list(self._placements)
         listed = {(WorkerIdentity.of_row(row), row.device) for row in rows}
         for row in self._named_rows:
@@ -117,7 +128,8 @@ class Blame:
             if key not in listed:
                 listed.add(key)
                 rows.append(row)
-        facts = (Fact(row, self.named.get(WorkerIdentity.of_row(row), {})) for row in rows)
+        workers = zip(rows, map(WorkerIdentity.of_row, rows), strict=True)
+        facts = (Fact(row, self.named.get(worker, {}), (worker, row.device) in borrowed) for row, worker in workers)
         return sorted(
             facts, key=lambda fact: ("fail" not in fact.named_by.values(), not fact.named_by, not fact.strays)
         )
@@ -136,6 +148,10 @@ class Blame:
     def failures_of(self, worker: WorkerIdentity | None) -> list[str]:
         """The names of the failed checks whose findings name this worker."""
         return [name for name, verdict in self.named.get(worker, {}).items() if verdict == "fail"] if worker else []
+
+    def failures_of_empty(self, hold: Hold) -> list[str]:
+        """The names of the failed checks whose findings are about this empty part of a placement group."""
+        return list(self._empty_groups.get(hold.group.id, ())) if hold.group and not hold.work else []
 
 
 def _explained(verdict: Verdict, alike: list[Sign], *, is_consequence: bool = False) -> ExplainedFindings:

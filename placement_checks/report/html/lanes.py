@@ -5,57 +5,36 @@ once its process has gone. A long run is cut to a number of bars that a browser 
 """
 
 import heapq
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
+from placement_checks.accounting.model import Part
 from placement_checks.attribution import Attribution
-from placement_checks.attribution.spans import Timed
-from placement_checks.evidence.model import Device, DeviceId, Gap, ProcessId
-from placement_checks.report.html.bars import MEANINGS, Bar, Kind, bars_of
+from placement_checks.checks.account import accounts_of
+from placement_checks.checks.facts import collect
+from placement_checks.checks.result import Result
+from placement_checks.evidence.model import Device, DeviceId, Evidence, Gap
+from placement_checks.report.html.axis import Axis
+from placement_checks.report.html.bars import MEANINGS, Bar, Kind, bar_without_card, bars_of, mark_pauses
 from placement_checks.report.html.blame import Blame, Mark
+from placement_checks.report.html.columns import FINEST
+from placement_checks.report.html.strips import Strips, strips_of
+from placement_checks.report.html.waits import Queue, WaitsAlike, queue_of, waits_of
 
 MOST_BARS = 10_000
 """The most bars that a page draws, so that a browser can still show it. Ordinary ones are dropped first."""
+MOST_WAITS = 8
+"""The most kinds of wait that get a row above the lanes."""
+_MOST_WITHOUT_CARD = 1000
+"""The most bars for reserved time that has no card. The longest are drawn."""
+_ORDINARY = ("assigned", "used", "borrowed")
+_COLOURS = 10
+"""How many colours style.css has for holders."""
 _MOST_GAPS = 200
 """The most gaps that a lane draws one by one. A single gap covers all the rest."""
 _TALLEST_TRACK, _TALLEST_LANE, _ROOM_FOR_TEXT = 26, 208, 16  # pixels
-_TICKS = 7
-"""The most intervals between ticks along the time axis, before it is magnified."""
-# The seconds that may lie between two ticks. Beyond these come whole days.
-_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
-_DAY = 86400
-"""The seconds in a day."""
-_LATEST = 1e9
-"""Times beyond this are left off the axis. Evidence that was built in code may hold any float."""
-
-
-class Axis:
-    """The time axis. It gives a time as a percentage of a lane's width, so that a drawing fits any window."""
-
-    def __init__(self, shown: Iterable[Timed]) -> None:
-        times = [time for span in shown for time in (span.start, span.end) if abs(time) < _LATEST]
-        first, last = min(times, default=0), max(times, default=1)
-        margin = max(last - first, 1) / 50
-        self._start, self._length = first - margin, last - first + 2 * margin
-
-    def at(self, time: float) -> float:
-        return round(max(0, min(100, 100 * (time - self._start) / self._length)), 3)
-
-    def box(self, span: Timed) -> tuple[float, float]:
-        """The span's left edge and width. An instant gets some width, or its outline would not be drawn."""
-        left = self.at(span.start)
-        return left, round(max(self.at(span.end) - left, 0.001), 3)
-
-    def ticks(self, zoom: int) -> Iterator[tuple[float, str]]:
-        """The place and the label of each tick, at this magnification."""
-        least = self._length / (_TICKS * zoom)
-        step = next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY)
-        for number in range(max(0, math.ceil(self._start / step)), math.ceil((self._start + self._length) / step)):
-            place = self.at(number * step)
-            if (100 - place) * zoom > 5:  # or its label would be cut off
-                yield place, f"{round(number * step, 2):,.10g} s"
 
 
 @dataclass
@@ -63,6 +42,8 @@ class Lane:
     """One device over time: its bars, the places where checks failed, and the gaps in which it was not observed."""
 
     label: str
+    id: DeviceId | None
+    """None in the lane for reserved time that has no card."""
     device: Device | None
     tracks: list[list[Bar]]
     marks: list[Mark]
@@ -79,7 +60,8 @@ class Lane:
     @property
     def pitch(self) -> float:
         """The height of each track, in pixels."""
-        return round(min(_TALLEST_TRACK, _TALLEST_LANE / max(len(self.tracks), 1)), 3)
+        room = _TALLEST_LANE if self.id else _TALLEST_LANE / 2
+        return round(min(_TALLEST_TRACK, room / max(len(self.tracks), 1)), 3)
 
     @property
     def has_room_for_text(self) -> bool:
@@ -88,50 +70,84 @@ class Lane:
 
 @dataclass
 class Chart:
-    """The lanes of all devices, on one axis. `drawn` and `left_out` count bars."""
+    """The lanes of all devices on one axis, with what waited and what had no card. `drawn` and `left_out` count bars."""
 
     lanes: list[Lane]
+    without_card: Lane
+    waits: list[WaitsAlike]
+    queue: Queue | None
     axis: Axis
+    strips: Strips
     legend: dict[Kind, str]
+    pauses: set[Part]
+    """The kinds of pause that are marked."""
+    unmarked: float
+    """Pauses of up to so many seconds are not."""
     drawn: int
     left_out: int
 
 
-def chart(attribution: Attribution, blame: Blame) -> Chart:
+def chart(attribution: Attribution, result: Result, blame: Blame) -> Chart:
+    evidence, holds = attribution.evidence, accounts_of(attribution).holds
     everything = bars_of(attribution)
-    bars = sorted(everything, key=lambda bar: _is_ordinary(bar, blame))[:MOST_BARS]
-    bars_on: dict[DeviceId, list[Bar]] = defaultdict(list)
-    for bar in bars:
-        bars_on[bar.device].append(bar)
-    marks = defaultdict(list)
-    for mark in blame.marks:
-        marks[mark.place.device].append(mark)
-    known = sorted(attribution.devices.values(), key=lambda device: (device.host, device.index))
-    ids = [device.id for device in known if device.offered or device.id in bars_on]
-    ids += sorted(bars_on.keys() - attribution.devices)
-    lanes = []
-    for device_id in ids:
-        label, tracks = attribution.label(device_id), _tracks(bars_on[device_id])
-        lanes.append(
-            Lane(label, attribution.devices.get(device_id), tracks, marks[label], _gaps(attribution, device_id))
-        )
+    by_waste = {entry.holder: rank for rank, entry in enumerate(result.gpu_time)}
+    bars = sorted(everything, key=lambda bar: _claim_to_room(bar, blame, by_waste))[:MOST_BARS]
+    lanes = _lanes(attribution, blame, bars, {bar.device for bar in everything if bar.device})
+    waits = waits_of(evidence, result)
+    waited = (span for alike in waits[:MOST_WAITS] for span in alike.spans)
+    axis = Axis(chain(everything, holds, evidence.queued, waited, *(lane.gaps for lane in lanes)))
+    finest = axis.length / FINEST
+
+    cardless = [hold for hold in holds if hold.device is None and hold.end - hold.start > finest]
+    cardless.sort(key=lambda hold: (not blame.failures_of_empty(hold), hold.start - hold.end))
+    without_card = [bar_without_card(attribution, hold) for hold in cardless[:_MOST_WITHOUT_CARD]]
+    bars += without_card
+    # Without any figure of utilisation, all use would be one unknown pause, and hide the bars.
+    unmarked = mark_pauses(attribution, bars, finest) if evidence.utilisation else 0
     kinds = {shape.kind for bar in bars for shape in bar.shapes}
     return Chart(
         lanes=lanes,
-        axis=Axis([*bars, *(gap for lane in lanes for gap in lane.gaps)]),
+        without_card=Lane("", None, None, _tracks(without_card), [], []),
+        waits=waits,
+        queue=queue_of(evidence, axis),
+        axis=axis,
+        strips=strips_of(attribution, axis, colours_of(evidence)),
         legend={kind: meaning for kind, meaning in MEANINGS.items() if kind in kinds},
+        pauses={pause.part for bar in bars for pause in bar.pauses},
+        unmarked=unmarked,
         drawn=len(bars),
-        left_out=len(everything) - len(bars),
+        left_out=len(everything) + len(cardless) - len(bars),
     )
 
 
-def _is_ordinary(bar: Bar, blame: Blame) -> bool:
-    return bar.worker not in blame.named and all(shape.kind in ("assigned", "used") for shape in bar.shapes)
+def colours_of(evidence: Evidence) -> dict[str, str]:
+    """The class in style.css that colours each holder, by its name."""
+    return {holder.name: f"c{number % _COLOURS}" for number, holder in enumerate(evidence.holders)}
+
+
+def _lanes(attribution: Attribution, blame: Blame, bars: Sequence[Bar], in_use: set[DeviceId]) -> list[Lane]:
+    bars_on = collect((bar.device, bar) for bar in bars)
+    marks = collect((mark.place.device, mark) for mark in blame.marks)
+    known = sorted(attribution.devices.values(), key=lambda device: (device.host, device.index))
+    ids = [device.id for device in known if device.offered or device.id in in_use]
+    ids += sorted(in_use - attribution.devices.keys())
+    lanes = []
+    for device_id in ids:
+        label, device = attribution.label(device_id), attribution.devices.get(device_id)
+        tracks, gaps = _tracks(bars_on[device_id]), _gaps(attribution, device_id)
+        lanes.append(Lane(label, device_id, device, tracks, marks[label], gaps))
+    return lanes
+
+
+def _claim_to_room(bar: Bar, blame: Blame, by_waste: Mapping[str, int]) -> tuple[bool, int]:
+    """Sorts first the bars that findings name and the unusual ones, and then those whose holders wasted the most."""
+    is_ordinary = bar.worker not in blame.named and all(shape.kind in _ORDINARY for shape in bar.shapes)
+    return is_ordinary, by_waste.get(bar.holder.name if bar.holder else "", len(by_waste))
 
 
 def _tracks(bars: Sequence[Bar]) -> list[list[Bar]]:
     """Puts all bars of a process on one track: the uppermost that is free when the process first appears."""
-    by_process: dict[ProcessId, list[Bar]] = defaultdict(list)
+    by_process: dict[object, list[Bar]] = defaultdict(list)
     for bar in sorted(bars, key=lambda bar: bar.start):
         by_process[bar.process].append(bar)
     tracks: list[list[Bar]] = []

@@ -1,22 +1,22 @@
-"""Writes the page of one run: its findings, a timeline of each device, and tables of processes, memory and checks."""
+"""Writes the page of one run: its findings, its GPU time, a timeline of each device, its waits, and some tables."""
 
 import math
 from pathlib import Path
 
 from placement_checks.attribution import Attribution, memory
 from placement_checks.checks.result import Result
+from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import Evidence
-from placement_checks.report import advice
-from placement_checks.report.html import lanes, location, rendering
-from placement_checks.report.html.blame import Blame
+from placement_checks.report import account, advice
+from placement_checks.report.html import bars, breakdown, lanes, location, rendering
+from placement_checks.report.html.blame import Blame, WorkerIdentity
 from placement_checks.standing import verdict_word
 
-_COLOURS = 10
-"""How many colours style.css has for trials."""
 
-
+@collector_paused()
 def render(evidence: Evidence, result: Result, *, asks_advice: bool = False) -> str:
     attribution, blame = Attribution(evidence), Blame(result)
+    borrowed = [(piece.work, piece.context.device) for piece in bars.borrowed_pieces(attribution) if piece.work]
     return rendering.fill(
         "page.html",
         evidence=evidence,
@@ -24,11 +24,16 @@ def render(evidence: Evidence, result: Result, *, asks_advice: bool = False) -> 
         advice=advice.sentences(result, is_asked=asks_advice),
         word=verdict_word(result),
         blame=blame,
-        chart=lanes.chart(attribution, blame),
-        facts=blame.facts,
+        chart=lanes.chart(attribution, result, blame),
+        most_waits=lanes.MOST_WAITS,
+        sentences=account.sentences(result.account),
+        shares=account.shares,
+        breakdown=breakdown,
+        facts=blame.facts({(WorkerIdentity.of_work(attribution, work), attribution.label(on)) for work, on in borrowed}),
+        borrowers={(work.holder.id, device) for work, device in borrowed if work.holder},
         usages=fullest_first(attribution),
         label=attribution.label,
-        colours={holder.name: f"c{number % _COLOURS}" for number, holder in enumerate(evidence.holders)},
+        colours=lanes.colours_of(evidence),
     )
 
 

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from placement_checks.errors import without_colours
 from placement_checks.report.html.location import SIGNATURE
-from placement_checks.units import format_size
+from placement_checks.units import format_duration, format_size
 
 _LONGEST_TEXT = 4000
 """The most characters of one value that a page shows. A longer one loses its middle."""
@@ -39,7 +39,7 @@ def _environment() -> jinja2.Environment:
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     environment.globals.update(style=Markup(style), policy=Markup(policy), signature=Markup(SIGNATURE))
-    environment.filters.update(size=format_size, count="{:,}".format, prose=_prose)
+    environment.filters.update(size=format_size, duration=format_duration, count="{:,}".format, prose=_prose)
     return environment
 
 

@@ -1,8 +1,11 @@
 """Records that stretch a page."""
 
+import random
 from dataclasses import replace
 
-from tests.unit.records import Run, card, overwritten_mask
+from placement_checks.evidence.usage import TICK, PlacedGroup, Queued, Trace, spelt
+from placement_checks.units import GIB
+from tests.unit.records import Run, card, gpu, overwritten_mask
 
 HOSTILE = "</title></svg><img src=x onerror=alert(1)><script>a()</script>\"' `b` {{7*7}} &amp; \x00\x07\u202e\ud800"
 HOSTILE_AS_SHOWN = HOSTILE[:-4] + r"\x00\x07\u202e\ud800"
@@ -17,6 +20,45 @@ def sweep(trials, cards=8, strays_every=None):
         uses = [(index + 1) % cards if strays else index]
         run.trial(f"PPO_{number:05}", [index], uses=uses, start=wave * 10, end=wave * 10 + 9, mib=500 + number)
     return replace(run.evidence(), duration=trials / cards * 10)
+
+
+def trace(work, index, start, *runs):
+    """The levels of some work or, with None, of the whole card. Each run is (seconds, level)."""
+    levels = "".join(spelt(level, round(seconds / TICK)) for seconds, level in runs)
+    return Trace(device=gpu(index), process=work and work.process, start=start, levels=levels)
+
+
+def wasteful(**expect):
+    """Two halves share card 0, and `lazy` idles from 6 s to 26 s. On card 1 nothing is known. A group stays empty."""
+    run = Run(3, **expect)
+    keen = run.trial("keen", [0], reserved=0.5, uses=[], start=1, end=29, holder={"config": ("loader=fast",)})
+    lazy = run.trial("lazy", [0], reserved=0.5, uses=[], start=1, end=29, holder={"config": ("loader=slow",)})
+    blind = run.trial("blind", [1], uses=[], start=1, end=29, holder={"config": ("loader=fast",)})
+    run.use(keen, 0, 2, 29, mib=4096), run.use(lazy, 0, 2, 29, mib=2048), run.use(blind, 1, 2, 29, memory=())
+    return replace(
+        run.evidence(),
+        utilisation=(trace(keen, 0, 2, (27, 50)), trace(lazy, 0, 2, (4, 30), (20, 0), (3, 30))),
+        placed_groups=(PlacedGroup(id="0123456789ab01000000", name="spare", gpus=1, start=1, end=29),),
+        queued=(Queued(start=6, end=26, short_of=("GPU",)),),
+    )
+
+
+LULL, SPIKE = (40_000, 43_600), 60_000
+
+
+def flickering_day(cards=8):
+    """A day in which each level lasts for seconds. The first card has one idle hour, and one spike of memory."""
+    run, chance, traces = Run(cards), random.Random(0), []
+    for index in range(cards):
+        work = run.actor(f"server-{index}", [index], uses=[], start=0, end=86_400)
+        sizes = [(at, chance.randrange(5 * GIB, 6 * GIB)) for at in range(0, 86_400, 20)]
+        runs = [(4, chance.randrange(20, 105, 5) if number % 2 else 0) for number in range(21_600)]
+        if index == 0:
+            sizes = sorted([*sizes, (SPIKE + 1, 15 * GIB), (SPIKE + 1.25, 5 * GIB)])
+            runs[LULL[0] // 4 : LULL[1] // 4] = [(LULL[1] - LULL[0], 0)]
+        run.use(work, index, 0, 86_400, memory=tuple(sizes))
+        traces.append(trace(work, index, 0, *runs))
+    return replace(run.evidence(), duration=86_400, utilisation=tuple(traces))
 
 
 def everything():

@@ -16,7 +16,8 @@ from tests.unit.records import Run, attempt, overwritten_mask, reading, two_tria
 
 
 def chart(evidence):
-    return lanes.chart(Attribution(evidence), Blame(judge(evidence)))
+    result = judge(evidence)
+    return lanes.chart(Attribution(evidence), result, Blame(result))
 
 
 def clashes(run):

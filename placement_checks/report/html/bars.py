@@ -33,7 +33,7 @@ MEANINGS: dict[Kind, str] = {
     "unproven": "borrowed, but no lender was seen",
     "stray": "used, but not assigned",
     "masked": "in its mask, but not assigned",
-    "outside": "held outside its work",
+    "outside": "held outside its work, or while exiting",
     "doubtful": "perhaps used",
     "stranger": "used by an unknown process",
     "tenant": "used by another tenant",
@@ -51,7 +51,7 @@ _KINDS: dict[Relation, Kind] = {
     Relation.DOUBTFUL: "doubtful",
 }
 _MOST_PAUSES = 2000
-"""The most pauses that a page marks. They are the longest."""
+"""The most pauses that a page marks. They are the longest. A bar may have three unknown ones besides."""
 
 
 class Shape(NamedTuple):
@@ -107,8 +107,8 @@ def bars_of(attribution: Attribution) -> list[Bar]:
             add(work, device, shape)
     borrowed = borrowed_pieces(attribution)
     for piece in attribution.pieces:
-        shape = Shape(piece.start, piece.end, borrowed.get(piece) or _KINDS[piece.relation])
-        add(piece.work or piece.context.process, piece.context.device, shape)
+        for shape in _of_piece(attribution, piece, borrowed.get(piece) or _KINDS[piece.relation]):
+            add(piece.work or piece.context.process, piece.context.device, shape)
     for hold in accounts_of(attribution).holds:
         if hold.work and hold.device and (hold.work, hold.device) in bars:
             bars[hold.work, hold.device].holds.append(hold)
@@ -129,7 +129,8 @@ def bar_without_card(attribution: Attribution, hold: Hold) -> Bar:
     name = name_of(hold) if hold.holder or hold.work else f"placement group {name_of(hold)}"
     shape = Shape(hold.start, hold.end, "assigned" if hold.work else "empty")
     worker = WorkerIdentity.of_work(attribution, hold.work) if hold.work else None
-    return Bar(None, hold, f"{name}, with {wording.gpus(hold.share)}", name, hold.holder, worker, [shape], [hold])
+    label = f"{name}: {wording.gpus(hold.share)}"
+    return Bar(None, hold, label, label, hold.holder, worker, [shape], [hold])
 
 
 def mark_pauses(attribution: Attribution, bars: Sequence[Bar], shortest: float) -> float:
@@ -143,10 +144,23 @@ def mark_pauses(attribution: Attribution, bars: Sequence[Bar], shortest: float) 
                 pauses.append((end - start, bar, Pause(start, end, part)))
     if len(pauses) > _MOST_PAUSES:
         shortest = max(shortest, heapq.nlargest(_MOST_PAUSES + 1, (length for length, _, _ in pauses))[-1])
+    unmarked = 0.0
     for length, bar, pause in pauses:
-        if length > shortest:
+        # A short bar of which much is unknown would otherwise be solid, as busy ones are.
+        if length > shortest or (pause.part == "unknown" and length > (bar.end - bar.start) / 4):
             bar.pauses.append(pause)
-    return shortest if any(length <= shortest for length, _, _ in pauses) else 0
+        else:
+            unmarked = shortest
+    return unmarked
+
+
+def _of_piece(attribution: Attribution, piece: Piece, kind: Kind) -> list[Shape]:
+    """One shape, or two if Ray freed the card while the worker was exiting. No pause is marked after that moment."""
+    if kind == "used" and piece.work:
+        freed = attribution.held_until(piece.work.assignment)
+        if piece.start < freed < piece.end:
+            return [Shape(piece.start, freed, kind), Shape(freed, piece.end, "outside")]
+    return [Shape(piece.start, piece.end, kind)]
 
 
 def _assigned_and_masked(attribution: Attribution, work: Work) -> Iterator[tuple[DeviceId, Shape]]:

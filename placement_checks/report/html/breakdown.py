@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from placement_checks.accounting.model import GpuTime, Part, Times, total
-from placement_checks.checks import wording
 from placement_checks.checks.result import Account, Result, Subtotal
+from placement_checks.report.account import shares
 
 MEANINGS: dict[Part, str] = {
     "busy": "ran kernels",
@@ -17,6 +17,7 @@ MEANINGS: dict[Part, str] = {
 """The parts, in the order in which a bar has them. A part is also the name of a class in style.css."""
 MOST_HOLDERS = 100
 """The most holders that are listed one by one. One more line adds up the rest."""
+_MOST_REMARKS = 4
 
 
 class Line(NamedTuple):
@@ -26,6 +27,15 @@ class Line(NamedTuple):
     remark: str
     times: Times
     holder: str | None = None
+
+    @property
+    def shares(self) -> str:
+        return shares(self.times) if self.times.reserved else ""
+
+    @property
+    def main_shares(self) -> str:
+        """The busy part, and the largest of the others."""
+        return ", ".join(self.shares.split(", ")[:2])
 
 
 class Listing(NamedTuple):
@@ -61,24 +71,25 @@ def _by_holder(entries: Sequence[GpuTime], account: Account) -> Listing:
     lines = []
     for entry in entries[:MOST_HOLDERS]:
         is_group = entry.kind == "group"
-        remarks = ["placement group"] if is_group else list(entry.config)
-        if entry.job and len(account.by_job) > 1:
-            remarks.append(f"job {entry.job}")
-        lines.append(Line(entry.holder, wording.some(remarks), entry.times, None if is_group else entry.holder))
+        remarks = [f"job {entry.job}"] if entry.job and len(account.by_job) > 1 else []
+        remarks += ["placement group"] if is_group else entry.config
+        lines.append(
+            Line(entry.holder, ", ".join(remarks[:_MOST_REMARKS]), entry.times, None if is_group else entry.holder)
+        )
     others = [entry.times for entry in entries[MOST_HOLDERS:]]
     return Listing("By holder", lines, Line(f"{len(others):,} others", "", total(others)) if others else None)
 
 
 def _by_likeness(account: Account) -> Iterator[Listing]:
     if len(account.by_kind) > 1:
-        yield Listing("By kind", [_line(kind, "holder") for kind in account.by_kind])
+        yield Listing("By kind", list(map(_line, account.by_kind)))
     # A value that only one trial had says no more than that trial's own line.
-    configs = [_line(config, "trial") for config in account.by_config if config.owners > 1]
+    configs = [_line(config) for config in account.by_config if config.owners > 1]
     if configs:
         yield Listing("By config", configs)
     if len(account.by_job) > 1:
-        yield Listing("By job", [_line(job, "holder") for job in account.by_job])
+        yield Listing("By job", list(map(_line, account.by_job)))
 
 
-def _line(subtotal: Subtotal, noun: str) -> Line:
-    return Line(subtotal.name or "not known", wording.counted(subtotal.owners, noun), subtotal.times)
+def _line(subtotal: Subtotal) -> Line:
+    return Line(subtotal.name or "not known", f"\N{MULTIPLICATION SIGN} {subtotal.owners:,}", subtotal.times)

@@ -29,7 +29,7 @@ MOST_WAITS = 8
 """The most kinds of wait that get a row above the lanes."""
 _MOST_WITHOUT_CARD = 1000
 """The most bars for reserved time that has no card. The longest are drawn."""
-_ORDINARY = ("assigned", "used", "borrowed")
+_ORDINARY = ("assigned", "used", "borrowed", "outside")
 _COLOURS = 10
 """How many colours style.css has for holders."""
 _MOST_GAPS = 200
@@ -70,7 +70,7 @@ class Lane:
 
 @dataclass
 class Chart:
-    """The lanes of all devices on one axis, with what waited and what had no card. `drawn` and `left_out` count bars."""
+    """All devices' lanes on one axis, with what waited and what had no card. `drawn` and `left_out` count bars."""
 
     lanes: list[Lane]
     without_card: Lane
@@ -83,6 +83,8 @@ class Chart:
     """The kinds of pause that are marked."""
     unmarked: float
     """Pauses of up to so many seconds are not."""
+    finest: float
+    """Reservations without a card are drawn if they last for more seconds than this."""
     drawn: int
     left_out: int
 
@@ -115,6 +117,7 @@ def chart(attribution: Attribution, result: Result, blame: Blame) -> Chart:
         legend={kind: meaning for kind, meaning in MEANINGS.items() if kind in kinds},
         pauses={pause.part for bar in bars for pause in bar.pauses},
         unmarked=unmarked,
+        finest=finest,
         drawn=len(bars),
         left_out=len(everything) + len(cardless) - len(bars),
     )

@@ -27,9 +27,10 @@ def render(evidence: Evidence, result: Result, *, asks_advice: bool = False) -> 
         chart=lanes.chart(attribution, result, blame),
         most_waits=lanes.MOST_WAITS,
         sentences=account.sentences(result.account),
-        shares=account.shares,
         breakdown=breakdown,
-        facts=blame.facts({(WorkerIdentity.of_work(attribution, work), attribution.label(on)) for work, on in borrowed}),
+        facts=blame.facts(
+            {(WorkerIdentity.of_work(attribution, work), attribution.label(on)) for work, on in borrowed}
+        ),
         borrowers={(work.holder.id, device) for work, device in borrowed if work.holder},
         usages=fullest_first(attribution),
         label=attribution.label,

@@ -44,8 +44,8 @@ class Strip(NamedTuple):
     """The share of each column for which a figure is lacking."""
     whole_card: str = ""
     """The card's own figure."""
-    highest: float = 0
-    """The most memory that all processes held together."""
+    full: float = TOP
+    """The figure at its top."""
 
 
 class CardStrips(NamedTuple):
@@ -103,22 +103,22 @@ class _Card:
     def utilisation(self, activity: Activity, traced: Iterable[ProcessId]) -> Strip:
         steps: dict[str, list[Step]] = defaultdict(list)
         lacking: list[Span] = []
-        by_process = collect((piece.context.process, piece) for piece in self.pieces)
-        for process, pieces in by_process.items():
-            for piece, share in _with_time_between(pieces):
-                # Only what NVML lists under a process's own PID is known to be that process's.
-                runs = activity.runs(process, self.device, *share) if piece.context.source == "nvml" else []
-                steps[self._colour(piece)] += runs
-                lacking += without([Span(piece.start, piece.end)], _covered(runs))
+        for piece in self.pieces:
+            # Only what NVML lists under a process's own PID is known to be that process's.
+            is_listed = piece.context.source == "nvml"
+            runs = activity.runs(piece.context.process, self.device, piece.start, piece.end) if is_listed else []
+            steps[self._colour(piece)] += runs
+            lacking += _uncovered(piece, runs)
+        seen = {piece.context.process for piece in self.pieces}
         for process in dict.fromkeys(traced):
-            if process not in by_process:  # it came and went between two looks
+            if process not in seen:  # it came and went between two looks
                 steps[""] += activity.runs(process, self.device, -math.inf, math.inf)
         whole = activity.runs(None, self.device, -math.inf, math.inf)
         paths = stacked(self.columns.means(self._seen(own)) for own in steps.values())
         is_needed = bool(lacking) or not any(level for own in steps.values() for _, _, level in own)
         return Strip(
             layers=self._layers(steps, paths),
-            unknown=self._unknown(without(merged(lacking), _covered(whole))),
+            unknown=self._unknown(without(merged(lacking), [Span(start, end) for start, end, _ in whole])),
             whole_card=next(stacked([self.columns.means(self._seen(whole))])) if is_needed and whole else "",
         )
 
@@ -134,9 +134,11 @@ class _Card:
                     steps[self._colour(piece)].append((at, at + _INSTANT, size))
         peaks = self.columns.peaks([self._seen(own) for own in steps.values()])
         highest = max(map(sum, zip(*peaks, strict=True)), default=0)
-        paths = stacked(peaks, full=size_of(self.attribution, self.device) or highest or 1)
+        full: float = size_of(self.attribution, self.device) or highest or 1
+        while 0 < highest <= full / 4:  # or the holders' layers would be too thin to see
+            full /= 4
         unknown = self._unknown(merged(piece for piece in self.pieces if not piece.context.memory))
-        return Strip(self._layers(steps, paths), unknown, highest=highest)
+        return Strip(self._layers(steps, stacked(peaks, full)), unknown, full=full)
 
     def _colour(self, piece: Piece) -> str:
         return self.colours.get(piece.holder.name, "") if piece.holder else ""
@@ -162,15 +164,13 @@ class _Card:
         return next(stacked([self.columns.means((*span, TOP) for span in spans)])) if spans else ""
 
 
-def _with_time_between(pieces: list[Piece]) -> Iterator[tuple[Piece, Span]]:
-    """Shares all time out among the pieces of one process. Its trace may show more of it than was seen otherwise."""
-    pieces = sorted(pieces, key=lambda piece: piece.start)
-    edges = [-math.inf, *(piece.start for piece in pieces[1:]), math.inf]
-    return zip(pieces, map(Span, edges, edges[1:]), strict=True)
-
-
-def _covered(steps: Iterable[Step]) -> list[Span]:
-    return merged(Span(start, end) for start, end, _ in steps)
+def _uncovered(piece: Piece, steps: Iterable[Step]) -> Iterator[Span]:
+    """What some steps, which are in order, leave of a piece."""
+    reached = piece.start
+    for start, end, _ in (*steps, (piece.end, piece.end, 0)):
+        if reached < start:
+            yield Span(reached, start)
+        reached = end
 
 
 def _sizes(piece: Piece) -> Iterator[Step]:

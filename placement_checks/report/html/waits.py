@@ -40,7 +40,10 @@ class Queue(NamedTuple):
 
 def waits_of(evidence: Evidence, result: Result) -> list[WaitsAlike]:
     """Each kind of wait. Those that need somebody to act come first, and then the longest."""
-    kinds = sorted(waiting.in_groups(result.waiting), key=lambda alike: not alike[0].remedy)
+    kinds = waiting.in_groups(wait for wait in result.waiting if wait.remedy)
+    # A sweep's trials each wait for their turn behind other trials, which does not make them differ.
+    others = (wait for wait in result.waiting if not wait.remedy)
+    kinds += collect(((wait.role, wait.kind, wait.job, wait.wants, wait.reason), wait) for wait in others).values()
     return [_of_alike(alike, evidence.first_look) for alike in kinds]
 
 

@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 
+from placement_checks.checks.result import Waiting
 from placement_checks.evidence.usage import TICK, PlacedGroup, Queued, Trace, spelt
 from placement_checks.units import GIB
 from tests.unit.records import Run, card, gpu, overwritten_mask
@@ -31,9 +32,10 @@ def trace(work, index, start, *runs):
 def wasteful(**expect):
     """Two halves share card 0, and `lazy` idles from 6 s to 26 s. On card 1 nothing is known. A group stays empty."""
     run = Run(3, **expect)
-    keen = run.trial("keen", [0], reserved=0.5, uses=[], start=1, end=29, holder={"config": ("loader=fast",)})
-    lazy = run.trial("lazy", [0], reserved=0.5, uses=[], start=1, end=29, holder={"config": ("loader=slow",)})
-    blind = run.trial("blind", [1], uses=[], start=1, end=29, holder={"config": ("loader=fast",)})
+    alike = {"uses": [], "start": 1, "end": 29, "job": "01000000"}
+    keen = run.trial("keen", [0], reserved=0.5, holder={"config": ("loader=fast",)}, **alike)
+    lazy = run.trial("lazy", [0], reserved=0.5, holder={"config": ("loader=slow",)}, **alike)
+    blind = run.trial("blind", [1], holder={"config": ("loader=fast",)}, **alike)
     run.use(keen, 0, 2, 29, mib=4096), run.use(lazy, 0, 2, 29, mib=2048), run.use(blind, 1, 2, 29, memory=())
     return replace(
         run.evidence(),
@@ -41,6 +43,19 @@ def wasteful(**expect):
         placed_groups=(PlacedGroup(id="0123456789ab01000000", name="spare", gpus=1, start=1, end=29),),
         queued=(Queued(start=6, end=26, short_of=("GPU",)),),
     )
+
+
+def wait(name="Model", reason="held_by_actor", **fields):
+    usual = {"kind": "actor", "asks": {"GPU": 1}, "wants": "1 GPU", "why": "No GPU is free.", "remedy": "End it."}
+    return Waiting(name=name, reason=reason, **usual | {"waited": 20, "until": 26, "held_by": ("lazy",)} | fields)
+
+
+def borrowing(**expect):
+    """An engine without a reservation runs on the card of a rank."""
+    run = Run(**expect)
+    run.actor("Rank-0", [0])
+    run.actor("Engine-0", [], uses=[0], start=2, end=8)
+    return run.evidence()
 
 
 LULL, SPIKE = (40_000, 43_600), 60_000
@@ -76,11 +91,19 @@ def everything():
 
 def hostile():
     run = Run([card(0, name=HOSTILE), replace(card(1), host=HOSTILE)])
-    run.trial(HOSTILE, [0], role=HOSTILE, holder={"status": "failed", "error": HOSTILE})
+    run.trial(
+        HOSTILE, [0], role=HOSTILE, job=HOSTILE, holder={"status": "failed", "error": HOSTILE, "config": (HOSTILE,)}
+    )
     run.trial("x" * 300, [1], uses=[0])
     run.use(run.process(HOSTILE, origin="unknown"), 0)
-    run.gap()
+    run.gap(20, 30)
     run.gaps[0] = replace(run.gaps[0], reason=HOSTILE)
     evidence = run.evidence()
     subject = replace(evidence.scenario, name=HOSTILE, path=HOSTILE)
+    evidence = replace(
+        evidence,
+        utilisation=(trace(run.assignments[0], 0, 2, (6, 50)),),
+        placed_groups=(PlacedGroup(id="group", name=HOSTILE, gpus=1, start=0, end=30),),
+        queued=(Queued(start=1, end=9, short_of=(HOSTILE,)),),
+    )
     return replace(evidence, scenario=subject, started=HOSTILE, versions={"ray": "2.61.0", HOSTILE: HOSTILE})

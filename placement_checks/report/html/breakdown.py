@@ -11,7 +11,7 @@ MEANINGS: dict[Part, str] = {
     "busy": "ran kernels",
     "idle": "had opened a context, and ran none",
     "starting": "had not opened a context yet",
-    "empty": "was a placement group with no worker",
+    "empty": "was in a placement group, with no worker",
     "unknown": "may have been busy or not",
 }
 """The parts, in the order in which a bar has them. A part is also the name of a class in style.css."""

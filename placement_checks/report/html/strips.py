@@ -103,23 +103,22 @@ class _Card:
     def utilisation(self, activity: Activity, traced: Iterable[ProcessId]) -> Strip:
         steps: dict[str, list[Step]] = defaultdict(list)
         lacking: list[Span] = []
-        for piece in self.pieces:
-            # Only what NVML lists under a process's own PID is known to be that process's.
-            is_listed = piece.context.source == "nvml"
-            runs = activity.runs(piece.context.process, self.device, piece.start, piece.end) if is_listed else []
-            steps[self._colour(piece)] += runs
-            lacking += _uncovered(piece, runs)
-        seen = {piece.context.process for piece in self.pieces}
+        by_process = collect((piece.context.process, piece) for piece in self.pieces)
+        for process, pieces in by_process.items():
+            for piece, span in self._traced_spans(pieces):
+                # Only what NVML lists under a process's own PID is known to be that process's.
+                runs = activity.runs(process, self.device, *span) if piece.context.source == "nvml" else []
+                steps[self._colour(piece)] += runs
+                lacking += _uncovered(piece, runs)
         for process in dict.fromkeys(traced):
-            if process not in seen:  # it came and went between two looks
+            if process not in by_process:  # it came and went between two looks
                 steps[""] += activity.runs(process, self.device, -math.inf, math.inf)
         whole = activity.runs(None, self.device, -math.inf, math.inf)
         paths = stacked(self.columns.means(self._seen(own)) for own in steps.values())
-        is_needed = bool(lacking) or not any(level for own in steps.values() for _, _, level in own)
         return Strip(
             layers=self._layers(steps, paths),
             unknown=self._unknown(without(merged(lacking), [Span(start, end) for start, end, _ in whole])),
-            whole_card=next(stacked([self.columns.means(self._seen(whole))])) if is_needed and whole else "",
+            whole_card=next(stacked([self.columns.means(self._seen(whole))])) if whole else "",
         )
 
     def memory(self) -> Strip:
@@ -139,6 +138,14 @@ class _Card:
             full /= 4
         unknown = self._unknown(merged(piece for piece in self.pieces if not piece.context.memory))
         return Strip(self._layers(steps, stacked(peaks, full)), unknown, full=full)
+
+    def _traced_spans(self, pieces: list[Piece]) -> Iterator[tuple[Piece, Span]]:
+        """Each piece of one process, with the span of its trace. Looks see only the middle of what a trace shows."""
+        if self.attribution.shows("whole_run"):
+            return ((piece, Span(piece.start, piece.end)) for piece in pieces)
+        pieces = sorted(pieces, key=lambda piece: piece.start)
+        edges = [-math.inf, *(piece.start for piece in pieces[1:]), math.inf]
+        return zip(pieces, map(Span, edges, edges[1:]), strict=True)
 
     def _colour(self, piece: Piece) -> str:
         return self.colours.get(piece.holder.name, "") if piece.holder else ""
@@ -168,9 +175,9 @@ def _uncovered(piece: Piece, steps: Iterable[Step]) -> Iterator[Span]:
     """What some steps, which are in order, leave of a piece."""
     reached = piece.start
     for start, end, _ in (*steps, (piece.end, piece.end, 0)):
-        if reached < start:
-            yield Span(reached, start)
-        reached = end
+        if reached < min(start, piece.end):
+            yield Span(reached, min(start, piece.end))
+        reached = max(reached, end)
 
 
 def _sizes(piece: Piece) -> Iterator[Step]:

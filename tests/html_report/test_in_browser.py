@@ -220,13 +220,14 @@ def test_the_strips_are_in_the_holders_colours_and_under_their_bars(show, browse
         browser.each(".bar .used", "[it.parentNode.lastElementChild.textContent, getComputedStyle(it).fill]")
     )
     used = browser.boxes(".lane .used")[0]
-    for strip, shares in (".utilisation", [0.5, 0.3]), (".memory", [0.25, 0.13]):
+    for strip, stacked in (".utilisation", [0.5, 0.8]), (".memory", [0.25, 0.375]):
         assert browser.each(f"{strip} .layer") == ["keen", "lazy"]
         assert browser.each(f"{strip} .layer", "getComputedStyle(it).fill") == [colours["keen"], colours["lazy"]]
         room, (lower, upper) = browser.boxes(f"{strip} > svg")[0], browser.boxes(f"{strip} .layer")
         assert (lower["left"], lower["right"]) == _edges(used)
-        assert (lower["bottom"], upper["bottom"]) == pytest.approx((room["bottom"], lower["top"]), abs=1)
-        assert [box["height"] / room["height"] for box in (lower, upper)] == pytest.approx(shares, abs=0.04)
+        assert lower["bottom"] == pytest.approx(room["bottom"], abs=1)
+        reached = [(room["bottom"] - box["top"]) / room["height"] for box in (lower, upper)]
+        assert reached == pytest.approx(stacked, abs=0.04)
 
 
 def test_unknown_time_is_drawn_as_neither_idle_nor_busy(show, browser):

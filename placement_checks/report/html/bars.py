@@ -9,6 +9,8 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from placement_checks.accounting import name_of
@@ -138,8 +140,10 @@ def mark_pauses(attribution: Attribution, bars: Sequence[Bar], shortest: float) 
     accounts, pauses = accounts_of(attribution), []
     for bar in bars:
         first, last = bar.start, bar.end
-        for start, end, part, _ in (stretch for hold in bar.holds for stretch in accounts.stretches(hold)):
-            start, end = max(start, first), min(end, last)
+        stretches = (stretch for hold in bar.holds for stretch in accounts.stretches(hold))
+        for part, alike in groupby(stretches, key=itemgetter(2)):
+            joined = list(alike)
+            start, end = max(joined[0][0], first), min(joined[-1][1], last)
             if part not in ("busy", "empty") and start < end:
                 pauses.append((end - start, bar, Pause(start, end, part)))
     if len(pauses) > _MOST_PAUSES:

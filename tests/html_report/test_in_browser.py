@@ -114,6 +114,15 @@ def test_two_hosts_on_a_phone(show, browser, scheme):
         assert (max(ink, ground) + 0.05) / (min(ink, ground) + 0.05) > 4.5
 
 
+def test_a_brief_collision_comes_before_the_account_and_can_be_zoomed(show, browser):
+    run = two_trials()
+    run.use(run.assignments[1], 0, 4, 4.1)
+    show(run.evidence())
+    assert browser.each("main > section", "it.id")[:3] == ["findings", "timeline", "account"]
+    browser.evaluate("document.querySelector('label[for=zoom16]').click()")
+    assert browser.boxes(".lane .clash")[0]["width"] > 100
+
+
 def test_two_thousand_trials(show, browser):
     path = show(runs.sweep(2000, strays_every=37))
     assert path.stat().st_size < 1_500_000
@@ -263,7 +272,7 @@ def test_declared_borrowing_is_not_drawn_as_a_fault(show, browser):
 
 def test_older_evidence_claims_neither_busy_nor_idle_time(show, browser):
     show(files.load(Path(saved.__file__).with_name("version-1-pass.json")))
-    assert browser.each(".total .busy, #timeline .idle, .utilisation") == []
+    assert browser.each(".busy, #timeline .idle, .utilisation") == []
     assert browser.each(".total .unknown, .memory .layer") != []
     assert "cannot tell busy from idle" in browser.text()
     assert "a solid bar does not show that a card was busy" in browser.text()

@@ -88,6 +88,11 @@ class Chart:
     drawn: int
     left_out: int
 
+    @property
+    def narrowest_mark(self) -> float:
+        """Its width, in percent of the axis."""
+        return min((self.axis.box(mark.place)[1] for lane in self.lanes for mark in lane.marks), default=100)
+
 
 def chart(attribution: Attribution, result: Result, blame: Blame) -> Chart:
     evidence, holds = attribution.evidence, accounts_of(attribution).holds

@@ -140,7 +140,9 @@ def test_one_process_has_one_peak_on_the_page():
     work = run.trial("a", [0], mib=480)
     run.read(work, reading(8, [0], allocator={work.assigned[0]: 189 * MIB}))
     evidence = run.evidence()
-    assert re.findall(r"4\d\d MiB", page.render(evidence, judge(evidence))) == ["489 MiB"] * 3  # table, card, fraction
+    result = judge(evidence)
+    text = page.render(evidence, result) + result.advice[0].message  # the page is silent where nothing would be gained
+    assert re.findall(r"4\d\d MiB", text) == ["489 MiB"] * 3  # table, card, advice
 
 
 def test_a_failure_that_is_no_collision_is_marked_where_its_finding_says():

@@ -5,6 +5,7 @@ rounds in which all of it would get its turn.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,6 +60,8 @@ class Chooser:
             for attempt in (kind.attempts[-kind.at_once :] if kind.takes_turns else ())
         )
         self._has_waited = bool(attribution.evidence.queued) or any(kind.unstarted for kind in kinds)
+        self._most_wanted: Counter[Kind] = Counter()
+        """The most of each kind that ran or waited together in any replay of the whole run."""
         self._costs: dict[tuple[int, ...], float] = {}
 
     def choose(self) -> Choice:
@@ -71,8 +74,11 @@ class Chooser:
         course = self._course if is_changed and self._is_small and not self._is_cut_short else None
         predicted = course.recorded * self._cost(shares) / self._cost(self._as_recorded) if course else None
         at_once, limited_by = self._at_once(shares)
-        if not is_changed:  # what was seen is better than any estimate
+        # What was seen is better than any estimate.
+        if not is_changed:
             at_once = {kind: kind.at_once for kind in self._kinds}
+        elif all(units <= role.units for role, units in shares.items()):
+            at_once = {kind: max(count, kind.at_once) for kind, count in at_once.items()}
         return Choice(
             shares=shares,
             at_once=at_once,
@@ -179,7 +185,11 @@ class Chooser:
 
     def _replayed(self, course: Course, shares: Shares) -> float:
         loads = {kind: sum(self._needs[role].load or 0 for role in kind.roles) for kind in self._kinds}
-        return Replay(course, self._room, shares, self._limits, loads).seconds()
+        replay = Replay(course, self._room, shares, self._limits, loads)
+        seconds = replay.seconds()
+        if len(course.turns) >= sum(len(kind.attempts) for kind in self._kinds if kind.bundles and kind.takes_turns):
+            self._most_wanted |= replay.most_wanted
+        return seconds
 
     def _at_once(self, shares: Shares) -> tuple[dict[Kind, int], dict[Kind, str]]:
         """How many of each kind fit together with those that run at the same time, and what keeps more from it."""
@@ -215,7 +225,7 @@ class Chooser:
         """The most of a kind that the job would run at once, given room."""
         if not self._has_waited:
             return kind.at_once
-        return max(self._demand(kind), kind.at_once)
+        return max(min(self._demand(kind), self._most_wanted[kind] or self._demand(kind)), kind.at_once)
 
 
 def _grown(mix: dict[Kind, int], most: dict[Kind, int], fits: Callable[[dict[Kind, int]], bool]) -> dict[Kind, int]:

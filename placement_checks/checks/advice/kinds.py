@@ -117,7 +117,7 @@ class Kind:
             for position in role.bundles if shares[role] != role.units else ():
                 others = {name: amount for name, amount in bundles[position].items() if name != "GPU"}
                 bundles[position] = others | {"GPU": shares[role] / WHOLE} if shares[role] else others
-        return bundles
+        return bundles[:1] + [bundle for bundle in bundles[1:] if bundle]  # Ray takes no other that is empty
 
 
 def kinds_of(attribution: Attribution) -> list[Kind]:
@@ -128,6 +128,7 @@ def kinds_of(attribution: Attribution) -> list[Kind]:
         if key not in kinds:
             kinds[key] = Kind(*key[:2])
         kinds[key].attempts.append(attempt)
+    _name_the_unnamed(attribution, kinds)
     pending = Counter(_key(holder) for holder in attribution.evidence.holders if holder.status == "pending")
     for key, kind in kinds.items():
         kind.roles = _roles(attribution, kind)
@@ -164,6 +165,14 @@ def _in_units(bundles: Sequence[Amounts]) -> list[dict[str, int]]:
 
 def _key(holder: Holder) -> tuple[str, str, float]:
     return holder.kind, name_of_kind(holder), gpus_in(holder.bundles)
+
+
+def _name_the_unnamed(attribution: Attribution, kinds: dict[tuple[str, str, float], Kind]) -> None:
+    """From outside, a trial shows no name until it is up. It joins the kind that it is like, if there is just one."""
+    for key in [key for key in kinds if key[:2] == ("trial", "trainable") and not attribution.shows("requests")]:
+        alike = [kind for other, kind in kinds.items() if other != key and (other[0], other[2]) == (key[0], key[2])]
+        if len(alike) == 1:
+            alike[0].attempts += kinds.pop(key).attempts
 
 
 def _roles(attribution: Attribution, kind: Kind) -> list[Role]:

@@ -75,6 +75,8 @@ class Replay:
         """The position of each turn that has been asked for, with when that was."""
         self._running = Counter(dict.fromkeys(kinds, 0))
         self._most: Counter[Kind] = Counter()
+        self.most_wanted: Counter[Kind] = Counter()
+        """The most of each kind that ran or waited at one time."""
         self._fitting: dict[tuple[int, ...], bool] = {}
         self._shared: list[_Card] = []
         self._cores = _Card()
@@ -98,7 +100,9 @@ class Replay:
                     self._admit()
                 continue
             if event >= 0:
-                self._waiting[self._course.turns[event].kind].append((event, self._now))
+                kind = self._course.turns[event].kind
+                self._waiting[kind].append((event, self._now))
+                self.most_wanted[kind] = max(self.most_wanted[kind], self._running[kind] + len(self._waiting[kind]))
             elif ~event in self._staying:
                 runner = self._staying.pop(~event)
                 runner.card.advance(self._now)

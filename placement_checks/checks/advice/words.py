@@ -68,7 +68,9 @@ def setting(kind: Kind, role: Role, units: int) -> str:
     if len(kind.bundles) > 1:
         bundles = f"bundle{'s' if role.bundles[1:] else ''} {wording.some(map(str, role.bundles))}"
         is_own = role.name in ("trainable", EMPTY_BUNDLE)
-        return f'"GPU": {share} in {bundles}' + ("" if is_own else f" and num_gpus={share}")
+        is_left_empty = not units and all(position and len(kind.bundles[position]) == 1 for position in role.bundles)
+        edit = f"the request without {bundles}" if is_left_empty else f'"GPU": {share} in {bundles}'
+        return edit + ("" if is_own else f" and num_gpus={share}")
     if "resources_per_trial" in asked:
         return f"gpu: {share} under resources_per_trial"
     if kind.name in _RLLIB_ALGORITHMS:
@@ -143,8 +145,11 @@ def of_job(kinds: Sequence[Kind], needs: Mapping[Role, Need], choice: Choice) ->
     is_one_kind = len(changed) > 1 and all(kind is changed[0][0] for kind, _ in changed)
     edits = []
     for kind, role in changed[:_MOST_CHANGES]:
-        name, reason = role.name if is_one_kind else who(kind, role), _because(role, needs[role], choice)
-        edits.append(f"{setting(kind, role, choice.shares[role])} for each {name} ({reason})")
+        edit, reason = setting(kind, role, choice.shares[role]), _because(role, needs[role], choice)
+        if role.name == EMPTY_BUNDLE:
+            edits.append(f"{edit}{'' if is_one_kind else f' for each {who(kind)}'} ({reason})")
+        else:
+            edits.append(f"{edit} for each {role.name if is_one_kind else who(kind, role)} ({reason})")
     more = [f"{len(changed) - _MOST_CHANGES:,} more (--json)"] if changed[_MOST_CHANGES:] else []
     opening = f"In each {who(changed[0][0])}, write" if is_one_kind else "Write"
     return f"{opening} {wording.some(edits + more, most=None)}. {_outcome(kinds, choice)}".strip()
@@ -214,6 +219,12 @@ def _why_not(kinds: Sequence[Kind], needs: Mapping[Role, Need], choice: Choice) 
     return "Smaller shares are not known to save much time."
 
 
+def _had_several_cards(kind: Kind) -> bool:
+    """Whether one holder's workers were on different cards. With smaller shares they may meet on one."""
+    attempt = kind.attempts[0]
+    return len(attempt.workers) > 1 and len(attempt.assigned) > 1
+
+
 def caveats_of_job(
     attribution: Attribution, kinds: Sequence[Kind], needs: Mapping[Role, Need], room: Room, choice: Choice
 ) -> Iterator[str]:
@@ -231,8 +242,9 @@ def caveats_of_job(
             yield f"The peak is that with {wording.some(depends_on)}; other values may need more."
     if any(peaks.may_be_higher(attribution, role.measured) for role in sized):
         yield _MAY_BE_HIGHER
-    if any(kind.noun == "actor" and kind.at_once > 1 for kind, _ in shared):
-        yield "Not if they are NCCL ranks, which need a card each."
+    actors = sum(kind.at_once for kind, _ in shared if kind.noun == "actor")
+    if actors > 1 or any(map(_had_several_cards, dict.fromkeys(kind for kind, _ in shared))):
+        yield "Not if they are NCCL ranks of one group, which need a card each."
     if shared and attribution.evidence.scenario.expect.get("distinct_devices"):
         yield "`distinct_devices` is expected, and needs a card for each."
     more = [kind for kind in kinds if choice.at_once[kind] > kind.at_once]

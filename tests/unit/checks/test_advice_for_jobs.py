@@ -269,12 +269,27 @@ def test_tasks_are_told_their_own_option():
     assert advice.caveats == ("That is if the job asks for so many at a time.",)
 
 
+def test_no_more_run_at_once_than_a_batch_has():
+    sweep = Sweep(1)
+    for start in (1, 71):
+        sweep.turns(3, start=start, kind="task", name="embed")
+    assert outcome(sweep) == ([0.3333], 3, 20 + 10 + 20)
+
+
 def test_work_that_still_waits_gets_a_share_but_no_time():
     sweep = Sweep()
     sweep.turns(2, holder={"status": "running"})
     for _ in range(6):
         sweep.claim({"CPU": 1, "GPU": 1}, kind="group", state="queued", age=5)
     assert outcome(sweep, outcome="ongoing") == ([0.25], 8, None)
+
+
+def test_from_outside_a_trial_that_is_not_up_yet_counts_with_its_like():
+    sweep = Sweep()
+    sweep.turns(1, holder={"status": "running"})
+    sweep.trial("trainable_baa57", [1], uses=[], start=20, end=21, holder={"status": "running"})
+    [request] = sweep.advised(view="outside", shows=()).job_advice.requests
+    assert (request.name, request.ran_at_once) == ("train", 2)
 
 
 def test_a_gpu_that_is_never_used_is_given_up():
@@ -309,6 +324,14 @@ def test_a_bundle_in_which_nothing_ran_is_emptied():
     result = sweep.advised()
     assert result.job_advice.requests[0].bundles == ({"CPU": 1, "GPU": 1}, {"CPU": 1})
     assert result.advice[1].setting == '"GPU": 0 in bundle 1'
+
+
+def test_such_a_bundle_is_left_out_if_it_has_nothing_else():
+    sweep = Sweep()
+    sweep.trial("a", [0], holder={"bundles": ({"CPU": 1, "GPU": 1}, {"GPU": 1})})
+    advice = sweep.advised().job_advice
+    assert advice.requests[0].bundles == ({"CPU": 1, "GPU": 1},)
+    assert advice.message == "Write the request without bundle 1 for each trial (now 1, never used)."
 
 
 def test_a_share_that_is_too_small_for_its_memory_is_raised_although_time_is_lost():

@@ -4,6 +4,7 @@ That is other jobs' reservations, the job's own placement groups, and its actors
 of `fitting/`.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from placement_checks.checks.advice.kinds import Kind, Shares, is_request_of, un
 from placement_checks.checks.explain.setting import Circumstances
 from placement_checks.checks.facts import gpus_in
 from placement_checks.evidence.books import Amounts, Books, Claim
-from placement_checks.evidence.model import Device
+from placement_checks.evidence.model import Device, Evidence
 from placement_checks.fitting import packing
 from placement_checks.fitting.packing import BundleUnits, FreeRoom, to_units
 
@@ -32,10 +33,14 @@ class Room:
         readings = [books for books in attribution.evidence.books if any(node.total for node in books.nodes)]
         # An autoscaler may have removed nodes by the end.
         self._books = max(reversed(readings), key=lambda books: gpus_in(n.total for n in books.nodes), default=None)
+        self._cpus = _cpus_of_scenario(attribution.evidence)
         asked = {name for kind in kinds for bundle in kind.bundles + kind.beside for name in bundle} - {"GPU"}
-        self.resources = tuple(sorted(asked, key=lambda name: (name != "CPU", name))) if self._books else ()
-        """The resources beside GPUs that the job asks for, if the nodes' totals are known."""
-        self.knows_cpus = self._books is not None and all(kind.knows_cpus for kind in kinds)
+        known = asked if self._books else asked & {"CPU"} if self._cpus else set()
+        if self._cpus == math.inf:
+            known.discard("CPU")
+        self.resources = tuple(sorted(known, key=lambda name: (name != "CPU", name)))
+        """The resources beside GPUs that the job asks for, as far as the nodes' totals are known to limit them."""
+        self.knows_cpus = bool(self._books or self._cpus) and all(kind.knows_cpus for kind in kinds)
         self.can_grow = self._books is not None and self._books.coming is not None
         self._rooms: dict[tuple[str, ...], Counter[FreeRoom]] = {}
         self._taken: dict[tuple[str, ...], Counter[BundleUnits]] = {}
@@ -125,13 +130,23 @@ class Room:
 
     @cached_property
     def _totals(self) -> list[Amounts]:
-        """What each node has. Without a reading of Ray's books, only the GPUs are known."""
+        """What each node has. Without a reading of Ray's books, only the GPUs and a scenario's CPUs are known."""
         if self._books:
             return [node.total for node in self._books.nodes if not node.is_draining]
         evidence = self._attribution.evidence
         work = self._attribution.workers[:1]
         by_host = Counter(card.host for card in Circumstances(self._attribution, work).shown_cards)
-        return [{"GPU": count} for count in [len(cards) for cards in evidence.nodes.values()] or by_host.values()]
+        counts = [len(cards) for cards in evidence.nodes.values()] or by_host.values()
+        return [{"GPU": count, "CPU": self._cpus or 0} for count in counts]
+
+
+def _cpus_of_scenario(evidence: Evidence) -> float | None:
+    """The CPUs of the one node that a `tune` or `actors` scenario starts. By default it has all that it needs."""
+    document = evidence.scenario.document
+    if not evidence.private_ray or document.get("nodes") or document.keys().isdisjoint(("tune", "actors")):
+        return None
+    cpus = document.get("cpus")
+    return cpus if isinstance(cpus, int | float) else math.inf
 
 
 def _in_units(bundle: Amounts, resources: Sequence[str]) -> BundleUnits:

@@ -168,7 +168,7 @@ def _because(role: Role, need: Need, choice: Choice) -> str:
     if not need.least:
         return f"{now}, never used"
     if choice.shares[role] >= WHOLE:
-        return f"{now}, of which it uses {amount(need.least)}"
+        return f"{now}, of which it uses {amount(max(need.least, WHOLE))}"
     return f"{now}; {format_size(need.peak)}, {need.load or 0:.0%} busy"
 
 

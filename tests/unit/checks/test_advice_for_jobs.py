@@ -118,6 +118,15 @@ def test_cpus_that_are_not_known_are_said_to_be():
     assert light_sweep().advised(books=()).job_advice.caveats == ("That is if CPUs allow.",)
 
 
+@pytest.mark.parametrize(("document", "has_books", "at_once"), [({}, True, 8), ({}, False, 8), ({"cpus": 4}, False, 4)])
+def test_a_scenario_has_the_cpus_that_it_names_or_else_as_many_as_it_needs(document, has_books, at_once):
+    sweep = light_sweep(cpus=4)
+    evidence = sweep.evidence()
+    scenario = replace(evidence.scenario, document={"tune": {}} | document)
+    advice = sweep.advised(scenario=scenario, private_ray=True, books=evidence.books if has_books else ()).job_advice
+    assert (advice.requests[0].at_once, advice.caveats) == (at_once, ())
+
+
 def test_max_concurrent_trials_caps_the_gain():
     sweep = Sweep()
     sweep.turns(16, holder={"max_concurrent": 4})

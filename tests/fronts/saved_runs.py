@@ -16,6 +16,7 @@ from placement_checks.evidence.model import Outcome
 from placement_checks.run import runner
 from placement_checks.run.progress import Progress
 from tests.unit.records import overwritten_mask, two_trials
+from tests.unit.sweeps import light_sweep
 
 HOSTILE = "<b>x</b> ]]> &amp; | [a](b) ``` *y* \x1b[31m\x00\ud800"
 
@@ -39,6 +40,7 @@ def _with_crash(error="ValueError"):
 
 _RECORDS = {
     "pass": lambda: two_trials().evidence(),
+    "light": lambda: light_sweep().evidence(),
     "collision": lambda: overwritten_mask().evidence(),
     "crash": lambda: _with_crash().evidence(),
     "hostile": lambda: _with_crash(f"ValueError: {HOSTILE}").evidence(),

@@ -42,6 +42,17 @@ def test_fail_fast_leaves_out_the_repeats_after_a_failure(run, write, project, o
     assert len(list(project.glob("placement-results/*/evidence.json"))) == runs
 
 
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_advice_on_simulated_gpus_is_asked_for_alike_in_pytest_and_run(
+    run, write, recorder, command, project, is_asked
+):
+    path = write("a", "light")
+    tested = run(path, "--placement-summary=tested.md", *["--placement-advice"] * is_asked).stdout.str()
+    ran = command("run", path, "--gpus=simulated", "--summary=ran.md", *["--advice"] * is_asked).output
+    summaries = [(project / name).read_text() for name in ("tested.md", "ran.md")]
+    assert ["in tune.with" in text for text in (tested, ran, *summaries)] == [is_asked] * 4
+
+
 def test_runxfail_shows_a_known_fault_as_a_failure(run, write):
     run(write("a", "collision", **KNOWN), "--runxfail").assert_outcomes(failed=1)
 

@@ -34,6 +34,7 @@ def test_resources_and_samples_as_functions_of_the_config(observe, tmp_path):
     """)
     run.assert_passed("request_honoured", "reserved_gpus_used", "no_unreserved_use")
     assert [holder.asks[0].gpus for holder in run.holders] == [0.5, 0]
+    assert [holder.max_concurrent for holder in run.holders] == [2, 2]
 
 
 def test_trials_on_mig_instances_beside_a_tenant_are_apart(observe):

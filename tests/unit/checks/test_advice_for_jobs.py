@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placement_checks.evidence.usage import Queued
+from placement_checks.fitting.model import Demand, PlannedNode
+from placement_checks.fitting.planner import plan
 from placement_checks.units import GIB
 from tests.unit.records import card, two_trials
 from tests.unit.sweeps import Sweep, light_sweep
@@ -388,3 +390,36 @@ def test_the_advice_fits_and_its_time_is_that_of_its_rounds(cards, cpus, trials,
         assert on_a_card * mib * 1.2 <= 16 * 1024
         assert advice.predicted == pytest.approx(20 * math.ceil(trials / role.at_once), abs=0.1)
         assert advice.predicted <= 0.87 * advice.recorded
+
+
+_KINDS = st.fixed_dictionaries(
+    {
+        "count": st.integers(1, 9),
+        "steps": st.lists(
+            st.tuples(st.integers(1, 9), st.sampled_from([0, 10, 40, 100, None])), min_size=1, max_size=3
+        ),
+        "start": st.sampled_from([1, 5, 300]),
+        "mib": st.sampled_from([300, 3000, 7000]),
+        "reserved": st.sampled_from([0.5, 0.6, 1]),
+    }
+)
+
+
+@settings(max_examples=100, deadline=None)
+@given(kinds=st.lists(_KINDS, min_size=1, max_size=3), cpus=st.integers(4, 12), percent=st.sampled_from([0, 30, 90]))
+def test_the_requests_of_kinds_that_run_together_fit_together(kinds, cpus, percent):
+    sweep = Sweep(len(kinds) + 1, cpus)
+    for index, kind in enumerate(kinds):
+        sweep.turns(on=[index], name=f"train{index}", **kind)
+    sweep.stays("Scorer", len(kinds), percent)
+    result = sweep.advised()
+    advice = result.job_advice
+    for role in result.advice:
+        if role.share < role.reserved:
+            assert role.share >= role.utilisation / 100 - 0.01
+            assert role.share * role.card >= role.peak * 1.2
+    if advice.has_changes:
+        assert advice.predicted < advice.recorded
+        together = [request for kind, request in zip(kinds, advice.requests, strict=False) if kind["start"] == 1]
+        demands = [Demand(it.name, it.bundles, it.at_once) for it in (*together, advice.requests[-1])]
+        assert not plan(demands, [PlannedNode(len(kinds) + 1, {"CPU": cpus})], all_at_once=True).obstacles

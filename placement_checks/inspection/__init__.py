@@ -95,7 +95,8 @@ def _keep_looking(series: Series, duration: float, store: Store, on_look: Callab
     monitor = Monitor(series, store if math.isinf(duration) else None)
     try:
         while True:
-            left = until - time.monotonic()
+            looked_at = time.monotonic()
+            left = until - looked_at
             if left <= 0:
                 return
             store.save_on_the_way(lambda: series.evidence)
@@ -103,7 +104,7 @@ def _keep_looking(series: Series, duration: float, store: Store, on_look: Callab
             if status:
                 on_look(status)
             interval = FOLLOWING_INTERVAL if math.isinf(left) else series.interval
-            sleep(min(interval, left))
+            sleep(max(looked_at + min(interval, left) - time.monotonic(), 0))  # a longer pause would cut the contexts
             if not series.look(is_last=left <= interval):
                 return
     except (KeyboardInterrupt, BrokenPipeError):  # the latter once nobody reads what `on_look` prints

@@ -167,7 +167,8 @@ class InspectedCluster:
             except HarnessError as error:
                 look.error = str(error)
 
-        list(self._threads.map(attempt, [look for look in nodes if look.error is None]))
+        sound = [look for look in nodes if look.error is None]
+        list(self._threads.map(attempt, sound) if len(sound) > 1 else map(attempt, sound))
 
     def _describe(self, look: NodeLook) -> None:
         if look.node.id not in self._machines:

@@ -137,7 +137,7 @@ def main() -> None:
         surveyed = survey(gpus, json.loads(line))
         for uuid, changes in metering.hand_over().items():
             surveyed.cards[uuid] = dataclasses.replace(surveyed.cards[uuid], changes=changes)
-        print(json.dumps(dataclasses.asdict(surveyed)), file=answers, flush=True)
+        print(json.dumps(surveyed, default=vars), file=answers, flush=True)  # `asdict` would cost as much as the survey
 
 
 def survey(gpus: list[nvml.Gpu], pids: list[int]) -> Survey:

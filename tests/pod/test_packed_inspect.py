@@ -8,6 +8,8 @@ import pytest
 
 from tests.integration.inspection import cluster as clusters
 from tests.pod.pods import Pod
+from tests.unit.metrics.test_metrics import free_port, parsed
+from tests.waiting import wait_for
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
@@ -65,3 +67,18 @@ def test_a_sound_sweep_passes(pod, packed, cluster, tmp_path, prefix):
     with cluster.job("mended", tmp_path, workers=2):
         status, result, states = inspect(pod, packed, cluster, "--expect", "distinct_devices", prefix=prefix)
     assert (status, states) == (0, [["in use"], ["in use"]]), result
+
+
+def test_following_gives_metrics(pod, packed, cluster, tmp_path):
+    file, options = tmp_path / "gpus.prom", ["--follow", f"--metrics-port={free_port()}"]
+    with (
+        cluster.job("on_the_first_card", tmp_path),
+        pod.start(packed, "inspect", *options, f"--metrics-file={file}", variables=cluster.environment) as following,
+    ):
+        try:
+            wait_for(lambda: file.exists() and "kind_gpu_seconds_total" in parsed(file.read_text()))
+            assert list(parsed(file.read_text())["gpu_reserved_ratio"].values()) == [1, 0]
+        finally:
+            following.terminate()
+        _, complaint = following.communicate(timeout=60)
+    assert (following.returncode, parsed(file.read_text())["following"]) == (0, {(): 0}), complaint

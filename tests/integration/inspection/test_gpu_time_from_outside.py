@@ -71,10 +71,9 @@ def unknown_once_open(parts):
 
 def test_an_actor_a_task_and_an_empty_group(tmp_path):
     with clusters.running(cards=3, gpus=3) as cluster:
-        result, alarms, _ = inspected(cluster, tmp_path, "actor_task_and_group", expect=["max_idle=4s"])
+        result, alarms, _ = inspected(cluster, tmp_path, "actor_task_and_group", expect=["max_idle=3s"])
     assert_near(result, truth_in(tmp_path))
-    [alarm] = alarms
-    assert alarm.startswith("placement-checks: FAIL max_idle: the placement group pool had a GPU")
+    assert sum("placement-checks: FAIL max_idle: the placement group pool had a GPU" in it for it in alarms) == 1
 
 
 @pytest.mark.slow

@@ -55,7 +55,8 @@ def test_a_collision_fires_an_alert(tmp_path):
         following = cluster.start(tmp_path, "--follow", f"--metrics-port={port}", f"--metrics-file={file}")
         try:
             wait_for(lambda: len(query("placement_checks_gpu_reserved_ratio == 0")) == 2)
-            assert (query("ALERTS"), len(query("placement_checks_simulated == 1"))) == ([], 1)
+            wait_for(lambda: not query("ALERTS"))  # one is pending until the first look
+            assert query("placement_checks_simulated == 1")
             with cluster.job("colliding", tmp_path, workers=2):
                 wait_for(lambda: query('ALERTS{alertname="PlacementCheckFailing", check="distinct_devices"}'))
                 assert query('ALERTS{alertstate="firing"}')

@@ -67,9 +67,9 @@ def side_by_side(*calls):
 
 def actor_task_and_group():
     side_by_side(
-        lambda: as_actor("Model", starting=2, busy=2, idle=3),
-        lambda: as_task("step", starting=2, busy=3, idle=2),
-        lambda: as_empty_group("pool", 5),
+        lambda: as_actor("Model", starting=2, busy=2, idle=2),
+        lambda: as_task("step", starting=2, busy=2, idle=2),
+        lambda: as_empty_group("pool", 6),
     )
 
 

@@ -100,9 +100,7 @@ def _keep_looking(series: Series, duration: float, store: Store, on_look: Callab
             if left <= 0:
                 return
             store.save_on_the_way(lambda: series.evidence)
-            status = monitor.update()
-            if status:
-                on_look(status)
+            monitor.update(on_look)
             interval = FOLLOWING_INTERVAL if math.isinf(left) else series.interval
             sleep(max(looked_at + min(interval, left) - time.monotonic(), 0))  # a longer pause would cut the contexts
             if not series.look(is_last=left <= interval):

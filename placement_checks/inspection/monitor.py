@@ -7,7 +7,7 @@ as it leaves the window, and is judged once more at the end, as a whole.
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -82,18 +82,17 @@ class Monitor:
         self._redactor = Redactor.of({})
         self._masked = functools.lru_cache(maxsize=256)(self._redactor.text)
 
-    def update(self) -> Status | None:
-        """Returns the status, or None if another cannot be afforded yet. The next then makes up for it."""
+    def update(self, tell: Callable[[Status], None]) -> None:
+        """Passes the status to `tell`, unless another cannot be afforded yet. The next then makes up for it."""
         with self._pace.turn() as is_due:
             if not is_due:
-                return None
+                return
             evidence = self._series.window
-            status = self._status(evidence)
+            tell(self._status(evidence))
             before = min(evidence.duration - WINDOW - (evidence.scenario.expect.get("max_idle") or 0), self._counted)
             if self._store and before >= evidence.since + _FORGETTING_INTERVAL:
                 self._store.put_away(self._series.recorder.forget(before))
                 self._told.forget(before)
-            return status
 
     @property
     def _counted(self) -> float:

@@ -21,7 +21,7 @@ from placement_checks.report import artifacts
 
 _MOST_OF_THE_TIME = 0.01
 """The share of the time that saving on the way may take. Each save takes longer than the last."""
-_MOST_OF_A_CORE = 0.001
+_MOST_OF_A_CORE = 0.0005
 """The share of one core that it may take once records have been put away, as they are by looks without an end."""
 _NOT_THE_END = "this was saved while the looks still went on, and what came after it is not known"
 

@@ -15,6 +15,7 @@ from placement_checks.observe.smoothing import INTERVAL, Change
 
 LevelChange = tuple[float, str | None, int | None]
 """A `Change` that is dated by how many seconds ago it was, since the asker has another clock."""
+_LONGEST_WITHOUT_LISTS = 1.4
 _GRAPHICS_INTERVAL = 2.0
 """Seconds between two readings of the graphics list, which can take milliseconds under the driver's lock."""
 
@@ -28,8 +29,15 @@ class _MeteredCard:
         self._processes: dict[int, str] = {}
         self._drawing: dict[int, int | None] = {}
         self._drawing_due_at = 0.0
+        self._has_mps_clients = False
 
-    def read(self, now: float) -> None:
+    def read(self, now: float, *, with_lists: bool) -> None:
+        """Without `with_lists`, those who were on the card are taken to be there still. An empty one is always read."""
+        if with_lists or not self._processes:
+            self._list(now)
+        self.changes += self.meter.read(self._processes, now, has_mps_clients=self._has_mps_clients)
+
+    def _list(self, now: float) -> None:
         computing = nvml.compute_list(self.gpu)
         if now >= self._drawing_due_at:
             self._drawing, self._drawing_due_at = nvml.graphics_processes(self.gpu), now + _GRAPHICS_INTERVAL
@@ -37,7 +45,7 @@ class _MeteredCard:
             listed_id: self._processes.get(listed_id) or _key_of(listed_id)
             for listed_id in computing.memory | self._drawing
         }
-        self.changes += self.meter.read(self._processes, now, has_mps_clients=computing.has_mps_clients)
+        self._has_mps_clients = computing.has_mps_clients
 
 
 class Metering:
@@ -46,21 +54,27 @@ class Metering:
     def __init__(self, gpus: list[nvml.Gpu]) -> None:
         self._cards = [_MeteredCard(gpu) for gpu in gpus]
         self._due_at = time.monotonic() + INTERVAL
+        self._asked_at, self._between_looks, self._lists_due_at = time.monotonic(), 0.0, 0.0
 
     def read_if_due(self) -> float:
         """Reads the cards if it is time to, and says when it will next be, on the monotonic clock."""
         now = time.monotonic()
         if now >= self._due_at:
             self._due_at = now + INTERVAL
+            # The lists cost the most. Where looks are far apart, nothing is gained by dating a context finely.
+            with_lists = now >= self._lists_due_at
+            if with_lists:
+                self._lists_due_at = now + min(self._between_looks / 3, _LONGEST_WITHOUT_LISTS)
             for card in self._cards:
                 if now >= card.meter.due_at:
                     with contextlib.suppress(nvml.NvmlError):  # the meter will see that it has missed some time
-                        card.read(now)
+                        card.read(now, with_lists=with_lists)
         return self._due_at
 
     def hand_over(self) -> dict[str, tuple[LevelChange, ...]]:
         """Gives the changes on each card since the last call, by UUID. They begin with the levels as they then were."""
         now, handed = time.monotonic(), {}
+        self._asked_at, self._between_looks, self._lists_due_at = now, now - self._asked_at, now
         for card in self._cards:
             handed[card.gpu.uuid] = tuple((round(now - at, 3), process, level) for at, process, level in card.changes)
             card.changes = [Change(now, process, level) for process, level in card.meter.levels().items()]

@@ -15,7 +15,7 @@ from placement_checks.accounting import Accounts, job_of, name_of, owner_of
 from placement_checks.accounting.model import GpuTime
 from placement_checks.attribution import Attribution
 from placement_checks.checks.account import accounts_of
-from placement_checks.checks.built_in.idleness import too_seldom_busy
+from placement_checks.checks.built_in.idleness import too_seldom_busy, was_seen_to_end
 from placement_checks.checks.facts import collect
 from placement_checks.checks.judge import judge
 from placement_checks.checks.result import Result, Sign, Waiting
@@ -135,7 +135,7 @@ class Monitor:
             start, end = min(hold.start for hold in holds), max(hold.end for hold in holds)
             if least and evidence.first_look < start < evidence.since < end <= self._counted:
                 times = self._tally.times(holds)
-                if times.busy + times.unknown < least * times.reserved:
+                if times.busy + times.unknown < least * times.reserved and was_seen_to_end(accounts.attribution, end):
                     yield Sign(
                         "min_busy", too_seldom_busy(accounts.attribution, name_of(holds[0]), holds, times, least)
                     )

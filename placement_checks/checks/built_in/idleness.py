@@ -12,7 +12,7 @@ from placement_checks.accounting.lulls import Seat
 from placement_checks.accounting.model import Hold, Times
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.spans import Span, merged
-from placement_checks.attribution.tolerances import JOURNAL_DELAY, SHORTEST_LULL
+from placement_checks.attribution.tolerances import JOURNAL_DELAY, LONGEST_PAUSE, SHORTEST_LULL
 from placement_checks.checks import doubts, ongoing, wording
 from placement_checks.checks.account import accounts_of
 from placement_checks.checks.catalogue import Argument, declare
@@ -96,7 +96,7 @@ def max_idle(attribution: Attribution, limit: float) -> Judgement:
         return Judgement(doubts=one(finding(attribution, _ONE_MOMENT, _SEEN_IN_PART)))
     accounts = accounts_of(attribution)
     # The news that work has become busy may still be on its way.
-    settled = attribution.evidence.duration - JOURNAL_DELAY if ongoing.is_ongoing(attribution) else None
+    settled = attribution.evidence.duration - JOURNAL_DELAY if ongoing.may_go_on(attribution) else None
     too_long, undecided, longest = [], [], 0.0
     for seat in lulls.seats(accounts):
         certain = (Span(start, end if settled is None else min(end, settled)) for start, end in seat.lulls)
@@ -232,13 +232,20 @@ def _share_seen(attribution: Attribution, holds: Sequence[Hold]) -> float:
         is_over = ongoing.is_settled(attribution, end) and not (may_return and ongoing.is_ongoing(attribution))
         return 1 if is_over else 0
     has_ended = holder is not None and holder.status in ("completed", "failed")  # only Tune's callback can tell
-    if (has_ended or end < duration - _LAST_LOOK) and not _began_unseen(attribution, holds):
+    if (has_ended or was_seen_to_end(attribution, end)) and not _began_unseen(attribution, holds):
         return 1
     return 0 if ongoing.may_go_on(attribution) else sum(map(_length, merged(holds))) / duration
 
 
 _LAST_LOOK = 0.25
 """What ends within so many seconds of the last look's end was there at that look."""
+
+
+def was_seen_to_end(attribution: Attribution, end: float) -> bool:
+    """Whether work that the looks lost at this moment is over. It need not be if its node has not answered since."""
+    duration = attribution.evidence.duration
+    unread = (gap for gap in attribution.gaps if gap.kind == "unobserved" and gap.end >= duration)
+    return end < duration - _LAST_LOOK and not any(end - LONGEST_PAUSE <= gap.start <= end for gap in unread)
 
 
 def _is_one_moment(attribution: Attribution) -> bool:

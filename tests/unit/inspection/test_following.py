@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from dataclasses import replace
 
 import pytest
@@ -112,6 +113,15 @@ def test_what_was_not_seen_never_passes_and_raises_no_alarm(tmp_path, seconds, l
     assert not any(status.lulls for status in statuses)
 
 
+def test_a_holder_has_not_ended_just_because_its_node_does_not_answer(tmp_path):
+    script = timeline(
+        at_5=works(100, 0, 0),
+        at_15=lambda it: it.node.changes.update(error="Its raylet did not answer", survey=None),
+        at_40=lambda it: (it.node.changes.clear(), it.levels.update({100: 80})),
+    )
+    assert told(follow(tmp_path, 100, script, min_busy="50%")[1]) == []
+
+
 def test_work_does_not_turn_idle_while_the_last_looks_wait_for_a_leftover():
     node = Raylet()
     node.actor(100, 0)
@@ -169,8 +179,9 @@ def test_a_leak_keeps_failing_after_its_work_has_left_the_window(tmp_path):
     assert ([check for check, *_ in told(statuses)], [it.check for it in statuses[-1].failing]) == (["released"],) * 2
 
 
-@pytest.mark.parametrize("disk", ["with room", "full"])
-def test_forgetting_changes_nothing_in_the_evidence_and_the_counters_agree_with_it(tmp_path, monkeypatch, disk):
+@pytest.fixture
+def twin(monkeypatch):
+    """Once there has been a look: the recorder of `inspect`, and one that gets the same looks and forgets nothing."""
     twin, add = [], LookRecorder.add
 
     def add_to_both(recorder, look, only=None):
@@ -179,6 +190,11 @@ def test_forgetting_changes_nothing_in_the_evidence_and_the_counters_agree_with_
             add(each, look, only)
 
     monkeypatch.setattr(LookRecorder, "add", add_to_both)
+    return twin
+
+
+@pytest.mark.parametrize("disk", ["with room", "full"])
+def test_forgetting_changes_nothing_in_the_evidence_and_the_counters_agree_with_it(tmp_path, monkeypatch, twin, disk):
     if disk == "full":
         monkeypatch.setattr(archive.os, "pwrite", lambda _, line, __: len(line) // 2)
     inspected, statuses = follow(tmp_path, 600, Sweep(), gpus=4)
@@ -190,6 +206,56 @@ def test_forgetting_changes_nothing_in_the_evidence_and_the_counters_agree_with_
     counted = total(entry.times for status in statuses for entry in status.counted)
     assert counted[:5] == pytest.approx(inspected.result.account.times[:5], abs=4 * 12)
     assert min(part for status in statuses for entry in status.counted for part in entry.times) >= 0
+
+
+def at_random(seed):
+    """A script in which tasks, actors, trials and their children come and go. A few of them are at fault."""
+    dice, pids = random.Random(seed), iter(range(100, 10_000))
+
+    def script(cluster):
+        node, slot = cluster.node, dice.randrange(3)
+        node.changes = {"error": "Its raylet did not answer", "survey": None} if dice.random() < 0.01 else {}
+        there = next((pid for pid, it in node.workers.items() if it.slots and it.slots[0][0] == slot), None)
+        resting = [pid for pid, it in node.workers.items() if not it.work]
+        act, uses = dice.random(), [(slot + 1) % 3] if dice.random() < 0.02 else None
+        if there is None:
+            pid, group = next(pids), f"group{slot}" if dice.random() < 0.3 else None
+            if act < 0.3:
+                node.trial(pid, pid, slot, uses=uses, group=group)
+            elif act < 0.6:
+                node.actor(pid, slot, uses=uses, group=group)
+            else:
+                node.task(pid := resting[0] if resting else pid, slot, uses=uses, work=f"task {cluster.now}")
+            cluster.placed |= {group: 1} if group and act < 0.6 else {}
+            cluster.levels[pid] = dice.choice([80] * 15 + [0, UNKNOWN])
+        elif act < 0.1:
+            node.process(child := next(pids), parents=(there, 10, 1), uses=[slot])
+            cluster.flickering.add(child)
+        elif act < 0.13 and not node.workers[there].actor:
+            node.rest(there)
+        elif act < 0.4:
+            for child in [pid for pid, it in node.processes.items() if there in it.ancestors and dice.random() < 0.9]:
+                node.exit(child)
+            cluster.end(there)
+
+    return script
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_window_tells_the_faults_of_the_whole_evidence_and_no_others(tmp_path, monkeypatch, twin, seed):
+    monkeypatch.setattr(monitor, "WINDOW", 20)
+    inspected, statuses = follow(tmp_path, 300, at_random(seed), gpus=3, max_idle="30s", min_busy="20%")
+    whole = judge(twin[1].evidence(replace(HEADING, scenario=inspected.result.scenario)))
+
+    def outcome(result):
+        return [(check.name, check.verdict, len(check.findings) + check.omitted) for check in result.checks]
+
+    assert outcome(inspected.result) == outcome(whole)
+    failures = {(check.name, name) for check in whole.failed for it in check.findings for name in it.holders or [None]}
+    alarms = {(check, name) for check, *names in told(statuses) for name in names or [None]}
+    assert alarms <= failures
+    early = (check for check in whole.failed for it in check.findings if it.places and it.places[-1].end < 270)
+    assert {check.name for check in early} <= {check for check, _ in alarms}
 
 
 def test_a_context_whose_memory_keeps_changing_is_put_away_in_parts(tmp_path, monkeypatch):

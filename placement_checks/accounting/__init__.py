@@ -143,4 +143,6 @@ def _gpu_time(hold: Hold, times: Times) -> GpuTime:
 
 @lru_cache(maxsize=256)
 def _alike(kind: str, name: str) -> str:
+    if (kind, name) == ("actor", "trainable"):  # under `reuse_actors`, Tune starts many that it then does not need
+        return "actors that Tune started and gave no trial"
     return f"trials of {name}" if kind == "trial" and name else f"{kind}s {name}".rstrip()

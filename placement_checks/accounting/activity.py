@@ -75,6 +75,8 @@ class Activity:
 
     def stretches(self, hold: Hold) -> list[Stretch]:
         """Returns the hold's stretches, in order. They cover it exactly."""
+        if hold.beside:
+            return self._like_those_beside(hold)
         if hold.work is None:
             if not self._gaps:  # the usual case, and most holds of a sweep
                 return [(hold.start, hold.end, "empty", 0)]
@@ -121,6 +123,14 @@ class Activity:
         if not traces:
             return None
         return Span(min(trace.start for trace in traces), max(traces, key=_TRACE_START).end)
+
+    def _like_those_beside(self, hold: Hold) -> list[Stretch]:
+        theirs = [stretch for worker in hold.beside for stretch in self.stretches(worker)]
+        marks = [
+            _Mark(start, end, level or UNKNOWN) for start, end, part, level in theirs if level or part == "unknown"
+        ]
+        opened = min((start for start, _, part, _ in theirs if part in ("busy", "idle")), default=math.inf)
+        return _painted(hold, marks, opened, "starting")
 
     def _gaps_on(self, device: DeviceId | None) -> list[Gap]:
         """The gaps of one card, with those of all."""
@@ -270,7 +280,7 @@ class Activity:
         ]
         occupants += (_Occupant(gap.start, gap.end) for gap in self._gaps_on(device) if gap.kind == "shared_row")
         if not self._sees_all:  # nothing tells whose a nameless row is, if several have reserved the card
-            on_card = (hold for hold in self._holds if hold.device == device)
+            on_card = (hold for hold in self._holds if hold.work and hold.device == device)
             occupants += (_Occupant(hold.start, hold.end, hold.holder, hold=hold) for hold in on_card)
         return self._occupants.setdefault(device, Timeline(occupants))
 

@@ -1,7 +1,7 @@
 """Works out who had reserved which card and when, as `Hold`s. It is the first step of the account.
 
 A worker holds its cards from its start until Ray counts them as free. A placement group holds its GPUs for longer than
-its workers do, and whatever they leave of it is an empty hold. So each reserved moment is in just one hold.
+its workers do, and whatever they leave of it is a hold of its own. So each reserved moment is in just one hold.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,13 @@ from itertools import pairwise
 from placement_checks.accounting.model import Hold
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import WHOLE, Work
-from placement_checks.evidence.model import Assignment, Holder
+from placement_checks.attribution.spans import edges
+from placement_checks.evidence.model import Assignment, DeviceId, Holder
 from placement_checks.evidence.usage import PlacedGroup
 
 
 def holds_of(attribution: Attribution) -> list[Hold]:
-    """Returns the holds of all workers, and then the empty ones."""
+    """Returns the holds of all workers, and then those for what they leave of their groups."""
     groups = {group.id: group for group in attribution.evidence.placed_groups}
     holds: list[Hold] = []
     in_group: dict[str | None, list[Hold]] = {}
@@ -31,7 +32,10 @@ def holds_of(attribution: Attribution) -> list[Hold]:
     users_own = {group.id for group in attribution.evidence.groups}
     for group in groups.values():
         trial = None if group.id in users_own else trial_in.get(group.id)
-        holds += _empty(group, in_group.get(group.id, ()), trial)
+        workers = in_group.get(group.id, [])
+        rests = list(_rests_of_bundles(group, workers, trial))
+        holds += rests
+        holds += _empty(group, workers + rests if rests else workers, trial)
     return holds
 
 
@@ -55,6 +59,33 @@ def _of_worker(
                 holds.append(Hold(start, end, unnamed, None, work.holder, work, group))
             start = end
     return holds
+
+
+def _rests_of_bundles(group: PlacedGroup, workers: Sequence[Hold], trial: Holder | None) -> Iterator[Hold]:
+    """The holds for what workers with small shares leave of the bundles that they are in.
+
+    RL stacks put a worker with a third of a GPU into each whole bundle, and it then uses all of the card. Such a
+    bundle is not empty. Ray seldom says which bundle a worker has, but a card with a worker has at least the smallest.
+    """
+    room = min(group.smallest, 1)
+    by_card: dict[DeviceId, list[Hold]] = {}
+    for hold in workers if any(hold.share < room for hold in workers) else ():
+        if hold.device:
+            by_card.setdefault(hold.device, []).append(hold)
+    for card, there in by_card.items():
+        present: dict[int, Hold] = {}
+        since = group.start
+        for begins, position in edges(there):
+            at = there[position].start if begins else there[position].end
+            start, end, beside = max(since, group.start), min(at, group.end), list(present.values())
+            left = round(room - sum(hold.share for hold in beside), 4)
+            if beside and start < end and left > len(beside) / WHOLE:  # Ray rounds each share down to its unit
+                yield Hold(start, end, left, card, trial and (beside[-1].holder or trial), None, group, beside)
+            if begins:
+                present[position] = there[position]
+            else:
+                del present[position]
+            since = at
 
 
 def _empty(group: PlacedGroup, workers: Sequence[Hold], trial: Holder | None) -> Iterator[Hold]:

@@ -1,6 +1,6 @@
 """The records of the account of GPU time: a `Hold` on a card, its `Stretch`es, and the `Times` that they add up to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -28,7 +28,7 @@ It is a plain tuple, since a large sweep has millions.
 
 @dataclass(slots=True, eq=False)
 class Hold:
-    """A span in which one owner had a fixed share of one card or, without `work`, a group's GPUs had no worker."""
+    """A span in which one owner had a fixed share of one card or, without `work`, a group had more than its workers."""
 
     start: float
     end: float
@@ -40,6 +40,8 @@ class Hold:
     work: Work | None = None
     group: PlacedGroup | None = None
     """The placement group that it is in. The time is the group's own if there is neither a holder nor work."""
+    beside: Sequence["Hold"] = ()
+    """If it is what some workers leave of their bundle: their holds. Its time is then of the same part as theirs."""
 
 
 class Times(NamedTuple):

@@ -14,6 +14,8 @@ from placement_checks.checks.result import Account, Subtotal
 
 _MOST_SUBTOTALS = 10
 """How many kinds, configs and jobs the summary lists. They are those with the most waste."""
+_ONE_LOOK = 1.0
+"""Looks from outside that span fewer seconds are taken for one."""
 _WASTED = attrgetter("wasted")
 
 
@@ -39,16 +41,19 @@ def gpu_time(attribution: Attribution) -> tuple[GpuTime, ...]:
 
 
 def summary(attribution: Attribution) -> Account | None:
-    """The account of the whole run, or None if it reserved no GPU time."""
+    """The account of the whole run, or None if it reserved no GPU time, or was only one look from outside."""
     entries = gpu_time(attribution)
     if not entries:
         return None
     accounts = accounts_of(attribution)
+    seconds = accounts.crowding.whole.end - accounts.crowding.whole.start
+    if seconds < _ONE_LOOK and not attribution.shows("whole_run"):
+        return None
     by_kind = _subtotals(entries, lambda entry: entry.alike)
     slack = slack_of(accounts)
     return Account(
         times=total(subtotal.times for subtotal in by_kind),
-        seconds=accounts.crowding.whole.end - accounts.crowding.whole.start,
+        seconds=seconds,
         by_kind=by_kind[:_MOST_SUBTOTALS],
         by_config=_by_config(entries),
         by_job=_subtotals(entries, lambda entry: entry.job or "")[:_MOST_SUBTOTALS],

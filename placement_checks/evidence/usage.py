@@ -76,6 +76,8 @@ class PlacedGroup:
     """Ray's id for it, which ends in that of its job."""
     gpus: float
     """In all its bundles."""
+    smallest: float = 0
+    """The GPUs of the smallest bundle that has any."""
     start: float
     end: float
     name: str = ""

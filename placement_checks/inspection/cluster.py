@@ -82,6 +82,8 @@ class Look:
     """Whether those books are worth keeping once there are later ones."""
     placed: dict[str, float] = field(default_factory=dict)
     """The GPUs of each placed group, by its id."""
+    smallest_bundles: dict[str, float] = field(default_factory=dict)
+    """The same for its smallest bundle that has any."""
     short_of: tuple[str, ...] | None = None
     """As in the evidence's `Queued`; None if no request for GPUs waits."""
 
@@ -144,7 +146,13 @@ class InspectedCluster:
             if row.state != row.ALIVE
         }
         queued = queues.lines_of(usage)
-        look = dataclasses.replace(look, placed=queues.placed_gpus(usage), short_of=queues.shortage(usage, queued))
+        bundles = queues.placed_gpus(usage)
+        look = dataclasses.replace(
+            look,
+            placed={group: round(sum(sizes), 4) for group, sizes in bundles.items()},
+            smallest_bundles={group: min(sizes) for group, sizes in bundles.items()},
+            short_of=queues.shortage(usage, queued),
+        )
         lines = with_actors(queued, unready)
         is_due = self._bookkeeper.follow(lines, look.ended)
         state = lines, {node.node_id: queues.gpu_figures(node) for node in usage.batch}

@@ -93,7 +93,10 @@ class UsageRecorder:
             if self._job is None or group.endswith(self._job):
                 known = self._placed.get(group) or PlacedGroup(id=group, gpus=gpus, start=halfway, end=halfway)
                 self._placed[group] = dataclasses.replace(
-                    known, gpus=max(known.gpus, gpus), name=names.get(group, known.name)
+                    known,
+                    gpus=max(known.gpus, gpus),
+                    smallest=look.smallest_bundles.get(group, 0),
+                    name=names.get(group, known.name),
                 )
 
     def _add_queue(self, short_of: tuple[str, ...] | None, halfway: float) -> None:

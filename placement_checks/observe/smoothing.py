@@ -25,6 +25,8 @@ _SHORTEST_MEAN = 5.0
 """The level of busy work is its mean over this many seconds."""
 _LEAST_CHANGE = 15
 """By how many points that mean must move to be a change."""
+_LEAST_DRIFT = 3.5
+"""A level is corrected if the mean since it began is this far from it. That is more than rounding gives."""
 
 
 class Change(NamedTuple):
@@ -53,6 +55,8 @@ class Smoother:
         self._read_until = self._busy_until = 0.0
         self._mean_since = self._work = 0.0
         """Since when the present mean is taken, and the percent times seconds since then."""
+        self._level_since = self._level_work = 0.0
+        """The same for the present level, without the present mean."""
         self._is_first_mean = False
         self._recent: deque[int] = deque(maxlen=_RECENT_READINGS)
         """The last readings while it worked, with the misses in between."""
@@ -133,7 +137,13 @@ class Smoother:
         mean = _rounded(self._work / (at - self._mean_since))
         is_telling = at - self._mean_since >= _SHORTEST_MEAN / 2 and abs(mean - (self.level or 0)) >= _LEAST_CHANGE
         if is_telling or self._is_first_mean:
+            self._level_since, self._level_work = self._mean_since, self._work
             self._change(self._mean_since, mean)
+        else:  # a small but lasting difference must not add up
+            self._level_work += self._work
+            since_change = self._level_work / (at - self._level_since)
+            if abs(since_change - (self.level or 0)) > _LEAST_DRIFT:
+                self._change(self._level_since, _rounded(since_change))
         self._mean_since, self._work, self._is_first_mean = at, 0, False
 
     def _change(self, at: float, level: int) -> None:

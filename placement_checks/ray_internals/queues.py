@@ -156,14 +156,14 @@ def _lacking(usage: Any, demand: QueuedDemand) -> tuple[str, ...]:
     return tuple(sorted(lacking))
 
 
-def placed_gpus(usage: Any) -> dict[str, float]:
-    """How many GPUs each placed group has, by its id."""
-    gpus: dict[str, float] = {}
+def placed_gpus(usage: Any) -> dict[str, list[float]]:
+    """For each placed group, by its id, the GPUs of each bundle that has any."""
+    gpus: dict[str, list[float]] = {}
     for node in usage.batch:
         for key, total in node.resources_total.items():
             name, group, index = split_name(key) if key.startswith("GPU_") else (key, None, None)
             if name == "GPU" and group and index is not None:
-                gpus[group] = round(gpus.get(group, 0) + total, 4)
+                gpus.setdefault(group, []).append(round(total, 4))
     return gpus
 
 

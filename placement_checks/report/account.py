@@ -7,7 +7,7 @@ from placement_checks.checks.result import Account, Subtotal
 from placement_checks.units import format_duration
 
 _SHORTEST = 1.0
-"""An account of fewer seconds, as that of a single look, is not told. Nor is any lesser figure in it."""
+"""A waste, a wait or an unreserved time of fewer seconds is not told."""
 _TELLING_SHARE = 0.1
 """The least share of the time for which unreserved cards, or waits beside idle ones, are worth a word."""
 _STANDS_OUT = 1.25
@@ -18,7 +18,7 @@ _STEPS = 1024
 
 def sentences(account: Account | None) -> list[str]:
     """The parts of the reserved time, and then what was wasted most and what was left over. It may be empty."""
-    if account is None or account.seconds < _SHORTEST or not account.times.reserved:
+    if account is None or not account.times.reserved:
         return []
     label = " (simulated)" if account.simulated else ""
     said = [f"{format_duration(account.times.reserved)} reserved{label}: {shares(account.times)}."]
@@ -49,10 +49,10 @@ def _largest_waste(account: Account) -> str:
     text = f"Most wasted: {format_duration(kind.times.wasted)} by {kind.name}"
     config = _outstanding_config(account)
     if config:
-        text += f", {format_duration(config.times.wasted)} with {config.name}"
+        text += f"; {format_duration(config.times.wasted)} by trials with {config.name}"
     if len(account.by_job) > 1:
         job = account.by_job[0]
-        text += f", {format_duration(job.times.wasted)} in job {job.name}"
+        text += f"; {format_duration(job.times.wasted)} in job {job.name}"
     return f"{text}."
 
 

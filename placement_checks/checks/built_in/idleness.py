@@ -65,6 +65,13 @@ _SEEN_IN_PART = define(
     "Only a part of its time was observed.",
     "Look for longer, or run the job under `placement-checks watch`.",
 )
+_TOO_SHORT = define(
+    "too_short_to_measure",
+    "Utilisation is read twice a second, which cannot tell work this short from that before and after it.",
+    "Give each task or trial more to do, or use max_idle, which follows a placement group's card through all its work.",
+)
+_SHORTEST_WORK = 1.0
+"""`min_busy` cannot judge work that had a context, and held its GPU for fewer seconds than this."""
 _LEAST_SEEN, _ENOUGH_SEEN = 0.1, 0.5
 """For work that the looks saw only in part: the share of their time below which `min_busy` leaves it out, and the share
 from which it can fail."""
@@ -142,6 +149,11 @@ class _Owner(NamedTuple):
     holds: list[Hold]
     times: Times
 
+    @property
+    def is_too_short(self) -> bool:
+        held_for = sum(map(_length, merged(self.holds)))
+        return held_for < _SHORTEST_WORK and self.times.busy + self.times.idle > 0
+
 
 @declare(
     argument=Argument.SHARE,
@@ -153,7 +165,8 @@ class _Owner(NamedTuple):
     fails="a holder is busy for less than `SHARE` of its reserved GPU time",
     detail="That time has all [five parts](gpu-time.md#the-parts), over all the holder's cards and attempts. A"
     " placement group of your own is judged in the same way, together with the work in it. The check is inconclusive"
-    " if the answer depends on unknown time. While a job runs, a holder is judged once it has ended. `inspect` judges"
+    f" if the answer depends on unknown time, or on work of less than {_SHORTEST_WORK:g} s."
+    " While a job runs, a holder is judged once it has ended. `inspect` judges"
     " the time that it saw: work that began before the looks or outlasted them can fail only if they saw it for"
     f" {_ENOUGH_SEEN:.0%} of their time, and is left out if they saw it for less than {_LEAST_SEEN:.0%}.",
     no_subject=_NO_SUBJECT,
@@ -166,17 +179,20 @@ def min_busy(attribution: Attribution, least: float) -> Judgement:
     too_seldom, undecided, enough, left_out = [], [], [], 0
     for owner in _owners(accounts):
         times, seen = owner.times, _share_seen(attribution, owner.holds)
-        if times.busy >= least * times.reserved:
+        is_enough = times.busy >= least * times.reserved
+        if is_enough and not owner.is_too_short:
             enough.append(times.busy / times.reserved)
         elif seen < _LEAST_SEEN and not ongoing.may_go_on(attribution):
             left_out += 1
-        elif seen < _ENOUGH_SEEN or times.busy + times.unknown >= least * times.reserved:
+        elif owner.is_too_short or seen < _ENOUGH_SEEN or times.busy + times.unknown >= least * times.reserved:
             undecided.append(owner)
         else:
             too_seldom.append(owner)
     too_seldom.sort(key=lambda owner: -owner.times.wasted)
 
     def describe_doubt(owner: _Owner) -> Finding:
+        if owner.is_too_short:
+            return describe(owner, _TOO_SHORT, ", which is too short to be sure of")
         is_unknown = owner.times.busy + owner.times.unknown >= least * owner.times.reserved
         cause, ending = (_UNKNOWN, "") if is_unknown else (_SEEN_IN_PART, ", as far as it was seen")
         return _share_busy(attribution, owner, cause, ending)

@@ -84,7 +84,8 @@ def of_job(job: RayJob) -> str:
 
 
 def _with_trials(attribution: Attribution, books: Books) -> Iterator[Claim]:
-    """The claims, in which each pending group of Tune's is given to a trial that waits for such bundles.
+    """The claims, in which each pending group of Tune's is given to the trial that came to run in it, or else to one
+    that waits for such bundles.
 
     Only the probe sees who makes a group. Without it, a group is taken for Tune's if a trial has the same bundles.
     """
@@ -94,13 +95,17 @@ def _with_trials(attribution: Attribution, books: Books) -> Iterator[Claim]:
         yield from books.claims
         return
     running = {(claim.job, shape_of(claim.bundles)) for claim in books.claims if claim.kind == "trial"}
+    known = {group: trial for group in unnamed if (trial := _trial_in_group(attribution).get(group))}
+    named = {trial.id for trial in known.values()}
     to_come = {
-        shape: (trial for trial in trials if _is_to_come(trial, books.at))
+        shape: (trial for trial in trials if _is_to_come(trial, books.at) and trial.id not in named)
         for shape, trials in _trials_by_shape(attribution).items()
     }
     for claim in books.claims:
         shape = shape_of(claim.bundles) if claim.id in unnamed else None
-        trial = next(to_come[shape], None) if shape in to_come and books.job in (None, claim.job) else None
+        trial = known.get(claim.id)
+        if trial is None and shape in to_come and books.job in (None, claim.job):
+            trial = next(to_come[shape], None)
         if trial or (claim.job, shape) in running:
             yield replace(claim, kind="trial", role="trials", holder=trial.id if trial else None)
         else:
@@ -116,6 +121,16 @@ def _is_to_come(trial: Holder, at: float) -> bool:
     if any(attempt.start <= at <= attempt.end for attempt in trial.attempts):
         return False
     return not trial.attempts or trial.attempts[-1].start > at or trial.status == "pending"
+
+
+@once_per_run
+def _trial_in_group(attribution: Attribution) -> dict[str | None, Holder]:
+    """The first trial whose trainable ran in each placement group."""
+    attempts = sorted(
+        (each for each in attribution.attempts if each.holder.kind == "trial"), key=lambda each: -each.start
+    )
+    roots = ((attribution.assignments.get(attempt.attempt.root), attempt.holder) for attempt in attempts)
+    return {root.group: trial for root, trial in roots if root}
 
 
 @once_per_run

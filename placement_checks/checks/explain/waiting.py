@@ -25,6 +25,8 @@ def waiting(attribution: Attribution) -> tuple[Waiting, ...]:
             if claim.age + until - books.at >= LONG_WAIT or (books.is_last and claim.state == "queued"):
                 # Tasks that are alike are one claim, under the id of whichever is the oldest.
                 key = (claim.role, claim.job, claim.asked_by, repr(claim.bundles)) if claim.kind == "task" else claim.id
+                if claim.kind == "trial" and claim.holder:  # Tune may ask for several groups before one serves it
+                    key = claim.holder
                 if key not in latest or why.reason not in ("has_room", "worker_starting"):
                     latest[key] = words.of(claim, why, until)
     return tuple(sorted(latest.values(), key=lambda wait: -wait.waited))

@@ -50,12 +50,20 @@ def placed_groups_of(journal: JournalIndex, work: WorkIndex, endings: Endings) -
     given_back = {event.group for event in journal.of(GroupGivenBack)}
     placed = _times_of_placement(journal, work)
     for group, event in {event.group: event for event in requests if event.bundles}.items():
-        gpus = round(sum(bundle.get("GPU", 0) for bundle in event.bundles), 4)
+        sizes = [bundle["GPU"] for bundle in event.bundles if bundle.get("GPU")]
         start, end = placed.get(group, NEVER), min(endings.group_removals.get(group, NEVER), journal.end)
         if start < endings.of_script:  # a group goes with its job
             end = min(end, endings.of_script)
-        if gpus and start < end and group not in given_back:
-            yield PlacedGroup(id=group, gpus=gpus, start=start, end=end, name=event.name, is_tunes=group in tunes)
+        if sizes and start < end and group not in given_back:
+            yield PlacedGroup(
+                id=group,
+                gpus=round(sum(sizes), 4),
+                smallest=min(sizes),
+                start=start,
+                end=end,
+                name=event.name,
+                is_tunes=group in tunes,
+            )
 
 
 def _times_of_placement(journal: JournalIndex, work: WorkIndex) -> dict[str | None, float]:

@@ -30,6 +30,15 @@ def on_gpu(*calls, group=""):
     return f"model = Model{options}.remote(); {steps}; ray.kill(model)"
 
 
+QUICK_TASK = f"""
+    {KERNELS}
+    @ray.remote(num_gpus=1, max_calls=2)
+    def step(seconds):
+        kernels.run(seconds)
+    ray.init()
+    ray.get(step.remote(3))
+    ray.get(step.remote(0.1))
+"""
 OFF_GPU = "ray.get(prepare.remote())"
 GROUP = (
     "from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as InGroup;"
@@ -46,6 +55,8 @@ PROOFS = [
     Proof("group_left_empty", "kept after its work", script() + LIMIT, "remove_placement_group",
           {f"{IN_GROUP}; {OFF_GPU}": f"{IN_GROUP}; ray.util.remove_placement_group(group); {OFF_GPU}"},
           job(f"{GROUP}; {IN_GROUP}; {OFF_GPU}")),
+    Proof("too_short_to_measure", "a quick task", script() + SHARE, "more to do",
+          {"step.remote(0.1)": "step.remote(2)"}, QUICK_TASK),
     Proof("utilisation_unknown", "two halves under MPS",
           actors(1, "num_gpus: 0.5, count: 2", "quirks: {mps: clients}", SHARE), "without MIG or MPS",
           {"quirks: {mps: clients}": ""}, work("kernels.run(4, 40)", before=KERNELS)),

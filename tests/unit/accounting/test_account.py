@@ -54,6 +54,24 @@ def test_a_users_group_has_only_what_its_workers_leave():
     assert parts(run) == {"pool": {"empty": 32}, "m-0": {"starting": 1, "busy": 6, "idle": 1}}
 
 
+def test_the_rest_of_a_bundle_with_a_worker_is_as_busy_as_that_worker():
+    run = Run(min_busy=0.15)
+    run.place("pool", 2, 1, 9, smallest=1)
+    run.trace(run.actor("m-0", [0], group="pool", reserved=0.25), 0, 2, "t6_6")
+    assert parts(run) == {
+        "pool": {"empty": 8, "starting": 0.75, "busy": 2.25, "idle": 3},
+        "m-0": {"starting": 0.25, "busy": 0.75, "idle": 1},
+    }
+    assert run.verdict("min_busy") == "pass"
+
+
+def test_a_second_small_bundle_on_the_workers_card_is_empty():
+    run = Run()
+    run.place("pool", 1, 1, 9, smallest=0.5)
+    run.trace(run.actor("m-0", [0], group="pool", reserved=0.5), 0, 2, "t12")
+    assert parts(run)["pool"] == {"empty": 4}
+
+
 def test_a_trials_bundle_that_no_worker_takes_is_the_trials():
     run = Run()
     run.trial("a", [], group="g")
@@ -192,9 +210,9 @@ def test_the_summary_names_the_largest_waste_and_what_limited_the_sweep():
     run = sweep(1, 11, 2)
     run.queue(0, 16, "CPU")
     assert said(run) == (
-        "20 s reserved (simulated): 30% busy (at 50% utilisation), 70% idle. Most wasted: 14 s by trials of train,"
-        " 11 s with pause=11. Work waited for 16 s while a card was not busy. 20 s of GPU time went unreserved,"
-        " 16 s of it while work waited for CPUs."
+        "20 s reserved (simulated): 30% busy (at 50% utilisation), 70% idle. Most wasted: 14 s by trials of train;"
+        " 11 s by trials with pause=11. Work waited for 16 s while a card was not busy. 20 s of GPU time went"
+        " unreserved, 16 s of it while work waited for CPUs."
     )
 
 
@@ -220,7 +238,7 @@ def test_a_card_counts_as_unreserved_only_while_its_node_is_there():
 def test_waste_is_told_by_job_where_there_are_several():
     run = sweep(2, 2)
     run.trace(run.actor("Server-0", [1], start=0, end=24, job="02000000"), 1, 3, "_36")
-    assert "Most wasted: 24 s by actors Server, 24 s in job 02000000." in said(run)
+    assert "Most wasted: 24 s by actors Server; 24 s in job 02000000." in said(run)
 
 
 def test_real_figures_have_no_label_and_unknown_time_is_not_called_unbusy():

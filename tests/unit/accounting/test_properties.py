@@ -25,7 +25,8 @@ def random_evidence(seed, **expect):
     dice, run = random.Random(seed), Run(CARDS, **expect)
     for name in "gh"[: dice.randint(0, 2)]:
         start = dice.randint(0, 5)
-        run.place(name, dice.choice([0.5, 1, 2]), start, start + dice.randint(1, 12), is_tunes=dice.random() < 0.5)
+        gpus, end = dice.choice([0.5, 1, 2]), start + dice.randint(1, 12)
+        run.place(name, gpus, start, end, is_tunes=dice.random() < 0.5, smallest=dice.choice([0.5, min(gpus, 1)]))
     for number in range(dice.randint(1, 6)):
         start, cards = dice.randint(0, 12) / 2, dice.sample(range(CARDS), dice.choice([1, 1, 1, 2]))
         share = len(cards) if len(cards) > 1 else dice.choice([1, 1, 0.5, 0.6, 0.3333])
@@ -102,7 +103,7 @@ def test_a_group_and_its_workers_hold_what_the_group_has():
         for group in evidence.placed_groups:
             for at in (tick / 2 for tick in range(2 * group.start, 2 * group.end)):
                 present = [hold for hold in holds if hold.group == group and hold.start <= at < hold.end]
-                workers = sum(hold.share for hold in present if hold.work)
+                workers = sum(hold.share for hold in present if hold.work or hold.beside)
                 assert sum(hold.share for hold in present) == pytest.approx(max(group.gpus, workers)), seed
 
 

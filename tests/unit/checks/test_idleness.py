@@ -161,6 +161,13 @@ def test_min_busy_is_about_each_holder():
     )
 
 
+@pytest.mark.parametrize("levels", ["t4", "_4"])
+def test_min_busy_does_not_judge_work_that_is_shorter_than_two_readings(levels):
+    run = Run(min_busy=0.5)
+    add(run, levels, end=0.4, opened=0)
+    assert outcome(run) == ("inconclusive", "too_short_to_measure")
+
+
 def test_while_a_run_goes_on_a_holder_may_yet_catch_up():
     run = Run(min_busy=0.5)
     add(run, "_58", end=30, holder={"status": "running"})

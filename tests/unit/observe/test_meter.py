@@ -171,6 +171,11 @@ def test_jitter_is_no_change_and_a_new_level_is(card):
     assert [level for start, end, level in card.runs() if end - start > 100] == pytest.approx([90, 30], abs=10)
 
 
+def test_a_small_lasting_difference_corrects_the_level(card):
+    card.play(*[(40, {101: 40})] * 11, *[(50, {101: 50})] * 200)
+    assert card.levels() == "j211"
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_busy_time_and_its_level_are_right_over_many_short_spells(card, seed):
     dice, spells, at = random.Random(seed), [], 0.0

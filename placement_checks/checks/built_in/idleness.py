@@ -192,7 +192,7 @@ def min_busy(attribution: Attribution, least: float) -> Judgement:
 
     def describe_doubt(owner: _Owner) -> Finding:
         if owner.is_too_short:
-            return describe(owner, _TOO_SHORT, ", which is too short to be sure of")
+            return _share_busy(attribution, owner, _TOO_SHORT, ", which is too short to be sure of")
         is_unknown = owner.times.busy + owner.times.unknown >= least * owner.times.reserved
         cause, ending = (_UNKNOWN, "") if is_unknown else (_SEEN_IN_PART, ", as far as it was seen")
         return _share_busy(attribution, owner, cause, ending)

@@ -69,6 +69,8 @@ class Activity:
             self._gaps[gap.device].append(gap)
         self._read: dict[_Place, list[Run]] = {}
         """The traces that were lately read. A worker may have thousands of holds, each of which needs its trace."""
+        self._traced: dict[_Place, list[Span]] = {}
+        """Seen from outside, the spans in which each process's level is known."""
         self._occupants: dict[DeviceId, Timeline[_Occupant]] = {}
         self._strangers = self._strangers_by_card()
         self._is_plain = self._sees_all and not self._gaps and not self._strangers
@@ -212,6 +214,8 @@ class Activity:
         """All that works for the hold on its card. What had left before the hold began does not count."""
         assignment = work.assignment
         presences = [self._presence(context) for context in self._contexts.get((assignment.process, device), ())]
+        if not self._sees_all and len(presences) > 1:  # the parts of a long context all reach as far as its trace
+            presences = [_Presence(*span, assignment.process, is_listed=True) for span in merged(presences)]
         if self._helping:
             for owner in {assignment.id, hold.holder.id if hold.holder else ""}:
                 presences += (self._presence(piece.context, piece) for piece in self._helping.get((owner, device), ()))
@@ -223,7 +227,10 @@ class Activity:
         """The span of a context, or of a piece of it. Looks see only its middle, and its trace shows the rest."""
         start, end = (piece.start, piece.end) if piece else (context.start, context.end)
         if not self._sees_all:
-            for span in merged(Span(run[0], run[1]) for run in self._runs(context.process, context.device)):
+            where = context.process, context.device
+            if where not in self._traced:
+                self._traced[where] = merged(Span(run[0], run[1]) for run in self._runs(*where))
+            for span in self._traced[where]:
                 if start == context.start and span.start < start <= span.end:
                     start = min(start, span.start + TICK / 2)
                 if end == context.end and span.start <= end < span.end:

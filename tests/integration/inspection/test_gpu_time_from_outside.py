@@ -90,13 +90,16 @@ def test_a_sweep_from_inspect_and_from_the_callback(tmp_path):
         result, alarms, warnings = inspected(cluster, tmp_path, "sweep", expect=["max_idle=13s", "min_busy=40%"])
     checked = subprocess.run([*COMMAND, "check", tmp_path / "evidence", "--json"], capture_output=True, timeout=60)
     assert_near(result, truth_in(tmp_path))
-    assert_near(json.loads(checked.stdout)["results"][0], truth_in(tmp_path))
+    [of_callback] = json.loads(checked.stdout)["results"]
+    assert_near(of_callback, truth_in(tmp_path))
     warned = [line.partition("PlacementWarning: ")[2] for line in warnings.splitlines() if "PlacementWarning" in line]
-    for said in ([alarm.partition("FAIL ")[2] for alarm in alarms], warned):
-        assert [(line.split(":")[0], line.split()[1][-6:]) for line in said] == [
-            ("max_idle", "_00000"),
-            ("min_busy", "_00000"),
-        ]
+    for final, said in ((result, [alarm.partition("FAIL ")[2] for alarm in alarms]), (of_callback, warned)):
+        # On a loaded machine the trial that works may start so slowly that it fails too.
+        failed = [check for check in final["checks"] if check["verdict"] == "fail"]
+        failures = {(check["name"], it["holders"][0][-5:]) for check in failed for it in check["findings"]}
+        told = [(line.split(":")[0], line.split()[1][-5:]) for line in said]
+        assert len(told) == len(set(told))
+        assert {("max_idle", "00000"), ("min_busy", "00000")} <= set(told) <= failures
 
 
 @pytest.mark.slow

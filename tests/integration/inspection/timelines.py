@@ -12,8 +12,6 @@ from pathlib import Path
 
 import ray
 
-from placement_checks.simulator import kernels
-
 FOLDER = Path(sys.argv[2])
 
 
@@ -26,16 +24,22 @@ def live(owner, share=1, **seconds):
     """Goes through these parts, in their order, and says when it was done."""
     for part, planned in seconds.items():
         began = time.monotonic()
+        from placement_checks.simulator import kernels  # here, so that the time for it is in the first part
+
         kernels.run(planned, 40) if part == "busy" else time.sleep(planned)
         note(owner, part, share * (time.monotonic() - began))
     return time.monotonic()
 
 
 def as_actor(name, share=1, **seconds):
+    def arrive(self):
+        self.arrived = time.monotonic()
+
     def work(self):
+        note(name, "starting", share * (time.monotonic() - self.arrived))
         return live(name, share, **seconds)
 
-    actor = ray.remote(num_cpus=0, num_gpus=share)(type(name, (), {"work": work})).remote()
+    actor = ray.remote(num_cpus=0, num_gpus=share)(type(name, (), {"__init__": arrive, "work": work})).remote()
     done = ray.get(actor.work.remote())
     ray.kill(actor)
     note(name, "idle", share * (time.monotonic() - done))

@@ -120,6 +120,6 @@ def _trial(number, devices, is_misplaced):
     # Two spells of work, of lengths that differ from trial to trial.
     first, pause = 30 + number % 31, 4 + number % 17
     trace = Trace(device=used, process=process, start=start + 2.7, levels=f"_3r{first}_{pause}q{100 - first - pause}_3")
-    group = PlacedGroup(id=work.group, gpus=1.0, start=start - 1.5, end=end + 0.2, is_tunes=True)
+    group = PlacedGroup(id=work.group, gpus=1.0, smallest=1.0, start=start - 1.5, end=end + 0.2, is_tunes=True)
     running = Process(id=process, host=given.host, pid=pid, name="python", readings=readings)
     return holder, running, work, context, trace, group

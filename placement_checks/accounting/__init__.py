@@ -25,7 +25,7 @@ from placement_checks.attribution.model import Piece, Work
 from placement_checks.evidence.model import DeviceId
 
 _POSITION = {part: position for position, part in enumerate(PARTS)}
-_LOAD = len(PARTS)
+_EMPTY, _LOAD = _POSITION["empty"], len(PARTS)
 _JOB_ID_LENGTH = 8
 
 
@@ -76,8 +76,12 @@ class Accounts:
 
     def _add(self, hold: Hold, sums: list[float], since: float, until: float) -> None:
         cuts, share = self.crowding.cuts.get(hold.device), hold.share
+        is_whole = since <= hold.start and hold.end <= until
+        if is_whole and not cuts and self.activity.is_all_empty(hold):  # two of each trial's three holds
+            sums[_EMPTY] += (hold.end - hold.start) * share
+            return
         stretches = self.activity.stretches(hold)
-        if hold.start < since or until < hold.end:
+        if not is_whole:
             clipped = ((max(start, since), min(end, until), part, level) for start, end, part, level in stretches)
             stretches = [stretch for stretch in clipped if stretch[0] < stretch[1]]
         for start, end, part, level in stretches:

@@ -80,8 +80,6 @@ class Activity:
         if hold.beside:
             return self._like_those_beside(hold)
         if hold.work is None:
-            if not self._gaps:  # the usual case, and most holds of a sweep
-                return [(hold.start, hold.end, "empty", 0)]
             hiding = (gap for gap in self._gaps_on(None) if gap.kind in ("unrecorded", "unobserved"))
             return _painted(hold, [_Mark(gap.start, gap.end, UNKNOWN) for gap in hiding], math.inf, "empty")
         if hold.device is None:
@@ -97,6 +95,10 @@ class Activity:
             opened = min(opened, presence.start)
             marks += self._marks(hold, hold.device, presence, presences)
         return _painted(hold, marks, opened, "starting")
+
+    def is_all_empty(self, hold: Hold) -> bool:
+        """Whether the hold is known to be one empty stretch, without working out its stretches."""
+        return hold.work is None and not hold.beside and not self._gaps
 
     def runs(self, process: ProcessId | None, device: DeviceId, start: float, end: float) -> list[Run]:
         """Returns the known levels of a process, or with None of the whole card, within a span and in order."""

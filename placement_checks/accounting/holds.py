@@ -33,9 +33,15 @@ def holds_of(attribution: Attribution) -> list[Hold]:
     for group in groups.values():
         trial = None if group.id in users_own else trial_in.get(group.id)
         workers = in_group.get(group.id, [])
-        rests = list(_rests_of_bundles(group, workers, trial))
-        holds += rests
-        holds += _empty(group, workers + rests if rests else workers, trial)
+        if len(workers) == 1 and workers[0].share == group.gpus:  # a short cut for nearly every trial of a large sweep
+            start, end = workers[0].start, workers[0].end
+            if group.start < start:
+                holds.append(Hold(group.start, min(start, group.end), group.gpus, None, trial, None, group))
+            if end < group.end:
+                holds.append(Hold(max(end, group.start), group.end, group.gpus, None, trial, None, group))
+        else:
+            rests = list(_rests_of_bundles(group, workers, trial))
+            holds += [*rests, *_empty(group, workers + rests, trial)]
     return holds
 
 
@@ -46,6 +52,8 @@ def _of_worker(
     before, after = assignment.margins
     start, last = assignment.start - before, attribution.held_until(assignment) + after
     cards, share = assignment.assigned, min(assignment.reserved, 1)
+    if len(parts) == len(cards) == 1 and share == assignment.reserved and start < last:  # the usual case, in short
+        return [Hold(start, last, share, cards[0], parts[0].holder, parts[0], group)]
     unnamed = round(assignment.reserved - share * len(cards), 4)
     holds = []
     for position, work in enumerate(parts, start=1):
@@ -90,12 +98,6 @@ def _rests_of_bundles(group: PlacedGroup, workers: Sequence[Hold], trial: Holder
 
 def _empty(group: PlacedGroup, workers: Sequence[Hold], trial: Holder | None) -> Iterator[Hold]:
     """The holds for what its workers leave of a group. A trial's group counts for the last trial to begin in it."""
-    if len(workers) == 1 and workers[0].share == group.gpus:  # a short cut for nearly every trial of a large sweep
-        if group.start < workers[0].start:
-            yield Hold(group.start, min(workers[0].start, group.end), group.gpus, None, trial, None, group)
-        if workers[0].end < group.end:
-            yield Hold(max(workers[0].end, group.start), group.end, group.gpus, None, trial, None, group)
-        return
     # Ray's units are whole numbers, so that nothing is left over by rounding.
     changes: list[tuple[float, int, Holder | None]] = [(group.start, 0, None), (group.end, 0, None)]
     for hold in workers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from placement_checks.attribution.model import Work
@@ -71,7 +72,8 @@ class Times(NamedTuple):
 
 
 def total(times: Iterable[Times]) -> Times:
-    return Times(*map(sum, zip(*times, strict=True)))
+    listed = list(times)
+    return Times(*(sum(map(itemgetter(position), listed)) for position in range(len(Times._fields))))
 
 
 class GpuTime(NamedTuple):

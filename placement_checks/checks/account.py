@@ -1,7 +1,7 @@
 """Draws up the account of a run's GPU time, and sums it up for the reports. No verdict rests on the summary."""
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from placement_checks.accounting import Accounts
@@ -49,14 +49,17 @@ def summary(attribution: Attribution) -> Account | None:
     seconds = accounts.crowding.whole.end - accounts.crowding.whole.start
     if seconds < _ONE_LOOK and not attribution.shows("whole_run"):
         return None
-    by_kind = _subtotals(entries, lambda entry: entry.alike)
+    # A large sweep has few kinds and jobs, so its entries are added up only once.
+    alike = collect(((entry.alike, entry.job or ""), entry.times) for entry in entries)
+    parts = {names: Subtotal("", len(times), total(times)) for names, times in alike.items()}
+    by_kind = _subtotals((kind, part) for (kind, _), part in parts.items())
     slack = slack_of(accounts)
     return Account(
         times=total(subtotal.times for subtotal in by_kind),
         seconds=seconds,
         by_kind=by_kind[:_MOST_SUBTOTALS],
         by_config=_by_config(entries),
-        by_job=_subtotals(entries, lambda entry: entry.job or "")[:_MOST_SUBTOTALS],
+        by_job=_subtotals((job, part) for (_, job), part in parts.items())[:_MOST_SUBTOTALS],
         unreserved=slack.unreserved,
         limited_by=slack.limit,
         limited=slack.limited,
@@ -67,9 +70,11 @@ def summary(attribution: Attribution) -> Account | None:
     )
 
 
-def _subtotals(entries: Iterable[GpuTime], name_of: Callable[[GpuTime], str]) -> tuple[Subtotal, ...]:
-    alike = collect((name_of(entry), entry.times) for entry in entries)
-    subtotals = (Subtotal(name, len(times), total(times)) for name, times in alike.items())
+def _subtotals(named_parts: Iterable[tuple[str, Subtotal]]) -> tuple[Subtotal, ...]:
+    subtotals = (
+        Subtotal(name, sum(part.owners for part in parts), total(part.times for part in parts))
+        for name, parts in collect(named_parts).items()
+    )
     return tuple(sorted(subtotals, key=lambda subtotal: -subtotal.times.wasted))
 
 

@@ -80,8 +80,10 @@ class _Crowd(NamedTuple):
 )
 def distinct_devices(attribution: Attribution) -> Judgement:
     reserving = [work for work in attribution.work if work.assignment.reserved > 0]
-    claims = (claim for work in reserving for claim in _claims(attribution, work))
-    collisions = _crowds((claim for claim in claims if not _is_borrowed(attribution, claim)), _EXCLUSIVE)
+    claims = [claim for work in reserving for claim in _claims(attribution, work)]
+    if lending.declared(attribution):
+        claims = [claim for claim in claims if not _is_borrowed(attribution, claim)]
+    collisions = _crowds(claims, _EXCLUSIVE)
     failures = findings(collisions, lambda crowd: _collision(attribution, crowd)) + _other_jobs(attribution)
     return Judgement(failures=failures) if failures else _proof_of_distinct_devices(attribution, reserving)
 

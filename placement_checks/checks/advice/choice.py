@@ -28,6 +28,8 @@ _MOST_ERROR = 0.2
 """A replay of the recorded requests must come this close to the recorded time, or something else has set the pace."""
 _MOST_KINDS, _MOST_TRIES = 24, 40
 """The most kinds of a job for which shares are tried, and the most sets of them."""
+_ANY_NUMBER = 100_000
+"""Stands for the number of holders that a job which goes on may yet ask for."""
 
 
 @dataclass(frozen=True)
@@ -92,20 +94,34 @@ class Chooser:
     def _what_is_due(self) -> tuple[Shares, list[Role]]:
         """The shares without regard to time. One is raised only if the job can then still be placed."""
         shares = {role: min(role.units, need.due) for role, need in self._needs.items()}
+        if shares != self._as_recorded and self._may_hang(shares):
+            shares = dict(self._as_recorded)
         unplaceable = []
-        for kind in self._kinds:
-            for role in kind.roles:
-                if self._needs[role].due > role.units:
-                    raised = shares | {role: self._needs[role].due}
-                    beside = (other for other in self._kinds if overlap(other, kind))
-                    if all(
-                        self._room.fits(raised, self._least_mix(other))
-                        for other in (kind, *islice(beside, _MOST_KINDS))
-                    ):
-                        shares = raised
-                    else:
-                        unplaceable.append(role)
+        outgrown = ((kind, role) for kind in self._kinds for role in kind.roles if self._needs[role].due > role.units)
+        for kind, role in islice(outgrown, _MOST_KINDS):
+            raised = shares | {role: self._needs[role].due}
+            meanwhile = islice((other for other in self._kinds if overlap(other, kind)), _MOST_KINDS)
+            if all(self._room.fits(raised, self._least_mix(other)) for other in (kind, *meanwhile)):
+                shares = raised
+            else:
+                unplaceable.append(role)
         return shares, unplaceable
+
+    def _may_hang(self, shares: Shares) -> bool:
+        """Whether Ray would admit more holders than before, and so many that their workers outside find no room."""
+        for kind in islice((kind for kind in self._kinds if kind.beside and kind.bundles), _MOST_KINDS):
+            mix = self._admitted(shares, kind)
+            if mix[kind] > self._admitted(self._as_recorded, kind)[kind] and not self._room.fits(shares, mix):
+                return True
+        return False
+
+    def _admitted(self, shares: Shares, kind: Kind) -> dict[Kind, int]:
+        """The mix with as many of the kind as Ray would start, which looks only at their requests."""
+        return _grown(
+            self._least_mix(kind),
+            {kind: _ANY_NUMBER if self._is_cut_short and kind.takes_turns else self._demand(kind)},
+            lambda mix: limits.allow(self._limits, mix) and self._room.fits(shares, mix, bare=True),
+        )
 
     def _least_mix(self, kind: Kind) -> dict[Kind, int]:
         """What has to fit for the kind to run at all: one of it, and the actors that stay meanwhile."""
@@ -157,7 +173,9 @@ class Chooser:
     def _cost(self, shares: Shares) -> float:
         key = tuple(shares[role] for role in self._needs)
         if key not in self._costs:
-            if self._is_cut_short or self._course is None:
+            if self._may_hang(shares):
+                self._costs[key] = math.inf
+            elif self._is_cut_short or self._course is None:
                 at_once, _ = self._at_once(shares)
                 self._costs[key] = sum(math.ceil(self._demand(kind) / at_once[kind]) for kind in self._backlogged)
             else:

@@ -5,6 +5,7 @@ or its env runners, is tied to the bundles of the request that a new share would
 """
 
 import math
+import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -139,8 +140,11 @@ def kinds_of(attribution: Attribution) -> list[Kind]:
 
 
 def sample(items: Sequence[_Item]) -> Sequence[_Item]:
-    """Returns some hundreds of the items, evenly spread, or all if there are no more."""
-    return items[:: math.ceil(len(items) / _MOST_SAMPLED) or 1]
+    """Returns some hundreds of the items in their order, or all if there are no more. They are the same each time."""
+    if len(items) <= _MOST_SAMPLED:
+        return items
+    # Every nth trial of a grid would miss some of its values altogether.
+    return [items[position] for position in sorted(random.Random(0).sample(range(len(items)), _MOST_SAMPLED))]
 
 
 def units_of(gpus: float) -> int:

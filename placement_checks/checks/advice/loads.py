@@ -16,6 +16,8 @@ Profile = Sequence[tuple[float, float]]
 
 _MOST_UNKNOWN = 0.25
 """A load is not known if more than this share of the time is. The first and last moment of a context often are."""
+_LONGEST_UNSEEN = 5.0
+"""Nor is it if one worker's time is mostly unknown, for so many seconds. That one may have been the busiest."""
 _SHORTEST = 1.0
 """Fewer seconds than this say too little of one worker, since NVML reports in steps."""
 _MOST_STEPS = 12
@@ -48,6 +50,8 @@ def _busiest(attribution: Attribution, holds: Iterable[Hold]) -> float | None:
     accounts, loads, every = accounts_of(attribution), [], []
     for hold in holds:
         every.append(times := accounts.times([hold]))
+        if times.unknown > max(times.busy + times.idle, _LONGEST_UNSEEN * hold.share):
+            return None
         if times.busy + times.idle >= _SHORTEST * hold.share:
             loads.append(times.load / (times.busy + times.idle))
     whole = total(every)

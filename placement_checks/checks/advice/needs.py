@@ -94,11 +94,12 @@ def needs_of(attribution: Attribution, kinds: Sequence[Kind], room: Room) -> dic
     for kind, role in open_to_change:
         need = needs[role]
         leftovers = [strangers[card.id] for card in need.cards if card.id in strangers]
-        leftovers += {
-            _left_by(needs[other], need)
+        neighbours = [
+            (needs[other], its_kind.at_once * other.together)
             for its_kind, other in uncovered
             if other is not role and overlap(its_kind, kind)
-        }
+        ]
+        leftovers += set(_left_by_neighbours(neighbours, need.cards[0].memory or 0))
         _find_smaller(need, leftovers)
     return needs
 
@@ -148,7 +149,7 @@ def _keeps_its_request(attribution: Attribution, kind: Kind, role: Role, setting
 
 def _cannot_share(kind: Kind, role: Role, need: Need) -> Obstacle | None:
     """Why the role's workers cannot be given less than they are due."""
-    if _may_be_ranks(kind, role):
+    if _may_be_ranks(kind, role, need.load):
         return "ranks"
     if not need.least or need.least >= need.due or need.least > WHOLE:
         return "memory"
@@ -159,7 +160,7 @@ def _cannot_share(kind: Kind, role: Role, need: Need) -> Obstacle | None:
     return "unknown_load" if need.load is None else None
 
 
-def _may_be_ranks(kind: Kind, role: Role) -> bool:
+def _may_be_ranks(kind: Kind, role: Role, load: float | None) -> bool:
     """Nothing shows who uses NCCL. Any workers of one name may that ran together, each on a card of its own."""
     if role.name in (TRAIN_WORKER, "env runner") or not role.fullest:
         return role.name == TRAIN_WORKER
@@ -167,7 +168,7 @@ def _may_be_ranks(kind: Kind, role: Role) -> bool:
         workers = [work for work in role.fullest.attempt.workers if work.assignment.role == role.name]
         return len({work.assignment.assigned for work in workers}) > 1
     # Ranks cannot work while one of them waits for its turn.
-    if kind.noun == "actor" and not kind.takes_turns and not kind.unstarted:
+    if kind.noun == "actor" and not kind.takes_turns and not (kind.unstarted and load):
         return len({measured.work.assignment.assigned for measured in role.measured}) == kind.at_once > 1
     return False
 
@@ -183,7 +184,12 @@ def _is_all_use_seen(attribution: Attribution, kind: Kind) -> bool:
     # It may hold the card for another process, declared or not.
     assigned = {device for attempt in kind.attempts for device in attempt.assigned}
     users = (piece for relation in _STRANGERS[1:] for piece in attribution.related[relation])
-    return not any(not assigned or piece.context.device in assigned for piece in users)
+    if any(not assigned or piece.context.device in assigned for piece in users):
+        return False
+    # That may be a server outside Ray.
+    tenants = attribution.related[Relation.TENANT]
+    there = [piece for piece in tenants if piece.context.device in assigned and overlap(piece, kind)]
+    return not any(percent for _, _, percent in _percents(attribution, there))
 
 
 @once_per_run
@@ -214,12 +220,24 @@ def _is_uncovered(need: Need) -> bool:
     return need.load * WHOLE > need.due * _ROUNDING or need.least > need.due
 
 
-def _left_by(other: Need, need: Need) -> _Leftover:
-    """What one worker of another role of the job would leave of a card."""
-    size = need.cards[0].memory or 0
-    if other.obstacle == "lends" or other.least is None or other.load is None:
-        return _Leftover(None, WHOLE - other.due, size - other.peak, -1)  # not even room for an idle one
-    return _Leftover(None, WHOLE - other.due, size - other.peak, 1 - other.load)
+def _left_by_neighbours(neighbours: Sequence[tuple[Need, int]], size: int) -> Iterator[_Leftover]:
+    """Yields what workers of other roles would leave of a card. Each role is given with its number of workers.
+
+    Several may meet on one card. So each role's are tried, and then those that most exceed their shares together.
+    """
+    by_time = sorted(neighbours, key=lambda pair: -_time_of(pair[0]) / pair[0].due)
+    by_memory = sorted(neighbours, key=lambda pair: -pair[0].peak / pair[0].due)
+    for together in (*([pair] for pair in neighbours), by_time, by_memory):
+        left = _Leftover(None, WHOLE, size, 1)
+        for other, count in together:
+            for _ in range(min(count, left.units // other.due)):
+                left = _Leftover(None, left.units - other.due, left.memory - other.peak, left.time - _time_of(other))
+                yield left
+
+
+def _time_of(need: Need) -> float:
+    """The part of a card's time that a worker takes. If that is not known, it leaves no room even for an idle one."""
+    return math.inf if need.obstacle == "lends" or need.least is None or need.load is None else need.load
 
 
 def _left_by_strangers(attribution: Attribution, kinds: Sequence[Kind], room: Room) -> Mapping[DeviceId, _Leftover]:

@@ -45,8 +45,11 @@ class Room:
         self._rooms: dict[tuple[str, ...], Counter[FreeRoom]] = {}
         self._taken: dict[tuple[str, ...], Counter[BundleUnits]] = {}
 
-    def fits(self, shares: Shares, mix: Mix, resources: tuple[str, ...] | None = None) -> bool:
-        """Whether these holders fit together with these shares, as far as the GPUs and `resources` go."""
+    def fits(self, shares: Shares, mix: Mix, resources: tuple[str, ...] | None = None, *, bare: bool = False) -> bool:
+        """Whether these holders fit together with these shares, as far as the GPUs and `resources` go.
+
+        With `bare`, what their workers take outside their requests is left out, as it is when Ray admits them.
+        """
         resources = self.resources if resources is None else resources
         if resources not in self._rooms:
             self._rooms[resources] = Counter(
@@ -56,7 +59,8 @@ class Room:
         rooms, bundles = self._rooms[resources], self._taken[resources].copy()
         in_order = [(bundle.gpu, count) for bundle, count in bundles.items()]
         for kind, count in sorted(mix.items(), key=lambda counted: counted[0].takes_turns):
-            request = [_in_units(bundle, resources) for bundle in (*kind.request(shares), *kind.beside)]
+            beside = () if bare else kind.beside
+            request = [_in_units(bundle, resources) for bundle in (*kind.request(shares), *beside)]
             for bundle in request:
                 bundles[bundle] += count
             in_order += [(bundle.gpu, 1) for bundle in request] * min(count, _MOST_ORDERED + 1)

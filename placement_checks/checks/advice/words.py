@@ -57,6 +57,9 @@ def setting(kind: Kind, role: Role, units: int) -> str:
     share = amount(units)
     if kind.noun != "trial":
         return f"num_gpus={share}"
+    # RLlib's keys are for the workers that did run, and nothing tells whose an empty bundle was meant to be.
+    if role.name == EMPTY_BUNDLE and len(kind.roles) > 1:
+        return _in_bundles(kind, role, units)
     asked = [ask.key for ask in kind.holder.asks or () if ask.gpus and ask.fate == "read"]
     keys = [
         key for key in asked if key.startswith("num_gpus") and ("runner" in key or "worker" in key) == _samples(role)
@@ -66,16 +69,21 @@ def setting(kind: Kind, role: Role, units: int) -> str:
     if role.name == TRAIN_WORKER:
         return f'resources_per_worker={{"GPU": {share}}}'
     if len(kind.bundles) > 1:
-        bundles = f"bundle{'s' if role.bundles[1:] else ''} {wording.some(map(str, role.bundles))}"
-        is_own = role.name in ("trainable", EMPTY_BUNDLE)
-        is_left_empty = not units and all(position and len(kind.bundles[position]) == 1 for position in role.bundles)
-        edit = f"the request without {bundles}" if is_left_empty else f'"GPU": {share} in {bundles}'
-        return edit + ("" if is_own else f" and num_gpus={share}")
+        return _in_bundles(kind, role, units)
     if "resources_per_trial" in asked:
         return f"gpu: {share} under resources_per_trial"
     if kind.name in _RLLIB_ALGORITHMS:
         return f"num_gpus_per_learner={share}"
     return f'"gpu": {share} in tune.with_resources'
+
+
+def _in_bundles(kind: Kind, role: Role, units: int) -> str:
+    """What to write in a request of several bundles, and in the options of the workers that go into them."""
+    bundles = f"bundle{'s' if role.bundles[1:] else ''} {wording.some(map(str, role.bundles))}"
+    is_own = role.name in ("trainable", EMPTY_BUNDLE)
+    is_left_empty = not units and all(position and len(kind.bundles[position]) == 1 for position in role.bundles)
+    edit = f"the request without {bundles}" if is_left_empty else f'"GPU": {amount(units)} in {bundles}'
+    return edit + ("" if is_own else f" and num_gpus={amount(units)}")
 
 
 def _samples(role: Role) -> bool:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from placement_checks.evidence.model import Ask
 from placement_checks.evidence.usage import Queued
 from placement_checks.fitting.model import Demand, PlannedNode
 from placement_checks.fitting.planner import plan
@@ -51,6 +52,21 @@ def test_the_busiest_config_decides():
     sweep.turns(8, [(20, 10)], on=[0])
     sweep.turns(8, [(20, 45)], on=[1])
     assert outcome(sweep)[0] == [0.5]
+
+
+def test_so_it_does_in_a_large_grid():
+    sweep = Sweep(1)
+    for number in range(1000):
+        sweep.turns(1, [(20, 100 if number % 2 else 5)], start=1 + 20 * number)
+    sweep.queued.append(Queued(start=1, end=19_981, short_of=("GPU",)))
+    assert "too busy" in why_not(sweep)
+
+
+def test_a_few_trials_of_unknown_utilisation_may_be_the_busiest():
+    sweep = Sweep()
+    sweep.turns(14, [(20, 10)])
+    sweep.turns(2, [(20, None)], start=141)
+    assert "is not known" in why_not(sweep)
 
 
 def test_a_slow_start_does_not_make_a_busy_card_look_free():
@@ -104,6 +120,16 @@ def test_room_is_left_for_the_tasks_that_trials_run_outside_their_bundles():
     for work in sweep.turns(16):
         sweep.child(work, kind="task", role="read", start=work.start, end=work.end)
     assert outcome(sweep) == ([0.5], 4, 80)
+
+
+@pytest.mark.parametrize("uses_gpu", [True, False])
+def test_nothing_is_advised_under_which_ray_would_fill_that_room_with_trials(uses_gpu):
+    sweep = Sweep(cpus=12)  # at half a GPU or less, four trials would take every CPU, and wait for their tasks
+    for work in sweep.turns(16, holder={"bundles": ({"CPU": 3, "GPU": 1},)}):
+        sweep.child(work, kind="task", role="read", start=work.start, end=work.end)
+    if not uses_gpu:
+        sweep.contexts, sweep.traces = [], []
+    why_not(sweep)
 
 
 def test_nothing_is_gained_where_cpus_are_the_limit():
@@ -204,6 +230,15 @@ def test_nothing_is_put_beside_an_actor_that_is_busier_than_its_share(percent):
     assert "beside work" in why_not(sweep)
 
 
+@pytest.mark.parametrize("names", [("Scorer-0", "Scorer-1"), ("Scorer", "Ranker")])
+def test_nor_beside_two_that_keep_a_card_busy_together(names):
+    sweep = Sweep()
+    for name in names:
+        sweep.stays(name, 0, 45, reserved=0.25)
+    sweep.turns(16, [(20, 15)], on=[1])
+    assert "beside work" in why_not(sweep)
+
+
 def test_another_jobs_card_is_not_counted_on():
     sweep = Sweep()
     other = sweep.process("other", origin="other_job")
@@ -246,6 +281,16 @@ def test_workers_that_may_be_ranks_keep_a_card_each(role):
     sweep.holders = [replace(holder, bundles=({"CPU": 1}, {"GPU": 1}, {"GPU": 1})) for holder in sweep.holders]
     sweep.queued.append(Queued(start=1, end=61, short_of=("GPU",)))
     assert "NCCL" in why_not(sweep)
+
+
+@pytest.mark.parametrize(("percent", "share"), [(0, 1), (20, 0.5)])
+def test_actors_that_idle_until_their_like_are_up_may_be_ranks(percent, share):
+    sweep = Sweep()
+    for index in (0, 1):
+        rank = sweep.actor(f"Rank-{index}", [index], uses=[], end=60, holder={"status": "running"})
+        sweep.busy(rank, index, 1, [(59, percent)])
+        sweep.claim({"CPU": 1, "GPU": 1}, role="Rank", state="queued", age=50)
+    assert outcome(sweep, outcome="ongoing")[0] == [share]
 
 
 def test_a_card_in_exclusive_process_mode_is_not_divided():
@@ -322,6 +367,14 @@ def test_nor_is_it_if_another_process_used_the_card():
     why_not(sweep)
 
 
+@pytest.mark.parametrize(("percent", "share"), [(90, 1), (None, 1), (0, 0)])
+def test_nor_if_a_server_outside_ray_worked_on_it_meanwhile(percent, share):
+    sweep = Sweep(1)
+    sweep.trial("client", [0], uses=[])
+    sweep.busy(sweep.process("server", origin="before"), 0, 0, [(10, percent)])
+    assert outcome(sweep)[0] == [share]
+
+
 @pytest.mark.parametrize(("used", "share"), [([0], 1), ([0, 1], 2), ([2], 3), ([0, 3], 4)])
 def test_a_trial_keeps_the_cards_up_to_the_last_that_it_uses(used, share):
     sweep = Sweep(4)
@@ -345,6 +398,13 @@ def test_such_a_bundle_is_left_out_if_it_has_nothing_else():
     assert advice.message == "Write the request without bundle 1 for each trial (now 1, never used)."
 
 
+def test_an_empty_bundle_does_not_cost_the_learner_its_gpu():
+    sweep = Sweep()
+    asks = (Ask(key="num_gpus_per_learner", gpus=1),)
+    sweep.trial("PPO_abcde_00000", [0], holder={"bundles": ({"CPU": 1, "GPU": 1},) * 2, "asks": asks})
+    assert [role.setting for role in sweep.advised().advice] == [None, '"GPU": 0 in bundle 1']
+
+
 def test_a_share_that_is_too_small_for_its_memory_is_raised_although_time_is_lost():
     sweep = Sweep(1)
     sweep.turns(4, on=[0] * 4, reserved=0.25, mib=5000)
@@ -358,6 +418,15 @@ def test_it_is_not_raised_if_the_job_would_then_hang():
         sweep.actor(f"model-{number}", [0], reserved=0.25, mib=5000)
     why_not(sweep)
     assert "would not fit" in sweep.advised().advice[0].caveats[0]
+
+
+def test_of_very_many_kinds_only_some_are_raised_and_the_rest_are_warned():
+    sweep = Sweep(8)
+    for number in range(40):
+        sweep.actor(f"model{number}", [number % 8], reserved=0.01)
+    roles = sweep.advised().advice
+    assert sum(role.share > role.reserved for role in roles) == 24
+    assert roles[-1].caveats == ("It takes more memory than its share.",)
 
 
 @pytest.mark.parametrize(("cards", "trials"), [(2, 3000), (128, 6000)])

@@ -68,8 +68,15 @@ def _of_group(accounts: Accounts, group: PlacedGroup, holds: list[Hold]) -> Iter
             by_card[hold.device].append(hold)
     for device, there in by_card.items():
         yield _seat(accounts, device, there + without_card, group, merged([*whole, *there]))
-    if len(by_card) < math.ceil(group.gpus):
+    if len(by_card) < _fewest_cards(group):
         yield _seat(accounts, None, without_card, group, whole)
+
+
+def _fewest_cards(group: PlacedGroup) -> int:
+    """A lower bound on a group's cards. If even its smallest bundle is over a half, that shares its card with none."""
+    if 0.5 < group.smallest < 1:
+        return 1 + math.ceil(round(group.gpus - group.smallest, 4))
+    return math.ceil(group.gpus)
 
 
 def _seat(

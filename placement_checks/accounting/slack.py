@@ -28,7 +28,7 @@ class Slack(NamedTuple):
     limit: str | None
     """The resource that waiting work lacked for most of those. It is `GPU` if what was left was too little."""
     limited: float
-    """How many of them that was."""
+    """How many of them that was. Without a limit, it is all those in which work waited, whatever for."""
     waited: float
     """For how many seconds a request for GPUs waited while some card was known not to be busy."""
 
@@ -53,7 +53,7 @@ def slack_of(accounts: Accounts) -> Slack:
     waited = _beside_idle_card(accounts, merged(queued), there)
     if by_limit[limit] > max(_HAND_OVER, _TELLING_SHARE * unreserved(whole)):
         return Slack(unreserved(whole), limit, by_limit[limit], waited)
-    return Slack(unreserved(whole), None, 0, waited)
+    return Slack(unreserved(whole), None, sum(map(unreserved, queued)), waited)
 
 
 def _beside_idle_card(accounts: Accounts, waiting: list[Span], there: dict[DeviceId, Span]) -> float:

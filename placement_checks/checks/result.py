@@ -297,9 +297,9 @@ class Account:
     unreserved: float
     """The GPU-seconds that were not reserved."""
     limited_by: str | None
-    """The resource that waiting work lacked for most of those; None if mostly no work waited."""
+    """The resource that waiting work lacked for most of those; None if there is no telling one."""
     limited: float
-    """How many of them that was."""
+    """How many of them that was. Without such a resource, it is all those in which work waited."""
     waited_beside_idle: float
     """For how many seconds a request for GPUs waited while some card was known not to be busy."""
     knows_queue: bool

@@ -23,7 +23,7 @@ _ADDRESS = re.compile(
 )
 # These name nobody, and as words they are everywhere.
 _COMMON_NAMES = {"root", "user", "admin", "ubuntu", "runner", "ray", "python", "host", "localhost", "simulated"}
-_FREE_TEXT = FREE_TEXT | {"role", "bundles", "free", "total", "free_in_groups", "taken_from", "labels"}
+_FREE_TEXT = FREE_TEXT | {"role", "bundles", "free", "total", "free_in_groups", "taken_from", "labels", "short_of"}
 
 
 class Anonymiser:

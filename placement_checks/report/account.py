@@ -82,6 +82,8 @@ def _unreserved(account: Account) -> str:
     if account.limited_by:
         lacked = {"GPU": "more GPU than was free", "CPU": "CPUs"}.get(account.limited_by, account.limited_by)
         return f"{text}, {format_duration(account.limited)} of it while work waited for {lacked}."
+    if account.limited > account.unreserved / 2:  # as for a label, or for a group that must be spread
+        return f"{text}, {format_duration(account.limited)} of it while work waited."
     return f"{text}, mostly with no more work asked for." if account.knows_queue else f"{text}."
 
 

@@ -3,6 +3,8 @@
 Time of which the account does not know counts against a pass, and never towards a failure.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,15 +13,17 @@ from placement_checks.accounting import Accounts, lulls, name_of, owner_of
 from placement_checks.accounting.lulls import Seat
 from placement_checks.accounting.model import Hold, Times
 from placement_checks.attribution import Attribution
+from placement_checks.attribution.model import Work
 from placement_checks.attribution.spans import Span, merged
 from placement_checks.attribution.tolerances import JOURNAL_DELAY, LONGEST_PAUSE, SHORTEST_LULL
-from placement_checks.checks import doubts, ongoing, wording
+from placement_checks.checks import doubts, harmless, ongoing, wording
 from placement_checks.checks.account import accounts_of
 from placement_checks.checks.catalogue import Argument, declare
 from placement_checks.checks.explain.causes import define
 from placement_checks.checks.facts import collect
 from placement_checks.checks.findings import NOTHING, Judgement, finding, findings, one, place
 from placement_checks.checks.result import Finding, Precursor
+from placement_checks.evidence.usage import PlacedGroup
 from placement_checks.units import format_duration
 
 
@@ -118,8 +122,9 @@ def max_idle(attribution: Attribution, limit: float) -> Judgement:
     def describe_failure(lull: _Lull) -> Finding:
         holds = _during(lull)
         times = accounts.times(holds, *lull.span)
-        message = f"{_who_had(attribution, lull)} for {format_duration(_length(lull.span))} without keeping it busy"
-        message += f" ({_parts(times)}); the limit is {format_duration(limit)}."
+        length, most = format_duration(_length(lull.span)), format_duration(limit)
+        message = f"{_who_had(attribution, lull)} for {'over ' if length == most else ''}{length}"
+        message += f" without keeping it busy ({_parts(times)}); the limit is {most}."
         return _finding(attribution, message, _cause_of(times), holds, lull.span)
 
     def describe_doubt(lull: _Lull) -> Finding:
@@ -164,11 +169,13 @@ class _Owner(NamedTuple):
     promise="Each holder is busy for at least this share of its reserved GPU time.",
     fails="a holder is busy for less than `SHARE` of its reserved GPU time",
     detail="That time has all [five parts](gpu-time.md#the-parts), over all the holder's cards and attempts. A"
-    " placement group of your own is judged in the same way, together with the work in it. The check is inconclusive"
+    " placement group of your own is judged in the same way, together with the work in it, and a scout only"
+    " as a part of its group. The check is inconclusive"
     f" if the answer depends on unknown time, or on work of less than {_SHORTEST_WORK:g} s."
     " While a job runs, a holder is judged once it has ended. `inspect` judges"
     " the time that it saw: work that began before the looks or outlasted them can fail only if they saw it for"
-    f" {_ENOUGH_SEEN:.0%} of their time, and is left out if they saw it for less than {_LEAST_SEEN:.0%}.",
+    f" {_ENOUGH_SEEN:.0%} of their time, and is left out if they saw it for less than {_LEAST_SEEN:.0%}. Likewise, work"
+    f" that a timeout cut off can fail only if it had its GPU for {_ENOUGH_SEEN:.0%} of the run.",
     no_subject=_NO_SUBJECT,
     causes=(_IDLE, _STARTING, _EMPTY),
 )
@@ -197,7 +204,7 @@ def min_busy(attribution: Attribution, least: float) -> Judgement:
         cause, ending = (_UNKNOWN, "") if is_unknown else (_SEEN_IN_PART, ", as far as it was seen")
         return _share_busy(attribution, owner, cause, ending)
 
-    proven = f"Each holder was busy for at least {min(enough, default=0):.0%} of its reserved GPU time."
+    proven = f"Each holder was busy for at least {_rounded_down(min(enough, default=0))} of its reserved GPU time."
     if left_out:
         proven += f" {left_out:,} that the looks saw only briefly {'is' if left_out == 1 else 'are'} left out."
     return Judgement(
@@ -217,40 +224,69 @@ def too_seldom_busy(attribution: Attribution, name: str, holds: list[Hold], time
 def _share_busy(attribution: Attribution, owner: _Owner, cause: str, ending: str) -> Finding:
     times = owner.times
     message = f"{owner.name} was {'known to be ' if cause == _UNKNOWN else ''}busy for"
-    message += f" {times.busy / times.reserved:.0%} of {format_duration(times.reserved)} of reserved GPU time"
+    message += f" {_rounded_down(times.busy / times.reserved)} of {format_duration(times.reserved)}"
+    message += " of reserved GPU time"
     return _finding(attribution, f"{message} ({_parts(times)}){ending}.", cause, owner.holds)
 
 
+def _rounded_down(share: float) -> str:
+    """A share in whole percent, so that one just under the least does not read as the least."""
+    return f"{math.floor(round(share * 100, 6))}%"
+
+
 def _owners(accounts: Accounts) -> Iterator[_Owner]:
-    """Each holder, and each of the user's placement groups that was ever empty."""
-    of_owner = collect((owner_of(hold), hold) for hold in accounts.holds)
-    in_group = collect((hold.group, hold) for hold in accounts.holds)
-    for holds in of_owner.values():
-        first, name = holds[0], name_of(holds[0])
-        if not (first.holder or first.work):
-            if first.group is None or first.group.is_tunes:  # Tune made it for a trial that never came
-                continue
-            name, holds = f"the placement group {name}", in_group[first.group]
+    """Each holder that is no scout, and each of the user's placement groups that was ever empty or had a scout."""
+    scouts = _scouts(accounts.attribution)
+    of_holder: dict[str, list[Hold]] = defaultdict(list)
+    groups: dict[PlacedGroup, None] = {}
+    for hold in accounts.holds:
+        is_scouts = hold.group is not None and hold.work in scouts
+        if (hold.holder or hold.work) and not is_scouts:
+            of_holder[owner_of(hold)].append(hold)
+        elif hold.group and not hold.group.is_tunes:  # Tune made that for a trial that never came
+            groups[hold.group] = None
+    in_group = collect((hold.group, hold) for hold in accounts.holds) if groups else {}
+    named = [(name_of(holds[0]), holds) for holds in of_holder.values()]
+    named += ((_name_of_group(group), in_group[group]) for group in groups)
+    for name, holds in named:
         times = accounts.times(holds)
         if times.reserved:
             yield _Owner(name, holds, times)
 
 
+def _scouts(attribution: Attribution) -> set[Work]:
+    """The work that only came to read a card's id. In a run that goes on, what it scouted for may be yet to come."""
+    is_ongoing = ongoing.is_ongoing(attribution)
+    attempts = filter(harmless.may_be_scout, attribution.attempts) if is_ongoing else harmless.scouts(attribution)
+    return {work for attempt in attempts for work in attempt.workers}
+
+
+def _name_of_group(group: PlacedGroup) -> str:
+    return f"the placement group {group.name or group.id[:8]}"
+
+
 def _share_seen(attribution: Attribution, holds: Sequence[Hold]) -> float:
     """1 if all of an owner's time was seen. Otherwise its share of the whole observation, or 0 if that goes on."""
-    duration, holder = attribution.evidence.duration, holds[0].holder
-    end = max(hold.end for hold in holds)
-    if attribution.shows("whole_run"):
-        is_resting = holder is not None and (holder.status == "paused" or holder.status == "pending")
-        may_return = is_resting or (
-            holder and holder.status == "failed" and ongoing.may_be_retried(attribution, holder)
-        )
-        is_over = ongoing.is_settled(attribution, end) and not (may_return and ongoing.is_ongoing(attribution))
-        return 1 if is_over else 0
-    has_ended = holder is not None and holder.status in ("completed", "failed")  # only Tune's callback can tell
-    if (has_ended or was_seen_to_end(attribution, end)) and not _began_unseen(attribution, holds):
+    if _was_seen_in_full(attribution, holds):
         return 1
-    return 0 if ongoing.may_go_on(attribution) else sum(map(_length, merged(holds))) / duration
+    duration = attribution.evidence.duration
+    return 0 if ongoing.may_go_on(attribution) or duration <= 0 else sum(map(_length, merged(holds))) / duration
+
+
+def _was_seen_in_full(attribution: Attribution, holds: Sequence[Hold]) -> bool:
+    end = max(hold.end for hold in holds)
+    holders = [hold.holder for hold in holds if hold.holder]
+    is_unfinished = any(holder.status in ("running", "paused", "pending") for holder in holders)
+    if not attribution.shows("whole_run"):
+        # Only Tune's callback can tell that a holder has ended. A user's group may outlast all that were in it.
+        has_ended = all(hold.holder and hold.holder.status in ("completed", "failed") for hold in holds)
+        return (has_ended or was_seen_to_end(attribution, end)) and not _began_unseen(attribution, holds)
+    if ongoing.is_ongoing(attribution):
+        may_return = any(
+            holder.status == "failed" and ongoing.may_be_retried(attribution, holder) for holder in holders
+        )
+        return ongoing.is_settled(attribution, end) and not (is_unfinished or may_return)
+    return not (is_unfinished and attribution.evidence.outcome.kind == "timeout")
 
 
 _LAST_LOOK = 0.25
@@ -284,7 +320,7 @@ def _who_had(attribution: Attribution, lull: _Lull) -> str:
     """As in `train_00001 had GPU 0`."""
     seat, holds = lull.seat, _during(lull)
     names = [name_of(hold) if hold.holder or hold.work else f"the placement group {name_of(hold)}" for hold in holds]
-    group = [f"the placement group {seat.group.name or seat.group.id[:8]}"] if seat.group else []
+    group = [_name_of_group(seat.group)] if seat.group else []
     card = wording.device(attribution, seat.device) if seat.device else "a GPU"
     return f"{wording.some(names or group, most=2)} had {card}"
 

@@ -7,6 +7,8 @@ import pytest
 
 from placement_checks.checks.judge import judge
 from placement_checks.evidence import files
+from placement_checks.evidence.anonymise import Anonymiser
+from placement_checks.evidence.redaction import Redactor
 from placement_checks.report import account, json_report
 from tests.unit.records import Run, attempt
 from tests.unit.saved import EVIDENCE_FILES
@@ -275,3 +277,16 @@ def test_evidence_without_utilisation_is_never_called_busy(path):
     result = judge(evidence)
     assert not evidence.keeps_older_rules or not any(entry.times.busy for entry in result.gpu_time)
     assert bool(result.gpu_time) == any(it.reserved and it.counted and it.start < it.end for it in evidence.assignments)
+
+
+def test_work_that_waits_for_no_one_resource_is_still_work_that_was_asked_for():
+    run = sweep(8, 8)
+    run.queue(0, 16)
+    assert said(run).endswith("20 s of GPU time went unreserved, 16 s of it while work waited.")
+
+
+def test_published_evidence_does_not_name_the_node_that_work_waited_for():
+    run = sweep(8, 8)
+    run.queue(0, 16, "node:10.1.2.3")
+    evidence = run.evidence()
+    assert Anonymiser(evidence, Redactor()).evidence(evidence).queued[0].short_of == ("node:address-1",)

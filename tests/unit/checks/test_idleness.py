@@ -168,6 +168,56 @@ def test_min_busy_does_not_judge_work_that_is_shorter_than_two_readings(levels):
     assert outcome(run) == ("inconclusive", "too_short_to_measure")
 
 
+def scouted(seconds):
+    run = Run(min_busy=0.5)
+    run.group("pool", 1)
+    run.place("pool", 1, 0, 20)
+    run.actor("scout-0", [0], uses=[], start=0, end=seconds, group="pool")
+    return run
+
+
+@pytest.mark.parametrize(("seconds", "blamed"), [(0.3, []), (12, ["the placement group pool"])])
+def test_a_scouts_time_counts_only_against_its_group(seconds, blamed):
+    run = scouted(seconds)
+    add(run, "t40", "m-0", start=seconds, group="pool", make=Run.actor)
+    assert [finding.message.partition(" was")[0] for finding in run.check("min_busy").findings] == blamed
+
+
+def test_while_a_run_goes_on_a_scouts_work_may_be_yet_to_come():
+    run = scouted(0.3)
+    run.placed[0] = replace(run.placed[0], end=30)
+    assert outcome(run, run.evidence("ongoing"))[0] == "inconclusive"
+    assert outcome(run)[0] == "fail"
+
+
+@pytest.mark.parametrize(("start", "verdict"), [(28, "inconclusive"), (20, "inconclusive"), (5, "fail")])
+def test_a_holder_that_the_timeout_cut_off_fails_only_if_it_had_its_time(start, verdict):
+    run = one_trial("t38", min_busy=0.5)
+    run.trial("b", [1], uses=[], start=start, end=30, holder={"status": "running"})
+    assert run.verdict("min_busy", "timeout") == verdict
+
+
+def test_a_running_holder_that_has_no_gpu_just_now_may_get_another():
+    run = Run(min_busy=0.5)
+    add(run, "_8", end=5, holder={"status": "running"})
+    assert outcome(run, run.evidence("ongoing"))[0] == "inconclusive"
+
+
+def test_an_unused_bundle_that_cannot_share_a_card_has_one_of_its_own():
+    run = Run(3, max_idle=5)
+    run.place("pool", 1.8, 0, 20, smallest=0.6)
+    for card in (0, 1):
+        add(run, "t38", f"m-{card}", card, group="pool", reserved=0.6, make=Run.actor)
+    assert outcome(run) == ("fail", "group_left_empty")
+    add(run, "t38", "m-2", 2, group="pool", reserved=0.6, make=Run.actor)
+    assert outcome(run) == ("pass",)
+
+
+def test_a_narrow_failure_does_not_read_as_the_limit_itself():
+    assert "for over 10 s without" in one_trial("t4_21t13", max_idle=10).check("max_idle").message
+    assert "busy for 47% of" in one_trial("t19_19", min_busy=0.48).check("min_busy").message
+
+
 def test_while_a_run_goes_on_a_holder_may_yet_catch_up():
     run = Run(min_busy=0.5)
     add(run, "_58", end=30, holder={"status": "running"})

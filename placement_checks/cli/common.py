@@ -135,6 +135,14 @@ def asks_advice() -> bool:
     return bool(context and context.meta.get(_ASKS_ADVICE))
 
 
+def save_advice(runs: Sequence["Judged"]) -> None:
+    """Under `--advice`, puts it into the reports that these runs have just left beside their evidence."""
+    if asks_advice():
+        from placement_checks.report import artifacts
+
+        artifacts.add_advice(runs)
+
+
 def width() -> int:
     return shutil.get_terminal_size((120, 24)).columns
 

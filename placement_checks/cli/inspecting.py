@@ -80,6 +80,7 @@ def inspect(
                 listener(status)
 
         inspected = inspection.inspect(address, duration=seconds, expect=expect, out=out, on_look=on_look)
+    common.save_advice([inspected])
     waits = [wait for wait in inspected.result.waiting if wait.is_at_end]
     if not as_json:
         width = common.width()

@@ -76,6 +76,7 @@ def run(
     common.install_ray(options.ray)
 
     done, was_interrupted = _assess_all(scenarios, options, quiet=as_json)
+    common.save_advice([judged for standing in done for judged in standing.runs])
 
     entries = [as_entry(standing, _rerun(standing, options), asks_advice=common.asks_advice()) for standing in done]
     conclusion = conclude(entries, allow_skips=allow_skips, allow_inconclusive=allow_inconclusive)
@@ -186,6 +187,7 @@ def watch(command: Sequence[str], out: Path, as_json: bool, **options: Any) -> N
         )
     except api.RunInterrupted as interruption:
         judged = interruption.judged
+    common.save_advice([judged])
     common.finish_with(judged, as_json)
 
 

@@ -84,7 +84,7 @@ class ScenarioItem(pytest.Item):
 
     def runtest(self) -> None:
         from placement_checks import api
-        from placement_checks.report import rerun
+        from placement_checks.report import artifacts, rerun
         from placement_checks.report.standing import as_entry
 
         given, began_in = self.config.option, self.config.invocation_params.dir
@@ -99,6 +99,8 @@ class ScenarioItem(pytest.Item):
         line = rerun.with_pytest(str(_shortest(self.path, began_in)), self.name, options.for_rerun())
         with signals_held(self.config):
             standing = self.stash[STANDING] = api.assess(self.scenario, options)
+            if given.placement_advice:
+                artifacts.add_advice(standing.runs)
             entry = self._entry = as_entry(standing, line, asks_advice=given.placement_advice)
         for name, value in (
             ("verdict", entry.word),

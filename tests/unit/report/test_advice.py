@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from placement_checks.checks.judge import judge
 from placement_checks.cli import main
 from placement_checks.evidence import files
-from placement_checks.report import markdown, terminal
+from placement_checks.report import artifacts, markdown, terminal
 from placement_checks.report.html import page
 from placement_checks.report.json_report import as_json
 from placement_checks.report.standing import as_entry
@@ -81,6 +81,19 @@ def test_check_and_report_take_the_option(options, tmp_path):
     checked = CliRunner().invoke(main, ["check", str(path), *options])
     CliRunner().invoke(main, ["report", str(path), *options])
     assert ("Advice: " in checked.output) == (GAIN in (tmp_path / "report.html").read_text()) == bool(options)
+
+
+@pytest.mark.parametrize("options", [[], ["--advice"]])
+def test_so_do_the_reports_that_a_run_leaves(options, tmp_path, monkeypatch):
+    evidence = replace(light_sweep().evidence(), gpus="simulated")
+    judged = Judged(judge(evidence), tmp_path / "evidence.json")
+    files.save(evidence, judged.evidence)
+    artifacts.write_reports(judged, always_with_page=True)
+    monkeypatch.setattr("placement_checks.watching.watch", lambda *_, **__: judged)
+    script = ["--out", str(tmp_path), "--", "python", "job.py"]
+    assert CliRunner().invoke(main, ["watch", *options, *script]).exit_code == 0
+    assert ("Advice: " in (tmp_path / "report.txt").read_text()) == bool(options)
+    assert (GAIN in (tmp_path / "report.html").read_text()) == bool(options)
 
 
 def test_a_name_stays_text():

@@ -74,7 +74,7 @@ class Chooser:
                 shares = self._smaller(shares)
         is_changed = shares != self._as_recorded
         course = self._course if is_changed and self._is_small and not self._is_cut_short else None
-        predicted = course.recorded * self._cost(shares) / self._cost(self._as_recorded) if course else None
+        predicted = self._predicted(course, shares) if course else None
         at_once, limited_by = self._at_once(shares)
         # What was seen is better than any estimate.
         if not is_changed:
@@ -86,10 +86,22 @@ class Chooser:
             at_once=at_once,
             limited_by=limited_by,
             unplaceable=unplaceable,
-            recorded=course.recorded if course else None,
-            predicted=predicted if predicted != math.inf else None,
+            recorded=course.recorded if course and predicted is not None else None,
+            predicted=predicted,
             has_waited=self._has_waited,
         )
+
+    def _predicted(self, course: Course, shares: Shares) -> float | None:
+        """The seconds that all turns would take. None if they would not end, or the replay cannot speak for all."""
+        ratio = self._cost(shares) / self._cost(self._as_recorded)
+        taking_turns = [kind for kind in self._kinds if kind.bundles and kind.takes_turns]
+        if ratio == math.inf or not {turn.kind for turn in course.turns}.issuperset(taking_turns):
+            return None
+        # An attempt after the replayed part starts sooner, but takes as long as it did.
+        began = min(kind.start for kind in taking_turns)
+        late = (one for kind in taking_turns for one in kind.attempts if one.start - began >= course.seconds)
+        last_end = max((ratio * (one.start - began) + one.end - one.start for one in late), default=0)
+        return max(ratio * course.recorded, last_end)
 
     def _what_is_due(self) -> tuple[Shares, list[Role]]:
         """The shares without regard to time. One is raised only if the job can then still be placed."""

@@ -157,7 +157,9 @@ def _cannot_share(kind: Kind, role: Role, need: Need) -> Obstacle | None:
         return "exclusive"
     if any(card.memory for card in need.too_small):
         return "small_cards"
-    return "unknown_load" if need.load is None else None
+    # Work that has neither ended nor been busy may still be loading its data.
+    is_yet_to_work = kind.takes_turns and all(attempt.attempt.ending == "unfinished" for attempt in kind.attempts)
+    return "unknown_load" if need.load is None or (is_yet_to_work and not need.load) else None
 
 
 def _may_be_ranks(kind: Kind, role: Role, load: float | None) -> bool:

@@ -67,7 +67,7 @@ class Room:
         if not packing.fits_greedily(bundles, rooms):
             return False
         # Ray does not look for the best arrangement. On one node it is known which one it makes.
-        if len(self._totals) > 1 or len(in_order) > _MOST_ORDERED or len({bundle.gpu for bundle in bundles} - {0}) < 2:
+        if len(self._totals) != 1 or len(in_order) > _MOST_ORDERED or len({bundle.gpu for bundle in bundles} - {0}) < 2:
             return True
         return packing.fits_in_order(in_order, int(self._totals[0].get("GPU", 0)))
 

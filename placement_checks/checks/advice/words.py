@@ -68,12 +68,12 @@ def setting(kind: Kind, role: Role, units: int) -> str:
         return f"{keys[0] if keys else _RLLIB_KEYS[role.name]}={share}"
     if role.name == TRAIN_WORKER:
         return f'resources_per_worker={{"GPU": {share}}}'
+    if kind.name in _RLLIB_ALGORITHMS and role.name == "trainable":  # it learns in its own process
+        return f"num_gpus_per_learner={share}"
     if len(kind.bundles) > 1:
         return _in_bundles(kind, role, units)
     if "resources_per_trial" in asked:
         return f"gpu: {share} under resources_per_trial"
-    if kind.name in _RLLIB_ALGORITHMS:
-        return f"num_gpus_per_learner={share}"
     return f'"gpu": {share} in tune.with_resources'
 
 

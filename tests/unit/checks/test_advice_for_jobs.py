@@ -155,6 +155,15 @@ def test_a_scenario_has_the_cpus_that_it_names_or_else_as_many_as_it_needs(docum
     assert (advice.requests[0].at_once, advice.caveats) == (at_once, ())
 
 
+def test_a_cluster_whose_nodes_all_drain_gets_no_advice():
+    sweep = Sweep()
+    sweep.trial("free", start=0, end=1, holder={"bundles": ({"CPU": 0},)})
+    sweep.turns(4, on=[0])
+    sweep.turns(4, on=[1], reserved=0.5, name="half")
+    [books] = sweep.evidence().books
+    why_not(sweep, books=(replace(books, nodes=(replace(books.nodes[0], is_draining=True),)),))
+
+
 def test_max_concurrent_trials_caps_the_gain():
     sweep = Sweep()
     sweep.turns(16, holder={"max_concurrent": 4})
@@ -325,6 +334,12 @@ def test_tasks_are_told_their_own_option():
     assert advice.caveats == ("That is if the job asks for so many at a time.",)
 
 
+def test_a_watched_algorithm_of_rllib_is_told_its_key_and_not_its_bundle():
+    sweep = Sweep()
+    sweep.turns(16, name="PPO", holder={"bundles": ({"CPU": 1, "GPU": 1}, {"CPU": 1}, {"CPU": 1})})
+    assert sweep.advised().advice[0].setting == "num_gpus_per_learner=0.25"
+
+
 def test_no_more_run_at_once_than_a_batch_has():
     sweep = Sweep(1)
     for start in (1, 71):
@@ -338,6 +353,13 @@ def test_work_that_still_waits_gets_a_share_but_no_time():
     for _ in range(6):
         sweep.claim({"CPU": 1, "GPU": 1}, kind="group", state="queued", age=5)
     assert outcome(sweep, outcome="ongoing") == ([0.25], 8, None)
+
+
+def test_trials_that_have_yet_to_do_anything_are_not_taken_to_be_light():
+    sweep = Sweep()
+    sweep.turns(2, [(5, 0)], holder={"status": "running"})
+    sweep.claim({"CPU": 1, "GPU": 1}, kind="group", state="queued", age=5, count=6)
+    assert "is not known" in why_not(sweep, outcome="ongoing")
 
 
 def test_from_outside_a_trial_that_is_not_up_yet_counts_with_its_like():
@@ -436,6 +458,20 @@ def test_a_part_of_a_large_sweep_stands_for_all(cards, trials):
     shares, at_once, predicted = outcome(sweep)
     assert (shares, at_once) == ([0.5], 2 * cards)
     assert predicted == pytest.approx(20 * trials / (2 * cards), rel=0.1)
+
+
+def test_a_long_trial_after_that_part_takes_as_long_as_it_did():
+    sweep = Sweep(1)
+    sweep.turns(900, [(2, 50)])
+    sweep.turns(1, [(5000, 50)], start=1801)
+    assert outcome(sweep) == ([0.5], 2, 900 + 5000)
+
+
+def test_no_time_is_given_for_a_kind_of_which_that_part_has_none():
+    sweep = Sweep(1)
+    sweep.turns(900, [(2, 50)])
+    sweep.turns(50, [(100, 100)], start=1801, name="final")
+    assert outcome(sweep) == ([0.5, 1], 1, None)
 
 
 @settings(max_examples=60, deadline=None)

@@ -72,6 +72,7 @@ class GroupRow(NamedTuple):
     bundles: list[dict[str, float]]
     placed: float
     is_removed: bool
+    is_detached: bool
 
 
 class Tables:
@@ -131,6 +132,7 @@ class Tables:
                     bundles=[dict(bundle.unit_resources) for bundle in row.bundles],
                     placed=row.placement_group_final_bundle_placement_timestamp_ms / 1000,
                     is_removed=enum_name(row, "state") == "REMOVED",
+                    is_detached=row.is_detached,
                 )
 
     def nodes(self) -> list[dict[str, Any]]:

@@ -134,6 +134,11 @@ class Endings:
             return False
         return self._told_to_exit(event) <= _earliest(self._exits.get(idle.process)) <= idle.at
 
+    def of_job(self, job: str, *, detached: bool) -> float:
+        """When a job's actors and groups were told to end. Those that are `detached` last as long as its cluster."""
+        of_cluster = self._cluster_ends.get(job.partition(":")[0], NEVER)
+        return of_cluster if detached else min(of_cluster, self._job_ends.get(job, NEVER))
+
     def got_its_turn(self, work: str) -> bool:
         """Whether the work began, other than as a result of the script's end.
 
@@ -197,10 +202,7 @@ class Endings:
         """When its process was first told to end, or chose to."""
         submission = self._work.submissions.get(event.work)
         death, actor_death = self._worker_deaths.get(event.process), self._actor_death(event.work, event.at)
-        cluster = event.job.partition(":")[0]
-        times = [self._cluster_ends.get(cluster, NEVER)]
-        if not (submission and submission.detached):
-            times.append(self._job_ends.get(event.job, NEVER))
+        times = [self.of_job(event.job, detached=bool(submission and submission.detached))]
         times += (exiting.at for exiting in self._exits.get(event.process, ()) if exiting.on_purpose)
         if death and death.by_ray and not self._went_with_node(event, death):
             times.append(death.at)

@@ -49,11 +49,12 @@ def placed_groups_of(journal: JournalIndex, work: WorkIndex, endings: Endings) -
     tunes = {event.group for event in requests if not event.bundles}  # only Ray's tables give the bundles of those
     given_back = {event.group for event in journal.of(GroupGivenBack)}
     placed = _times_of_placement(journal, work)
+    job_ends = {event.group: endings.of_job(event.job, detached=event.detached) for event in requests if event.job}
     for group, event in {event.group: event for event in requests if event.bundles}.items():
         sizes = [bundle["GPU"] for bundle in event.bundles if bundle.get("GPU")]
         start, end = placed.get(group, NEVER), min(endings.group_removals.get(group, NEVER), journal.end)
-        if start < endings.of_script:  # a group goes with its job
-            end = min(end, endings.of_script)
+        if start < endings.of_script:  # a group goes with its job, and a script may have several in turn
+            end = min(end, endings.of_script, job_ends.get(group, NEVER))
         if sizes and start < end and group not in given_back:
             yield PlacedGroup(
                 id=group,

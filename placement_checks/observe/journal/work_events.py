@@ -165,6 +165,9 @@ class GroupAsked(JournalEvent, tag="group_asked"):
     bundles: Sequence[dict[str, float]]
     """Empty for one that Tune made."""
     by: str | None = None
+    job: str | None = None
+    detached: bool = False
+    """Only Ray's tables give these two."""
 
 
 class GroupPlaced(JournalEvent, tag="group_placed"):

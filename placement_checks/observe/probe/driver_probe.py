@@ -275,7 +275,9 @@ class DriverProbe:
     def _group_events(self, tables: Tables) -> Iterator[JournalEvent]:
         for row in tables.groups():
             if any(bundle.get("GPU") for bundle in row.bundles):
-                yield GroupAsked(group=row.id, name=row.name, bundles=row.bundles)
+                yield GroupAsked(
+                    group=row.id, name=row.name, bundles=row.bundles, job=self._job, detached=row.is_detached
+                )
                 if row.placed:
                     yield GroupPlaced(at=self._journal_time(row.placed), group=row.id)
                 if row.is_removed:

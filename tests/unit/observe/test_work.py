@@ -359,6 +359,18 @@ def test_groups_with_gpus_are_listed_with_what_became_of_them():
     assert found.assignments[0].bundle == 0
 
 
+@pytest.mark.parametrize(
+    ("cluster", "detached", "end"), [("ray", False, 10), ("ray", True, SCRIPT_END), ("earlier", True, 10)]
+)
+def test_a_group_has_its_room_only_until_its_own_job_ends(cluster, detached, end):
+    found = evidence(
+        [Joining(at=0.5, process="2/1", cluster=cluster, worker_id=None, by="driver")],
+        [group("g"), group("g", by=None).replace(job=f"{cluster}:2", detached=detached), GroupPlaced(at=2, group="g")],
+        [Leaving(at=10, process="2/1", job=f"{cluster}:2", since=9)],
+    )
+    assert [(it.start, it.end) for it in found.placed_groups] == [(2, end)]
+
+
 # Workers without the probe.
 
 

@@ -5,6 +5,7 @@ here, write the page again with `python -m placement_checks.checks.manual > docs
 """
 
 import difflib
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -108,7 +109,8 @@ def explain(name: str) -> str:
     check = checks().get(name)
     if check is None:
         raise UsageError(unknown_check(name))
-    parts = [_wrap(f"{name} fails when {check.fails}. {_how_to_switch(check)}"), _wrap(check.detail), "Usual causes:"]
+    detail = re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", check.detail)  # a terminal has no use for the manual's links
+    parts = [_wrap(f"{name} fails when {check.fails}. {_how_to_switch(check)}"), _wrap(detail), "Usual causes:"]
     for cause_id in check.causes:
         cause = CAUSES[cause_id]
         parts.append(

@@ -50,7 +50,7 @@ def _largest_waste(account: Account) -> str:
     config = _outstanding_config(account)
     if config:
         text += f"; {format_duration(config.times.wasted)} by trials with {config.name}"
-    if len(account.by_job) > 1:
+    if len(account.by_job) > 1 and account.by_job[0].name:
         job = account.by_job[0]
         text += f"; {format_duration(job.times.wasted)} in job {job.name}"
     return f"{text}."

@@ -53,7 +53,7 @@ _EMPTY = define(
     "group_left_empty",
     "A placement group kept its GPU while no worker was in that bundle.",
     "Make the group just before its workers start, and remove it with ray.util.remove_placement_group once they are"
-    " done.",
+    " done. A trial's group is empty while its process starts: for many short trials, set reuse_actors=True.",
     follows=_follows_from_disuse,
     stage=140,
     defies_short_script=True,
@@ -241,7 +241,7 @@ def _owners(accounts: Accounts) -> Iterator[_Owner]:
     groups: dict[PlacedGroup, None] = {}
     for hold in accounts.holds:
         is_scouts = hold.group is not None and hold.work in scouts
-        if (hold.holder or hold.work) and not is_scouts:
+        if (hold.holder or hold.work) and not (is_scouts or _is_spare_of_tunes(hold)):
             of_holder[owner_of(hold)].append(hold)
         elif hold.group and not hold.group.is_tunes:  # Tune made that for a trial that never came
             groups[hold.group] = None
@@ -259,6 +259,13 @@ def _scouts(attribution: Attribution) -> set[Work]:
     is_ongoing = ongoing.is_ongoing(attribution)
     attempts = filter(harmless.may_be_scout, attribution.attempts) if is_ongoing else harmless.scouts(attribution)
     return {work for attempt in attempts for work in attempt.workers}
+
+
+def _is_spare_of_tunes(hold: Hold) -> bool:
+    """Whether it is of an actor that Tune started under `reuse_actors`, and then gave no trial."""
+    if not (hold.group and hold.group.is_tunes and hold.holder and hold.work):
+        return False
+    return (hold.holder.kind, hold.holder.group) == ("actor", "trainable") and not hold.work.pieces
 
 
 def _name_of_group(group: PlacedGroup) -> str:

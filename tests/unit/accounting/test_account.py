@@ -290,3 +290,10 @@ def test_published_evidence_does_not_name_the_node_that_work_waited_for():
     run.queue(0, 16, "node:10.1.2.3")
     evidence = run.evidence()
     assert Anonymiser(evidence, Redactor()).evidence(evidence).queued[0].short_of == ("node:address-1",)
+
+
+def test_a_job_without_an_id_is_not_named():
+    run = Run()
+    worker(run, job="01000000")
+    run.trace(run.actor("Server-0", [1], start=0, end=24), 1, 3, "_36")
+    assert "Most wasted: 24 s by actors Server. " in said(run)

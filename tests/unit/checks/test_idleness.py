@@ -197,6 +197,13 @@ def test_a_holder_that_the_timeout_cut_off_fails_only_if_it_had_its_time(start, 
     assert run.verdict("min_busy", "timeout") == verdict
 
 
+def test_an_actor_that_tune_gave_no_trial_is_not_held_to_min_busy():
+    run = one_trial("t38", min_busy=0.5)
+    run.place("g", 1, 10, 14, is_tunes=True)
+    run.actor("trainable-0", [1], uses=[], start=12, end=14, group="g")
+    assert outcome(run) == ("pass",)
+
+
 def test_a_running_holder_that_has_no_gpu_just_now_may_get_another():
     run = Run(min_busy=0.5)
     add(run, "_8", end=5, holder={"status": "running"})

@@ -58,3 +58,7 @@ print(["max_gpu_processes" in page for page in pages])
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=PAGE.parents[1], capture_output=True, text=True)
     assert done.stdout.splitlines() == ["{'too_many_processes'}", "[True, True, True]"], done.stderr
+
+
+def test_explain_has_the_words_of_a_link_without_its_target():
+    assert "That time has all five parts, over" in manual.explain("min_busy")

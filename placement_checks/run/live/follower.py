@@ -154,8 +154,10 @@ class Follower:
     def _alarms_of_recount(self) -> Iterator[Alarm]:
         for check, finding in self._recount.failures(self._samplers.values()):
             alarm = Alarm(check, finding)
-            if not _subjects(alarm) <= self._recounted:
-                self._recounted |= _subjects(alarm)
+            # A placement group that never had a worker has no holder to tell it from another.
+            subjects = _subjects(alarm) | {(check, group) for group in finding.groups if not finding.holders}
+            if not subjects <= self._recounted:
+                self._recounted |= subjects
                 self.failed.add(check)
                 yield alarm
 

@@ -9,7 +9,15 @@ from hypothesis import strategies as st
 
 from placement_checks.checks.judge import judge
 from placement_checks.observe.journal.events import RowListed, SamplerStarted, SamplerStopped, Stop, Utilised, from_json
-from placement_checks.observe.journal.work_events import HolderActor, HolderError, HolderKept, Raised, WorkerDied
+from placement_checks.observe.journal.work_events import (
+    GroupAsked,
+    GroupPlaced,
+    HolderActor,
+    HolderError,
+    HolderKept,
+    Raised,
+    WorkerDied,
+)
 from placement_checks.run.keeper.run_state import RunState
 from placement_checks.run.live import window
 from tests.unit.live.rehearsal import (
@@ -269,3 +277,11 @@ def test_too_little_busy_time_is_told_when_the_trial_has_ended(play):
     rehearsal = play(trial(1, 40, 0, 0, A), trial(1, 80, 1, 1, B), lazy, late, expect={"min_busy": 0.5})
     assert rehearsal.told() == [("min_busy", "t0")]
     assert 40 < rehearsal.alarms[0][0] < 50
+
+
+def test_each_group_that_is_left_empty_is_told(play):
+    def placed(name, at):
+        return [GroupAsked(at=at, group=name, name=name, bundles=[{"GPU": 1}]), GroupPlaced(at=at, group=name)]
+
+    rehearsal = play(placed("one", 1), placed("two", 20), rest=40, expect={"max_idle": 10})
+    assert rehearsal.told() == [("max_idle",), ("max_idle",)]

@@ -226,7 +226,9 @@ def _share_busy(attribution: Attribution, owner: _Owner, cause: str, ending: str
     message = f"{owner.name} was {'known to be ' if cause == _UNKNOWN else ''}busy for"
     message += f" {_rounded_down(times.busy / times.reserved)} of {format_duration(times.reserved)}"
     message += " of reserved GPU time"
-    return _finding(attribution, f"{message} ({_parts(times)}){ending}.", cause, owner.holds)
+    if times.busy < times.reserved:
+        message += f" ({_parts(times)})"
+    return _finding(attribution, f"{message}{ending}.", cause, owner.holds)
 
 
 def _rounded_down(share: float) -> str:

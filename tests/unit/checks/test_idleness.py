@@ -166,6 +166,7 @@ def test_min_busy_does_not_judge_work_that_is_shorter_than_two_readings(levels):
     run = Run(min_busy=0.5)
     add(run, levels, end=0.4, opened=0)
     assert outcome(run) == ("inconclusive", "too_short_to_measure")
+    assert "(0% idle)" not in run.check("min_busy").message
 
 
 def scouted(seconds):

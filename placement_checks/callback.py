@@ -9,6 +9,7 @@ import dataclasses
 import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -29,12 +30,15 @@ from placement_checks.inspection.assignments import Trial
 from placement_checks.inspection.cluster import InspectedCluster
 from placement_checks.inspection.destination import Destination
 from placement_checks.inspection.experiment import Experiment
-from placement_checks.inspection.series import Series
+from placement_checks.inspection.series import INTERVAL, Series
 from placement_checks.inspection.store import Store, marked_unfinished
 from placement_checks.inspection.told import Told
 from placement_checks.observe.probe.holder_events import summary
 from placement_checks.ray_internals import books
 from placement_checks.scenario.loading import read_expect
+
+_HAND_OVER = 15.0
+"""For so many seconds after a trial has started or ended, looks may be closer together, to date its successor well."""
 
 
 class PlacementWarning(UserWarning):
@@ -171,6 +175,8 @@ class _Observer:
         """After `finish`, why the experiment or its observation did not reach its end, if it did not."""
         self._trials_looked_at: set[str] = set()
         self._trial_of_actor: dict[str, Trial] = {}
+        self._changed_at = self._looked_at = time.monotonic()
+        """When a trial last started or ended, and when the last look was."""
         self._told = Told()
         self._judging = pace.Pace(pace.brisk)
         self._news: list[str] = []
@@ -189,6 +195,7 @@ class _Observer:
 
     def note_start(self, trial: Any) -> None:
         with self._guarded():
+            self._changed_at = time.monotonic()
             self._experiment.trial_starts(trial)
             self._trials_looked_at.discard(trial.trial_id)
             actor = books.actor_of(trial)
@@ -202,6 +209,8 @@ class _Observer:
 
         A context lasts as long as its process, so a look at a trial's end sees even the briefest.
         """
+        if not once:
+            self._changed_at = time.monotonic()
         if not (once and trial.trial_id in self._trials_looked_at):
             self._trials_looked_at.add(trial.trial_id)
             self._look()
@@ -276,6 +285,9 @@ class _Observer:
     def _keep_looking(self) -> None:
         self._look(unless_stopped=True)
         while self._series and not self._stop.wait(self._series.interval) and not self._error and ray.is_initialized():
+            now = time.monotonic()
+            if now - self._changed_at > _HAND_OVER and now - self._looked_at < INTERVAL:
+                continue
             self._look(unless_stopped=True)
             if self._store and not self._stop.is_set():
                 with contextlib.suppress(Exception):  # Tune may change its trials as they are read; the next save does
@@ -285,6 +297,7 @@ class _Observer:
         with self._lock, self._guarded():
             if self._error or (unless_stopped and self._stop.is_set()):
                 return
+            self._looked_at = time.monotonic()
             if self._series is None:
                 context = ray.get_runtime_context()
                 job, trials = context.get_job_id(), self._trial_of_actor

@@ -17,7 +17,7 @@ from placement_checks.checks.catalogue import Argument, Check
 from placement_checks.checks.explain.waiting import waiting
 from placement_checks.checks.findings import Findings, Judgement, finding, one
 from placement_checks.checks.notes import notes
-from placement_checks.checks.result import CheckResult, Result, Sign, Verdict, worst
+from placement_checks.checks.result import Advice, CheckResult, JobAdvice, Result, Sign, Verdict, worst
 from placement_checks.checks.rows import placements
 from placement_checks.evidence.bulk import collector_paused
 from placement_checks.evidence.model import Evidence, Sight
@@ -39,7 +39,7 @@ class _Asides:
     """What running the checks gives beside their results. `_run` fills it, and `judge` reads it afterwards."""
 
     notes: list[str] = field(default_factory=list)
-    """What waivers have to say."""
+    """What waivers have to say, and why there is no advice."""
     omitted: list[Iterator[Sign]] = field(default_factory=list)
     """For each built-in check, the failures that its result leaves out. They are described only if they are read."""
 
@@ -64,7 +64,7 @@ def judge(evidence: Evidence, *, in_full: bool = True) -> Result:
     else:
         verdict, message = _weigh(attribution, checks)
         status = _STATUS[verdict]
-    advice, job_advice = advise(attribution) if in_full else ((), None)
+    advice, job_advice = _advice(attribution, asides) if in_full else ((), None)
     result = Result(
         scenario=evidence.scenario,
         gpus=evidence.gpus,
@@ -85,6 +85,15 @@ def judge(evidence: Evidence, *, in_full: bool = True) -> Result:
         result = _against_known_failures(attribution, result, chain(*asides.omitted))
     attribution.cache.clear()  # some of it refers back to the attribution, and would wait for the garbage collector
     return result
+
+
+def _advice(attribution: Attribution, asides: _Asides) -> tuple[tuple[Advice, ...], JobAdvice | None]:
+    """The advice. No verdict rests on it, so a fault in it must not cost the user the verdict."""
+    try:
+        return advise(attribution)
+    except Exception as error:
+        asides.notes.append(f"There is no advice, after a {type(error).__name__} in placement-checks itself.")
+        return (), None
 
 
 def _run(name: str, attribution: Attribution, asides: _Asides) -> CheckResult:

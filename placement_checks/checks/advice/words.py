@@ -224,7 +224,7 @@ def _why_not(kinds: Sequence[Kind], needs: Mapping[Role, Need], choice: Choice) 
             obstacle = needs[role].obstacle
             if obstacle:
                 return f"Each {who(kind, role)} keeps {_gpus(role.units)}. {_OBSTACLES[obstacle]}"
-    return "Smaller shares are not known to save much time."
+    return "No smaller shares were found that are safe, and save much time."
 
 
 def _had_several_cards(kind: Kind) -> bool:
@@ -250,9 +250,13 @@ def caveats_of_job(
             yield f"The peak is that with {wording.some(depends_on)}; other values may need more."
     if any(peaks.may_be_higher(attribution, role.measured) for role in sized):
         yield _MAY_BE_HIGHER
-    actors = sum(kind.at_once for kind, _ in shared if kind.noun == "actor")
-    if actors > 1 or any(map(_had_several_cards, dict.fromkeys(kind for kind, _ in shared))):
+    workers = sum(kind.at_once for kind, _ in shared if kind.noun != "trial")
+    if workers > 1 or any(map(_had_several_cards, dict.fromkeys(kind for kind, _ in shared))):
         yield "Not if they are NCCL ranks of one group, which need a card each."
+    if any(
+        kind.name in _RLLIB_ALGORITHMS and not kind.holder.asks and role.name != "learner" for kind, role in changed
+    ):
+        yield "On RLlib's old API stack, the learning process's key is num_gpus."
     if shared and attribution.evidence.scenario.expect.get("distinct_devices"):
         yield "`distinct_devices` is expected, and needs a card for each."
     more = [kind for kind in kinds if choice.at_once[kind] > kind.at_once]

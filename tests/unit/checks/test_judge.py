@@ -120,3 +120,10 @@ def test_the_evidence_so_far_fails_for_what_is_certain():
     run.trial("idle", [2], uses=[])
     failed = [check.name for check in still_running(run).failed]
     assert failed == ["distinct_devices", "uses_assigned_device", "reserved_gpus_used"]
+
+
+def test_a_fault_in_the_advice_leaves_the_verdict(monkeypatch):
+    monkeypatch.setattr("placement_checks.checks.judge.advise", lambda _: [][0])
+    result = overwritten_mask().judged()
+    assert (result.verdict, result.advice) == ("fail", ())
+    assert "no advice, after a" in result.notes[0]

@@ -331,7 +331,10 @@ def test_tasks_are_told_their_own_option():
     sweep.turns(16, kind="task", name="embed")
     advice = sweep.advised().job_advice
     assert advice.message.startswith("Write num_gpus=0.25 for each task embed")
-    assert advice.caveats == ("That is if the job asks for so many at a time.",)
+    assert advice.caveats == (
+        "Not if they are NCCL ranks of one group, which need a card each.",
+        "That is if the job asks for so many at a time.",
+    )
 
 
 def test_a_watched_algorithm_of_rllib_is_told_its_key_and_not_its_bundle():

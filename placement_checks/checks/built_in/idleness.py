@@ -80,6 +80,8 @@ _LEAST_SEEN, _ENOUGH_SEEN = 0.1, 0.5
 """For work that the looks saw only in part: the share of their time below which `min_busy` leaves it out, and the share
 from which it can fail."""
 _ONE_MOMENT = f"Looks that last for less than {SHORTEST_LULL:g} s cannot tell how busy a GPU is kept."
+_ON_SHARED_CARDS = 1.0
+"""Beside busy neighbours, a pause must be so many seconds longer to be seen."""
 _NO_SUBJECT = "No GPU was reserved."
 
 
@@ -92,13 +94,14 @@ class _Lull(NamedTuple):
     argument=Argument.DURATION,
     needs_history=True,
     has_grace=True,
-    title="A reserved GPU stays idle",
+    title="A reserved GPU goes for too long without work",
     promise="No reserved GPU goes for longer than this without being busy.",
     fails="a reserved GPU goes for longer than `DURATION` without being busy",
     detail="[Empty, starting and idle time](gpu-time.md#the-parts) all count, so allow for your start-up. Each card of"
     " a holder is judged by that holder's own work, and each card of a placement group through all its workers. The"
     " check is inconclusive if unknown time could make a span that long, and if it is not known whether a card was ever"
-    f" busy. A limit under {SHORTEST_LULL:g} s can fail but not pass, since so short a pause may count as busy.",
+    f" busy. A limit under {SHORTEST_LULL:g} s, or {SHORTEST_LULL + _ON_SHARED_CARDS:g} s with fractions of a GPU, can"
+    " fail but not pass, since so short a pause may count as busy.",
     no_subject=_NO_SUBJECT,
     causes=(_IDLE, _STARTING, _EMPTY),
 )
@@ -135,12 +138,13 @@ def max_idle(attribution: Attribution, limit: float) -> Judgement:
             message, cause = f"{had} without keeping it busy, and perhaps for longer.", _SEEN_IN_PART
         return _finding(attribution, message, cause, _during(lull), lull.span)
 
-    too_fine = f"A pause of less than {SHORTEST_LULL:g} s cannot be told from busy time."
+    shortest = SHORTEST_LULL + (_ON_SHARED_CARDS if any(hold.work and hold.share < 1 for hold in accounts.holds) else 0)
+    too_fine = f"A pause of less than {shortest:g} s cannot be told from busy time."
     proven = f"No reserved GPU went for more than {format_duration(longest)} without being busy."
     return Judgement(
         failures=findings(too_long, describe_failure),
         doubts=findings(undecided, describe_doubt)
-        + (one(finding(attribution, too_fine, "cannot_be_shown")) if limit < SHORTEST_LULL else NOTHING)
+        + (one(finding(attribution, too_fine, "cannot_be_shown")) if limit < shortest else NOTHING)
         + doubts.cut_short(attribution)
         + doubts.during(attribution, accounts.holds),
         proven=proven if accounts.holds else None,

@@ -75,6 +75,13 @@ def test_a_limit_finer_than_the_readings_can_only_fail():
     assert outcome(one_trial("t4_8t26", max_idle=1))[0] == "fail"
 
 
+@pytest.mark.parametrize(("share", "verdict"), [(1, "pass"), (0.5, "inconclusive")])
+def test_on_a_shared_card_the_readings_are_coarser(share, verdict):
+    run = Run(max_idle=2)
+    add(run, "t40", opened=0, reserved=share)
+    assert outcome(run)[0] == verdict
+
+
 def test_a_failure_says_who_had_which_card_for_how_long():
     (finding,) = one_trial("t4_24t10", max_idle=5).check("max_idle").findings
     assert finding.message == "a had GPU 0 for 12 s without keeping it busy (100% idle); the limit is 5.0 s."

@@ -146,6 +146,8 @@ class Activity:
         This is a short cut for nearly every trial of a large sweep.
         """
         contexts, traces = self._contexts.get(place, ()), self._traces.get(place, ())
+        if not contexts:
+            return [(hold.start, hold.end, "starting", 0)]
         if len(contexts) != 1 or len(traces) != 1:
             return None
         context, trace, reached, end = contexts[0], traces[0], hold.start, hold.end
@@ -174,10 +176,13 @@ class Activity:
             if work.assignment.kind == "subprocess":
                 for piece in work.pieces:
                     self._helping[work.assignment.worker, piece.context.device].append(piece)
-        for relation in (Relation.UNRESERVED, Relation.STRAY):
-            for piece in self._attribution.related[relation]:
-                if piece.holder:
-                    self._helping[piece.holder.id, piece.context.device].append(piece)
+        related, attempts_of = self._attribution.related, self._attribution.attempts_of
+        for piece in related[Relation.UNRESERVED] + related[Relation.STRAY]:
+            holder = piece.holder
+            attempts = attempts_of[holder.id] if holder else ()
+            # A holder's only worker has no other whose card it could be on.
+            if holder and (len(attempts) != 1 or len(attempts[0].work) != 1 or attempts[0].work[0] is not piece.work):
+                self._helping[holder.id, piece.context.device].append(piece)
         for lender, piece in borrowed:
             self._helping[lender.assignment.id, piece.context.device].append(piece)
 

@@ -163,7 +163,8 @@ class Attribution:
         """
         assignment = work.assignment
         if len(self.assignments_of[assignment.process]) == 1:  # a short cut: most workers only ever see their own
-            for reading in self.readings(assignment.process):
+            process = self.processes.get(assignment.process)
+            for reading in process.readings if process else ():
                 if reading.mask is not None and reading.visible != assignment.assigned:
                     break
             else:

@@ -84,8 +84,9 @@ def highest(attribution: Attribution, pieces: Iterable[Piece]) -> int | None:
 
 
 def _highest_in(attribution: Attribution, piece: Piece) -> int | None:
-    most = None
-    for _, size in figures(piece.context, piece):
+    most, context = None, piece.context
+    is_whole = context.memory and piece.start <= context.memory[0][0] and context.memory[-1][0] <= piece.end
+    for _, size in context.memory if is_whole else figures(context, piece):
         if most is None or size > most:
             most = size
     spike = _spike(attribution, piece) if piece.is_at_work else 0

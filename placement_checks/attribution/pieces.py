@@ -86,16 +86,19 @@ class Cutter:
     def _uncut(self, context: Context, assignment: Assignment) -> Piece | None:
         """Returns the context as one piece, or None if it may need cutting.
 
-        This is a short cut for the commonest context: on its worker's own device, and within that worker's one attempt.
+        This is a short cut for the commonest context: within the one attempt of a worker that reserves a GPU.
         """
         parts = self._ties.work_of[assignment.id]
         work = parts[0]
         if len(parts) > 1 or not work.start <= context.start < context.end <= work.end or not work.reserves:
             return None
         attempts = self._ties.attempts_during(assignment, assignment.start, assignment.end)
-        if len(attempts) != 1 or work not in attempts[0].work[-1:] or context.device not in assignment.assigned:
+        if len(attempts) != 1 or work not in attempts[0].work[-1:]:
             return None
-        piece = Piece(context, context.start, context.end, Relation.ASSIGNED, work, is_at_work=True)
+        relation = Relation.ASSIGNED
+        if context.device not in assignment.assigned:
+            relation = Relation.DOUBTFUL if assignment.id in self._ties.unresolved else Relation.STRAY
+        piece = Piece(context, context.start, context.end, relation, work, is_at_work=True)
         work.pieces.append(piece)
         attempts[0].pieces.append(piece)
         return piece

@@ -7,6 +7,7 @@ device weigh more than it can bear. `distinct_devices` counts every sign that a 
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from placement_checks.attribution import Attribution
@@ -260,15 +261,17 @@ def within_capacity(attribution: Attribution) -> Judgement:
         places = [place(attribution, crowd.device, crowd.span, collision=True)]
         return finding(attribution, message, _overbooking(attribution, crowd), sharers, places=places)
 
+    on_device = collect((device, work) for work in attribution.workers for device in work.assignment.assigned)
     # Ray rounds every share to its unit, so each worker is allowed one.
     claims = [
         _DeviceClaim(work.start, work.end, work.assignment.id, max(work.share - 1, 0), device, work)
-        for work in attribution.workers
-        for device in work.assignment.assigned
+        for device, there in on_device.items()
+        if any(work.end > following.start or work.start > work.end for work, following in pairwise(there))
+        for work in there
     ]
-    devices = wording.counted(len({claim.device for claim in claims}), "GPU")
+    devices = wording.counted(len(on_device), "GPU")
     return Judgement(
         failures=findings(_crowds(claims, WHOLE), describe),
         doubts=doubts.unresolved_among(attribution, attribution.workers) + doubts.of_missing_work(attribution),
-        proven=f"Shares never added up to more than 1, on {devices}." if claims else None,
+        proven=f"Shares never added up to more than 1, on {devices}." if on_device else None,
     )

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 SERVER = """
 import os, signal
@@ -16,6 +17,14 @@ signal.pause()
 
 def stay_on_the_cpu(config):
     print("loss:", 1 / sum(range(1000)))
+
+
+def prepare_and_then_train(config):
+    import torch
+
+    time.sleep(6)  # stands for reading and tokenising a data set
+    torch.ones(8, device="cuda").add_(1)
+    return {"loss": 0.0}
 
 
 def leave_a_server_running(config):

@@ -16,6 +16,7 @@ CAUSES = {
     "basics/daemon-outlives-trial": "detached_child",
     "basics/fractions-do-not-pack": "fractions_do_not_pack",
     "basics/gpu-never-used": "never_used",
+    "basics/slow-to-start": "slow_to_start",
     "context-overhead/actor-per-agent": "context_per_process",
     "memory-share/ppo": "share_is_no_limit",
     "mixed-cards/accelerator-type": "accelerator_type_picks_node",
@@ -42,6 +43,7 @@ ENV_RUNNERS = {
     "unreserved-workers/impala-gpus-hidden": 1,
 }
 SLOW = {
+    "basics/slow-to-start",
     "context-overhead/actor-per-agent",
     "memory-share/ppo-capped",
     "mixed-cards/accelerator-type",

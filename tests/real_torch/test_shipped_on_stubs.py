@@ -12,6 +12,7 @@ CARDS = {
     "basics/daemon-outlives-trial": PLAIN,
     "basics/fractions-do-not-pack": PLAIN,
     "basics/gpu-never-used": PLAIN,
+    "basics/slow-to-start": PLAIN,
     "basics/two-trials": PLAIN,
     "context-overhead/actor-per-agent": V100,
     "context-overhead/agents-in-one-actor": V100,

@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from tests import stubs
 
-pytest_plugins = ["tests.thirds"]
+pytest_plugins = ["tests.sixths"]
 
 
 @functools.cache

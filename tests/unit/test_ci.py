@@ -1,4 +1,4 @@
-"""Between them, three runs of CI and the scheduled workflows leave no test out."""
+"""Between them, six runs of CI and the scheduled workflows leave no test out."""
 
 import configparser
 import re
@@ -6,29 +6,31 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from tests import thirds
+from tests import sixths
 
 ROOT = Path(__file__).parents[2]
 
 
-def selected(pytester, count, third):
+def selected(pytester, count, sixth):
     pytester.makepyfile(test_many=f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test(n): pass")
-    run = pytester.inline_run(f"--third={third}", "--import-mode=importlib", plugins=[thirds])
+    run = pytester.inline_run(f"--sixth={sixth}", "--import-mode=importlib", plugins=[sixths])
     return {report.head_line for report in run.listoutcomes()[0]}
 
 
-def test_each_test_is_in_one_third_and_stays_there_when_others_come(pytester):
-    parts = [selected(pytester, 60, third) for third in (1, 2, 3)]
-    assert sorted(name for part in parts for name in part) == sorted(f"test[{n}]" for n in range(60))
-    assert all(10 <= len(part) <= 30 for part in parts)
+def test_each_test_is_in_one_sixth_and_stays_there_when_others_come(pytester):
+    parts = [selected(pytester, 90, sixth) for sixth in range(1, 7)]
+    assert sorted(name for part in parts for name in part) == sorted(f"test[{n}]" for n in range(90))
+    assert all(7 <= len(part) <= 23 for part in parts)
     # A count with more digits: pytest keeps its bytecode for a file of the same size and the same second.
-    assert parts[0] < selected(pytester, 100, 1)
+    assert parts[0] < selected(pytester, 150, 1)
 
 
-def test_a_test_that_names_its_third_runs_in_that_one_alone(pytester):
-    pytester.makepyfile("import pytest\n" + "".join(f"@pytest.mark.third(2)\ndef test_{n}(): pass\n" for n in range(9)))
-    runs = [pytester.inline_run(f"--third={third}", "--import-mode=importlib", plugins=[thirds]) for third in (1, 2, 3)]
-    assert [len(run.listoutcomes()[0]) for run in runs] == [0, 9, 0]
+def test_a_test_that_names_its_sixth_runs_in_that_one_alone(pytester):
+    pytester.makepyfile("import pytest\n" + "".join(f"@pytest.mark.sixth(2)\ndef test_{n}(): pass\n" for n in range(9)))
+    runs = [
+        pytester.inline_run(f"--sixth={sixth}", "--import-mode=importlib", plugins=[sixths]) for sixth in range(1, 7)
+    ]
+    assert [len(run.listoutcomes()[0]) for run in runs] == [0, 9, 0, 0, 0, 0]
 
 
 def test_every_tox_environment_has_a_scheduled_workflow():

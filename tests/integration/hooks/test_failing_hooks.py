@@ -31,9 +31,9 @@ RAY_JOB_SAYS = [
     "job: [('TERMINATED', 1), ('TERMINATED', 4), ('TERMINATED', 9)]",
     "job: finished",
 ]
-THIRD_OF_PART = (1, 3, 1, 3, 1, 1, 2, 2)
-"""Each part takes three minutes. The first third gets the most, since its other tests are the quickest."""
-PARTS = len(THIRD_OF_PART)
+SIXTH_OF_PART = (1, 3, 4, 6, 1, 4, 2, 5)
+"""Each part takes three minutes. The first and fourth sixths get two, since their other tests are the quickest."""
+PARTS = len(SIXTH_OF_PART)
 
 
 @functools.cache
@@ -175,7 +175,7 @@ def test_a_ray_job_is_unchanged_when_all_hooks_fail_before_their_work(all_at_onc
 @pytest.mark.ray
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "part", [pytest.param(part, marks=pytest.mark.third(third)) for part, third in enumerate(THIRD_OF_PART)]
+    "part", [pytest.param(part, marks=pytest.mark.sixth(sixth)) for part, sixth in enumerate(SIXTH_OF_PART)]
 )
 def test_a_ray_job_is_unchanged_by_each_failing_hook_in_turn(all_at_once, tmp_path, part):
     hooks = all_at_once("with_ray", "after").hooks("failed") - all_at_once("plain", "before").hooks("failed")

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from placement_checks.accounting import Accounts
-from placement_checks.attribution.spans import Span, Timed, merged, without
+from placement_checks.attribution.spans import Span, Timed, merged, total_length, without
 from placement_checks.evidence.model import DeviceId
 from placement_checks.evidence.usage import Queued
 
@@ -73,7 +73,7 @@ def _beside_idle_card(accounts: Accounts, waiting: list[Span], there: dict[Devic
         all_busy = without(all_busy, without(all_busy, busy))
         if not all_busy:
             break
-    return _length(waiting) * (1 - _length(all_busy) / _length(sample))
+    return total_length(waiting) * (1 - total_length(all_busy) / total_length(sample))
 
 
 def _when_there(accounts: Accounts, card: DeviceId, whole: Span) -> Span:
@@ -96,7 +96,3 @@ def _in_turn(queued: Sequence[Queued], whole: Span) -> list[Queued]:
 
 def _overlap(one: Timed, other: Timed) -> float:
     return max(min(one.end, other.end) - max(one.start, other.start), 0)
-
-
-def _length(spans: Iterable[Span]) -> float:
-    return sum(end - start for start, end in spans)

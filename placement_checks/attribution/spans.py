@@ -110,6 +110,11 @@ def without(spans: Iterable[Span], holes: Sequence[Span]) -> list[Span]:
     return left
 
 
+def total_length(spans: Iterable[Timed]) -> float:
+    """Returns the seconds in some spans. What two of them share counts twice, unless they are `merged` first."""
+    return sum(span.end - span.start for span in spans)
+
+
 def peak(loads: Iterable[tuple[float, float, int]]) -> int:
     """Returns the highest sum at one moment of loads given as (start, end, weight). A load is gone at its end."""
     changes = sorted(change for start, end, weight in loads for change in ((start, weight), (end, -weight)))

@@ -7,6 +7,7 @@ from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Piece, Work
 from placement_checks.checks.facts import by_device
 from placement_checks.evidence.model import DeviceId, Holder, PlacementGroup, ProcessId
+from placement_checks.evidence.usage import PlacedGroup
 
 _LONGEST_ERROR = 200
 """The most characters of an error's line that a message quotes."""
@@ -34,7 +35,7 @@ def holders(named: Iterable[Holder]) -> str:
     return some((holder.name for holder in named), most=2)
 
 
-def group(named: PlacementGroup) -> str:
+def group(named: PlacementGroup | PlacedGroup) -> str:
     return f"the placement group {named.name or named.id[:8]}"
 
 

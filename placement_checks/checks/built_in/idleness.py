@@ -14,7 +14,7 @@ from placement_checks.accounting.lulls import Seat
 from placement_checks.accounting.model import Hold, Times
 from placement_checks.attribution import Attribution
 from placement_checks.attribution.model import Work
-from placement_checks.attribution.spans import Span, merged
+from placement_checks.attribution.spans import Span, merged, total_length
 from placement_checks.attribution.tolerances import JOURNAL_DELAY, LONGEST_PAUSE, SHORTEST_LULL
 from placement_checks.checks import doubts, harmless, ongoing, wording
 from placement_checks.checks.account import accounts_of
@@ -160,7 +160,7 @@ class _Owner(NamedTuple):
 
     @property
     def is_too_short(self) -> bool:
-        held_for = sum(map(_length, merged(self.holds)))
+        held_for = total_length(merged(self.holds))
         return held_for < _SHORTEST_WORK and self.times.busy + self.times.idle > 0
 
 
@@ -253,7 +253,7 @@ def _owners(accounts: Accounts) -> Iterator[_Owner]:
             groups[hold.group] = None
     in_group = collect((hold.group, hold) for hold in accounts.holds) if groups else {}
     named = [(name_of(holds[0]), holds) for holds in of_holder.values()]
-    named += ((_name_of_group(group), in_group[group]) for group in groups)
+    named += ((wording.group(group), in_group[group]) for group in groups)
     for name, holds in named:
         times = accounts.times(holds)
         if times.reserved:
@@ -274,16 +274,12 @@ def _is_spare_of_tunes(hold: Hold) -> bool:
     return (hold.holder.kind, hold.holder.group) == ("actor", "trainable") and not hold.work.pieces
 
 
-def _name_of_group(group: PlacedGroup) -> str:
-    return f"the placement group {group.name or group.id[:8]}"
-
-
 def _share_seen(attribution: Attribution, holds: Sequence[Hold]) -> float:
     """1 if all of an owner's time was seen. Otherwise its share of the whole observation, or 0 if that goes on."""
     if _was_seen_in_full(attribution, holds):
         return 1
     duration = attribution.evidence.duration
-    return 0 if ongoing.may_go_on(attribution) or duration <= 0 else sum(map(_length, merged(holds))) / duration
+    return 0 if ongoing.may_go_on(attribution) or duration <= 0 else total_length(merged(holds)) / duration
 
 
 def _was_seen_in_full(attribution: Attribution, holds: Sequence[Hold]) -> bool:
@@ -333,13 +329,13 @@ def _who_had(attribution: Attribution, lull: _Lull) -> str:
     """As in `train_00001 had GPU 0`."""
     seat, holds = lull.seat, _during(lull)
     names = [name_of(hold) if hold.holder or hold.work else f"the placement group {name_of(hold)}" for hold in holds]
-    group = [_name_of_group(seat.group)] if seat.group else []
+    group = [wording.group(seat.group)] if seat.group else []
     card = wording.device(attribution, seat.device) if seat.device else "a GPU"
     return f"{wording.some(names or group, most=2)} had {card}"
 
 
 def _parts(times: Times) -> str:
-    """The parts of some time that were not busy, as in `30 s idle, 4.1 s starting`."""
+    """The parts of some time that were not busy, as in `60% idle, 8% starting`."""
     parts = {"idle": times.idle, "starting": times.starting, "empty": times.empty, "unknown": times.unknown}
     largest_first = sorted(parts.items(), key=lambda part: -part[1])
     shown = [largest_first[0], *(part for part in largest_first[1:] if part[1] >= 0.05 * times.reserved)]

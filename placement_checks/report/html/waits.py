@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from placement_checks.attribution.spans import Span, merged
+from placement_checks.attribution.spans import Span, merged, total_length
 from placement_checks.checks import wording
 from placement_checks.checks.explain import waiting
 from placement_checks.checks.facts import collect
@@ -62,17 +62,13 @@ def _of_alike(alike: Sequence[Waiting], first_look: float) -> WaitsAlike:
 
 def queue_of(evidence: Evidence, axis: Axis) -> Queue | None:
     spans = merged(evidence.queued)
-    if not _length(spans) > 0:
+    if not total_length(spans) > 0:
         return None
     lacking = collect((resource, span) for span in evidence.queued for resource in span.short_of)
-    seconds = {resource: _length(merged(own)) for resource, own in lacking.items()}
+    seconds = {resource: total_length(merged(own)) for resource, own in lacking.items()}
     longest = sorted(seconds, key=lambda resource: -seconds[resource])
-    text = f"Requests for GPUs were queued for {format_duration(_length(spans))}"
+    text = f"Requests for GPUs were queued for {format_duration(total_length(spans))}"
     if longest:
         text += f", short of {wording.some(f'{name} for {format_duration(seconds[name])}' for name in longest)}"
     [path] = stacked([Columns(axis, FINEST).means((*span, TOP) for span in spans)])
     return Queue(path, FINEST, f"{text}.")
-
-
-def _length(spans: Sequence[Span]) -> float:
-    return sum(end - start for start, end in spans)
